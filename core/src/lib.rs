@@ -1,0 +1,41 @@
+//! RDMA verbs and a software RoCEv2 device, with no `std`, allocator, lock, clock or I/O.
+//!
+//! The caller lends the storage, passes the time in, and supplies the entropy. A hosted program
+//! uses the `verbcore` crate instead, which does all three and adds sockets and blocking calls.
+//!
+//! # Layers
+//!
+//! Each module uses only those listed before it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`types`] | sequence numbers, addresses, keys, time, ports |
+//! | [`wire`] | parses and emits RoCEv2 packets |
+//! | [`qp`] | queue-pair states, attributes and the transition table |
+//! | [`verbs`] | the [`Device`](verbs::Device) trait that every kind of device implements |
+//! | [`soft`] | the software device, over any [`Link`](soft::Link) that carries packets |
+//! | [`connect`] | the handshake's messages, and the walk from RESET to RTS |
+//!
+//! # Failures
+//!
+//! A refused call returns an [`Error`](verbs::Error) and changes nothing. A request that fails
+//! later completes with a [`Status`](verbs::Status). A packet that is dropped is counted under a
+//! [`DropReason`](verbs::DropReason).
+//!
+//! RoCE is neither encrypted nor authenticated. Use it only on a network that you trust.
+
+#![no_std]
+
+#[cfg(test)]
+extern crate std;
+
+#[macro_use]
+mod macros;
+
+pub mod connect;
+mod mem;
+pub mod qp;
+pub mod soft;
+pub mod types;
+pub mod verbs;
+pub mod wire;

@@ -1,0 +1,99 @@
+//! Carves typed vectors out of one block of bytes.
+
+#![allow(unsafe_code)]
+
+use core::mem::MaybeUninit;
+use core::ops::{Deref, DerefMut};
+
+/// A number of bytes of storage. It saturates, so that absurd limits fit no block.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint(pub usize);
+
+impl Footprint {
+    /// What [`Arena::vec`] takes at most, wherever the block starts.
+    pub const fn of<T>(capacity: usize) -> Self {
+        Self(size_of::<T>().saturating_mul(capacity).saturating_add(align_of::<T>() - 1))
+    }
+
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+pub(crate) struct Arena<'s> {
+    rest: &'s mut [MaybeUninit<u8>],
+}
+
+impl<'s> Arena<'s> {
+    pub fn new(storage: &'s mut [MaybeUninit<u8>]) -> Self {
+        Self { rest: storage }
+    }
+
+    /// An empty vector, or `None` if the block is used up.
+    pub fn vec<T>(&mut self, capacity: usize) -> Option<FixedVec<'s, T>> {
+        let padding = self.rest.as_ptr().addr().wrapping_neg() % align_of::<T>();
+        let (_, aligned) = core::mem::take(&mut self.rest).split_at_mut_checked(padding)?;
+        let (bytes, rest) = aligned.split_at_mut_checked(size_of::<T>().checked_mul(capacity)?)?;
+        self.rest = rest;
+        // SAFETY: `bytes` is borrowed exclusively for 's, is aligned for `T`, and has room for
+        // `capacity` of them. `MaybeUninit` accepts any contents, in both directions.
+        let slots = unsafe { core::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), capacity) };
+        Some(FixedVec { slots, length: 0 })
+    }
+}
+
+/// A vector that never moves. The first `length` slots are initialised.
+pub(crate) struct FixedVec<'s, T> {
+    slots: &'s mut [MaybeUninit<T>],
+    length: usize,
+}
+
+impl<T> FixedVec<'_, T> {
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn push(&mut self, value: T) -> Result<(), T> {
+        let Some(slot) = self.slots.get_mut(self.length) else { return Err(value) };
+        slot.write(value);
+        self.length += 1;
+        Ok(())
+    }
+}
+
+impl<T: Copy> FixedVec<'_, T> {
+    /// Appends `filler` until the vector has `length` elements or is full.
+    #[inline]
+    pub fn grow_to(&mut self, length: usize, filler: T) {
+        while self.length < length && self.push(filler).is_ok() {}
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        let last = *self.last()?;
+        self.length -= 1;
+        Some(last)
+    }
+}
+
+impl<T> Deref for FixedVec<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: `push` initialised the first `length` slots, and never passes the capacity.
+        unsafe { core::slice::from_raw_parts(self.slots.as_ptr().cast(), self.length) }
+    }
+}
+
+impl<T> DerefMut for FixedVec<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`, and `&mut self` makes the borrow exclusive.
+        unsafe { core::slice::from_raw_parts_mut(self.slots.as_mut_ptr().cast(), self.length) }
+    }
+}
+
+impl<T> Drop for FixedVec<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: the elements are initialised, and nothing reads them as `T` after this.
+        unsafe { core::ptr::drop_in_place::<[T]>(&mut **self) }
+    }
+}

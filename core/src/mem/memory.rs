@@ -1,0 +1,120 @@
+//! Bytes that a device may read and write.
+
+#![allow(unsafe_code)]
+
+use core::ptr::NonNull;
+
+/// A range that does not lie inside its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[error("{length} bytes at offset {offset} do not fit a region of {size} bytes")]
+pub struct OutOfBounds {
+    /// Where the range starts.
+    pub offset: usize,
+    /// The length of the range.
+    pub length: usize,
+    /// The length of the memory.
+    pub size: usize,
+}
+
+impl OutOfBounds {
+    /// Checks that `length` bytes at `offset` lie inside `size` bytes.
+    #[inline]
+    pub const fn check(offset: usize, length: usize, size: usize) -> Result<(), Self> {
+        if offset <= size && length <= size - offset { Ok(()) } else { Err(Self { offset, length, size }) }
+    }
+}
+
+/// Owns bytes that can be registered with a device.
+///
+/// Registering moves it into the device, and deregistering gives it back. Safe code therefore
+/// never holds a reference to bytes that a peer can write, even if it forgets a guard.
+#[derive(Debug)]
+pub struct Memory {
+    start: NonNull<u8>,
+    length: usize,
+    release: Option<unsafe fn(NonNull<u8>, usize)>,
+}
+
+// SAFETY: it owns its bytes as a `Box<[u8]>` does, and `from_raw` asks the same of its caller.
+unsafe impl Send for Memory {}
+// SAFETY: `&self` only ever reads the bytes.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    /// Wraps memory that something else allocated. Dropping the result calls `release`, if any.
+    ///
+    /// # Safety
+    ///
+    /// - `length` initialised bytes at `start` stay readable and writable until the result is dropped.
+    /// - Other code touches a byte only while no request and no peer is using it, and while no
+    ///   slice from this value is alive.
+    /// - It is sound to call `release` once, from any thread, with `start` and `length`.
+    pub const unsafe fn from_raw(
+        start: NonNull<u8>,
+        length: usize,
+        release: Option<unsafe fn(NonNull<u8>, usize)>,
+    ) -> Self {
+        Self { start, length, release }
+    }
+
+    /// The length in bytes.
+    pub const fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Whether it has no bytes.
+    pub const fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// The first byte, for a driver or for direct access under the rules of [`Memory::from_raw`].
+    pub const fn as_ptr(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    /// The bytes.
+    pub fn as_slice(&self) -> &[u8] {
+        // SAFETY: the bytes are valid and initialised, and writing them takes `&mut self`.
+        unsafe { core::slice::from_raw_parts(self.start.as_ptr(), self.length) }
+    }
+
+    /// The bytes, to change them.
+    pub fn as_mut_slice(&mut self) -> &mut [u8] {
+        // SAFETY: the bytes are valid and initialised, and `&mut self` makes the borrow exclusive.
+        unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.length) }
+    }
+
+    /// Copies bytes out, and touches no others.
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {
+        OutOfBounds::check(offset, into.len(), self.length)?;
+        // SAFETY: the range was just checked. `copy` allows `into` to be foreign memory that overlaps it.
+        unsafe { core::ptr::copy(self.start.as_ptr().add(offset), into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    /// Copies bytes in, and touches no others.
+    #[inline]
+    pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
+        OutOfBounds::check(offset, from.len(), self.length)?;
+        // SAFETY: the range was just checked, and `&mut self` excludes every slice from this value.
+        unsafe { core::ptr::copy(from.as_ptr(), self.start.as_ptr().add(offset), from.len()) };
+        Ok(())
+    }
+}
+
+impl From<&'static mut [u8]> for Memory {
+    fn from(bytes: &'static mut [u8]) -> Self {
+        Self { length: bytes.len(), start: NonNull::from(bytes).cast(), release: None }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            // SAFETY: the caller of `from_raw` allowed this one call.
+            unsafe { release(self.start, self.length) }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Containers in storage that the caller lends, and the memory that a device may reach.
+//!
+//! Every container fills its storage as it grows, so a hosted device with generous limits only
+//! touches the pages that it uses.
+
+mod arena;
+mod heap;
+mod list;
+mod memory;
+mod pool;
+mod slab;
+
+pub(crate) use arena::{Arena, FixedVec, Footprint};
+pub(crate) use heap::KeyedHeap;
+pub(crate) use list::IndexList;
+pub use memory::{Memory, OutOfBounds};
+pub(crate) use pool::{Fifo, Node, Pool, Rows};
+pub(crate) use slab::{Key, Slab};
+
+/// Ends a chain of indices. No container is large enough to use it as one.
+const NONE: u32 = u32::MAX;

@@ -1,0 +1,112 @@
+//! A table whose keys go stale when their entry is removed.
+
+use core::ops::{Index, IndexMut};
+
+use super::{Arena, FixedVec, Footprint, NONE};
+
+/// A slot and which of its occupants is meant. No occupant has generation 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(crate) struct Key {
+    pub slot: u32,
+    pub generation: u32,
+}
+
+enum Entry<T> {
+    Used { generation: u32, value: T },
+    Free { next: u32 },
+}
+
+pub(crate) struct Slab<'s, T> {
+    entries: FixedVec<'s, Entry<T>>,
+    first_free: u32,
+    next_generation: u32,
+}
+
+impl<'s, T> Slab<'s, T> {
+    pub const fn footprint(capacity: u32) -> Footprint {
+        Footprint::of::<Entry<T>>(capacity as usize)
+    }
+
+    /// A random `first_generation` makes the keys of another table stale in this one.
+    pub fn new(arena: &mut Arena<'s>, capacity: u32, first_generation: u32) -> Option<Self> {
+        let entries = arena.vec(capacity as usize)?;
+        Some(Self { entries, first_free: NONE, next_generation: first_generation.max(1) })
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.entries.capacity() as u32
+    }
+
+    /// The key that the next `insert` fills, or `None` if the table is full.
+    pub fn vacancy(&self) -> Option<Key> {
+        let slot = if self.first_free == NONE { self.entries.len() as u32 } else { self.first_free };
+        (slot < self.capacity()).then_some(Key { slot, generation: self.next_generation })
+    }
+
+    /// Fills the key that `vacancy` has just returned.
+    pub fn insert(&mut self, key: Key, value: T) {
+        debug_assert_eq!(Some(key), self.vacancy());
+        let used = Entry::Used { generation: key.generation, value };
+        match self.entries.get_mut(key.slot as usize) {
+            Some(entry) => {
+                if let Entry::Free { next } = core::mem::replace(entry, used) {
+                    self.first_free = next;
+                }
+            }
+            None => drop(self.entries.push(used)),
+        }
+        self.next_generation = self.next_generation.wrapping_add(1).max(1);
+    }
+
+    pub fn remove(&mut self, key: Key) -> Option<T> {
+        self.get(key)?;
+        let free = Entry::Free { next: core::mem::replace(&mut self.first_free, key.slot) };
+        match core::mem::replace(&mut self.entries[key.slot as usize], free) {
+            Entry::Used { value, .. } => Some(value),
+            Entry::Free { .. } => None,
+        }
+    }
+
+    pub fn get(&self, key: Key) -> Option<&T> {
+        match self.entries.get(key.slot as usize)? {
+            Entry::Used { generation, value } if *generation == key.generation => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        match self.entries.get_mut(key.slot as usize)? {
+            Entry::Used { generation, value } if *generation == key.generation => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The key of the slot's present occupant.
+    pub fn key_at(&self, slot: u32) -> Option<Key> {
+        match self.entries.get(slot as usize)? {
+            Entry::Used { generation, .. } => Some(Key { slot, generation: *generation }),
+            Entry::Free { .. } => None,
+        }
+    }
+
+    /// The slot's present occupant.
+    pub fn at_mut(&mut self, slot: u32) -> Option<&mut T> {
+        self.get_mut(self.key_at(slot)?)
+    }
+}
+
+/// For keys that a count of users keeps alive.
+impl<T> Index<Key> for Slab<'_, T> {
+    type Output = T;
+
+    fn index(&self, key: Key) -> &T {
+        self.get(key).expect("an object in use cannot be destroyed")
+    }
+}
+
+impl<T> IndexMut<Key> for Slab<'_, T> {
+    fn index_mut(&mut self, key: Key) -> &mut T {
+        self.get_mut(key).expect("an object in use cannot be destroyed")
+    }
+}

@@ -1,0 +1,100 @@
+//! The part of a queue pair that its requester and its responder share.
+
+use super::outgoing::Route;
+use super::store::{Entry, Store, Ticket};
+use crate::mem::Key;
+use crate::qp::{QpSettings, QpState};
+use crate::types::{Psn, Qpn, Transport};
+use crate::verbs::{Completion, Cq, Event, Qp, QpSpec};
+use crate::wire::{Bth, Headers, Opcode, PacketKind, Position};
+
+/// The events of a queue pair, in the order in which they are reported.
+#[derive(Clone, Copy)]
+pub(super) enum QpEvent {
+    Established,
+    Drained,
+    InvalidRequest,
+    AccessViolation,
+    Fatal,
+    LastReceive,
+}
+
+const EVENTS: [fn(Qp) -> Event; 6] = [
+    Event::Established,
+    Event::Drained,
+    Event::QpInvalidRequest,
+    Event::QpAccessViolation,
+    Event::QpFatal,
+    Event::LastReceive,
+];
+
+pub(super) struct Common {
+    pub key: Key,
+    pub qpn: Qpn,
+    pub state: QpState,
+    pub spec: QpSpec,
+    pub settings: QpSettings,
+    /// SQE or ERR, when one half has failed and the queue pair has yet to flush.
+    pub failing: Option<QpState>,
+    /// One bit for each `QpEvent` that has not been polled, so that no queue can overflow.
+    events: u8,
+}
+
+impl Common {
+    pub fn new(key: Key, qpn: Qpn, spec: QpSpec) -> Self {
+        Self { key, qpn, state: QpState::Reset, spec, settings: QpSettings::default(), failing: None, events: 0 }
+    }
+
+    pub fn is_reliable(&self) -> bool {
+        self.spec.transport == Transport::Rc
+    }
+
+    pub fn mtu(&self) -> u32 {
+        self.settings.path_mtu.bytes()
+    }
+
+    pub fn route(&self) -> Route {
+        Route::of(&self.settings.path)
+    }
+
+    /// The start of a packet to the connected peer.
+    #[inline]
+    pub fn headers(&self, kind: PacketKind, position: Position, immediate: bool, psn: Psn) -> Headers {
+        let opcode = Opcode::new(self.spec.transport, kind, position, immediate);
+        Headers::new(Bth { migrated: true, ..Bth::new(opcode, self.settings.dest_qpn, psn) })
+    }
+
+    pub fn raise(&mut self, event: QpEvent, store: &mut Store<'_>) {
+        self.events |= 1 << event as u8;
+        store.eventful.push(self.key.slot);
+    }
+
+    pub fn take_event(&mut self, store: &mut Store<'_>) -> Option<Event> {
+        let event = EVENTS.get(self.events.trailing_zeros() as usize)?;
+        self.events &= self.events - 1;
+        if self.events == 0 {
+            store.eventful.remove(self.key.slot);
+        }
+        Some(event(Qp(self.key)))
+    }
+
+    #[inline]
+    pub fn complete_send(&mut self, completion: Completion, retired: u32, store: &mut Store<'_>) {
+        let entry = Entry { completion, ticket: Some(Ticket { qp: self.key, retired }) };
+        self.complete(self.spec.send_cq, entry, false, store);
+    }
+
+    #[inline]
+    pub fn complete_receive(&mut self, completion: Completion, solicited: bool, store: &mut Store<'_>) {
+        self.complete(self.spec.recv_cq, Entry { completion, ticket: None }, solicited, store);
+    }
+
+    #[inline]
+    fn complete(&mut self, cq: Cq, mut entry: Entry, solicited: bool, store: &mut Store<'_>) {
+        entry.completion.qpn = self.qpn;
+        if !store.completions.push(cq, entry, solicited) && self.state != QpState::Error {
+            self.failing = Some(QpState::Error);
+            self.raise(QpEvent::Fatal, store);
+        }
+    }
+}

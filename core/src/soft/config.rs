@@ -1,0 +1,121 @@
+//! What the caller chooses when it creates a software device.
+
+use super::engine::Engine;
+use crate::verbs::{Capabilities, Cause, Features};
+use crate::wire::{Crc32, portable_crc32};
+
+/// The most READs and atomics outstanding on one queue pair, in each direction.
+pub(super) const MAX_RD_ATOMIC: u8 = 16;
+
+/// How many of each thing a software device has room for.
+///
+/// The queues draw on shared totals: each takes its depth from them when it is created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Limits {
+    /// Protection domains.
+    pub pds: u32,
+    /// Memory regions. At most 2^20, because a key holds the slot beside its random bits.
+    pub regions: u32,
+    /// Completion queues.
+    pub cqs: u32,
+    /// Shared receive queues.
+    pub srqs: u32,
+    /// Queue pairs. At most 2^20, because a QPN holds the slot beside its random bits.
+    pub qps: u32,
+    /// Address handles.
+    pub ahs: u32,
+    /// The depths of all send queues together.
+    pub sends: u32,
+    /// The depths of all receive queues together, shared ones included.
+    pub receives: u32,
+    /// The depths of all completion queues together.
+    pub completions: u32,
+    /// The `max_dest_rd_atomic` of all queue pairs together.
+    pub reads: u32,
+    /// The entries in one scatter list. At most 255.
+    pub max_sges: u32,
+    /// The bytes in one inline send. At most 4,096.
+    pub max_inline: u32,
+}
+
+impl Limits {
+    /// Room for `qps` queue pairs whose queues hold `depth` requests, with completion queues that
+    /// cannot overflow, four regions and four reads each, two scatter entries and 64 bytes inline.
+    pub const fn new(qps: u32, depth: u32) -> Self {
+        let requests = qps.saturating_mul(depth);
+        Self {
+            pds: qps,
+            regions: qps.saturating_mul(4),
+            cqs: qps.saturating_mul(2),
+            srqs: qps,
+            qps,
+            ahs: qps,
+            sends: requests,
+            receives: requests,
+            completions: requests.saturating_mul(2),
+            reads: qps.saturating_mul(4),
+            max_sges: 2,
+            max_inline: 64,
+        }
+    }
+
+    /// The bytes of storage that a device with these limits needs, at any alignment.
+    pub const fn storage_size(&self) -> usize {
+        Engine::footprint(self).0
+    }
+
+    pub(super) fn check(&self) -> Result<(), Cause> {
+        Cause::at_most("the limit on queue pairs", self.qps, 1u32 << 20)?;
+        Cause::at_most("the limit on regions", self.regions, 1u32 << 20)?;
+        Cause::at_most("the limit on scatter entries", self.max_sges, u8::MAX)?;
+        Cause::at_most("the limit on inline bytes", self.max_inline, 4096u32)?;
+        let counts = [self.pds, self.cqs, self.srqs, self.ahs, self.sends, self.receives, self.completions, self.reads];
+        counts.into_iter().try_for_each(|count| Cause::at_most("a limit", count, 1u32 << 28))
+    }
+
+    pub(super) fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            features: Features::all(),
+            max_pds: self.pds,
+            max_regions: self.regions,
+            max_cqs: self.cqs,
+            max_srqs: self.srqs,
+            max_qps: self.qps,
+            max_ahs: self.ahs,
+            max_queue_depth: self.sends.min(self.receives),
+            max_cq_depth: self.completions,
+            max_sges: self.max_sges,
+            max_inline: self.max_inline,
+            max_message: crate::types::MAX_MESSAGE,
+            max_rd_atomic: MAX_RD_ATOMIC,
+            // An even share, so that asking for the maximum works on every queue pair.
+            max_dest_rd_atomic: (self.reads / self.qps.max(1)).max(1).min(self.reads).min(MAX_RD_ATOMIC.into()) as u8,
+            frame_size: None,
+            region_alignment: None,
+        }
+    }
+}
+
+/// The settings of a software device.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SoftConfig {
+    /// How much it has room for.
+    pub limits: Limits,
+    /// Random bytes, from which keys, addresses and QPNs come. A peer must not be able to guess them.
+    pub seed: [u8; 16],
+    /// The CRC behind the ICRC. The default is portable and slow.
+    pub crc: Crc32,
+    /// Whether to resend after a few round trips of silence, without spending a retry. It is on by
+    /// default. Without it a lost last packet is only repaired after the ACK timeout.
+    pub early_resend: bool,
+}
+
+impl SoftConfig {
+    /// The default settings.
+    pub const fn new(limits: Limits, seed: [u8; 16]) -> Self {
+        Self { limits, seed, crc: portable_crc32, early_resend: true }
+    }
+}

@@ -1,0 +1,93 @@
+//! The last ACKs of queue pairs that are gone.
+//!
+//! A program often destroys its queue pair as soon as the last message has arrived. If the ACK
+//! for that is unsent or lost, the peer would fail a send that was delivered.
+
+use super::outgoing::{Outgoing, Route};
+use super::queue_pair::QueuePair;
+use crate::mem::{Arena, FixedVec, Footprint};
+use crate::types::{Instant, Psn, Qpn, Transport};
+use crate::wire::{Aeth, Bth, Envelope, Headers};
+
+/// How many are remembered, so that a packet for an unknown queue pair costs a short search.
+const MOST: u32 = 32;
+/// It outlasts a peer's default patience.
+const REMEMBERED_NANOS: u64 = 5_000_000_000;
+
+#[derive(Clone, Copy)]
+struct LastAck {
+    qpn: Qpn,
+    route: Route,
+    bth: Bth,
+    aeth: Option<Aeth>,
+    until: Instant,
+    due: bool,
+}
+
+pub(super) struct Departed<'s> {
+    acks: FixedVec<'s, LastAck>,
+    /// The entry to overwrite once `acks` is full.
+    oldest: usize,
+    any_due: bool,
+}
+
+const fn capacity(qps: u32) -> usize {
+    (if qps < MOST { qps } else { MOST }) as usize
+}
+
+impl<'s> Departed<'s> {
+    pub const fn footprint(qps: u32) -> Footprint {
+        Footprint::of::<LastAck>(capacity(qps))
+    }
+
+    pub fn new(arena: &mut Arena<'s>, qps: u32) -> Option<Self> {
+        Some(Self { acks: arena.vec(capacity(qps))?, oldest: 0, any_due: false })
+    }
+
+    /// Takes over from a queue pair that is about to be reset or destroyed.
+    pub fn add(&mut self, qp: &QueuePair, now: Instant) {
+        let Some((Headers { bth, aeth, .. }, due)) = qp.responder.last_ack(&qp.common) else { return };
+        let until = now.plus_nanos(REMEMBERED_NANOS);
+        if let Err(ack) =
+            self.acks.push(LastAck { qpn: qp.common.qpn, route: qp.common.route(), bth, aeth, until, due })
+        {
+            self.acks[self.oldest] = ack;
+            self.oldest = (self.oldest + 1) % self.acks.len();
+        }
+        self.any_due |= due;
+    }
+
+    /// Returns whether the packet repeats a SEND or a WRITE that was executed.
+    pub fn answer(&mut self, envelope: &Envelope, bth: &Bth, now: Instant) -> bool {
+        // A READ response has a payload too, but is no request.
+        let repeatable = bth
+            .opcode
+            .info()
+            .is_some_and(|info| info.transport == Transport::Rc && info.kind.has_payload() && !info.kind.is_response());
+        let executed = |last: Psn| (0..=1 << 16).contains(&last.since(bth.psn));
+        let matches = |ack: &&mut LastAck| {
+            ack.qpn == bth.destination && now < ack.until && ack.route.is_reverse_of(envelope) && executed(ack.bth.psn)
+        };
+        let Some(ack) = self.acks.iter_mut().find(matches).filter(|_| repeatable) else { return false };
+        (ack.due, self.any_due) = (true, true);
+        true
+    }
+
+    #[inline]
+    pub fn any_due(&self) -> bool {
+        self.any_due
+    }
+
+    #[inline]
+    pub fn poll_transmit(&mut self) -> Option<Outgoing> {
+        if !self.any_due {
+            return None;
+        }
+        let ack = self.acks.iter_mut().find(|ack| ack.due).map(|ack| {
+            ack.due = false;
+            Outgoing::without_payload(ack.route, Headers { aeth: ack.aeth, ..Headers::new(ack.bth) })
+        });
+        self.any_due = self.acks.iter().any(|ack| ack.due);
+        ack
+    }
+}

@@ -1,0 +1,272 @@
+//! Joins the engine to a link, behind the `Device` trait.
+
+use core::fmt;
+use core::mem::MaybeUninit;
+
+use super::engine::Engine;
+use super::outgoing::Outgoing;
+use super::queue_pair::earliest;
+use super::{Link, SoftConfig, Transmit};
+use crate::mem::Arena;
+use crate::qp::{Access, Path, QpAttrs};
+use crate::types::{GidEntry, Instant, Name, Port, PortNumber};
+use crate::verbs::{
+    Ah, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp,
+    QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+};
+
+/// The most packets that one call sends, so that receiving gets its turn.
+const TRANSMIT_BUDGET: u32 = 64;
+/// How soon to ask a link again that had no room.
+const BUSY_LINK_NANOS: u64 = 50_000;
+
+/// A RoCEv2 device with one port, in lent storage and over any [`Link`].
+///
+/// Posting only queues work. Packets move in [`Device::progress`].
+pub struct SoftDevice<'s, L> {
+    engine: Engine<'s>,
+    link: L,
+    node_guid: u64,
+}
+
+impl<'s, L: Link> SoftDevice<'s, L> {
+    /// `storage` needs [`Limits::storage_size`](super::Limits::storage_size) bytes.
+    pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &SoftConfig, link: L) -> Result<Self> {
+        let refuse = failed("create a software device");
+        config.limits.check().map_err(&refuse)?;
+        let (needed, lent) = (config.limits.storage_size() as u64, storage.len() as u64);
+        let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
+        let engine = Engine::new(&mut Arena::new(storage), config).filter(|_| needed <= lent);
+        let mut engine = engine.ok_or(refuse(too_small))?;
+        engine.store.udp_port = link.port().udp_port;
+        Ok(Self { node_guid: engine.entropy.u64(), engine, link })
+    }
+
+    /// The link.
+    pub fn link(&self) -> &L {
+        &self.link
+    }
+
+    /// The link, to change it.
+    pub fn link_mut(&mut self) -> &mut L {
+        &mut self.link
+    }
+
+    /// The sending half of [`Device::progress`]: it starts what was just posted, and spends no
+    /// time on looking for packets.
+    pub fn transmit(&mut self, now: Instant) -> Option<Instant> {
+        self.engine.set_time(now);
+        let mut budget = TRANSMIT_BUDGET;
+        while budget > 0
+            && self.engine.has_output()
+            && self.link.is_ready()
+            && let Some(outgoing) = self.engine.poll_transmit()
+        {
+            self.send(&outgoing);
+            budget -= 1;
+        }
+        let more = self.engine.has_output().then(|| now.plus_nanos(if budget == 0 { 0 } else { BUSY_LINK_NANOS }));
+        earliest(earliest(more, self.link.flush(now)), self.engine.poll_timeout())
+    }
+
+    /// When the device last had to answer a peer. That answer may have been lost, so keep calling
+    /// [`Device::progress`] for a moment after this time before dropping the device.
+    pub fn last_request(&self) -> Option<Instant> {
+        self.engine.last_request
+    }
+
+    #[inline]
+    fn send(&mut self, outgoing: &Outgoing) {
+        self.engine.store.counters.packets_sent += 1;
+        self.link.send(self.engine.store.now, &Transmit { outgoing, store: &self.engine.store });
+    }
+
+    /// Sends an ACK that a queue pair still owed when it went, in case no `progress` follows.
+    fn send_farewell(&mut self) {
+        if self.link.is_ready()
+            && let Some(ack) = self.engine.departed.poll_transmit()
+        {
+            self.send(&ack);
+            self.link.flush(self.engine.store.now);
+        }
+    }
+}
+
+fn failed(action: &'static str) -> impl Fn(Cause) -> Error {
+    move |cause| Error::new(action, cause)
+}
+
+fn not_posted(action: &'static str) -> impl Fn((usize, Cause)) -> PostError {
+    move |(posted, cause)| PostError { posted, error: Error::new(action, cause) }
+}
+
+fn check_port(port: PortNumber) -> Result<(), Cause> {
+    if port == PortNumber::FIRST { Ok(()) } else { Err(Cause::NoSuchPort(port)) }
+}
+
+/// Checks a path against the link, and returns it with the slot that its source has now.
+fn locate(path: &Path, link: &impl Link) -> Result<Path, Cause> {
+    check_port(path.port)?;
+    let (source, destination) = (path.source.gid, path.destination);
+    let mut table = (0..=u8::MAX).take(link.port().gid_slots.into()).filter_map(|index| link.gid(index));
+    let entry = table.find(|entry| entry.slot.gid == source).ok_or(Cause::GidNotFound(source))?;
+    if source.is_ipv4() != destination.is_ipv4() {
+        return Err(Cause::Invalid("one GID is IPv4 and the other IPv6; choose a pair of one family"));
+    }
+    let address = destination.to_ip();
+    if address.is_unspecified() || address.is_multicast() || path.udp_port == 0 || path.hop_limit == 0 {
+        return Err(Cause::Invalid("a path needs a unicast destination, a UDP port and a hop limit above 0"));
+    }
+    Ok(Path { source: entry.slot, ..*path })
+}
+
+impl<L: Link> Device for SoftDevice<'_, L> {
+    fn info(&self) -> DeviceInfo {
+        let capabilities = self.engine.limits.capabilities();
+        DeviceInfo { name: Name::new("soft"), node_guid: self.node_guid, ports: 1, capabilities }
+    }
+
+    fn port(&self, port: PortNumber) -> Result<Port> {
+        check_port(port).map(|()| self.link.port()).map_err(failed("query a port"))
+    }
+
+    fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>> {
+        check_port(port).map(|()| self.link.gid(index)).map_err(failed("read a GID"))
+    }
+
+    fn create_pd(&mut self) -> Result<Pd> {
+        self.engine.create_pd().map_err(failed("create a protection domain"))
+    }
+
+    fn destroy_pd(&mut self, pd: Pd) -> Result<()> {
+        self.engine.destroy_pd(pd).map_err(failed("destroy a protection domain"))
+    }
+
+    fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
+        let refuse = |(memory, cause)| RegisterError { memory, error: Error::new("register memory", cause) };
+        self.engine.register(pd, memory, access).map_err(refuse)
+    }
+
+    fn deregister(&mut self, mr: Mr) -> Result<Memory> {
+        self.engine.deregister(mr).map_err(failed("deregister memory"))
+    }
+
+    fn region(&self, mr: Mr) -> Result<RegionInfo> {
+        self.engine.store.regions.get(mr).map(|region| region.info()).map_err(failed("query a region"))
+    }
+
+    fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
+        let region = self.engine.store.regions.get(mr);
+        let copied = region.and_then(|region| region.memory.read(offset, into).map_err(Cause::OutOfBounds));
+        copied.map_err(failed("read a region"))
+    }
+
+    fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
+        let region = self.engine.store.regions.get_mut(mr);
+        let copied = region.and_then(|region| region.memory.write(offset, from).map_err(Cause::OutOfBounds));
+        copied.map_err(failed("write to a region"))
+    }
+
+    fn create_cq(&mut self, depth: u32) -> Result<Cq> {
+        self.engine.store.completions.create(depth).map_err(failed("create a completion queue"))
+    }
+
+    fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
+        self.engine.store.completions.destroy(cq).map_err(failed("destroy a completion queue"))
+    }
+
+    fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize> {
+        self.engine.poll_cq(cq, completions).map_err(failed("poll a completion queue"))
+    }
+
+    fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()> {
+        let queue = self.engine.store.completions.get_mut(cq).map_err(failed("arm a completion queue"))?;
+        // A request for any completion includes the solicited ones.
+        if queue.armed != Some(Notify::Any) {
+            queue.armed = Some(notify);
+        }
+        Ok(())
+    }
+
+    fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq> {
+        self.engine.create_srq(spec).map_err(failed("create a shared receive queue"))
+    }
+
+    fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
+        self.engine.destroy_srq(srq).map_err(failed("destroy a shared receive queue"))
+    }
+
+    fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
+        self.engine.post_srq_recv(srq, requests).map_err(not_posted("post a shared receive"))
+    }
+
+    fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<()> {
+        self.engine.arm_srq(srq, limit).map_err(failed("arm a shared receive queue"))
+    }
+
+    fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah> {
+        let created = locate(path, &self.link).and_then(|path| self.engine.create_ah(pd, &path));
+        created.map_err(failed("create an address handle"))
+    }
+
+    fn destroy_ah(&mut self, ah: Ah) -> Result<()> {
+        self.engine.destroy_ah(ah).map_err(failed("destroy an address handle"))
+    }
+
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp> {
+        self.engine.create_qp(spec).map_err(failed("create a queue pair"))
+    }
+
+    fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
+        self.engine.destroy_qp(qp).map_err(failed("destroy a queue pair"))?;
+        self.send_farewell();
+        Ok(())
+    }
+
+    fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()> {
+        let on_link = |attrs: &QpAttrs| {
+            attrs.port.map_or(Ok(()), check_port)?;
+            Ok(QpAttrs { path: attrs.path.map(|path| locate(&path, &self.link)).transpose()?, ..*attrs })
+        };
+        self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(failed("modify a queue pair"))?;
+        self.send_farewell();
+        Ok(())
+    }
+
+    fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
+        self.engine.query_qp(qp).map_err(failed("query a queue pair"))
+    }
+
+    fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
+        self.engine.post_send(qp, requests).map_err(not_posted("post a send"))
+    }
+
+    fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
+        self.engine.post_recv(qp, requests).map_err(not_posted("post a receive"))
+    }
+
+    fn poll_event(&mut self) -> Result<Option<Event>> {
+        Ok(self.engine.poll_event())
+    }
+
+    fn progress(&mut self, now: Instant) -> Option<Instant> {
+        let engine = &mut self.engine;
+        engine.set_time(now);
+        // Packets come first, so that an answer which is waiting stops its timer.
+        let more = self.link.receive(now, &mut |datagram| engine.handle_packet(datagram));
+        engine.handle_timeout();
+        earliest(self.transmit(now), more.then_some(now))
+    }
+
+    fn counters(&self) -> Option<Counters> {
+        let mut counters = self.engine.store.counters;
+        counters.link_errors = self.link.errors();
+        Some(counters)
+    }
+}
+
+impl<L> fmt::Debug for SoftDevice<'_, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SoftDevice").field("limits", &self.engine.limits).finish_non_exhaustive()
+    }
+}

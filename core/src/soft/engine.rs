@@ -1,0 +1,153 @@
+//! The protocol engine. It knows no link: packets and time go in, and packets and a deadline come out.
+
+use super::config::{Limits, SoftConfig};
+use super::departed::Departed;
+use super::entropy::{Entropy, SlotMask};
+use super::outgoing::{Outgoing, Route};
+use super::queue_pair::QueuePair;
+use super::store::Store;
+use crate::mem::{Arena, Footprint, Slab};
+use crate::types::{Instant, PKey, Qpn};
+use crate::verbs::{DropReason, Pd, Qp};
+use crate::wire::{Datagram, Envelope, Packet, WireError};
+
+/// How many packets a queue pair sends before the next ready one gets its turn.
+const TURN: u32 = 32;
+
+pub(super) struct AddressHandle {
+    pub pd: Pd,
+    pub route: Route,
+}
+
+pub(super) struct Engine<'s> {
+    pub limits: Limits,
+    pub store: Store<'s>,
+    pub qps: Slab<'s, QueuePair>,
+    /// How many objects each domain has.
+    pub pds: Slab<'s, u32>,
+    pub ahs: Slab<'s, AddressHandle>,
+    pub departed: Departed<'s>,
+    pub qpns: SlotMask,
+    pub management_qp: Option<Qp>,
+    pub entropy: Entropy,
+    /// When an RC request last arrived. Its ACK may have been lost.
+    pub last_request: Option<Instant>,
+    sent_this_turn: u32,
+}
+
+impl<'s> Engine<'s> {
+    pub const fn footprint(limits: &Limits) -> Footprint {
+        Store::footprint(limits)
+            .and(Slab::<QueuePair>::footprint(limits.qps))
+            .and(Slab::<u32>::footprint(limits.pds))
+            .and(Slab::<AddressHandle>::footprint(limits.ahs))
+            .and(Departed::footprint(limits.qps))
+    }
+
+    pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Option<Self> {
+        let (limits, mut entropy) = (config.limits, Entropy::new(&config.seed));
+        Some(Self {
+            limits,
+            store: Store::new(arena, config, &mut entropy)?,
+            qps: Slab::new(arena, limits.qps, entropy.u32())?,
+            pds: Slab::new(arena, limits.pds, entropy.u32())?,
+            ahs: Slab::new(arena, limits.ahs, entropy.u32())?,
+            departed: Departed::new(arena, limits.qps)?,
+            qpns: SlotMask::new(limits.qps),
+            management_qp: None,
+            entropy,
+            last_request: None,
+            sent_this_turn: 0,
+        })
+    }
+
+    /// A clock that steps back is taken to stand still.
+    pub fn set_time(&mut self, now: Instant) {
+        self.store.now = self.store.now.max(now);
+    }
+
+    pub fn handle_packet(&mut self, datagram: &Datagram<'_>) {
+        self.store.counters.packets_received += 1;
+        if let Err(reason) = self.dispatch(datagram) {
+            debug!("dropped a packet from {}: {}", datagram.envelope.source, reason);
+            self.store.counters.count_drop(reason);
+        }
+    }
+
+    #[inline]
+    fn dispatch(&mut self, datagram: &Datagram<'_>) -> Result<(), DropReason> {
+        let store = &mut self.store;
+        let unreadable = |error| if error == WireError::BadIcrc { DropReason::BadIcrc } else { DropReason::Malformed };
+        let ipv4_id = datagram.verify(store.crc).map_err(unreadable)?;
+        let packet = Packet::parse(datagram.payload).map_err(unreadable)?;
+        let bth = &packet.headers.bth;
+        if bth.version != 0 {
+            return Err(DropReason::WrongVersion);
+        }
+        if !bth.pkey.matches(PKey::DEFAULT) {
+            return Err(DropReason::WrongPKey);
+        }
+        let slot = match self.management_qp {
+            Some(qp) if bth.destination == Qpn::MANAGEMENT => qp.0.slot,
+            _ => self.qpns.slot(bth.destination.get()),
+        };
+        let Some(qp) = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == bth.destination) else {
+            if !self.departed.answer(&datagram.envelope, bth, store.now) {
+                return Err(DropReason::UnknownQp);
+            }
+            store.counters.duplicates += 1;
+            self.last_request = Some(store.now);
+            return Ok(());
+        };
+        let datagram = Datagram { envelope: Envelope { ipv4_id, ..datagram.envelope }, ..*datagram };
+        let outcome = qp.handle_packet(&datagram, &packet, store);
+        if outcome.is_ok() && qp.responder.owes_answer() {
+            self.last_request = Some(store.now);
+        }
+        qp.settle(store);
+        outcome
+    }
+
+    pub fn handle_timeout(&mut self) {
+        // Each queue pair's next deadline is later than now, so this ends.
+        while let Some((deadline, slot)) = self.store.timers.first()
+            && deadline <= self.store.now
+            && let Some(qp) = self.qps.at_mut(slot)
+        {
+            qp.handle_timeout(&mut self.store);
+            qp.settle(&mut self.store);
+        }
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.store.timers.first().map(|(deadline, _)| deadline)
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.store.ready.front().is_some() || self.departed.any_due()
+    }
+
+    /// The next packet. Its payload must be copied before the engine is called again.
+    #[inline]
+    pub fn poll_transmit(&mut self) -> Option<Outgoing> {
+        if self.departed.any_due() {
+            return self.departed.poll_transmit();
+        }
+        loop {
+            let slot = self.store.ready.front()?;
+            let qp = self.qps.at_mut(slot)?;
+            let outgoing = qp.poll_transmit(&mut self.store);
+            self.sent_this_turn += 1;
+            if self.sent_this_turn == TURN {
+                self.store.ready.remove(slot);
+            }
+            qp.settle(&mut self.store);
+            if self.sent_this_turn == TURN || self.store.ready.front() != Some(slot) {
+                self.sent_this_turn = 0;
+            }
+            if outgoing.is_some() {
+                return outgoing;
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What the software device needs from a network.
+
+use super::Transmit;
+use crate::types::{GidEntry, Instant, Port};
+use crate::wire::Datagram;
+
+/// Carries a software device's packets. It may lose, repeat and reorder them, and never blocks.
+pub trait Link {
+    /// The state of the device's one port.
+    fn port(&self) -> Port;
+
+    /// One slot of the port's GID table: an address that the link can send from.
+    fn gid(&self, index: u8) -> Option<GidEntry>;
+
+    /// Passes a bounded number of waiting datagrams to `deliver`, and says whether more may wait.
+    fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool;
+
+    /// Whether `send` has room for one more packet. While it has not, the device asks to be
+    /// called again shortly.
+    fn is_ready(&mut self) -> bool {
+        true
+    }
+
+    /// Takes a packet, which [`Transmit::write`] builds in a place that the link chooses.
+    fn send(&mut self, now: Instant, packet: &Transmit<'_>);
+
+    /// Ends a batch of sends. Returns when the link needs the next call, if it still holds packets.
+    fn flush(&mut self, _now: Instant) -> Option<Instant> {
+        None
+    }
+
+    /// How many packets it could not send, and how often receiving failed.
+    fn errors(&self) -> u64 {
+        0
+    }
+}

@@ -1,0 +1,29 @@
+//! A RoCEv2 device in software.
+//!
+//! [`SoftDevice`] joins a protocol engine to a [`Link`], which only has to send and receive
+//! packets. It lives in storage that the caller lends, sized by [`Limits::storage_size`], and it
+//! works only inside [`progress`](crate::verbs::Device::progress).
+//!
+//! The engine stores no packets. A request gets its range of PSNs when it is posted, and each
+//! packet is a function of the request and the PSN, so a retry only moves a cursor back.
+
+mod common;
+mod config;
+mod departed;
+mod device;
+mod engine;
+mod entropy;
+mod link;
+mod objects;
+mod outgoing;
+mod post;
+mod qp_verbs;
+mod queue_pair;
+mod requester;
+mod responder;
+mod store;
+
+pub use config::{Limits, SoftConfig};
+pub use device::SoftDevice;
+pub use link::Link;
+pub use outgoing::Transmit;

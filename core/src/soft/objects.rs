@@ -1,0 +1,97 @@
+//! Creates and destroys the objects that queue pairs use.
+
+use super::engine::{AddressHandle, Engine};
+use super::outgoing::Route;
+use super::store::vacancy;
+use crate::qp::{Access, Path};
+use crate::verbs::{Ah, Cause, Completion, Cq, Event, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec};
+
+impl Engine<'_> {
+    pub fn create_pd(&mut self) -> Result<Pd, Cause> {
+        let key = vacancy(&self.pds, "protection domains")?;
+        self.pds.insert(key, 0);
+        Ok(Pd(key))
+    }
+
+    pub fn destroy_pd(&mut self, pd: Pd) -> Result<(), Cause> {
+        if self.pd_users(pd)? > 0 {
+            return Err(Cause::InUse(ObjectKind::Pd));
+        }
+        self.pds.remove(pd.0);
+        Ok(())
+    }
+
+    pub fn pd_users(&self, pd: Pd) -> Result<u32, Cause> {
+        self.pds.get(pd.0).copied().ok_or(Cause::StaleHandle(ObjectKind::Pd))
+    }
+
+    pub fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, (Memory, Cause)> {
+        let peer_writes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        if peer_writes && !access.contains(Access::LOCAL_WRITE) {
+            return Err((memory, Cause::MissingAccess(Access::LOCAL_WRITE)));
+        }
+        let mr = match self.pd_users(pd).and_then(|_| self.store.regions.vacancy()) {
+            Ok(mr) => mr,
+            Err(cause) => return Err((memory, cause)),
+        };
+        self.store.regions.insert(mr, pd, memory, access, &mut self.entropy);
+        self.pds[pd.0] += 1;
+        Ok(mr)
+    }
+
+    pub fn deregister(&mut self, mr: Mr) -> Result<Memory, Cause> {
+        let region = self.store.regions.remove(mr)?;
+        self.pds[region.pd.0] -= 1;
+        Ok(region.memory)
+    }
+
+    #[inline]
+    pub fn poll_cq(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize, Cause> {
+        self.store.completions.poll(cq, into, |ticket| {
+            if let Some(qp) = self.qps.get_mut(ticket.qp) {
+                qp.requester.free_slots(ticket.retired);
+            }
+        })
+    }
+
+    pub fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq, Cause> {
+        self.pd_users(spec.pd)?;
+        Cause::at_most("the number of scatter entries", spec.max_sges, self.limits.max_sges)?;
+        let srq = self.store.receives.create_shared(spec)?;
+        self.pds[spec.pd.0] += 1;
+        Ok(srq)
+    }
+
+    pub fn destroy_srq(&mut self, srq: Srq) -> Result<(), Cause> {
+        let pd = self.store.receives.destroy_shared(srq)?;
+        self.pds[pd.0] -= 1;
+        Ok(())
+    }
+
+    pub fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<(), Cause> {
+        let shared = self.store.receives.shared_mut(srq)?;
+        Cause::at_most("the limit", limit, shared.spec.depth)?;
+        shared.limit = limit;
+        Ok(())
+    }
+
+    pub fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah, Cause> {
+        self.pd_users(pd)?;
+        let key = vacancy(&self.ahs, "address handles")?;
+        self.ahs.insert(key, AddressHandle { pd, route: Route::of(path) });
+        self.pds[pd.0] += 1;
+        Ok(Ah(key))
+    }
+
+    pub fn destroy_ah(&mut self, ah: Ah) -> Result<(), Cause> {
+        let handle = self.ahs.remove(ah.0).ok_or(Cause::StaleHandle(ObjectKind::Ah))?;
+        self.pds[handle.pd.0] -= 1;
+        Ok(())
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        let store = &mut self.store;
+        let of_queues = store.completions.poll_event().or_else(|| store.receives.poll_event());
+        of_queues.or_else(|| self.qps.at_mut(store.eventful.front()?)?.common.take_event(store))
+    }
+}

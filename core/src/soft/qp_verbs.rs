@@ -1,0 +1,127 @@
+//! Creates, modifies and destroys queue pairs.
+
+use super::common::Common;
+use super::config::MAX_RD_ATOMIC;
+use super::engine::Engine;
+use super::queue_pair::QueuePair;
+use super::store::{Store, vacancy};
+use crate::qp::{self, MigrationState, QpAttrs, QpState};
+use crate::types::{Port, Qpn, Transport};
+use crate::verbs::{Cause, ObjectKind, Qp, QpInfo, QpSpec};
+
+pub(super) const STALE_QP: Cause = Cause::StaleHandle(ObjectKind::Qp);
+
+impl Engine<'_> {
+    pub fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp, Cause> {
+        let spec = if spec.srq.is_some() { QpSpec { recv_depth: 0, max_recv_sges: 0, ..*spec } } else { *spec };
+        self.check_spec(&spec)?;
+        let key = vacancy(&self.qps, "queue pairs")?;
+        self.store.receives.reserve(spec.recv_depth)?;
+        self.store.sends.pool.reserve(spec.send_depth);
+        self.for_each_user_count(&spec, |users| *users += 1);
+
+        let mut qpn = Qpn::new(self.qpns.number(key.slot, 24, &mut self.entropy));
+        if spec.management {
+            (qpn, self.management_qp) = (Qpn::MANAGEMENT, Some(Qp(key)));
+        }
+        self.qps.insert(key, QueuePair::new(Common::new(key, qpn, spec)));
+        Ok(Qp(key))
+    }
+
+    fn check_spec(&mut self, spec: &QpSpec) -> Result<(), Cause> {
+        self.pd_users(spec.pd)?;
+        let (store, limits) = (&mut self.store, &self.limits);
+        store.completions.get_mut(spec.send_cq)?;
+        store.completions.get_mut(spec.recv_cq)?;
+        spec.srq.map(|srq| store.receives.shared_mut(srq)).transpose()?;
+        if spec.management && (spec.transport != Transport::Ud || self.management_qp.is_some()) {
+            return Err(Cause::Invalid("there can be only one management queue pair, and it must be UD"));
+        }
+        Cause::at_most("the number of scatter entries", spec.max_send_sges.max(spec.max_recv_sges), limits.max_sges)?;
+        Cause::at_most("the number of inline bytes", spec.max_inline, limits.max_inline)?;
+        Cause::at_most(
+            "the depth, out of the device's free send slots,",
+            spec.send_depth,
+            store.sends.pool.unreserved(),
+        )
+    }
+
+    /// Visits the count of users of each object that a queue pair keeps alive.
+    fn for_each_user_count(&mut self, spec: &QpSpec, change: impl Fn(&mut u32)) {
+        change(&mut self.pds[spec.pd.0]);
+        change(&mut self.store.completions.queues[spec.send_cq.0].users);
+        change(&mut self.store.completions.queues[spec.recv_cq.0].users);
+        if let Some(srq) = spec.srq {
+            change(&mut self.store.receives.shared[srq.0].users);
+        }
+    }
+
+    pub fn destroy_qp(&mut self, handle: Qp) -> Result<(), Cause> {
+        let mut qp = self.qps.remove(handle.0).ok_or(STALE_QP)?;
+        let (store, spec) = (&mut self.store, qp.common.spec);
+        self.departed.add(&qp, store.now);
+        qp.reset(store);
+        qp.settle(store);
+        store.eventful.remove(handle.0.slot);
+        store.sends.pool.unreserve(spec.send_depth);
+        store.receives.unreserve(spec.recv_depth);
+        self.for_each_user_count(&spec, |users| *users -= 1);
+        self.management_qp.take_if(|management| *management == handle);
+        Ok(())
+    }
+
+    pub fn query_qp(&self, qp: Qp) -> Result<QpInfo, Cause> {
+        let Common { qpn, state, spec, settings, .. } = self.qps.get(qp.0).ok_or(STALE_QP)?.common;
+        Ok(QpInfo::new(qpn, state, spec, settings))
+    }
+
+    /// `locate` checks the attributes that depend on the link, and corrects the source's slot.
+    pub fn modify_qp(
+        &mut self,
+        qp: Qp,
+        attrs: &QpAttrs,
+        port: &Port,
+        locate: impl FnOnce(&QpAttrs) -> Result<QpAttrs, Cause>,
+    ) -> Result<(), Cause> {
+        let qp = self.qps.get_mut(qp.0).ok_or(STALE_QP)?;
+        let (store, from) = (&mut self.store, qp.common.state);
+        let to = qp::check(qp.common.spec.transport, from, attrs).map_err(Cause::Transition)?;
+        let attrs = &locate(attrs)?;
+        check_values(attrs, qp, port, store)?;
+
+        if let Some(depth) = attrs.max_dest_rd_atomic {
+            qp.responder.keep_records(depth, store);
+            store.records.unreserve(qp.common.settings.max_dest_rd_atomic.into());
+            store.records.reserve(depth.into());
+        }
+        qp.common.settings.apply(attrs);
+        match (from, to) {
+            (_, QpState::Reset) => {
+                self.departed.add(qp, store.now);
+                qp.reset(store);
+            }
+            (_, QpState::Error) => qp.enter_failed(to, store),
+            (QpState::Reset, _) if qp.common.spec.transport == Transport::Ud => qp.common.settings.path_mtu = port.mtu,
+            (QpState::Init, QpState::Rtr) => qp.responder.start(&qp.common),
+            (QpState::Rtr, _) => qp.requester.start(&qp.common, port.receive_buffer),
+            (QpState::Rts, _) | (_, QpState::Rts) => {
+                qp.requester.set_notify_drained(attrs.notify_drained == Some(true))
+            }
+            _ => {}
+        }
+        qp.common.state = to;
+        qp.settle(store);
+        Ok(())
+    }
+}
+
+fn check_values(attrs: &QpAttrs, qp: &QueuePair, port: &Port, store: &Store<'_>) -> Result<(), Cause> {
+    if attrs.alternate_path.is_some() || attrs.migration_state.is_some_and(|state| state != MigrationState::Migrated) {
+        return Err(Cause::Unsupported("alternate paths"));
+    }
+    Cause::at_most("pkey_index", attrs.pkey_index.unwrap_or(0), 0u8)?;
+    Cause::at_most("the path MTU", attrs.path_mtu.map_or(0, |mtu| mtu.bytes()), port.mtu.bytes())?;
+    Cause::at_most("max_rd_atomic", attrs.max_rd_atomic.unwrap_or(0), MAX_RD_ATOMIC)?;
+    let free_records = store.records.unreserved() + u32::from(qp.common.settings.max_dest_rd_atomic);
+    Cause::at_most("max_dest_rd_atomic", attrs.max_dest_rd_atomic.unwrap_or(0), free_records.min(MAX_RD_ATOMIC.into()))
+}

@@ -1,0 +1,125 @@
+//! One queue pair: it admits packets, gives its two halves their turns, and fails as a whole.
+
+use super::common::{Common, QpEvent};
+use super::outgoing::Outgoing;
+use super::requester::Requester;
+use super::responder::Responder;
+use super::store::Store;
+use crate::qp::{QpSettings, QpState};
+use crate::types::{Instant, Transport};
+use crate::verbs::DropReason;
+use crate::wire::{Datagram, Opcode, Packet};
+
+pub(super) struct QueuePair {
+    pub common: Common,
+    pub requester: Requester,
+    pub responder: Responder,
+    /// Counts packets, so that READ data and requests take turns in runs that a link can batch.
+    packets_sent: u8,
+}
+
+impl QueuePair {
+    pub fn new(common: Common) -> Self {
+        Self { common, requester: Requester::default(), responder: Responder::default(), packets_sent: 0 }
+    }
+
+    #[inline]
+    pub fn handle_packet(
+        &mut self,
+        datagram: &Datagram<'_>,
+        packet: &Packet<'_>,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        let Self { common: qp, requester, responder, .. } = self;
+        let opcode = packet.headers.bth.opcode;
+        if opcode != Opcode::CNP && opcode.transport() != Some(qp.spec.transport) {
+            return Err(DropReason::WrongTransport);
+        }
+        let info = opcode.info();
+        let response = info.filter(|info| info.kind.is_response());
+        if !if response.is_some() { qp.state.requests() } else { qp.state.responds() } {
+            return Err(DropReason::WrongState);
+        }
+        if qp.spec.transport != Transport::Ud && !qp.route().is_reverse_of(&datagram.envelope) {
+            return Err(DropReason::WrongAddress);
+        }
+        if opcode == Opcode::CNP {
+            store.counters.cnps_received += 1;
+            requester.handle_congestion();
+            return Ok(());
+        }
+        match response {
+            Some(info) => requester.handle_response(packet, info, qp, store),
+            None => responder.handle_request(datagram, packet, info, qp, store),
+        }
+    }
+
+    /// Returns `None` only if there is nothing to send, or if a request has just failed or stalled.
+    #[inline]
+    pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Outgoing> {
+        const RUN: u8 = 16;
+        let Self { common: qp, requester, responder, packets_sent } = self;
+        *packets_sent = packets_sent.wrapping_add(1);
+        if responder.has_acknowledgement() {
+            return responder.poll_acknowledgement(qp, store);
+        }
+        if responder.has_reply() && (*packets_sent & RUN == 0 || requester.sendable(qp, store).is_none()) {
+            return responder.poll_reply(qp, store);
+        }
+        let outgoing = requester.poll_transmit(qp, store)?;
+        if outgoing.headers.bth.ack_request {
+            responder.note_answer(store.now);
+        }
+        Some(outgoing)
+    }
+
+    pub fn handle_timeout(&mut self, store: &mut Store<'_>) {
+        self.responder.handle_timeout(store.now);
+        self.requester.handle_timeout(&mut self.common, store);
+    }
+
+    /// Follows every change: finishes a failure, and tells the device when to come back.
+    #[inline]
+    pub fn settle(&mut self, store: &mut Store<'_>) {
+        // Flushing can overflow a completion queue, which turns SQE into ERR.
+        while let Some(state) = self.common.failing.take() {
+            self.enter_failed(state, store);
+        }
+        let Self { common: qp, requester, responder, .. } = self;
+        requester.report_drained(qp, store);
+        if responder.has_acknowledgement() || responder.has_reply() || requester.sendable(qp, store).is_some() {
+            store.ready.push(qp.key.slot);
+        } else {
+            store.ready.remove(qp.key.slot);
+        }
+        store.timers.set(qp.key.slot, earliest(requester.deadline(), responder.deadline()));
+    }
+
+    /// Goes to SQE or ERR, or stays there, and flushes what that state does not run.
+    pub fn enter_failed(&mut self, state: QpState, store: &mut Store<'_>) {
+        let qp = &mut self.common;
+        let was = core::mem::replace(&mut qp.state, state);
+        self.requester.flush(qp, store);
+        if state == QpState::Error {
+            self.responder.flush(qp, store);
+            if was != state && qp.spec.srq.is_some() {
+                qp.raise(QpEvent::LastReceive, store);
+            }
+        }
+    }
+
+    pub fn reset(&mut self, store: &mut Store<'_>) {
+        self.requester.reset(store);
+        self.responder.reset(&self.common, store);
+        store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
+        (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
+    }
+}
+
+#[inline]
+pub(super) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
+}

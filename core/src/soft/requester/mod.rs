@@ -1,0 +1,153 @@
+//! The send queue: it turns requests into packets, and responses into completions.
+//!
+//! Packets are numbered by a `u64` that never wraps, whose low 24 bits are the PSN.
+//! At all times `unacked <= next <= sent <= posted`.
+
+mod recovery;
+mod responses;
+mod round_trip;
+mod transmit;
+mod window;
+
+use recovery::{Probe, Timer};
+use round_trip::RoundTrip;
+use window::Window;
+
+use super::common::{Common, QpEvent};
+use super::store::{SendWork, Store};
+use crate::mem::{Fifo, Node};
+use crate::qp::QpState;
+use crate::types::Psn;
+use crate::verbs::{Completion, Payload, SendFlags, Status};
+
+/// Counts of requests, which wrap. They outlive a reset, because completions do.
+#[derive(Clone, Copy, Default)]
+struct Slots {
+    taken: u32,
+    retired: u32,
+    freed: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Requester {
+    queue: Fifo,
+    slots: Slots,
+    /// The oldest packet that is not acknowledged.
+    unacked: u64,
+    /// The packet to send next. A retry moves it back.
+    next: u64,
+    /// The first packet that has never been sent.
+    sent: u64,
+    /// The first packet of the next request to be posted.
+    posted: u64,
+    /// The request that holds `next`.
+    cursor: Option<Node>,
+    /// The packet after the last one before `next` that asked for an answer.
+    solicited: u64,
+    /// READ requests and atomics between `unacked` and `next`.
+    fetches_in_flight: u32,
+    window: Window,
+    round_trip: RoundTrip,
+    timer: Timer,
+    probe: Option<Probe>,
+    retries_spent: u8,
+    rnr_retries_spent: u8,
+    /// The present gap has cost its retry, so further signs of it are ignored.
+    gap_reported: bool,
+    /// The cursor's region is gone. It fails when the requests before it have completed.
+    stalled: bool,
+    /// In SQD, an event is owed when the started requests have completed.
+    notify_drained: bool,
+}
+
+impl Requester {
+    /// RTR to RTS.
+    pub fn start(&mut self, qp: &Common, own_buffer: Option<u32>) {
+        self.skip_to(qp.settings.sq_psn.get().into());
+        self.window = Window::new(qp.settings.path_mtu, own_buffer, qp.settings.path.receive_buffer);
+    }
+
+    fn skip_to(&mut self, packet: u64) {
+        (self.unacked, self.next, self.sent, self.posted, self.solicited) = (packet, packet, packet, packet, packet);
+    }
+
+    pub fn is_full(&self, qp: &Common) -> bool {
+        self.slots.taken.wrapping_sub(self.slots.freed) >= qp.spec.send_depth
+    }
+
+    /// A completion was polled that retired this many requests.
+    #[inline]
+    pub fn free_slots(&mut self, retired: u32) {
+        let slots = &mut self.slots;
+        // One from before a reset lies outside this range.
+        if retired.wrapping_sub(slots.freed) <= slots.retired.wrapping_sub(slots.freed) {
+            slots.freed = retired;
+        }
+    }
+
+    /// Queues a checked request, and gives it its packets.
+    #[inline]
+    pub fn push(&mut self, mut work: SendWork, payload: &Payload<'_>, store: &mut Store<'_>) {
+        work.first = self.posted;
+        self.posted = work.end();
+        self.slots.taken = self.slots.taken.wrapping_add(1);
+        let node = store.sends.push(&mut self.queue, work, payload);
+        self.cursor.get_or_insert(node);
+    }
+
+    /// Ends the oldest request. Returns false if there is none.
+    #[inline]
+    fn retire(&mut self, status: Status, qp: &mut Common, store: &mut Store<'_>) -> bool {
+        let Some(work) = store.sends.pool.pop(&mut self.queue) else { return false };
+        self.slots.retired = self.slots.retired.wrapping_add(1);
+        if status != Status::Success || work.flags.contains(SendFlags::SIGNALLED) {
+            let kind = work.operation.completion_kind();
+            let completion = Completion { id: work.id, status, kind, length: work.length, ..Completion::default() };
+            qp.complete_send(completion, self.slots.retired, store);
+        }
+        true
+    }
+
+    /// Fails the oldest request. The queue pair flushes the others when it settles.
+    fn fail(&mut self, status: Status, qp: &mut Common, store: &mut Store<'_>) {
+        debug!("queue pair {} fails a send: {}", qp.qpn, status);
+        self.retire(status, qp, store);
+        qp.failing.get_or_insert(if qp.is_reliable() { QpState::Error } else { QpState::Sqe });
+    }
+
+    pub fn flush(&mut self, qp: &mut Common, store: &mut Store<'_>) {
+        while self.retire(Status::Flushed, qp, store) {}
+        self.skip_to(self.posted);
+        (self.cursor, self.probe, self.timer) = (None, None, Timer::Idle);
+        (self.stalled, self.notify_drained) = (false, false);
+    }
+
+    /// Forgets every request, without completions.
+    pub fn reset(&mut self, store: &mut Store<'_>) {
+        store.sends.pool.clear(&mut self.queue);
+        let taken = self.slots.taken;
+        *self = Self { slots: Slots { taken, retired: taken, freed: taken }, ..Self::default() };
+    }
+
+    pub fn set_notify_drained(&mut self, notify: bool) {
+        self.notify_drained = notify;
+    }
+
+    #[inline]
+    pub fn report_drained(&mut self, qp: &mut Common, store: &mut Store<'_>) {
+        if self.notify_drained && self.queue.front().is_none_or(|head| store.sends.pool[head].first >= self.sent) {
+            self.notify_drained = false;
+            qp.raise(QpEvent::Drained, store);
+        }
+    }
+
+    /// The packet after the READ piece or the atomic that holds `packet`.
+    fn piece_end(&self, work: &SendWork, packet: u64) -> u64 {
+        let (index, piece) = ((packet - work.first) as u32, self.window.read_piece());
+        work.end().min(packet + u64::from(piece - index % piece))
+    }
+}
+
+fn psn_of(packet: u64) -> Psn {
+    Psn::new(packet as u32)
+}

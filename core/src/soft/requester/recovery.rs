@@ -1,0 +1,167 @@
+//! Timers, retries, and moving the cursor back.
+
+use super::Requester;
+use crate::soft::common::Common;
+use crate::soft::store::Store;
+use crate::types::{Instant, RetryCount, RnrTimer};
+use crate::verbs::Status;
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum Timer {
+    #[default]
+    Idle,
+    /// An answer is owed.
+    Answer {
+        timeout: Instant,
+        early: Instant,
+    },
+    ReceiverNotReady(Instant),
+}
+
+/// After silence only the oldest packet is resent, because the peer may merely have paused.
+/// This is where to go on from if its answer shows that.
+#[derive(Clone, Copy)]
+pub(super) struct Probe {
+    next: u64,
+    solicited: u64,
+}
+
+impl Requester {
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        match self.timer {
+            Timer::Idle => None,
+            Timer::Answer { timeout, early } => Some(timeout.min(early)),
+            Timer::ReceiverNotReady(until) => Some(until),
+        }
+    }
+
+    /// A running timer is left alone: it measures silence, not the time since the last send.
+    #[inline]
+    pub(super) fn start_timer(&mut self, qp: &Common, store: &Store<'_>) {
+        if let (Timer::Idle, Some(nanos)) = (self.timer, qp.settings.timeout.nanos()) {
+            let timeout = store.now.plus_nanos(nanos);
+            let early = if store.early_resend { self.round_trip.resend_at(store.now) } else { timeout };
+            self.timer = Timer::Answer { timeout, early };
+        }
+    }
+
+    pub fn handle_timeout(&mut self, qp: &mut Common, store: &mut Store<'_>) {
+        let now = store.now;
+        match self.timer {
+            Timer::ReceiverNotReady(until) if until <= now => {
+                self.timer = Timer::Idle;
+                self.start_probe(store);
+            }
+            Timer::Answer { timeout, .. } if timeout <= now => {
+                store.counters.timeouts += 1;
+                (self.timer, self.gap_reported) = (Timer::Idle, false);
+                if self.spend_retry(qp, store) {
+                    self.start_probe(store);
+                }
+            }
+            Timer::Answer { timeout, early } if early <= now => {
+                store.counters.early_resends += 1;
+                self.round_trip.back_off();
+                self.timer = Timer::Answer { timeout, early: self.round_trip.resend_at(now) };
+                self.start_probe(store);
+            }
+            _ => {}
+        }
+    }
+
+    /// `unacked` has moved on from `before`.
+    #[inline]
+    pub(super) fn note_progress(&mut self, before: u64, qp: &Common, store: &Store<'_>) {
+        (self.retries_spent, self.rnr_retries_spent) = (0, 0);
+        (self.gap_reported, self.stalled) = (false, false);
+        self.window.grow((self.unacked - before) as u32);
+        self.round_trip.acknowledged(self.unacked, store.now);
+        if self.next <= self.unacked {
+            (self.next, self.cursor, self.fetches_in_flight) = (self.unacked, self.queue.front(), 0);
+        }
+        if let Some(probe) = self.probe.take().filter(|probe| probe.next > self.unacked) {
+            if self.unacked > before + 1 {
+                // The peer had more than the probe, so nothing is known to be lost.
+                self.seek(probe.next, probe.solicited, store);
+            } else {
+                self.window.shrink(self.unacked, self.sent);
+            }
+        }
+        self.timer = Timer::Idle;
+        if self.solicited > self.unacked {
+            self.start_timer(qp, store);
+        }
+    }
+
+    /// The responder has missed packet `unacked`, or its response to that was lost.
+    pub(super) fn repair_gap(&mut self, qp: &mut Common, store: &mut Store<'_>) {
+        // Linux's Soft-RoCE may follow an RNR NAK with a sequence NAK.
+        if self.gap_reported || matches!(self.timer, Timer::ReceiverNotReady(_)) {
+            return;
+        }
+        if self.spend_retry(qp, store) {
+            (self.gap_reported, self.probe, self.timer) = (true, None, Timer::Idle);
+            self.window.shrink(self.unacked, self.sent);
+            self.rewind(store);
+        }
+    }
+
+    pub(super) fn wait_for_receiver(&mut self, wait: RnrTimer, qp: &mut Common, store: &mut Store<'_>) {
+        if matches!(self.timer, Timer::ReceiverNotReady(_)) {
+            return;
+        }
+        if qp.settings.rnr_retry != RetryCount::MAX {
+            if self.rnr_retries_spent >= qp.settings.rnr_retry.get() {
+                return self.fail(Status::RnrRetryExceeded, qp, store);
+            }
+            self.rnr_retries_spent += 1;
+        }
+        // The peer is alive, so earlier silence no longer counts against it.
+        (self.retries_spent, self.probe) = (0, None);
+        self.timer = Timer::ReceiverNotReady(store.now.plus_nanos(wait.nanos()));
+        self.rewind(store);
+    }
+
+    pub fn handle_congestion(&mut self) {
+        self.window.shrink(self.unacked, self.sent);
+    }
+
+    /// Fails the oldest request, and returns false, if there is none left.
+    fn spend_retry(&mut self, qp: &mut Common, store: &mut Store<'_>) -> bool {
+        if self.retries_spent >= qp.settings.retry_count.get() {
+            self.fail(Status::RetryExceeded, qp, store);
+            return false;
+        }
+        self.retries_spent += 1;
+        true
+    }
+
+    fn start_probe(&mut self, store: &Store<'_>) {
+        self.probe.get_or_insert(Probe { next: self.next, solicited: self.solicited });
+        self.rewind(store);
+    }
+
+    fn rewind(&mut self, store: &Store<'_>) {
+        self.round_trip.cancel();
+        self.seek(self.unacked, self.unacked, store);
+    }
+
+    /// Puts the cursor at `next`, as if the packets before it had just been sent.
+    fn seek(&mut self, next: u64, solicited: u64, store: &Store<'_>) {
+        (self.next, self.solicited, self.stalled) = (next, solicited, false);
+        (self.cursor, self.fetches_in_flight) = (self.queue.front(), 0);
+        let mut packet = self.unacked;
+        while packet < next
+            && let Some(node) = self.cursor
+        {
+            let work = &store.sends.pool[node];
+            let fetches = work.operation.fetches();
+            self.fetches_in_flight += u32::from(fetches);
+            packet = if fetches { self.piece_end(work, packet) } else { work.end().min(next) };
+            if packet == work.end() {
+                self.cursor = store.sends.pool.next(node);
+            }
+        }
+    }
+}

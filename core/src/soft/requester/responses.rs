@@ -1,0 +1,126 @@
+//! Takes in ACKs, NAKs, READ data and the results of atomics.
+
+use super::{Requester, psn_of};
+use crate::soft::common::Common;
+use crate::soft::store::Store;
+use crate::verbs::{DropReason, Operation, Status};
+use crate::wire::{NakCode, OpcodeInfo, Packet, PacketKind, Syndrome};
+
+impl Requester {
+    #[inline]
+    pub fn handle_response(
+        &mut self,
+        packet: &Packet<'_>,
+        info: OpcodeInfo,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        if !info.kind.has_payload() && !packet.payload.is_empty() {
+            return Err(DropReason::Malformed);
+        }
+        let ahead = u64::try_from(packet.headers.bth.psn.since(psn_of(self.unacked))).ok();
+        let number = ahead.map(|ahead| self.unacked + ahead).filter(|number| *number < self.sent);
+        let number = number.ok_or(DropReason::StaleResponse)?;
+        let syndrome = packet.headers.aeth.map_or(Syndrome::ACK, |aeth| aeth.syndrome);
+
+        match (info.kind, syndrome) {
+            (PacketKind::Acknowledge, Syndrome::Ack(_)) => self.acknowledge(number + 1, qp, store),
+            (PacketKind::Acknowledge, Syndrome::ReceiverNotReady(timer)) => {
+                store.counters.rnr_naks_received += 1;
+                self.acknowledge(number, qp, store)?;
+                self.wait_for_receiver(timer, qp, store);
+                Ok(())
+            }
+            (PacketKind::Acknowledge, Syndrome::Nak(code)) => {
+                store.counters.naks_received += 1;
+                self.handle_nak(code, number, qp, store)
+            }
+            (_, Syndrome::Ack(_)) => {
+                self.acknowledge(number, qp, store)?;
+                self.accept_data(packet, info, qp, store)
+            }
+            _ => Err(DropReason::BadResponse),
+        }
+    }
+
+    fn handle_nak(
+        &mut self,
+        code: NakCode,
+        number: u64,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        self.acknowledge(number, qp, store)?;
+        match code {
+            NakCode::Sequence => self.repair_gap(qp, store),
+            NakCode::InvalidRequest => self.fail(Status::RemoteInvalidRequest, qp, store),
+            NakCode::RemoteAccess => self.fail(Status::RemoteAccess, qp, store),
+            NakCode::RemoteOperation => self.fail(Status::RemoteOperation, qp, store),
+        }
+        Ok(())
+    }
+
+    /// Takes all packets before `end` as executed. A READ or an atomic among them whose data has
+    /// not come means that a response was lost.
+    #[inline]
+    fn acknowledge(&mut self, end: u64, qp: &mut Common, store: &mut Store<'_>) -> Result<(), DropReason> {
+        let before = self.unacked;
+        while self.unacked < end
+            && let Some(head) = self.queue.front()
+            && !store.sends.pool[head].operation.fetches()
+        {
+            let head_end = store.sends.pool[head].end();
+            self.unacked = end.min(head_end);
+            if self.unacked == head_end {
+                self.retire(Status::Success, qp, store);
+            }
+        }
+        if self.unacked > before {
+            self.note_progress(before, qp, store);
+        }
+        if self.unacked < end {
+            self.repair_gap(qp, store);
+            return Err(DropReason::OutOfSequence);
+        }
+        Ok(())
+    }
+
+    /// Stores a response to packet `unacked`.
+    #[inline]
+    fn accept_data(
+        &mut self,
+        packet: &Packet<'_>,
+        info: OpcodeInfo,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        let head = self.queue.front().ok_or(DropReason::BadResponse)?;
+        let work = &store.sends.pool[head];
+        let number = self.unacked;
+        let offset = (number - work.first) as u32 * qp.mtu();
+        let found = packet.headers.atomic_ack.map(u64::to_ne_bytes);
+        let data = match (work.operation, &found) {
+            (Operation::Read(_), None) => packet.payload,
+            (Operation::FetchAdd { .. } | Operation::CompareSwap { .. }, Some(found)) => found,
+            _ => return Err(DropReason::BadResponse),
+        };
+        // A resumed READ may be answered with FIRST or with MIDDLE, so only its end is checked.
+        let ends_piece = number + 1 == self.piece_end(work, number);
+        if data.len() != (work.length - offset).min(qp.mtu()) as usize || info.position.ends() != ends_piece {
+            return Err(DropReason::BadResponse);
+        }
+        let finished = number + 1 == work.end();
+        if !store.regions.scatter(store.sends.sges(head), offset, data) {
+            self.fail(Status::LocalProtection, qp, store);
+            return Ok(());
+        }
+        // After a retry has moved the cursor back, the piece is not counted until it is resent.
+        self.fetches_in_flight -= u32::from(ends_piece && number < self.next);
+        self.unacked += 1;
+        if finished {
+            self.retire(Status::Success, qp, store);
+        }
+        self.note_progress(number, qp, store);
+        Ok(())
+    }
+}

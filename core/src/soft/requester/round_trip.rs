@@ -1,0 +1,58 @@
+//! When to resend early, from the measured round trip.
+
+use crate::types::Instant;
+
+/// A shorter wait mistakes an ordinary scheduling pause for a loss.
+const SHORTEST_NANOS: u64 = 1_000_000;
+const UNMEASURED_NANOS: u64 = 10_000_000;
+const MOST_DOUBLINGS: u8 = 8;
+
+/// TCP's estimator (RFC 6298), in nanoseconds that saturate at about four seconds.
+#[derive(Default)]
+pub(super) struct RoundTrip {
+    smoothed: u32,
+    variation: u32,
+    /// The packet that is being timed, and when it left.
+    sample: Option<(u64, Instant)>,
+    doublings: u8,
+}
+
+impl RoundTrip {
+    /// `packet` has left for the first time, and will be answered.
+    #[inline]
+    pub fn start(&mut self, packet: u64, now: Instant) {
+        self.sample.get_or_insert((packet, now));
+    }
+
+    /// An answer to a packet that was sent twice cannot be timed.
+    pub fn cancel(&mut self) {
+        self.sample = None;
+    }
+
+    #[inline]
+    pub fn acknowledged(&mut self, unacked: u64, now: Instant) {
+        self.doublings = 0;
+        let Some((_, sent_at)) = self.sample.take_if(|(packet, _)| *packet < unacked) else { return };
+        let measured = u32::try_from(now.nanos_since(sent_at)).unwrap_or(u32::MAX).max(1);
+        if self.smoothed == 0 {
+            (self.smoothed, self.variation) = (measured, measured / 2);
+        } else {
+            self.variation = self.variation - self.variation / 4 + self.smoothed.abs_diff(measured) / 4;
+            self.smoothed = self.smoothed - self.smoothed / 8 + measured / 8;
+        }
+    }
+
+    pub fn back_off(&mut self) {
+        self.doublings = (self.doublings + 1).min(MOST_DOUBLINGS);
+    }
+
+    #[inline]
+    pub fn resend_at(&self, now: Instant) -> Instant {
+        // On a steady path the variation falls to nothing, so the floor is on the margin.
+        let wait = match self.smoothed {
+            0 => UNMEASURED_NANOS,
+            smoothed => u64::from(smoothed) + (4 * u64::from(self.variation)).max(SHORTEST_NANOS),
+        };
+        now.plus_nanos(wait << self.doublings)
+    }
+}

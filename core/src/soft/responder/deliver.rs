@@ -1,0 +1,99 @@
+//! Places the packets of SENDs and WRITEs, for RC and UC alike.
+
+use super::{Fault, Responder};
+use crate::qp::Access;
+use crate::soft::common::Common;
+use crate::soft::store::Store;
+use crate::types::MAX_MESSAGE;
+use crate::verbs::{Completion, CompletionKind};
+use crate::wire::{OpcodeInfo, Packet, PacketKind, Position, Reth};
+
+/// A message whose last packet has not come.
+#[derive(Clone, Copy)]
+pub(super) struct Message {
+    /// The bytes placed so far.
+    placed: u32,
+    /// For a WRITE, the header of its first packet.
+    write: Option<Reth>,
+}
+
+impl Responder {
+    /// Returns whether the packet completed a receive. After a fault, the message is as it was.
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        packet: &Packet<'_>,
+        info: OpcodeInfo,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<bool, Fault> {
+        let length = u32::try_from(packet.payload.len()).map_err(|_| Fault::Invalid)?;
+        let shortest = match info.position {
+            Position::First | Position::Middle => qp.mtu(),
+            Position::Last => 1,
+            Position::Only => 0,
+        };
+        let message = match (self.message, info.position.starts()) {
+            (None, true) => Message { placed: 0, write: packet.headers.reth },
+            (Some(message), false) if message.write.is_some() == (info.kind == PacketKind::Write) => message,
+            _ => return Err(Fault::Invalid),
+        };
+        if !(shortest..=qp.mtu()).contains(&length) {
+            return Err(Fault::Invalid);
+        }
+        let kind = match message.write {
+            Some(reth) => self.place_write(reth, message.placed, packet, info, qp, store)?,
+            None => self.place_send(message.placed, packet.payload, qp, store)?,
+        };
+
+        let placed = message.placed + length;
+        self.message = (!info.position.ends()).then_some(Message { placed, ..message });
+        let completes = info.position.ends() && (kind == CompletionKind::Recv || info.immediate);
+        if completes {
+            let immediate = packet.headers.immediate;
+            let completion = Completion { kind, length: placed, immediate, ..Completion::default() };
+            self.complete(completion, packet.headers.bth.solicited, qp, store);
+        }
+        Ok(completes)
+    }
+
+    #[inline]
+    pub(super) fn place_send(
+        &mut self,
+        offset: u32,
+        payload: &[u8],
+        qp: &Common,
+        store: &mut Store<'_>,
+    ) -> Result<CompletionKind, Fault> {
+        let receive = self.take_receive(qp, store)?;
+        if u64::from(offset) + payload.len() as u64 > u64::from(store.receives.capacity(receive)) {
+            return Err(Fault::ReceiveTooSmall);
+        }
+        let placed = store.regions.scatter(store.receives.sges(receive), offset, payload);
+        if placed { Ok(CompletionKind::Recv) } else { Err(Fault::ReceiveRegionGone) }
+    }
+
+    #[inline]
+    fn place_write(
+        &mut self,
+        reth: Reth,
+        offset: u32,
+        packet: &Packet<'_>,
+        info: OpcodeInfo,
+        qp: &Common,
+        store: &mut Store<'_>,
+    ) -> Result<CompletionKind, Fault> {
+        let (rest, length) = (reth.length - offset, packet.payload.len() as u32);
+        let adds_up = if info.position.ends() { length == rest } else { length < rest };
+        if !adds_up || reth.length > MAX_MESSAGE || !qp.settings.access.contains(Access::REMOTE_WRITE) {
+            return Err(Fault::Invalid);
+        }
+        if info.immediate {
+            self.take_receive(qp, store)?;
+        }
+        // All that remains is checked, so a WRITE that would overrun its region writes nothing.
+        let place = store.regions.resolve(reth.remote.plus(offset.into()), rest, qp.spec.pd, Access::REMOTE_WRITE);
+        store.regions.write(place.ok_or(Fault::Access)?, packet.payload);
+        Ok(CompletionKind::RecvWrite)
+    }
+}

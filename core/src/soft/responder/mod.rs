@@ -1,0 +1,149 @@
+//! The receive queue: it executes a peer's requests, and answers them.
+
+mod deliver;
+mod fetch;
+mod reliable;
+mod replies;
+mod unreliable;
+
+use deliver::Message;
+use replies::Ack;
+
+use super::common::{Common, QpEvent};
+use super::store::{ReceiveQueue, Store};
+use crate::mem::{Fifo, Node};
+use crate::qp::QpState;
+use crate::types::{Instant, Msn, Psn, Transport};
+use crate::verbs::{Completion, CompletionKind, DropReason, Status};
+use crate::wire::{Datagram, OpcodeInfo, Packet, Syndrome};
+
+/// Why a request was not executed. What follows depends on the transport.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    NoReceive,
+    ReceiveTooSmall,
+    ReceiveRegionGone,
+    Invalid,
+    Access,
+}
+
+impl From<Fault> for DropReason {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::NoReceive => Self::NoReceive,
+            Fault::ReceiveTooSmall => Self::ReceiveTooSmall,
+            Fault::ReceiveRegionGone => Self::ReceiveRegionGone,
+            Fault::Invalid => Self::InvalidRequest,
+            Fault::Access => Self::AccessDenied,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Responder {
+    pub queue: ReceiveQueue,
+    /// The receive that a message has taken. On UC and UD it outlives a dropped message.
+    receive: Option<Node>,
+    message: Option<Message>,
+    expected: Psn,
+    msn: Msn,
+    /// The latest READs and atomics, oldest first.
+    records: Fifo,
+    /// How many of those have a reply to send.
+    unsent_replies: u8,
+    ack: Ack,
+    nak: Option<(Psn, Syndrome)>,
+    /// The expected PSN has had its NAK, so later ones are dropped in silence.
+    silenced: bool,
+    /// The application has been answering each message at once, so an ACK can wait for its answer.
+    expects_answer: bool,
+    last_delivery: Option<Instant>,
+    established: bool,
+}
+
+impl Responder {
+    /// INIT to RTR.
+    pub fn start(&mut self, qp: &Common) {
+        self.expected = qp.settings.rq_psn;
+    }
+
+    /// `info` is `None` for an opcode that is not supported.
+    #[inline]
+    pub fn handle_request(
+        &mut self,
+        datagram: &Datagram<'_>,
+        packet: &Packet<'_>,
+        info: Option<OpcodeInfo>,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        if !core::mem::replace(&mut self.established, true)
+            && qp.state == QpState::Rtr
+            && qp.spec.transport != Transport::Ud
+        {
+            qp.raise(QpEvent::Established, store);
+        }
+        match (qp.spec.transport, info) {
+            (Transport::Rc, _) => self.handle_reliable(packet, info, qp, store),
+            (Transport::Uc, Some(info)) => self.handle_unreliable(packet, info, qp, store),
+            (Transport::Ud, Some(_)) => self.handle_datagram(datagram, packet, qp, store),
+            (_, None) => Err(DropReason::WrongTransport),
+        }
+    }
+
+    #[inline]
+    fn take_receive(&mut self, qp: &Common, store: &mut Store<'_>) -> Result<Node, Fault> {
+        if self.receive.is_none() {
+            self.receive = store.receives.take(&mut self.queue, qp.spec.srq);
+        }
+        self.receive.ok_or(Fault::NoReceive)
+    }
+
+    /// Completes the receive in use. Returns false if there is none.
+    #[inline]
+    fn complete(&mut self, completion: Completion, solicited: bool, qp: &mut Common, store: &mut Store<'_>) -> bool {
+        let Some(node) = self.receive.take() else { return false };
+        let id = store.receives.finish(node, &mut self.queue, qp.spec.srq);
+        qp.complete_receive(Completion { id, ..completion }, solicited, store);
+        true
+    }
+
+    /// Fails the queue pair. The receive in use says why, or else an event does.
+    fn fail(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) {
+        let (status, event) = match fault {
+            Fault::ReceiveTooSmall => (Status::LocalLength, QpEvent::InvalidRequest),
+            Fault::ReceiveRegionGone => (Status::LocalProtection, QpEvent::Fatal),
+            Fault::Access => (Status::LocalAccess, QpEvent::AccessViolation),
+            Fault::Invalid | Fault::NoReceive => (Status::RemoteInvalidRequest, QpEvent::InvalidRequest),
+        };
+        debug!("queue pair {} fails a request: {}", qp.qpn, status);
+        if !self.complete(failed_receive(status), false, qp, store) {
+            qp.raise(event, store);
+        }
+        qp.failing = Some(QpState::Error);
+    }
+
+    /// Answers that are owed for executed requests still go out afterwards.
+    pub fn flush(&mut self, qp: &mut Common, store: &mut Store<'_>) {
+        let flushed = failed_receive(Status::Flushed);
+        self.message = None;
+        self.complete(flushed, false, qp, store);
+        while let Some(id) = store.receives.discard(&mut self.queue) {
+            qp.complete_receive(Completion { id, ..flushed }, false, store);
+        }
+    }
+
+    /// Forgets everything, without completions.
+    pub fn reset(&mut self, qp: &Common, store: &mut Store<'_>) {
+        if let Some(node) = self.receive {
+            store.receives.finish(node, &mut self.queue, qp.spec.srq);
+        }
+        while store.receives.discard(&mut self.queue).is_some() {}
+        store.records.clear(&mut self.records);
+        *self = Self::default();
+    }
+}
+
+fn failed_receive(status: Status) -> Completion {
+    Completion { status, kind: CompletionKind::Recv, ..Completion::default() }
+}

@@ -1,0 +1,84 @@
+//! RC: each request is executed once and in order, or earns a NAK.
+
+use super::{Ack, Fault, Responder};
+use crate::soft::common::Common;
+use crate::soft::store::Store;
+use crate::verbs::DropReason;
+use crate::wire::{NakCode, OpcodeInfo, Packet, PacketKind, Syndrome};
+
+impl Responder {
+    #[inline]
+    pub(super) fn handle_reliable(
+        &mut self,
+        packet: &Packet<'_>,
+        info: Option<OpcodeInfo>,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        match packet.headers.bth.psn.since(self.expected) {
+            0 => {
+                (self.silenced, self.nak) = (false, None);
+                self.execute(packet, info, qp, store).map_err(|fault| self.refuse(fault, qp, store))
+            }
+            1.. => {
+                if !core::mem::replace(&mut self.silenced, true) {
+                    self.nak = Some((self.expected, Syndrome::Nak(NakCode::Sequence)));
+                }
+                Err(DropReason::OutOfSequence)
+            }
+            _ => {
+                store.counters.duplicates += 1;
+                let info = info.ok_or(DropReason::InvalidRequest)?;
+                if !info.kind.has_payload() {
+                    return self.repeat_fetch(packet, qp, store);
+                }
+                self.ack = Ack::Due;
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn execute(
+        &mut self,
+        packet: &Packet<'_>,
+        info: Option<OpcodeInfo>,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), Fault> {
+        let info = info.ok_or(Fault::Invalid)?;
+        let mut packets = 1;
+        if matches!(info.kind, PacketKind::Send | PacketKind::Write) {
+            let completed_receive = self.deliver(packet, info, qp, store)?;
+            // A message whose completion was lost must not be acknowledged.
+            if qp.failing.is_some() {
+                self.nak = Some((self.expected, Syndrome::Nak(NakCode::RemoteOperation)));
+                return Ok(());
+            }
+            if packet.headers.bth.ack_request {
+                self.owe_ack(completed_receive, store.now);
+            }
+        } else {
+            packets = self.start_fetch(packet, info, qp, store)?;
+        }
+        self.expected = self.expected.plus(packets);
+        if info.position.ends() {
+            self.msn = self.msn.next();
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) -> DropReason {
+        let syndrome = match fault {
+            Fault::NoReceive => Syndrome::ReceiverNotReady(qp.settings.min_rnr_timer),
+            Fault::ReceiveTooSmall | Fault::Invalid => Syndrome::Nak(NakCode::InvalidRequest),
+            Fault::ReceiveRegionGone => Syndrome::Nak(NakCode::RemoteOperation),
+            Fault::Access => Syndrome::Nak(NakCode::RemoteAccess),
+        };
+        (self.nak, self.silenced) = (Some((self.expected, syndrome)), true);
+        if fault != Fault::NoReceive {
+            self.fail(fault, qp, store);
+        }
+        fault.into()
+    }
+}

@@ -1,0 +1,138 @@
+//! Makes the responder's packets: READ data and atomics' results first, then one ACK or NAK.
+
+use super::{Fault, Responder};
+use crate::qp::{Access, QpState};
+use crate::soft::common::{Common, QpEvent};
+use crate::soft::outgoing::{Outgoing, Source};
+use crate::soft::store::{Reply, Store};
+use crate::types::{Instant, Psn};
+use crate::wire::{Aeth, Headers, NakCode, PacketKind, Position, Reth, Syndrome};
+
+/// How long an ACK waits for the application's answer. Sent behind that, in the same batch, it
+/// costs no system call of its own, which in a ping-pong is a third of the latency.
+const HOLD_NANOS: u64 = 25_000;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Ack {
+    #[default]
+    None,
+    Held(Instant),
+    Due,
+}
+
+impl Responder {
+    #[inline]
+    pub(super) fn owe_ack(&mut self, completed_receive: bool, now: Instant) {
+        let holds = completed_receive && self.expects_answer && self.ack == Ack::None;
+        self.ack = if holds { Ack::Held(now.plus_nanos(HOLD_NANOS)) } else { Ack::Due };
+        self.last_delivery = completed_receive.then_some(now);
+    }
+
+    /// The requester of the same queue pair has just ended a message.
+    #[inline]
+    pub fn note_answer(&mut self, now: Instant) {
+        if let Some(delivered) = self.last_delivery.take() {
+            self.expects_answer = now.nanos_since(delivered) < HOLD_NANOS;
+        }
+        if matches!(self.ack, Ack::Held(_)) {
+            self.ack = Ack::Due;
+        }
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        if let Ack::Held(until) = self.ack { Some(until) } else { None }
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if self.deadline().is_some_and(|until| until <= now) {
+            (self.ack, self.expects_answer) = (Ack::Due, false);
+        }
+    }
+
+    /// An ACK that passed unsent READ data would look like a loss, so it waits for that.
+    #[inline]
+    pub fn has_acknowledgement(&self) -> bool {
+        self.unsent_replies == 0 && (self.ack == Ack::Due || self.nak.is_some())
+    }
+
+    #[inline]
+    pub fn owes_answer(&self) -> bool {
+        self.ack != Ack::None || self.has_reply()
+    }
+
+    #[inline]
+    pub fn has_reply(&self) -> bool {
+        self.unsent_replies > 0
+    }
+
+    #[inline]
+    pub fn poll_acknowledgement(&mut self, qp: &Common, store: &mut Store<'_>) -> Option<Outgoing> {
+        if !self.has_acknowledgement() {
+            return None;
+        }
+        // A NAK acknowledges all before it.
+        self.ack = Ack::None;
+        let (psn, syndrome) = self.nak.take().unwrap_or((self.expected.minus(1), Syndrome::ACK));
+        store.counters.naks_sent += u64::from(matches!(syndrome, Syndrome::Nak(_)));
+        store.counters.rnr_naks_sent += u64::from(matches!(syndrome, Syndrome::ReceiverNotReady(_)));
+        Some(Outgoing::without_payload(qp.route(), self.acknowledgement(psn, syndrome, qp)))
+    }
+
+    /// For a queue pair that is about to go: the ACK of all that it executed, and whether that is
+    /// still owed.
+    pub fn last_ack(&self, qp: &Common) -> Option<(Headers, bool)> {
+        let has_one = qp.is_reliable() && self.established && self.unsent_replies == 0;
+        has_one.then(|| (self.acknowledgement(self.expected.minus(1), Syndrome::ACK, qp), self.ack != Ack::None))
+    }
+
+    #[inline]
+    fn acknowledgement(&self, psn: Psn, syndrome: Syndrome, qp: &Common) -> Headers {
+        let mut headers = qp.headers(PacketKind::Acknowledge, Position::Only, false, psn);
+        headers.aeth = Some(Aeth { syndrome, msn: self.msn });
+        headers
+    }
+
+    /// The next packet of the oldest reply.
+    pub fn poll_reply(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<Outgoing> {
+        if !self.has_reply() {
+            return None;
+        }
+        let (node, reply) =
+            store.records.iter(&self.records).find_map(|node| Some((node, store.records[node].reply?)))?;
+        let Reply { psn, rest, starts } = reply;
+        let record = &mut store.records[node];
+        let length = rest.length.min(qp.mtu());
+        let position = Position::new(starts, length == rest.length);
+        let kind = if record.found.is_some() { PacketKind::AtomicAcknowledge } else { PacketKind::ReadResponse };
+        let mut outgoing = Outgoing::without_payload(qp.route(), qp.headers(kind, position, false, psn));
+        outgoing.headers.atomic_ack = record.found;
+        outgoing.headers.aeth =
+            (position != Position::Middle).then_some(Aeth { syndrome: Syndrome::ACK, msn: record.msn });
+        if record.found.is_none() {
+            let Some(place) = store.regions.resolve(rest.remote, length, qp.spec.pd, Access::REMOTE_READ) else {
+                self.abandon_replies(psn, qp, store);
+                return None;
+            };
+            (outgoing.source, outgoing.length) = (Source::Region(place), length);
+        }
+
+        let rest = Reth { remote: rest.remote.plus(length.into()), length: rest.length - length };
+        record.reply = (!position.ends()).then_some(Reply { psn: psn.plus(1), rest, starts: false });
+        record.answered |= position.ends();
+        self.unsent_replies -= u8::from(position.ends());
+        Some(outgoing)
+    }
+
+    /// A READ's region is gone, or a duplicate has a wrong key.
+    fn abandon_replies(&mut self, psn: Psn, qp: &mut Common, store: &mut Store<'_>) {
+        self.keep_records(0, store);
+        self.nak = Some((psn, Syndrome::Nak(NakCode::RemoteAccess)));
+        store.counters.count_drop(Fault::Access.into());
+        if qp.state != QpState::Error {
+            // A receive that a later SEND has taken is not at fault, so it is only flushed.
+            qp.raise(QpEvent::AccessViolation, store);
+            qp.failing = Some(QpState::Error);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! UC and UD: a message that cannot be delivered whole is dropped, and the queue pair lives on.
+
+use super::{Fault, Responder};
+use crate::soft::common::Common;
+use crate::soft::store::Store;
+use crate::verbs::{Completion, DropReason, UD_HEADER};
+use crate::wire::{Datagram, Envelope, OpcodeInfo, Packet};
+
+impl Responder {
+    pub(super) fn handle_unreliable(
+        &mut self,
+        packet: &Packet<'_>,
+        info: OpcodeInfo,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        let psn = packet.headers.bth.psn;
+        let in_sequence = core::mem::replace(&mut self.expected, psn.plus(1)) == psn;
+        if info.position.starts() || !in_sequence {
+            self.message = None;
+        }
+        if self.message.is_none() && !info.position.starts() {
+            return Err(DropReason::OutOfSequence);
+        }
+        self.deliver(packet, info, qp, store).map(drop).map_err(|fault| self.drop_message(fault, qp, store))
+    }
+
+    pub(super) fn handle_datagram(
+        &mut self,
+        datagram: &Datagram<'_>,
+        packet: &Packet<'_>,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Result<(), DropReason> {
+        let deth = packet.headers.deth.filter(|deth| deth.qkey == qp.settings.qkey).ok_or(DropReason::WrongQKey)?;
+        if packet.payload.len() > qp.mtu() as usize {
+            return Err(DropReason::InvalidRequest);
+        }
+        let header = network_header(datagram).ok_or(DropReason::Malformed)?;
+        // The payload goes first, so that nothing is written to a receive that is too small.
+        let kind = self
+            .place_send(UD_HEADER, packet.payload, qp, store)
+            .and_then(|_| self.place_send(0, &header, qp, store))
+            .map_err(|fault| self.drop_message(fault, qp, store))?;
+        let completion = Completion {
+            kind,
+            length: UD_HEADER + packet.payload.len() as u32,
+            immediate: packet.headers.immediate,
+            source: Some(deth.source),
+            ..Completion::default()
+        };
+        self.complete(completion, packet.headers.bth.solicited, qp, store);
+        Ok(())
+    }
+
+    /// Only a local mistake fails the queue pair. The receive in use is kept for the next message.
+    fn drop_message(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) -> DropReason {
+        self.message = None;
+        if fault == Fault::ReceiveRegionGone {
+            self.fail(fault, qp, store);
+        }
+        fault.into()
+    }
+}
+
+/// The IP header, at the end of the 40 bytes that start a UD receive.
+fn network_header(datagram: &Datagram<'_>) -> Option<[u8; UD_HEADER as usize]> {
+    let mut headers = [0; Envelope::MAX_LENGTH];
+    let start = Envelope::MAX_LENGTH - datagram.envelope.length();
+    datagram.envelope.emit(datagram.payload.len(), &mut headers[start..]).ok()?;
+    headers.first_chunk().copied()
+}

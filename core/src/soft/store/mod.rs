@@ -1,0 +1,77 @@
+//! All that the queue pairs of one device share.
+
+mod completions;
+mod receives;
+mod records;
+mod regions;
+mod sends;
+
+pub(super) use completions::{Completions, Entry, Ticket};
+pub(super) use receives::{ReceiveQueue, Receives};
+pub(super) use records::{Record, Reply};
+pub(super) use regions::{Place, Regions};
+pub(super) use sends::{Addressee, SendWork, Sends};
+
+use super::config::{Limits, SoftConfig};
+use super::entropy::Entropy;
+use crate::mem::{Arena, Footprint, IndexList, Key, KeyedHeap, Pool, Slab};
+use crate::types::{Instant, ROCE_UDP_PORT};
+use crate::verbs::{Cause, Counters};
+use crate::wire::Crc32;
+
+pub(super) struct Store<'s> {
+    pub regions: Regions<'s>,
+    pub completions: Completions<'s>,
+    pub sends: Sends<'s>,
+    pub receives: Receives<'s>,
+    pub records: Pool<'s, Record>,
+    /// The queue pairs that have a packet to send, in the order of their turns.
+    pub ready: IndexList<'s>,
+    /// The queue pairs that have an event to report.
+    pub eventful: IndexList<'s>,
+    /// Each queue pair's next deadline.
+    pub timers: KeyedHeap<'s, Instant>,
+    pub counters: Counters,
+    /// The latest time that the caller passed in.
+    pub now: Instant,
+    pub udp_port: u16,
+    pub crc: Crc32,
+    pub early_resend: bool,
+}
+
+impl<'s> Store<'s> {
+    pub const fn footprint(limits: &Limits) -> Footprint {
+        Regions::footprint(limits)
+            .and(Completions::footprint(limits))
+            .and(Sends::footprint(limits))
+            .and(Receives::footprint(limits))
+            .and(Pool::<Record>::footprint(limits.reads))
+            .and(IndexList::footprint(limits.qps))
+            .and(IndexList::footprint(limits.qps))
+            .and(KeyedHeap::<Instant>::footprint(limits.qps))
+    }
+
+    pub fn new(arena: &mut Arena<'s>, config: &SoftConfig, entropy: &mut Entropy) -> Option<Self> {
+        let limits = &config.limits;
+        Some(Self {
+            regions: Regions::new(arena, limits, entropy)?,
+            completions: Completions::new(arena, limits, entropy)?,
+            sends: Sends::new(arena, limits)?,
+            receives: Receives::new(arena, limits, entropy)?,
+            records: Pool::new(arena, limits.reads)?,
+            ready: IndexList::new(arena, limits.qps)?,
+            eventful: IndexList::new(arena, limits.qps)?,
+            timers: KeyedHeap::new(arena, limits.qps)?,
+            counters: Counters::default(),
+            now: Instant::default(),
+            udp_port: ROCE_UDP_PORT,
+            crc: config.crc,
+            early_resend: config.early_resend,
+        })
+    }
+}
+
+/// The key for a new object. `what` is the plural of its kind.
+pub(super) fn vacancy<T>(table: &Slab<'_, T>, what: &'static str) -> Result<Key, Cause> {
+    table.vacancy().ok_or(Cause::Exhausted { what, limit: table.capacity().into() })
+}

@@ -1,0 +1,165 @@
+//! Posted receives, in a queue pair's own queue or in a shared one.
+
+use super::{Regions, vacancy};
+use crate::mem::{Arena, Fifo, Footprint, IndexList, Node, Pool, Rows, Slab};
+use crate::qp::Access;
+use crate::soft::config::Limits;
+use crate::soft::entropy::Entropy;
+use crate::verbs::{Cause, Event, ObjectKind, Payload, Pd, RecvRequest, Sge, Srq, SrqSpec};
+
+const STALE: Cause = Cause::StaleHandle(ObjectKind::Srq);
+
+#[derive(Clone, Copy)]
+struct ReceiveWork {
+    id: u64,
+    capacity: u32,
+    sge_count: u8,
+}
+
+#[derive(Default)]
+pub(in crate::soft) struct ReceiveQueue {
+    waiting: Fifo,
+    /// Receives that a message has taken and not completed. They still fill a slot.
+    in_use: u32,
+}
+
+pub(in crate::soft) struct SharedQueue {
+    queue: ReceiveQueue,
+    pub spec: SrqSpec,
+    /// How many queue pairs take from it.
+    pub users: u32,
+    /// 0 when it is not armed.
+    pub limit: u32,
+}
+
+pub(in crate::soft) struct Receives<'s> {
+    pub shared: Slab<'s, SharedQueue>,
+    pool: Pool<'s, ReceiveWork>,
+    sges: Rows<'s, Sge>,
+    below_limit: IndexList<'s>,
+}
+
+impl<'s> Receives<'s> {
+    pub const fn footprint(limits: &Limits) -> Footprint {
+        Slab::<SharedQueue>::footprint(limits.srqs)
+            .and(Pool::<ReceiveWork>::footprint(limits.receives))
+            .and(Rows::<Sge>::footprint(limits.receives, limits.max_sges))
+            .and(IndexList::footprint(limits.srqs))
+    }
+
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Option<Self> {
+        Some(Self {
+            shared: Slab::new(arena, limits.srqs, entropy.u32())?,
+            pool: Pool::new(arena, limits.receives)?,
+            sges: Rows::new(arena, limits.receives, limits.max_sges)?,
+            below_limit: IndexList::new(arena, limits.srqs)?,
+        })
+    }
+
+    pub fn reserve(&mut self, depth: u32) -> Result<(), Cause> {
+        Cause::at_most("the depth, out of the device's free receive slots,", depth, self.pool.unreserved())?;
+        self.pool.reserve(depth);
+        Ok(())
+    }
+
+    pub fn unreserve(&mut self, depth: u32) {
+        self.pool.unreserve(depth);
+    }
+
+    pub fn create_shared(&mut self, spec: &SrqSpec) -> Result<Srq, Cause> {
+        let key = vacancy(&self.shared, "shared receive queues")?;
+        self.reserve(spec.depth)?;
+        self.shared.insert(key, SharedQueue { queue: ReceiveQueue::default(), spec: *spec, users: 0, limit: 0 });
+        Ok(Srq(key))
+    }
+
+    /// Returns the domain that it was in.
+    pub fn destroy_shared(&mut self, srq: Srq) -> Result<Pd, Cause> {
+        let shared = self.shared.get_mut(srq.0).ok_or(STALE)?;
+        if shared.users > 0 {
+            return Err(Cause::InUse(ObjectKind::Srq));
+        }
+        let spec = shared.spec;
+        self.pool.clear(&mut shared.queue.waiting);
+        self.pool.unreserve(spec.depth);
+        self.below_limit.remove(srq.0.slot);
+        self.shared.remove(srq.0);
+        Ok(spec.pd)
+    }
+
+    pub fn shared_mut(&mut self, srq: Srq) -> Result<&mut SharedQueue, Cause> {
+        self.shared.get_mut(srq.0).ok_or(STALE)
+    }
+
+    /// Posts to `queue`, which `spec` describes.
+    #[inline]
+    pub fn post(
+        &mut self,
+        queue: &mut ReceiveQueue,
+        spec: &SrqSpec,
+        request: &RecvRequest<'_>,
+        regions: &Regions<'_>,
+    ) -> Result<(), Cause> {
+        if matches!(request.payload, Payload::Inline(_)) {
+            return Err(Cause::Invalid("a receive cannot be inline; name a region"));
+        }
+        let sges = request.payload.sges();
+        Cause::at_most("the number of scatter entries", sges.len() as u64, spec.max_sges)?;
+        regions.check_list(sges, spec.pd, Access::LOCAL_WRITE)?;
+        if queue.waiting.len() + queue.in_use >= spec.depth {
+            return Err(Cause::QueueFull);
+        }
+        let capacity = request.payload.length().min(crate::types::MAX_MESSAGE.into()) as u32;
+        let work = ReceiveWork { id: request.id, capacity, sge_count: sges.len() as u8 };
+        self.sges.set(self.pool.push(&mut queue.waiting, work), sges);
+        Ok(())
+    }
+
+    pub fn post_shared(&mut self, srq: Srq, request: &RecvRequest<'_>, regions: &Regions<'_>) -> Result<(), Cause> {
+        let shared = self.shared_mut(srq)?;
+        let (mut queue, spec) = (core::mem::take(&mut shared.queue), shared.spec);
+        let result = self.post(&mut queue, &spec, request, regions);
+        self.shared[srq.0].queue = queue;
+        result
+    }
+
+    /// Takes the oldest receive, from `srq` if there is one and else from `own`.
+    #[inline]
+    pub fn take(&mut self, own: &mut ReceiveQueue, srq: Option<Srq>) -> Option<Node> {
+        let queue = srq.map_or(own, |srq| &mut self.shared[srq.0].queue);
+        let node = self.pool.detach(&mut queue.waiting)?;
+        queue.in_use += 1;
+        let left = queue.waiting.len();
+        if let Some(srq) = srq.filter(|srq| left < self.shared[srq.0].limit) {
+            self.shared[srq.0].limit = 0;
+            self.below_limit.push(srq.0.slot);
+        }
+        Some(node)
+    }
+
+    /// Frees a receive that was taken, and returns its id.
+    #[inline]
+    pub fn finish(&mut self, node: Node, own: &mut ReceiveQueue, srq: Option<Srq>) -> u64 {
+        srq.map_or(own, |srq| &mut self.shared[srq.0].queue).in_use -= 1;
+        self.pool.free(node).id
+    }
+
+    /// Frees the oldest waiting receive of a queue pair's own queue, and returns its id.
+    pub fn discard(&mut self, own: &mut ReceiveQueue) -> Option<u64> {
+        self.pool.pop(&mut own.waiting).map(|work| work.id)
+    }
+
+    #[inline]
+    pub fn capacity(&self, node: Node) -> u32 {
+        self.pool[node].capacity
+    }
+
+    #[inline]
+    pub fn sges(&self, node: Node) -> &[Sge] {
+        self.sges.get(node, self.pool[node].sge_count.into())
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        Some(Event::SrqLimit(Srq(self.shared.key_at(self.below_limit.pop()?)?)))
+    }
+}

@@ -1,0 +1,151 @@
+//! Registered memory. Every byte that the engine touches is reached through here.
+
+use core::ops::Range;
+
+use super::vacancy;
+use crate::mem::{Arena, Footprint, Memory, OutOfBounds, Slab};
+use crate::qp::Access;
+use crate::soft::config::Limits;
+use crate::soft::entropy::{Entropy, SlotMask};
+use crate::types::{RemoteAddress, RemoteKey};
+use crate::verbs::{Cause, Mr, ObjectKind, Pd, RegionInfo, Sge};
+
+const STALE: Cause = Cause::StaleHandle(ObjectKind::Mr);
+
+pub(in crate::soft) struct Region {
+    pub memory: Memory,
+    pub pd: Pd,
+    access: Access,
+    remote: RemoteAddress,
+}
+
+impl Region {
+    pub fn info(&self) -> RegionInfo {
+        RegionInfo { length: self.memory.len(), remote: self.remote, access: self.access }
+    }
+}
+
+/// The start of a range that a peer's key has been checked for.
+#[derive(Clone, Copy, Default)]
+pub(in crate::soft) struct Place {
+    mr: Mr,
+    offset: usize,
+}
+
+pub(in crate::soft) struct Regions<'s> {
+    table: Slab<'s, Region>,
+    keys: SlotMask,
+}
+
+impl<'s> Regions<'s> {
+    pub const fn footprint(limits: &Limits) -> Footprint {
+        Slab::<Region>::footprint(limits.regions)
+    }
+
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Option<Self> {
+        Some(Self { table: Slab::new(arena, limits.regions, entropy.u32())?, keys: SlotMask::new(limits.regions) })
+    }
+
+    pub fn vacancy(&self) -> Result<Mr, Cause> {
+        vacancy(&self.table, "memory regions").map(Mr)
+    }
+
+    pub fn insert(&mut self, mr: Mr, pd: Pd, memory: Memory, access: Access, entropy: &mut Entropy) {
+        // A random address reveals no pointer, and is one more thing for a stranger to guess.
+        let address = entropy.u64() & 0x0000_7fff_ffff_f000 | 0x1000;
+        let key = RemoteKey(self.keys.number(mr.0.slot, u32::BITS, entropy));
+        self.table.insert(mr.0, Region { memory, pd, access, remote: RemoteAddress { address, key } });
+    }
+
+    pub fn remove(&mut self, mr: Mr) -> Result<Region, Cause> {
+        self.table.remove(mr.0).ok_or(STALE)
+    }
+
+    pub fn get(&self, mr: Mr) -> Result<&Region, Cause> {
+        self.table.get(mr.0).ok_or(STALE)
+    }
+
+    pub fn get_mut(&mut self, mr: Mr) -> Result<&mut Region, Cause> {
+        self.table.get_mut(mr.0).ok_or(STALE)
+    }
+
+    /// Checks the list of a request that is being posted.
+    #[inline]
+    pub fn check_list(&self, sges: &[Sge], pd: Pd, needed: Access) -> Result<(), Cause> {
+        sges.iter().try_for_each(|sge| {
+            let region = self.get(sge.mr)?;
+            if region.pd != pd {
+                return Err(Cause::WrongDomain(ObjectKind::Mr));
+            }
+            if !region.access.contains(needed) {
+                return Err(Cause::MissingAccess(needed));
+            }
+            OutOfBounds::check(sge.offset, sge.length as usize, region.memory.len()).map_err(Cause::OutOfBounds)
+        })
+    }
+
+    /// Whether no region of a posted list has been deregistered since.
+    #[inline]
+    pub fn are_registered(&self, sges: &[Sge]) -> bool {
+        sges.iter().all(|sge| self.table.get(sge.mr.0).is_some())
+    }
+
+    /// Checks a peer's key, range and rights. An empty range needs none of them.
+    #[inline]
+    pub fn resolve(&self, remote: RemoteAddress, length: u32, pd: Pd, needed: Access) -> Option<Place> {
+        if length == 0 {
+            return Some(Place::default());
+        }
+        let mr = Mr(self.table.key_at(self.keys.slot(remote.key.0))?);
+        let region = self.table.get(mr.0)?;
+        let offset = usize::try_from(remote.address.checked_sub(region.remote.address)?).ok()?;
+        OutOfBounds::check(offset, length as usize, region.memory.len()).ok()?;
+        let allowed = region.remote.key == remote.key && region.pd == pd && region.access.contains(needed);
+        allowed.then_some(Place { mr, offset })
+    }
+
+    #[inline]
+    pub fn read(&self, place: Place, into: &mut [u8]) {
+        let copied = self.table.get(place.mr.0).is_some_and(|region| region.memory.read(place.offset, into).is_ok());
+        debug_assert!(copied || into.is_empty(), "the range was checked");
+    }
+
+    #[inline]
+    pub fn write(&mut self, place: Place, from: &[u8]) {
+        let region = self.table.get_mut(place.mr.0);
+        let copied = region.is_some_and(|region| region.memory.write(place.offset, from).is_ok());
+        debug_assert!(copied || from.is_empty(), "the range was checked");
+    }
+
+    /// Copies from `offset` bytes into a list whose regions are registered.
+    #[inline]
+    pub fn gather(&self, sges: &[Sge], offset: u32, into: &mut [u8]) {
+        for_each_piece(sges, offset, into.len(), |place, piece| self.read(place, &mut into[piece]));
+    }
+
+    /// Copies to `offset` bytes into a list. Returns false, and writes nothing, if a region is gone.
+    #[inline]
+    #[must_use]
+    pub fn scatter(&mut self, sges: &[Sge], offset: u32, from: &[u8]) -> bool {
+        let registered = self.are_registered(sges);
+        if registered {
+            for_each_piece(sges, offset, from.len(), |place, piece| self.write(place, &from[piece]));
+        }
+        registered
+    }
+}
+
+/// Splits `length` bytes at `offset` of a list by entry, and says which of those bytes each holds.
+#[inline]
+fn for_each_piece(sges: &[Sge], mut offset: u32, length: usize, mut visit: impl FnMut(Place, Range<usize>)) {
+    let mut done = 0;
+    for sge in sges {
+        let skipped = offset.min(sge.length);
+        offset -= skipped;
+        let count = ((sge.length - skipped) as usize).min(length - done);
+        if count > 0 {
+            visit(Place { mr: sge.mr, offset: sge.offset + skipped as usize }, done..done + count);
+            done += count;
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Posted sends.
+
+use super::Regions;
+use crate::mem::{Arena, Fifo, Footprint, Node, Pool, Rows};
+use crate::soft::config::Limits;
+use crate::soft::outgoing::Route;
+use crate::types::{QKey, Qpn};
+use crate::verbs::{Operation, Payload, SendFlags, Sge};
+
+/// Where a UD message goes. It is a copy, so that its address handle may be destroyed.
+#[derive(Clone, Copy)]
+pub(in crate::soft) struct Addressee {
+    pub route: Route,
+    pub qpn: Qpn,
+    pub qkey: QKey,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::soft) struct SendWork {
+    pub id: u64,
+    /// Its first packet, on the requester's count that never wraps.
+    pub first: u64,
+    /// The PSNs that it takes. For a READ, those of the responses.
+    pub packets: u32,
+    pub length: u32,
+    pub operation: Operation,
+    pub immediate: Option<u32>,
+    pub flags: SendFlags,
+    pub addressee: Option<Addressee>,
+    pub sge_count: u8,
+    pub inline: bool,
+}
+
+impl SendWork {
+    /// The packet after its last.
+    pub fn end(&self) -> u64 {
+        self.first + u64::from(self.packets)
+    }
+}
+
+pub(in crate::soft) struct Sends<'s> {
+    pub pool: Pool<'s, SendWork>,
+    sges: Rows<'s, Sge>,
+    inline: Rows<'s, u8>,
+}
+
+impl<'s> Sends<'s> {
+    pub const fn footprint(limits: &Limits) -> Footprint {
+        Pool::<SendWork>::footprint(limits.sends)
+            .and(Rows::<Sge>::footprint(limits.sends, limits.max_sges))
+            .and(Rows::<u8>::footprint(limits.sends, limits.max_inline))
+    }
+
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Option<Self> {
+        Some(Self {
+            pool: Pool::new(arena, limits.sends)?,
+            sges: Rows::new(arena, limits.sends, limits.max_sges)?,
+            inline: Rows::new(arena, limits.sends, limits.max_inline)?,
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, queue: &mut Fifo, work: SendWork, payload: &Payload<'_>) -> Node {
+        let node = self.pool.push(queue, work);
+        self.sges.set(node, payload.sges());
+        if let Payload::Inline(bytes) = payload {
+            self.inline.set(node, bytes);
+        }
+        node
+    }
+
+    #[inline]
+    pub fn sges(&self, node: Node) -> &[Sge] {
+        self.sges.get(node, self.pool[node].sge_count.into())
+    }
+
+    /// An unreliable send is freed before its last packet is built. That is safe, because only a
+    /// post reuses a node, and none can run while a `Transmit` borrows the device.
+    #[inline]
+    pub fn copy_payload(&self, node: Node, offset: u32, regions: &Regions<'_>, into: &mut [u8]) {
+        if self.pool[node].inline {
+            into.copy_from_slice(&self.inline.get(node, offset as usize + into.len())[offset as usize..]);
+        } else {
+            regions.gather(self.sges(node), offset, into);
+        }
+    }
+}

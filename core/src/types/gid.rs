@@ -1,0 +1,94 @@
+//! Global identifiers: the addresses of RDMA ports.
+
+use core::fmt;
+use core::net::{AddrParseError, IpAddr, Ipv4Addr, Ipv6Addr};
+use core::str::FromStr;
+
+/// A port's address. On RoCEv2 it is an IPv6 address, or an IPv4 address as `::ffff:a.b.c.d`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Gid([u8; 16]);
+
+impl Gid {
+    /// A GID from its bytes, in network order.
+    pub const fn new(octets: [u8; 16]) -> Self {
+        Self(octets)
+    }
+
+    /// The bytes, in network order.
+    pub const fn octets(self) -> [u8; 16] {
+        self.0
+    }
+
+    /// The IP address that this GID stands for.
+    pub const fn to_ip(self) -> IpAddr {
+        self.to_ipv6().to_canonical()
+    }
+
+    /// Whether it holds an IPv4 address.
+    pub const fn is_ipv4(self) -> bool {
+        self.to_ipv4().is_some()
+    }
+
+    pub(crate) const fn to_ipv4(self) -> Option<Ipv4Addr> {
+        self.to_ipv6().to_ipv4_mapped()
+    }
+
+    pub(crate) const fn to_ipv6(self) -> Ipv6Addr {
+        Ipv6Addr::from_bits(u128::from_be_bytes(self.0))
+    }
+}
+
+impl From<Ipv4Addr> for Gid {
+    fn from(address: Ipv4Addr) -> Self {
+        address.to_ipv6_mapped().into()
+    }
+}
+
+impl From<Ipv6Addr> for Gid {
+    fn from(address: Ipv6Addr) -> Self {
+        Self(address.octets())
+    }
+}
+
+impl From<IpAddr> for Gid {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => address.into(),
+            IpAddr::V6(address) => address.into(),
+        }
+    }
+}
+
+impl FromStr for Gid {
+    type Err = AddrParseError;
+
+    /// Reads an IPv6 or an IPv4 address.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse::<IpAddr>().map(Self::from)
+    }
+}
+
+impl fmt::Display for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.to_ipv6(), f)
+    }
+}
+
+impl fmt::Debug for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A GID and the slot of the port's table that held it.
+///
+/// Slots move when a link flaps, so a device trusts the GID and takes the index as a hint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct GidSlot {
+    /// What other tools call the GID index.
+    pub index: u8,
+    /// The address in that slot.
+    pub gid: Gid,
+}

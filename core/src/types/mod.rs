@@ -1,0 +1,25 @@
+//! The values that every layer shares.
+
+mod gid;
+mod keys;
+mod mtu;
+mod name;
+mod port;
+mod sequence;
+mod time;
+mod transport;
+
+pub use gid::{Gid, GidSlot};
+pub use keys::{PKey, QKey, RemoteAddress, RemoteKey};
+pub use mtu::Mtu;
+pub use name::Name;
+pub use port::{GidEntry, Lid, LinkLayer, Port, PortNumber, PortState, RoceVersion};
+pub use sequence::{Msn, Psn, Qpn};
+pub use time::{AckTimeout, Instant, RetryCount, RnrTimer};
+pub use transport::Transport;
+
+/// The UDP port of RoCEv2. Only verbcore's software device can be reached on any other.
+pub const ROCE_UDP_PORT: u16 = 4791;
+
+/// The longest message that the protocol allows, in bytes.
+pub const MAX_MESSAGE: u32 = 1 << 31;

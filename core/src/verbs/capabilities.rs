@@ -1,0 +1,96 @@
+//! What a device is, and what it can do.
+
+use crate::types::{Name, Transport};
+
+flags! {
+    /// The optional parts of verbs. Every device can SEND on the transports that it has.
+    pub struct Features: u32 {
+        /// Reliable connections.
+        const RC = 1;
+        /// Unreliable connections.
+        const UC = 1 << 1;
+        /// Unreliable datagrams.
+        const UD = 1 << 2;
+        /// RDMA WRITE.
+        const WRITE = 1 << 3;
+        /// RDMA READ.
+        const READ = 1 << 4;
+        /// Fetch-and-add and compare-and-swap.
+        const ATOMICS = 1 << 5;
+        /// Immediate data.
+        const IMMEDIATE = 1 << 6;
+        /// Messages of no bytes.
+        const EMPTY_MESSAGES = 1 << 7;
+        /// Shared receive queues.
+        const SRQ = 1 << 8;
+        /// The application may create QP1.
+        const MANAGEMENT_QP = 1 << 9;
+        /// It reaches peers on any UDP port, not only 4791.
+        const ANY_UDP_PORT = 1 << 10;
+    }
+}
+
+/// What a device can do, and its limits. The default can do nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Its transports and operations.
+    pub features: Features,
+    /// Protection domains.
+    pub max_pds: u32,
+    /// Memory regions.
+    pub max_regions: u32,
+    /// Completion queues.
+    pub max_cqs: u32,
+    /// Shared receive queues.
+    pub max_srqs: u32,
+    /// Queue pairs.
+    pub max_qps: u32,
+    /// Address handles.
+    pub max_ahs: u32,
+    /// The depth of one send or receive queue.
+    pub max_queue_depth: u32,
+    /// The depth of one completion queue.
+    pub max_cq_depth: u32,
+    /// The entries in one scatter list.
+    pub max_sges: u32,
+    /// The bytes of one inline send.
+    pub max_inline: u32,
+    /// The bytes of one message.
+    pub max_message: u32,
+    /// The READs and atomics that a queue pair may have outstanding.
+    pub max_rd_atomic: u8,
+    /// The READs and atomics that a queue pair's peer may have outstanding.
+    pub max_dest_rd_atomic: u8,
+    /// If queue depths count frames instead of requests, the bytes in a frame.
+    pub frame_size: Option<u32>,
+    /// If memory must be aligned to be registered, to how many bytes.
+    pub region_alignment: Option<u32>,
+}
+
+impl Capabilities {
+    /// Whether the device has this kind of queue pair.
+    pub const fn supports(&self, transport: Transport) -> bool {
+        self.features.contains(match transport {
+            Transport::Rc => Features::RC,
+            Transport::Uc => Features::UC,
+            Transport::Ud => Features::UD,
+        })
+    }
+}
+
+/// What a device is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// Such as `soft` or `mlx5_0`.
+    pub name: Name,
+    /// Tells this device from all others.
+    pub node_guid: u64,
+    /// How many ports it has.
+    pub ports: u8,
+    /// What it can do.
+    pub capabilities: Capabilities,
+}

@@ -1,0 +1,128 @@
+//! The one interface to every kind of device.
+
+use super::{
+    Ah, Cause, Completion, Counters, Cq, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo,
+    QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+};
+use crate::qp::{Access, Path, QpAttrs};
+use crate::types::{GidEntry, Instant, PKey, Port, PortNumber};
+
+const NO_SRQ: Error = Error::new("use a shared receive queue", Cause::Unsupported("them"));
+const NO_AH: Error = Error::new("use an address handle", Cause::Unsupported("UD"));
+
+/// An RDMA device. No call blocks, and a refused call changes nothing.
+///
+/// An object cannot be destroyed while another that was created with it exists. Optional objects
+/// have default methods that refuse; [`DeviceInfo::capabilities`] says which exist.
+pub trait Device {
+    /// What the device is, and what it can do.
+    fn info(&self) -> DeviceInfo;
+
+    /// The state of a port now.
+    fn port(&self, port: PortNumber) -> Result<Port>;
+
+    /// One slot of a port's GID table now. An empty slot is a hole, not the end of the table.
+    fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>>;
+
+    /// One slot of a port's partition table.
+    fn pkey(&self, port: PortNumber, index: u16) -> Result<Option<PKey>> {
+        self.port(port).map(|_| (index == 0).then_some(PKey::DEFAULT))
+    }
+
+    /// Creates a protection domain.
+    fn create_pd(&mut self) -> Result<Pd>;
+
+    /// Destroys a protection domain.
+    fn destroy_pd(&mut self, pd: Pd) -> Result<()>;
+
+    /// Takes `memory` over until [`Device::deregister`], or until the device is dropped.
+    fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError>;
+
+    /// Gives a region's memory back. Requests that still name it fail.
+    fn deregister(&mut self, mr: Mr) -> Result<Memory>;
+
+    /// A region's length, and the address and key that a peer needs.
+    fn region(&self, mr: Mr) -> Result<RegionInfo>;
+
+    /// Copies bytes out of a region.
+    fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()>;
+
+    /// Copies bytes into a region.
+    fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
+
+    /// Creates a completion queue that holds at least `depth` completions.
+    fn create_cq(&mut self, depth: u32) -> Result<Cq>;
+
+    /// Destroys a completion queue, with what it holds.
+    fn destroy_cq(&mut self, cq: Cq) -> Result<()>;
+
+    /// Moves the oldest completions into `completions`, and returns how many.
+    fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize>;
+
+    /// Asks for one [`Event::Completion`]. Those already queued raise none, so poll afterwards.
+    fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()>;
+
+    /// Creates a shared receive queue.
+    fn create_srq(&mut self, _spec: &SrqSpec) -> Result<Srq> {
+        Err(NO_SRQ)
+    }
+
+    /// Destroys a shared receive queue. Its receives do not complete.
+    fn destroy_srq(&mut self, _srq: Srq) -> Result<()> {
+        Err(NO_SRQ)
+    }
+
+    /// Posts receives to a shared queue, in order.
+    fn post_srq_recv(&mut self, _srq: Srq, _requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
+        Err(PostError { posted: 0, error: NO_SRQ })
+    }
+
+    /// Asks for one [`Event::SrqLimit`] when a message leaves fewer than `limit` receives.
+    fn arm_srq(&mut self, _srq: Srq, _limit: u32) -> Result<()> {
+        Err(NO_SRQ)
+    }
+
+    /// Creates an address handle.
+    fn create_ah(&mut self, _pd: Pd, _path: &Path) -> Result<Ah> {
+        Err(NO_AH)
+    }
+
+    /// Destroys an address handle. Wait for the sends that name it to complete first.
+    fn destroy_ah(&mut self, _ah: Ah) -> Result<()> {
+        Err(NO_AH)
+    }
+
+    /// Creates a queue pair in RESET.
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp>;
+
+    /// Destroys a queue pair in any state. Its requests do not complete.
+    fn destroy_qp(&mut self, qp: Qp) -> Result<()>;
+
+    /// Takes one step of the state machine, which [`qp::check`](crate::qp::check) must allow.
+    fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()>;
+
+    /// A queue pair's number, state and attributes.
+    fn query_qp(&self, qp: Qp) -> Result<QpInfo>;
+
+    /// Posts sends, in order. Leave their bytes alone until they complete.
+    fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError>;
+
+    /// Posts receives, in order.
+    fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError>;
+
+    /// Takes the next asynchronous event.
+    fn poll_event(&mut self) -> Result<Option<Event>>;
+
+    /// Does a bounded amount of work, and says when to call again at the latest.
+    ///
+    /// Call it also after posting and when packets arrive. A time that is not after `now` means
+    /// at once. Hardware has nothing to do here.
+    fn progress(&mut self, _now: Instant) -> Option<Instant> {
+        None
+    }
+
+    /// Packet counts, if the device keeps them.
+    fn counters(&self) -> Option<Counters> {
+        None
+    }
+}

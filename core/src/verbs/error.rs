@@ -1,0 +1,160 @@
+//! Why a call was refused.
+
+use core::fmt;
+
+use super::{Memory, ObjectKind, OutOfBounds};
+use crate::qp::{Access, QpState, TransitionError};
+use crate::types::{Gid, PortNumber};
+
+/// The result of a call to a device.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a call was refused. It prints with its cure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Cause {
+    /// A handle names no object of this device.
+    #[error("the {0} was destroyed, or belongs to another device")]
+    StaleHandle(ObjectKind),
+    /// Other objects still use this one.
+    #[error("the {0} is still in use; first destroy the objects that were created with it")]
+    InUse(ObjectKind),
+    /// The device has no room for more of something.
+    #[error("the device's {limit} {what} are used up; free some, or raise that limit")]
+    Exhausted {
+        /// What there is no room for.
+        what: &'static str,
+        /// How many there can be.
+        limit: u64,
+    },
+    /// A value is above its limit.
+    #[error("{what} is {value}, and may be at most {limit}")]
+    TooLarge {
+        /// Which value.
+        what: &'static str,
+        /// What it is.
+        value: u64,
+        /// The most that it may be.
+        limit: u64,
+    },
+    /// The queue has no free slot.
+    #[error("the queue is full; poll completions, signal more sends, or create a deeper queue")]
+    QueueFull,
+    /// The transition table does not allow the step.
+    #[error("{0}")]
+    Transition(TransitionError),
+    /// The queue pair does not take this request yet.
+    #[error("the queue pair is in {0}; receives need INIT, and sends need RTS")]
+    WrongState(QpState),
+    /// A range lies outside its region.
+    #[error("{0}")]
+    OutOfBounds(OutOfBounds),
+    /// Two objects are in different protection domains.
+    #[error("the {0} is in another protection domain; create both objects in one")]
+    WrongDomain(ObjectKind),
+    /// A region lacks a right.
+    #[error("the region needs {0}; register it with that")]
+    MissingAccess(Access),
+    /// The device has no such port.
+    #[error("the device has no port {0}; ports count from 1")]
+    NoSuchPort(PortNumber),
+    /// The source address is not in the port's GID table.
+    #[error("the port's GID table does not hold {0}; read the table again and choose an entry")]
+    GidNotFound(Gid),
+    /// A completion queue overflowed.
+    #[error("completions were lost when it overflowed; make it as deep as all the queues that use it")]
+    CqOverrun,
+    /// An argument is wrong, as the text explains.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// The device lacks a feature.
+    #[error("the device does not support {0}")]
+    Unsupported(&'static str),
+    /// The device belongs to the parent process.
+    #[error("the device was opened before a fork; open a new one in the child")]
+    Forked,
+}
+
+impl Cause {
+    /// Checks a value against its limit.
+    #[inline]
+    pub(crate) fn at_most(what: &'static str, value: impl Into<u64>, limit: impl Into<u64>) -> Result<(), Self> {
+        let (value, limit) = (value.into(), limit.into());
+        if value <= limit { Ok(()) } else { Err(Self::TooLarge { what, value, limit }) }
+    }
+}
+
+/// A refused call, which changed nothing. It says what was tried, why it failed and what to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Error {
+    action: &'static str,
+    cause: Cause,
+    os_error: Option<i32>,
+}
+
+impl Error {
+    /// `action` completes the sentence "cannot ...".
+    pub const fn new(action: &'static str, cause: Cause) -> Self {
+        Self { action, cause, os_error: None }
+    }
+
+    /// Keeps the number that the operating system or the driver gave.
+    #[must_use]
+    pub const fn with_os_error(self, code: i32) -> Self {
+        Self { os_error: Some(code), ..self }
+    }
+
+    /// Why it failed.
+    pub const fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// The number that the operating system or the driver gave.
+    pub const fn os_error(&self) -> Option<i32> {
+        self.os_error
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot {}: {}", self.action, self.cause)?;
+        self.os_error.map_or(Ok(()), |code| write!(f, " (os error {code})"))
+    }
+}
+
+impl core::error::Error for Error {}
+
+/// A list of requests that was posted only in part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[error("{error}")]
+pub struct PostError {
+    /// How many were posted, and will run. This is also the index of the one that was refused.
+    pub posted: usize,
+    /// Why the next was refused.
+    pub error: Error,
+}
+
+/// A refused registration, which gives the memory back.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct RegisterError {
+    /// The memory, unchanged.
+    pub memory: Memory,
+    /// Why it was refused.
+    pub error: Error,
+}
+
+impl From<PostError> for Error {
+    fn from(refused: PostError) -> Self {
+        refused.error
+    }
+}
+
+impl From<RegisterError> for Error {
+    fn from(refused: RegisterError) -> Self {
+        refused.error
+    }
+}

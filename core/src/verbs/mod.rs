@@ -1,0 +1,26 @@
+//! The [`Device`] trait, and all that goes into it and comes out of it.
+
+mod capabilities;
+mod completion;
+mod counters;
+mod device;
+mod error;
+mod event;
+mod handle;
+mod objects;
+mod request;
+
+pub use capabilities::{Capabilities, DeviceInfo, Features};
+pub use completion::{Completion, CompletionKind, Status};
+pub use counters::{Counters, DropReason};
+pub use device::Device;
+pub use error::{Cause, Error, PostError, RegisterError, Result};
+pub use event::{Event, Notify};
+pub use handle::{Ah, Cq, Mr, ObjectKind, Pd, Qp, Srq};
+pub use objects::{QpInfo, QpSpec, RegionInfo, SrqSpec};
+pub use request::{Destination, Operation, Payload, RecvRequest, SendFlags, SendRequest, Sge};
+
+pub use crate::mem::{Memory, OutOfBounds};
+
+/// A UD receive starts with this many bytes of network header. IPv4 fills the last 20.
+pub const UD_HEADER: u32 = 40;

@@ -1,0 +1,82 @@
+//! The base transport header.
+
+use super::{Opcode, Reader, WireError, Writer};
+use crate::types::{PKey, Psn, Qpn};
+
+/// The base transport header, which starts every packet.
+///
+/// Its pad count is not here: it follows from the payload's length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Bth {
+    /// What the packet is.
+    pub opcode: Opcode,
+    /// Asks the receiver to raise a solicited completion event.
+    pub solicited: bool,
+    /// The sender's path migration state: set unless migration is armed.
+    pub migrated: bool,
+    /// The header's version, in four bits. Only 0 exists.
+    pub version: u8,
+    /// The sender's partition.
+    pub pkey: PKey,
+    /// The two congestion bits and six reserved ones, which the ICRC does not cover.
+    pub congestion: u8,
+    /// The queue pair that it is for.
+    pub destination: Qpn,
+    /// Asks the responder for an ACK.
+    pub ack_request: bool,
+    /// The seven reserved bits before the PSN.
+    pub reserved: u8,
+    /// Its place in the sequence.
+    pub psn: Psn,
+}
+
+impl Bth {
+    pub(crate) const LENGTH: usize = 12;
+
+    /// A header in the default partition, with every flag clear.
+    pub const fn new(opcode: Opcode, destination: Qpn, psn: Psn) -> Self {
+        Self {
+            opcode,
+            solicited: false,
+            migrated: false,
+            version: 0,
+            pkey: PKey::DEFAULT,
+            congestion: 0,
+            destination,
+            ack_request: false,
+            reserved: 0,
+            psn,
+        }
+    }
+
+    /// Returns the header and its pad count.
+    #[inline]
+    pub(super) fn parse(reader: &mut Reader<'_>) -> Result<(Self, usize), WireError> {
+        let [opcode, flags] = reader.take()?;
+        let (pkey, destination, sequence) = (reader.u16()?, reader.u32()?, reader.u32()?);
+        let header = Self {
+            opcode: Opcode(opcode),
+            solicited: flags & 0x80 != 0,
+            migrated: flags & 0x40 != 0,
+            version: flags & 0x0f,
+            pkey: PKey(pkey),
+            congestion: (destination >> 24) as u8,
+            destination: Qpn::new(destination),
+            ack_request: sequence >> 31 == 1,
+            reserved: (sequence >> 24) as u8 & 0x7f,
+            psn: Psn::new(sequence),
+        };
+        Ok((header, usize::from(flags >> 4 & 3)))
+    }
+
+    #[inline]
+    pub(super) fn emit(&self, pad: usize, writer: &mut Writer<'_>) -> Result<(), WireError> {
+        let flags = u8::from(self.solicited) << 7 | u8::from(self.migrated) << 6;
+        writer.put(&[self.opcode.0, flags | (pad as u8) << 4 | self.version & 0x0f])?;
+        writer.u16(self.pkey.0)?;
+        writer.u32(u32::from(self.congestion) << 24 | self.destination.get())?;
+        writer.u32(u32::from(self.ack_request) << 31 | u32::from(self.reserved & 0x7f) << 24 | self.psn.get())
+    }
+}

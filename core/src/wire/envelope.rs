@@ -1,0 +1,106 @@
+//! The IP and UDP headers around a packet, as values.
+
+use super::{Crc32, WireError, Writer, icrc, ipv4, ipv6, udp};
+use crate::types::{Gid, ROCE_UDP_PORT};
+
+/// The IP and UDP headers around a packet. It is IPv4 if both addresses are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Envelope {
+    /// The sender's address.
+    pub source: Gid,
+    /// The receiver's address.
+    pub destination: Gid,
+    /// It only spreads flows over routes, and identifies nothing.
+    pub source_port: u16,
+    /// The receiver's UDP port.
+    pub destination_port: u16,
+    /// DSCP and ECN. IPv4 calls it the type of service.
+    pub traffic_class: u8,
+    /// IPv4 calls it the time to live.
+    pub hop_limit: u8,
+    /// IPv6 only, in 20 bits.
+    pub flow_label: u32,
+    /// IPv4 only. The ICRC covers it.
+    pub ipv4_id: u16,
+    /// IPv4 only. The ICRC covers it.
+    pub dont_fragment: bool,
+    /// RoCEv2 leaves it 0, which means none, because the ICRC covers the packet.
+    pub udp_checksum: u16,
+}
+
+impl Envelope {
+    /// The longest IP and UDP headers together.
+    pub const MAX_LENGTH: usize = ipv6::LENGTH + udp::LENGTH;
+
+    /// Standard headers between two addresses, with the RoCEv2 port at both ends.
+    pub const fn new(source: Gid, destination: Gid) -> Self {
+        Self {
+            source,
+            destination,
+            source_port: ROCE_UDP_PORT,
+            destination_port: ROCE_UDP_PORT,
+            traffic_class: 0,
+            hop_limit: 64,
+            flow_label: 0,
+            ipv4_id: 0,
+            dont_fragment: true,
+            udp_checksum: 0,
+        }
+    }
+
+    /// Whether the IP header is IPv4's.
+    #[inline]
+    pub const fn is_ipv4(&self) -> bool {
+        self.source.is_ipv4() && self.destination.is_ipv4()
+    }
+
+    /// The length of the IP and UDP headers together: 28 or 48.
+    #[inline]
+    pub const fn length(&self) -> usize {
+        udp::LENGTH + if self.is_ipv4() { ipv4::LENGTH } else { ipv6::LENGTH }
+    }
+
+    /// Writes the IP and UDP headers for a packet of `packet_length` bytes. Returns their length.
+    pub fn emit(&self, packet_length: usize, buffer: &mut [u8]) -> Result<usize, WireError> {
+        self.emit_with(packet_length, None, &mut Writer(buffer))?;
+        if self.is_ipv4() {
+            ipv4::fill_checksum(buffer);
+        }
+        Ok(self.length())
+    }
+
+    /// With `mask`, that value stands in for the fields that routers may change.
+    #[inline]
+    pub(super) fn emit_with(
+        &self,
+        packet_length: usize,
+        mask: Option<u32>,
+        writer: &mut Writer<'_>,
+    ) -> Result<(), WireError> {
+        let udp_length = packet_length.saturating_add(udp::LENGTH);
+        let udp_length = u16::try_from(udp_length).map_err(|_| WireError::BadLength)?;
+        let fields = mask.map_or(*self, |mask| Self {
+            traffic_class: mask as u8,
+            hop_limit: mask as u8,
+            flow_label: mask,
+            udp_checksum: mask as u16,
+            ..*self
+        });
+        if self.is_ipv4() {
+            ipv4::emit(&fields, udp_length, mask.unwrap_or(0) as u16, writer)?;
+        } else {
+            ipv6::emit(&fields, udp_length, writer)?;
+        }
+        udp::emit(&fields, udp_length, writer)
+    }
+
+    /// Rewrites the last four bytes of `packet` with the ICRC that it needs inside this envelope.
+    #[inline]
+    pub fn seal(&self, crc: Crc32, packet: &mut [u8]) -> Result<(), WireError> {
+        let (covered, trailer) = packet.split_last_chunk_mut().ok_or(WireError::Truncated)?;
+        *trailer = icrc::compute(self, covered, crc)?.to_le_bytes();
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The invariant CRC, which covers all of a packet that routers leave alone.
+
+use super::{Bth, Envelope, WireError, Writer, ipv4};
+
+pub(super) const LENGTH: usize = 4;
+
+/// Continues a CRC-32 as zlib's `crc32` does: from the CRC so far, or 0, over more bytes.
+pub type Crc32 = fn(u32, &[u8]) -> u32;
+
+/// A [`Crc32`] that needs a 1 KiB table, and neither SIMD nor an FPU.
+pub fn portable_crc32(so_far: u32, bytes: &[u8]) -> u32 {
+    static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+    // The crate takes its initial value unreflected.
+    let mut digest = CRC.digest_with_initial((!so_far).reverse_bits());
+    digest.update(bytes);
+    digest.finalize()
+}
+
+/// The ICRC of `covered`, which is a packet without its last four bytes.
+#[inline]
+pub(super) fn compute(envelope: &Envelope, covered: &[u8], crc: Crc32) -> Result<u32, WireError> {
+    // It stands in for InfiniBand's local route header.
+    const ONES: usize = 8;
+    const CONGESTION_BYTE: usize = 4;
+    let (bth, rest) = covered.split_first_chunk::<{ Bth::LENGTH }>().ok_or(WireError::Truncated)?;
+    let mut masked_bth = *bth;
+    masked_bth[CONGESTION_BYTE] = 0xff;
+
+    let mut prefix = [0xff; ONES + Envelope::MAX_LENGTH + Bth::LENGTH];
+    let mut writer = Writer(&mut prefix[ONES..]);
+    envelope.emit_with(covered.len() + LENGTH, Some(u32::MAX), &mut writer)?;
+    writer.put(&masked_bth)?;
+    Ok(crc(crc(0, &prefix[..ONES + envelope.length() + Bth::LENGTH]), rest))
+}
+
+/// The change to the IPv4 ID that changes the ICRC of `covered_length` bytes by `difference`.
+///
+/// A UDP socket hides the ID, yet the ICRC covers it. A CRC is linear, so running it backwards
+/// from the packet's end to the ID leaves 32 bits, of which the 16 outside the ID must be zero.
+pub(super) fn ipv4_id_change(difference: u32, covered_length: usize) -> Option<u16> {
+    let distance = ipv4::LENGTH - ipv4::ID_OFFSET + super::udp::LENGTH + covered_length;
+    let steps = BACKWARD_STEPS.iter().enumerate().filter(|(bit, _)| distance >> bit & 1 == 1);
+    let at_id = steps.fold(difference, |state, (_, step)| multiply(state, *step));
+    // The register holds the first byte lowest, and the ID is big-endian.
+    u16::try_from(at_id).ok().map(u16::swap_bytes)
+}
+
+/// The polynomial, reflected: bit 31 is x^0.
+const POLYNOMIAL: u32 = 0xedb8_8320;
+
+/// Entry k is x^(-8 × 2^k), which moves the register 2^k bytes back. An IP packet is below 2^16.
+const BACKWARD_STEPS: [u32; 16] = {
+    let inverse_of_x = POLYNOMIAL << 1 | 1;
+    let square = multiply(inverse_of_x, inverse_of_x);
+    let fourth = multiply(square, square);
+    let mut steps = [multiply(fourth, fourth); 16];
+    let mut k = 1;
+    while k < steps.len() {
+        steps[k] = multiply(steps[k - 1], steps[k - 1]);
+        k += 1;
+    }
+    steps
+};
+
+const fn multiply(mut left: u32, mut right: u32) -> u32 {
+    let mut product = 0;
+    while left != 0 {
+        product ^= right * (left >> 31);
+        left <<= 1;
+        right = (right >> 1) ^ (POLYNOMIAL * (right & 1));
+    }
+    product
+}

@@ -1,0 +1,62 @@
+//! RoCEv2 on the wire.
+//!
+//! A packet is an IP header, a UDP header, the base transport header ([`Bth`]), the extended
+//! headers that its [`Opcode`] calls for, a payload padded to four bytes, and the ICRC.
+//! [`Datagram`] covers the first two and checks the last; [`Packet`] covers the rest. Parsing
+//! borrows the payload, and emitting writes into the caller's buffer.
+
+mod aeth;
+mod atomic;
+mod bth;
+mod datagram;
+mod deth;
+mod envelope;
+mod fields;
+mod icrc;
+mod ipv4;
+mod ipv6;
+mod opcode;
+mod packet;
+mod reth;
+mod udp;
+
+pub use aeth::{Aeth, NakCode, Syndrome};
+pub use atomic::AtomicEth;
+pub use bth::Bth;
+pub use datagram::Datagram;
+pub use deth::Deth;
+pub use envelope::Envelope;
+pub use icrc::{Crc32, portable_crc32};
+pub use opcode::{Opcode, OpcodeInfo, PacketKind, Position};
+pub use packet::{Headers, Packet};
+pub use reth::Reth;
+
+pub(crate) use fields::{Reader, Writer};
+
+/// The longest UDP payload that a RoCEv2 packet has: 4,096 bytes with the longest headers.
+pub const MAX_PACKET: usize = 12 + 16 + 4 + 4096 + 4;
+
+/// Why bytes are not a packet, or a packet could not be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum WireError {
+    /// The bytes end inside a header, or before the length that one states.
+    #[error("the packet is cut short")]
+    Truncated,
+    /// Two lengths disagree, or a payload is not padded to four bytes.
+    #[error("the packet's lengths do not add up")]
+    BadLength,
+    /// The IPv4 header's checksum is wrong.
+    #[error("the IPv4 header's checksum is wrong")]
+    BadChecksum,
+    /// It is not one whole UDP datagram in plain IPv4 or IPv6.
+    #[error("the packet is not UDP, or is a fragment, or has IP options")]
+    NotPlainUdp,
+    /// The invariant CRC is wrong.
+    #[error("the packet's ICRC is wrong")]
+    BadIcrc,
+    /// The buffer to write into is too short.
+    #[error("the buffer is too short for the packet")]
+    NoRoom,
+}

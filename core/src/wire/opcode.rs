@@ -1,0 +1,194 @@
+//! The opcode table: what each opcode means, and which headers follow it.
+
+use crate::types::Transport;
+
+/// What a packet does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum PacketKind {
+    /// Data for a posted receive.
+    Send,
+    /// Data for a named place.
+    Write,
+    /// Asks for data.
+    ReadRequest,
+    /// The data that was asked for.
+    ReadResponse,
+    /// An ACK or a NAK.
+    Acknowledge,
+    /// The value that an atomic found.
+    AtomicAcknowledge,
+    /// An atomic compare-and-swap.
+    CompareSwap,
+    /// An atomic fetch-and-add.
+    FetchAdd,
+}
+
+impl PacketKind {
+    /// Whether it goes from the responder to the requester.
+    pub const fn is_response(self) -> bool {
+        matches!(self, Self::ReadResponse | Self::Acknowledge | Self::AtomicAcknowledge)
+    }
+
+    /// Whether a payload may follow its headers.
+    pub const fn has_payload(self) -> bool {
+        matches!(self, Self::Send | Self::Write | Self::ReadResponse)
+    }
+}
+
+/// Where in its message a packet stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Position {
+    /// More follow.
+    First,
+    /// Some came before, and more follow.
+    Middle,
+    /// Some came before.
+    Last,
+    /// The whole message.
+    Only,
+}
+
+impl Position {
+    /// The position of a packet that starts its message, ends it, both or neither.
+    pub const fn new(starts: bool, ends: bool) -> Self {
+        match (starts, ends) {
+            (true, false) => Self::First,
+            (false, false) => Self::Middle,
+            (false, true) => Self::Last,
+            (true, true) => Self::Only,
+        }
+    }
+
+    /// Whether the packet starts its message.
+    pub const fn starts(self) -> bool {
+        matches!(self, Self::First | Self::Only)
+    }
+
+    /// Whether the packet ends its message.
+    pub const fn ends(self) -> bool {
+        matches!(self, Self::Last | Self::Only)
+    }
+}
+
+/// The meaning of an opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct OpcodeInfo {
+    /// The kind of queue pair that it is for.
+    pub transport: Transport,
+    /// What the packet does.
+    pub kind: PacketKind,
+    /// Where in its message it stands.
+    pub position: Position,
+    /// Whether it carries immediate data.
+    pub immediate: bool,
+}
+
+impl OpcodeInfo {
+    pub(super) const fn has_deth(self) -> bool {
+        matches!(self.transport, Transport::Ud)
+    }
+
+    pub(super) const fn has_reth(self) -> bool {
+        matches!(self.kind, PacketKind::Write | PacketKind::ReadRequest) && self.position.starts()
+    }
+
+    pub(super) const fn has_atomic_eth(self) -> bool {
+        matches!(self.kind, PacketKind::CompareSwap | PacketKind::FetchAdd)
+    }
+
+    pub(super) const fn has_aeth(self) -> bool {
+        self.kind.is_response() && !matches!(self.position, Position::Middle)
+    }
+}
+
+/// The first byte of a packet: three bits of transport, and five of operation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Opcode(pub u8);
+
+/// Kind, position and immediate data, by the opcode's low five bits.
+const OPERATIONS: [(PacketKind, Position, bool); 21] = {
+    use PacketKind::*;
+    use Position::*;
+    [
+        (Send, First, false),
+        (Send, Middle, false),
+        (Send, Last, false),
+        (Send, Last, true),
+        (Send, Only, false),
+        (Send, Only, true),
+        (Write, First, false),
+        (Write, Middle, false),
+        (Write, Last, false),
+        (Write, Last, true),
+        (Write, Only, false),
+        (Write, Only, true),
+        (ReadRequest, Only, false),
+        (ReadResponse, First, false),
+        (ReadResponse, Middle, false),
+        (ReadResponse, Last, false),
+        (ReadResponse, Only, false),
+        (Acknowledge, Only, false),
+        (AtomicAcknowledge, Only, false),
+        (CompareSwap, Only, false),
+        (FetchAdd, Only, false),
+    ]
+};
+
+/// `OPERATIONS` turned round: the low five bits by kind, position and immediate data.
+const CODES: [[[u8; 2]; 4]; 8] = {
+    let mut codes = [[[RESERVED; 2]; 4]; 8];
+    let mut code = 0;
+    while code < OPERATIONS.len() {
+        let (kind, position, immediate) = OPERATIONS[code];
+        codes[kind as usize][position as usize][immediate as usize] = code as u8;
+        code += 1;
+    }
+    codes
+};
+
+const RESERVED: u8 = 0x1f;
+
+impl Opcode {
+    /// A congestion notification packet, which belongs to no transport.
+    pub const CNP: Self = Self(0x81);
+
+    /// The opcode with this meaning. If there is none, it is one whose [`Opcode::info`] is `None`.
+    #[inline]
+    pub const fn new(transport: Transport, kind: PacketKind, position: Position, immediate: bool) -> Self {
+        let high = match transport {
+            Transport::Rc => 0x00,
+            Transport::Uc => 0x20,
+            Transport::Ud => 0x60,
+        };
+        Self(high | CODES[kind as usize][position as usize][immediate as usize])
+    }
+
+    /// The transport that its top three bits name.
+    #[inline]
+    pub const fn transport(self) -> Option<Transport> {
+        match self.0 >> 5 {
+            0 => Some(Transport::Rc),
+            1 => Some(Transport::Uc),
+            3 => Some(Transport::Ud),
+            _ => None,
+        }
+    }
+
+    /// What it means. `None` for a CNP, and for opcodes that are reserved or not supported.
+    #[inline]
+    pub fn info(self) -> Option<OpcodeInfo> {
+        let transport = self.transport()?;
+        let (kind, position, immediate) = *OPERATIONS.get(usize::from(self.0 & 0x1f))?;
+        let exists = match transport {
+            Transport::Rc => true,
+            Transport::Uc => matches!(kind, PacketKind::Send | PacketKind::Write),
+            Transport::Ud => kind == PacketKind::Send && position == Position::Only,
+        };
+        exists.then_some(OpcodeInfo { transport, kind, position, immediate })
+    }
+}
