@@ -1,0 +1,7 @@
+mod captures;
+mod envelope;
+mod icrc;
+mod opcodes;
+mod packet;
+mod properties;
+mod support;
