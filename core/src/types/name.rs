@@ -12,8 +12,7 @@ impl Name {
     pub fn new(text: &str) -> Self {
         let mut name = heapless::String::new();
         for character in text.chars() {
-            let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            let printable = if character.is_control() || reorders_text { '?' } else { character };
+            let printable = if character.is_control() || rearranges_text(character) { '?' } else { character };
             if name.push(printable).is_err() {
                 break;
             }
@@ -25,6 +24,11 @@ impl Name {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+/// Unicode's line separators and direction controls, which `is_control` leaves out.
+const fn rearranges_text(character: char) -> bool {
+    matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl fmt::Display for Name {

@@ -1,5 +1,7 @@
 //! The layers below a device, through the public API.
 
+mod qp;
+mod types;
 mod wire;
 
 use proptest::test_runner::{Config, RngSeed};

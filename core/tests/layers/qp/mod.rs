@@ -1,0 +1,3 @@
+mod attrs;
+mod messages;
+mod transitions;

@@ -1,0 +1,6 @@
+mod gid;
+mod keys;
+mod mtu;
+mod name;
+mod sequence;
+mod time;
