@@ -9,6 +9,8 @@ mod list;
 mod memory;
 mod pool;
 mod slab;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use arena::{Arena, FixedVec, Footprint};
 pub(crate) use heap::KeyedHeap;

@@ -1,0 +1,108 @@
+use core::ops::Range;
+use std::rc::Rc;
+use std::vec::Vec;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::{seeded, storage};
+use crate::mem::{Arena, FixedVec, Footprint};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(align(64))]
+struct CacheLine(u8);
+
+fn filled<'s, T: Copy>(arena: &mut Arena<'s>, capacity: usize, value: T) -> FixedVec<'s, T> {
+    let mut vector = arena.vec(capacity).unwrap();
+    vector.grow_to(usize::MAX, value);
+    vector
+}
+
+fn addresses<T>(elements: &[T]) -> Range<usize> {
+    let Range { start, end } = elements.as_ptr_range();
+    start.addr()..end.addr()
+}
+
+#[test]
+fn vectors_fit_their_footprint_aligned_and_apart_wherever_the_block_starts() {
+    for count in [0, 1, 3] {
+        let footprint =
+            Footprint::of::<CacheLine>(count).and(Footprint::of::<u8>(count)).and(Footprint::of::<u64>(count));
+        let mut bytes = storage(footprint.and(Footprint(64)));
+        for offset in 0..64 {
+            let block = &mut bytes[offset..][..footprint.0];
+            let bounds = addresses(block);
+            let arena = &mut Arena::new(block);
+            let lines = filled(arena, count, CacheLine(1));
+            let (octets, words) = (filled(arena, count, 2u8), filled(arena, count, 3u64));
+            assert_eq!(*lines, [CacheLine(1); 3][..count]);
+            assert_eq!((&*octets, &*words), (&[2; 3][..count], &[3; 3][..count]));
+
+            let (first, second, third) = (addresses(&lines), addresses(&octets), addresses(&words));
+            assert_eq!((first.start % 64, third.start % align_of::<u64>()), (0, 0));
+            assert!(
+                [bounds.start, first.start, first.end, second.start, second.end, third.start, third.end, bounds.end]
+                    .is_sorted()
+            );
+        }
+    }
+}
+
+#[test]
+fn a_vector_needs_exactly_its_padding_and_its_elements() {
+    let mut bytes = storage(Footprint(256));
+    for offset in 0..64 {
+        let block = &mut bytes[offset..];
+        let start = block.as_ptr().addr();
+        let needed = start.next_multiple_of(64) - start + 128;
+        for length in 0..=192 {
+            assert_eq!(Arena::new(&mut block[..length]).vec::<CacheLine>(2).is_some(), length >= needed);
+        }
+    }
+}
+
+#[test]
+fn an_absurd_capacity_fits_no_block() {
+    let wraps_to_zero = usize::MAX / 8 + 1;
+    assert_eq!(Footprint::of::<u64>(wraps_to_zero).and(Footprint(1)).0, usize::MAX);
+    assert!(Arena::new(&mut storage(Footprint(64))).vec::<u64>(wraps_to_zero).is_none());
+}
+
+#[test]
+fn a_vector_drops_each_element_once() {
+    let shared = Rc::new(());
+    let mut bytes = storage(Footprint::of::<Rc<()>>(5));
+    let mut vector = Arena::new(&mut bytes).vec(5).unwrap();
+    for _ in 0..3 {
+        vector.push(shared.clone()).unwrap();
+    }
+    assert_eq!(Rc::strong_count(&shared), 4);
+    drop(vector);
+    assert_eq!(Rc::strong_count(&shared), 1);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_vector_is_a_vec_with_a_limit(capacity in 0..8usize, steps in vec((0..4, any::<u32>()), 0..100)) {
+        let mut bytes = storage(Footprint::of::<u32>(capacity));
+        let (mut vector, mut model) = (Arena::new(&mut bytes).vec(capacity).unwrap(), Vec::new());
+        for (operation, value) in steps {
+            match operation {
+                0 if model.len() == capacity => assert_eq!(vector.push(value), Err(value)),
+                0 => {
+                    assert_eq!(vector.push(value), Ok(()));
+                    model.push(value);
+                }
+                1 => {
+                    let length = value as usize % 10;
+                    vector.grow_to(length, value);
+                    model.resize(length.clamp(model.len(), capacity), value);
+                }
+                _ => assert_eq!(vector.pop(), model.pop()),
+            }
+            assert_eq!((&*vector, vector.capacity()), (&*model, capacity));
+        }
+    }
+}
