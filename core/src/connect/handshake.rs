@@ -38,6 +38,9 @@ pub enum HandshakeError {
     /// A message is cut short, too long, or holds an impossible value.
     #[error("the other side sent a malformed message")]
     Malformed,
+    /// One side connects a queue pair while the other sends or receives a message.
+    #[error("the two sides are out of step; both must make the same calls in the same order")]
+    OutOfStep,
 }
 
 impl From<WireError> for HandshakeError {

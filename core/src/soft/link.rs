@@ -34,3 +34,34 @@ pub trait Link {
         0
     }
 }
+
+/// So that a link can be chosen at run time, with or without an allocator.
+impl<P: core::ops::DerefMut<Target: Link>> Link for P {
+    fn port(&self) -> Port {
+        (**self).port()
+    }
+
+    fn gid(&self, index: u8) -> Option<GidEntry> {
+        (**self).gid(index)
+    }
+
+    fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        (**self).receive(now, deliver)
+    }
+
+    fn is_ready(&mut self) -> bool {
+        (**self).is_ready()
+    }
+
+    fn send(&mut self, now: Instant, packet: &Transmit<'_>) {
+        (**self).send(now, packet);
+    }
+
+    fn flush(&mut self, now: Instant) -> Option<Instant> {
+        (**self).flush(now)
+    }
+
+    fn errors(&self) -> u64 {
+        (**self).errors()
+    }
+}

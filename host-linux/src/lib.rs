@@ -1,0 +1,9 @@
+//! The Linux parts of verbcore. Programs use the `verbcore` crate, which picks them by itself.
+//!
+//! On other systems this crate is empty.
+
+#![cfg(target_os = "linux")]
+
+mod udp;
+
+pub use udp::{BatchedUdp, prepare_socket};

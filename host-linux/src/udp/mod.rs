@@ -1,0 +1,105 @@
+//! RoCEv2 over an unprivileged UDP socket, many packets to a system call.
+
+mod incoming;
+mod outgoing;
+mod sys;
+
+use std::net::UdpSocket;
+use std::{fmt, io};
+
+use incoming::Incoming;
+use outgoing::Outgoing;
+use verbcore_core::soft::{Link, Transmit};
+use verbcore_core::types::{GidEntry, Instant, Port};
+use verbcore_core::wire::{Crc32, Datagram};
+
+/// Sets the options without which a socket cannot talk to other RoCEv2 devices.
+///
+/// The socket must also stay unconnected, or its IPv4 IDs cannot be predicted.
+pub fn prepare_socket(socket: &UdpSocket) -> io::Result<()> {
+    if socket.local_addr()?.is_ipv4() {
+        // The ICRC covers the ID. This makes it 0, counting up within a segmented send.
+        sys::set_option(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)
+    } else {
+        sys::set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
+        // RoCEv2 sends no UDP checksum. A sandbox may lack the option, and verbcore's own packets pass without it.
+        let _ = sys::set_option(socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1);
+        Ok(())
+    }
+}
+
+/// Counts what a socket refused, and tells its owner.
+struct Failures {
+    count: u64,
+    report: fn(&io::Error),
+}
+
+impl Failures {
+    fn add(&mut self, packets: usize, error: &io::Error) {
+        self.count += packets as u64;
+        (self.report)(error);
+    }
+}
+
+/// A [`Link`] that segments its sends and coalesces its receives in the kernel (GSO and GRO).
+/// Where the kernel or the route cannot, it still passes several packets to each call.
+pub struct BatchedUdp {
+    socket: UdpSocket,
+    port: Port,
+    entry: GidEntry,
+    outgoing: Outgoing,
+    incoming: Incoming,
+    failures: Failures,
+}
+
+impl BatchedUdp {
+    /// `socket` is bound to the address in `entry`, and has been through [`prepare_socket`].
+    /// `report` hears of each failure to send or receive.
+    pub fn new(socket: UdpSocket, port: Port, entry: GidEntry, crc: Crc32, report: fn(&io::Error)) -> io::Result<Self> {
+        let local = socket.local_addr()?;
+        let segments = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
+        // Without it, the kernel splits what was sent as one, and all else stays the same.
+        let _ = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
+        let (outgoing, incoming) = (Outgoing::new(local, segments, crc), Incoming::new(local));
+        Ok(Self { socket, port, entry, outgoing, incoming, failures: Failures { count: 0, report } })
+    }
+}
+
+impl Link for BatchedUdp {
+    fn port(&self) -> Port {
+        self.port
+    }
+
+    fn gid(&self, index: u8) -> Option<GidEntry> {
+        (index == self.entry.slot.index).then(|| self.entry.clone())
+    }
+
+    fn receive(&mut self, _now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        self.incoming.receive(&self.socket, deliver, &mut self.failures)
+    }
+
+    fn is_ready(&mut self) -> bool {
+        self.outgoing.has_room() || self.outgoing.flush(&self.socket, &mut self.failures)
+    }
+
+    fn send(&mut self, _now: Instant, packet: &Transmit<'_>) {
+        if !self.outgoing.push(packet) {
+            self.failures.add(1, &io::ErrorKind::WouldBlock.into());
+        }
+    }
+
+    fn flush(&mut self, now: Instant) -> Option<Instant> {
+        const SOCKET_FULL: std::time::Duration = std::time::Duration::from_micros(50);
+        (!self.outgoing.flush(&self.socket, &mut self.failures)).then(|| now + SOCKET_FULL)
+    }
+
+    fn errors(&self) -> u64 {
+        self.failures.count
+    }
+}
+
+impl fmt::Debug for BatchedUdp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BatchedUdp").field("socket", &self.socket).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,131 @@
+//! The socket calls that `std` lacks. None of them blocks or allocates.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
+
+use heapless::Vec;
+use libc::{c_int, cmsghdr, iovec, mmsghdr};
+use socket2::SockAddr;
+
+pub(super) const MAX_MESSAGES: usize = 32;
+/// Linux's default, which needs no control message.
+const DEFAULT_HOP_LIMIT: u8 = 64;
+
+pub(super) fn set_option(socket: &UdpSocket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    let length = size_of::<c_int>() as libc::socklen_t;
+    // SAFETY: the pointer and the length describe `value`, which the kernel only reads.
+    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), length) };
+    check(result).map(drop)
+}
+
+fn check(result: c_int) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+/// A control message of at most four bytes, laid out as `CMSG_SPACE` would.
+#[repr(C)]
+struct Control {
+    header: cmsghdr,
+    data: [u8; 4],
+    /// Makes up the alignment on every word size.
+    align: [usize; 0],
+}
+
+impl Control {
+    fn new(level: c_int, kind: c_int, value: &[u8]) -> Self {
+        // SAFETY: it holds only integers, for which zero is a value.
+        let mut control: Self = unsafe { std::mem::zeroed() };
+        control.header.cmsg_len = (size_of::<cmsghdr>() + value.len()) as _;
+        (control.header.cmsg_level, control.header.cmsg_type) = (level, kind);
+        control.data[..value.len()].copy_from_slice(value);
+        control
+    }
+}
+
+fn header<A>(address: *mut A, address_length: usize, bytes: *mut iovec, controls: &mut [Control]) -> mmsghdr {
+    // SAFETY: it holds only integers and raw pointers, for which zero is a value.
+    let mut header: mmsghdr = unsafe { std::mem::zeroed() };
+    let message = &mut header.msg_hdr;
+    (message.msg_name, message.msg_namelen) = (address.cast(), address_length as _);
+    (message.msg_iov, message.msg_iovlen) = (bytes, 1);
+    (message.msg_controllen, message.msg_control) = (size_of_val(controls) as _, controls.as_mut_ptr().cast());
+    header
+}
+
+pub(super) struct Message<'a> {
+    pub bytes: &'a [u8],
+    pub to: SocketAddr,
+    /// Has the kernel cut `bytes` into datagrams of this size.
+    pub segment: Option<u16>,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+}
+
+impl Message<'_> {
+    fn controls(&self) -> Vec<Control, 3> {
+        let (level, class, hops) = match self.to {
+            SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_TOS, libc::IP_TTL),
+            SocketAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT),
+        };
+        let of_ip = |kind, value: u8| Control::new(level, kind, &c_int::from(value).to_ne_bytes());
+        let controls = [
+            self.segment.map(|size| Control::new(libc::SOL_UDP, libc::UDP_SEGMENT, &size.to_ne_bytes())),
+            (self.traffic_class != 0).then(|| of_ip(class, self.traffic_class)),
+            (self.hop_limit != DEFAULT_HOP_LIMIT).then(|| of_ip(hops, self.hop_limit)),
+        ];
+        controls.into_iter().flatten().collect()
+    }
+}
+
+/// Returns how many messages were sent. An error is about the first.
+pub(super) fn send<'a>(socket: &UdpSocket, messages: impl Iterator<Item = Message<'a>>) -> io::Result<usize> {
+    let (mut parts, mut headers) = (Vec::<_, MAX_MESSAGES>::new(), Vec::<_, MAX_MESSAGES>::new());
+    let prepare = |message: Message<'a>| (SockAddr::from(message.to), IoSlice::new(message.bytes), message.controls());
+    parts.extend(messages.take(MAX_MESSAGES).map(prepare));
+    headers.extend(parts.iter_mut().map(|(to, bytes, controls)| {
+        header(to.as_ptr().cast_mut(), to.len() as usize, std::ptr::from_mut(bytes).cast(), controls)
+    }));
+    let flags = libc::MSG_DONTWAIT as _;
+    // SAFETY: each header points into `parts`, which outlives the call and is only read. An
+    // `IoSlice` is an `iovec`, and borrows the bytes that it names.
+    check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), headers.len() as _, flags) })
+}
+
+/// Fills up to `N` buffers, and passes each sender, its bytes and their segment size to `visit`.
+pub(super) fn receive<'a, const N: usize>(
+    socket: &UdpSocket,
+    buffers: impl Iterator<Item = &'a mut [u8]>,
+    mut visit: impl FnMut(SocketAddr, &[u8], usize),
+) -> io::Result<usize> {
+    let (mut parts, mut headers) = (Vec::<_, N>::new(), Vec::<_, N>::new());
+    let prepare =
+        |buffer| ([0u8; size_of::<libc::sockaddr_in6>()], io::IoSliceMut::new(buffer), [Control::new(0, 0, &[])]);
+    parts.extend(buffers.take(N).map(prepare));
+    headers.extend(parts.iter_mut().map(|(from, buffer, control)| {
+        header(from.as_mut_ptr(), from.len(), std::ptr::from_mut(buffer).cast(), control)
+    }));
+    let (flags, no_timeout) = (libc::MSG_DONTWAIT as _, std::ptr::null_mut());
+    // SAFETY: each header points into `parts`, with the true lengths, and `parts` outlives the
+    // call. An `IoSliceMut` is an `iovec`, and borrows its buffer exclusively.
+    let result =
+        unsafe { libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), headers.len() as _, flags, no_timeout) };
+    let count = check(result)?;
+    for ((from, buffer, [control]), header) in parts.iter().zip(&headers).take(count) {
+        let bytes = &buffer[..buffer.len().min(header.msg_len as usize)];
+        let coalesced = (control.header.cmsg_level, control.header.cmsg_type) == (libc::SOL_UDP, libc::UDP_GRO);
+        let segment = if coalesced { u32::from_ne_bytes(control.data) as usize } else { bytes.len() };
+        visit(socket_address(from), bytes, segment);
+    }
+    Ok(count)
+}
+
+/// Reads a `sockaddr_in` or a `sockaddr_in6`.
+fn socket_address(raw: &[u8; size_of::<libc::sockaddr_in6>()]) -> SocketAddr {
+    let [family_0, family_1, port_0, port_1, a, b, c, d, ipv6 @ .., _, _, _, _] = *raw;
+    let is_ipv4 = c_int::from(u16::from_ne_bytes([family_0, family_1])) == libc::AF_INET;
+    let address = if is_ipv4 { Ipv4Addr::new(a, b, c, d).into() } else { ipv6.into() };
+    SocketAddr::new(address, u16::from_be_bytes([port_0, port_1]))
+}

@@ -1,0 +1,204 @@
+//! The lock around a device, and how threads sleep on it.
+//!
+//! One sleeper, the leader, watches the descriptor and the device's deadline. Any others follow on
+//! a condition variable. A thread that may have changed what they wait for wakes them all.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use verbcore_core::types::Instant;
+use verbcore_core::verbs::{self, Cause, Device};
+
+use crate::os::{self, Lineage};
+use crate::soft::HostedDevice;
+use crate::{Error, Result};
+
+/// Longer than a round trip on a fast network, which waking from sleep would double.
+const SPIN: Duration = Duration::from_micros(20);
+/// Until then it offers its core to others, such as a peer that shares it.
+const YIELD: Duration = Duration::from_micros(200);
+
+pub(super) struct State {
+    pub device: HostedDevice,
+    /// When the device next needs `progress`.
+    pub deadline: Option<Instant>,
+    pub has_leader: bool,
+    leader_woken: bool,
+    followers: u32,
+    pub closing: bool,
+}
+
+pub(super) type Guard<'a> = MutexGuard<'a, State>;
+
+pub(super) struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    pub descriptor: OwnedFd,
+    wake_sender: UnixDatagram,
+    wake_receiver: UnixDatagram,
+    /// How often the program has looked for packets. The progress thread reads it without the lock.
+    pub polls: AtomicU32,
+    epoch: std::time::Instant,
+    lineage: Lineage,
+}
+
+impl Shared {
+    pub fn new(device: HostedDevice, descriptor: OwnedFd) -> Result<Self> {
+        let pair = UnixDatagram::pair().and_then(|(sender, receiver)| {
+            sender.set_nonblocking(true).and(receiver.set_nonblocking(true)).map(|()| (sender, receiver))
+        });
+        let (wake_sender, wake_receiver) = pair.map_err(Error::io("create a socket pair"))?;
+        let state =
+            State { device, deadline: None, has_leader: false, leader_woken: false, followers: 0, closing: false };
+        Ok(Self {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            descriptor,
+            wake_sender,
+            wake_receiver,
+            polls: AtomicU32::new(0),
+            epoch: std::time::Instant::now(),
+            lineage: Lineage::current(),
+        })
+    }
+
+    #[inline]
+    pub fn now(&self) -> Instant {
+        Instant::default() + self.epoch.elapsed()
+    }
+
+    #[inline]
+    pub fn lock(&self) -> verbs::Result<Guard<'_>> {
+        if self.lineage.has_forked() {
+            return Err(verbs::Error::new("use the device", Cause::Forked));
+        }
+        Ok(self.relock())
+    }
+
+    /// Only a caller's own callback, such as a logger, could have poisoned it.
+    #[inline]
+    fn relock(&self) -> Guard<'_> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub fn wake_sleepers(&self, state: &mut State) {
+        if state.has_leader && !state.leader_woken {
+            state.leader_woken = self.wake_sender.send(&[0]).is_ok();
+        }
+        if state.followers > 0 {
+            self.changed.notify_all();
+        }
+    }
+
+    /// Returns whether any packet moved.
+    #[inline]
+    pub fn progress(&self, state: &mut State, now: Instant) -> bool {
+        let packets = |device: &HostedDevice| {
+            device.get().counters().map_or(0, |counters| counters.packets_received + counters.packets_sent)
+        };
+        let before = packets(&state.device);
+        state.deadline = state.device.verbs().progress(now);
+        let moved = packets(&state.device) != before;
+        if moved {
+            self.wake_sleepers(state);
+        }
+        moved
+    }
+
+    /// `progress` on the program's behalf, which tells the progress thread to stand back.
+    #[inline]
+    pub fn poll(&self, state: &mut State, now: Instant) -> bool {
+        // The lock is held, so this needs no atomic addition.
+        self.polls.store(self.polls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
+        self.progress(state, now)
+    }
+
+    /// Moves packets until `find` finds something, or `timeout` has passed.
+    #[inline]
+    pub fn wait<T>(
+        &self,
+        timeout: Duration,
+        mut find: impl FnMut(&mut dyn Device) -> verbs::Result<Option<T>>,
+    ) -> verbs::Result<Option<T>> {
+        let mut state = self.lock()?;
+        if let Some(found) = find(state.device.verbs())? {
+            return Ok(Some(found));
+        }
+        let mut now = self.now();
+        let (give_up, mut busy_at) = (now + timeout, now);
+        loop {
+            let moved = self.poll(&mut state, now);
+            let found = find(state.device.verbs())?;
+            if found.is_some() || now >= give_up {
+                return Ok(found);
+            }
+            if moved {
+                busy_at = self.now();
+            }
+            let idle = now.since(busy_at);
+            if idle >= YIELD {
+                state = self.sleep(state, give_up);
+            } else {
+                drop(state);
+                if idle >= SPIN {
+                    std::thread::yield_now()
+                } else {
+                    std::hint::spin_loop()
+                }
+                state = self.relock();
+            }
+            now = self.now();
+        }
+    }
+
+    /// Sleeps until something may have changed, and until `limit` at the latest.
+    pub fn sleep<'a>(&'a self, mut state: Guard<'a>, limit: Instant) -> Guard<'a> {
+        if state.has_leader {
+            state.followers += 1;
+            let timeout = limit.since(self.now());
+            (state, _) = self.changed.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner);
+            state.followers -= 1;
+            return state;
+        }
+        let until = state.deadline.map_or(limit, |deadline| deadline.min(limit));
+        state.has_leader = true;
+        drop(state);
+        let mut descriptors = [self.descriptor.as_fd(), self.wake_receiver.as_fd()].map(os::readable);
+        os::sleep_on(&mut descriptors, until.since(self.now()));
+        let mut state = self.relock();
+        state.has_leader = false;
+        if std::mem::take(&mut state.leader_woken) {
+            drop(self.wake_receiver.recv(&mut [0]));
+        }
+        // One of them takes over.
+        self.wake_sleepers(&mut state);
+        state
+    }
+
+    /// Tells the progress thread to end.
+    pub fn close(&self) -> verbs::Result<()> {
+        let mut state = self.lock()?;
+        state.closing = true;
+        self.wake_sleepers(&mut state);
+        Ok(())
+    }
+
+    /// Answers repeats of the last requests, in case their ACKs were lost.
+    pub fn linger(&self, quiet: Duration) {
+        // A peer that never stops must not keep the program from exiting.
+        let give_up = self.now() + quiet.saturating_mul(4);
+        let mut state = self.relock();
+        while let Some(last_request) = state.device.get().last_request() {
+            let (now, until) = (self.now(), give_up.min(last_request + quiet));
+            self.progress(&mut state, now);
+            if now >= until {
+                break;
+            }
+            state = self.sleep(state, until);
+        }
+    }
+}

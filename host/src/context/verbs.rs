@@ -1,0 +1,172 @@
+//! The verbs of a context: each takes the lock, and calls the device.
+
+use verbcore_core::qp::{Access, Path, QpAttrs};
+use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber};
+use verbcore_core::verbs::{
+    Ah, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo,
+    QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+};
+
+use super::Context;
+use super::shared::Guard;
+
+impl Context {
+    #[inline]
+    fn call<T>(&self, verb: impl FnOnce(&mut dyn Device) -> Result<T>) -> Result<T> {
+        verb(self.0.shared.lock()?.device.verbs())
+    }
+
+    #[inline]
+    fn lock_to_post(&self) -> Result<Guard<'_>, PostError> {
+        self.0.shared.lock().map_err(|error| PostError { posted: 0, error })
+    }
+
+    /// For a verb that may end a wait, or give the device something to send.
+    #[inline]
+    fn start_work<T>(&self, mut state: Guard<'_>, verb: impl FnOnce(&mut dyn Device) -> T) -> T {
+        let (shared, result) = (&self.0.shared, verb(state.device.verbs()));
+        state.deadline = state.device.transmit(shared.now());
+        shared.wake_sleepers(&mut state);
+        result
+    }
+
+    /// Looks once, and if there is nothing, moves packets and looks again.
+    #[inline]
+    fn poll<T>(&self, find: impl FnMut(&mut dyn Device) -> Result<Option<T>>) -> Result<Option<T>, Error> {
+        self.0.shared.wait(std::time::Duration::ZERO, find)
+    }
+}
+
+impl Device for Context {
+    fn info(&self) -> DeviceInfo {
+        self.0.info.clone()
+    }
+
+    fn port(&self, port: PortNumber) -> Result<Port> {
+        self.call(|device| device.port(port))
+    }
+
+    fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>> {
+        self.call(|device| device.gid(port, index))
+    }
+
+    fn pkey(&self, port: PortNumber, index: u16) -> Result<Option<PKey>> {
+        self.call(|device| device.pkey(port, index))
+    }
+
+    fn create_pd(&mut self) -> Result<Pd> {
+        self.call(|device| device.create_pd())
+    }
+
+    fn destroy_pd(&mut self, pd: Pd) -> Result<()> {
+        self.call(|device| device.destroy_pd(pd))
+    }
+
+    fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
+        match self.0.shared.lock() {
+            Ok(mut state) => state.device.verbs().register(pd, memory, access),
+            Err(error) => Err(RegisterError { memory, error }),
+        }
+    }
+
+    fn deregister(&mut self, mr: Mr) -> Result<Memory> {
+        self.call(|device| device.deregister(mr))
+    }
+
+    fn region(&self, mr: Mr) -> Result<RegionInfo> {
+        self.call(|device| device.region(mr))
+    }
+
+    fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.call(|device| device.read_region(mr, offset, into))
+    }
+
+    fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
+        self.call(|device| device.write_region(mr, offset, from))
+    }
+
+    fn create_cq(&mut self, depth: u32) -> Result<Cq> {
+        self.call(|device| device.create_cq(depth))
+    }
+
+    fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
+        self.start_work(self.0.shared.lock()?, |device| device.destroy_cq(cq))
+    }
+
+    fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize> {
+        let found = self.poll(|device| Ok(Some(device.poll_cq(cq, completions)?).filter(|count| *count > 0)));
+        Ok(found?.unwrap_or(0))
+    }
+
+    fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()> {
+        self.call(|device| device.arm_cq(cq, notify))
+    }
+
+    fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq> {
+        self.call(|device| device.create_srq(spec))
+    }
+
+    fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
+        self.call(|device| device.destroy_srq(srq))
+    }
+
+    fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
+        self.lock_to_post()?.device.verbs().post_srq_recv(srq, requests)
+    }
+
+    fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<()> {
+        self.call(|device| device.arm_srq(srq, limit))
+    }
+
+    fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah> {
+        self.call(|device| device.create_ah(pd, path))
+    }
+
+    fn destroy_ah(&mut self, ah: Ah) -> Result<()> {
+        self.call(|device| device.destroy_ah(ah))
+    }
+
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp> {
+        self.call(|device| device.create_qp(spec))
+    }
+
+    fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
+        self.start_work(self.0.shared.lock()?, |device| device.destroy_qp(qp))
+    }
+
+    fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()> {
+        self.start_work(self.0.shared.lock()?, |device| device.modify_qp(qp, attrs))
+    }
+
+    fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
+        self.call(|device| device.query_qp(qp))
+    }
+
+    fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
+        self.start_work(self.lock_to_post()?, |device| device.post_send(qp, requests))
+    }
+
+    fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
+        let mut state = self.lock_to_post()?;
+        let result = state.device.verbs().post_recv(qp, requests);
+        // On a queue pair that has failed, they complete at once.
+        self.0.shared.wake_sleepers(&mut state);
+        result
+    }
+
+    fn poll_event(&mut self) -> Result<Option<Event>> {
+        self.poll(|device| device.poll_event())
+    }
+
+    /// A context has a clock of its own. `now` only sets the clock that the answer is on.
+    fn progress(&mut self, now: Instant) -> Option<Instant> {
+        let (shared, mut state) = (&self.0.shared, self.0.shared.lock().ok()?);
+        let own_now = shared.now();
+        shared.poll(&mut state, own_now);
+        state.deadline.map(|deadline| now + deadline.since(own_now))
+    }
+
+    fn counters(&self) -> Option<Counters> {
+        self.0.shared.lock().ok()?.device.get().counters()
+    }
+}

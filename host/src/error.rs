@@ -1,0 +1,102 @@
+//! What can go wrong on a host.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use verbcore_core::connect::handshake::HandshakeError;
+use verbcore_core::verbs::{self, PostError, RegisterError};
+
+/// The result of a hosted call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. It prints as one line, with its cause and, where there is one, its cure.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The device refused a call.
+    #[error(transparent)]
+    Verbs(#[from] verbs::Error),
+    /// A setting or an address cannot be used.
+    #[error("{name} is {value:?}, but must be {expected}")]
+    #[non_exhaustive]
+    Setting {
+        /// Which setting.
+        name: &'static str,
+        /// What it is.
+        value: String,
+        /// What it can be.
+        expected: &'static str,
+    },
+    /// The operating system refused.
+    #[error("cannot {action}: {error}{}", cure(.error))]
+    #[non_exhaustive]
+    Io {
+        /// What was tried.
+        action: String,
+        /// What the operating system said.
+        error: io::Error,
+    },
+    /// A wait reached its deadline.
+    #[error("gave up after {after:?}: {reason}")]
+    #[non_exhaustive]
+    Timeout {
+        /// How long it waited.
+        after: Duration,
+        /// What did not happen.
+        reason: String,
+    },
+    /// The other side's handshake was refused.
+    #[error("cannot talk to {peer}: {error}")]
+    #[non_exhaustive]
+    Handshake {
+        /// The other side.
+        peer: SocketAddr,
+        /// What was wrong.
+        error: HandshakeError,
+    },
+    /// The other side could not connect its queue pair.
+    #[error("the peer at {peer} gave up: {reason}")]
+    #[non_exhaustive]
+    Rejected {
+        /// The other side.
+        peer: SocketAddr,
+        /// Its own words.
+        reason: String,
+    },
+    /// The other side closed the stream, or died.
+    #[error("the peer at {peer} has exited or closed the connection")]
+    #[non_exhaustive]
+    Closed {
+        /// The other side.
+        peer: SocketAddr,
+    },
+}
+
+impl Error {
+    /// For `map_err`. `action` completes the sentence "cannot ...".
+    pub(crate) fn io(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io { action: action.to_string(), error }
+    }
+}
+
+fn cure(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "; choose another port, or end the program that holds it",
+        io::ErrorKind::AddrNotAvailable => "; use an address that this machine has",
+        io::ErrorKind::NetworkUnreachable | io::ErrorKind::HostUnreachable => "; check the address and the routes",
+        _ => "",
+    }
+}
+
+impl From<PostError> for Error {
+    fn from(refused: PostError) -> Self {
+        Self::Verbs(refused.into())
+    }
+}
+
+impl From<RegisterError> for Error {
+    fn from(refused: RegisterError) -> Self {
+        Self::Verbs(refused.into())
+    }
+}

@@ -1,0 +1,126 @@
+//! The side that waits.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use verbcore_core::connect::handshake::{Hello, Proof, Role};
+
+use super::stream::{Deadline, Stream};
+use super::{DEFAULT_PORT, Peer};
+use crate::{Error, Options, Result, address, logging, os};
+
+/// Beyond this many callers that have not finished their greeting, the oldest is dropped.
+const MOST_CALLERS: usize = 256;
+
+/// A caller that has yet to prove that it has the key.
+struct Caller {
+    stream: Stream,
+    our_hello: Hello,
+}
+
+/// Waits for peers on a TCP port.
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    callers: VecDeque<Caller>,
+    options: Options,
+}
+
+impl Listener {
+    /// Listens on `HOST[:PORT]`. Port 0 takes any free one.
+    pub fn bind(address: &str, options: &Options) -> Result<Self> {
+        logging::enable(options.log);
+        let addresses = address::resolve(address, DEFAULT_PORT, options.timeout)?;
+        let bound = TcpListener::bind(addresses.as_slice()).and_then(|socket| {
+            socket.set_nonblocking(true)?;
+            Ok((socket.local_addr()?, socket))
+        });
+        let (address, socket) = bound.map_err(Error::io(format_args!("listen on {}", addresses[0])))?;
+        Ok(Self { socket, address, callers: VecDeque::new(), options: options.clone() })
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Waits for a peer with the job's key, for at most [`Options::timeout`].
+    ///
+    /// A stranger or a silent caller neither ends the wait nor delays a real peer.
+    pub fn accept(&mut self) -> Result<Peer> {
+        self.accept_within(self.options.timeout)
+    }
+
+    /// The same, with a deadline of its own.
+    pub fn accept_within(&mut self, timeout: Duration) -> Result<Peer> {
+        let (deadline, mut last_refusal) = (Deadline::after(timeout), String::new());
+        loop {
+            self.take_call()?;
+            for _ in 0..self.callers.len() {
+                let Some(mut caller) = self.callers.pop_front() else { break };
+                match caller.advance(&self.options.key) {
+                    Ok(true) => return Ok(Peer::new(caller.stream, &self.options)),
+                    Ok(false) => self.callers.push_back(caller),
+                    Err(error) => {
+                        note!(Warn, "refused a caller: {error}");
+                        last_refusal = format!(", and the last caller was refused ({error})");
+                    }
+                }
+            }
+            let missed = || deadline.missed(format!("no peer connected to {}{last_refusal}", self.address));
+            let left = deadline.left().ok_or_else(missed)?;
+            let streams = self.callers.iter().map(|caller| caller.stream.socket.as_fd());
+            os::sleep_on(&mut streams.chain([self.socket.as_fd()]).map(os::readable).collect::<Vec<_>>(), left);
+        }
+    }
+
+    fn take_call(&mut self) -> Result<()> {
+        let socket = match self.socket.accept() {
+            Ok((socket, _)) => socket,
+            Err(error) => {
+                return match error.kind() {
+                    ErrorKind::WouldBlock | ErrorKind::Interrupted | ErrorKind::ConnectionAborted => Ok(()),
+                    _ => Err(Error::io(format_args!("accept on {}", self.address))(error)),
+                };
+            }
+        };
+        let our_hello = Hello::new(os::random()?);
+        // Either fails only if the caller has already gone.
+        if let Ok(mut stream) = Stream::new(socket)
+            && stream.write_by(our_hello.as_bytes(), Deadline::after(Duration::ZERO)).is_ok()
+        {
+            if self.callers.len() == MOST_CALLERS {
+                self.callers.pop_front();
+            }
+            self.callers.push_back(Caller { stream, our_hello });
+        }
+        Ok(())
+    }
+}
+
+impl Caller {
+    /// Never waits. Returns whether the caller has proved itself.
+    fn advance(&mut self, key: &[u8]) -> Result<bool> {
+        let stream = &mut self.stream;
+        let filled = stream.fill(Hello::LENGTH + Proof::LENGTH);
+        let hello = Hello::parse(&stream.received).map_err(|error| stream.refuse(error))?;
+        let (true, Some(hello), Some(proof)) = (filled?, hello, stream.received.last_chunk()) else { return Ok(false) };
+        let proof_of = |role| Proof::new(key, role, &hello, &self.our_hello);
+        let verdict = Proof(*proof).check(&proof_of(Role::Caller));
+        // A stranger gets zeros, which tell it that its key is wrong and nothing about ours.
+        let answer = if verdict.is_ok() { proof_of(Role::Listener) } else { Proof([0; Proof::LENGTH]) };
+        stream.received.clear();
+        stream.write_by(&answer.0, Deadline::after(Duration::ZERO))?;
+        verdict.map(|()| true).map_err(|error| stream.refuse(error))
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").field("address", &self.address).finish_non_exhaustive()
+    }
+}

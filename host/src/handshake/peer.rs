@@ -1,0 +1,188 @@
+//! The stream to a peer that has the job's key.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use verbcore_core::connect::handshake::{FrameHeader, FrameKind, HandshakeError, Hello, Proof, Role};
+use verbcore_core::connect::{Agreement, ConnectOptions, Endpoint, establish, negotiate};
+use verbcore_core::types::{PortNumber, Psn};
+use verbcore_core::verbs::{self, Cause, Device, Qp};
+
+use super::DEFAULT_PORT;
+use super::stream::{Deadline, Stream};
+use crate::{Context, Error, Options, Result, address, logging, os};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// The most characters of a peer's reason that are shown.
+const LONGEST_REASON: usize = 500;
+
+/// A TCP stream to another verbcore program, which connects queue pairs and carries small messages.
+///
+/// Both sides make the same calls in the same order. Each waits at most [`Options::timeout`].
+#[derive(Debug)]
+pub struct Peer {
+    stream: Stream,
+    options: Options,
+}
+
+impl Peer {
+    pub(super) fn new(stream: Stream, options: &Options) -> Self {
+        note!(Info, "met the peer at {}", stream.peer);
+        Self { stream, options: options.clone() }
+    }
+
+    /// Calls the [`Listener`](super::Listener) at `HOST[:PORT]`. It retries a refusal until the
+    /// timeout, so the two may start in either order.
+    pub fn connect(address: &str, options: &Options) -> Result<Self> {
+        logging::enable(options.log);
+        let deadline = Deadline::after(options.timeout);
+        let mut stream = dial(&address::resolve(address, DEFAULT_PORT, options.timeout)?, deadline)?;
+
+        let ours = Hello::new(os::random()?);
+        stream.write_by(ours.as_bytes(), deadline)?;
+        let theirs = loop {
+            let filled = stream.fill(Hello::LENGTH);
+            match Hello::parse(&stream.received).map_err(|error| stream.refuse(error))? {
+                Some(hello) => break hello,
+                None => filled.and_then(|_| stream.await_input(deadline))?,
+            }
+        };
+        stream.received.clear();
+        let proof_of = |role| Proof::new(&options.key, role, &ours, &theirs);
+        stream.write_by(&proof_of(Role::Caller).0, deadline)?;
+        stream.fill_by(Proof::LENGTH, deadline)?;
+        let proof = Proof(std::mem::take(&mut stream.received).try_into().unwrap_or_default());
+        proof.check(&proof_of(Role::Listener)).map_err(|error| stream.refuse(error))?;
+        Ok(Self::new(stream, options))
+    }
+
+    /// The other side's TCP address.
+    pub fn address(&self) -> SocketAddr {
+        self.stream.peer
+    }
+
+    /// Opens a device that reaches this peer. The software device takes the stream's local address.
+    pub fn open(&self) -> Result<Context> {
+        let mut options = self.options.clone();
+        options.address = self.stream.local;
+        options.address.set_port(self.options.address.port());
+        Context::open(&options)
+    }
+
+    /// Connects an RC or UC queue pair, in RESET or INIT, to the one that the other side passes.
+    ///
+    /// When it returns, both are in RTS. If one side fails, the other gets its reason.
+    pub fn connect_qp(&mut self, device: &mut dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Agreement> {
+        let local = self.exchange(FrameKind::Offer, describe(device, qp, options), |local| local.to_bytes().to_vec());
+        let (local, offer) = local?;
+        let agreement = Endpoint::parse(&offer).map_err(|error| self.stream.refuse(error)).and_then(|peer| {
+            let agreement = negotiate(&local, &peer)?;
+            establish(device, qp, &agreement, options)?;
+            Ok(agreement)
+        });
+        let (agreement, _) = self.exchange(FrameKind::Ready, agreement, |_| Vec::new())?;
+        let (Agreement { mtu, peer, .. }, qpn) = (agreement, local.qpn);
+        note!(Info, "queue pair {qpn} is connected to {} at {}, MTU {mtu}", peer.qpn, peer.source.gid);
+        Ok(agreement)
+    }
+
+    /// Sends a message of at most 1 MiB, such as a region's address.
+    pub fn send(&mut self, message: &[u8]) -> Result<()> {
+        self.send_frame(FrameKind::Message, message)
+    }
+
+    /// Waits for the other side's next message.
+    pub fn receive(&mut self) -> Result<Vec<u8>> {
+        self.receive_frame(FrameKind::Message, self.options.timeout)
+    }
+
+    /// The other side's next message, if it comes within `timeout`. A peer that has gone is an error.
+    pub fn receive_within(&mut self, timeout: Duration) -> Result<Option<Vec<u8>>> {
+        match self.receive_frame(FrameKind::Message, timeout) {
+            Err(Error::Timeout { .. }) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Makes the other side's next call fail with `reason`.
+    pub fn reject(&mut self, reason: &str) -> Result<()> {
+        self.send_frame(FrameKind::Reject, reason.as_bytes())
+    }
+
+    /// One step that both sides take. Each sends one frame and reads one, whether or not its own
+    /// part worked, so the stream stays usable after a failure.
+    fn exchange<T>(&mut self, kind: FrameKind, ours: Result<T>, body: impl Fn(&T) -> Vec<u8>) -> Result<(T, Vec<u8>)> {
+        let sent = match &ours {
+            Ok(value) => self.send_frame(kind, &body(value)),
+            Err(error) => self.reject(&error.to_string()),
+        };
+        let theirs = self.receive_frame(kind, self.options.timeout);
+        let both = (ours?, theirs?);
+        sent.map(|()| both)
+    }
+
+    fn send_frame(&mut self, kind: FrameKind, body: &[u8]) -> Result<()> {
+        let (value, limit) = (body.len() as u64, FrameHeader::MAX_BODY as u64);
+        let too_long = verbs::Error::new("send to the peer", Cause::TooLarge { what: "the length", value, limit });
+        let header = FrameHeader::new(kind, body.len()).ok_or(too_long)?;
+        self.stream.write_by(&[&header.to_bytes(), body].concat(), Deadline::after(self.options.timeout))
+    }
+
+    fn receive_frame(&mut self, expected: FrameKind, timeout: Duration) -> Result<Vec<u8>> {
+        let (stream, deadline) = (&mut self.stream, Deadline::after(timeout));
+        stream.fill_by(FrameHeader::LENGTH, deadline)?;
+        let header = stream.received.first_chunk().copied().unwrap_or_default();
+        let header = FrameHeader::parse(header).map_err(|error| stream.refuse(error))?;
+        stream.fill_by(FrameHeader::LENGTH + header.body_length(), deadline)?;
+        let body = std::mem::take(&mut stream.received).split_off(FrameHeader::LENGTH);
+        match header.kind() {
+            kind if kind == expected => Ok(body),
+            FrameKind::Reject => {
+                let text = String::from_utf8_lossy(&body);
+                let printable = text.chars().take(LONGEST_REASON).map(|c| if c.is_control() { '?' } else { c });
+                Err(Error::Rejected { peer: stream.peer, reason: printable.collect() })
+            }
+            _ => Err(stream.refuse(HandshakeError::OutOfStep)),
+        }
+    }
+}
+
+fn describe(device: &dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Endpoint> {
+    let port = PortNumber::FIRST;
+    let no_address = verbs::Error::new("connect a queue pair", Cause::Invalid("the port has no address"));
+    let source = device.gid(port, 0)?.ok_or(no_address)?.slot;
+    let psn = Psn::new(u32::from_ne_bytes(os::random()?));
+    Ok(Endpoint::describe(device, qp, port, source, psn, options)?)
+}
+
+/// Tries each address in turn, for as long as one of them may yet answer.
+fn dial(addresses: &[SocketAddr], deadline: Deadline) -> Result<Stream> {
+    let mut last = io::Error::from(ErrorKind::TimedOut);
+    while let Some(left) = deadline.left() {
+        let mut may_answer = false;
+        for address in addresses {
+            // A silent address must leave time for the others.
+            let patience = (left / addresses.len() as u32).max(Duration::from_millis(1));
+            last = match TcpStream::connect_timeout(address, patience).and_then(Stream::new) {
+                // With nobody listening, TCP can connect a socket to itself.
+                Ok(stream) if stream.local == stream.peer => ErrorKind::ConnectionRefused.into(),
+                Ok(stream) => return Ok(stream),
+                Err(error) => error,
+            };
+            may_answer |= matches!(
+                last.kind(),
+                ErrorKind::ConnectionRefused
+                    | ErrorKind::ConnectionReset
+                    | ErrorKind::TimedOut
+                    | ErrorKind::HostUnreachable
+            );
+        }
+        if !may_answer {
+            return Err(Error::io(format_args!("connect to {}", addresses[0]))(last));
+        }
+        std::thread::sleep(RETRY_PAUSE.min(left));
+    }
+    Err(deadline
+        .missed(format!("nobody listens at {}: {last}; start the other side, or check the address", addresses[0])))
+}

@@ -1,0 +1,35 @@
+//! RDMA verbs for hosted programs.
+//!
+//! A [`Context`] is an open device. It implements [`Device`], and adds waits and a thread that
+//! keeps answering peers while the program computes. A [`Listener`] and a [`Peer`] connect queue
+//! pairs over TCP. [`Options`] holds every setting.
+//!
+//! The names that most programs need are at the top level. The rest are in the modules, which
+//! come from `verbcore-core`.
+//!
+//! RoCE is neither encrypted nor authenticated. Use it only on a network that you trust.
+
+#[macro_use]
+mod logging;
+
+mod address;
+mod context;
+mod error;
+mod handshake;
+mod memory;
+mod options;
+mod os;
+mod soft;
+
+pub use context::Context;
+pub use error::{Error, Result};
+pub use handshake::{DEFAULT_PORT, Listener, Peer};
+pub use logging::LogLevel;
+pub use memory::allocate;
+pub use options::{DeviceChoice, Options};
+pub use verbcore_core::connect::ConnectOptions;
+pub use verbcore_core::qp::Access;
+pub use verbcore_core::soft::Limits;
+pub use verbcore_core::types::{RemoteAddress, Transport};
+pub use verbcore_core::verbs::{Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Status};
+pub use verbcore_core::{connect, qp, types, verbs};

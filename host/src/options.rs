@@ -1,0 +1,133 @@
+//! Every setting, and the variables that set them.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use verbcore_core::soft::Limits;
+
+use crate::{Error, LogLevel, Result};
+
+/// Which device to open. It parses from `auto` and `soft`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// The best that this machine has.
+    #[default]
+    Auto,
+    /// The software device, over UDP.
+    Soft,
+}
+
+const DEVICES: &str = "auto or soft";
+
+impl FromStr for DeviceChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "soft" => Ok(Self::Soft),
+            _ => Err(Error::Setting { name: "the device", value: text.into(), expected: DEVICES }),
+        }
+    }
+}
+
+/// The settings of a device and its handshakes. The default reads no variable.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Which device to open. `VERBCORE_DEVICE` sets it.
+    pub device: DeviceChoice,
+    /// The software device's own address: loopback by default. It cannot be a wildcard. Port 0
+    /// means 4791 if that is free, and else any. [`Peer::open`](crate::Peer::open) chooses it for you.
+    pub address: SocketAddr,
+    /// The deadline of each step of a handshake: 10 s by default. `VERBCORE_TIMEOUT` sets it, in seconds.
+    pub timeout: Duration,
+    /// The job's key. A peer with another is refused. `VERBCORE_KEY` sets it.
+    pub key: Vec<u8>,
+    /// How much the process writes to standard error. `VERBCORE_LOG` sets it: `off`, `warn`,
+    /// `info` or `debug`. The `log` crate gets every message whatever this says.
+    pub log: LogLevel,
+    /// A file for the software device's packets. `VERBCORE_PCAP` sets it.
+    pub pcap: Option<PathBuf>,
+    /// Whether a thread answers peers while the program does not poll. On by default.
+    pub progress_thread: bool,
+    /// How long after a peer's last request a closing device still repeats its ACK: 150 ms by default.
+    pub linger: Duration,
+    /// Whether to pass many packets to each system call, where the system can. On by default.
+    pub batching: bool,
+    /// The socket buffer to ask for, in bytes: 4 MiB by default. The send window fits what is granted.
+    pub socket_buffer: usize,
+    /// The software device's limits. Memory is only touched as it is used.
+    pub limits: Limits,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let mut limits = Limits::new(16_384, 8);
+        (limits.reads, limits.max_sges, limits.max_inline) = (16 * limits.qps, 8, 256);
+        Self {
+            device: DeviceChoice::Auto,
+            address: (Ipv4Addr::LOCALHOST, 0).into(),
+            timeout: Duration::from_secs(10),
+            key: Vec::new(),
+            log: LogLevel::Off,
+            pcap: None,
+            progress_thread: true,
+            linger: Duration::from_millis(150),
+            batching: true,
+            socket_buffer: 4 << 20,
+            limits,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults, changed by those `VERBCORE_*` variables that are set and not empty.
+    pub fn from_env() -> Result<Self> {
+        let default = Self::default();
+        let seconds = |text: &str| Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero());
+        let level = |text: &str| match text.to_ascii_lowercase().as_str() {
+            "off" => Some(LogLevel::Off),
+            "error" | "warn" => Some(LogLevel::Warn),
+            "info" => Some(LogLevel::Info),
+            "debug" | "trace" => Some(LogLevel::Debug),
+            _ => None,
+        };
+        Ok(Self {
+            device: parsed("VERBCORE_DEVICE", DEVICES, |text| text.parse().ok())?.unwrap_or_default(),
+            timeout: parsed("VERBCORE_TIMEOUT", "a number of seconds above 0", seconds)?.unwrap_or(default.timeout),
+            log: parsed("VERBCORE_LOG", "off, warn, info or debug", level)?.unwrap_or_default(),
+            key: variable("VERBCORE_KEY").unwrap_or_default().into_vec(),
+            pcap: variable("VERBCORE_PCAP").map(PathBuf::from),
+            ..default
+        })
+    }
+}
+
+fn variable(name: &str) -> Option<std::ffi::OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn parsed<T>(name: &'static str, expected: &'static str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+    let Some(value) = variable(name) else { return Ok(None) };
+    let value = value.to_string_lossy();
+    parse(value.trim()).map(Some).ok_or_else(|| Error::Setting { name, value: value.into(), expected })
+}
+
+/// It leaves the key out, because settings end up in logs.
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("device", &self.device)
+            .field("address", &self.address)
+            .field("timeout", &self.timeout)
+            .field("pcap", &self.pcap)
+            .field("progress_thread", &self.progress_thread)
+            .finish_non_exhaustive()
+    }
+}

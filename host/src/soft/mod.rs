@@ -1,0 +1,65 @@
+//! Opens the software device on a UDP socket.
+
+mod pcap;
+mod plain_udp;
+mod socket;
+
+use std::io;
+use std::net::UdpSocket;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use pcap::Capture;
+use plain_udp::PlainUdp;
+use verbcore_core::soft::{Link, SoftConfig};
+use verbcore_core::types::{GidEntry, Port};
+
+use crate::memory::OwnedDevice;
+use crate::{Error, Options, Result, os};
+
+pub(crate) type HostedDevice = OwnedDevice<Box<dyn Link + Send>>;
+
+/// Also returns a descriptor that is readable when packets wait.
+pub(crate) fn open(options: &Options) -> Result<(HostedDevice, OwnedFd)> {
+    let (socket, port, entry) = socket::bind(options)?;
+    note!(Info, "the software device is on {}, UDP port {}, MTU {}", entry.slot.gid.to_ip(), port.udp_port, port.mtu);
+    let set_up = || Error::io("set up the software device's socket");
+    let descriptor = socket.try_clone().map_err(set_up())?.into();
+    let mut link = udp_link(socket, port, entry, options).map_err(set_up())?;
+    if let Some(path) = &options.pcap {
+        link = Box::new(Capture::create(path, link)?);
+    }
+    let mut config = SoftConfig::new(options.limits, os::random()?);
+    config.crc = crc32;
+    Ok((OwnedDevice::new(&config, link)?, descriptor))
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn udp_link(socket: UdpSocket, port: Port, entry: GidEntry, options: &Options) -> io::Result<Box<dyn Link + Send>> {
+    #[cfg(target_os = "linux")]
+    {
+        verbcore_linux::prepare_socket(&socket)?;
+        if options.batching {
+            return Ok(Box::new(verbcore_linux::BatchedUdp::new(socket, port, entry, crc32, report)?));
+        }
+    }
+    Ok(Box::new(PlainUdp::new(socket, port, entry)?))
+}
+
+/// It uses the processor's carry-less multiply or CRC instructions, if it finds them at run time.
+fn crc32(so_far: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// A failure tends to repeat for every packet, so only a new kind is a warning.
+fn report(error: &io::Error) {
+    static LAST: AtomicI32 = AtomicI32::new(0);
+    let code = error.raw_os_error().unwrap_or(-1);
+    if LAST.swap(code, Ordering::Relaxed) == code {
+        note!(Debug, "the software device's socket failed again: {error}");
+    } else {
+        note!(Warn, "the software device's socket failed: {error}");
+    }
+}

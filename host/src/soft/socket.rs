@@ -1,0 +1,78 @@
+//! Binds the software device's socket, and describes it as a port.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+
+use if_addrs::{IfAddr, Interface};
+use socket2::SockRef;
+use verbcore_core::types::{GidEntry, LinkLayer, Mtu, Name, Port, ROCE_UDP_PORT, RoceVersion};
+
+use crate::{Error, Options, Result, os};
+
+pub(super) fn bind(options: &Options) -> Result<(UdpSocket, Port, GidEntry)> {
+    let mut address = options.address;
+    address.set_ip(address.ip().to_canonical());
+    if address.ip().is_unspecified() || address.ip().is_multicast() {
+        // The ICRC covers the source address, so the kernel cannot be left to choose it.
+        let (value, expected) = (address.ip().to_string(), "one address of this machine");
+        return Err(Error::Setting { name: "the software device's address", value, expected });
+    }
+    let socket = bind_preferring_standard_port(address).map_err(Error::io(format_args!("bind UDP {address}")))?;
+    describe(&socket, options).map(|(port, entry)| (socket, port, entry)).map_err(Error::io("set up a UDP socket"))
+}
+
+fn bind_preferring_standard_port(address: SocketAddr) -> io::Result<UdpSocket> {
+    if address.port() != 0 {
+        return UdpSocket::bind(address);
+    }
+    let mut standard = address;
+    standard.set_port(ROCE_UDP_PORT);
+    match UdpSocket::bind(standard) {
+        Err(error) if matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::PermissionDenied) => {
+            UdpSocket::bind(address)
+        }
+        other => other,
+    }
+}
+
+fn describe(socket: &UdpSocket, options: &Options) -> io::Result<(Port, GidEntry)> {
+    socket.set_nonblocking(true)?;
+    let local = socket.local_addr()?;
+    let mut entry = GidEntry::new(0, local.ip().into());
+    entry.version = Some(RoceVersion::V2);
+    let mut mtu = Mtu::default();
+    // A sandbox may hide the interfaces. The default MTU fits any Ethernet.
+    if let Some((interface, prefix_length)) = interface_of(local.ip()) {
+        mtu = os::interface_mtu(socket, &interface).map_or(mtu, |bytes| Mtu::for_interface(bytes).unwrap_or(Mtu::B256));
+        (entry.interface, entry.prefix_length) = (Some(Name::new(&interface)), Some(prefix_length));
+    }
+    let mut port = Port::new(LinkLayer::Ethernet, mtu);
+    port.udp_port = local.port();
+    port.receive_buffer = Some(size_buffers(&SockRef::from(socket), options.socket_buffer)?);
+    Ok((port, entry))
+}
+
+/// Returns how many bytes of packets the receive buffer holds.
+fn size_buffers(socket: &SockRef<'_>, wanted: usize) -> io::Result<u32> {
+    // Linux caps a size that is too large, and macOS refuses it.
+    let sizes = || std::iter::successors(Some(wanted.min(1 << 30)), |size| (*size > 4096).then_some(size / 2));
+    sizes().find(|size| socket.set_recv_buffer_size(*size).is_ok());
+    sizes().find(|size| socket.set_send_buffer_size(*size).is_ok());
+    // The kernel charges a packet up to twice its size.
+    Ok(u32::try_from(socket.recv_buffer_size()? / 2).unwrap_or(u32::MAX))
+}
+
+/// The name of the interface that has an address, and the length of its subnet's prefix.
+fn interface_of(address: IpAddr) -> Option<(String, u8)> {
+    let interfaces = if_addrs::get_if_addrs().ok()?;
+    // All of 127/8 can be bound, though only 127.0.0.1 is listed.
+    let is_its_loopback =
+        |interface: &&Interface| address.is_loopback() && interface.is_loopback() && interface.ip().is_ipv4();
+    let interface = interfaces.iter().find(|interface| interface.ip() == address);
+    let interface = interface.or_else(|| interfaces.iter().find(is_its_loopback))?;
+    let prefix_length = match &interface.addr {
+        IfAddr::V4(address) => address.prefixlen,
+        IfAddr::V6(address) => address.prefixlen,
+    };
+    Some((interface.name.clone(), prefix_length))
+}
