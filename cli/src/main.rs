@@ -1,0 +1,75 @@
+//! The `verbcore` command.
+
+mod bench;
+mod units;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+/// RDMA that connects by itself, explains its failures, and runs without RDMA hardware.
+#[derive(Parser)]
+#[command(name = "verbcore", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Move checked data between two processes, and time it
+    Bench(bench::Arguments),
+}
+
+/// A mistake in the command line that the parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// A failure that the user has already been told about.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+struct Reported;
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            if !error.is::<Reported>() {
+                tell(format_args!("{error:#}"));
+            }
+            let is_usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(verbcore::Error::Setting { .. }));
+            ExitCode::from(if is_usage { WRONG_USAGE } else { FAILED })
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    let arguments = Arguments::try_parse().map_err(|error| match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            error.exit()
+        }
+        _ => Usage(one_line(&error)),
+    })?;
+    match arguments.command {
+        Command::Bench(arguments) => bench::run(&arguments),
+    }
+}
+
+/// The cause and any tip, without the usage text that follows them.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let is_cause = |line: &&str| !line.starts_with("Usage:") && !line.starts_with("For more information");
+    let words: Vec<_> = text.lines().take_while(is_cause).flat_map(str::split_whitespace).skip(1).collect();
+    format!("{}; see --help", words.join(" ").replace(" tip:", ";"))
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it survives that being closed.
+fn tell(message: std::fmt::Arguments<'_>) {
+    let _ = writeln!(std::io::stderr(), "verbcore: {message}");
+}
