@@ -102,6 +102,7 @@ impl Requester {
         }
         if self.spend_retry(qp, store) {
             (self.gap_reported, self.probe, self.timer) = (true, None, Timer::Idle);
+            self.round_trip.end_back_off();
             self.window.shrink(self.unacked, self.sent);
             self.rewind(store);
         }

@@ -31,8 +31,8 @@ impl RoundTrip {
 
     #[inline]
     pub fn acknowledged(&mut self, unacked: u64, now: Instant) {
-        self.doublings = 0;
         let Some((_, sent_at)) = self.sample.take_if(|(packet, _)| *packet < unacked) else { return };
+        self.end_back_off();
         let measured = u32::try_from(now.nanos_since(sent_at)).unwrap_or(u32::MAX).max(1);
         if self.smoothed == 0 {
             (self.smoothed, self.variation) = (measured, measured / 2);
@@ -42,8 +42,15 @@ impl RoundTrip {
         }
     }
 
+    /// It lasts until a round trip is measured, or a packet is known to be lost. If any answer
+    /// ended it, a path slower than the estimate would have every packet resent, and none timed.
     pub fn back_off(&mut self) {
         self.doublings = (self.doublings + 1).min(MOST_DOUBLINGS);
+    }
+
+    #[inline]
+    pub fn end_back_off(&mut self) {
+        self.doublings = 0;
     }
 
     #[inline]
