@@ -4,7 +4,7 @@ use super::outgoing::Route;
 use super::store::{Entry, Store, Ticket};
 use crate::mem::Key;
 use crate::qp::{QpSettings, QpState};
-use crate::types::{Psn, Qpn, Transport};
+use crate::types::{Psn, QKey, Qpn, Transport};
 use crate::verbs::{Completion, Cq, Event, Qp, QpSpec};
 use crate::wire::{Bth, Headers, Opcode, PacketKind, Position};
 
@@ -51,6 +51,11 @@ impl Common {
 
     pub fn mtu(&self) -> u32 {
         self.settings.path_mtu.bytes()
+    }
+
+    /// The protocol fixes QP1's key, whatever it was given.
+    pub fn qkey(&self) -> QKey {
+        if self.spec.management { QKey::MANAGEMENT } else { self.settings.qkey }
     }
 
     pub fn route(&self) -> Route {

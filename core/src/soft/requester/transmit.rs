@@ -121,7 +121,7 @@ fn build(work: &SendWork, node: Node, start: u64, end: u64, qp: &Common) -> Outg
     if let Some(addressee) = &work.addressee {
         outgoing.route = addressee.route;
         outgoing.headers.bth.destination = addressee.qpn;
-        outgoing.headers.deth = Some(Deth { qkey: addressee.qkey.or_own(qp.settings.qkey), source: qp.qpn });
+        outgoing.headers.deth = Some(Deth { qkey: addressee.qkey.or_own(qp.qkey()), source: qp.qpn });
     }
     if kind.has_payload() {
         (outgoing.source, outgoing.length) = (Source::Request { node, offset }, length);

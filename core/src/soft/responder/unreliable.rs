@@ -32,7 +32,7 @@ impl Responder {
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
-        let deth = packet.headers.deth.filter(|deth| deth.qkey == qp.settings.qkey).ok_or(DropReason::WrongQKey)?;
+        let deth = packet.headers.deth.filter(|deth| deth.qkey == qp.qkey()).ok_or(DropReason::WrongQKey)?;
         if packet.payload.len() > qp.mtu() as usize {
             return Err(DropReason::InvalidRequest);
         }
