@@ -54,7 +54,7 @@ impl QueuePair {
         }
     }
 
-    /// Returns `None` only if there is nothing to send, or if a request has just failed or stalled.
+    /// Returns `None` only if there is nothing to send, or if a request or a reply has just lost its region.
     #[inline]
     pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Outgoing> {
         const RUN: u8 = 16;

@@ -44,7 +44,7 @@ impl Responder {
             found
         });
         self.keep_records(depth - 1, store);
-        let reply = Some(Reply { psn: self.expected, rest: range, starts: true });
+        let reply = Some(Reply { psn: self.expected, rest: range, starts: true, dispensable: false });
         let record = Record { first_psn: self.expected, msn: self.msn.next(), range, found, reply, answered: false };
         store.records.push(&mut self.records, record);
         self.unsent_replies += 1;
@@ -74,7 +74,9 @@ impl Responder {
         // The newest, because an old record's PSNs come round again.
         let node = store.records.iter(&self.records).filter(|node| repeats(&store.records[*node])).last();
         let record = &mut store.records[node.ok_or(DropReason::UnknownDuplicate)?];
-        let earlier = record.reply.replace(Reply { psn, rest: range, starts: true });
+        let place = store.regions.resolve(range.remote, range.length, qp.spec.pd, Access::REMOTE_READ);
+        let dispensable = record.answered && place.is_some();
+        let earlier = record.reply.replace(Reply { psn, rest: range, starts: true, dispensable });
         self.unsent_replies += u8::from(earlier.is_none());
         Ok(())
     }

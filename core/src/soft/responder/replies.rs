@@ -100,7 +100,7 @@ impl Responder {
         }
         let (node, reply) =
             store.records.iter(&self.records).find_map(|node| Some((node, store.records[node].reply?)))?;
-        let Reply { psn, rest, starts } = reply;
+        let Reply { psn, rest, starts, dispensable } = reply;
         let record = &mut store.records[node];
         let length = rest.length.min(qp.mtu());
         let position = Position::new(starts, length == rest.length);
@@ -111,14 +111,20 @@ impl Responder {
             (position != Position::Middle).then_some(Aeth { syndrome: Syndrome::ACK, msn: record.msn });
         if record.found.is_none() {
             let Some(place) = store.regions.resolve(rest.remote, length, qp.spec.pd, Access::REMOTE_READ) else {
-                self.abandon_replies(psn, qp, store);
+                if dispensable {
+                    // The peer may have said that it is done. If it does need this, it asks again.
+                    record.reply = None;
+                    self.unsent_replies -= 1;
+                } else {
+                    self.abandon_replies(psn, qp, store);
+                }
                 return None;
             };
             (outgoing.source, outgoing.length) = (Source::Region(place), length);
         }
 
         let rest = Reth { remote: rest.remote.plus(length.into()), length: rest.length - length };
-        record.reply = (!position.ends()).then_some(Reply { psn: psn.plus(1), rest, starts: false });
+        record.reply = (!position.ends()).then_some(Reply { psn: psn.plus(1), rest, starts: false, ..reply });
         record.answered |= position.ends();
         self.unsent_replies -= u8::from(position.ends());
         Some(outgoing)

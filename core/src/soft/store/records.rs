@@ -11,6 +11,8 @@ pub(in crate::soft) struct Reply {
     pub rest: Reth,
     /// Whether the next packet is the first of this reply.
     pub starts: bool,
+    /// It answers a valid duplicate of a READ whose data the peer may already have.
+    pub dispensable: bool,
 }
 
 #[derive(Clone, Copy)]
