@@ -33,3 +33,8 @@ pub use verbcore_core::soft::Limits;
 pub use verbcore_core::types::{RemoteAddress, Transport};
 pub use verbcore_core::verbs::{Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Status};
 pub use verbcore_core::{connect, qp, types, verbs};
+
+/// Compiles and runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

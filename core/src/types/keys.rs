@@ -21,6 +21,20 @@ impl RemoteAddress {
     pub const fn plus(self, bytes: u64) -> Self {
         Self { address: self.address.wrapping_add(bytes), key: self.key }
     }
+
+    /// The address and then the key, big-endian, to send to a peer.
+    pub fn to_bytes(self) -> [u8; 12] {
+        let mut bytes = [0; 12];
+        bytes[..8].copy_from_slice(&self.address.to_be_bytes());
+        bytes[8..].copy_from_slice(&self.key.0.to_be_bytes());
+        bytes
+    }
+
+    /// The inverse of `to_bytes`. `None` unless there are exactly 12.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (address, key) = bytes.split_first_chunk()?;
+        Some(Self { address: u64::from_be_bytes(*address), key: RemoteKey(u32::from_be_bytes(key.try_into().ok()?)) })
+    }
 }
 
 /// Admits a datagram to a UD queue pair.
