@@ -2,13 +2,18 @@
 
 mod acks;
 mod admission;
+mod bad_requests;
 mod duplicates;
 mod failures;
 mod forged;
 mod harness;
+mod limits;
 mod lossy;
 mod not_ready;
 mod operations;
+mod pacing;
+mod queues;
 mod retries;
 mod segments;
+mod states;
 mod unreliable;

@@ -1,0 +1,119 @@
+//! How much is sent when: the window, turns between queue pairs, and a busy link.
+
+use verbcore_core::wire::Packet;
+
+use crate::harness::*;
+
+fn long_write(a: &Node, b: &Node) -> SendRequest<'static> {
+    SendRequest::write(0, a.at(0, 512 * MTU), b.remote(0))
+}
+
+fn congestion_notification(from: &Node) -> Frame {
+    let Packet { headers, payload } = Packet::congestion_notification(from.peer_qpn);
+    Frame::new(from.envelope(), headers, payload)
+}
+
+#[test]
+fn the_window_fits_the_smaller_receive_buffer() {
+    let packets = |count: u32| Some(count * (MTU + 512));
+    let cases = [
+        (None, None, 128),
+        (None, packets(20), 20),
+        (packets(10), packets(20), 10),
+        (None, Some(0), 1),
+        (None, Some(u32::MAX), 256),
+    ];
+    for (own_buffer, peer_buffer, window) in cases {
+        let (mut a, mut b) = Setup { own_buffer, peer_buffer, ..Setup::default() }.pair();
+        let sent = a.start(long_write(&a, &b));
+        assert_eq!(sent.len(), window);
+        b.link_mut().inbox.extend(sent);
+        exchange(&mut a, &mut b);
+        assert_eq!((a.successes(), a.count().retransmits), (vec![0], 0));
+    }
+}
+
+#[test]
+fn read_data_in_flight_fits_the_readers_own_buffer() {
+    let (mut a, mut b) = Setup { own_buffer: Some(10 * (MTU + 512)), ..Setup::default() }.pair();
+    assert_eq!(b.feed(&a.start(SendRequest::read(0, a.at(0, 100 * MTU), b.remote(0)))).len(), 10);
+}
+
+#[test]
+fn congestion_halves_the_window_once_for_each_window_and_it_grows_back() {
+    let (mut a, mut b) = pair();
+    let mut sent = a.start(long_write(&a, &b));
+    assert_silent(a.feed(&[congestion_notification(&b), congestion_notification(&b)]));
+    assert_eq!(a.count().cnps_received, 2);
+    for window in [68, 72, 76] {
+        sent = a.feed(&b.feed(&sent));
+        assert_eq!(sent.len(), window);
+    }
+}
+
+#[test]
+fn a_loss_halves_the_window() {
+    let (mut a, mut b) = pair();
+    let sent = a.start(long_write(&a, &b));
+    assert_eq!(a.feed(&b.feed(&sent[1..])).len(), 64);
+}
+
+#[test]
+fn endless_congestion_slows_a_transfer_and_does_not_stop_it() {
+    let (mut a, mut b) = pair();
+    let (mut sent, mut windows) = (a.start(long_write(&a, &b)), Vec::new());
+    while !sent.is_empty() {
+        let answers = [b.feed(&sent), vec![congestion_notification(&b)]].concat();
+        sent = a.feed(&answers);
+        windows.push(sent.len());
+    }
+    assert_eq!((a.successes(), windows[20]), (vec![0], 4));
+}
+
+#[test]
+fn ready_queue_pairs_take_turns() {
+    let setup = Setup::of(Transport::Uc);
+    let (mut a, mut b) = setup.unconnected();
+    let peers = [80, 1, 40].map(|packets| {
+        a.switch_to_new_qp(|_| {});
+        b.switch_to_new_qp(|_| {});
+        setup.connect(&mut a, &mut b);
+        a.post(SendRequest::send(0, a.at(0, packets * MTU)));
+        b.qpn()
+    });
+    let destinations: Vec<_> = a.output().iter().map(|frame| frame.headers().bth.destination).collect();
+    let turns: Vec<_> = destinations.chunk_by(PartialEq::eq).map(|turn| (turn[0], turn.len())).collect();
+    assert_eq!(turns, [(0, 32), (1, 1), (2, 32), (0, 32), (2, 8), (0, 16)].map(|(peer, length)| (peers[peer], length)));
+}
+
+#[test]
+fn read_data_and_requests_of_one_queue_pair_take_turns() {
+    let (mut a, mut b) = pair();
+    b.post(long_write(&b, &a));
+    let sent = b.feed(&a.start(SendRequest::read(0, a.at(0, 128 * MTU), b.remote(0))));
+    let is_response = |frame: &&Frame| frame.headers().bth.opcode.info().unwrap().kind.is_response();
+    assert_eq!(sent[..64].iter().filter(is_response).count(), 32);
+}
+
+#[test]
+fn one_call_does_bounded_work_and_asks_for_the_next_at_once() {
+    let (mut a, b) = pair();
+    a.post(long_write(&a, &b));
+    let now = a.clock.get();
+    assert_eq!((a.transmit(now), a.link().outbox.len()), (Some(now), 64));
+}
+
+#[test]
+fn a_busy_link_is_asked_again_shortly_and_loses_nothing() {
+    let (mut a, mut b) = pair();
+    a.link_mut().room = 0;
+    assert_silent(a.start(SendRequest::write(0, a.at(0, 3 * MTU), b.remote(0))));
+    for packet in ["WriteFirst 0", "WriteMiddle 1", "WriteLast 2"] {
+        assert_eq!(a.time_left(), Some(Duration::from_micros(50)));
+        a.link_mut().room = 1;
+        let sent = a.wait();
+        assert_eq!(summary(&sent), [packet]);
+        a.feed(&b.feed(&sent));
+    }
+    assert_eq!((a.successes(), a.count().retransmits, a.deadline), (vec![0], 0, None));
+}
