@@ -5,6 +5,7 @@
 
 use super::outgoing::{Outgoing, Route};
 use super::queue_pair::QueuePair;
+use super::store::Store;
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
 use crate::wire::{Aeth, Bth, Envelope, Headers};
@@ -45,9 +46,9 @@ impl<'s> Departed<'s> {
     }
 
     /// Takes over from a queue pair that is about to be reset or destroyed.
-    pub fn add(&mut self, qp: &QueuePair, now: Instant) {
-        let Some((Headers { bth, aeth, .. }, due)) = qp.responder.last_ack(&qp.common) else { return };
-        let until = now.plus_nanos(REMEMBERED_NANOS);
+    pub fn add(&mut self, qp: &QueuePair, store: &Store<'_>) {
+        let Some((Headers { bth, aeth, .. }, due)) = qp.responder.last_ack(&qp.common, store) else { return };
+        let until = store.now.plus_nanos(REMEMBERED_NANOS);
         if let Err(ack) =
             self.acks.push(LastAck { qpn: qp.common.qpn, route: qp.common.route(), bth, aeth, until, due })
         {

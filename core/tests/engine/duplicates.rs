@@ -84,16 +84,29 @@ fn a_duplicate_read_has_its_key_checked_again() {
     assert_eq!(summary(&b.feed_one(&request)), ["Nak(0x62) 0"]);
 }
 
-#[test]
-fn a_region_may_go_while_a_needless_duplicate_of_its_read_is_being_served() {
+/// A responder that is busy with a duplicate READ, and has since heard that the reader is done.
+fn serving_a_needless_duplicate() -> Node {
     let (mut a, mut b, request) = answered_read();
     b.try_receive(1, Payload::EMPTY).unwrap();
     let done = a.start(empty_send(1)).remove(0);
     b.link_mut().room = 1;
     b.feed(&[request, done]);
     assert_eq!(b.successes(), [1]);
-    b.device.deregister(b.mr).unwrap();
     b.link_mut().room = usize::MAX;
+    b
+}
+
+#[test]
+fn a_queue_pair_that_goes_while_serving_a_needless_duplicate_still_sends_its_last_ack() {
+    let mut b = serving_a_needless_duplicate();
+    b.device.destroy_qp(b.qp).unwrap();
+    assert_eq!(summary(&b.output()), ["Ack 3"]);
+}
+
+#[test]
+fn a_region_may_go_while_a_needless_duplicate_of_its_read_is_being_served() {
+    let mut b = serving_a_needless_duplicate();
+    b.device.deregister(b.mr).unwrap();
     assert_eq!(summary(&b.output()), ["Ack 3"]);
     assert_eq!((b.state(), b.events()), (QpState::Rts, vec![]));
 }

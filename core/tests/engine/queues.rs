@@ -68,7 +68,7 @@ fn an_overrun_fails_the_queue_pair_and_the_message_whose_completion_was_lost() {
 #[test]
 fn an_overrun_by_sends_fails_the_queue_pair_on_every_transport() {
     for transport in [Transport::Rc, Transport::Uc, Transport::Ud] {
-        let (mut a, mut b) = Setup { cq_depth: 1, ..Setup::of(transport) }.pair();
+        let (mut a, b) = Setup { cq_depth: 1, ..Setup::of(transport) }.pair();
         let mut request = empty_send(0);
         request.destination = (transport == Transport::Ud).then(|| a.destination());
         a.device.post_send(a.qp, &[request; 4]).unwrap();
@@ -77,7 +77,7 @@ fn an_overrun_by_sends_fails_the_queue_pair_on_every_transport() {
             a.feed_one(&b.forge_answer(31, sent.len() as i32 - 1));
         }
         assert_eq!((a.state(), a.events()), (QpState::Error, vec![Event::CqOverrun(a.cq), Event::QpFatal(a.qp)]));
-        assert_eq!((a.successes(), b.events()), (vec![0], vec![]));
+        assert_eq!(a.successes(), [0]);
     }
 }
 

@@ -81,8 +81,10 @@ impl Responder {
 
     /// For a queue pair that is about to go: the ACK of all that it executed, and whether that is
     /// still owed.
-    pub fn last_ack(&self, qp: &Common) -> Option<(Headers, bool)> {
-        let has_one = qp.is_reliable() && self.established && self.unsent_replies == 0;
+    pub fn last_ack(&self, qp: &Common, store: &Store<'_>) -> Option<(Headers, bool)> {
+        // An unfinished reply to a duplicate does not count: the peer may well have the first one.
+        let all_answered = store.records.iter(&self.records).all(|node| store.records[node].answered);
+        let has_one = qp.is_reliable() && self.established && all_answered;
         has_one.then(|| (self.acknowledgement(self.expected.minus(1), Syndrome::ACK, qp), self.ack != Ack::None))
     }
 
