@@ -174,7 +174,7 @@ fn a_default_connection_gives_up_after_about_four_seconds_of_silence() {
     let tries = lose_all(&mut a);
     assert_eq!(a.outcomes(), [(0, Status::RetryExceeded)]);
     assert!((3500..4500).contains(&a.clock.get().since(start).as_millis()));
-    assert!((8..32).contains(&tries), "{tries} tries");
+    assert_eq!(tries, 7 * 6, "each of seven timeouts follows one try and five early resends");
 }
 
 #[test]

@@ -56,6 +56,8 @@ impl Requester {
             Timer::Answer { timeout, .. } if timeout <= now => {
                 store.counters.timeouts += 1;
                 (self.timer, self.gap_reported) = (Timer::Idle, false);
+                // Otherwise the early timer outgrows this one, and never fires again.
+                self.round_trip.end_back_off();
                 if self.spend_retry(qp, store) {
                     self.start_probe(store);
                 }
