@@ -5,6 +5,8 @@
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 
+use super::Memory;
+
 /// A number of bytes of storage. It saturates, so that absurd limits fit no block.
 #[derive(Clone, Copy)]
 pub(crate) struct Footprint(pub usize);
@@ -24,9 +26,52 @@ pub(crate) struct Arena<'s> {
     rest: &'s mut [MaybeUninit<u8>],
 }
 
+/// A device's tables, and the block that they are in if the device owns it.
+///
+/// The tables must never be moved out of here, or they could outlive the block.
+pub(crate) struct InStorage<T> {
+    /// It is dropped first, because it is declared first.
+    tables: T,
+    _block: Option<Memory>,
+}
+
+impl<T> InStorage<T> {
+    pub fn lent<'s, E>(
+        block: &'s mut [MaybeUninit<u8>],
+        build: impl FnOnce(&mut Arena<'s>) -> Result<T, E>,
+    ) -> Result<Self, E> {
+        Ok(Self { tables: build(&mut Arena::new(block))?, _block: None })
+    }
+
+    pub fn owned<E>(block: Memory, build: impl FnOnce(&mut Arena<'static>) -> Result<T, E>) -> Result<Self, E> {
+        // SAFETY: `block` owns these bytes, which do not move with it. It is kept beside the tables,
+        // is never read again, and is dropped after them.
+        let bytes = unsafe { core::slice::from_raw_parts_mut(block.as_ptr().as_ptr().cast(), block.len()) };
+        Ok(Self { tables: build(&mut Arena::new(bytes))?, _block: Some(block) })
+    }
+}
+
+impl<T> Deref for InStorage<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.tables
+    }
+}
+
+impl<T> DerefMut for InStorage<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.tables
+    }
+}
+
 impl<'s> Arena<'s> {
     pub fn new(storage: &'s mut [MaybeUninit<u8>]) -> Self {
         Self { rest: storage }
+    }
+
+    pub fn bytes_left(&self) -> usize {
+        self.rest.len()
     }
 
     /// An empty vector, or `None` if the block is used up.

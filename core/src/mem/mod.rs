@@ -12,7 +12,7 @@ mod slab;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use arena::{Arena, FixedVec, Footprint};
+pub(crate) use arena::{Arena, FixedVec, Footprint, InStorage};
 pub(crate) use heap::KeyedHeap;
 pub(crate) use list::IndexList;
 pub use memory::{Memory, OutOfBounds};

@@ -7,7 +7,7 @@ use super::engine::Engine;
 use super::outgoing::Outgoing;
 use super::queue_pair::earliest;
 use super::{Link, SoftConfig, Transmit};
-use crate::mem::Arena;
+use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Instant, Name, Port, PortNumber};
 use crate::verbs::{
@@ -24,22 +24,35 @@ const BUSY_LINK_NANOS: u64 = 50_000;
 ///
 /// Posting only queues work. Packets move in [`Device::progress`].
 pub struct SoftDevice<'s, L> {
-    engine: Engine<'s>,
+    engine: InStorage<Engine<'s>>,
     link: L,
     node_guid: u64,
+}
+
+impl<L: Link> SoftDevice<'static, L> {
+    /// Like [`SoftDevice::new`], but it owns its storage, and drops that when it is dropped.
+    pub fn in_memory(storage: Memory, config: &SoftConfig, link: L) -> Result<Self> {
+        InStorage::owned(storage, |arena| create_engine(arena, config)).map(|engine| Self::join(engine, link))
+    }
+}
+
+fn create_engine<'s>(arena: &mut Arena<'s>, config: &SoftConfig) -> Result<Engine<'s>> {
+    let refuse = failed("create a software device");
+    config.limits.check().map_err(&refuse)?;
+    let (needed, lent) = (config.limits.storage_size() as u64, arena.bytes_left() as u64);
+    let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
+    Engine::new(arena, config).filter(|_| needed <= lent).ok_or(refuse(too_small))
 }
 
 impl<'s, L: Link> SoftDevice<'s, L> {
     /// `storage` needs [`Limits::storage_size`](super::Limits::storage_size) bytes.
     pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &SoftConfig, link: L) -> Result<Self> {
-        let refuse = failed("create a software device");
-        config.limits.check().map_err(&refuse)?;
-        let (needed, lent) = (config.limits.storage_size() as u64, storage.len() as u64);
-        let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
-        let engine = Engine::new(&mut Arena::new(storage), config).filter(|_| needed <= lent);
-        let mut engine = engine.ok_or(refuse(too_small))?;
+        InStorage::lent(storage, |arena| create_engine(arena, config)).map(|engine| Self::join(engine, link))
+    }
+
+    fn join(mut engine: InStorage<Engine<'s>>, link: L) -> Self {
         engine.store.udp_port = link.port().udp_port;
-        Ok(Self { node_guid: engine.entropy.u64(), engine, link })
+        Self { node_guid: engine.entropy.u64(), engine, link }
     }
 
     /// The link.

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use shared::Shared;
-use verbcore_core::verbs::{Completion, Cq, DeviceInfo, Event};
+use verbcore_core::verbs::{Completion, Cq, Device, DeviceInfo, Event};
 
 use crate::{Options, Result, logging, soft};
 
@@ -38,8 +38,8 @@ impl Context {
     /// Opens a device. Use [`Options::from_env`] to honour the `VERBCORE_*` variables.
     pub fn open(options: &Options) -> Result<Self> {
         logging::enable(options.log);
-        let (mut device, descriptor) = soft::open(options)?;
-        let info = device.verbs().info();
+        let (device, descriptor) = soft::open(options)?;
+        let info = device.info();
         let shared = Arc::new(Shared::new(device, descriptor)?);
         let thread = options.progress_thread.then(|| progress::start(shared.clone())).transpose()?;
         Ok(Self(Arc::new(Owner { shared, thread, info, linger: options.linger })))

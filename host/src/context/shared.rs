@@ -98,10 +98,10 @@ impl Shared {
     #[inline]
     pub fn progress(&self, state: &mut State, now: Instant) -> bool {
         let packets = |device: &HostedDevice| {
-            device.get().counters().map_or(0, |counters| counters.packets_received + counters.packets_sent)
+            device.counters().map_or(0, |counters| counters.packets_received + counters.packets_sent)
         };
         let before = packets(&state.device);
-        state.deadline = state.device.verbs().progress(now);
+        state.deadline = state.device.progress(now);
         let moved = packets(&state.device) != before;
         if moved {
             self.wake_sleepers(state);
@@ -125,14 +125,14 @@ impl Shared {
         mut find: impl FnMut(&mut dyn Device) -> verbs::Result<Option<T>>,
     ) -> verbs::Result<Option<T>> {
         let mut state = self.lock()?;
-        if let Some(found) = find(state.device.verbs())? {
+        if let Some(found) = find(&mut state.device)? {
             return Ok(Some(found));
         }
         let mut now = self.now();
         let (give_up, mut busy_at) = (now + timeout, now);
         loop {
             let moved = self.poll(&mut state, now);
-            let found = find(state.device.verbs())?;
+            let found = find(&mut state.device)?;
             if found.is_some() || now >= give_up {
                 return Ok(found);
             }
@@ -192,7 +192,7 @@ impl Shared {
         // A peer that never stops must not keep the program from exiting.
         let give_up = self.now() + quiet.saturating_mul(4);
         let mut state = self.relock();
-        while let Some(last_request) = state.device.get().last_request() {
+        while let Some(last_request) = state.device.last_request() {
             let (now, until) = (self.now(), give_up.min(last_request + quiet));
             self.progress(&mut state, now);
             if now >= until {

@@ -13,7 +13,7 @@ use super::shared::Guard;
 impl Context {
     #[inline]
     fn call<T>(&self, verb: impl FnOnce(&mut dyn Device) -> Result<T>) -> Result<T> {
-        verb(self.0.shared.lock()?.device.verbs())
+        verb(&mut self.0.shared.lock()?.device)
     }
 
     #[inline]
@@ -24,7 +24,7 @@ impl Context {
     /// For a verb that may end a wait, or give the device something to send.
     #[inline]
     fn start_work<T>(&self, mut state: Guard<'_>, verb: impl FnOnce(&mut dyn Device) -> T) -> T {
-        let (shared, result) = (&self.0.shared, verb(state.device.verbs()));
+        let (shared, result) = (&self.0.shared, verb(&mut state.device));
         state.deadline = state.device.transmit(shared.now());
         shared.wake_sleepers(&mut state);
         result
@@ -64,7 +64,7 @@ impl Device for Context {
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
         match self.0.shared.lock() {
-            Ok(mut state) => state.device.verbs().register(pd, memory, access),
+            Ok(mut state) => state.device.register(pd, memory, access),
             Err(error) => Err(RegisterError { memory, error }),
         }
     }
@@ -111,7 +111,7 @@ impl Device for Context {
     }
 
     fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
-        self.lock_to_post()?.device.verbs().post_srq_recv(srq, requests)
+        self.lock_to_post()?.device.post_srq_recv(srq, requests)
     }
 
     fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<()> {
@@ -148,7 +148,7 @@ impl Device for Context {
 
     fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
         let mut state = self.lock_to_post()?;
-        let result = state.device.verbs().post_recv(qp, requests);
+        let result = state.device.post_recv(qp, requests);
         // On a queue pair that has failed, they complete at once.
         self.0.shared.wake_sleepers(&mut state);
         result
@@ -167,6 +167,6 @@ impl Device for Context {
     }
 
     fn counters(&self) -> Option<Counters> {
-        self.0.shared.lock().ok()?.device.get().counters()
+        self.0.shared.lock().ok()?.device.counters()
     }
 }

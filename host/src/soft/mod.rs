@@ -11,13 +11,12 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use pcap::Capture;
 use plain_udp::PlainUdp;
-use verbcore_core::soft::{Link, SoftConfig};
+use verbcore_core::soft::{Link, SoftConfig, SoftDevice};
 use verbcore_core::types::{GidEntry, Port};
 
-use crate::memory::OwnedDevice;
-use crate::{Error, Options, Result, os};
+use crate::{Error, Options, Result, allocate, os};
 
-pub(crate) type HostedDevice = OwnedDevice<Box<dyn Link + Send>>;
+pub(crate) type HostedDevice = SoftDevice<'static, Box<dyn Link + Send>>;
 
 /// Also returns a descriptor that is readable when packets wait.
 pub(crate) fn open(options: &Options) -> Result<(HostedDevice, OwnedFd)> {
@@ -31,7 +30,7 @@ pub(crate) fn open(options: &Options) -> Result<(HostedDevice, OwnedFd)> {
     }
     let mut config = SoftConfig::new(options.limits, os::random()?);
     config.crc = crc32;
-    Ok((OwnedDevice::new(&config, link)?, descriptor))
+    Ok((SoftDevice::in_memory(allocate(options.limits.storage_size())?, &config, link)?, descriptor))
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
