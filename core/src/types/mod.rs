@@ -1,5 +1,6 @@
 //! The values that every layer shares.
 
+mod cidr;
 mod gid;
 mod keys;
 mod mtu;
@@ -9,6 +10,7 @@ mod sequence;
 mod time;
 mod transport;
 
+pub use cidr::{Cidr, ParseCidrError};
 pub use gid::{Gid, GidSlot};
 pub use keys::{PKey, QKey, RemoteAddress, RemoteKey};
 pub use mtu::Mtu;

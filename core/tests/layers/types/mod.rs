@@ -1,3 +1,4 @@
+mod cidr;
 mod gid;
 mod keys;
 mod mtu;
