@@ -19,6 +19,9 @@ use crate::verbs::{
 const TRANSMIT_BUDGET: u32 = 64;
 /// How soon to ask a link again that had no room.
 const BUSY_LINK_NANOS: u64 = 50_000;
+/// Timers start when a packet leaves. So that requests still fail in time, packets for a link that
+/// has had no room for this long are lost instead.
+const STUCK_LINK_NANOS: u64 = 1_000_000_000;
 
 /// A RoCEv2 device with one port, in lent storage and over any [`Link`].
 ///
@@ -27,6 +30,8 @@ pub struct SoftDevice<'s, L> {
     engine: InStorage<Engine<'s>>,
     link: L,
     node_guid: u64,
+    /// Since when packets have waited for room on the link.
+    blocked_since: Option<Instant>,
 }
 
 impl<L: Link> SoftDevice<'static, L> {
@@ -52,7 +57,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
 
     fn join(mut engine: InStorage<Engine<'s>>, link: L) -> Self {
         engine.store.udp_port = link.port().udp_port;
-        Self { node_guid: engine.entropy.u64(), engine, link }
+        Self { node_guid: engine.entropy.u64(), engine, link, blocked_since: None }
     }
 
     /// The link.
@@ -70,12 +75,17 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     pub fn transmit(&mut self, now: Instant) -> Option<Instant> {
         self.engine.set_time(now);
         let mut budget = TRANSMIT_BUDGET;
-        while budget > 0
-            && self.engine.has_output()
-            && self.link.is_ready()
-            && let Some(outgoing) = self.engine.poll_transmit()
-        {
-            self.send(&outgoing);
+        while budget > 0 && self.engine.has_output() {
+            let is_ready = self.link.is_ready();
+            self.blocked_since = if is_ready { None } else { self.blocked_since.or(Some(now)) };
+            if self.blocked_since.is_some_and(|since| now.nanos_since(since) < STUCK_LINK_NANOS) {
+                break;
+            }
+            match self.engine.poll_transmit() {
+                Some(outgoing) if is_ready => self.send(&outgoing),
+                Some(_) => self.engine.store.counters.link_errors += 1,
+                None => break,
+            }
             budget -= 1;
         }
         let more = self.engine.has_output().then(|| now.plus_nanos(if budget == 0 { 0 } else { BUSY_LINK_NANOS }));
@@ -273,7 +283,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn counters(&self) -> Option<Counters> {
         let mut counters = self.engine.store.counters;
-        counters.link_errors = self.link.errors();
+        counters.link_errors += self.link.errors();
         Some(counters)
     }
 }

@@ -16,7 +16,7 @@ pub trait Link {
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool;
 
     /// Whether `send` has room for one more packet. While it has not, the device asks to be
-    /// called again shortly.
+    /// called again shortly. After a second without room, packets count as lost.
     fn is_ready(&mut self) -> bool {
         true
     }

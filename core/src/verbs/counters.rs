@@ -75,7 +75,7 @@ pub struct Counters {
     pub rnr_naks_received: u64,
     /// Congestion notifications received.
     pub cnps_received: u64,
-    /// Packets that the link took and could not send, and failed attempts to receive.
+    /// Packets that the link could not send, and failed attempts to receive.
     pub link_errors: u64,
     drops: [u64; DropReason::ALL.len()],
 }

@@ -187,3 +187,13 @@ fn a_clock_that_steps_back_or_reaches_its_end_does_no_harm() {
     a.output();
     assert_eq!(a.outcomes(), [(0, Status::RetryExceeded)]);
 }
+
+#[test]
+fn a_request_fails_in_time_on_a_link_that_never_has_room() {
+    let (mut a, b) = pair();
+    a.link_mut().room = 0;
+    a.post(write(&a, &b, 7, 2));
+    assert_eq!(lose_all(&mut a), 0);
+    assert_eq!(a.outcomes(), [(7, Status::RetryExceeded)]);
+    assert!(a.count().link_errors >= 2);
+}
