@@ -12,6 +12,7 @@
 //! | [`types`] | sequence numbers, addresses, keys, time, ports |
 //! | [`wire`] | parses and emits RoCEv2 packets |
 //! | [`qp`] | queue-pair states, attributes and the transition table |
+//! | [`gid`] | chooses the ports and GIDs that connect two hosts |
 //! | [`verbs`] | the [`Device`](verbs::Device) trait that every kind of device implements |
 //! | [`soft`] | the software device, over any [`Link`](soft::Link) that carries packets |
 //! | [`connect`] | the handshake's messages, and the walk from RESET to RTS |
@@ -33,6 +34,7 @@ extern crate std;
 mod macros;
 
 pub mod connect;
+pub mod gid;
 mod mem;
 pub mod qp;
 pub mod soft;

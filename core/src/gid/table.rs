@@ -1,0 +1,46 @@
+//! A port as the policy sees it.
+
+use crate::types::{Lid, LinkLayer, Mtu, Name, PortNumber, PortState, ROCE_UDP_PORT};
+
+/// A port and its GID table, which `G` holds as [`GidEntry`](crate::types::GidEntry) values.
+/// What is not known is `None`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct PortTable<G> {
+    /// The device that has the port.
+    pub device: Name,
+    /// Which of its ports this is.
+    pub number: PortNumber,
+    /// Identifies the device. Without it, two tables are never taken for the same port.
+    pub node_guid: Option<u64>,
+    /// What the port is plugged into.
+    pub link_layer: LinkLayer,
+    /// Whether it can carry traffic.
+    pub state: PortState,
+    /// Its address in an InfiniBand subnet.
+    pub lid: Option<Lid>,
+    /// The largest path MTU that it can use now.
+    pub mtu: Option<Mtu>,
+    /// The UDP port on which it receives RoCEv2.
+    pub udp_port: u16,
+    /// The entries, in any order. Empty slots may be listed or not.
+    pub gids: G,
+}
+
+impl<G> PortTable<G> {
+    /// An active port on the standard UDP port, of which nothing else is known.
+    pub const fn new(device: Name, number: PortNumber, link_layer: LinkLayer, gids: G) -> Self {
+        Self {
+            device,
+            number,
+            node_guid: None,
+            link_layer,
+            state: PortState::Active,
+            lid: None,
+            mtu: None,
+            udp_port: ROCE_UDP_PORT,
+            gids,
+        }
+    }
+}
