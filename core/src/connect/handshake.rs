@@ -186,6 +186,11 @@ impl FrameHeader {
 /// The transports, by their number in libibverbs.
 const TRANSPORTS: [(u8, Transport); 3] = [(2, Transport::Rc), (3, Transport::Uc), (4, Transport::Ud)];
 
+/// Dropping the high byte would connect to the wrong queue pair, and fail only at the first send.
+fn number24(reader: &mut Reader<'_>) -> Result<u32, HandshakeError> {
+    Some(reader.u32()?).filter(|number| number >> 24 == 0).ok_or(HandshakeError::Malformed)
+}
+
 impl Endpoint {
     /// The length of an offer's body.
     pub const LENGTH: usize = 39;
@@ -222,8 +227,8 @@ impl Endpoint {
             max_rd_atomic,
             max_dest_rd_atomic,
             mtu: Mtu::from_bytes(reader.u16()?.into()).ok_or(HandshakeError::Malformed)?,
-            qpn: Qpn::new(reader.u32()?),
-            psn: Psn::new(reader.u32()?),
+            qpn: Qpn::new(number24(&mut reader)?),
+            psn: Psn::new(number24(&mut reader)?),
             source: GidSlot { index, gid: Gid::new(reader.take()?) },
             lid: Lid(reader.u16()?),
             udp_port: reader.u16()?,

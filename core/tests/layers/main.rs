@@ -1,5 +1,6 @@
 //! The layers below a device, through the public API.
 
+mod connect;
 mod qp;
 mod types;
 mod wire;
