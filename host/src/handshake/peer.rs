@@ -105,9 +105,11 @@ impl Peer {
         }
     }
 
-    /// Makes the other side's next call fail with `reason`.
+    /// Makes the other side's next call fail with `reason`, or with its first 500 characters.
     pub fn reject(&mut self, reason: &str) -> Result<()> {
-        self.send_frame(FrameKind::Reject, reason.as_bytes())
+        // A reason that is too long for a frame must not leave the other side waiting.
+        let shown: String = reason.chars().take(LONGEST_REASON).collect();
+        self.send_frame(FrameKind::Reject, shown.as_bytes())
     }
 
     /// One step that both sides take. Each sends one frame and reads one, whether or not its own

@@ -12,13 +12,23 @@ use crate::{Error, Options, Result, os};
 pub(super) fn bind(options: &Options) -> Result<(UdpSocket, Port, GidEntry)> {
     let mut address = options.address;
     address.set_ip(address.ip().to_canonical());
-    if address.ip().is_unspecified() || address.ip().is_multicast() {
+    if address.ip().is_unspecified() || address.ip().is_multicast() || is_broadcast(address.ip()) {
         // The ICRC covers the source address, so the kernel cannot be left to choose it.
         let (value, expected) = (address.ip().to_string(), "one address of this machine");
         return Err(Error::Setting { name: "the software device's address", value, expected });
     }
     let socket = bind_preferring_standard_port(address).map_err(Error::io(format_args!("bind UDP {address}")))?;
     describe(&socket, options).map(|(port, entry)| (socket, port, entry)).map_err(Error::io("set up a UDP socket"))
+}
+
+/// A socket can bind one, and then sends from some other address.
+fn is_broadcast(address: IpAddr) -> bool {
+    let IpAddr::V4(address) = address else { return false };
+    let ends_its_subnet = |interface: &Interface| match &interface.addr {
+        IfAddr::V4(own) => own.prefixlen < 31 && own.ip | !own.netmask == address,
+        IfAddr::V6(_) => false,
+    };
+    address.is_broadcast() || if_addrs::get_if_addrs().is_ok_and(|interfaces| interfaces.iter().any(ends_its_subnet))
 }
 
 fn bind_preferring_standard_port(address: SocketAddr) -> io::Result<UdpSocket> {

@@ -1,0 +1,51 @@
+//! The `VERBCORE_*` variables.
+
+use std::time::Duration;
+
+use verbcore::{DeviceChoice, Error, LogLevel, Options};
+
+use crate::support::alone;
+
+const SETTINGS: [(&str, &str); 5] = [
+    ("VERBCORE_DEVICE", "soft"),
+    ("VERBCORE_TIMEOUT", " 0.25 "),
+    ("VERBCORE_KEY", " the key"),
+    ("VERBCORE_LOG", "INFO"),
+    ("VERBCORE_PCAP", "packets.pcap"),
+];
+
+fn assert_defaults(options: Options) {
+    assert_eq!((options.device, options.timeout), (DeviceChoice::Auto, Duration::from_secs(10)));
+    assert_eq!((options.key, options.log, options.pcap), (vec![], LogLevel::Off, None));
+}
+
+#[test]
+fn each_is_read_but_only_on_request() {
+    alone(&SETTINGS, || {
+        let options = Options::from_env().unwrap();
+        assert!(!format!("{options:?}").contains("key"));
+        assert_eq!((options.device, options.timeout), (DeviceChoice::Soft, Duration::from_millis(250)));
+        assert_eq!((&options.key[..], options.log), (&b" the key"[..], LogLevel::Info));
+        assert_eq!(options.pcap, Some("packets.pcap".into()));
+        assert_defaults(Options::default());
+    });
+}
+
+#[test]
+fn one_that_is_absent_or_empty_has_its_default() {
+    for variables in [&[][..], &SETTINGS.map(|(name, _)| (name, ""))] {
+        alone(variables, || assert_defaults(Options::from_env().unwrap()));
+    }
+}
+
+#[test]
+fn a_bad_value_is_named_on_one_line() {
+    let timeouts = ["0", "-1", "nan", "inf", "1e300", "5s", "1\n2"].map(|value| ("VERBCORE_TIMEOUT", value));
+    for (name, value) in timeouts.into_iter().chain([("VERBCORE_DEVICE", "softer"), ("VERBCORE_LOG", "loud")]) {
+        alone(&[(name, value)], || {
+            let error = Options::from_env().unwrap_err();
+            assert!(matches!(error, Error::Setting { .. }));
+            assert!(error.to_string().starts_with(&format!("{name} is {value:?}, but must be ")), "{error}");
+        });
+    }
+}

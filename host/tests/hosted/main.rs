@@ -1,0 +1,13 @@
+//! The hosted crate through its public API, on loopback.
+
+mod allocation;
+mod capture;
+mod environment;
+#[cfg(target_os = "linux")]
+mod guest;
+mod handshake;
+mod operations;
+mod progress;
+mod socket;
+mod support;
+mod waiting;
