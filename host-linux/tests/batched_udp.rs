@@ -1,0 +1,157 @@
+//! The batched link, with and without the kernel's help.
+
+#![cfg(target_os = "linux")]
+#![allow(unsafe_code)]
+
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
+use verbcore_core::qp::Access;
+use verbcore_core::soft::{Limits, SoftConfig, SoftDevice};
+use verbcore_core::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortNumber, Psn, Transport};
+use verbcore_core::verbs::{Completion, Cq, Device, DropReason, Mr, Qp, QpSpec, SendRequest, Status};
+use verbcore_core::wire::{Datagram, Envelope, MAX_PACKET, portable_crc32};
+use verbcore_linux::{BatchedUdp, prepare_socket};
+
+const LOOPBACKS: [&str; 2] = ["127.0.0.1:0", "[::1]:0"];
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Few enough for the smallest socket buffer.
+const PACKETS: usize = 11;
+const LENGTH: usize = (PACKETS - 1) * 4096 + 1;
+
+struct Side {
+    device: SoftDevice<'static, BatchedUdp>,
+    /// The link's own socket.
+    socket: UdpSocket,
+    cq: Cq,
+    qp: Qp,
+    mr: Mr,
+    endpoint: Endpoint,
+}
+
+fn data() -> Vec<u8> {
+    (0..LENGTH).map(|index| (index % 251) as u8).collect()
+}
+
+impl Side {
+    fn open(address: &str, memory: Vec<u8>) -> Self {
+        let socket = UdpSocket::bind(address).unwrap();
+        prepare_socket(&socket).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let local = socket.local_addr().unwrap();
+        let (mut port, entry) = (Port::new(LinkLayer::Ethernet, Mtu::B4096), GidEntry::new(0, local.ip().into()));
+        port.udp_port = local.port();
+        let source = entry.slot;
+        let link = BatchedUdp::new(socket.try_clone().unwrap(), port, entry, portable_crc32, |_| {}).unwrap();
+        let config = SoftConfig::new(Limits::new(1, 4), [1; 16]);
+        let storage = Box::leak(Box::new_uninit_slice(config.limits.storage_size()));
+        let mut device = SoftDevice::new(storage, &config, link).unwrap();
+        let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(8).unwrap());
+        let qp = device.create_qp(&QpSpec::new(Transport::Rc, pd, cq, 4)).unwrap();
+        let mr = device.register(pd, memory.leak().into(), Access::all()).unwrap();
+        let endpoint = Endpoint::describe(&device, qp, PortNumber::FIRST, source, Psn::new(0), &Default::default());
+        Self { device, socket, cq, qp, mr, endpoint: endpoint.unwrap() }
+    }
+
+    /// Returns whether the kernel has the option.
+    fn set(&self, level: i32, name: i32, value: i32) -> bool {
+        // SAFETY: the pointer and the length describe `value`, which the kernel only reads.
+        unsafe { libc::setsockopt(self.socket.as_raw_fd(), level, name, (&raw const value).cast(), 4) == 0 }
+    }
+
+    /// Linux refuses to segment for a socket that sends no checksums.
+    fn break_segmentation(&self) {
+        let is_ipv4 = self.socket.local_addr().unwrap().is_ipv4();
+        let (level, name) =
+            if is_ipv4 { (libc::SOL_SOCKET, libc::SO_NO_CHECK) } else { (libc::SOL_UDP, libc::UDP_NO_CHECK6_TX) };
+        assert!(self.set(level, name, 1));
+    }
+
+    fn start_write(&mut self, to: &Self) {
+        let request = SendRequest::write(1, self.mr.slice(0, LENGTH as u32), to.device.region(to.mr).unwrap().remote);
+        self.device.post_send(self.qp, &[request]).unwrap();
+        self.device.transmit(Instant::default());
+    }
+
+    /// The clock stands still, so no timer can make up for a packet that the link loses.
+    fn finish_write(&mut self, to: &mut Self) {
+        let (start, mut completions) = (std::time::Instant::now(), [Completion::default()]);
+        while self.device.poll_cq(self.cq, &mut completions).unwrap() == 0 {
+            assert!(start.elapsed() < PATIENCE);
+            to.device.progress(Instant::default());
+            self.device.progress(Instant::default());
+        }
+        assert_eq!(completions[0].status, Status::Success);
+        let mut landed = vec![0; LENGTH];
+        to.device.read_region(to.mr, 0, &mut landed).unwrap();
+        assert!(landed == data());
+        let [sent, received] = [self, to].map(|side| side.device.counters().unwrap());
+        assert_eq!((sent.link_errors, sent.retransmits, received.dropped(DropReason::BadIcrc)), (0, 0, 0));
+    }
+
+    /// Whether the first datagram that waits holds several packets.
+    fn has_coalesced_packets(&self) -> bool {
+        self.socket.peek(&mut [0; 65_536]).unwrap() > MAX_PACKET
+    }
+}
+
+fn pair(address: &str) -> (Side, Side) {
+    let (mut a, mut b) = (Side::open(address, data()), Side::open(address, vec![0; LENGTH]));
+    let options = ConnectOptions::default();
+    establish(&mut a.device, a.qp, &negotiate(&a.endpoint, &b.endpoint).unwrap(), &options).unwrap();
+    establish(&mut b.device, b.qp, &negotiate(&b.endpoint, &a.endpoint).unwrap(), &options).unwrap();
+    (a, b)
+}
+
+#[test]
+fn packets_travel_together_where_the_kernel_can() {
+    for address in LOOPBACKS {
+        let (mut a, mut b) = pair(address);
+        let kernel_can = a.set(libc::SOL_UDP, libc::UDP_SEGMENT, 0) && a.set(libc::SOL_UDP, libc::UDP_GRO, 1);
+        a.start_write(&b);
+        assert_eq!(b.has_coalesced_packets(), kernel_can);
+        a.finish_write(&mut b);
+    }
+}
+
+#[test]
+fn segmented_sends_are_received_without_gro() {
+    for address in LOOPBACKS {
+        let (mut a, mut b) = pair(address);
+        b.set(libc::SOL_UDP, libc::UDP_GRO, 0);
+        a.start_write(&b);
+        assert!(!b.has_coalesced_packets());
+        a.finish_write(&mut b);
+    }
+}
+
+#[test]
+fn no_packet_is_lost_when_segmentation_fails() {
+    for address in LOOPBACKS {
+        let (mut a, mut b) = pair(address);
+        a.break_segmentation();
+        // The first finds the failure, and the second follows it.
+        for _ in 0..2 {
+            a.start_write(&b);
+            assert!(!b.has_coalesced_packets());
+            a.finish_write(&mut b);
+        }
+    }
+}
+
+/// Our own receiver works the ID out, and would hide an ICRC that a NIC refuses.
+#[test]
+fn packets_that_then_go_singly_have_the_icrc_of_ipv4_id_0() {
+    let (mut a, b) = pair(LOOPBACKS[0]);
+    a.break_segmentation();
+    a.start_write(&b);
+    let mut envelope = Envelope::new(a.endpoint.source.gid, b.endpoint.source.gid);
+    (envelope.source_port, envelope.destination_port) = (a.endpoint.udp_port, b.endpoint.udp_port);
+    for _ in 0..PACKETS {
+        let mut bytes = [0; MAX_PACKET];
+        let length = b.socket.recv(&mut bytes).unwrap();
+        assert_eq!(Datagram { envelope, header_known: true, payload: &bytes[..length] }.verify(portable_crc32), Ok(0));
+    }
+}
