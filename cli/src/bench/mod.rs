@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         pins.apply(role, arguments.listen.is_none() && role == Role::Target)?;
     }
 
-    let (peer, _other_end) = match (&arguments.listen, &arguments.connect) {
+    let (peer, other_end) = match (&arguments.listen, &arguments.connect) {
         (_, Some(address)) => (Peer::connect(address, &options)?, None),
         (Some(address), _) => {
             let mut listener = Listener::bind(address, &options)?;
@@ -75,7 +75,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         (None, None) => OtherEnd::start(arguments, &options).map(|(peer, child)| (peer, Some(child)))?,
     };
     let mut control = Control::new(peer, options.timeout);
-    match run_cases(arguments, role, &mut control) {
+    let outcome = run_cases(arguments, role, &mut control);
+    // It goes before the stream closes, or it might add that as a second cause.
+    drop(other_end);
+    match outcome {
         Err(error) if control.give_up(&error) && arguments.second_process => Err(Reported.into()),
         outcome => outcome,
     }
@@ -125,4 +128,60 @@ fn run_case(context: &mut Context, control: &mut Control, case: Case, role: Role
     };
     lane.close()?;
     Ok((outcome, mismatch))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::plan::{Mode, Op};
+    use super::*;
+
+    /// What the initiator and the target report, when the target expects messages of 61 bytes.
+    fn verdicts(op: Op, size_moved: u32) -> [(bool, Option<String>); 2] {
+        let side = move |peer: Peer, role, size| {
+            let case = Case { op, mode: Mode::Bandwidth, size, seconds: Duration::from_millis(1) };
+            let (mut context, mut control) = (peer.open().unwrap(), Control::new(peer, Duration::from_secs(30)));
+            let (outcome, mismatch) = run_case(&mut context, &mut control, case, role).unwrap();
+            (outcome.verified, mismatch)
+        };
+        let options = Options::default();
+        let mut listener = Listener::bind("127.0.0.1:0", &options).unwrap();
+        let address = listener.address().to_string();
+        let initiator =
+            std::thread::spawn(move || side(Peer::connect(&address, &options).unwrap(), Role::Initiator, size_moved));
+        let target = side(listener.accept().unwrap(), Role::Target, 61);
+        [initiator.join().unwrap(), target]
+    }
+
+    fn assert_both_find(op: Op, size_moved: u32, fault: &str) {
+        for (verified, mismatch) in verdicts(op, size_moved) {
+            assert!(!verified && mismatch.as_ref().unwrap().starts_with(fault), "{mismatch:?}");
+        }
+    }
+
+    #[test]
+    fn the_right_bytes_are_verified() {
+        assert_eq!(verdicts(Op::Write, 61), [(true, None), (true, None)]);
+    }
+
+    #[test]
+    fn one_missing_byte_is_not() {
+        assert_both_find(Op::Write, 60, "byte 60 of message 0 is ");
+    }
+
+    #[test]
+    fn one_byte_in_the_guard_is_not() {
+        assert_both_find(Op::Write, 62, "byte 61 of message 0 is ");
+    }
+
+    #[test]
+    fn one_wrong_byte_in_a_read_is_not() {
+        assert_both_find(Op::Read, 62, "byte 61 of message 0 is ");
+    }
+
+    #[test]
+    fn a_send_of_the_wrong_length_is_not() {
+        assert_both_find(Op::Send, 60, "message 0 completed as ");
+    }
 }

@@ -1,0 +1,6 @@
+//! The `verbcore` command, run as its users run it.
+
+mod environment;
+mod failures;
+mod results;
+mod support;
