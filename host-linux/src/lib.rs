@@ -4,6 +4,8 @@
 
 #![cfg(target_os = "linux")]
 
+mod ethernet;
 mod udp;
 
+pub use ethernet::PacketSocket;
 pub use udp::{BatchedUdp, prepare_socket};

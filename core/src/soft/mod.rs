@@ -13,6 +13,7 @@ mod departed;
 mod device;
 mod engine;
 mod entropy;
+mod ethernet;
 mod link;
 mod objects;
 mod outgoing;
@@ -25,5 +26,6 @@ mod store;
 
 pub use config::{Limits, SoftConfig};
 pub use device::SoftDevice;
+pub use ethernet::{EthernetConfig, EthernetCounters, EthernetLink, Frames};
 pub use link::Link;
 pub use outgoing::Transmit;

@@ -6,11 +6,14 @@
 //! borrows the payload, and emitting writes into the caller's buffer.
 
 mod aeth;
+pub(crate) mod arp;
 mod atomic;
 mod bth;
 mod datagram;
 mod deth;
+pub(crate) mod discovery;
 mod envelope;
+pub(crate) mod ethernet;
 mod fields;
 mod icrc;
 mod ipv4;
@@ -26,6 +29,7 @@ pub use bth::Bth;
 pub use datagram::Datagram;
 pub use deth::Deth;
 pub use envelope::Envelope;
+pub use ethernet::MacAddress;
 pub use icrc::{Crc32, portable_crc32};
 pub use opcode::{Opcode, OpcodeInfo, PacketKind, Position};
 pub use packet::{Headers, Packet};

@@ -1,0 +1,101 @@
+//! The link's addresses, and which neighbour a packet goes to.
+
+use core::net::IpAddr;
+
+use crate::types::{Cidr, Gid};
+use crate::wire::MacAddress;
+
+/// The addresses of an [`EthernetLink`](super::EthernetLink).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct EthernetConfig {
+    /// The source of its frames.
+    pub mac: MacAddress,
+    /// GID 0. No other network stack may have this address, not even one on the same interface.
+    pub address: Cidr,
+    /// GID 1, of the other IP family.
+    pub second_address: Option<Cidr>,
+    /// From 1 to 4094. The link tags its frames with it, and ignores all frames without it.
+    pub vlan: Option<u16>,
+    /// The router to other subnets of its IP family. Without one, every peer is sought on the link.
+    pub gateway: Option<IpAddr>,
+}
+
+impl EthernetConfig {
+    /// One address, with no VLAN and no gateway.
+    pub const fn new(mac: MacAddress, address: Cidr) -> Self {
+        Self { mac, address, second_address: None, vlan: None, gateway: None }
+    }
+
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
+        require(self.mac.is_unicast(), "the MAC address is zero or a group's; use the interface's own")?;
+        require(
+            self.addresses().all(is_host_of_its_subnet),
+            "the IP address cannot be a host's; choose a free unicast address inside the subnet",
+        )?;
+        require(
+            self.second_address.is_none_or(|second| second.address().is_ipv4() != self.address.address().is_ipv4()),
+            "both IP addresses are of one family; give one IPv4 and one IPv6 address",
+        )?;
+        require(self.vlan.is_none_or(|id| matches!(id, 1..=4094)), "a VLAN id must be from 1 to 4094")?;
+        require(
+            self.gateway.map(Gid::from).is_none_or(|gateway| {
+                is_host(gateway.to_ip()) && self.is_on_link(gateway) && !self.has_address(gateway)
+            }),
+            "the gateway must be another host in the link's subnet, or link-local in its IP family",
+        )
+    }
+
+    pub(super) fn addresses(&self) -> impl Iterator<Item = Cidr> {
+        [Some(self.address), self.second_address].into_iter().flatten()
+    }
+
+    /// The link's address in the family of `peer`.
+    #[inline]
+    pub(super) fn address_for(&self, peer: Gid) -> Option<Cidr> {
+        self.addresses().find(|own| own.address().is_ipv4() == peer.is_ipv4())
+    }
+
+    #[inline]
+    pub(super) fn has_address(&self, address: Gid) -> bool {
+        self.addresses().any(|own| Gid::from(own.address()) == address)
+    }
+
+    #[inline]
+    pub(super) fn next_hop(&self, destination: Gid) -> Gid {
+        match self.gateway.map(Gid::from) {
+            Some(gateway) if gateway.is_ipv4() == destination.is_ipv4() && !self.is_on_link(destination) => gateway,
+            _ => destination,
+        }
+    }
+
+    fn is_on_link(&self, peer: Gid) -> bool {
+        let is_link_local = match peer.to_ip() {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        self.address_for(peer).is_some_and(|own| is_link_local || own.contains(peer.to_ip()))
+    }
+}
+
+fn is_host(address: IpAddr) -> bool {
+    let is_special = match address {
+        IpAddr::V4(address) => address.is_broadcast(),
+        IpAddr::V6(address) => address.to_ipv4_mapped().is_some(),
+    };
+    !(is_special || address.is_unspecified() || address.is_multicast() || address.is_loopback())
+}
+
+fn is_host_of_its_subnet(own: Cidr) -> bool {
+    let is_reserved = match own.address() {
+        // Longer prefixes have no network and broadcast addresses.
+        IpAddr::V4(address) if own.prefix_length() <= 30 => {
+            let host_bits = u32::MAX >> own.prefix_length();
+            [0, host_bits].contains(&(address.to_bits() & host_bits))
+        }
+        _ => false,
+    };
+    is_host(own.address()) && !is_reserved
+}
