@@ -69,7 +69,8 @@ fn one_line(error: &clap::Error) -> String {
     format!("{}; see --help", words.join(" ").replace(" tip:", ";"))
 }
 
-/// Writes a line to standard error. Unlike `eprintln!`, it survives that being closed.
+/// Writes a line to standard error. Unlike `eprintln!`, it survives that being closed, and makes
+/// one write, so that another process's line cannot land inside it.
 fn tell(message: std::fmt::Arguments<'_>) {
-    let _ = writeln!(std::io::stderr(), "verbcore: {message}");
+    let _ = std::io::stderr().write_all(format!("verbcore: {message}\n").as_bytes());
 }

@@ -36,8 +36,8 @@ pub(crate) fn write(level: LogLevel, message: fmt::Arguments<'_>) {
     };
     log::log!(target: "verbcore", facade_level, "{message}");
     if level as u8 <= TO_STDERR.load(Ordering::Relaxed) {
-        // There is nowhere left to report that standard error is closed.
-        let _ = writeln!(std::io::stderr(), "verbcore: {message}");
+        // One write keeps a line whole where ranks share standard error. A failure has nowhere to go.
+        let _ = std::io::stderr().write_all(format!("verbcore: {message}\n").as_bytes());
     }
 }
 

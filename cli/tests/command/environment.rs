@@ -1,6 +1,9 @@
 //! What the `VERBCORE_*` variables do to the command.
 
 use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
 
 use crate::support::{Ended, QUICK_CASE, run, verbcore};
 
@@ -29,6 +32,26 @@ fn the_log_goes_to_standard_error_at_its_level() {
         ended.results();
         assert_eq!(ended.stderr.contains("is connected to"), tells_of_connections, "{ended:?}");
     }
+}
+
+/// Both processes share standard error. A datagram socket shows where each write ends.
+#[test]
+fn each_line_is_one_write() {
+    let (reader, writer) = UnixDatagram::pair().unwrap();
+    reader.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
+    let mut command = verbcore(&format!("bench {QUICK_CASE}"));
+    let mut child = command.env("VERBCORE_LOG", "info").stderr(OwnedFd::from(writer)).spawn().unwrap();
+    let (mut writes, mut bytes) = (Vec::new(), [0; 1024]);
+    loop {
+        let has_ended = child.try_wait().unwrap().is_some();
+        match reader.recv(&mut bytes) {
+            Ok(length) => writes.push(String::from_utf8_lossy(&bytes[..length]).into_owned()),
+            Err(_) if has_ended => break,
+            Err(_) => {}
+        }
+    }
+    assert!(child.wait().unwrap().success() && writes.len() > 2, "{writes:?}");
+    assert!(writes.iter().all(|text| text.starts_with("verbcore: ") && text.ends_with('\n')), "{writes:?}");
 }
 
 #[test]
