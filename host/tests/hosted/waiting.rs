@@ -49,6 +49,8 @@ fn threads_wait_on_different_queues_of_one_context() {
             assert_eq!([side.success().id, side.success().id], [round; 2]);
             assert_eq!(side.load(0, 8), bytes);
         }
+        // The last ACK may be held for an answer, and without the thread only a call sends it.
+        assert_eq!(side.context.wait(side.cq, &mut [Completion::default()], MOMENT).unwrap(), 0);
         // Its context must outlive the other side's last wait.
         side
     };
