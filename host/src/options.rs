@@ -54,7 +54,8 @@ pub struct Options {
     pub log: LogLevel,
     /// A file for the software device's packets. `VERBCORE_PCAP` sets it.
     pub pcap: Option<PathBuf>,
-    /// Whether a thread answers peers while the program does not poll. On by default.
+    /// Whether a thread answers peers while the program does not poll. On by default. Without it,
+    /// only `progress` and the waits receive packets: see [`Context::descriptor`](crate::Context::descriptor).
     pub progress_thread: bool,
     /// How long after a peer's last request a closing device still repeats its ACK: 150 ms by default.
     pub linger: Duration,

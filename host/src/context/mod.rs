@@ -18,8 +18,8 @@ use crate::{Options, Result, logging, soft};
 /// An open device. Its verbs are those of [`Device`](crate::Device).
 ///
 /// A clone is the same device, so threads can each hold one. Posting a send starts it, and polling
-/// an empty queue moves packets, so a program never has to call `progress`. The device closes, and
-/// frees every object, when the last clone is dropped.
+/// an empty queue moves packets, so a program never has to call `progress` unless it turns the
+/// progress thread off. The device closes, and frees every object, when the last clone is dropped.
 ///
 /// After `fork`, every call on an inherited context fails in the child, and dropping it there does
 /// nothing. The parent is not disturbed, and the child can open a context of its own.
@@ -64,7 +64,8 @@ impl Context {
     /// For a program that turns the progress thread off, and has an event loop of its own.
     ///
     /// Call `progress` after posting, when this is readable, and at the time that it last
-    /// returned. Poll the queues after each call.
+    /// returned. Poll the queues after each call. Without the thread a poll moves no packets, so
+    /// nothing can complete between the last poll and the loop's sleep.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.0.shared.descriptor.as_fd()
     }

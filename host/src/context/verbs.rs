@@ -33,6 +33,10 @@ impl Context {
     /// Looks once, and if there is nothing, moves packets and looks again.
     #[inline]
     fn poll<T>(&self, find: impl FnMut(&mut dyn Device) -> Result<Option<T>>) -> Result<Option<T>, Error> {
+        if self.0.thread.is_none() {
+            // A packet taken here would not wake an event loop, whose deadline it may also change.
+            return self.call(find);
+        }
         self.0.shared.wait(std::time::Duration::ZERO, find)
     }
 }

@@ -100,6 +100,22 @@ fn the_descriptor_and_the_deadline_are_enough_to_drive_a_device() {
     }
 }
 
+/// Else a loop that polls two queues could sleep on a completion that came to the first.
+#[test]
+fn without_the_thread_a_poll_leaves_packets_to_wake_the_event_loop() {
+    let options = without_thread(ipv4());
+    let (mut a, mut b) = rc_pair(&options, &options);
+    let (other_cq, mut completions) = (b.context.create_cq(1).unwrap(), [Completion::default()]);
+    b.post_receive(9, 0);
+    a.post(SendRequest::send(1, Payload::EMPTY));
+    let is_readable = |side: &Side| side.socket().peek(&mut [0]).is_ok();
+    eventually("the packet comes", || is_readable(&b));
+    assert_eq!((b.context.poll_cq(other_cq, &mut completions), b.context.poll_event()), (Ok(0), Ok(None)));
+    assert!(is_readable(&b));
+    b.context.progress(types::Instant::default());
+    assert_eq!(b.context.poll_cq(b.cq, &mut completions), Ok(1));
+}
+
 /// How a SEND ends whose ACK is lost, when the receiver closes as soon as it has the message.
 fn after_a_lost_last_ack(linger: Duration, destroy_qp: bool, connection: &ConnectOptions) -> Status {
     let mut options = without_thread(ipv4());
