@@ -15,6 +15,7 @@
 //! | [`gid`] | chooses the ports and GIDs that connect two hosts |
 //! | [`verbs`] | the [`Device`](verbs::Device) trait that every kind of device implements |
 //! | [`soft`] | the software device, over any [`Link`](soft::Link) that carries packets |
+//! | [`ibv`] | any other device, over a table of libibverbs' functions |
 //! | [`connect`] | the handshake's messages, and the walk from RESET to RTS |
 //!
 //! # Failures
@@ -35,6 +36,7 @@ mod macros;
 
 pub mod connect;
 pub mod gid;
+pub mod ibv;
 mod mem;
 pub mod qp;
 pub mod soft;

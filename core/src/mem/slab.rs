@@ -90,6 +90,14 @@ impl<'s, T> Slab<'s, T> {
         }
     }
 
+    /// Every occupant.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.iter_mut().filter_map(|entry| match entry {
+            Entry::Used { value, .. } => Some(value),
+            Entry::Free { .. } => None,
+        })
+    }
+
     /// The slot's present occupant.
     pub fn at_mut(&mut self, slot: u32) -> Option<&mut T> {
         self.get_mut(self.key_at(slot)?)

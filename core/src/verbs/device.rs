@@ -39,6 +39,9 @@ pub trait Device {
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError>;
 
     /// Gives a region's memory back. Requests that still name it fail.
+    ///
+    /// A NIC's driver may copy into a region while it polls. Such a device refuses with
+    /// [`Cause::RegionBusy`] while a receive, READ or atomic names the region.
     fn deregister(&mut self, mr: Mr) -> Result<Memory>;
 
     /// A region's length, and the address and key that a peer needs.

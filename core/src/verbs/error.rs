@@ -74,6 +74,28 @@ pub enum Cause {
     /// The device belongs to the parent process.
     #[error("the device was opened before a fork; open a new one in the child")]
     Forked,
+    /// The port is not active.
+    #[error("port {0} is down; check its cable, `ip link set IFACE up`, or on InfiniBand start a subnet manager")]
+    PortDown(PortNumber),
+    /// The process may not pin enough memory.
+    #[error(
+        "the locked-memory limit of {} KiB is too low; raise it with `ulimit -l unlimited`, \
+         systemd's LimitMEMLOCK=infinity or Docker's --ulimit memlock=-1",
+        limit / 1024
+    )]
+    LockedMemory {
+        /// The limit, in bytes.
+        limit: u64,
+    },
+    /// The peer's address has no route, or no neighbour answers for it.
+    #[error("{0} cannot be reached from the source GID; check that the peer answers a ping on that interface")]
+    Unreachable(Gid),
+    /// A driver may still write to the region.
+    #[error("a receive, READ or atomic still names the region; poll its completion, or destroy its queue first")]
+    RegionBusy,
+    /// The driver refused, as the text explains.
+    #[error("{0}")]
+    Driver(&'static str),
 }
 
 impl Cause {

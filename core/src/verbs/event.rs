@@ -42,4 +42,10 @@ pub enum Event {
     PortDown(PortNumber),
     /// A port's GID table has changed.
     GidChanged(PortNumber),
+    /// A port's LID, partition table or subnet manager has changed.
+    PortChanged(PortNumber),
+    /// A shared queue has failed, and with it the queue pairs that use it.
+    SrqFatal(Srq),
+    /// The device has failed or was removed. Drop it, and open it again.
+    DeviceFatal,
 }

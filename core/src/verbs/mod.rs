@@ -1,6 +1,7 @@
 //! The [`Device`] trait, and all that goes into it and comes out of it.
 
 mod capabilities;
+pub(crate) mod check;
 mod completion;
 mod counters;
 mod device;

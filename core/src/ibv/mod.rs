@@ -1,0 +1,33 @@
+//! A [`Device`](crate::verbs::Device) over libibverbs: an RDMA NIC, Soft-RoCE or Thunderbolt.
+//!
+//! This module knows the C interface and no operating system. A shim finds the library's
+//! [`Functions`], opens a device into a [`Driver`], and implements [`Shim`] for the rest.
+//!
+//! # What differs from the software device
+//!
+//! - A region cannot be deregistered while a receive, READ or atomic names it. Some drivers, mlx5
+//!   among them, get small messages inside the completion and copy them out while polling, without
+//!   a look at the key. That would write to memory which had been given back.
+//! - Destroying or resetting a queue pair also drops its completions that were not yet polled.
+//! - There are no alternate paths, no management queue pair, and no UDP port but 4791.
+
+mod address;
+mod config;
+mod device;
+mod events;
+mod failure;
+mod objects;
+mod poll;
+mod post;
+mod probe;
+mod qp_verbs;
+mod raw;
+mod requests;
+mod shim;
+pub mod sys;
+mod tables;
+
+pub use config::{IbvConfig, Limits};
+pub use device::IbvDevice;
+pub use raw::{Driver, Functions};
+pub use shim::{Errno, Shim};

@@ -1,0 +1,55 @@
+//! Finds out by trying what verbs cannot be asked.
+
+use super::{Errno, IbvDevice, Shim};
+use crate::types::Transport;
+use crate::verbs::{Cause, Cq, Device, Features, Pd, QpSpec, Result};
+
+/// Largest first. More than this gains little, and makes every slot of a send queue larger.
+const INLINE_SIZES: [u32; 5] = [256, 128, 64, 32, 16];
+
+impl<S: Shim> IbvDevice<'_, S> {
+    /// Corrects the transports and the inline size in the capabilities, by creating a few small
+    /// queue pairs. Without it, or if it fails, the device claims every transport and no inline bytes.
+    pub fn probe(&mut self) -> Result<()> {
+        let pd = self.create_pd()?;
+        let probed = self.create_cq(2).and_then(|cq| self.probe_with(pd, cq).and(self.destroy_cq(cq)));
+        probed.and(self.destroy_pd(pd))
+    }
+
+    fn probe_with(&mut self, pd: Pd, cq: Cq) -> Result<()> {
+        // Many NICs have no UC, and some no RC.
+        let mut sizes = &INLINE_SIZES[..];
+        let mut features = self.info.capabilities.features;
+        for (transport, feature) in
+            [(Transport::Rc, Features::RC), (Transport::Uc, Features::UC), (Transport::Ud, Features::UD)]
+        {
+            let spec = QpSpec::new(transport, pd, cq, 1);
+            if !self.accepts(&spec)? {
+                features -= feature;
+                continue;
+            }
+            while let [max_inline, smaller @ ..] = sizes
+                && !self.accepts(&QpSpec { max_inline: *max_inline, ..spec })?
+            {
+                sizes = smaller;
+            }
+        }
+        let capabilities = &mut self.info.capabilities;
+        (capabilities.features, capabilities.max_inline) = (features, sizes.first().copied().unwrap_or(0));
+        self.shim.restrict(capabilities);
+        Ok(())
+    }
+
+    /// A lack of resources is an error, because it says nothing about what the device can do.
+    fn accepts(&mut self, spec: &QpSpec) -> Result<bool> {
+        let claimed = core::mem::replace(&mut self.info.capabilities.max_inline, spec.max_inline);
+        let created = self.create_qp(spec);
+        self.info.capabilities.max_inline = claimed;
+        match created {
+            Ok(qp) => self.destroy_qp(qp).map(|()| true),
+            Err(error) if matches!(error.cause(), Cause::Unsupported(_)) => Ok(false),
+            Err(error) if error.os_error().is_some_and(|code| self.shim.meaning(code) == Errno::Invalid) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}

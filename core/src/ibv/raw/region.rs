@@ -1,0 +1,115 @@
+//! Registered memory, which a NIC may read or write at any moment.
+//!
+//! No reference to it is ever made. Copies are volatile, so the compiler assumes nothing about the
+//! bytes: a copy that races with the NIC gets some old and some new ones, and no worse.
+
+use core::ffi::c_int;
+use core::mem::ManuallyDrop;
+use core::sync::atomic::{Ordering, fence};
+
+use super::{Code, Driver, Handle};
+use crate::ibv::sys::{ibv_mr, ibv_pd, ibv_sge};
+use crate::qp::Access;
+use crate::types::{RemoteAddress, RemoteKey};
+use crate::verbs::{Memory, OutOfBounds, Sge};
+
+const WORD: usize = size_of::<usize>();
+
+/// Dropping it while it is registered leaks the memory, which a NIC could still reach.
+pub(in crate::ibv) struct Registration {
+    handle: Handle<ibv_mr>,
+    memory: ManuallyDrop<Memory>,
+    local_key: u32,
+    remote_key: RemoteKey,
+}
+
+impl Registration {
+    pub fn new(driver: &Driver, pd: &Handle<ibv_pd>, memory: Memory, access: Access) -> Result<Self, (Memory, Code)> {
+        let (mut handle, mut keys) = (Handle::NONE, (0, 0));
+        // Drivers refuse an empty region, and no request needs a key for one.
+        if !memory.is_empty() {
+            let (register, start) = (driver.functions.ibv_reg_mr, memory.as_ptr().as_ptr().cast());
+            // SAFETY: the domain is alive, and the bytes stay owned here until they are deregistered.
+            match driver.created(|| unsafe { register(pd.get(), start, memory.len(), access.bits() as c_int) }) {
+                Ok(created) => handle = created,
+                Err(code) => return Err((memory, code)),
+            }
+            // SAFETY: it has just been created.
+            keys = unsafe { ((*handle.get()).lkey, (*handle.get()).rkey) };
+        }
+        Ok(Self { handle, memory: ManuallyDrop::new(memory), local_key: keys.0, remote_key: RemoteKey(keys.1) })
+    }
+
+    pub fn deregister(&mut self, driver: &Driver) -> Result<Memory, Code> {
+        driver.destroy_mr(&mut self.handle)?;
+        Ok(core::mem::replace(&mut self.memory, Memory::from(&mut [][..])))
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    #[inline]
+    pub fn remote(&self) -> RemoteAddress {
+        RemoteAddress { address: self.memory.as_ptr().as_ptr().expose_provenance() as u64, key: self.remote_key }
+    }
+
+    /// The C form of an entry whose range has been checked.
+    #[inline]
+    pub fn entry(&self, sge: &Sge) -> ibv_sge {
+        ibv_sge { addr: self.remote().address + sge.offset as u64, length: sge.length, lkey: self.local_key }
+    }
+
+    /// The start of a range, and how many of its bytes come before its first aligned word.
+    fn range(&self, offset: usize, length: usize) -> Result<(*mut u8, usize), OutOfBounds> {
+        OutOfBounds::check(offset, length, self.len())?;
+        let start = self.memory.as_ptr().as_ptr().wrapping_add(offset);
+        Ok((start, (start.addr().wrapping_neg() % WORD).min(length)))
+    }
+
+    /// Whole words are read at once, so a counter that atomics change is never torn on a 64-bit CPU.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {
+        let (mut at, unaligned) = self.range(offset, into.len())?;
+        let (head, rest) = into.split_at_mut(unaligned);
+        let (words, tail) = rest.as_chunks_mut::<WORD>();
+        // SAFETY: `at` walks the checked range once, and is aligned after the head.
+        unsafe {
+            for byte in head {
+                (*byte, at) = (at.read_volatile(), at.add(1));
+            }
+            for word in words {
+                (*word, at) = (at.cast::<usize>().read_volatile().to_ne_bytes(), at.add(WORD));
+            }
+            for byte in tail {
+                (*byte, at) = (at.read_volatile(), at.add(1));
+            }
+        }
+        // What a flag announces must not be read before the flag.
+        fence(Ordering::Acquire);
+        Ok(())
+    }
+
+    pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
+        let (mut at, unaligned) = self.range(offset, from.len())?;
+        let (head, rest) = from.split_at(unaligned);
+        let (words, tail) = rest.as_chunks::<WORD>();
+        fence(Ordering::Release);
+        // SAFETY: as for `read`.
+        unsafe {
+            for byte in head {
+                at.write_volatile(*byte);
+                at = at.add(1);
+            }
+            for word in words {
+                at.cast::<usize>().write_volatile(usize::from_ne_bytes(*word));
+                at = at.add(WORD);
+            }
+            for byte in tail {
+                at.write_volatile(*byte);
+                at = at.add(1);
+            }
+        }
+        Ok(())
+    }
+}

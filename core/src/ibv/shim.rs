@@ -1,0 +1,63 @@
+//! What an operating system adds to libibverbs.
+
+use crate::types::{GidEntry, PortNumber};
+use crate::verbs::Capabilities;
+
+/// What an error number means. The numbers themselves differ between systems.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Errno {
+    /// `EAGAIN`.
+    TryAgain,
+    /// `EBUSY`.
+    Busy,
+    /// `EFAULT`.
+    BadAddress,
+    /// `EINVAL`.
+    Invalid,
+    /// `EIO`, `ENODEV` and `ENXIO`.
+    DeviceGone,
+    /// `ENODATA`, `ENOENT` and `EADDRNOTAVAIL`.
+    NoEntry,
+    /// `ENOMEM` and `ENOSPC`.
+    NoRoom,
+    /// `EPERM` and `EACCES`.
+    NotPermitted,
+    /// `EMFILE` and `ENFILE`.
+    TooManyFiles,
+    /// `ETIMEDOUT`, `ENETUNREACH` and `EHOSTUNREACH`.
+    Unreachable,
+    /// `EOPNOTSUPP`, `ENOSYS` and `EPROTONOSUPPORT`.
+    Unsupported,
+    /// Any other.
+    Other,
+}
+
+/// The parts of a device that depend on the operating system.
+pub trait Shim {
+    /// One slot of a port's GID table now. A slot that is empty or cannot be read is `None`.
+    fn gid(&self, port: PortNumber, index: u8) -> Option<GidEntry>;
+
+    /// What a positive error number means.
+    fn meaning(&self, code: i32) -> Errno;
+
+    /// Takes away what libibverbs claims and this device lacks.
+    fn restrict(&self, _capabilities: &mut Capabilities) {}
+
+    /// The limit on locked memory in bytes, if pinning `wanted` more would pass it.
+    fn exceeded_lock_limit(&self, _wanted: u64) -> Option<u64> {
+        None
+    }
+
+    /// Whether the driver says which request of a list it refused. If not, each is posted alone.
+    fn posts_lists(&self) -> bool {
+        true
+    }
+
+    /// Whether this is a child of the process that opened the device. The objects are then the
+    /// parent's, and dropping the device leaves them alone.
+    fn is_inherited(&self) -> bool {
+        false
+    }
+}
