@@ -6,6 +6,8 @@
 
 mod ethernet;
 mod udp;
+mod verbs;
 
 pub use ethernet::PacketSocket;
 pub use udp::{BatchedUdp, prepare_socket};
+pub use verbs::{Library, OpenError, VerbsDevice};

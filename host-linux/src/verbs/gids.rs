@@ -1,0 +1,136 @@
+//! Reads GID tables, with each entry's type, interface and prefix length.
+
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+
+use if_addrs::IfAddr;
+use verbcore_core::ibv::sys::{ibv_context, ibv_gid_entry};
+use verbcore_core::types::{Gid, GidEntry, Name, PortNumber, RoceVersion};
+
+use super::symbols::QueryGid;
+use super::sys;
+
+const IBV_GID_TYPE_ROCE_V1: u32 = 1;
+const IBV_GID_TYPE_ROCE_V2: u32 = 2;
+
+pub(super) struct GidTables {
+    query: Option<(QueryGid, NonNull<ibv_context>)>,
+    /// The device's folder in sysfs.
+    folder: PathBuf,
+}
+
+// SAFETY: a libibverbs context belongs to no thread.
+unsafe impl Send for GidTables {}
+
+impl GidTables {
+    /// # Safety
+    ///
+    /// The context is of the function's library, and is open whenever `entry` is called.
+    pub unsafe fn new(query: Option<(QueryGid, NonNull<ibv_context>)>, folder: PathBuf) -> Self {
+        Self { query, folder }
+    }
+
+    pub fn entry(&self, port: PortNumber, index: u8) -> Option<GidEntry> {
+        let mut entry = match self.query {
+            Some((query, context)) => {
+                let (mut raw, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
+                // SAFETY: the context is open, and `raw` has the size that is passed.
+                let code = unsafe { query(context.as_ptr(), port.0.into(), index.into(), &raw mut raw, 0, size) };
+                (code == 0).then(|| from_library(index, &raw))
+            }
+            None => from_sysfs(&self.folder.join(format!("ports/{port}")), index),
+        }
+        .filter(|entry| entry.slot.gid != Gid::default())?;
+        entry.prefix_length = entry.interface.as_ref().and_then(|name| prefix_length(name, entry.slot.gid));
+        Some(entry)
+    }
+}
+
+fn from_library(index: u8, raw: &ibv_gid_entry) -> GidEntry {
+    let mut entry = GidEntry::new(index, Gid::new(raw.gid.raw));
+    entry.version = match raw.gid_type {
+        IBV_GID_TYPE_ROCE_V1 => Some(RoceVersion::V1),
+        IBV_GID_TYPE_ROCE_V2 => Some(RoceVersion::V2),
+        _ => None,
+    };
+    entry.interface = sys::interface_name(raw.ndev_ifindex);
+    entry
+}
+
+/// The attributes of an empty slot cannot be read, and old kernels have none.
+fn from_sysfs(port: &Path, index: u8) -> Option<GidEntry> {
+    let read = |file: &str| fs::read_to_string(port.join(file)).ok().map(|text| text.trim().to_owned());
+    let mut entry = GidEntry::new(index, read(&format!("gids/{index}"))?.parse::<Ipv6Addr>().ok()?.into());
+    entry.version = match read(&format!("gid_attrs/types/{index}")).as_deref() {
+        Some("RoCE v2") => Some(RoceVersion::V2),
+        Some("IB/RoCE v1") if read("link_layer").as_deref() == Some("Ethernet") => Some(RoceVersion::V1),
+        _ => None,
+    };
+    entry.interface = read(&format!("gid_attrs/ndevs/{index}")).as_deref().map(Name::new);
+    Some(entry)
+}
+
+fn prefix_length(interface: &Name, gid: Gid) -> Option<u8> {
+    // An IPv4 address may carry a label, such as eth0:1.
+    let on_interface = |name: &str| name.split(':').next() == Some(interface.as_str());
+    let mut addresses = if_addrs::get_if_addrs().ok()?.into_iter();
+    Some(match addresses.find(|address| address.ip() == gid.to_ip() && on_interface(&address.name))?.addr {
+        IfAddr::V4(address) => address.prefixlen,
+        IfAddr::V6(address) => address.prefixlen,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tables(test: &str, files: &[(&str, &str)]) -> GidTables {
+        let folder = std::env::temp_dir().join(format!("verbcore-{test}-{}", std::process::id()));
+        for (file, text) in files {
+            let path = folder.join("ports/1").join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        GidTables { query: None, folder }
+    }
+
+    #[test]
+    fn sysfs_gives_types_interfaces_prefixes_and_holes() {
+        let loopback = "0000:0000:0000:0000:0000:ffff:7f00:0001";
+        let tables = tables(
+            "roce",
+            &[
+                ("link_layer", "Ethernet"),
+                ("gids/0", "0000:0000:0000:0000:0000:0000:0000:0000"),
+                ("gids/2", loopback),
+                ("gid_attrs/types/2", "IB/RoCE v1"),
+                ("gids/3", loopback),
+                ("gid_attrs/types/3", "RoCE v2"),
+                ("gid_attrs/ndevs/3", "lo"),
+            ],
+        );
+        let entries = [0, 1, 2, 3].map(|index| tables.entry(PortNumber::FIRST, index));
+        fs::remove_dir_all(&tables.folder).unwrap();
+        let [None, None, Some(v1), Some(v2)] = entries else { panic!("{entries:?}") };
+        assert_eq!((v1.version, v1.interface, v1.prefix_length), (Some(RoceVersion::V1), None, None));
+        assert_eq!(
+            (v2.version, v2.interface, v2.prefix_length),
+            (Some(RoceVersion::V2), Some(Name::new("lo")), Some(8))
+        );
+        assert_eq!((v2.slot.index, v2.slot.gid), (3, "127.0.0.1".parse().unwrap()));
+    }
+
+    #[test]
+    fn an_infiniband_entry_has_no_roce_version() {
+        let gid = "fe80:0000:0000:0000:0002:c903:0001:0001";
+        let tables =
+            tables("ib", &[("link_layer", "InfiniBand"), ("gids/0", gid), ("gid_attrs/types/0", "IB/RoCE v1")]);
+        let entry = tables.entry(PortNumber::FIRST, 0);
+        fs::remove_dir_all(&tables.folder).unwrap();
+        assert_eq!(entry, Some(GidEntry::new(0, gid.parse().unwrap())));
+    }
+}
