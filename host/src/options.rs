@@ -59,6 +59,9 @@ pub struct Options {
     pub progress_thread: bool,
     /// How long after a peer's last request a closing device still repeats its ACK: 150 ms by default.
     pub linger: Duration,
+    /// Whether an ACK may wait 25 µs for the program's answer in a ping-pong, which saves a third
+    /// of the latency. On by default. Turn it off if the process may exit with the context open.
+    pub hold_acks: bool,
     /// Whether to pass many packets to each system call, where the system can. On by default.
     pub batching: bool,
     /// The socket buffer to ask for, in bytes: 4 MiB by default. The send window fits what is granted.
@@ -80,6 +83,7 @@ impl Default for Options {
             pcap: None,
             progress_thread: true,
             linger: Duration::from_millis(150),
+            hold_acks: true,
             batching: true,
             socket_buffer: 4 << 20,
             limits,

@@ -107,6 +107,15 @@ impl<'s, T: Copy> Pool<'s, T> {
         Some(node)
     }
 
+    /// Undoes `detach`.
+    pub fn reattach(&mut self, queue: &mut Fifo, node: Node) {
+        self.nodes[node.0 as usize].next = core::mem::replace(&mut queue.head, node.0);
+        if queue.tail == NONE {
+            queue.tail = node.0;
+        }
+        queue.length += 1;
+    }
+
     /// Returns a detached node to the pool.
     #[inline]
     pub fn free(&mut self, node: Node) -> T {

@@ -41,8 +41,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Room for `qps` queue pairs whose queues hold `depth` requests, with completion queues that
-    /// cannot overflow, four regions and four reads each, two scatter entries and 64 bytes inline.
+    /// Room for `qps` queue pairs whose queues hold `depth` requests, with a completion for
+    /// each, four regions and four reads each, two scatter entries and 64 bytes inline.
     pub const fn new(qps: u32, depth: u32) -> Self {
         let requests = qps.saturating_mul(depth);
         Self {
@@ -99,7 +99,7 @@ impl Limits {
 }
 
 /// The settings of a software device.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct SoftConfig {
     /// How much it has room for.
@@ -111,11 +111,21 @@ pub struct SoftConfig {
     /// Whether to resend after a few round trips of silence, without spending a retry. It is on by
     /// default. Without it a lost last packet is only repaired after the ACK timeout.
     pub early_resend: bool,
+    /// Whether an ACK may wait 25 µs for the application's answer, in a ping-pong. It is on by
+    /// default. Turn it off if a receive's completion may not be followed by another `progress`.
+    pub hold_acks: bool,
 }
 
 impl SoftConfig {
     /// The default settings.
     pub const fn new(limits: Limits, seed: [u8; 16]) -> Self {
-        Self { limits, seed, crc: portable_crc32, early_resend: true }
+        Self { limits, seed, crc: portable_crc32, early_resend: true, hold_acks: true }
+    }
+}
+
+/// It leaves the seed out, because every key comes from that.
+impl core::fmt::Debug for SoftConfig {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("SoftConfig").field("limits", &self.limits).finish_non_exhaustive()
     }
 }

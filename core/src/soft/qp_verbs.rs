@@ -122,6 +122,9 @@ fn check_values(attrs: &QpAttrs, qp: &QueuePair, port: &Port, store: &Store<'_>)
     Cause::at_most("pkey_index", attrs.pkey_index.unwrap_or(0), 0u8)?;
     Cause::at_most("the path MTU", attrs.path_mtu.map_or(0, |mtu| mtu.bytes()), port.mtu.bytes())?;
     Cause::at_most("max_rd_atomic", attrs.max_rd_atomic.unwrap_or(0), MAX_RD_ATOMIC)?;
+    if attrs.max_dest_rd_atomic.is_some_and(|depth| qp.responder.would_lose_reply(depth, store)) {
+        return Err(Cause::Invalid("more of the peer's READs and atomics are unanswered; lower the depth later"));
+    }
     let free_records = store.records.unreserved() + u32::from(qp.common.settings.max_dest_rd_atomic);
     Cause::at_most("max_dest_rd_atomic", attrs.max_dest_rd_atomic.unwrap_or(0), free_records.min(MAX_RD_ATOMIC.into()))
 }

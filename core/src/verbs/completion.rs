@@ -107,4 +107,7 @@ pub struct Completion {
     pub immediate: Option<u32>,
     /// The queue pair that sent a UD message.
     pub source: Option<Qpn>,
+    /// The UDP port that a UD message came from, if the device tells. Only verbcore's software
+    /// device receives on the port that it sends from; answer any other on 4791.
+    pub source_udp_port: Option<u16>,
 }

@@ -107,8 +107,35 @@ fn a_queue_pair_that_goes_while_serving_a_needless_duplicate_still_sends_its_las
 fn a_region_may_go_while_a_needless_duplicate_of_its_read_is_being_served() {
     let mut b = serving_a_needless_duplicate();
     b.device.deregister(b.mr).unwrap();
-    assert_eq!(summary(&b.output()), ["Ack 3"]);
+    assert_eq!(summary(&b.output()), ["Nak(0x62) 1", "Ack 3"]);
     assert_eq!((b.state(), b.events()), (QpState::Rts, vec![]));
+}
+
+#[test]
+fn an_early_resend_of_a_read_that_arrives_after_its_region_has_gone_fails_nobody() {
+    let (mut a, mut b) = Setup { early_resend: true, ..Setup::default() }.pair();
+    let (mr, remote) = b.extra_region(Access::all());
+    let (request, resent) = (a.start(SendRequest::read(1, a.at(0, 8), remote)), a.wait());
+    a.feed(&b.feed(&request));
+    b.deregister(mr).unwrap();
+    a.feed(&b.feed(&resent));
+    assert_eq!((a.successes(), a.state(), b.state(), b.events()), (vec![1], QpState::Rts, QpState::Rts, vec![]));
+}
+
+#[test]
+fn the_depth_cannot_be_lowered_past_atomics_that_have_run_and_not_been_answered() {
+    let (mut a, mut b) = pair();
+    (0..4).for_each(|id| a.post(add(id, &a, &b, 1)));
+    b.link_mut().room = 0;
+    b.feed(&a.output());
+    let mut lower = QpAttrs::to(QpState::Sqd);
+    b.modify(&lower);
+    lower.max_dest_rd_atomic = Some(1);
+    assert!(matches!(cause(b.device.modify_qp(b.qp, &lower)), Cause::Invalid(_)));
+    b.link_mut().room = usize::MAX;
+    a.feed(&b.output());
+    assert_eq!(a.successes(), [0, 1, 2, 3]);
+    b.modify(&lower);
 }
 
 #[test]

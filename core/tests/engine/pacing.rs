@@ -117,3 +117,20 @@ fn a_busy_link_is_asked_again_shortly_and_loses_nothing() {
     }
     assert_eq!((a.successes(), a.count().retransmits, a.deadline), (vec![0], 0, None));
 }
+
+#[test]
+fn busy_queue_pairs_share_the_peers_buffer() {
+    let setup = Setup { peer_buffer: Some(30 * (MTU + 512)), ..Setup::default() };
+    let (mut a, mut b) = setup.unconnected();
+    for _ in 0..3 {
+        a.switch_to_new_qp(|_| {});
+        b.switch_to_new_qp(|_| {});
+        setup.connect(&mut a, &mut b);
+        a.post(long_write(&a, &b));
+    }
+    let first_round = a.output();
+    assert_eq!(first_round.len(), 30);
+    b.link_mut().inbox.extend(first_round);
+    exchange(&mut b, &mut a);
+    assert_eq!((a.successes().len(), a.count().retransmits), (3, 0));
+}

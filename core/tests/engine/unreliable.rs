@@ -184,3 +184,22 @@ fn a_receive_whose_region_is_gone_fails_even_an_unreliable_queue_pair() {
     b.assert_drops(&a.start(empty_send(0).to(to))[0], DropReason::ReceiveRegionGone);
     assert_eq!((b.outcomes(), b.state()), (vec![(7, Status::LocalProtection)], QpState::Error));
 }
+
+#[test]
+fn a_dropped_datagram_leaves_its_shared_receive_to_other_queue_pairs() {
+    let setup = Setup::of(Transport::Ud);
+    let (mut a, mut b) = setup.unconnected();
+    let srq = b.device.create_srq(&SrqSpec::new(b.pd, 4)).unwrap();
+    let receive = RecvRequest::new(9, b.at(0, 64));
+    b.post_srq_recv(srq, &[receive]).unwrap();
+    setup.steps(&a).iter().for_each(|step| a.modify(step));
+    for length in [200, 8] {
+        b.switch_to_new_qp(|spec| spec.srq = Some(srq));
+        setup.steps(&b).iter().for_each(|step| b.modify(step));
+        a.peer_qpn = b.qpn();
+        let destination = a.destination();
+        b.feed(&a.start(SendRequest::send(0, a.at(0, length)).to(destination)));
+    }
+    let received = b.completion();
+    assert_eq!((received.id, received.qpn, received.source_udp_port), (9, b.qpn(), Some(4791)));
+}

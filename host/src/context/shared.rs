@@ -41,6 +41,8 @@ pub(super) struct Shared {
     wake_receiver: UnixDatagram,
     /// How often the program has looked for packets. The progress thread reads it without the lock.
     pub polls: AtomicU32,
+    /// How many threads are waiting for the lock.
+    contenders: AtomicU32,
     epoch: std::time::Instant,
     lineage: Lineage,
 }
@@ -60,6 +62,7 @@ impl Shared {
             wake_sender,
             wake_receiver,
             polls: AtomicU32::new(0),
+            contenders: AtomicU32::new(0),
             epoch: std::time::Instant::now(),
             lineage: Lineage::current(),
         })
@@ -81,7 +84,26 @@ impl Shared {
     /// Only a caller's own callback, such as a logger, could have poisoned it.
     #[inline]
     fn relock(&self) -> Guard<'_> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.try_lock().unwrap_or_else(|_| {
+            self.contenders.fetch_add(1, Ordering::Relaxed);
+            let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+            self.contenders.fetch_sub(1, Ordering::Relaxed);
+            state
+        })
+    }
+
+    /// Call it between turns at the lock. The lock is not fair, so a thread that streams would
+    /// otherwise take it again before a sleeping contender has woken.
+    #[inline]
+    fn give_way(&self) {
+        let mut give_up = None;
+        while self.contenders.load(Ordering::Relaxed) > 0 {
+            let now = self.now();
+            if now >= *give_up.get_or_insert(now + YIELD) {
+                break;
+            }
+            std::thread::yield_now();
+        }
     }
 
     #[inline]
@@ -144,6 +166,7 @@ impl Shared {
                 state = self.sleep(state, give_up);
             } else {
                 drop(state);
+                self.give_way();
                 if idle >= SPIN {
                     std::thread::yield_now()
                 } else {
@@ -167,6 +190,7 @@ impl Shared {
         let until = state.deadline.map_or(limit, |deadline| deadline.min(limit));
         state.has_leader = true;
         drop(state);
+        self.give_way();
         let mut descriptors = [self.descriptor.as_fd(), self.wake_receiver.as_fd()].map(os::readable);
         os::sleep_on(&mut descriptors, until.since(self.now()));
         let mut state = self.relock();

@@ -29,7 +29,7 @@ pub(crate) fn open(options: &Options) -> Result<(HostedDevice, OwnedFd)> {
         link = Box::new(Capture::create(path, link)?);
     }
     let mut config = SoftConfig::new(options.limits, os::random()?);
-    config.crc = crc32;
+    (config.crc, config.hold_acks) = (crc32, options.hold_acks);
     Ok((SoftDevice::in_memory(allocate(options.limits.storage_size())?, &config, link)?, descriptor))
 }
 

@@ -91,6 +91,7 @@ impl Requester {
         work.first = self.posted;
         self.posted = work.end();
         self.slots.taken = self.slots.taken.wrapping_add(1);
+        store.senders += u32::from(self.queue.len() == 0);
         let node = store.sends.push(&mut self.queue, work, payload);
         self.cursor.get_or_insert(node);
     }
@@ -99,6 +100,7 @@ impl Requester {
     #[inline]
     fn retire(&mut self, status: Status, qp: &mut Common, store: &mut Store<'_>) -> bool {
         let Some(work) = store.sends.pool.pop(&mut self.queue) else { return false };
+        store.senders -= u32::from(self.queue.len() == 0);
         self.slots.retired = self.slots.retired.wrapping_add(1);
         if status != Status::Success || work.flags.contains(SendFlags::SIGNALLED) {
             let kind = work.operation.completion_kind();
@@ -124,6 +126,7 @@ impl Requester {
 
     /// Forgets every request, without completions.
     pub fn reset(&mut self, store: &mut Store<'_>) {
+        store.senders -= u32::from(self.queue.len() > 0);
         store.sends.pool.clear(&mut self.queue);
         let taken = self.slots.taken;
         *self = Self { slots: Slots { taken, retired: taken, freed: taken }, ..Self::default() };

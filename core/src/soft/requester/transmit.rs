@@ -16,12 +16,12 @@ impl Requester {
         let node = self.cursor?;
         let work = &store.sends.pool[node];
         let state_allows = qp.state == QpState::Rts || (qp.state == QpState::Sqd && work.first < self.sent);
-        let allowed = state_allows && !self.stalled && (!qp.is_reliable() || self.flow_allows(work, qp));
+        let allowed = state_allows && !self.stalled && (!qp.is_reliable() || self.flow_allows(work, qp, store));
         allowed.then_some(node)
     }
 
     #[inline]
-    fn flow_allows(&self, work: &SendWork, qp: &Common) -> bool {
+    fn flow_allows(&self, work: &SendWork, qp: &Common, store: &Store<'_>) -> bool {
         let fenced = work.flags.contains(SendFlags::FENCE) && self.next == work.first && self.fetches_in_flight > 0;
         if fenced || matches!(self.timer, Timer::ReceiverNotReady(_)) {
             return false;
@@ -35,12 +35,12 @@ impl Requester {
             end = self.piece_end(work, self.next);
         }
         // With no answer on its way, a full window would never open.
-        end <= self.window_end() || self.solicited <= self.unacked
+        end <= self.window_end(store) || self.solicited <= self.unacked
     }
 
     #[inline]
-    fn window_end(&self) -> u64 {
-        self.unacked + if self.probe.is_some() { 0 } else { self.window.size() }
+    fn window_end(&self, store: &Store<'_>) -> u64 {
+        self.unacked + if self.probe.is_some() { 0 } else { self.window.size(store.senders) }
     }
 
     #[inline]
@@ -71,7 +71,7 @@ impl Requester {
             if finished {
                 self.retire(Status::Success, qp, store);
             }
-        } else if finished || fetches || self.wants_ack() {
+        } else if finished || fetches || self.wants_ack(store) {
             outgoing.headers.bth.ack_request = true;
             self.solicited = end;
             self.fetches_in_flight += u32::from(fetches);
@@ -84,8 +84,9 @@ impl Requester {
     }
 
     #[inline]
-    fn wants_ack(&self) -> bool {
-        self.next >= self.window_end() || self.next - self.solicited.max(self.unacked) >= self.window.ack_interval()
+    fn wants_ack(&self, store: &Store<'_>) -> bool {
+        self.next >= self.window_end(store)
+            || self.next - self.solicited.max(self.unacked) >= self.window.ack_interval()
     }
 }
 

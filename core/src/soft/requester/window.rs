@@ -16,6 +16,8 @@ const GROWTH: u32 = 4;
 pub(super) struct Window {
     size: u32,
     limit: u32,
+    /// The packets that the smaller buffer holds, which all busy queue pairs must share.
+    capacity: u32,
     /// Packets acknowledged since it last grew.
     credit: u32,
     /// Signs of congestion about packets before this one have been acted on.
@@ -28,11 +30,15 @@ impl Window {
         let packets = |buffer: u32| buffer / (mtu.bytes() + PACKET_OVERHEAD);
         let limit = peer_buffer.map_or(UNKNOWN_PEER, packets).min(own_buffer.map_or(LARGEST, packets));
         let limit = limit.clamp(1, LARGEST);
-        Self { size: limit, limit, credit: 0, shrunk_before: 0 }
+        let capacity = [own_buffer, peer_buffer].into_iter().flatten().min().map_or(u32::MAX, packets);
+        Self { size: limit, limit, capacity, credit: 0, shrunk_before: 0 }
     }
 
-    pub fn size(&self) -> u64 {
-        self.size.into()
+    /// Its size while `senders` queue pairs of this device are busy. They may all have one peer.
+    #[inline]
+    pub fn size(&self, senders: u32) -> u64 {
+        let fits = self.size.saturating_mul(senders) <= self.capacity;
+        if fits { self.size } else { (self.capacity / senders).max(1) }.into()
     }
 
     /// Asking this often keeps a full window from waiting on a single ACK.

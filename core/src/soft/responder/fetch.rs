@@ -53,6 +53,12 @@ impl Responder {
         Ok(qp.settings.path_mtu.packets(range.length))
     }
 
+    /// Whether keeping only `count` records would forget one that has never been answered.
+    pub fn would_lose_reply(&self, count: u8, store: &Store<'_>) -> bool {
+        let surplus = self.records.len().saturating_sub(count.into()) as usize;
+        store.records.iter(&self.records).take(surplus).any(|node| !store.records[node].answered)
+    }
+
     /// Forgets all but the newest `count` records.
     pub fn keep_records(&mut self, count: u8, store: &mut Store<'_>) {
         while self.records.len() > count.into()
@@ -74,8 +80,7 @@ impl Responder {
         // The newest, because an old record's PSNs come round again.
         let node = store.records.iter(&self.records).filter(|node| repeats(&store.records[*node])).last();
         let record = &mut store.records[node.ok_or(DropReason::UnknownDuplicate)?];
-        let place = store.regions.resolve(range.remote, range.length, qp.spec.pd, Access::REMOTE_READ);
-        let dispensable = record.answered && place.is_some();
+        let dispensable = record.answered && range.remote.key == record.range.remote.key;
         let earlier = record.reply.replace(Reply { psn, rest: range, starts: true, dispensable });
         self.unsent_replies += u8::from(earlier.is_none());
         Ok(())

@@ -42,7 +42,7 @@ impl From<Fault> for DropReason {
 #[derive(Default)]
 pub(super) struct Responder {
     pub queue: ReceiveQueue,
-    /// The receive that a message has taken. On UC and UD it outlives a dropped message.
+    /// The receive that a message has taken.
     receive: Option<Node>,
     message: Option<Message>,
     expected: Psn,
@@ -99,6 +99,14 @@ impl Responder {
         self.receive.ok_or(Fault::NoReceive)
     }
 
+    /// Its receive serves the next message, which in a shared queue may be another queue pair's.
+    fn abandon_message(&mut self, qp: &Common, store: &mut Store<'_>) {
+        self.message = None;
+        if let Some(node) = self.receive.take() {
+            store.receives.give_back(node, &mut self.queue, qp.spec.srq);
+        }
+    }
+
     /// Completes the receive in use. Returns false if there is none.
     #[inline]
     fn complete(&mut self, completion: Completion, solicited: bool, qp: &mut Common, store: &mut Store<'_>) -> bool {
@@ -135,9 +143,7 @@ impl Responder {
 
     /// Forgets everything, without completions.
     pub fn reset(&mut self, qp: &Common, store: &mut Store<'_>) {
-        if let Some(node) = self.receive {
-            store.receives.finish(node, &mut self.queue, qp.spec.srq);
-        }
+        self.abandon_message(qp, store);
         while store.receives.discard(&mut self.queue).is_some() {}
         store.records.clear(&mut self.records);
         *self = Self::default();

@@ -56,7 +56,7 @@ impl Responder {
                 return Ok(());
             }
             if packet.headers.bth.ack_request {
-                self.owe_ack(completed_receive, store.now);
+                self.owe_ack(completed_receive, store);
             }
         } else {
             packets = self.start_fetch(packet, info, qp, store)?;

@@ -22,8 +22,9 @@ pub(super) enum Ack {
 
 impl Responder {
     #[inline]
-    pub(super) fn owe_ack(&mut self, completed_receive: bool, now: Instant) {
-        let holds = completed_receive && self.expects_answer && self.ack == Ack::None;
+    pub(super) fn owe_ack(&mut self, completed_receive: bool, store: &Store<'_>) {
+        let now = store.now;
+        let holds = store.hold_acks && completed_receive && self.expects_answer && self.ack == Ack::None;
         self.ack = if holds { Ack::Held(now.plus_nanos(HOLD_NANOS)) } else { Ack::Due };
         self.last_delivery = completed_receive.then_some(now);
     }
@@ -71,9 +72,11 @@ impl Responder {
         if !self.has_acknowledgement() {
             return None;
         }
-        // A NAK acknowledges all before it.
-        self.ack = Ack::None;
         let (psn, syndrome) = self.nak.take().unwrap_or((self.expected.minus(1), Syndrome::ACK));
+        // A NAK acknowledges only what is before it.
+        if syndrome == Syndrome::ACK || psn == self.expected || qp.state == QpState::Error {
+            self.ack = Ack::None;
+        }
         store.counters.naks_sent += u64::from(matches!(syndrome, Syndrome::Nak(_)));
         store.counters.rnr_naks_sent += u64::from(matches!(syndrome, Syndrome::ReceiverNotReady(_)));
         Some(Outgoing::without_payload(qp.route(), self.acknowledgement(psn, syndrome, qp)))
@@ -114,9 +117,12 @@ impl Responder {
         if record.found.is_none() {
             let Some(place) = store.regions.resolve(rest.remote, length, qp.spec.pd, Access::REMOTE_READ) else {
                 if dispensable {
-                    // The peer may have said that it is done. If it does need this, it asks again.
+                    // An early resend can arrive after the peer has said that it is done. Then it
+                    // ignores this NAK, and the queue pair must live on.
                     record.reply = None;
                     self.unsent_replies -= 1;
+                    self.nak.get_or_insert((psn, Syndrome::Nak(NakCode::RemoteAccess)));
+                    store.counters.count_drop(Fault::Access.into());
                 } else {
                     self.abandon_replies(psn, qp, store);
                 }

@@ -17,7 +17,7 @@ impl Responder {
         let psn = packet.headers.bth.psn;
         let in_sequence = core::mem::replace(&mut self.expected, psn.plus(1)) == psn;
         if info.position.starts() || !in_sequence {
-            self.message = None;
+            self.abandon_message(qp, store);
         }
         if self.message.is_none() && !info.position.starts() {
             return Err(DropReason::OutOfSequence);
@@ -47,18 +47,19 @@ impl Responder {
             length: UD_HEADER + packet.payload.len() as u32,
             immediate: packet.headers.immediate,
             source: Some(deth.source),
+            source_udp_port: Some(datagram.envelope.source_port),
             ..Completion::default()
         };
         self.complete(completion, packet.headers.bth.solicited, qp, store);
         Ok(())
     }
 
-    /// Only a local mistake fails the queue pair. The receive in use is kept for the next message.
+    /// Only a local mistake fails the queue pair.
     fn drop_message(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) -> DropReason {
-        self.message = None;
         if fault == Fault::ReceiveRegionGone {
             self.fail(fault, qp, store);
         }
+        self.abandon_message(qp, store);
         fault.into()
     }
 }

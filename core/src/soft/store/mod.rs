@@ -37,6 +37,9 @@ pub(super) struct Store<'s> {
     pub udp_port: u16,
     pub crc: Crc32,
     pub early_resend: bool,
+    pub hold_acks: bool,
+    /// How many queue pairs have requests in their send queues.
+    pub senders: u32,
 }
 
 impl<'s> Store<'s> {
@@ -67,6 +70,8 @@ impl<'s> Store<'s> {
             udp_port: ROCE_UDP_PORT,
             crc: config.crc,
             early_resend: config.early_resend,
+            hold_acks: config.hold_acks,
+            senders: 0,
         })
     }
 }

@@ -137,6 +137,13 @@ impl<'s> Receives<'s> {
         Some(node)
     }
 
+    /// Makes a receive that was taken the oldest waiting one again.
+    pub fn give_back(&mut self, node: Node, own: &mut ReceiveQueue, srq: Option<Srq>) {
+        let queue = srq.map_or(own, |srq| &mut self.shared[srq.0].queue);
+        queue.in_use -= 1;
+        self.pool.reattach(&mut queue.waiting, node);
+    }
+
     /// Frees a receive that was taken, and returns its id.
     #[inline]
     pub fn finish(&mut self, node: Node, own: &mut ReceiveQueue, srq: Option<Srq>) -> u64 {
