@@ -32,5 +32,5 @@ pub use error::{GidError, Side};
 pub use explain::{LeftOut, left_out};
 pub use filter::{Family, Filter, FilterPart};
 pub use ranking::{Choice, MAX_ENTRIES, Pair, Ranking, Warning, rank};
-pub use reason::Reason;
+pub use reason::{Reason, Setback};
 pub use table::PortTable;

@@ -3,7 +3,7 @@
 use core::cmp::Reverse;
 
 use super::candidate::{Candidate, Host};
-use super::{Family, Warning};
+use super::{Family, Setback, Warning};
 use crate::types::{Cidr, Gid, GidEntry, LinkLayer, Name, PortNumber, RoceVersion};
 
 /// How good a pair is: less is better, and earlier fields count first.
@@ -67,6 +67,23 @@ impl Merit {
             loopback: one.gid().to_ip().is_loopback() || other.gid().to_ip().is_loopback(),
             common_bits: Reverse(differing_bits.leading_zeros()),
             sorted_gids: [one.gid().min(other.gid()), one.gid().max(other.gid())],
+        }
+    }
+
+    /// The first rule by which this pair is worse than `best`.
+    pub fn setback(self, best: Self) -> Setback {
+        match self.tier {
+            Tier::InfiniBand if self.tier != best.tier => Setback::InfiniBand,
+            Tier::LinkLocal if self.tier != best.tier => Setback::LinkLocal,
+            Tier::ThunderboltWithoutIpv4 if self.tier != best.tier => Setback::Family,
+            Tier::ThunderboltSlotZero if self.tier != best.tier => Setback::SlotZero,
+            _ if self.version != best.version => Setback::Version,
+            _ if self.different_subnets != best.different_subnets => Setback::Subnet,
+            _ if self.link_local != best.link_local => Setback::LinkLocal,
+            _ if self.family != best.family => Setback::Family,
+            _ if self.loopback != best.loopback => Setback::Loopback,
+            _ if self.common_bits != best.common_bits => Setback::CommonPrefix,
+            _ => Setback::Tie,
         }
     }
 

@@ -5,7 +5,7 @@ use core::{fmt, iter};
 use super::candidate::{Candidate, Host, NO_FILTER};
 use super::explain::why_no_pair;
 use super::order::{Merit, TieBreak, leads};
-use super::{Filter, GidError, PortTable, Side};
+use super::{Filter, GidError, PortTable, Setback, Side};
 use crate::types::{GidEntry, GidSlot};
 
 /// The most ports, and the most entries in all, that one end may list. It bounds the work that a
@@ -31,6 +31,8 @@ pub struct Pair {
     pub local: Choice,
     /// The other end, if its tables were given.
     pub peer: Option<Choice>,
+    /// Why it is not the best pair, unless it is.
+    pub setback: Option<Setback>,
     warning: Option<Warning>,
 }
 
@@ -120,7 +122,8 @@ impl<G: AsRef<[GidEntry]>> Ranking<'_, G> {
         iter::from_fn(move || {
             let next = if previous.is_none() { self.best } else { self.hosts.best_after(previous)? };
             previous = Some(next.place);
-            Some(next.pair)
+            let setback = (next.place != self.best.place).then(|| next.place.0.setback(self.best.place.0));
+            Some(Pair { setback, ..next.pair })
         })
     }
 }
@@ -149,7 +152,12 @@ impl<'a, G: AsRef<[GidEntry]>> Hosts<'a, G> {
             let merit = Merit::of(local, other);
             let place = (merit, if self.local_leads { TieBreak::of(local, other) } else { TieBreak::of(other, local) });
             if best.as_ref().is_none_or(|best| place < best.place) && previous.is_none_or(|previous| place > previous) {
-                let pair = Pair { local: local.choice(), peer: peer.map(Candidate::choice), warning: merit.warning() };
+                let pair = Pair {
+                    local: local.choice(),
+                    peer: peer.map(Candidate::choice),
+                    setback: None,
+                    warning: merit.warning(),
+                };
                 best = Some(Ranked { place, pair });
             }
         };

@@ -1,4 +1,6 @@
-//! Why an entry is in no pair.
+//! Why an entry is in no pair, or a pair is not the best.
+
+use core::fmt;
 
 use super::FilterPart;
 
@@ -62,5 +64,46 @@ impl Reason {
             Self::Family => "no-common-address-family",
             Self::SameAddress => "same-address",
         }
+    }
+}
+
+/// The first rule by which a pair ranks below the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Setback {
+    /// It is InfiniBand, and the best has routable addresses.
+    InfiniBand,
+    /// It is link-local.
+    LinkLocal,
+    /// It is Thunderbolt's slot 0.
+    SlotZero,
+    /// It is RoCE v1, or of no known version.
+    Version,
+    /// Its ends are not known to share a subnet.
+    Subnet,
+    /// It is IPv6.
+    Family,
+    /// It has a loopback address.
+    Loopback,
+    /// Its addresses have fewer leading bits in common.
+    CommonPrefix,
+    /// It is as good.
+    Tie,
+}
+
+impl fmt::Display for Setback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::InfiniBand => "routable addresses come before InfiniBand",
+            Self::LinkLocal => "link-local addresses do not cross routers",
+            Self::SlotZero => "slot 0 is Thunderbolt's last resort",
+            Self::Version => "RoCE v2 comes first",
+            Self::Subnet => "a shared subnet comes first",
+            Self::Family => "IPv4 comes first",
+            Self::Loopback => "loopback reaches no other host",
+            Self::CommonPrefix => "the addresses have a shorter common prefix",
+            Self::Tie => "equally good",
+        })
     }
 }

@@ -1,0 +1,48 @@
+//! The override.
+
+use verbcore_core::gid::{Family, Filter, FilterPart, GidError, rank};
+use verbcore_core::types::{LinkLayer, Name, PortNumber, RoceVersion};
+
+use crate::support::{ethernet, port};
+
+fn best(change: impl FnOnce(&mut Filter)) -> Result<(usize, u8), GidError> {
+    let first =
+        ethernet(&["0 10.0.0.1 v2 eth0", "1 10.0.0.1 v1 eth0", "2 fd00::1 v2 eth0", "3 10.9.0.1 v2 vlan9", "4 ::"]);
+    let mut second = port(LinkLayer::InfiniBand, &["0 fe80::1", "7 fe80::2"]);
+    (second.device, second.number) = (Name::new("ib0"), PortNumber(2));
+    let mut filter = Filter::default();
+    change(&mut filter);
+    let choice = rank(&[first, second], None, &filter)?.best().local;
+    Ok((choice.port, choice.slot.index))
+}
+
+#[test]
+fn each_part_narrows_the_choice() {
+    assert_eq!(best(|_| ()), Ok((0, 0)));
+    assert_eq!(best(|filter| filter.version = Some(RoceVersion::V1)), Ok((0, 1)));
+    assert_eq!(best(|filter| filter.family = Some(Family::Ipv6)), Ok((0, 2)));
+    assert_eq!(best(|filter| filter.interface = Some(Name::new("vlan9"))), Ok((0, 3)));
+    assert_eq!(best(|filter| filter.subnet = "10.9.0.0/16".parse().ok()), Ok((0, 3)));
+    assert_eq!(best(|filter| filter.device = Some(Name::new("ib0"))), Ok((1, 0)));
+    assert_eq!(best(|filter| filter.port = Some(PortNumber(2))), Ok((1, 0)));
+    assert_eq!(best(|filter| filter.slot = Some(7)), Ok((1, 7)));
+}
+
+#[test]
+fn the_error_names_the_part_that_left_nothing() {
+    let nothing = |part| Err(GidError::FilterMatchesNothing(part));
+    assert_eq!(best(|filter| filter.device = Some(Name::new("ib9"))), nothing(FilterPart::Device));
+    assert_eq!(best(|filter| filter.port = Some(PortNumber(3))), nothing(FilterPart::Port(PortNumber(3))));
+    assert_eq!(best(|filter| filter.slot = Some(4)), nothing(FilterPart::Slot(4)));
+    assert_eq!(best(|filter| filter.interface = Some(Name::new("eth9"))), nothing(FilterPart::Interface));
+    assert_eq!(best(|filter| filter.subnet = "192.0.2.0/24".parse().ok()), nothing(FilterPart::Subnet));
+    assert_eq!(
+        best(|filter| (filter.slot, filter.version) = (Some(2), Some(RoceVersion::V1))),
+        nothing(FilterPart::Version)
+    );
+    assert_eq!(
+        best(|filter| (filter.slot, filter.family) = (Some(2), Some(Family::Ipv4))),
+        nothing(FilterPart::Family)
+    );
+    assert!(best(|filter| filter.slot = Some(4)).unwrap_err().to_string().contains("GID index 4"));
+}
