@@ -1,6 +1,9 @@
 //! The `verbcore` command.
 
 mod bench;
+mod devices;
+mod doctor;
+mod host;
 mod units;
 
 use std::io::Write;
@@ -24,6 +27,10 @@ struct Arguments {
 enum Command {
     /// Move checked data between two processes, and time it
     Bench(bench::Arguments),
+    /// List this host's ports and their GID tables
+    Devices(devices::Arguments),
+    /// Explain which port and GID would be used, for this host or for saved tables
+    Doctor(doctor::Arguments),
 }
 
 /// A mistake in the command line that the parser cannot see.
@@ -58,6 +65,8 @@ fn run() -> anyhow::Result<()> {
     })?;
     match arguments.command {
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Devices(arguments) => devices::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
     }
 }
 

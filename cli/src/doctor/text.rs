@@ -1,0 +1,100 @@
+//! The answer for people.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::net::IpAddr;
+
+use verbcore::types::{Cidr, LinkLayer, RoceVersion};
+use verbcore_core::gid::Reason;
+
+use super::diagnosis::{Choices, End, LeftOut, Route};
+use super::settings::for_other_tools;
+use crate::devices::describe;
+
+pub fn write_choices(out: &mut impl Write, choices: &Choices<'_>, left_out: &[LeftOut<'_>]) -> io::Result<()> {
+    let best = &choices.best;
+    writeln!(out, "verbcore would use")?;
+    for end in best.ends() {
+        writeln!(out, "  {:<5}  {end}", end.side_name())?;
+    }
+    writeln!(out, "  why    {}", merits(best).join(", "))?;
+    for warning in best.pair.warnings() {
+        writeln!(out, "\nWarning ({}): {warning}", warning.code())?;
+    }
+    for end in best.ends() {
+        let settings = for_other_tools(end);
+        if !settings.is_empty() {
+            writeln!(out, "\nSettings for other tools, at the {} end", end.side_name())?;
+        }
+        settings.iter().try_for_each(|(tool, setting)| writeln!(out, "  {tool:<8}  {setting}"))?;
+    }
+
+    if !choices.alternatives.is_empty() {
+        writeln!(out, "\nRanked lower")?;
+    }
+    for route in &choices.alternatives {
+        let ends: Vec<_> = route.ends().map(|end| end.to_string()).collect();
+        let setback = route.pair.setback.map(|setback| format!(": {setback}")).unwrap_or_default();
+        writeln!(out, "  {}{setback}", ends.join("\n    with "))?;
+    }
+    if choices.has_more {
+        writeln!(out, "  and more")?;
+    }
+    if left_out.iter().any(is_worth_listing) {
+        writeln!(out)?;
+    }
+    write_left_out(out, left_out)
+}
+
+pub fn write_left_out(out: &mut impl Write, left_out: &[LeftOut<'_>]) -> io::Result<()> {
+    if left_out.iter().any(is_worth_listing) {
+        writeln!(out, "Left out")?;
+    }
+    let mut listed = left_out.iter().filter(|left| is_worth_listing(left));
+    listed.try_for_each(|LeftOut { end, reason }| writeln!(out, "  {:<5}  {end}: {reason}", end.side_name()))
+}
+
+/// A table may list hundreds of empty slots.
+fn is_worth_listing(left: &LeftOut<'_>) -> bool {
+    left.reason != Reason::EmptySlot
+}
+
+/// What the ranking looks at, as it holds for `route`.
+fn merits(route: &Route<'_>) -> Vec<&'static str> {
+    let link_layer = route.local.port.link_layer;
+    if link_layer == LinkLayer::InfiniBand {
+        return vec!["InfiniBand uses the lowest slot that has a GUID"];
+    }
+    let address = route.local.entry.slot.gid.to_ip();
+    let mut merits = vec![match address {
+        IpAddr::V6(_) if link_layer == LinkLayer::Thunderbolt => "the best that Thunderbolt has without IPv4",
+        IpAddr::V4(_) if link_layer == LinkLayer::Thunderbolt => "IPv4, which Thunderbolt needs",
+        _ if address.is_loopback() => "loopback",
+        IpAddr::V4(address) if address.is_link_local() => "link-local IPv4, for want of a routable address",
+        IpAddr::V6(address) if address.is_unicast_link_local() => "link-local IPv6, for want of a routable address",
+        IpAddr::V4(_) => "routable IPv4",
+        IpAddr::V6(_) => "routable IPv6",
+    }];
+    if link_layer == LinkLayer::Ethernet {
+        merits.push(match route.ends().find_map(|end| end.entry.version) {
+            Some(RoceVersion::V1) => "RoCE v1, which does not cross routers",
+            Some(_) => "RoCE v2",
+            None => "RoCE version not shown (`show_gids` shows it)",
+        });
+    }
+    let subnet = route.local.entry.prefix_length.and_then(|length| Cidr::new(address, length));
+    merits.extend(match (route.peer, subnet) {
+        (Some(peer), Some(subnet)) if subnet.contains(peer.entry.slot.gid.to_ip()) => Some("in one subnet"),
+        (Some(_), Some(_)) => Some("in different subnets, so a route must join them"),
+        (Some(_), None) => None,
+        (None, _) => Some("judged without a peer's table"),
+    });
+    merits
+}
+
+impl fmt::Display for End<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { port, entry, .. } = self;
+        write!(f, "{} port {}, GID index {} ({})", port.device, port.number, entry.slot.index, describe(port, entry))
+    }
+}

@@ -1,0 +1,90 @@
+//! `verbcore doctor` on saved tables.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn every_case_gets_an_accepted_answer() {
+    let cases: Vec<Value> = serde_json::from_str(include_str!("../../../core/tests/gid/cases.json")).unwrap();
+    assert_eq!(cases.len(), 38);
+    let peer_file = tempfile::NamedTempFile::new().unwrap();
+    for case in cases {
+        let mut command = verbcore(&["doctor", "--json", "-"]);
+        if !case["peer"].is_null() {
+            std::fs::write(&peer_file, case["peer"].to_string()).unwrap();
+            command.arg(peer_file.path());
+        }
+        let ended = run(&mut command, &case["local"].to_string());
+        let report = ended.json(i32::from(!ended.stderr.is_empty()));
+        let name = |end: &Value| end.as_object().map(|end| json!([end["device"], end["index"]]));
+        let answer = if ended.status == Some(0) {
+            assert_eq!(report["warnings"][0], case["warning"], "{}", case["name"]);
+            json!({ "local": name(&report["local"]), "peer": name(&report["peer"]) })
+        } else {
+            json!({ "error": report["error"] })
+        };
+        assert!(case["accept"].as_array().unwrap().contains(&answer), "{}: {answer}", case["name"]);
+    }
+}
+
+#[test]
+fn every_dump_gets_its_answer() {
+    let answers = [
+        (SHOW_GIDS, "mlx5_0", 3),
+        (RXE, "rxe0", 1),
+        (MLX5, "mlx5_0", 4),
+        (INFINIBAND, "mlx5_0", 0),
+        (THUNDERBOLT, "rdma_en3", 2),
+    ];
+    for (dump, device, index) in answers {
+        let local = &run(&mut verbcore(&["doctor", "-", "--json", "--device", "soft"]), dump).json(0)["local"];
+        assert_eq!(json!([local["device"], local["port"], local["index"]]), json!([device, 1, index]));
+    }
+}
+
+#[test]
+fn the_text_gives_reasons_and_settings() {
+    let ended = run(&mut verbcore(&["doctor", "-"]), MLX5);
+    assert_eq!((ended.status, ended.stderr.as_str()), (Some(0), ""));
+    for part in [
+        "mlx5_0 port 1, GID index 4 (192.0.2.32, roce-v2)",
+        "routable IPv4, RoCE v2",
+        "NCCL_IB_HCA==mlx5_0:1 NCCL_IB_GID_INDEX=4",
+        "-d mlx5_0 -i 1 -x 4",
+        "GID index 2 (192.0.2.32, roce-v1): RoCE v2 comes first",
+        "the port is down",
+    ] {
+        assert!(ended.stdout.contains(part), "{part} in {}", ended.stdout);
+    }
+}
+
+#[test]
+fn a_failure_is_one_line_and_an_object() {
+    for (file, input, code, cure) in [
+        ("-", "no table here", "no-gid-table", "ibv_devinfo -v"),
+        ("-", &SHOW_GIDS[..120], "bad-gid-table", "standard input: line 3"),
+        ("-", "[]", "no-usable-gid", "no RDMA port"),
+        ("/dev/zero", "", "input-too-large", "16 MiB"),
+        ("no such file", "", "unreadable-input", "no such file"),
+    ] {
+        let ended = run(&mut verbcore(&["doctor", file, "--json"]), input);
+        let message = ended.stderr.trim_end().strip_prefix("verbcore: ").unwrap();
+        assert_eq!(ended.json(1), json!({ "error": code, "message": message }));
+        assert!(message.contains(cure) && !message.contains('\n'), "{message}");
+    }
+    assert_eq!(run(&mut verbcore(&["doctor", "-", "-"]), RXE).status, Some(2));
+}
+
+#[test]
+fn names_cannot_control_the_terminal_or_a_shell() {
+    let hostile = [
+        JSON.replace("rxe0", r"a\u001b[2J\u009b;b").replace("eth0", r"\u202e\u0007"),
+        RXE.replace("rxe0", "a\x1b]0;title\x07\u{9b};b"),
+    ];
+    for input in hostile {
+        let ended = run(&mut verbcore(&["doctor", "-"]), &input);
+        assert!(ended.stdout.contains("-d 'a"), "{ended:?}");
+        assert!(ended.stdout.chars().all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic()), "{ended:?}");
+    }
+}
