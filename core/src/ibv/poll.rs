@@ -65,7 +65,7 @@ impl Tables<'_> {
         };
         let status = Status::from_code(raw.status.try_into().unwrap_or(u8::MAX));
         let (id, kind, length) = (request.id, request.kind, request.length);
-        let mut completion = Completion { id, status, qpn, kind, length, immediate: None, source: None };
+        let mut completion = Completion { id, status, qpn, kind, length, ..Completion::default() };
         if kind == CompletionKind::Recv && status == Status::Success {
             if raw.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM {
                 completion.kind = CompletionKind::RecvWrite;
