@@ -2,6 +2,8 @@
 
 use core::{fmt, iter};
 
+use heapless::Vec;
+
 use super::candidate::{Candidate, Host, NO_FILTER};
 use super::explain::why_no_pair;
 use super::order::{Merit, TieBreak, leads};
@@ -11,6 +13,9 @@ use crate::types::{GidEntry, GidSlot};
 /// The most ports, and the most entries in all, that one end may list. It bounds the work that a
 /// peer can cause. More is an error, because to ignore some would make their order matter.
 pub const MAX_ENTRIES: usize = 4096;
+
+/// More would save passes, at about 200 bytes of stack each.
+const PAIRS_PER_PASS: usize = 9;
 
 /// One end of a pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,7 +91,7 @@ pub fn rank<'a, G: AsRef<[GidEntry]>>(
     let local = Host { ports: local, filter };
     let peer = peer.map(|ports| Host { ports, filter: &NO_FILTER });
     let hosts = Hosts { local, peer, local_leads: peer.is_none_or(|peer| leads(local, peer)) };
-    let best = hosts.best_after(None).ok_or_else(|| why_no_pair(local, peer))?;
+    let best = hosts.best_after::<1>(None).pop().ok_or_else(|| why_no_pair(local, peer))?;
     Ok(Ranking { hosts, best })
 }
 
@@ -116,15 +121,19 @@ impl<G: AsRef<[GidEntry]>> Ranking<'_, G> {
         self.best.pair
     }
 
-    /// Every pair, best first. Each step costs one pass over all pairs, so take only what you need.
+    /// Every pair, best first. It passes over all pairs once for every few that you take.
     pub fn pairs(&self) -> impl Iterator<Item = Pair> {
-        let mut previous = None;
-        iter::from_fn(move || {
-            let next = if previous.is_none() { self.best } else { self.hosts.best_after(previous)? };
-            previous = Some(next.place);
-            let setback = (next.place != self.best.place).then(|| next.place.0.setback(self.best.place.0));
-            Some(Pair { setback, ..next.pair })
-        })
+        let best = self.best.place;
+        let (mut previous, mut batch) = (best, Vec::new());
+        let rest = iter::from_fn(move || {
+            if batch.is_empty() {
+                batch = self.hosts.best_after::<PAIRS_PER_PASS>(Some(previous));
+            }
+            let next = batch.pop()?;
+            previous = next.place;
+            Some(Pair { setback: Some(next.place.0.setback(best.0)), ..next.pair })
+        });
+        iter::once(self.best.pair).chain(rest)
     }
 }
 
@@ -144,21 +153,27 @@ struct Hosts<'a, G> {
 }
 
 impl<'a, G: AsRef<[GidEntry]>> Hosts<'a, G> {
-    /// With nowhere to sort, the next pair is found by looking at them all again.
-    fn best_after(&self, previous: Option<Place<'a>>) -> Option<Ranked<'a>> {
-        let mut best: Option<Ranked<'a>> = None;
+    /// The `N` pairs that follow `previous`, with the best last. There is nowhere to sort them all.
+    fn best_after<const N: usize>(&self, previous: Option<Place<'a>>) -> Vec<Ranked<'a>, N> {
+        let mut best: Vec<Ranked<'a>, N> = Vec::new();
         let mut consider = |local: Candidate<'a, G>, peer: Option<Candidate<'a, G>>| {
             let other = peer.unwrap_or(local);
             let merit = Merit::of(local, other);
+            let to_beat = best.first().filter(|_| best.is_full()).map(|worst| &worst.place);
+            if to_beat.is_some_and(|worst| merit > worst.0) {
+                return;
+            }
             let place = (merit, if self.local_leads { TieBreak::of(local, other) } else { TieBreak::of(other, local) });
-            if best.as_ref().is_none_or(|best| place < best.place) && previous.is_none_or(|previous| place > previous) {
-                let pair = Pair {
-                    local: local.choice(),
-                    peer: peer.map(Candidate::choice),
-                    setback: None,
-                    warning: merit.warning(),
-                };
-                best = Some(Ranked { place, pair });
+            if to_beat.is_some_and(|worst| place >= *worst) || previous.is_some_and(|previous| place <= previous) {
+                return;
+            }
+            let Err(position) = best.binary_search_by(|known| place.cmp(&known.place)) else { return };
+            let (local, peer) = (local.choice(), peer.map(Candidate::choice));
+            let ranked = Ranked { place, pair: Pair { local, peer, setback: None, warning: merit.warning() } };
+            if let Err(ranked) = best.insert(position, ranked) {
+                // It is full, and the new pair beats the first.
+                best[0] = ranked;
+                best[..position].rotate_left(1);
             }
         };
         for local in self.local.candidates() {

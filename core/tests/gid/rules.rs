@@ -110,3 +110,13 @@ fn a_peer_with_too_many_ports_or_entries_is_refused() {
         assert_eq!(left_out(&local, Some(&peer), &filter).count(), 0);
     }
 }
+
+#[test]
+fn a_long_ranking_has_every_pair_once_and_in_order() {
+    // The slots are listed out of order, and a higher one is closer to the peer.
+    let entries: Vec<_> =
+        (0..31).map(|n| n * 7 % 31).map(|slot| format!("{slot} fd00::{:x}:0:0:1", 31 - slot)).collect();
+    let local = ethernet(&entries.iter().map(String::as_str).collect::<Vec<_>>());
+    let expected: Vec<_> = (0..31).rev().map(|slot| (slot, 0)).collect();
+    assert_eq!(slots(&local, &ethernet(&["0 fd00::1"])), Ok(expected));
+}
