@@ -1,9 +1,12 @@
 //! The `verbcore` command.
 
 mod bench;
+mod device;
 mod devices;
 mod doctor;
 mod host;
+mod pattern;
+mod ping;
 mod units;
 
 use std::io::Write;
@@ -31,6 +34,8 @@ enum Command {
     Devices(devices::Arguments),
     /// Explain which port and GID would be used, for this host or for saved tables
     Doctor(doctor::Arguments),
+    /// Be the other end of ibv_rc_pingpong, ibv_uc_pingpong or ibv_ud_pingpong
+    Ping(ping::Arguments),
 }
 
 /// A mistake in the command line that the parser cannot see.
@@ -67,6 +72,7 @@ fn run() -> anyhow::Result<()> {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Ping(arguments) => ping::run(&arguments),
     }
 }
 

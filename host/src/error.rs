@@ -5,10 +5,23 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use verbcore_core::connect::handshake::HandshakeError;
+use verbcore_core::gid::GidError;
 use verbcore_core::verbs::{self, PostError, RegisterError};
 
 /// The result of a hosted call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why there is no RDMA device to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Missing {
+    /// The system's RDMA library is not installed.
+    Library,
+    /// There is no device at all, none of that name, or none that works.
+    Device,
+    /// This user may not open it.
+    Permission,
+}
 
 /// A failure. It prints as one line, with its cause and, where there is one, its cure.
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +30,18 @@ pub enum Error {
     /// The device refused a call.
     #[error(transparent)]
     Verbs(#[from] verbs::Error),
+    /// An RDMA device cannot be opened.
+    #[error("{explanation}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What is lacking.
+        missing: Missing,
+        /// The cause and the cure.
+        explanation: String,
+    },
+    /// No pair of GIDs can connect the two ends.
+    #[error("cannot choose a GID: {0}")]
+    Gid(GidError),
     /// A setting or an address cannot be used.
     #[error("{name} is {value:?}, but must be {expected}")]
     #[non_exhaustive]
@@ -86,6 +111,12 @@ fn cure(error: &io::Error) -> &'static str {
         io::ErrorKind::AddrNotAvailable => "; use an address that this machine has",
         io::ErrorKind::NetworkUnreachable | io::ErrorKind::HostUnreachable => "; check the address and the routes",
         _ => "",
+    }
+}
+
+impl From<GidError> for Error {
+    fn from(error: GidError) -> Self {
+        Self::Gid(error)
     }
 }
 

@@ -13,26 +13,41 @@
 mod logging;
 
 mod address;
+mod choice;
 mod context;
 mod error;
 mod handshake;
 mod memory;
 mod options;
 mod os;
+mod ports;
+mod rdma;
+mod select;
 mod soft;
+mod tcp;
 
+pub use choice::DeviceChoice;
 pub use context::Context;
-pub use error::{Error, Result};
+pub use error::{Error, Missing, Result};
 pub use handshake::{DEFAULT_PORT, Listener, Peer};
 pub use logging::LogLevel;
 pub use memory::allocate;
-pub use options::{DeviceChoice, Options};
+pub use options::Options;
+pub use ports::PortInfo;
+pub use select::{Survey, survey};
 pub use verbcore_core::connect::ConnectOptions;
 pub use verbcore_core::qp::Access;
 pub use verbcore_core::soft::Limits;
 pub use verbcore_core::types::{RemoteAddress, Transport};
 pub use verbcore_core::verbs::{Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Status};
-pub use verbcore_core::{connect, qp, types, verbs};
+pub use verbcore_core::{connect, gid, qp, types, verbs};
+
+/// What the `verbcore` command shares with this crate. It is not part of the API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::os::random_psn;
+    pub use crate::tcp::{Deadline, Stream};
+}
 
 /// Compiles and runs the README's example as a test.
 #[cfg(doctest)]

@@ -4,37 +4,12 @@ use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
+use verbcore_core::gid::Filter;
 use verbcore_core::soft::Limits;
 
-use crate::{Error, LogLevel, Result};
-
-/// Which device to open. It parses from `auto` and `soft`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceChoice {
-    /// The best that this machine has.
-    #[default]
-    Auto,
-    /// The software device, over UDP.
-    Soft,
-}
-
-const DEVICES: &str = "auto or soft";
-
-impl FromStr for DeviceChoice {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "auto" => Ok(Self::Auto),
-            "soft" => Ok(Self::Soft),
-            _ => Err(Error::Setting { name: "the device", value: text.into(), expected: DEVICES }),
-        }
-    }
-}
+use crate::{DeviceChoice, Error, LogLevel, Result, choice};
 
 /// The settings of a device and its handshakes. The default reads no variable.
 #[derive(Clone)]
@@ -42,6 +17,8 @@ impl FromStr for DeviceChoice {
 pub struct Options {
     /// Which device to open. `VERBCORE_DEVICE` sets it.
     pub device: DeviceChoice,
+    /// Narrows the GID policy's choice, which is rarely needed. `VERBCORE_GID_INDEX` sets its slot.
+    pub gid: Filter,
     /// The software device's own address: loopback by default. It cannot be a wildcard. Port 0
     /// means 4791 if that is free, and else any. [`Peer::open`](crate::Peer::open) chooses it for you.
     pub address: SocketAddr,
@@ -76,6 +53,7 @@ impl Default for Options {
         (limits.reads, limits.max_sges, limits.max_inline) = (16 * limits.qps, 8, 256);
         Self {
             device: DeviceChoice::Auto,
+            gid: Filter::default(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             timeout: Duration::from_secs(10),
             key: Vec::new(),
@@ -103,8 +81,11 @@ impl Options {
             "debug" | "trace" => Some(LogLevel::Debug),
             _ => None,
         };
+        let mut gid = Filter::default();
+        gid.slot = parsed("VERBCORE_GID_INDEX", "a number from 0 to 255", |text| text.parse().ok())?;
         Ok(Self {
-            device: parsed("VERBCORE_DEVICE", DEVICES, |text| text.parse().ok())?.unwrap_or_default(),
+            gid,
+            device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
             timeout: parsed("VERBCORE_TIMEOUT", "a number of seconds above 0", seconds)?.unwrap_or(default.timeout),
             log: parsed("VERBCORE_LOG", "off, warn, info or debug", level)?.unwrap_or_default(),
             key: variable("VERBCORE_KEY").unwrap_or_default().into_vec(),

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use verbcore_core::types::Psn;
 
 use crate::{Error, Result};
 
@@ -16,6 +17,11 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| Error::io("get random bytes")(io::Error::other(error.to_string())))?;
     Ok(bytes)
+}
+
+/// A first PSN that a stranger cannot guess.
+pub fn random_psn() -> Result<Psn> {
+    random().map(|bytes| Psn::new(u32::from_ne_bytes(bytes)))
 }
 
 pub(crate) fn readable(descriptor: BorrowedFd<'_>) -> PollFd<'_> {

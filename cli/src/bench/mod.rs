@@ -2,7 +2,6 @@
 
 mod control;
 mod lane;
-mod pattern;
 mod plan;
 mod processes;
 mod report;
@@ -15,8 +14,9 @@ use lane::Lane;
 use plan::{Case, Choices};
 use processes::{OtherEnd, Pins};
 use report::{Outcome, Report};
-use verbcore::{Context, Device, DeviceChoice, Listener, Options, Peer};
+use verbcore::{Context, Device, Listener, Peer};
 
+use crate::device::DeviceArgument;
 use crate::{Reported, tell};
 
 #[derive(clap::Args)]
@@ -37,9 +37,8 @@ pub struct Arguments {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
-    /// auto or soft [default: VERBCORE_DEVICE, or auto]
-    #[arg(long, value_name = "NAME")]
-    device: Option<String>,
+    #[command(flatten)]
+    device: DeviceArgument,
     /// This is the second process of a run on one machine, for which the first speaks.
     #[arg(long, hide = true, requires = "connect")]
     second_process: bool,
@@ -53,10 +52,7 @@ enum Role {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let mut options = Options::from_env()?;
-    if let Some(device) = &arguments.device {
-        options.device = device.parse::<DeviceChoice>()?;
-    }
+    let options = arguments.device.options()?;
     arguments.choices.cases()?;
     let role = if arguments.connect.is_some() { Role::Initiator } else { Role::Target };
     if let Some(pins) = arguments.pin {
@@ -139,13 +135,14 @@ mod tests {
 
     /// What the initiator and the target report, when the target expects messages of 61 bytes.
     fn verdicts(op: Op, size_moved: u32) -> [(bool, Option<String>); 2] {
-        let side = move |peer: Peer, role, size| {
+        let side = move |mut peer: Peer, role, size| {
             let case = Case { op, mode: Mode::Bandwidth, size, seconds: Duration::from_millis(1) };
             let (mut context, mut control) = (peer.open().unwrap(), Control::new(peer, Duration::from_secs(30)));
             let (outcome, mismatch) = run_case(&mut context, &mut control, case, role).unwrap();
             (outcome.verified, mismatch)
         };
-        let options = Options::default();
+        let mut options = verbcore::Options::default();
+        options.device = verbcore::DeviceChoice::Soft;
         let mut listener = Listener::bind("127.0.0.1:0", &options).unwrap();
         let address = listener.address().to_string();
         let initiator =

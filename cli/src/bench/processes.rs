@@ -59,7 +59,7 @@ impl OtherEnd {
         let mut listener = Listener::bind("127.0.0.1:0", options)?;
         let mut command = Command::new(std::env::current_exe().context("cannot find this program's file")?);
         command.args(["bench", "--second-process", "--connect", &listener.address().to_string()]);
-        command.args(arguments.device.iter().flat_map(|device| ["--device", device]));
+        command.args(arguments.device.device.iter().flat_map(|device| ["--device", device]));
         command.args(arguments.pin.map(|pins| format!("--pin={},{}", pins.target, pins.initiator)));
         // This process's capture already has every packet of both.
         command.env_remove("VERBCORE_PCAP").stdin(Stdio::null()).stdout(Stdio::null());

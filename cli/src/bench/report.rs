@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use verbcore::{Context, Device};
+use verbcore::Context;
 
 use super::plan::{Case, Mode, Op, word};
 use super::timed::Figures;
@@ -35,7 +35,7 @@ pub struct Report {
 
 impl Report {
     pub fn start(context: &Context, json: bool, cases: usize) -> Self {
-        tell(format_args!("using the device {}", context.info().name));
+        tell(format_args!("using {}", context.description()));
         let style = ProgressStyle::with_template("{spinner} [{bar:16}] {msg}, {elapsed}");
         let bar = ProgressBar::new(cases as u64).with_style(style.unwrap_or(ProgressStyle::default_bar()));
         if !bar.is_hidden() {

@@ -7,9 +7,10 @@ use anyhow::Result;
 use verbcore::verbs::CompletionKind;
 use verbcore::{Completion, Device, RecvRequest, SendRequest};
 
+use super::Role;
 use super::lane::{Lane, Slots};
 use super::plan::Op;
-use super::{Role, pattern};
+use crate::pattern;
 
 const PIECE: usize = 64 * 1024;
 

@@ -13,7 +13,7 @@ fn with(name: &str, value: impl AsRef<std::ffi::OsStr>) -> Ended {
 
 #[test]
 fn a_bad_value_is_wrong_usage() {
-    for (name, value) in [("VERBCORE_DEVICE", "softer"), ("VERBCORE_TIMEOUT", "soon"), ("VERBCORE_LOG", "loud")] {
+    for (name, value) in [("VERBCORE_DEVICE", "soft:er"), ("VERBCORE_TIMEOUT", "soon"), ("VERBCORE_LOG", "loud")] {
         with(name, value).assert_failed(2, name);
     }
 }

@@ -20,7 +20,7 @@ fn wrong_usage() {
         ("bench --op atomic --size 64", "8 bytes"),
         ("bench --pin 0", "two CPU numbers"),
         ("bench --pin 0,999999", "--pin"),
-        ("bench --device softer", "softer"),
+        ("bench --device soft:er", "soft:er"),
         ("bench --listen 127.0.0.1:0 --connect 127.0.0.1:0", "cannot be used with"),
         ("bench --listen 127.0.0.1:65536", "HOST:PORT"),
         ("bench --connect [::1", "HOST:PORT"),

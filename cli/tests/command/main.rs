@@ -2,5 +2,6 @@
 
 mod environment;
 mod failures;
+mod ping;
 mod results;
 mod support;

@@ -59,7 +59,7 @@ fn either_side_may_choose_and_the_connecting_side_wins() {
 #[test]
 fn with_no_address_it_runs_a_sweep_and_prints_a_table() {
     let ended = run(&mut verbcore("bench --seconds 0.01"));
-    assert_eq!((ended.status, ended.stderr.as_str()), (Some(0), "verbcore: using the device soft\n"));
+    assert_eq!((ended.status, ended.stderr.as_str()), (Some(0), "verbcore: using the software device on 127.0.0.1\n"));
     let rows: Vec<Vec<_>> = ended.stdout.lines().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!((rows.len(), &rows[0][..3]), (9, &["op", "mode", "size"][..]));
     assert_eq!(rows[1][..4], ["send", "latency", "64", "B"]);

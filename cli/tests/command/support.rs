@@ -16,6 +16,8 @@ pub fn verbcore(arguments: &str) -> Command {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"VERBCORE_")) {
         command.env_remove(name);
     }
+    // `auto` would send from an RDMA port, on a machine that has one.
+    command.env("VERBCORE_DEVICE", "soft");
     command.args(arguments.split_whitespace()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -91,7 +93,7 @@ impl Ended {
     /// There is no result, and beyond the name of the device, one line that gives the cause.
     #[track_caller]
     pub fn assert_failed(&self, status: i32, cause: &str) {
-        let lines: Vec<_> = self.stderr.lines().filter(|line| *line != "verbcore: using the device soft").collect();
+        let lines: Vec<_> = self.stderr.lines().filter(|line| !line.starts_with("verbcore: using the ")).collect();
         let gives_cause = matches!(lines[..], [line] if line.starts_with("verbcore: ") && line.contains(cause));
         assert!(self.status == Some(status) && gives_cause && self.stdout.is_empty(), "not {cause:?}: {self:?}");
     }

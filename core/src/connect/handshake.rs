@@ -8,6 +8,7 @@ use core::hash::Hasher;
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::Endpoint;
+pub use super::ports::{emit_ports, parse_ports};
 use crate::types::{Gid, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, Transport};
 use crate::wire::{Reader, WireError, Writer};
 
@@ -138,6 +139,8 @@ pub enum FrameKind {
     Reject,
     /// The application's own bytes.
     Message,
+    /// The sender's ports and their GID tables: see [`emit_ports`].
+    Ports,
 }
 
 /// The start of a frame.
@@ -161,7 +164,7 @@ impl FrameHeader {
 
     /// Reads a header.
     pub fn parse(bytes: [u8; Self::LENGTH]) -> Result<Self, HandshakeError> {
-        let kinds = [FrameKind::Offer, FrameKind::Ready, FrameKind::Reject, FrameKind::Message];
+        let kinds = [FrameKind::Offer, FrameKind::Ready, FrameKind::Reject, FrameKind::Message, FrameKind::Ports];
         let kind = kinds.into_iter().find(|kind| *kind as u8 == bytes[0]);
         let length = u32::from_be_bytes(bytes) & 0x00ff_ffff;
         kind.and_then(|kind| Self::new(kind, length as usize)).ok_or(HandshakeError::Malformed)

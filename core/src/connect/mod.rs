@@ -7,6 +7,7 @@
 mod endpoint;
 mod establish;
 pub mod handshake;
+mod ports;
 
 pub use endpoint::{ConnectOptions, Endpoint};
 pub use establish::{Agreement, establish, negotiate};

@@ -90,9 +90,14 @@ impl<'s, S: Shim> IbvDevice<'s, S> {
 
     /// Empties the descriptors without blocking, and keeps their events for [`Device::poll_event`].
     ///
-    /// That call and [`Device::arm_cq`] may empty them too, so wake any sleeper after either.
+    /// That call and [`Device::arm_cq`] may empty them too.
     pub fn collect_events(&mut self) -> Result<()> {
         self.collect().map_err(failed("read events"))
+    }
+
+    /// How many events have been taken from the descriptors. When it rises, wake any sleeper.
+    pub fn events_collected(&self) -> u64 {
+        self.tables.events.collected
     }
 
     pub(super) fn explain(&self, call: Call) -> impl Fn(Code) -> Failure {

@@ -58,6 +58,8 @@ pub(super) struct Events<'s> {
     ports: IndexList<'s>,
     of_ports: FixedVec<'s, Pending>,
     device_failed: bool,
+    /// How many have been read from the driver.
+    pub collected: u64,
 }
 
 impl<'s> Events<'s> {
@@ -77,6 +79,7 @@ impl<'s> Events<'s> {
             ports: IndexList::new(arena, PORTS)?,
             of_ports: arena.vec(PORTS as usize)?,
             device_failed: false,
+            collected: 0,
         })
     }
 }
@@ -106,6 +109,7 @@ impl<S: Shim> IbvDevice<'_, S> {
         // A removed device fails both reads, but only after it has said why.
         let completions = self.collect_completion_events();
         while let Some((subject, event_type)) = self.unless_empty(self.driver.next_async_event())? {
+            self.tables.events.collected += 1;
             self.tables.note(subject, event_type);
         }
         completions
@@ -113,6 +117,7 @@ impl<S: Shim> IbvDevice<'_, S> {
 
     fn collect_completion_events(&mut self) -> Result<(), Failure> {
         while let Some(slot) = self.unless_empty(self.driver.next_completion_event())? {
+            self.tables.events.collected += 1;
             let Some(queue) = self.tables.cqs.at_mut(slot) else { continue };
             queue.armed = None;
             if core::mem::take(&mut queue.reports) {

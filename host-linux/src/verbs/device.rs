@@ -57,6 +57,11 @@ impl VerbsDevice {
     pub fn collect_events(&mut self) -> Result<()> {
         self.device.collect_events()
     }
+
+    /// See [`IbvDevice::events_collected`].
+    pub fn events_collected(&self) -> u64 {
+        self.device.events_collected()
+    }
 }
 
 macro_rules! forward {

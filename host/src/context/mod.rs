@@ -1,19 +1,22 @@
 //! An open device, shared between threads.
 
+mod backend;
 mod progress;
 mod shared;
 mod verbs;
 
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+pub(crate) use backend::Backend;
 use shared::Shared;
-use verbcore_core::verbs::{Completion, Cq, Device, DeviceInfo, Event};
+use verbcore_core::verbs::{Completion, Cq, DeviceInfo, Event};
 
-use crate::{Options, Result, logging, soft};
+use crate::select::Preferred;
+use crate::{Options, PortInfo, Result, ports};
 
 /// An open device. Its verbs are those of [`Device`](crate::Device).
 ///
@@ -31,25 +34,47 @@ struct Owner {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
     info: DeviceInfo,
+    is_polled: bool,
+    description: String,
     linger: Duration,
 }
 
 impl Context {
     /// Opens a device. Use [`Options::from_env`] to honour the `VERBCORE_*` variables.
+    ///
+    /// With a [`Peer`](crate::Peer), [`Peer::open`](crate::Peer::open) makes a better choice.
     pub fn open(options: &Options) -> Result<Self> {
-        logging::enable(options.log);
-        let (device, descriptor) = soft::open(options)?;
-        let info = device.info();
+        Preferred::find(options)?.open(None, options)
+    }
+
+    /// Opens the device that best reaches a peer whose ports came by some other way.
+    pub fn open_towards(options: &Options, peer: &[PortInfo]) -> Result<Self> {
+        Preferred::find(options)?.open(Some(peer), options)
+    }
+
+    pub(crate) fn new(device: Backend, descriptor: OwnedFd, description: String, options: &Options) -> Result<Self> {
+        note!(Info, "opened {description}");
+        let (info, is_polled) = (device.info(), device.is_polled());
         let shared = Arc::new(Shared::new(device, descriptor)?);
-        let thread = options.progress_thread.then(|| progress::start(shared.clone())).transpose()?;
-        Ok(Self(Arc::new(Owner { shared, thread, info, linger: options.linger })))
+        let thread = (options.progress_thread && is_polled).then(|| progress::start(shared.clone())).transpose()?;
+        Ok(Self(Arc::new(Owner { shared, thread, info, is_polled, description, linger: options.linger })))
+    }
+
+    /// Says to a person which device this is and, if it is a fallback, why.
+    pub fn description(&self) -> &str {
+        &self.0.description
+    }
+
+    /// The device's ports and their GID tables, as they are now.
+    pub fn ports(&self) -> Result<Vec<PortInfo>> {
+        ports::of_device(self)
     }
 
     /// Waits for completions, and returns how many it stored: 0 if `timeout` passed first.
     ///
     /// It spins while packets flow and for a moment after, and then sleeps.
     pub fn wait(&mut self, cq: Cq, completions: &mut [Completion], timeout: Duration) -> Result<usize> {
-        let found = self.0.shared.wait(timeout, |device| {
+        let found = self.0.shared.wait(timeout, Some(cq), |device| {
             let count = device.poll_cq(cq, completions)?;
             Ok((count > 0 || completions.is_empty()).then_some(count))
         });
@@ -58,7 +83,7 @@ impl Context {
 
     /// Waits for an asynchronous event, for at most `timeout`.
     pub fn wait_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
-        Ok(self.0.shared.wait(timeout, |device| device.poll_event())?)
+        Ok(self.0.shared.wait(timeout, None, |device| device.poll_event())?)
     }
 
     /// For a program that turns the progress thread off, and has an event loop of its own.
@@ -66,6 +91,8 @@ impl Context {
     /// Call `progress` after posting, when this is readable, and at the time that it last
     /// returned. Poll the queues after each call. Without the thread a poll moves no packets, so
     /// nothing can complete between the last poll and the loop's sleep.
+    ///
+    /// On an RDMA device it is readable when `poll_event` has something, so arm the queues.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.0.shared.descriptor.as_fd()
     }

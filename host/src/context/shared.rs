@@ -10,10 +10,10 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use verbcore_core::types::Instant;
-use verbcore_core::verbs::{self, Cause, Device};
+use verbcore_core::verbs::{self, Cause, Cq, Device};
 
+use super::Backend;
 use crate::os::{self, Lineage};
-use crate::soft::HostedDevice;
 use crate::{Error, Result};
 
 /// Longer than a round trip on a fast network, which waking from sleep would double.
@@ -22,7 +22,7 @@ const SPIN: Duration = Duration::from_micros(20);
 const YIELD: Duration = Duration::from_micros(200);
 
 pub(super) struct State {
-    pub device: HostedDevice,
+    pub device: Backend,
     /// When the device next needs `progress`.
     pub deadline: Option<Instant>,
     pub has_leader: bool,
@@ -48,7 +48,7 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(device: HostedDevice, descriptor: OwnedFd) -> Result<Self> {
+    pub fn new(device: Backend, descriptor: OwnedFd) -> Result<Self> {
         let pair = UnixDatagram::pair().and_then(|(sender, receiver)| {
             sender.set_nonblocking(true).and(receiver.set_nonblocking(true)).map(|()| (sender, receiver))
         });
@@ -116,19 +116,22 @@ impl Shared {
         }
     }
 
-    /// Returns whether any packet moved.
+    /// Runs `work`. If that took from the descriptor, the sleepers will not see it, so they are woken.
     #[inline]
-    pub fn progress(&self, state: &mut State, now: Instant) -> bool {
-        let packets = |device: &HostedDevice| {
-            device.counters().map_or(0, |counters| counters.packets_received + counters.packets_sent)
-        };
-        let before = packets(&state.device);
-        state.deadline = state.device.progress(now);
-        let moved = packets(&state.device) != before;
+    pub fn watching<T>(&self, state: &mut State, work: impl FnOnce(&mut State) -> T) -> (T, bool) {
+        let before = state.device.activity();
+        let result = work(state);
+        let moved = state.device.activity() != before;
         if moved {
             self.wake_sleepers(state);
         }
-        moved
+        (result, moved)
+    }
+
+    /// Returns whether any packet moved.
+    #[inline]
+    pub fn progress(&self, state: &mut State, now: Instant) -> bool {
+        self.watching(state, |state| state.deadline = state.device.progress(now)).1
     }
 
     /// `progress` on the program's behalf, which tells the progress thread to stand back.
@@ -139,35 +142,42 @@ impl Shared {
         self.progress(state, now)
     }
 
-    /// Moves packets until `find` finds something, or `timeout` has passed.
+    /// Moves packets until `find` finds something, or `timeout` has passed. It looks in `cq`, if any.
     #[inline]
     pub fn wait<T>(
         &self,
         timeout: Duration,
+        cq: Option<Cq>,
         mut find: impl FnMut(&mut dyn Device) -> verbs::Result<Option<T>>,
     ) -> verbs::Result<Option<T>> {
+        let mut look = |state: &mut State| self.watching(state, |state| find(&mut *state.device)).0;
         let mut state = self.lock()?;
-        if let Some(found) = find(&mut state.device)? {
+        if let Some(found) = look(&mut state)? {
             return Ok(Some(found));
         }
         let mut now = self.now();
         let (give_up, mut busy_at) = (now + timeout, now);
         loop {
+            let may_sleep = now.since(busy_at) >= YIELD;
+            if let Some(cq) = cq.filter(|_| may_sleep) {
+                // Before the last look, or a completion could slip between the two.
+                state.device.wake_on(cq)?;
+            }
             let moved = self.poll(&mut state, now);
-            let found = find(&mut state.device)?;
+            let found = look(&mut state)?;
             if found.is_some() || now >= give_up {
                 return Ok(found);
             }
             if moved {
                 busy_at = self.now();
             }
-            let idle = now.since(busy_at);
-            if idle >= YIELD {
+            if may_sleep && !moved {
                 state = self.sleep(state, give_up);
+                self.watching(&mut state, |state| state.device.after_sleep()).0?;
             } else {
                 drop(state);
                 self.give_way();
-                if idle >= SPIN {
+                if now.since(busy_at) >= SPIN {
                     std::thread::yield_now()
                 } else {
                     std::hint::spin_loop()

@@ -13,7 +13,7 @@ use super::shared::Guard;
 impl Context {
     #[inline]
     fn call<T>(&self, verb: impl FnOnce(&mut dyn Device) -> Result<T>) -> Result<T> {
-        verb(&mut self.0.shared.lock()?.device)
+        verb(&mut *self.0.shared.lock()?.device)
     }
 
     #[inline]
@@ -24,7 +24,7 @@ impl Context {
     /// For a verb that may end a wait, or give the device something to send.
     #[inline]
     fn start_work<T>(&self, mut state: Guard<'_>, verb: impl FnOnce(&mut dyn Device) -> T) -> T {
-        let (shared, result) = (&self.0.shared, verb(&mut state.device));
+        let (shared, result) = (&self.0.shared, verb(&mut *state.device));
         state.deadline = state.device.transmit(shared.now());
         shared.wake_sleepers(&mut state);
         result
@@ -33,11 +33,11 @@ impl Context {
     /// Looks once, and if there is nothing, moves packets and looks again.
     #[inline]
     fn poll<T>(&self, find: impl FnMut(&mut dyn Device) -> Result<Option<T>>) -> Result<Option<T>, Error> {
-        if self.0.thread.is_none() {
+        if self.0.thread.is_none() && self.0.is_polled {
             // A packet taken here would not wake an event loop, whose deadline it may also change.
             return self.call(find);
         }
-        self.0.shared.wait(std::time::Duration::ZERO, find)
+        self.0.shared.wait(std::time::Duration::ZERO, None, find)
     }
 }
 
@@ -103,7 +103,7 @@ impl Device for Context {
     }
 
     fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()> {
-        self.call(|device| device.arm_cq(cq, notify))
+        self.0.shared.watching(&mut *self.0.shared.lock()?, |state| state.device.arm_cq(cq, notify)).0
     }
 
     fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq> {

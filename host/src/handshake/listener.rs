@@ -2,16 +2,15 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use verbcore_core::connect::handshake::{Hello, Proof, Role};
 
-use super::stream::{Deadline, Stream};
 use super::{DEFAULT_PORT, Peer};
-use crate::{Error, Options, Result, address, logging, os};
+use crate::tcp::{self, Deadline, Stream};
+use crate::{Options, Result, logging, os};
 
 /// Beyond this many callers that have not finished their greeting, the oldest is dropped.
 const MOST_CALLERS: usize = 256;
@@ -34,12 +33,7 @@ impl Listener {
     /// Listens on `HOST[:PORT]`. Port 0 takes any free one.
     pub fn bind(address: &str, options: &Options) -> Result<Self> {
         logging::enable(options.log);
-        let addresses = address::resolve(address, DEFAULT_PORT, options.timeout)?;
-        let bound = TcpListener::bind(addresses.as_slice()).and_then(|socket| {
-            socket.set_nonblocking(true)?;
-            Ok((socket.local_addr()?, socket))
-        });
-        let (address, socket) = bound.map_err(Error::io(format_args!("listen on {}", addresses[0])))?;
+        let (socket, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
         Ok(Self { socket, address, callers: VecDeque::new(), options: options.clone() })
     }
 
@@ -79,20 +73,10 @@ impl Listener {
     }
 
     fn take_call(&mut self) -> Result<()> {
-        let socket = match self.socket.accept() {
-            Ok((socket, _)) => socket,
-            Err(error) => {
-                return match error.kind() {
-                    ErrorKind::WouldBlock | ErrorKind::Interrupted | ErrorKind::ConnectionAborted => Ok(()),
-                    _ => Err(Error::io(format_args!("accept on {}", self.address))(error)),
-                };
-            }
-        };
+        let Some(mut stream) = tcp::take_call(&self.socket, self.address)? else { return Ok(()) };
         let our_hello = Hello::new(os::random()?);
-        // Either fails only if the caller has already gone.
-        if let Ok(mut stream) = Stream::new(socket)
-            && stream.write_by(our_hello.as_bytes(), Deadline::after(Duration::ZERO)).is_ok()
-        {
+        // It fails only if the caller has already gone.
+        if stream.write_by(our_hello.as_bytes(), Deadline::after(Duration::ZERO)).is_ok() {
             if self.callers.len() == MOST_CALLERS {
                 self.callers.pop_front();
             }

@@ -2,7 +2,6 @@
 
 mod listener;
 mod peer;
-mod stream;
 
 pub use listener::Listener;
 pub use peer::Peer;

@@ -1,19 +1,18 @@
 //! The stream to a peer that has the job's key.
 
-use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use verbcore_core::connect::handshake::{FrameHeader, FrameKind, HandshakeError, Hello, Proof, Role};
 use verbcore_core::connect::{Agreement, ConnectOptions, Endpoint, establish, negotiate};
-use verbcore_core::types::{PortNumber, Psn};
+use verbcore_core::gid::{Filter, rank};
 use verbcore_core::verbs::{self, Cause, Device, Qp};
 
 use super::DEFAULT_PORT;
-use super::stream::{Deadline, Stream};
-use crate::{Context, Error, Options, Result, address, logging, os};
+use crate::select::Preferred;
+use crate::tcp::{Deadline, Stream};
+use crate::{Context, Error, Options, Result, logging, os, ports};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// The most characters of a peer's reason that are shown.
 const LONGEST_REASON: usize = 500;
 
@@ -37,7 +36,7 @@ impl Peer {
     pub fn connect(address: &str, options: &Options) -> Result<Self> {
         logging::enable(options.log);
         let deadline = Deadline::after(options.timeout);
-        let mut stream = dial(&address::resolve(address, DEFAULT_PORT, options.timeout)?, deadline)?;
+        let mut stream = Stream::dial(address, DEFAULT_PORT, deadline)?;
 
         let ours = Hello::new(os::random()?);
         stream.write_by(ours.as_bytes(), deadline)?;
@@ -51,8 +50,7 @@ impl Peer {
         stream.received.clear();
         let proof_of = |role| Proof::new(&options.key, role, &ours, &theirs);
         stream.write_by(&proof_of(Role::Caller).0, deadline)?;
-        stream.fill_by(Proof::LENGTH, deadline)?;
-        let proof = Proof(std::mem::take(&mut stream.received).try_into().unwrap_or_default());
+        let proof = Proof(stream.take_by(Proof::LENGTH, deadline)?.try_into().unwrap_or_default());
         proof.check(&proof_of(Role::Listener)).map_err(|error| stream.refuse(error))?;
         Ok(Self::new(stream, options))
     }
@@ -62,19 +60,35 @@ impl Peer {
         self.stream.peer
     }
 
-    /// Opens a device that reaches this peer. The software device takes the stream's local address.
-    pub fn open(&self) -> Result<Context> {
+    /// Opens the device that best reaches this peer, which makes the same call.
+    ///
+    /// The software device takes the stream's local address. With
+    /// [`DeviceChoice::Auto`](crate::DeviceChoice::Auto) it is also used where the two hosts' RDMA
+    /// ports cannot pair.
+    pub fn open(&mut self) -> Result<Context> {
         let mut options = self.options.clone();
         options.address = self.stream.local;
         options.address.set_port(self.options.address.port());
-        Context::open(&options)
+        let preferred = Preferred::find(&options).and_then(|preferred| Ok((preferred.offer(&options)?, preferred)));
+        let ((_, preferred), body) = self.exchange(FrameKind::Ports, preferred, |(ports, _)| ports::to_bytes(ports))?;
+        let theirs = ports::parse(&body).map_err(|error| self.stream.refuse(error))?;
+        preferred.open(Some(&theirs), &options)
     }
 
     /// Connects an RC or UC queue pair, in RESET or INIT, to the one that the other side passes.
     ///
-    /// When it returns, both are in RTS. If one side fails, the other gets its reason.
+    /// The two sides swap their GID tables as they are now, and use the best pair. When it
+    /// returns, both queue pairs are in RTS. If one side fails, the other gets its reason.
     pub fn connect_qp(&mut self, device: &mut dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Agreement> {
-        let local = self.exchange(FrameKind::Offer, describe(device, qp, options), |local| local.to_bytes().to_vec());
+        let ours = ports::of_device(device).and_then(|all| ports::offer(all, &self.options.gid));
+        let (ours, body) = self.exchange(FrameKind::Ports, ours, |ports| ports::to_bytes(ports))?;
+        let local = ports::parse(&body).map_err(|error| self.stream.refuse(error)).and_then(|theirs| {
+            let best = rank(&ours, Some(&theirs), &Filter::default())?.best();
+            best.warnings().for_each(|warning| note!(Warn, "{warning}"));
+            let port = ours[best.local.port].number;
+            Ok(Endpoint::describe(device, qp, port, best.local.slot, os::random_psn()?, options)?)
+        });
+        let local = self.exchange(FrameKind::Offer, local, |local| local.to_bytes().to_vec());
         let (local, offer) = local?;
         let agreement = Endpoint::parse(&offer).map_err(|error| self.stream.refuse(error)).and_then(|peer| {
             let agreement = negotiate(&local, &peer)?;
@@ -136,8 +150,7 @@ impl Peer {
         stream.fill_by(FrameHeader::LENGTH, deadline)?;
         let header = stream.received.first_chunk().copied().unwrap_or_default();
         let header = FrameHeader::parse(header).map_err(|error| stream.refuse(error))?;
-        stream.fill_by(FrameHeader::LENGTH + header.body_length(), deadline)?;
-        let body = std::mem::take(&mut stream.received).split_off(FrameHeader::LENGTH);
+        let body = stream.take_by(FrameHeader::LENGTH + header.body_length(), deadline)?.split_off(FrameHeader::LENGTH);
         match header.kind() {
             kind if kind == expected => Ok(body),
             FrameKind::Reject => {
@@ -148,43 +161,4 @@ impl Peer {
             _ => Err(stream.refuse(HandshakeError::OutOfStep)),
         }
     }
-}
-
-fn describe(device: &dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Endpoint> {
-    let port = PortNumber::FIRST;
-    let no_address = verbs::Error::new("connect a queue pair", Cause::Invalid("the port has no address"));
-    let source = device.gid(port, 0)?.ok_or(no_address)?.slot;
-    let psn = Psn::new(u32::from_ne_bytes(os::random()?));
-    Ok(Endpoint::describe(device, qp, port, source, psn, options)?)
-}
-
-/// Tries each address in turn, for as long as one of them may yet answer.
-fn dial(addresses: &[SocketAddr], deadline: Deadline) -> Result<Stream> {
-    let mut last = io::Error::from(ErrorKind::TimedOut);
-    while let Some(left) = deadline.left() {
-        let mut may_answer = false;
-        for address in addresses {
-            // A silent address must leave time for the others.
-            let patience = (left / addresses.len() as u32).max(Duration::from_millis(1));
-            last = match TcpStream::connect_timeout(address, patience).and_then(Stream::new) {
-                // With nobody listening, TCP can connect a socket to itself.
-                Ok(stream) if stream.local == stream.peer => ErrorKind::ConnectionRefused.into(),
-                Ok(stream) => return Ok(stream),
-                Err(error) => error,
-            };
-            may_answer |= matches!(
-                last.kind(),
-                ErrorKind::ConnectionRefused
-                    | ErrorKind::ConnectionReset
-                    | ErrorKind::TimedOut
-                    | ErrorKind::HostUnreachable
-            );
-        }
-        if !may_answer {
-            return Err(Error::io(format_args!("connect to {}", addresses[0]))(last));
-        }
-        std::thread::sleep(RETRY_PAUSE.min(left));
-    }
-    Err(deadline
-        .missed(format!("nobody listens at {}: {last}; start the other side, or check the address", addresses[0])))
 }

@@ -1,5 +1,6 @@
-//! Opens the software device on a UDP socket.
+//! Opens the software device on a UDP socket or on raw Ethernet.
 
+mod ethernet;
 mod pcap;
 mod plain_udp;
 mod socket;
@@ -11,26 +12,49 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use pcap::Capture;
 use plain_udp::PlainUdp;
-use verbcore_core::soft::{Link, SoftConfig, SoftDevice};
-use verbcore_core::types::{GidEntry, Port};
+use socket::Claim;
+use verbcore_core::soft::{Limits, Link, SoftConfig, SoftDevice};
+use verbcore_core::types::{GidEntry, Port, ROCE_UDP_PORT};
 
-use crate::{Error, Options, Result, allocate, os};
+use crate::{Error, Options, PortInfo, Result, allocate, os, ports};
 
 pub(crate) type HostedDevice = SoftDevice<'static, Box<dyn Link + Send>>;
 
-/// Also returns a descriptor that is readable when packets wait.
+/// A link, and a descriptor that is readable when packets wait on it.
+type Connected = (Box<dyn Link + Send>, OwnedFd);
+
 pub(crate) fn open(options: &Options) -> Result<(HostedDevice, OwnedFd)> {
-    let (socket, port, entry) = socket::bind(options)?;
-    note!(Info, "the software device is on {}, UDP port {}, MTU {}", entry.slot.gid.to_ip(), port.udp_port, port.mtu);
-    let set_up = || Error::io("set up the software device's socket");
-    let descriptor = socket.try_clone().map_err(set_up())?.into();
-    let mut link = udp_link(socket, port, entry, options).map_err(set_up())?;
+    let (mut link, descriptor) = connect(options, Claim::StandardPort)?;
     if let Some(path) = &options.pcap {
         link = Box::new(Capture::create(path, link)?);
     }
-    let mut config = SoftConfig::new(options.limits, os::random()?);
+    Ok((create(link, options.limits, options)?, descriptor))
+}
+
+/// Describes its port without taking UDP port 4791 from a program that is starting.
+pub(crate) fn survey(options: &Options) -> Result<Vec<PortInfo>> {
+    let mut ports = ports::of_device(&create(connect(options, Claim::AnyPort)?.0, Limits::new(0, 0), options)?)?;
+    for port in &mut ports {
+        // Each device draws a new one.
+        (port.node_guid, port.udp_port) = (None, ROCE_UDP_PORT);
+    }
+    Ok(ports)
+}
+
+fn create(link: Box<dyn Link + Send>, limits: Limits, options: &Options) -> Result<HostedDevice> {
+    let mut config = SoftConfig::new(limits, os::random()?);
     (config.crc, config.hold_acks) = (crc32, options.hold_acks);
-    Ok((SoftDevice::in_memory(allocate(options.limits.storage_size())?, &config, link)?, descriptor))
+    Ok(SoftDevice::in_memory(allocate(limits.storage_size())?, &config, link)?)
+}
+
+fn connect(options: &Options, claim: Claim) -> Result<Connected> {
+    if let Some(outcome) = ethernet::open(&options.device) {
+        return outcome;
+    }
+    let (socket, port, entry) = socket::bind(options, claim)?;
+    let set_up = || Error::io("set up the software device's socket");
+    let descriptor = socket.try_clone().map_err(set_up())?.into();
+    Ok((udp_link(socket, port, entry, options).map_err(set_up())?, descriptor))
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]

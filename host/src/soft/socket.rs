@@ -7,17 +7,24 @@ use if_addrs::{IfAddr, Interface};
 use socket2::SockRef;
 use verbcore_core::types::{GidEntry, LinkLayer, Mtu, Name, Port, ROCE_UDP_PORT, RoceVersion};
 
-use crate::{Error, Options, Result, os};
+use crate::{DeviceChoice, Error, Options, Result, os};
 
-pub(super) fn bind(options: &Options) -> Result<(UdpSocket, Port, GidEntry)> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claim {
+    StandardPort,
+    AnyPort,
+}
+
+pub(super) fn bind(options: &Options, claim: Claim) -> Result<(UdpSocket, Port, GidEntry)> {
     let mut address = options.address;
-    address.set_ip(address.ip().to_canonical());
+    let ip = if let DeviceChoice::SoftAt(ip) = options.device { ip } else { address.ip() };
+    address.set_ip(ip.to_canonical());
     if address.ip().is_unspecified() || address.ip().is_multicast() || is_broadcast(address.ip()) {
         // The ICRC covers the source address, so the kernel cannot be left to choose it.
         let (value, expected) = (address.ip().to_string(), "one address of this machine");
         return Err(Error::Setting { name: "the software device's address", value, expected });
     }
-    let socket = bind_preferring_standard_port(address).map_err(Error::io(format_args!("bind UDP {address}")))?;
+    let socket = bind_port(address, claim).map_err(Error::io(format_args!("bind UDP {address}")))?;
     describe(&socket, options).map(|(port, entry)| (socket, port, entry)).map_err(Error::io("set up a UDP socket"))
 }
 
@@ -31,8 +38,8 @@ fn is_broadcast(address: IpAddr) -> bool {
     address.is_broadcast() || if_addrs::get_if_addrs().is_ok_and(|interfaces| interfaces.iter().any(ends_its_subnet))
 }
 
-fn bind_preferring_standard_port(address: SocketAddr) -> io::Result<UdpSocket> {
-    if address.port() != 0 {
+fn bind_port(address: SocketAddr, claim: Claim) -> io::Result<UdpSocket> {
+    if address.port() != 0 || claim == Claim::AnyPort {
         return UdpSocket::bind(address);
     }
     let mut standard = address;

@@ -68,8 +68,8 @@ fn descriptors_close_on_exec_and_on_drop() {
         let mut listener = Listener::bind("127.0.0.1:0", &options).unwrap();
         let address = listener.address().to_string();
         let calling = std::thread::spawn(move || Peer::connect(&address, &options).unwrap());
-        let peers = (listener.accept().unwrap(), calling.join().unwrap());
-        let context = peers.0.open().unwrap();
+        let mut peers = (listener.accept().unwrap(), calling.join().unwrap());
+        let context = crate::handshake::both(|| peers.0.open().unwrap(), || peers.1.open().unwrap());
 
         let opened: Vec<_> = descriptors().difference(&before).copied().collect();
         assert!(opened.len() >= 5 && opened.iter().all(|(_, closes_on_exec)| *closes_on_exec), "{opened:?}");

@@ -90,7 +90,7 @@ fn connect_qp(peer: &mut Peer, transport: Transport, options: &ConnectOptions) -
     peer.connect_qp(&mut side.context, side.qp, options).map(|agreement| (side, agreement))
 }
 
-fn both<A: Send, B>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B) -> (A, B) {
+pub fn both<A: Send, B>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
         let (a, b) = (scope.spawn(a), b());
         (a.join().unwrap(), b)
@@ -199,7 +199,7 @@ fn a_port_in_use_or_a_bad_address_is_named() {
 
 #[test]
 fn a_peer_that_dies_part_way_is_an_error() {
-    for last_words in [&[][..], &[1, 0], &[1, 0, 0, 39, 2]] {
+    for last_words in [&[][..], &[5, 0], &[5, 0, 0, 39, 2]] {
         let (mut peer, mut stream) = peer_and_stream(&keyed(""));
         stream.write_all(last_words).unwrap();
         drop(stream);
@@ -213,7 +213,7 @@ fn a_malformed_or_unexpected_frame_is_refused() {
     for (frames, expected) in [
         (&[9, 0, 0, 0][..], HandshakeError::Malformed),
         (&[1, 0xff, 0xff, 0xff], HandshakeError::Malformed),
-        (&[1, 0, 0, 1, 2, 2, 0, 0, 0], HandshakeError::Malformed),
+        (&[5, 0, 0, 1, 2], HandshakeError::Malformed),
         (&[4, 0, 0, 0], HandshakeError::OutOfStep),
     ] {
         let (mut peer, mut stream) = peer_and_stream(&keyed(""));
@@ -264,8 +264,9 @@ fn a_failure_reaches_the_other_side_and_leaves_the_stream_usable() {
     let (ours, theirs) =
         both(|| connect_qp(&mut a, Transport::Uc, &usual), || connect_qp(&mut b, Transport::Uc, &usual));
     let ((mut used, _), _) = (ours.unwrap(), theirs.unwrap());
+    let mut new = Side::open(&keyed(""), Transport::Uc);
     let (ours, theirs) =
-        both(|| a.connect_qp(&mut used.context, used.qp, &usual), || connect_qp(&mut b, Transport::Uc, &usual));
+        both(|| a.connect_qp(&mut used.context, used.qp, &usual), || b.connect_qp(&mut new.context, new.qp, &usual));
     let cause = ours.unwrap_err().to_string();
     assert!(cause.contains("connected before"));
     assert!(matches!(theirs, Err(Error::Rejected { reason, .. }) if reason == cause));

@@ -10,7 +10,9 @@ use crate::support::{IPV6, Side, connect, eventually, ipv4, options, pattern, rc
 
 #[test]
 fn the_default_is_loopback() {
-    let side = Side::open(&Options::default(), Transport::Rc);
+    let mut defaults = Options::default();
+    defaults.device = verbcore::DeviceChoice::Soft;
+    let side = Side::open(&defaults, Transport::Rc);
     assert_eq!(side.address().ip(), Ipv4Addr::LOCALHOST);
     assert_eq!(side.socket().local_addr().unwrap(), side.address());
 }
@@ -28,7 +30,7 @@ fn the_first_device_gets_port_4791_and_the_next_another() {
 
 #[test]
 fn a_named_port_that_is_taken_is_an_error() {
-    let (holder, mut options) = (UdpSocket::bind((ipv4(), 0)).unwrap(), Options::default());
+    let (holder, mut options) = (UdpSocket::bind((ipv4(), 0)).unwrap(), options(ipv4()));
     options.address = holder.local_addr().unwrap();
     let error = Context::open(&options).unwrap_err();
     assert!(matches!(&error, Error::Io { error, .. } if error.kind() == ErrorKind::AddrInUse));

@@ -28,6 +28,8 @@ pub fn ipv4() -> IpAddr {
 
 pub fn options(address: IpAddr) -> Options {
     let mut options = Options::default();
+    // `Auto` would send from an RDMA port, on a machine that has one.
+    options.device = verbcore::DeviceChoice::Soft;
     (options.address, options.timeout, options.linger) = ((address, 0).into(), PATIENCE, Duration::ZERO);
     options.limits = Limits::new(16, 64);
     options

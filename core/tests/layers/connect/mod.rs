@@ -1,5 +1,6 @@
 mod handshake;
 mod negotiation;
+mod ports;
 
 use verbcore_core::connect::Endpoint;
 

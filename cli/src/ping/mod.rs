@@ -1,0 +1,132 @@
+//! `verbcore ping`: either end of rdma-core's `ibv_rc_pingpong`, `ibv_uc_pingpong` and `ibv_ud_pingpong`.
+
+mod address;
+mod player;
+
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::time::Instant;
+
+use address::Address;
+use anyhow::{Context as _, Result};
+use player::Player;
+use verbcore::internal::{Deadline, Stream};
+use verbcore::types::{Mtu, ROCE_UDP_PORT};
+use verbcore::{Options, Transport};
+
+use crate::device::DeviceArgument;
+use crate::units::{parse_size, show_size};
+
+const DEFAULT_PORT: u16 = 18515;
+/// What the stock client sends when it has the server's address.
+const DONE: &[u8] = b"done\0";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Protocol {
+    Rc,
+    Uc,
+    Ud,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("side").required(true))]
+pub struct Arguments {
+    /// Which of the stock programs is at the other end
+    #[arg(long)]
+    protocol: Protocol,
+    /// Be the server, at HOST[:PORT]. The port defaults to 18515
+    #[arg(long, value_name = "ADDR", group = "side")]
+    listen: Option<String>,
+    /// Be the client of the server at HOST[:PORT]
+    #[arg(long, value_name = "ADDR", group = "side")]
+    connect: Option<String>,
+    /// Bytes in a message, as the other end's -s [default: 4096, or 1024 for ud]
+    #[arg(long, value_name = "N", value_parser = parse_size, allow_negative_numbers = true)]
+    size: Option<u32>,
+    /// The path MTU, as the other end's -m
+    #[arg(long, value_name = "N", default_value = "1024", value_parser = parse_mtu)]
+    mtu: Mtu,
+    /// Round trips, as the other end's -n
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    count: u32,
+    #[command(flatten)]
+    device: DeviceArgument,
+}
+
+fn parse_mtu(text: &str) -> Result<Mtu, &'static str> {
+    parse_size(text).ok().and_then(Mtu::from_bytes).ok_or("write 256, 512, 1024, 2048 or 4096")
+}
+
+impl Arguments {
+    fn transport(&self) -> Transport {
+        match self.protocol {
+            Protocol::Rc => Transport::Rc,
+            Protocol::Uc => Transport::Uc,
+            Protocol::Ud => Transport::Ud,
+        }
+    }
+
+    fn size(&self) -> u32 {
+        self.size.unwrap_or(if self.transport() == Transport::Ud { 1024 } else { 4096 })
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let options = arguments.device.options()?;
+    let mut player = match (&arguments.connect, &arguments.listen) {
+        (Some(address), _) => meet_server(address, arguments, options)?,
+        (None, address) => meet_client(address.as_deref().unwrap_or_default(), arguments, options)?,
+    };
+    let start = Instant::now();
+    let played = if arguments.connect.is_some() { player.serve(arguments.count) } else { player.echo(arguments.count) };
+    match player.udp_port() {
+        ROCE_UDP_PORT => played?,
+        port => played.with_context(|| format!("UDP port 4791 was taken, and only verbcore can reach port {port}"))?,
+    }
+    let (seconds, count) = (start.elapsed().as_secs_f64(), arguments.count);
+    let (size, transport, each) =
+        (show_size(arguments.size()), arguments.transport(), 1e6 * seconds / f64::from(count));
+    writeln!(std::io::stdout(), "{count} round trips of {size} over {transport} in {seconds:.3} s: {each:.2} µs each")
+        .context("cannot write the result")
+}
+
+/// The client speaks first, so all that it knows of the server is its TCP address.
+fn meet_server(address: &str, arguments: &Arguments, mut options: Options) -> Result<Player> {
+    let mut stream = Stream::dial(address, DEFAULT_PORT, Deadline::after(options.timeout))?;
+    options.address = without_port(stream.local);
+    let mut player = Player::open(arguments, &options, stream.peer.ip().into(), None)?;
+    let deadline = Deadline::after(options.timeout);
+    stream.write_by(&player.address().to_bytes(), deadline)?;
+    let hint =
+        || format!("the server did not accept the GID {}; it needs -g with a GID of that family", player.address().gid);
+    let server = Address::parse(&stream.take_by(Address::LENGTH, deadline).with_context(hint)?)?;
+    player.connect(&server)?;
+    stream.write_by(DONE, deadline)?;
+    Ok(player)
+}
+
+fn meet_client(address: &str, arguments: &Arguments, mut options: Options) -> Result<Player> {
+    let mut stream = Stream::accept_one(address, DEFAULT_PORT, Deadline::after(options.timeout))?;
+    let client = Address::parse(&stream.take_by(Address::LENGTH, Deadline::after(options.timeout))?)?;
+    // The stock client's GID need not be of the family that its TCP stream has.
+    let same_family = stream.local.is_ipv4() == client.gid.is_ipv4();
+    let routed = if same_family { None } else { source_towards(client.gid.to_ip()) };
+    options.address = without_port(routed.unwrap_or(stream.local));
+    let mut player = Player::open(arguments, &options, client.gid, Some(client.lid))?;
+    player.connect(&client)?;
+    let deadline = Deadline::after(options.timeout);
+    stream.write_by(&player.address().to_bytes(), deadline)?;
+    stream.take_by(DONE.len(), deadline)?;
+    Ok(player)
+}
+
+fn without_port(mut address: SocketAddr) -> SocketAddr {
+    address.set_port(0);
+    address
+}
+
+/// Connecting a UDP socket asks the routing table, and sends nothing.
+fn source_towards(peer: IpAddr) -> Option<SocketAddr> {
+    let socket = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    socket.connect((peer, ROCE_UDP_PORT)).and_then(|()| socket.local_addr()).ok()
+}

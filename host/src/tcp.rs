@@ -1,0 +1,194 @@
+//! A TCP stream on which every wait has a deadline.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use verbcore_core::connect::handshake::HandshakeError;
+
+use crate::{Error, Result, address, os};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// The end of a wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    start: Instant,
+    length: Duration,
+}
+
+impl Deadline {
+    /// This long from now.
+    pub fn after(length: Duration) -> Self {
+        Self { start: Instant::now(), length }
+    }
+
+    /// `None` once it has passed.
+    pub fn left(self) -> Option<Duration> {
+        self.length.checked_sub(self.start.elapsed()).filter(|left| !left.is_zero())
+    }
+
+    pub(crate) fn missed(self, reason: String) -> Error {
+        Error::Timeout { after: self.length, reason }
+    }
+}
+
+/// A connected socket that never blocks.
+#[derive(Debug)]
+pub struct Stream {
+    pub(crate) socket: TcpStream,
+    /// This end's address.
+    pub local: SocketAddr,
+    /// The other end's.
+    pub peer: SocketAddr,
+    /// Bytes of the next message, so that a wait which times out loses none.
+    pub(crate) received: Vec<u8>,
+}
+
+impl Stream {
+    fn new(socket: TcpStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        socket.set_nodelay(true)?;
+        // A listener on `::` sees IPv4 callers as mapped addresses.
+        let canonical = |mut address: SocketAddr| {
+            address.set_ip(address.ip().to_canonical());
+            address
+        };
+        let (local, peer) = (canonical(socket.local_addr()?), canonical(socket.peer_addr()?));
+        Ok(Self { socket, local, peer, received: Vec::new() })
+    }
+
+    /// Calls `HOST[:PORT]`, and retries a refusal.
+    pub fn dial(address: &str, default_port: u16, deadline: Deadline) -> Result<Self> {
+        dial(&address::resolve(address, default_port, deadline.length)?, deadline)
+    }
+
+    /// Listens on `HOST[:PORT]` for one caller, whoever that is.
+    pub fn accept_one(address: &str, default_port: u16, deadline: Deadline) -> Result<Self> {
+        let (listener, address) = listen(address, default_port, deadline.length)?;
+        loop {
+            if let Some(stream) = take_call(&listener, address)? {
+                return Ok(stream);
+            }
+            let left = deadline.left().ok_or_else(|| deadline.missed(format!("no peer connected to {address}")))?;
+            os::sleep_on(&mut [os::readable(listener.as_fd())], left);
+        }
+    }
+
+    /// The next `length` bytes.
+    pub fn take_by(&mut self, length: usize, deadline: Deadline) -> Result<Vec<u8>> {
+        self.fill_by(length, deadline)?;
+        Ok(std::mem::take(&mut self.received))
+    }
+
+    pub(crate) fn refuse(&self, error: HandshakeError) -> Error {
+        Error::Handshake { peer: self.peer, error }
+    }
+
+    /// Reads what has come, until `received` has `length` bytes. Returns whether it has.
+    pub(crate) fn fill(&mut self, length: usize) -> Result<bool> {
+        let missing = length.saturating_sub(self.received.len());
+        match (&self.socket).take(missing as u64).read_to_end(&mut self.received) {
+            Ok(count) if count == missing => Ok(true),
+            Ok(_) => Err(Error::Closed { peer: self.peer }),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
+            Err(error) => Err(self.broken(error)),
+        }
+    }
+
+    pub(crate) fn fill_by(&mut self, length: usize, deadline: Deadline) -> Result<()> {
+        while !self.fill(length)? {
+            self.await_input(deadline)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn await_input(&self, deadline: Deadline) -> Result<()> {
+        self.sleep(PollFlags::IN, deadline, "did not answer")
+    }
+
+    /// Sends all of `bytes`.
+    pub fn write_by(&mut self, mut bytes: &[u8], deadline: Deadline) -> Result<()> {
+        while !bytes.is_empty() {
+            match self.socket.write(bytes) {
+                Ok(count) => bytes = &bytes[count..],
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    // Half a message would garble all that follows.
+                    let give_up = |_: &Error| drop(self.socket.shutdown(std::net::Shutdown::Write));
+                    self.sleep(PollFlags::OUT, deadline, "did not read").inspect_err(give_up)?;
+                }
+                Err(error) => return Err(self.broken(error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn sleep(&self, until: PollFlags, deadline: Deadline, failure: &str) -> Result<()> {
+        let left = deadline.left().ok_or_else(|| deadline.missed(format!("the peer at {} {failure}", self.peer)))?;
+        os::sleep_on(&mut [PollFd::new(&self.socket, until)], left);
+        Ok(())
+    }
+
+    fn broken(&self, error: io::Error) -> Error {
+        match error.kind() {
+            ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted | ErrorKind::BrokenPipe => {
+                Error::Closed { peer: self.peer }
+            }
+            _ => Error::io(format_args!("talk to {}", self.peer))(error),
+        }
+    }
+}
+
+/// A listener that does not block, and its address.
+pub(crate) fn listen(address: &str, default_port: u16, timeout: Duration) -> Result<(TcpListener, SocketAddr)> {
+    let addresses = address::resolve(address, default_port, timeout)?;
+    let bound = TcpListener::bind(addresses.as_slice()).and_then(|listener| {
+        listener.set_nonblocking(true)?;
+        listener.local_addr().map(|address| (listener, address))
+    });
+    bound.map_err(Error::io(format_args!("listen on {}", addresses[0])))
+}
+
+/// A caller that is waiting, and has not already gone.
+pub(crate) fn take_call(listener: &TcpListener, address: SocketAddr) -> Result<Option<Stream>> {
+    match listener.accept() {
+        Ok((socket, _)) => Ok(Stream::new(socket).ok()),
+        Err(error) => match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::Interrupted | ErrorKind::ConnectionAborted => Ok(None),
+            _ => Err(Error::io(format_args!("accept on {address}"))(error)),
+        },
+    }
+}
+
+/// Tries each address in turn, for as long as one of them may yet answer.
+fn dial(addresses: &[SocketAddr], deadline: Deadline) -> Result<Stream> {
+    let mut last = io::Error::from(ErrorKind::TimedOut);
+    while let Some(left) = deadline.left() {
+        let mut may_answer = false;
+        for address in addresses {
+            // A silent address must leave time for the others.
+            let patience = (left / addresses.len() as u32).max(Duration::from_millis(1));
+            last = match TcpStream::connect_timeout(address, patience).and_then(Stream::new) {
+                // With nobody listening, TCP can connect a socket to itself.
+                Ok(stream) if stream.local == stream.peer => ErrorKind::ConnectionRefused.into(),
+                Ok(stream) => return Ok(stream),
+                Err(error) => error,
+            };
+            may_answer |= matches!(
+                last.kind(),
+                ErrorKind::ConnectionRefused
+                    | ErrorKind::ConnectionReset
+                    | ErrorKind::TimedOut
+                    | ErrorKind::HostUnreachable
+            );
+        }
+        if !may_answer {
+            return Err(Error::io(format_args!("connect to {}", addresses[0]))(last));
+        }
+        std::thread::sleep(RETRY_PAUSE.min(left));
+    }
+    Err(deadline
+        .missed(format!("nobody listens at {}: {last}; start the other side, or check the address", addresses[0])))
+}
