@@ -1,10 +1,10 @@
 //! What `devices` and `doctor` know of this host.
 
-use anyhow::Result;
-use verbcore::types::PortNumber;
-use verbcore::{Context, Device, Options};
+use verbcore::{DeviceChoice, Options, Result};
 use verbcore_cli::tables::Port;
 use verbcore_core::gid::Filter;
+
+use crate::tell;
 
 /// The variables, with `--device` over them.
 pub fn options(device: Option<&str>) -> Result<Options> {
@@ -15,17 +15,20 @@ pub fn options(device: Option<&str>) -> Result<Options> {
     Ok(options)
 }
 
-/// No setting narrows the choice.
-pub fn filter_for_file(_: &Options) -> Filter {
-    Filter::default()
+/// The override for a saved table, from which a named device is picked as from this host.
+pub fn filter_for_file(options: &Options) -> Filter {
+    let mut filter = options.gid.clone();
+    if let DeviceChoice::Named(name) = &options.device {
+        filter.device = Some(name.clone());
+    }
+    filter
 }
 
-/// The port of the device that `options` names.
+/// The ports that `options` names. It tells the user why any are missing.
 pub fn ports(options: &Options) -> Result<Vec<Port>> {
-    let context = Context::open(options)?;
-    let (info, number) = (context.info(), PortNumber::FIRST);
-    let (state, gids) = (context.port(number)?, context.gid(number, 0)?);
-    let mut port = Port::new(info.name, number, state.link_layer, gids.into_iter().collect());
-    (port.node_guid, port.mtu, port.udp_port) = (Some(info.node_guid), Some(state.mtu), state.udp_port);
-    Ok(vec![port])
+    let survey = verbcore::survey(options)?;
+    for problem in &survey.problems {
+        tell(format_args!("{problem}"));
+    }
+    Ok(survey.ports)
 }

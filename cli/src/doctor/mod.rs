@@ -58,7 +58,11 @@ fn examine(arguments: &Arguments) -> Result<()> {
     let options = host::options(arguments.device.as_deref())?;
     let (local, filter) = match &arguments.local {
         Some(path) => (load(path)?, host::filter_for_file(&options)),
-        None => (host::ports(&options)?, host::filter_for_file(&options)),
+        None => {
+            let unavailable =
+                |error: verbcore::Error| Failure { code: "device-unavailable", message: error.to_string() };
+            (host::ports(&options).map_err(unavailable)?, options.gid.clone())
+        }
     };
     let peer = arguments.peer.as_deref().map(load).transpose()?;
 

@@ -5,3 +5,4 @@ mod doctor;
 mod forms;
 mod pasted;
 mod support;
+mod this_host;
