@@ -1,0 +1,8 @@
+//! The device over libibverbs, against a fake library.
+
+mod events;
+mod fake;
+mod objects;
+mod paths;
+mod requests;
+mod rig;
