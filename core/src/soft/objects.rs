@@ -4,7 +4,7 @@ use super::engine::{AddressHandle, Engine};
 use super::outgoing::Route;
 use super::store::vacancy;
 use crate::qp::{Access, Path};
-use crate::verbs::{Ah, Cause, Completion, Cq, Event, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec};
+use crate::verbs::{Ah, Cause, Completion, Cq, Event, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check};
 
 impl Engine<'_> {
     pub fn create_pd(&mut self) -> Result<Pd, Cause> {
@@ -26,11 +26,8 @@ impl Engine<'_> {
     }
 
     pub fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, (Memory, Cause)> {
-        let peer_writes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-        if peer_writes && !access.contains(Access::LOCAL_WRITE) {
-            return Err((memory, Cause::MissingAccess(Access::LOCAL_WRITE)));
-        }
-        let mr = match self.pd_users(pd).and_then(|_| self.store.regions.vacancy()) {
+        let checked = check::region_access(access).and_then(|()| self.pd_users(pd));
+        let mr = match checked.and_then(|_| self.store.regions.vacancy()) {
             Ok(mr) => mr,
             Err(cause) => return Err((memory, cause)),
         };

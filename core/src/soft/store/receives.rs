@@ -5,7 +5,7 @@ use crate::mem::{Arena, Fifo, Footprint, IndexList, Node, Pool, Rows, Slab};
 use crate::qp::Access;
 use crate::soft::config::Limits;
 use crate::soft::entropy::Entropy;
-use crate::verbs::{Cause, Event, ObjectKind, Payload, Pd, RecvRequest, Sge, Srq, SrqSpec};
+use crate::verbs::{Cause, Event, ObjectKind, Pd, RecvRequest, Sge, Srq, SrqSpec, check};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Srq);
 
@@ -100,11 +100,8 @@ impl<'s> Receives<'s> {
         request: &RecvRequest<'_>,
         regions: &Regions<'_>,
     ) -> Result<(), Cause> {
-        if matches!(request.payload, Payload::Inline(_)) {
-            return Err(Cause::Invalid("a receive cannot be inline; name a region"));
-        }
+        check::receive(request, spec.max_sges)?;
         let sges = request.payload.sges();
-        Cause::at_most("the number of scatter entries", sges.len() as u64, spec.max_sges)?;
         regions.check_list(sges, spec.pd, Access::LOCAL_WRITE)?;
         if queue.waiting.len() + queue.in_use >= spec.depth {
             return Err(Cause::QueueFull);

@@ -8,6 +8,7 @@ use crate::qp::Access;
 use crate::soft::config::Limits;
 use crate::soft::entropy::{Entropy, SlotMask};
 use crate::types::{RemoteAddress, RemoteKey};
+use crate::verbs::check::Grant;
 use crate::verbs::{Cause, Mr, ObjectKind, Pd, RegionInfo, Sge};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Mr);
@@ -74,13 +75,7 @@ impl<'s> Regions<'s> {
     pub fn check_list(&self, sges: &[Sge], pd: Pd, needed: Access) -> Result<(), Cause> {
         sges.iter().try_for_each(|sge| {
             let region = self.get(sge.mr)?;
-            if region.pd != pd {
-                return Err(Cause::WrongDomain(ObjectKind::Mr));
-            }
-            if !region.access.contains(needed) {
-                return Err(Cause::MissingAccess(needed));
-            }
-            OutOfBounds::check(sge.offset, sge.length as usize, region.memory.len()).map_err(Cause::OutOfBounds)
+            Grant { pd: region.pd, access: region.access, length: region.memory.len() }.covers(sge, pd, needed)
         })
     }
 
