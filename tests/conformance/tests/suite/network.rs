@@ -14,10 +14,11 @@ use verbcore_core::verbs::Device;
 use verbcore_core::wire::{Datagram, Envelope};
 
 pub type Soft = SoftDevice<'static, MemoryLink>;
+type Packet = (Envelope, Vec<u8>);
 
 /// The packets that are on their way.
 #[derive(Clone, Default)]
-pub struct Network(Rc<RefCell<Vec<(Envelope, Vec<u8>)>>>);
+pub struct Network(Rc<RefCell<Vec<Packet>>>);
 
 pub struct MemoryLink {
     network: Network,
