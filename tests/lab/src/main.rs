@@ -1,5 +1,6 @@
 //! The checks that need Soft-RoCE. Each subcommand is one check, and fails with a non-zero status.
 
+mod conformance;
 mod device;
 mod guest;
 
@@ -8,6 +9,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(about)]
 enum Check {
+    /// Runs the conformance suite on rxe0, and allows only its known differences
+    Conformance {
+        /// Where the two ends run
+        ends: conformance::Ends,
+        /// Runs only the checks whose names contain this
+        #[arg(long, default_value = "")]
+        only: String,
+    },
     /// Runs every object and operation on rxe0, over IPv4 and IPv6
     Operations,
     /// Provokes failed completions and refused calls
@@ -32,6 +41,7 @@ enum Check {
 
 fn main() -> anyhow::Result<()> {
     match Check::parse() {
+        Check::Conformance { ends, only } => conformance::run(ends, &only),
         Check::Operations => device::operations::run(),
         Check::Failures => device::failures::run(),
         Check::Events => device::events::run(),
