@@ -6,6 +6,7 @@ use anyhow::Result;
 use verbcore::types::{GidEntry, LinkLayer, ROCE_UDP_PORT};
 use verbcore_cli::tables::{Port, json};
 
+use crate::device::DeviceArgument;
 use crate::host;
 
 #[derive(clap::Args)]
@@ -13,13 +14,12 @@ pub struct Arguments {
     /// Print a JSON list of ports, which `verbcore doctor` can read
     #[arg(long)]
     json: bool,
-    /// auto for every device, soft, or a name such as rxe0 [default: VERBCORE_DEVICE, or auto]
-    #[arg(long, value_name = "NAME")]
-    device: Option<String>,
+    #[command(flatten)]
+    device: DeviceArgument,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let ports = host::ports(&host::options(arguments.device.as_deref())?)?;
+    let ports = host::ports(&arguments.device.options()?)?;
     let mut out = io::stdout().lock();
     if arguments.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&json::to_records(&ports))?)?;

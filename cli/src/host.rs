@@ -6,15 +6,6 @@ use verbcore_core::gid::Filter;
 
 use crate::tell;
 
-/// The variables, with `--device` over them.
-pub fn options(device: Option<&str>) -> Result<Options> {
-    let mut options = Options::from_env()?;
-    if let Some(device) = device {
-        options.device = device.parse()?;
-    }
-    Ok(options)
-}
-
 /// The override for a saved table, from which a named device is picked as from this host.
 pub fn filter_for_file(options: &Options) -> Filter {
     let mut filter = options.gid.clone();

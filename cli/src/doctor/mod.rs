@@ -13,6 +13,7 @@ use anyhow::Result;
 use diagnosis::Diagnosis;
 use verbcore_cli::tables::{self, Port, ReadError};
 
+use crate::device::DeviceArgument;
 use crate::{Usage, host, tell};
 
 const STANDARD_INPUT: &str = "-";
@@ -27,9 +28,8 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// auto, soft, or a name such as rxe0, which also picks from LOCAL [default: VERBCORE_DEVICE, or auto]
-    #[arg(long, value_name = "NAME")]
-    device: Option<String>,
+    #[command(flatten)]
+    device: DeviceArgument,
 }
 
 /// A failure that `--json` reports on standard output too.
@@ -55,7 +55,7 @@ fn examine(arguments: &Arguments) -> Result<()> {
     if [&arguments.local, &arguments.peer].iter().all(|path| path.as_deref() == Some(Path::new(STANDARD_INPUT))) {
         return Err(Usage("standard input can hold only one end's table; name a file for the other".into()).into());
     }
-    let options = host::options(arguments.device.as_deref())?;
+    let options = arguments.device.options()?;
     let (local, filter) = match &arguments.local {
         Some(path) => (load(path)?, host::filter_for_file(&options)),
         None => {

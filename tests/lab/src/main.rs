@@ -3,6 +3,7 @@
 mod conformance;
 mod device;
 mod guest;
+mod late_connect;
 
 use clap::Parser;
 
@@ -29,6 +30,8 @@ enum Check {
     OldRdmaCore,
     /// Forks while connected, and drops the device in the child
     Fork,
+    /// Meets a peer, and connects only after the network has changed
+    LateConnect(late_connect::Arguments),
     /// Opens a device and connects, and succeeds only if that fails in the given way
     Expect {
         /// The error that the caller has provoked
@@ -48,6 +51,7 @@ fn main() -> anyhow::Result<()> {
         Check::Gids => device::gids::run(),
         Check::OldRdmaCore => device::old_rdma_core::run(),
         Check::Fork => device::fork::run(),
+        Check::LateConnect(arguments) => late_connect::run(&arguments),
         Check::Expect { error, device } => device::errors::expect(error, &device),
     }
 }
