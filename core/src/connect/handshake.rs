@@ -1,4 +1,4 @@
-//! The messages with which two programs meet over a byte stream.
+//! How two programs meet over a byte stream.
 //!
 //! Both sides send a [`Hello`] at once, and then a proof that they know the job's key. After that
 //! the stream carries frames: a [`FrameHeader`] and a body. docs/handshake.md has the bytes.
@@ -131,12 +131,10 @@ impl Proof {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum FrameKind {
-    /// An [`Endpoint`].
-    Offer = 1,
-    /// Nothing: the sender's queue pair is in RTS.
-    Ready,
-    /// Why the sender gives up on this queue pair, as UTF-8.
-    Reject,
+    /// A message of the peer table: a [`Signal`](super::Signal) and its body.
+    Signal = 1,
+    /// Why the sender gives up, as UTF-8.
+    Reject = 3,
     /// The application's own bytes.
     Message,
     /// The sender's ports and their GID tables: see [`emit_ports`].
@@ -164,7 +162,7 @@ impl FrameHeader {
 
     /// Reads a header.
     pub fn parse(bytes: [u8; Self::LENGTH]) -> Result<Self, HandshakeError> {
-        let kinds = [FrameKind::Offer, FrameKind::Ready, FrameKind::Reject, FrameKind::Message, FrameKind::Ports];
+        let kinds = [FrameKind::Signal, FrameKind::Reject, FrameKind::Message, FrameKind::Ports];
         let kind = kinds.into_iter().find(|kind| *kind as u8 == bytes[0]);
         let length = u32::from_be_bytes(bytes) & 0x00ff_ffff;
         kind.and_then(|kind| Self::new(kind, length as usize)).ok_or(HandshakeError::Malformed)
@@ -195,10 +193,10 @@ fn number24(reader: &mut Reader<'_>) -> Result<u32, HandshakeError> {
 }
 
 impl Endpoint {
-    /// The length of an offer's body.
+    /// Its length in an [`Offer`](super::Offer).
     pub const LENGTH: usize = 39;
 
-    /// The body of a [`FrameKind::Offer`].
+    /// Its bytes in an [`Offer`](super::Offer).
     pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
         let mut bytes = [0; Self::LENGTH];
         let written = self.emit(&mut Writer(&mut bytes));
@@ -219,7 +217,7 @@ impl Endpoint {
         writer.u32(self.receive_buffer.unwrap_or(0))
     }
 
-    /// Reads the body of a [`FrameKind::Offer`]. Later versions may append fields, which it ignores.
+    /// Reads those bytes. Later versions may append fields, which it ignores.
     pub fn parse(bytes: &[u8]) -> Result<Self, HandshakeError> {
         let mut reader = Reader(bytes);
         let [transport, port, index, max_rd_atomic, max_dest_rd_atomic] = reader.take()?;

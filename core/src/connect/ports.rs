@@ -47,7 +47,7 @@ pub fn emit_ports<G: AsRef<[GidEntry]>>(ports: &[PortTable<G>], mut put: impl Fn
     }
 }
 
-fn emit_name(name: Option<&Name>, put: &mut impl FnMut(&[u8])) {
+pub(super) fn emit_name(name: Option<&Name>, put: &mut impl FnMut(&[u8])) {
     let bytes = name.map_or(&[][..], |name| name.as_str().as_bytes());
     put(&[bytes.len() as u8]);
     put(bytes);
@@ -88,7 +88,7 @@ pub fn parse_ports<G: Default>(
     Ok(())
 }
 
-fn parse_name(reader: &mut Reader<'_>) -> Result<Option<Name>, HandshakeError> {
+pub(super) fn parse_name(reader: &mut Reader<'_>) -> Result<Option<Name>, HandshakeError> {
     let [length] = reader.take()?;
     let text = reader.0.split_off(..usize::from(length)).and_then(|bytes| str::from_utf8(bytes).ok());
     Ok(Some(text.ok_or(HandshakeError::Malformed)?).filter(|text| !text.is_empty()).map(Name::new))

@@ -57,7 +57,7 @@ impl Listener {
             for _ in 0..self.callers.len() {
                 let Some(mut caller) = self.callers.pop_front() else { break };
                 match caller.advance(&self.options.key) {
-                    Ok(true) => return Ok(Peer::new(caller.stream, &self.options)),
+                    Ok(true) => return Ok(Peer::new(caller.stream, Role::Listener, &self.options)),
                     Ok(false) => self.callers.push_back(caller),
                     Err(error) => {
                         note!(Warn, "refused a caller: {error}");

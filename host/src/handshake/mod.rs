@@ -2,6 +2,7 @@
 
 mod listener;
 mod peer;
+mod queue_pair;
 
 pub use listener::Listener;
 pub use peer::Peer;

@@ -4,9 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use verbcore_core::connect::handshake::{FrameHeader, FrameKind, HandshakeError, Hello, Proof, Role};
-use verbcore_core::connect::{Agreement, ConnectOptions, Endpoint, establish, negotiate};
-use verbcore_core::gid::{Filter, rank};
-use verbcore_core::verbs::{self, Cause, Device, Qp};
+use verbcore_core::verbs::{self, Cause};
 
 use super::DEFAULT_PORT;
 use crate::select::Preferred;
@@ -21,14 +19,15 @@ const LONGEST_REASON: usize = 500;
 /// Both sides make the same calls in the same order. Each waits at most [`Options::timeout`].
 #[derive(Debug)]
 pub struct Peer {
-    stream: Stream,
-    options: Options,
+    pub(crate) stream: Stream,
+    pub(crate) role: Role,
+    pub(crate) options: Options,
 }
 
 impl Peer {
-    pub(super) fn new(stream: Stream, options: &Options) -> Self {
+    pub(super) fn new(stream: Stream, role: Role, options: &Options) -> Self {
         note!(Info, "met the peer at {}", stream.peer);
-        Self { stream, options: options.clone() }
+        Self { stream, role, options: options.clone() }
     }
 
     /// Calls the [`Listener`](super::Listener) at `HOST[:PORT]`. It retries a refusal until the
@@ -52,7 +51,7 @@ impl Peer {
         stream.write_by(&proof_of(Role::Caller).0, deadline)?;
         let proof = Proof(stream.take_by(Proof::LENGTH, deadline)?.try_into().unwrap_or_default());
         proof.check(&proof_of(Role::Listener)).map_err(|error| stream.refuse(error))?;
-        Ok(Self::new(stream, options))
+        Ok(Self::new(stream, Role::Caller, options))
     }
 
     /// The other side's TCP address.
@@ -70,35 +69,15 @@ impl Peer {
         options.address = self.stream.local;
         options.address.set_port(self.options.address.port());
         let preferred = Preferred::find(&options).and_then(|preferred| Ok((preferred.offer(&options)?, preferred)));
-        let ((_, preferred), body) = self.exchange(FrameKind::Ports, preferred, |(ports, _)| ports::to_bytes(ports))?;
+        // Each side sends one frame and reads one whatever happens, so the stream stays usable.
+        let sent = match &preferred {
+            Ok((ports, _)) => self.send_frame(FrameKind::Ports, &ports::to_bytes(ports)),
+            Err(error) => self.reject(&error.to_string()),
+        };
+        let body = self.receive_frame(FrameKind::Ports, self.options.timeout);
+        let ((_, preferred), body, ()) = (preferred?, body?, sent?);
         let theirs = ports::parse(&body).map_err(|error| self.stream.refuse(error))?;
         preferred.open(Some(&theirs), &options)
-    }
-
-    /// Connects an RC or UC queue pair, in RESET or INIT, to the one that the other side passes.
-    ///
-    /// The two sides swap their GID tables as they are now, and use the best pair. When it
-    /// returns, both queue pairs are in RTS. If one side fails, the other gets its reason.
-    pub fn connect_qp(&mut self, device: &mut dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Agreement> {
-        let ours = ports::of_device(device).and_then(|all| ports::offer(all, &self.options.gid));
-        let (ours, body) = self.exchange(FrameKind::Ports, ours, |ports| ports::to_bytes(ports))?;
-        let local = ports::parse(&body).map_err(|error| self.stream.refuse(error)).and_then(|theirs| {
-            let best = rank(&ours, Some(&theirs), &Filter::default())?.best();
-            best.warnings().for_each(|warning| note!(Warn, "{warning}"));
-            let port = ours[best.local.port].number;
-            Ok(Endpoint::describe(device, qp, port, best.local.slot, os::random_psn()?, options)?)
-        });
-        let local = self.exchange(FrameKind::Offer, local, |local| local.to_bytes().to_vec());
-        let (local, offer) = local?;
-        let agreement = Endpoint::parse(&offer).map_err(|error| self.stream.refuse(error)).and_then(|peer| {
-            let agreement = negotiate(&local, &peer)?;
-            establish(device, qp, &agreement, options)?;
-            Ok(agreement)
-        });
-        let (agreement, _) = self.exchange(FrameKind::Ready, agreement, |_| Vec::new())?;
-        let (Agreement { mtu, peer, .. }, qpn) = (agreement, local.qpn);
-        note!(Info, "queue pair {qpn} is connected to {} at {}, MTU {mtu}", peer.qpn, peer.source.gid);
-        Ok(agreement)
     }
 
     /// Sends a message of at most 1 MiB, such as a region's address.
@@ -126,26 +105,14 @@ impl Peer {
         self.send_frame(FrameKind::Reject, shown.as_bytes())
     }
 
-    /// One step that both sides take. Each sends one frame and reads one, whether or not its own
-    /// part worked, so the stream stays usable after a failure.
-    fn exchange<T>(&mut self, kind: FrameKind, ours: Result<T>, body: impl Fn(&T) -> Vec<u8>) -> Result<(T, Vec<u8>)> {
-        let sent = match &ours {
-            Ok(value) => self.send_frame(kind, &body(value)),
-            Err(error) => self.reject(&error.to_string()),
-        };
-        let theirs = self.receive_frame(kind, self.options.timeout);
-        let both = (ours?, theirs?);
-        sent.map(|()| both)
-    }
-
-    fn send_frame(&mut self, kind: FrameKind, body: &[u8]) -> Result<()> {
+    pub(super) fn send_frame(&mut self, kind: FrameKind, body: &[u8]) -> Result<()> {
         let (value, limit) = (body.len() as u64, FrameHeader::MAX_BODY as u64);
         let too_long = verbs::Error::new("send to the peer", Cause::TooLarge { what: "the length", value, limit });
         let header = FrameHeader::new(kind, body.len()).ok_or(too_long)?;
         self.stream.write_by(&[&header.to_bytes(), body].concat(), Deadline::after(self.options.timeout))
     }
 
-    fn receive_frame(&mut self, expected: FrameKind, timeout: Duration) -> Result<Vec<u8>> {
+    pub(super) fn receive_frame(&mut self, expected: FrameKind, timeout: Duration) -> Result<Vec<u8>> {
         let (stream, deadline) = (&mut self.stream, Deadline::after(timeout));
         stream.fill_by(FrameHeader::LENGTH, deadline)?;
         let header = stream.received.first_chunk().copied().unwrap_or_default();
@@ -153,12 +120,13 @@ impl Peer {
         let body = stream.take_by(FrameHeader::LENGTH + header.body_length(), deadline)?.split_off(FrameHeader::LENGTH);
         match header.kind() {
             kind if kind == expected => Ok(body),
-            FrameKind::Reject => {
-                let text = String::from_utf8_lossy(&body);
-                let printable = text.chars().take(LONGEST_REASON).map(|c| if c.is_control() { '?' } else { c });
-                Err(Error::Rejected { peer: stream.peer, reason: printable.collect() })
-            }
+            FrameKind::Reject => Err(Error::Rejected { peer: stream.peer, reason: printable(&body) }),
             _ => Err(stream.refuse(HandshakeError::OutOfStep)),
         }
     }
+}
+
+/// A peer's own words, as one short line.
+pub(crate) fn printable(words: &[u8]) -> String {
+    String::from_utf8_lossy(words).chars().take(LONGEST_REASON).map(|c| if c.is_control() { '?' } else { c }).collect()
 }

@@ -66,8 +66,8 @@ fn every_bit_of_a_proof_is_checked() {
 #[test]
 fn a_frame_header_has_fixed_bytes() {
     for (kind, length, bytes) in [
-        (FrameKind::Offer, 39, [1, 0, 0, 39]),
-        (FrameKind::Ready, 0, [2, 0, 0, 0]),
+        (FrameKind::Signal, 56, [1, 0, 0, 56]),
+        (FrameKind::Ports, 0, [5, 0, 0, 0]),
         (FrameKind::Reject, 0x01_0203, [3, 1, 2, 3]),
         (FrameKind::Message, 1 << 20, [4, 0x10, 0, 0]),
     ] {

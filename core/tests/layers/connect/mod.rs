@@ -1,6 +1,8 @@
 mod handshake;
 mod negotiation;
 mod ports;
+mod signals;
+mod table;
 
 use verbcore_core::connect::Endpoint;
 

@@ -1,0 +1,107 @@
+//! The bodies in which the two sides describe their queue pairs.
+
+use super::Endpoint;
+use super::handshake::HandshakeError;
+use super::ports::{emit_name, parse_name};
+use crate::gid::{Filter, GidError, Pair, PortTable, rank};
+use crate::types::{Gid, GidEntry, GidSlot, Name, PortNumber};
+use crate::wire::Reader;
+
+/// The body of a [`Step::Offer`](super::Step::Offer), and the end of an [`Answer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Offer<'a> {
+    /// What will run on the queue pair, in at most 255 bytes. Plain verbs have none.
+    pub terms: &'a [u8],
+    /// The sender's queue pair.
+    pub endpoint: Endpoint,
+}
+
+impl<'a> Offer<'a> {
+    /// An offer with these terms.
+    pub const fn new(endpoint: Endpoint, terms: &'a [u8]) -> Self {
+        Self { terms, endpoint }
+    }
+
+    /// Passes its bytes to `put`, in pieces.
+    pub fn emit(&self, mut put: impl FnMut(&[u8])) {
+        let length = u8::try_from(self.terms.len()).unwrap_or(u8::MAX);
+        put(&[length]);
+        put(&self.terms[..length.into()]);
+        put(&self.endpoint.to_bytes());
+    }
+
+    /// It ignores what follows.
+    pub fn parse(body: &'a [u8]) -> Result<Self, HandshakeError> {
+        let parts = body.split_first().and_then(|(length, rest)| rest.split_at_checked((*length).into()));
+        let (terms, endpoint) = parts.ok_or(HandshakeError::Malformed)?;
+        Ok(Self { terms, endpoint: Endpoint::parse(endpoint)? })
+    }
+}
+
+/// One end of a pair of GIDs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Source {
+    /// The device that has the port.
+    pub device: Name,
+    /// The port.
+    pub port: PortNumber,
+    /// The entry of its GID table.
+    pub slot: GidSlot,
+}
+
+/// The listener's choice for a [`Step::Call`](super::Step::Call): the pair, and the caller's end of it.
+///
+/// It passes over the `failed` best pairs, and starts again from the best after the last. Only the
+/// listener ranks, so two versions of the policy cannot disagree.
+pub fn choose_pair<G: AsRef<[GidEntry]>>(
+    listener: &[PortTable<G>],
+    caller: &[PortTable<G>],
+    failed: u8,
+) -> Result<(Pair, Source), GidError> {
+    let filter = Filter::default();
+    let ranking = rank(listener, Some(caller), &filter)?;
+    let count = ranking.pairs().take(usize::from(failed) + 1).count();
+    let pair = ranking.pairs().nth(usize::from(failed) % count).unwrap_or(ranking.best());
+    let end = pair.peer.expect("the ranking was given a peer");
+    let port = &caller[end.port];
+    Ok((pair, Source { device: port.device.clone(), port: port.number, slot: end.slot }))
+}
+
+/// The body of a [`Step::Answer`](super::Step::Answer).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Answer<'a> {
+    /// Where the caller is to send from.
+    pub source: Source,
+    /// The listener's queue pair.
+    pub offer: Offer<'a>,
+}
+
+impl<'a> Answer<'a> {
+    /// `source` comes from [`choose_pair`].
+    pub const fn new(source: Source, offer: Offer<'a>) -> Self {
+        Self { source, offer }
+    }
+
+    /// Passes its bytes to `put`, in pieces.
+    pub fn emit(&self, mut put: impl FnMut(&[u8])) {
+        emit_name(Some(&self.source.device), &mut put);
+        put(&[self.source.port.0, self.source.slot.index]);
+        put(&self.source.slot.gid.octets());
+        self.offer.emit(put);
+    }
+
+    /// It ignores what follows.
+    pub fn parse(body: &'a [u8]) -> Result<Self, HandshakeError> {
+        let mut reader = Reader(body);
+        let device = parse_name(&mut reader)?.unwrap_or_default();
+        let [port, index] = reader.take()?;
+        let source = Source { device, port: PortNumber(port), slot: GidSlot { index, gid: Gid::new(reader.take()?) } };
+        Ok(Self { source, offer: Offer::parse(reader.0)? })
+    }
+}

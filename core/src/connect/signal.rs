@@ -1,0 +1,118 @@
+//! The 56 bytes that start every message of the handshake.
+
+use siphasher::sip::SipHasher24;
+
+use super::handshake::HandshakeError;
+use super::{Identity, Reason};
+use crate::wire::{Reader, WireError, Writer};
+
+pub(super) const VERSION: u8 = 1;
+const TAGGED_LENGTH: usize = Signal::LENGTH - size_of::<u64>();
+
+/// The four steps of the handshake, and its refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Step {
+    /// The caller's hello. Its body is the caller's [ports](super::handshake::emit_ports).
+    Call {
+        /// How many pairs of GIDs have failed, and are to be passed over.
+        pair: u8,
+    },
+    /// The listener has a queue pair. Its body is an [`Answer`](super::Answer).
+    Answer,
+    /// The caller's queue pair is in RTS. Its body is an [`Offer`](super::Offer).
+    Offer,
+    /// The listener's is too. It has no body.
+    Ready,
+    /// The sender gives up. Its body may say more, in UTF-8.
+    Reject(Reason),
+}
+
+/// One side's name for one attempt. A later attempt, or a later incarnation, has a higher one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(super) struct Mark {
+    pub incarnation: u64,
+    pub attempt: u32,
+}
+
+/// Says who sends a message, and which step of which attempt it is. It fits rdma_cm's private data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Signal {
+    pub(super) version: u8,
+    pub(super) step: Step,
+    pub(super) sender: Identity,
+    /// The refusal of a message has here the highest mark that its sender has heard.
+    pub(super) from: Mark,
+    /// A call has here the digest of the identity that it is meant for.
+    pub(super) to: Mark,
+    pub(super) tag: u64,
+}
+
+impl Signal {
+    /// Its length in every version.
+    pub const LENGTH: usize = 56;
+
+    /// Which step this is.
+    pub const fn step(&self) -> Step {
+        self.step
+    }
+
+    /// Who claims to have sent it.
+    pub const fn sender(&self) -> Identity {
+        self.sender
+    }
+
+    /// Splits a message into its signal and its body. The table checks the version and the tag.
+    pub fn parse(message: &[u8]) -> Result<(Self, &[u8]), HandshakeError> {
+        let mut reader = Reader(message);
+        let [version, step, detail, length] = reader.take()?;
+        let step = match step {
+            1 => Step::Call { pair: detail },
+            2 => Step::Answer,
+            3 => Step::Offer,
+            4 => Step::Ready,
+            5 => Step::Reject(Reason::from_code(detail)),
+            _ => return Err(HandshakeError::Malformed),
+        };
+        let mut mark = || Ok::<_, WireError>(Mark { incarnation: reader.u64()?, attempt: reader.u32()? });
+        let (from, to) = (mark()?, mark()?);
+        let padded: [u8; Identity::MAX_LENGTH] = reader.take()?;
+        let sender = padded.get(..length.into()).and_then(Identity::new).ok_or(HandshakeError::Malformed)?;
+        Ok((Self { version, step, sender, from, to, tag: reader.u64()? }, reader.0))
+    }
+
+    /// The bytes to send, before the body.
+    pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
+        let mut bytes = [0; Self::LENGTH];
+        let written = self.emit(&mut Writer(&mut bytes));
+        debug_assert!(written.is_ok());
+        bytes
+    }
+
+    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+        let (step, detail) = match self.step {
+            Step::Call { pair } => (1, pair),
+            Step::Answer => (2, 0),
+            Step::Offer => (3, 0),
+            Step::Ready => (4, 0),
+            Step::Reject(reason) => (5, reason as u8),
+        };
+        writer.put(&[self.version, step, detail, self.sender.as_bytes().len() as u8])?;
+        for mark in [self.from, self.to] {
+            writer.u64(mark.incarnation)?;
+            writer.u32(mark.attempt)?;
+        }
+        writer.put(self.sender.padded())?;
+        writer.u64(self.tag)
+    }
+
+    /// It leaves out the detail, which a later version may have put there and this one has not kept.
+    pub(super) fn tag_under(&self, key: &[u8; 16]) -> u64 {
+        let mut bytes = self.to_bytes();
+        bytes[2] = 0;
+        SipHasher24::new_with_key(key).hash(&bytes[..TAGGED_LENGTH])
+    }
+}

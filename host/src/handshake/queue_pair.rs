@@ -1,0 +1,131 @@
+//! The handshake for one queue pair that the program made itself.
+
+use std::mem::MaybeUninit;
+
+use verbcore_core::connect::handshake::{FrameKind, HandshakeError, Role};
+use verbcore_core::connect::{
+    Action, Actions, Agreement, Answer, ConnectOptions, Endpoint, Identity, Offer, PeerTable, Reason, Signal, Source,
+    Step, TableConfig, choose_pair, establish, negotiate,
+};
+use verbcore_core::types::Instant;
+use verbcore_core::verbs::{Device, Qp};
+
+use super::Peer;
+use super::peer::printable;
+use crate::{Error, Result, os, ports};
+
+/// The stream's own deadlines bound each step, so the table's clock stands still.
+const NOW: Instant = Instant::from_nanos(0);
+
+/// The names of this side and of the other, where two programs know each other only by their line.
+pub(crate) fn identities(role: Role) -> [Identity; 2] {
+    let names = if role == Role::Caller { ["caller", "listener"] } else { ["listener", "caller"] };
+    names.map(|name| Identity::new(name.as_bytes()).unwrap_or_default())
+}
+
+/// What has been settled so far.
+struct Setup<'a> {
+    device: &'a mut dyn Device,
+    qp: Qp,
+    options: &'a ConnectOptions,
+    local: Option<Endpoint>,
+    callers_source: Option<Source>,
+    agreement: Option<Agreement>,
+}
+
+impl Peer {
+    /// Connects an RC or UC queue pair, in RESET or INIT, to the one that the other side passes.
+    ///
+    /// It uses the best pair from the two GID tables as they are now. When it returns, both queue
+    /// pairs are in RTS. If one side fails, the other gets its reason.
+    pub fn connect_qp(&mut self, device: &mut dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Agreement> {
+        let ([own, other], mut storage) = (identities(self.role), [MaybeUninit::uninit(); PeerTable::storage_size(1)]);
+        let mut table = PeerTable::new(&mut storage, &TableConfig::new(own, 0, &self.options.key, os::random()?, 1))?;
+        let peer = table.add(other)?;
+        let mut setup = Setup { device, qp, options, local: None, callers_source: None, agreement: None };
+        let mut actions = if self.role == Role::Caller { table.connect(NOW, peer) } else { Actions::default() };
+        let mut body = Vec::new();
+        loop {
+            for action in actions {
+                if let (Action::Probe(_), Some(agreement)) = (action, setup.agreement) {
+                    let Agreement { mtu, local, peer, .. } = agreement;
+                    note!(
+                        Info,
+                        "queue pair {} is connected to {} at {}, MTU {mtu}",
+                        local.qpn,
+                        peer.qpn,
+                        peer.source.gid
+                    );
+                    return Ok(agreement);
+                }
+                match self.perform(action, &body, &mut setup) {
+                    Ok(None) => {}
+                    Ok(Some(message)) => self.send_frame(FrameKind::Signal, &message)?,
+                    Err(error) => return Err(self.explain(table.abort(NOW, peer, Reason::SetupFailed), error)),
+                }
+            }
+            let message = self.receive_frame(FrameKind::Signal, self.options.timeout)?;
+            let (signal, rest) = Signal::parse(&message).map_err(|error| self.stream.refuse(error))?;
+            if let Step::Reject(reason) = signal.step() {
+                let reason = if rest.is_empty() { reason.to_string() } else { printable(rest) };
+                return Err(Error::Rejected { peer: self.stream.peer, reason });
+            }
+            (actions, body) = (table.handle(NOW, &signal, None, |_| false), rest.to_vec());
+        }
+    }
+
+    /// Returns the message to send, if the action has one.
+    fn perform(&self, action: Action, body: &[u8], setup: &mut Setup<'_>) -> Result<Option<Vec<u8>>> {
+        let refuse = |error| self.stream.refuse(error);
+        let own_ports = |device: &dyn Device| ports::offer(ports::of_device(device)?, &self.options.gid);
+        let (device, qp, options) = (&mut *setup.device, setup.qp, setup.options);
+        let theirs = match action {
+            Action::Send(_, signal) => {
+                let mut message = signal.to_bytes().to_vec();
+                let mut put = |piece: &[u8]| message.extend_from_slice(piece);
+                match (signal.step(), setup.local.map(|local| Offer::new(local, &[])), setup.callers_source.take()) {
+                    (Step::Call { .. }, ..) => put(&ports::to_bytes(&own_ports(device)?)),
+                    (Step::Answer, Some(offer), Some(source)) => Answer::new(source, offer).emit(put),
+                    (Step::Offer, Some(offer), _) => offer.emit(put),
+                    _ => {}
+                }
+                return Ok(Some(message));
+            }
+            Action::Accept(_, failed) => {
+                let ours = own_ports(device)?;
+                let (pair, source) = choose_pair(&ours, &ports::parse(body).map_err(refuse)?, failed)?;
+                pair.warnings().for_each(|warning| note!(Warn, "{warning}"));
+                let (port, slot) = (ours[pair.local.port].number, pair.local.slot);
+                setup.local = Some(Endpoint::describe(device, qp, port, slot, os::random_psn()?, options)?);
+                setup.callers_source = Some(source);
+                return Ok(None);
+            }
+            Action::Join(_) => {
+                let Answer { source, offer, .. } = Answer::parse(body).map_err(refuse)?;
+                setup.local =
+                    Some(Endpoint::describe(device, qp, source.port, source.slot, os::random_psn()?, options)?);
+                offer
+            }
+            Action::Establish(_) => Offer::parse(body).map_err(refuse)?,
+            _ => return Err(refuse(HandshakeError::OutOfStep)),
+        };
+        let local = setup.local.filter(|_| theirs.terms.is_empty()).ok_or_else(|| refuse(HandshakeError::OutOfStep))?;
+        let agreement = negotiate(&local, &theirs.endpoint)?;
+        establish(device, qp, &agreement, options)?;
+        setup.agreement = Some(agreement);
+        Ok(None)
+    }
+
+    /// Tells the other side, which waits for this side's next message.
+    fn explain(&mut self, mut aborting: Actions, error: Error) -> Error {
+        let words = printable(error.to_string().as_bytes());
+        // The first failure is the one to report.
+        let _ = match aborting.next() {
+            Some(Action::Send(_, signal)) => {
+                self.send_frame(FrameKind::Signal, &[&signal.to_bytes(), words.as_bytes()].concat())
+            }
+            _ => self.reject(&words),
+        };
+        error
+    }
+}
