@@ -17,6 +17,7 @@
 //! | [`soft`] | the software device, over any [`Link`](soft::Link) that carries packets |
 //! | [`ibv`] | any other device, over a table of libibverbs' functions |
 //! | [`connect`] | the handshake's messages, and the walk from RESET to RTS |
+//! | [`channel`] | ordered messages of any length, with credits and keep-alives |
 //!
 //! # Failures
 //!
@@ -34,6 +35,7 @@ extern crate std;
 #[macro_use]
 mod macros;
 
+pub mod channel;
 pub mod connect;
 pub mod gid;
 pub mod ibv;

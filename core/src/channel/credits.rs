@@ -1,0 +1,87 @@
+//! Who may send what, so that every frame finds a receive.
+//!
+//! A data frame keeps its receive until the reader has taken it. A control frame gives its receive
+//! back at once, and has credits of its own, so a stalled reader holds up no report.
+
+use super::frame::Report;
+use super::{ChannelError, Result};
+
+pub(super) const CONTROL_CREDITS: u8 = 4;
+/// Above 1, or reports would answer each other for ever.
+const CONTROLS_WORTH_A_REPORT: u8 = 2;
+
+#[derive(Debug, Default)]
+pub(super) struct Credits {
+    /// How many data frames may be unreleased. It is 0 until the channel starts.
+    pub window: u32,
+    pub data_sent: u64,
+    /// How many of those the peer has released.
+    pub data_returned: u64,
+    /// The count of `data_sent` that last asked for a report.
+    asked_at: u64,
+    controls_sent: u8,
+    controls_returned: u8,
+    /// How many of the peer's data frames were released here.
+    pub data_released: u64,
+    controls_seen: u8,
+    controls_reported: u8,
+    /// The peer waits for a frame.
+    pub report_wanted: bool,
+}
+
+impl Credits {
+    pub fn for_data(&self) -> u32 {
+        self.window - (self.data_sent - self.data_returned) as u32
+    }
+
+    /// Spends a credit, and says whether the frame should ask for a report.
+    ///
+    /// A full window always holds a frame that asked. In a ping-pong none asks, as the answers report.
+    pub fn spend_on_data(&mut self, is_urgent: bool) -> bool {
+        self.data_sent += 1;
+        let unasked = self.data_sent - self.asked_at.max(self.data_returned);
+        let asks = is_urgent || unasked >= self.window.div_ceil(4).into();
+        if asks {
+            self.asked_at = self.data_sent;
+        }
+        asks
+    }
+
+    /// The last credit is kept for a frame that returns one, so both sides cannot run out together.
+    pub fn allow_control(&self) -> bool {
+        let left = CONTROL_CREDITS.saturating_sub(self.controls_sent.wrapping_sub(self.controls_returned));
+        left > 1 || (left == 1 && self.controls_seen != self.controls_reported)
+    }
+
+    pub fn spend_on_control(&mut self) {
+        self.controls_sent = self.controls_sent.wrapping_add(1);
+    }
+
+    pub fn saw_control(&mut self) {
+        self.controls_seen = self.controls_seen.wrapping_add(1);
+    }
+
+    pub fn owe_report(&self) -> bool {
+        self.report_wanted || self.controls_seen.wrapping_sub(self.controls_reported) >= CONTROLS_WORTH_A_REPORT
+    }
+
+    /// The counts for a frame that is about to leave.
+    pub fn report(&mut self) -> Report {
+        (self.controls_reported, self.report_wanted) = (self.controls_seen, false);
+        Report { data_released: self.data_released as u32, controls_seen: self.controls_seen }
+    }
+
+    /// Takes the peer's counts, and says whether they return data credits.
+    pub fn accept(&mut self, report: Report) -> Result<bool> {
+        let data = u64::from(report.data_released.wrapping_sub(self.data_returned as u32));
+        let controls = report.controls_seen.wrapping_sub(self.controls_returned);
+        if data > self.data_sent - self.data_returned
+            || controls > self.controls_sent.wrapping_sub(self.controls_returned)
+        {
+            return Err(ChannelError::Protocol("credit for frames that were never sent"));
+        }
+        self.data_returned += data;
+        self.controls_returned = report.controls_seen;
+        Ok(data > 0)
+    }
+}

@@ -1,0 +1,77 @@
+//! Why a channel refused a call, or failed.
+
+use super::frame::VERSION;
+use crate::types::Name;
+use crate::verbs::{Error, PostError, Status};
+
+/// Why a channel refused a call, or failed. It prints with its cure.
+///
+/// A refused call changes nothing. A failure is final, and [`Channel::failure`](super::Channel::failure) keeps it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum ChannelError {
+    /// The call was wrong, as the text explains. The channel goes on.
+    #[error("{0}")]
+    Misuse(&'static str),
+    /// The next message does not fit the buffer. It is still next, and the channel goes on.
+    #[error("a message of {length} bytes does not fit a buffer of {capacity}; receive it into a larger one")]
+    TooLong {
+        /// The bytes of the message that are left.
+        length: u64,
+        /// The bytes of the buffer.
+        capacity: u64,
+    },
+    /// The peer speaks this other version of the frame format.
+    #[error("the peer's channel has version {0}, and this one has {VERSION}; run the same release on both sides")]
+    Version(u8),
+    /// The peer has stopped answering.
+    #[error("the peer has stopped answering; check that its process is alive, and that the link is up")]
+    Dead,
+    /// A frame was lost, repeated or reordered.
+    #[error(
+        "frame {found} came in place of frame {expected}, so the link lost, repeated or reordered one; \
+         UC cannot repair that, so connect again, with RC if the device has it"
+    )]
+    OutOfSequence {
+        /// The number that was due.
+        expected: u32,
+        /// The number that came.
+        found: u32,
+    },
+    /// The peer broke the protocol, as the text explains.
+    #[error("the peer sent {0}; check that it is a verbcore channel")]
+    Protocol(&'static str),
+    /// This side gave up, for this reason.
+    #[error("the channel was aborted here: {0}")]
+    Aborted(Name),
+    /// The peer gave up, for this reason.
+    #[error("the peer aborted the channel: {0}")]
+    PeerAborted(Name),
+    /// A request failed.
+    #[error("the channel's queue pair failed: {0}")]
+    Request(Status),
+    /// The device refused a call.
+    #[error("{0}")]
+    Device(#[from] Error),
+}
+
+impl ChannelError {
+    /// What to tell the peer about this failure, if it can still be told and does not know.
+    pub(super) fn reason_for_peer(&self) -> Option<Name> {
+        Some(Name::new(match self {
+            Self::PeerAborted(_) | Self::Request(_) => return None,
+            Self::Aborted(reason) => reason.as_str(),
+            Self::Dead => "its keep-alives were not answered in time",
+            Self::OutOfSequence { .. } => "a frame was lost, repeated or reordered on the way to it",
+            Self::Version(_) | Self::Protocol(_) => "it got a frame that breaks the protocol",
+            Self::Misuse(_) | Self::TooLong { .. } | Self::Device(_) => "its device refused a call",
+        }))
+    }
+}
+
+impl From<PostError> for ChannelError {
+    fn from(refused: PostError) -> Self {
+        Self::Device(refused.error)
+    }
+}

@@ -1,0 +1,113 @@
+//! The frame format, which docs/channel.md describes.
+
+use super::{ChannelError, Label, Result};
+use crate::types::{RemoteAddress, RemoteKey};
+
+pub(super) const VERSION: u8 = 1;
+const COMMON: usize = 16;
+const LABELLED: usize = COMMON + 16;
+pub(super) const MAX_HEADER: usize = LABELLED + 12;
+/// An abort with the longest reason fits.
+pub(super) const MAX_CONTROL_FRAME: usize = 128;
+const WANTS_REPORT_FLAG: u8 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A message begins. Its first bytes follow.
+    Start(Label),
+    /// More bytes of that message.
+    More,
+    /// A whole message, for the receiver to READ.
+    Offer(Label, RemoteAddress),
+    /// No more messages.
+    End,
+    /// Only the header's counts.
+    Report,
+    /// The reason follows.
+    Abort,
+}
+
+impl Kind {
+    pub const fn header_size(&self) -> usize {
+        match self {
+            Self::Start(_) => LABELLED,
+            Self::Offer(..) => MAX_HEADER,
+            _ => COMMON,
+        }
+    }
+}
+
+/// What each frame says of the frames that came the other way. Both counts wrap.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Report {
+    pub data_released: u32,
+    pub controls_seen: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Header {
+    pub kind: Kind,
+    /// The sender wants a frame back once this one is released.
+    pub wants_report: bool,
+    pub sequence: u32,
+    /// The bytes that follow the header.
+    pub payload: u32,
+    pub report: Report,
+}
+
+impl Header {
+    /// Writes `kind.header_size()` bytes at the start of `into`.
+    pub fn emit<const N: usize>(&self, into: &mut [u8; N]) {
+        let (code, label) = match self.kind {
+            Kind::Start(label) => (1, Some(label)),
+            Kind::More => (2, None),
+            Kind::Offer(label, source) => {
+                into[LABELLED..MAX_HEADER].copy_from_slice(&source.to_bytes());
+                (3, Some(label))
+            }
+            Kind::End => (4, None),
+            Kind::Report => (5, None),
+            Kind::Abort => (6, None),
+        };
+        let flags = if self.wants_report { WANTS_REPORT_FLAG } else { 0 };
+        into[..4].copy_from_slice(&[VERSION, code, flags, self.report.controls_seen]);
+        into[4..8].copy_from_slice(&self.sequence.to_be_bytes());
+        into[8..12].copy_from_slice(&self.payload.to_be_bytes());
+        into[12..16].copy_from_slice(&self.report.data_released.to_be_bytes());
+        if let Some(Label { length, tag }) = label {
+            into[16..24].copy_from_slice(&length.to_be_bytes());
+            into[24..32].copy_from_slice(&tag.to_be_bytes());
+        }
+    }
+
+    /// Reads the start of a frame of `length` bytes. What lies beyond that length has no effect.
+    pub fn parse(bytes: &[u8; MAX_HEADER], length: u32) -> Result<Self> {
+        if (length as usize) < COMMON {
+            return Err(ChannelError::Protocol("a frame that is shorter than a header"));
+        }
+        let [version, code, flags, controls_seen, ..] = *bytes;
+        if version != VERSION {
+            return Err(ChannelError::Version(version));
+        }
+        let word = |at: usize| u32::from_be_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+        let long = |at: usize| u64::from(word(at)) << 32 | u64::from(word(at + 4));
+        let label = Label { length: long(16), tag: long(24) };
+        let payload = word(8);
+        let kind = match (code, payload) {
+            (1, _) => Kind::Start(label),
+            (2, 1..) => Kind::More,
+            (3, 0) => Kind::Offer(label, RemoteAddress { address: long(32), key: RemoteKey(word(40)) }),
+            (4, 0) => Kind::End,
+            (5, 0) => Kind::Report,
+            (6, 0..64) => Kind::Abort,
+            _ => {
+                return Err(ChannelError::Protocol("a frame of an unknown kind, or of a length that its kind forbids"));
+            }
+        };
+        if kind.header_size() as u64 + u64::from(payload) != u64::from(length) {
+            return Err(ChannelError::Protocol("a frame whose length differs from what its header says"));
+        }
+        let report = Report { data_released: word(12), controls_seen };
+        Ok(Self { kind, wants_report: flags & WANTS_REPORT_FLAG != 0, sequence: word(4), payload, report })
+    }
+}

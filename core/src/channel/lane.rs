@@ -1,0 +1,249 @@
+//! The queue pair and the block: builds frames, posts requests, and keeps the queues from overflowing.
+
+use super::credits::{CONTROL_CREDITS, Credits};
+use super::frame::{Header, Kind, MAX_CONTROL_FRAME};
+use super::layout::{MAX_FETCHES, MAX_INLINE};
+use super::request_id::{Frames, RequestId, Work};
+use super::{Buffer, Layout, Result};
+use crate::types::{RemoteAddress, Transport};
+use crate::verbs::{Device, Payload, Qp, RecvRequest, SendRequest, Sge};
+
+/// The most requests in one call to the device.
+const BATCH: usize = 16;
+
+pub(super) type Batch<'a> = heapless::Vec<SendRequest<'a>, BATCH>;
+
+/// Bytes to put into frames.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Slice(&'a [u8]),
+    Region(Buffer),
+}
+
+impl Source<'_> {
+    pub const NOTHING: Self = Self::Slice(&[]);
+
+    pub fn len(self) -> usize {
+        match self {
+            Self::Slice(bytes) => bytes.len(),
+            Self::Region(buffer) => buffer.length,
+        }
+    }
+
+    pub fn part(self, start: usize, length: usize) -> Self {
+        match self {
+            Self::Slice(bytes) => Self::Slice(&bytes[start..start + length]),
+            Self::Region(buffer) => Self::Region(Buffer { length, ..buffer.after(start) }),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub layout: Layout,
+    pub credits: Credits,
+    /// Whether requests may be posted: the channel has started and not failed, and a responder has heard.
+    pub is_open: bool,
+    qp: Qp,
+    block: Buffer,
+    token: u32,
+    sequence: u32,
+    next_data_slot: u32,
+    posted: Frames,
+    completed: Frames,
+    unsignalled: u32,
+    fetches: u32,
+    is_probing: bool,
+}
+
+impl Lane {
+    pub fn new(layout: Layout, qp: Qp, block: Buffer, token: u32) -> Self {
+        Self {
+            layout,
+            credits: Credits::default(),
+            is_open: false,
+            qp,
+            block,
+            token,
+            sequence: 0,
+            next_data_slot: 0,
+            posted: Frames::default(),
+            completed: Frames::default(),
+            unsignalled: 0,
+            fetches: 0,
+            is_probing: false,
+        }
+    }
+
+    pub fn qp(&self) -> Qp {
+        self.qp
+    }
+
+    pub fn token(&self) -> u32 {
+        self.token
+    }
+
+    /// A range of the block.
+    pub fn place(&self, offset: usize, length: usize) -> Buffer {
+        Buffer::new(self.block.mr, self.block.offset + offset, length)
+    }
+
+    fn sge(&self, offset: usize, length: usize) -> Sge {
+        self.block.mr.slice(self.block.offset + offset, length as u32)
+    }
+
+    fn id(&self, work: Work) -> u64 {
+        RequestId { work, posted: self.posted }.pack(self.token)
+    }
+
+    pub fn post_receives(&self, device: &mut dyn Device, slots: impl Iterator<Item = u8>) -> Result<()> {
+        let size = self.layout.options.frame_size as usize;
+        let mut requests = slots
+            .map(|slot| RecvRequest::new(self.id(Work::Receive(slot)), self.sge(self.layout.receive_at(slot), size)));
+        loop {
+            let batch: heapless::Vec<_, BATCH> = requests.by_ref().take(BATCH).collect();
+            if batch.is_empty() {
+                return Ok(());
+            }
+            device.post_recv(self.qp, &batch)?;
+        }
+    }
+
+    /// Copies out the start of a received frame.
+    pub fn read_frame(&self, device: &dyn Device, slot: u8, into: &mut [u8]) -> Result<()> {
+        Ok(device.read_region(self.block.mr, self.block.offset + self.layout.receive_at(slot), into)?)
+    }
+
+    /// How many data frames can be sent now.
+    pub fn room(&self) -> u32 {
+        let places = self.layout.options.frames - u32::from(self.posted.data.wrapping_sub(self.completed.data));
+        if self.is_open { places.min(self.credits.for_data()) } else { 0 }
+    }
+
+    fn header(&mut self, kind: Kind, wants_report: bool, payload: usize) -> Header {
+        let sequence = self.sequence;
+        self.sequence = sequence.wrapping_add(1);
+        Header { kind, wants_report, sequence, payload: payload as u32, report: self.credits.report() }
+    }
+
+    /// Adds a data frame to `batch`, which the caller must [`Lane::post`]. There must be room.
+    pub fn send_data(
+        &mut self,
+        device: &mut dyn Device,
+        batch: &mut Batch<'_>,
+        kind: Kind,
+        payload: Source<'_>,
+    ) -> Result<()> {
+        let wants_report = self.credits.spend_on_data(matches!(kind, Kind::Offer(..) | Kind::End));
+        let mut frame = [0; MAX_INLINE as usize];
+        self.header(kind, wants_report, payload.len()).emit(&mut frame);
+        let (at, header_size) = (self.layout.data_at(self.next_data_slot), kind.header_size());
+        let length = header_size + payload.len();
+        self.next_data_slot =
+            if self.next_data_slot + 1 == self.layout.options.frames { 0 } else { self.next_data_slot + 1 };
+        self.posted.data = self.posted.data.wrapping_add(1);
+
+        if length <= self.layout.max_inline as usize && batch.is_empty() {
+            let rest = &mut frame[header_size..length];
+            match payload {
+                Source::Slice(bytes) => rest.copy_from_slice(bytes),
+                Source::Region(buffer) => device.read_region(buffer.mr, buffer.offset, rest)?,
+            }
+            return Ok(device.post_send(self.qp, &[self.data_request(Payload::Inline(&frame[..length]))])?);
+        }
+        let Buffer { mr, offset, .. } = self.place(at, length);
+        device.write_region(mr, offset, &frame[..header_size])?;
+        match payload {
+            Source::Slice(bytes) => device.write_region(mr, offset + header_size, bytes)?,
+            Source::Region(buffer) => buffer.copy_to(device, mr, offset + header_size)?,
+        }
+        if batch.is_full() {
+            self.post(device, batch)?;
+        }
+        batch.extend([self.data_request(self.sge(at, length).into())]);
+        Ok(())
+    }
+
+    fn data_request<'a>(&mut self, payload: Payload<'a>) -> SendRequest<'a> {
+        let request = SendRequest::send(self.id(Work::Frame), payload);
+        self.unsignalled += 1;
+        // Thunderbolt is only known to work with every send signalled.
+        if self.layout.transport == Transport::Rc && self.unsignalled < self.layout.options.frames.div_ceil(4) {
+            return request.unsignalled();
+        }
+        self.unsignalled = 0;
+        request
+    }
+
+    pub fn post(&self, device: &mut dyn Device, batch: &mut Batch<'_>) -> Result<()> {
+        if !batch.is_empty() {
+            device.post_send(self.qp, batch)?;
+            batch.clear();
+        }
+        Ok(())
+    }
+
+    /// How many control frames have not completed.
+    pub fn controls_in_flight(&self) -> u8 {
+        self.posted.control.wrapping_sub(self.completed.control)
+    }
+
+    pub fn may_send_report(&self) -> bool {
+        self.is_open && self.credits.allow_control() && self.controls_in_flight() < CONTROL_CREDITS
+    }
+
+    pub fn send_control(&mut self, device: &mut dyn Device, kind: Kind, wants_report: bool, text: &str) -> Result<()> {
+        let mut frame = [0; MAX_CONTROL_FRAME];
+        self.credits.spend_on_control();
+        self.header(kind, wants_report, text.len()).emit(&mut frame);
+        let (at, length) = (self.layout.control_at(self.posted.control), kind.header_size() + text.len());
+        frame[kind.header_size()..length].copy_from_slice(text.as_bytes());
+        self.posted.control = self.posted.control.wrapping_add(1);
+        let payload = if length <= self.layout.max_inline as usize {
+            Payload::Inline(&frame[..length])
+        } else {
+            device.write_region(self.block.mr, self.block.offset + at, &frame[..length])?;
+            self.sge(at, length).into()
+        };
+        self.unsignalled = 0;
+        Ok(device.post_send(self.qp, &[SendRequest::send(self.id(Work::Frame), payload)])?)
+    }
+
+    /// An empty WRITE needs no key, and no receive, so the peer's application need not run.
+    pub fn probe(&mut self, device: &mut dyn Device) -> Result<()> {
+        if self.is_open && !self.is_probing {
+            self.is_probing = true;
+            let request = SendRequest::write(self.id(Work::Probe), Payload::EMPTY, RemoteAddress::default());
+            device.post_send(self.qp, &[request])?;
+        }
+        Ok(())
+    }
+
+    pub fn may_fetch(&self) -> bool {
+        self.is_open && self.fetches < MAX_FETCHES
+    }
+
+    pub fn fetch(&mut self, device: &mut dyn Device, work: Work, into: Buffer, from: RemoteAddress) -> Result<()> {
+        self.fetches += 1;
+        let request = SendRequest::read(self.id(work), into.mr.slice(into.offset, into.length as u32), from);
+        Ok(device.post_send(self.qp, &[request])?)
+    }
+
+    /// Frees the send queue up to this request, and says whether it was one that is outstanding.
+    pub fn complete(&mut self, RequestId { work, posted }: RequestId) -> bool {
+        let within = |count: u8, first: u8, last: u8| count.wrapping_sub(first) <= last.wrapping_sub(first);
+        if !within(posted.data, self.completed.data, self.posted.data)
+            || !within(posted.control, self.completed.control, self.posted.control)
+        {
+            return false;
+        }
+        match work {
+            Work::Probe => self.is_probing = false,
+            Work::Stage | Work::Fetch | Work::LastFetch(_) if self.fetches == 0 => return false,
+            Work::Stage | Work::Fetch | Work::LastFetch(_) => self.fetches -= 1,
+            Work::Frame | Work::Receive(_) => {}
+        }
+        self.completed = posted;
+        true
+    }
+}

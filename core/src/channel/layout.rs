@@ -1,0 +1,224 @@
+//! How large a channel is, and what it needs from its owner.
+
+use core::time::Duration;
+
+use super::credits::CONTROL_CREDITS;
+use super::frame::{MAX_CONTROL_FRAME, VERSION};
+use super::{ChannelError, Result};
+use crate::qp::Access;
+use crate::types::{Mtu, Transport};
+use crate::verbs::{Capabilities, Cq, Features, Pd, QpSpec};
+
+/// The bytes of [`Layout::hello`].
+pub const HELLO_SIZE: usize = 4;
+
+pub(super) const MAX_FRAMES: u32 = 128;
+const FRAME_SIZES: core::ops::RangeInclusive<u32> = 128..=1 << 20;
+/// Headers and a kernel's bookkeeping, for each packet in a socket buffer.
+const PACKET_OVERHEAD: u32 = 512;
+const DIRECT_FLAG: u8 = 1;
+pub(super) const MAX_INLINE: u32 = 128;
+/// The most READs in the send queue.
+pub(super) const MAX_FETCHES: u32 = 8;
+/// Offered bytes reach a plain slice by way of this many places in the block.
+pub(super) const STAGES: u32 = 4;
+/// An abort needs no credit, so both queues keep a place for it.
+const CONTROL_FRAMES: u32 = CONTROL_CREDITS as u32 + 1;
+/// A power of two, so that a count which wraps can choose the place.
+const CONTROL_PLACES: usize = CONTROL_FRAMES.next_power_of_two() as usize;
+
+/// The choices for one side of a channel. The two sides may differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct ChannelOptions {
+    /// The bytes in a frame: a power of two from 128 to 1 MiB. By default 16 KiB.
+    pub frame_size: u32,
+    /// How many frames may be unread, each way: from 1 to 128. By default 32.
+    pub frames: u32,
+    /// Whether to use READ and WRITE where both devices have them. It is on by default, and then the
+    /// queue pair must allow both. Without it all is copied, and keep-alives work as on UC.
+    pub direct: bool,
+    /// The time between keep-alives. By default 1 s.
+    pub keep_alive: Duration,
+    /// How long a keep-alive may go unanswered before the peer is dead. By default 3.5 s.
+    pub timeout: Duration,
+}
+
+impl ChannelOptions {
+    /// Frames of this size and count, and the other defaults.
+    pub const fn new(frame_size: u32, frames: u32) -> Self {
+        Self {
+            frame_size,
+            frames,
+            direct: true,
+            keep_alive: Duration::from_secs(1),
+            timeout: Duration::from_millis(3500),
+        }
+    }
+
+    /// The bytes of a block that is enough on any device. [`Layout::block_size`] may be less.
+    pub const fn block_size(&self) -> usize {
+        let stages = if self.direct { STAGES as usize * self.frames_in_stage() } else { 0 };
+        let frames = (self.frames as usize).saturating_mul(2).saturating_add(CONTROL_FRAMES as usize + stages);
+        frames.saturating_mul(self.frame_size as usize).saturating_add(CONTROL_PLACES * MAX_CONTROL_FRAME)
+    }
+
+    /// Nothing paces UC, so all that may be in flight must fit the socket buffer of a software peer.
+    pub(super) fn fit_socket(&mut self, buffer: u32, mtu: Mtu) {
+        let cost = |bytes: u32| bytes + mtu.packets(bytes) * PACKET_OVERHEAD;
+        let for_data = buffer.saturating_sub(CONTROL_FRAMES * cost(MAX_CONTROL_FRAME as u32));
+        while cost(self.frame_size) > for_data / 2 && self.frame_size > *FRAME_SIZES.start() {
+            self.frame_size /= 2;
+        }
+        self.frames = (for_data / cost(self.frame_size)).clamp(1, self.frames);
+    }
+
+    const fn frames_in_stage(&self) -> usize {
+        self.frames.div_ceil(2 * STAGES) as usize
+    }
+}
+
+impl Default for ChannelOptions {
+    fn default() -> Self {
+        Self::new(16 << 10, 32)
+    }
+}
+
+/// Options that were cut to fit one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Layout {
+    pub(super) options: ChannelOptions,
+    pub(super) transport: Transport,
+    pub(super) max_inline: u32,
+    pub(super) max_message: u32,
+    counts_frames: bool,
+}
+
+impl Layout {
+    /// Lowers the options to what the device can do. One that counts its queues in frames, as
+    /// Thunderbolt does, gets frames of at most its own size.
+    pub fn new(options: &ChannelOptions, transport: Transport, capabilities: &Capabilities) -> Result<Self> {
+        let is_reliable = transport == Transport::Rc;
+        let one_sided = capabilities.features.contains(Features::READ | Features::WRITE | Features::EMPTY_MESSAGES);
+        let direct = options.direct && is_reliable && one_sided && capabilities.max_rd_atomic > 0;
+        let largest = capabilities.frame_size.unwrap_or(u32::MAX).min(capabilities.max_message);
+        let frame_size = options.frame_size.min(1 << largest.max(1).ilog2());
+        let depth = capabilities.max_queue_depth.min(capabilities.max_cq_depth / 2);
+        let frames = options.frames.min(depth.saturating_sub(spare_sends(direct)));
+        let mistake = if transport == Transport::Ud || !capabilities.supports(transport) {
+            "a channel needs RC or UC; choose one that the device has"
+        } else if !options.frame_size.is_power_of_two() || !FRAME_SIZES.contains(&options.frame_size) {
+            "a channel's frame size must be a power of two from 128 bytes to 1 MiB"
+        } else if !(1..=MAX_FRAMES).contains(&options.frames) {
+            "a channel must have from 1 to 128 frames"
+        } else if options.keep_alive.is_zero() || options.timeout.is_zero() {
+            "a channel's keep-alive interval and timeout must be above zero"
+        } else if frames == 0 || !FRAME_SIZES.contains(&frame_size) {
+            "the device's queues or messages are too small for a channel; raise its limits"
+        } else {
+            return Ok(Self {
+                options: ChannelOptions { frame_size, frames, direct, ..*options },
+                transport,
+                max_inline: if is_reliable { capabilities.max_inline.min(MAX_INLINE) } else { 0 },
+                max_message: capabilities.max_message,
+                counts_frames: capabilities.frame_size.is_some(),
+            });
+        };
+        Err(ChannelError::Misuse(mistake))
+    }
+
+    /// The bytes of the block.
+    pub const fn block_size(&self) -> usize {
+        self.options.block_size()
+    }
+
+    /// The rights to register the block with, and buffers too. iWARP lets a READ fill only a region
+    /// that allows remote writes. The channel never gives away the key of the block or of a receive.
+    pub const fn access(&self) -> Access {
+        let remote = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
+        if self.options.direct { Access::LOCAL_WRITE.union(remote) } else { Access::LOCAL_WRITE }
+    }
+
+    /// The queue pair to create.
+    pub const fn qp_spec(&self, pd: Pd, cq: Cq) -> QpSpec {
+        let spec = QpSpec::new(self.transport, pd, cq, self.send_depth());
+        QpSpec { recv_depth: self.recv_depth(), max_inline: self.max_inline, ..spec }
+    }
+
+    /// The depth that this channel takes of its completion queue.
+    pub const fn cq_depth(&self) -> u32 {
+        self.send_depth() + self.recv_depth()
+    }
+
+    /// Whether the device takes receives from INIT on. If not, post them in RTS.
+    pub const fn takes_early_receives(&self) -> bool {
+        !self.counts_frames
+    }
+
+    /// What the peer needs for [`Channel::start`](super::Channel::start).
+    pub const fn hello(&self) -> [u8; HELLO_SIZE] {
+        let ChannelOptions { frame_size, frames, direct, .. } = self.options;
+        [VERSION, if direct { DIRECT_FLAG } else { 0 }, frame_size.ilog2() as u8, frames as u8]
+    }
+
+    /// Checks a peer's hello, so that a listener can refuse it before it creates anything.
+    pub fn check_hello(&self, hello: [u8; HELLO_SIZE]) -> Result<()> {
+        self.agree(hello).map(drop)
+    }
+
+    /// What both sides can do. Unknown flags are features that this side lacks.
+    pub(super) fn agree(&self, [version, flags, size_bits, frames]: [u8; HELLO_SIZE]) -> Result<ChannelOptions> {
+        if version != VERSION {
+            return Err(ChannelError::Version(version));
+        }
+        let frame_size = 1u32.checked_shl(size_bits.into()).unwrap_or(0);
+        if !FRAME_SIZES.contains(&frame_size) || !(1..=MAX_FRAMES).contains(&frames.into()) {
+            return Err(ChannelError::Protocol("a hello with an impossible frame size or count"));
+        }
+        Ok(ChannelOptions {
+            frame_size: frame_size.min(self.options.frame_size),
+            frames: self.options.frames.min(frames.into()),
+            direct: self.options.direct && flags & DIRECT_FLAG != 0,
+            ..self.options
+        })
+    }
+
+    pub(super) const fn send_depth(&self) -> u32 {
+        self.options.frames + spare_sends(self.options.direct)
+    }
+
+    pub(super) const fn recv_depth(&self) -> u32 {
+        self.options.frames + CONTROL_FRAMES
+    }
+
+    // The block holds the receives, the data frames to send, the control frames to send, and the stages.
+
+    pub(super) const fn receive_at(&self, slot: u8) -> usize {
+        slot as usize * self.options.frame_size as usize
+    }
+
+    pub(super) const fn data_at(&self, slot: u32) -> usize {
+        (self.recv_depth() + slot) as usize * self.options.frame_size as usize
+    }
+
+    pub(super) const fn control_at(&self, count: u8) -> usize {
+        self.data_at(self.options.frames) + count as usize % CONTROL_PLACES * MAX_CONTROL_FRAME
+    }
+
+    pub(super) const fn stage_size(&self) -> usize {
+        self.options.frames_in_stage() * self.options.frame_size as usize
+    }
+
+    /// Where this byte of an offered message is staged.
+    pub(super) const fn staged_at(&self, position: u64) -> usize {
+        let in_ring = position % (STAGES as u64 * self.stage_size() as u64);
+        self.control_at(0) + CONTROL_PLACES * MAX_CONTROL_FRAME + in_ring as usize
+    }
+}
+
+/// The send queue's places for all but data frames: control frames, READs and one probe.
+const fn spare_sends(direct: bool) -> u32 {
+    CONTROL_FRAMES + if direct { MAX_FETCHES + 1 } else { 0 }
+}

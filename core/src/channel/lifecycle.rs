@@ -1,0 +1,331 @@
+//! A channel from its start to its end: completions, time and failure.
+
+use core::mem;
+
+use super::frame::{Header, Kind, MAX_CONTROL_FRAME, MAX_HEADER};
+use super::lane::Lane;
+use super::liveness::{Verdict, Watch};
+use super::receiver::Receiver;
+use super::request_id::{RequestId, Work};
+use super::sender::Sender;
+use super::{Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
+use crate::qp::Access;
+use crate::types::{Instant, Name, Qpn, Transport};
+use crate::verbs::{Completion, Device, Qp, Status};
+
+/// Which side of the connection a channel is. The two sides must differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Role {
+    /// It sends the first frame, as iWARP demands of the side that connected.
+    Initiator,
+    /// It sends nothing until it has heard from the initiator.
+    Responder,
+}
+
+/// The last frame that this side owes its peer: the report of the peer's end mark, or an abort.
+#[derive(Debug, PartialEq, Eq)]
+enum Farewell {
+    NotDue,
+    /// An abort with this reason, which waits until a frame may be sent.
+    Owed(Name),
+    /// It has left once this many more control frames have completed.
+    InFlight(u8),
+    Done,
+}
+
+/// One end of a channel. It owns nothing of the device: when it is over, destroy the queue pair,
+/// and then the block is free.
+#[derive(Debug)]
+pub struct Channel {
+    pub(super) lane: Lane,
+    pub(super) sender: Sender,
+    pub(super) receiver: Receiver,
+    watch: Watch,
+    qpn: Qpn,
+    role: Option<Role>,
+    is_direct: bool,
+    has_receives: bool,
+    has_heard: bool,
+    next_sequence: u32,
+    owes_ping: bool,
+    farewell: Farewell,
+    failure: Option<ChannelError>,
+}
+
+impl Channel {
+    /// A channel on a queue pair that has no other use. `block` is its alone, and may be part of a
+    /// larger region. `token` comes back in [`token`](super::token) of each of its completions.
+    pub fn new(device: &dyn Device, layout: &Layout, qp: Qp, block: Buffer, token: u32) -> Result<Self> {
+        block.check(device, Access::LOCAL_WRITE)?;
+        if block.length < layout.block_size() {
+            return Err(ChannelError::Misuse("the block is too small; give it the layout's block_size"));
+        }
+        let info = device.query_qp(qp)?;
+        let spec = info.spec;
+        if spec.transport != layout.transport
+            || spec.srq.is_some()
+            || spec.send_depth < layout.send_depth()
+            || spec.recv_depth < layout.recv_depth()
+        {
+            return Err(ChannelError::Misuse("the queue pair does not fit; create it from the layout's qp_spec"));
+        }
+        let mut layout = *layout;
+        layout.max_inline = layout.max_inline.min(spec.max_inline);
+        Ok(Self {
+            lane: Lane::new(layout, qp, block, token),
+            sender: Sender::default(),
+            receiver: Receiver::new(),
+            watch: Watch::default(),
+            qpn: info.qpn,
+            role: None,
+            is_direct: false,
+            has_receives: false,
+            has_heard: false,
+            next_sequence: 0,
+            owes_ping: false,
+            farewell: Farewell::NotDue,
+            failure: None,
+        })
+    }
+
+    /// Posts the receives, unless that has been done. A responder must do this, or start, before it
+    /// tells the initiator that it is ready. See [`Layout::takes_early_receives`].
+    pub fn post_receives(&mut self, device: &mut dyn Device) -> Result<()> {
+        if !self.has_receives {
+            self.lane.post_receives(device, 0..self.lane.layout.recv_depth() as u8)?;
+            self.has_receives = true;
+        }
+        Ok(())
+    }
+
+    /// Starts the channel on its queue pair in RTS, with the peer's [`Layout::hello`]. An initiator
+    /// must know that the responder is ready. Call [`Channel::progress`] next, for the first deadline.
+    pub fn start(&mut self, device: &mut dyn Device, role: Role, hello: [u8; HELLO_SIZE], now: Instant) -> Result<()> {
+        if self.role.is_some() {
+            return Err(ChannelError::Misuse("the channel has been started before; make a new one"));
+        }
+        let mut agreed = self.lane.layout.agree(hello)?;
+        let settings = device.query_qp(self.lane.qp())?.settings;
+        if let (Transport::Uc, Some(buffer)) = (self.lane.layout.transport, settings.path.receive_buffer) {
+            agreed.fit_socket(buffer, settings.path_mtu);
+        }
+        self.post_receives(device)?;
+        self.sender.frame_size = agreed.frame_size as usize;
+        self.lane.credits.window = agreed.frames;
+        self.lane.credits.report_wanted |= role == Role::Initiator;
+        (self.role, self.is_direct) = (Some(role), agreed.direct);
+        self.watch.start(now, &agreed);
+        self.step(device, |_, _| Ok(()))?;
+        self.check()
+    }
+
+    /// Takes one completion, and does all that it makes possible. One that a former channel with
+    /// the same token left behind is ignored.
+    pub fn handle(&mut self, device: &mut dyn Device, completion: &Completion) {
+        if completion.qpn != self.qpn {
+            return;
+        }
+        // A failure is kept, and each later call returns it.
+        let _ = self.step(device, |this, device| this.complete(device, completion));
+    }
+
+    /// Sends a keep-alive if one is due, and says when to call again. Completions never bring that
+    /// time forward. Handle those that wait first. `None` means not started, or closed.
+    pub fn progress(&mut self, device: &mut dyn Device, now: Instant) -> Option<Instant> {
+        if self.role.is_none() || self.is_closed() {
+            return None;
+        }
+        let options = self.lane.layout.options;
+        match self.watch.advance(now, &options) {
+            Verdict::Wait => {}
+            Verdict::SendKeepAlive => drop(self.step(device, Self::keep_alive)),
+            Verdict::Dead => {
+                self.fail(device, ChannelError::Dead);
+                self.farewell = Farewell::Done;
+            }
+        }
+        (!self.is_closed()).then(|| self.watch.deadline(&options))
+    }
+
+    /// Fails the channel, and tells the peer the first 63 bytes of `reason`.
+    pub fn abort(&mut self, device: &mut dyn Device, reason: &str) {
+        self.fail(device, ChannelError::Aborted(Name::new(reason)));
+    }
+
+    /// Why the channel has failed, if it has.
+    pub fn failure(&self) -> Option<&ChannelError> {
+        self.failure.as_ref()
+    }
+
+    /// Whether the channel is over, and has nothing more to tell its peer. Either it has failed, or
+    /// each reader has met the other side's end mark. Until then, keep driving it.
+    pub fn is_closed(&self) -> bool {
+        let can_tell = self.role.is_some() && self.farewell != Farewell::Done;
+        !can_tell && (self.failure.is_some() || self.is_complete())
+    }
+
+    /// Whether the peer is stalled or dead.
+    pub fn liveness(&self) -> Liveness {
+        if self.failure.is_some() { Liveness::Dead } else { self.watch.liveness(&self.lane.layout.options) }
+    }
+
+    /// Whether large messages move between registered buffers with no copy. Known from the start on.
+    pub fn is_direct(&self) -> bool {
+        self.is_direct
+    }
+
+    fn is_complete(&self) -> bool {
+        self.receiver.end_was_read && self.sender.is_delivered(&self.lane)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Runs `action`, whose error fails the channel, and then all that has become possible.
+    pub(super) fn step<T>(
+        &mut self,
+        device: &mut dyn Device,
+        action: impl FnOnce(&mut Self, &mut dyn Device) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = action(self, device).map_err(|error| self.fail(device, error));
+        // What the action did stands, so the caller hears of this failure from its next call.
+        if let Err(error) = self.pump(device) {
+            self.fail(device, error);
+        }
+        outcome
+    }
+
+    fn may_speak(&self) -> bool {
+        self.role.is_some_and(|role| role == Role::Initiator || self.has_heard)
+    }
+
+    fn pump(&mut self, device: &mut dyn Device) -> Result<()> {
+        self.lane.is_open = self.may_speak() && self.failure.is_none();
+        self.receiver.fill_target(&mut self.lane, device)?;
+        self.receiver.release(&mut self.lane, device, self.failure.is_none())?;
+        if self.failure.is_some() {
+            self.send_abort(device);
+            return Ok(());
+        }
+        self.receiver.resume_staging(&mut self.lane, device)?;
+        // The peer's close waits for this report, so it gets a signalled frame of its own.
+        let owes_farewell = self.receiver.end_was_read && self.farewell == Farewell::NotDue;
+        if owes_farewell && self.lane.may_send_report() {
+            self.lane.send_control(device, Kind::Report, false, "")?;
+            self.farewell = Farewell::InFlight(self.lane.controls_in_flight());
+        }
+        self.sender.pump(&mut self.lane, device)?;
+        if (self.owes_ping || self.lane.credits.owe_report()) && self.lane.may_send_report() && !self.is_complete() {
+            self.lane.send_control(device, Kind::Report, mem::take(&mut self.owes_ping), "")?;
+        }
+        Ok(())
+    }
+
+    fn keep_alive(&mut self, device: &mut dyn Device) -> Result<()> {
+        // The next frame's number also shows the peer whether the one before was lost.
+        self.owes_ping = !self.is_direct;
+        if self.is_direct { self.lane.probe(device) } else { Ok(()) }
+    }
+
+    fn complete(&mut self, device: &mut dyn Device, completion: &Completion) -> Result<()> {
+        const STRAY: ChannelError =
+            ChannelError::Misuse("a completion is not the channel's; post nothing else on its queue pair");
+        if completion.status != Status::Success {
+            self.break_down(completion.status);
+            return Ok(());
+        }
+        let id = RequestId::unpack(completion.id).filter(|_| token(completion) == self.lane.token()).ok_or(STRAY)?;
+        if let Work::Receive(slot) = id.work {
+            self.has_heard = true;
+            let layout = &self.lane.layout;
+            if u32::from(slot) >= layout.recv_depth() || completion.length > layout.options.frame_size {
+                return Err(STRAY);
+            }
+            return if self.failure.is_none() { self.receive(device, slot, completion.length) } else { Ok(()) };
+        }
+        let controls = self.lane.controls_in_flight();
+        if !self.lane.complete(id) {
+            return Err(STRAY);
+        }
+        if let Farewell::InFlight(ahead) = self.farewell {
+            let ahead = ahead.saturating_sub(controls - self.lane.controls_in_flight());
+            self.farewell = if ahead == 0 { Farewell::Done } else { Farewell::InFlight(ahead) };
+        }
+        // Once the peer has aborted, it may have changed the bytes that a READ brings.
+        if self.failure.is_none() && self.lane.layout.transport == Transport::Rc {
+            self.watch.heard();
+            if !matches!(id.work, Work::Frame | Work::Probe) {
+                self.watch.data_moved();
+                self.receiver.fetched(&self.lane, id.work);
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, device: &mut dyn Device, slot: u8, length: u32) -> Result<()> {
+        let mut bytes = [0; MAX_HEADER];
+        self.lane.read_frame(device, slot, &mut bytes)?;
+        let header = Header::parse(&bytes, length)?;
+        if header.sequence != self.next_sequence {
+            return Err(ChannelError::OutOfSequence { expected: self.next_sequence, found: header.sequence });
+        }
+        self.next_sequence = self.next_sequence.wrapping_add(1);
+        self.watch.heard();
+        if self.lane.credits.accept(header.report)? {
+            self.watch.data_moved();
+        }
+        match header.kind {
+            Kind::Abort => {
+                let mut frame = [0; MAX_CONTROL_FRAME];
+                self.lane.read_frame(device, slot, &mut frame)?;
+                let reason = frame[Kind::Abort.header_size()..length as usize].utf8_chunks().next();
+                Err(ChannelError::PeerAborted(Name::new(reason.map_or("", |chunk| chunk.valid()))))
+            }
+            Kind::Report => {
+                self.lane.credits.saw_control();
+                self.lane.credits.report_wanted |= header.wants_report;
+                self.lane.post_receives(device, [slot].into_iter())
+            }
+            _ => {
+                self.watch.data_moved();
+                self.receiver.arrive(&self.lane, slot, &header)
+            }
+        }
+    }
+
+    /// The queue pair has failed, so nothing more can be sent.
+    fn break_down(&mut self, status: Status) {
+        // A flushed receive may be polled before the send that says why.
+        let knows_no_cause = matches!(self.failure, None | Some(ChannelError::Request(Status::Flushed)));
+        if knows_no_cause && !self.is_complete() {
+            let is_dead = status == Status::RetryExceeded;
+            self.failure = Some(if is_dead { ChannelError::Dead } else { ChannelError::Request(status) });
+        }
+        self.farewell = Farewell::Done;
+    }
+
+    /// Keeps the first failure, and returns it. Nothing can spoil a channel whose two streams have arrived.
+    pub(super) fn fail(&mut self, device: &mut dyn Device, error: ChannelError) -> ChannelError {
+        if self.is_complete() && self.failure.is_none() {
+            return error;
+        }
+        if self.failure.is_none() {
+            self.lane.is_open = false;
+            self.farewell = error.reason_for_peer().map_or(Farewell::Done, Farewell::Owed);
+        }
+        let first = self.failure.get_or_insert(error).clone();
+        self.send_abort(device);
+        first
+    }
+
+    fn send_abort(&mut self, device: &mut dyn Device) {
+        if let Farewell::Owed(reason) = &self.farewell
+            && self.may_speak()
+        {
+            let sent = self.lane.send_control(device, Kind::Abort, false, reason.as_str());
+            self.farewell = sent.map_or(Farewell::Done, |()| Farewell::InFlight(self.lane.controls_in_flight()));
+        }
+    }
+}

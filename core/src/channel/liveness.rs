@@ -1,0 +1,82 @@
+//! Tells a stalled peer from a dead one.
+
+use core::mem;
+use core::time::Duration;
+
+use super::ChannelOptions;
+use crate::types::Instant;
+
+/// What is known of the peer, as of the last [`Channel::progress`](super::Channel::progress).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Liveness {
+    /// It has lately sent or taken data.
+    Active,
+    /// It answers, but has neither sent nor taken data for a keep-alive interval.
+    Stalled,
+    /// A keep-alive has gone unanswered for an interval. It may only be paused.
+    Silent,
+    /// The channel has failed, and [`Channel::failure`](super::Channel::failure) says why.
+    Dead,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    last_call: Instant,
+    next_keep_alive: Instant,
+    /// For how long an answer has been awaited.
+    silence: Option<Duration>,
+    has_moved: bool,
+    is_stalled: bool,
+}
+
+pub(super) enum Verdict {
+    Wait,
+    SendKeepAlive,
+    Dead,
+}
+
+impl Watch {
+    pub fn start(&mut self, now: Instant, options: &ChannelOptions) {
+        (self.last_call, self.next_keep_alive) = (now, now + options.keep_alive);
+    }
+
+    pub fn heard(&mut self) {
+        self.silence = None;
+    }
+
+    pub fn data_moved(&mut self) {
+        (self.has_moved, self.is_stalled) = (true, false);
+    }
+
+    pub fn advance(&mut self, now: Instant, options: &ChannelOptions) -> Verdict {
+        // Time that this side overslept is not the peer's fault: the keep-alive may not even have left.
+        let attended = now.min(self.next_keep_alive).since(self.last_call);
+        self.last_call = now;
+        self.silence = self.silence.map(|silence| silence.saturating_add(attended));
+        if self.silence.is_some_and(|silence| silence >= options.timeout) {
+            return Verdict::Dead;
+        }
+        if now < self.next_keep_alive {
+            return Verdict::Wait;
+        }
+        self.next_keep_alive = now + options.keep_alive;
+        self.silence.get_or_insert_default();
+        self.is_stalled = !mem::take(&mut self.has_moved);
+        Verdict::SendKeepAlive
+    }
+
+    pub fn deadline(&self, options: &ChannelOptions) -> Instant {
+        let verdict = self.silence.map(|silence| self.last_call + options.timeout.saturating_sub(silence));
+        verdict.map_or(self.next_keep_alive, |verdict| verdict.min(self.next_keep_alive))
+    }
+
+    pub fn liveness(&self, options: &ChannelOptions) -> Liveness {
+        match self.silence {
+            Some(silence) if silence >= options.keep_alive => Liveness::Silent,
+            _ if self.is_stalled => Liveness::Stalled,
+            _ => Liveness::Active,
+        }
+    }
+}

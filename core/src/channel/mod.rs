@@ -1,0 +1,37 @@
+//! Ordered messages of any length, over one RC or UC queue pair.
+//!
+//! 1. Fit [`ChannelOptions`] to the device with [`Layout::new`]. Create the queue pair and register
+//!    the block of frames that the layout asks for, and give both to [`Channel::new`].
+//! 2. Swap [`Layout::hello`] with the peer, connect the queue pair, and call [`Channel::start`].
+//! 3. Give each completion to [`Channel::handle`] of the channel that [`token`] names, and call
+//!    [`Channel::progress`] when the time that it last returned has come.
+//!
+//! | | Plain slices, copied | Registered buffers, not copied on RC |
+//! |---|---|---|
+//! | Send | [`Channel::begin`], [`Channel::write`] | [`Channel::send_from`] |
+//! | Receive | [`Channel::read`] | [`Channel::recv_into`] |
+//!
+//! Either way of sending works with either way of receiving. No call blocks: one that cannot go on
+//! says so, and is worth repeating after the channel's next completion.
+
+mod credits;
+mod error;
+mod frame;
+mod lane;
+mod layout;
+mod lifecycle;
+mod liveness;
+mod message;
+mod receiver;
+mod request_id;
+mod sender;
+mod transfer;
+
+pub use error::ChannelError;
+pub use layout::{ChannelOptions, HELLO_SIZE, Layout};
+pub use lifecycle::{Channel, Role};
+pub use liveness::Liveness;
+pub use message::{Buffer, Label, Next, Piece, Ticket};
+pub use request_id::token;
+
+type Result<T> = core::result::Result<T, ChannelError>;

@@ -1,0 +1,299 @@
+//! The incoming direction: holds data frames until the reader has taken them.
+//!
+//! Frames are released in order, and an offer only when all its bytes are here. So the one count of
+//! released frames returns credits, frees the sender's buffers, and confirms the end mark.
+
+use super::frame::{Header, Kind, MAX_HEADER};
+use super::lane::Lane;
+use super::layout::{MAX_FRAMES, STAGES};
+use super::request_id::Work;
+use super::{Buffer, ChannelError, Label, Next, Result};
+use crate::types::RemoteAddress;
+use crate::verbs::Device;
+
+/// The bytes of one READ. Each completion shows that the peer is alive, even on a slow link.
+const MAX_FETCH: u32 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Held {
+    slot: u8,
+    length: u32,
+    wants_report: bool,
+    ends_message: bool,
+    is_fetching: bool,
+}
+
+/// The message that the reader is at.
+#[derive(Clone, Copy, Debug)]
+struct Incoming {
+    label: Label,
+    /// The bytes that were copied out, or that READs into the reader's buffer have asked for.
+    taken: u64,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Origin {
+    /// What is left of the payload of the frame that the reader is at, if it has been opened.
+    Frames(Option<Buffer>),
+    /// The peer's memory, and how many of its bytes were asked into the stages, and are there.
+    Offer { source: RemoteAddress, asked: u64, staged: u64 },
+}
+
+/// A place for bytes.
+pub(super) enum Sink<'a> {
+    Slice(&'a mut [u8]),
+    Region(Buffer),
+}
+
+impl Sink<'_> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Slice(bytes) => bytes.len(),
+            Self::Region(buffer) => buffer.length,
+        }
+    }
+
+    fn fill(&mut self, device: &mut dyn Device, at: usize, from: Buffer) -> Result<()> {
+        Ok(match self {
+            Self::Slice(bytes) => device.read_region(from.mr, from.offset, &mut bytes[at..at + from.length]),
+            Self::Region(buffer) => from.copy_to(device, buffer.mr, buffer.offset + at),
+        }?)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Receiver {
+    /// By the frame's number, which wraps.
+    held: [Held; MAX_FRAMES as usize],
+    /// How many data frames have arrived.
+    arrived: u64,
+    /// How many of those the reader has passed.
+    passed: u64,
+    /// The bytes that the newest message still lacks.
+    lacking: u64,
+    end_has_arrived: bool,
+    pub end_was_read: bool,
+    current: Option<Incoming>,
+    /// What is left of the registered buffer that the current message goes to.
+    target: Option<Buffer>,
+    messages_passed: u64,
+    /// How many messages have wholly reached the reader.
+    pub messages_received: u64,
+}
+
+impl Receiver {
+    pub fn new() -> Self {
+        Self {
+            held: [Held::default(); MAX_FRAMES as usize],
+            arrived: 0,
+            passed: 0,
+            lacking: 0,
+            end_has_arrived: false,
+            end_was_read: false,
+            current: None,
+            target: None,
+            messages_passed: 0,
+            messages_received: 0,
+        }
+    }
+
+    fn held(&mut self, number: u64) -> &mut Held {
+        &mut self.held[number as usize % MAX_FRAMES as usize]
+    }
+
+    /// Checks that a data frame may come now, and keeps it.
+    pub fn arrive(&mut self, lane: &Lane, slot: u8, header: &Header) -> Result<()> {
+        if self.arrived - lane.credits.data_released >= lane.layout.options.frames.into() {
+            return Err(ChannelError::Protocol("more frames than it had credit for"));
+        }
+        let expected = match (header.kind, self.lacking) {
+            _ if self.end_has_arrived => Err("a frame after its end mark"),
+            (Kind::More, lacking) => Ok(lacking),
+            (_, 1..) => Err("something else in the middle of a message"),
+            (Kind::Start(label), _) => Ok(label.length),
+            (Kind::Offer(..), _) if !lane.layout.options.direct => Err("an offer, though this side cannot READ"),
+            (Kind::Offer(Label { length: 0, .. }, _), _) => Err("an offer of no bytes"),
+            _ => Ok(0),
+        };
+        let lacking = expected.map_err(ChannelError::Protocol)?.checked_sub(header.payload.into());
+        self.lacking = lacking.ok_or(ChannelError::Protocol("more bytes than its message has"))?;
+        self.end_has_arrived = header.kind == Kind::End;
+        let length = header.kind.header_size() as u32 + header.payload;
+        *self.held(self.arrived) = Held { slot, length, wants_report: header.wants_report, ..Held::default() };
+        self.arrived += 1;
+        Ok(())
+    }
+
+    /// The label of the message that the reader is at, and how many of its bytes are left.
+    pub fn peek(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<Next<(Label, u64)>> {
+        if self.end_was_read {
+            return Ok(Next::End);
+        }
+        if self.target.is_some() || (self.current.is_none() && self.passed == self.arrived) {
+            return Ok(Next::Pending);
+        }
+        if let Some(Incoming { label, taken, .. }) = self.current {
+            return Ok(Next::Ready((label, label.length - taken)));
+        }
+        let (Held { slot, length, .. }, mut bytes) = (*self.held(self.passed), [0; MAX_HEADER]);
+        lane.read_frame(device, slot, &mut bytes)?;
+        let (label, origin) = match Header::parse(&bytes, length)?.kind {
+            kind @ Kind::Start(label) => (label, Origin::Frames(Some(self.payload(lane, kind)))),
+            Kind::Offer(label, source) => (label, Origin::Offer { source, asked: 0, staged: 0 }),
+            // The end mark vouches for all before it, so it waits for the READs.
+            Kind::End if lane.credits.data_released < self.passed => return Ok(Next::Pending),
+            Kind::End => {
+                self.end_was_read = true;
+                self.passed += 1;
+                return Ok(Next::End);
+            }
+            _ => return Err(ChannelError::Misuse("something else wrote to the channel's block; give it its own")),
+        };
+        self.current = Some(Incoming { label, taken: 0, origin });
+        Ok(Next::Ready((label, label.length)))
+    }
+
+    /// The payload of the frame that the reader is at.
+    fn payload(&mut self, lane: &Lane, kind: Kind) -> Buffer {
+        let Held { slot, length, .. } = *self.held(self.passed);
+        lane.place(lane.layout.receive_at(slot), length as usize).after(kind.header_size())
+    }
+
+    /// Copies what has come of the current message. Returns how much, and whether that ended it.
+    pub fn copy(&mut self, lane: &mut Lane, device: &mut dyn Device, mut sink: Sink<'_>) -> Result<(usize, bool)> {
+        let Some(mut message) = self.current else { return Ok((0, false)) };
+        let mut done = 0;
+        let is_last = loop {
+            let ready = self.ready_bytes(lane, &message);
+            let length = ready.length.min(sink.len() - done);
+            if length > 0 {
+                sink.fill(device, done, Buffer { length, ..ready })?;
+            }
+            done += length;
+            message.taken += length as u64;
+            if message.taken >= message.label.length {
+                break true;
+            }
+            match &mut message.origin {
+                Origin::Frames(rest @ Some(_)) if ready.length == 0 => (*rest, self.passed) = (None, self.passed + 1),
+                _ if length == 0 => break false,
+                Origin::Frames(rest) if length == ready.length => (*rest, self.passed) = (None, self.passed + 1),
+                Origin::Frames(rest) => *rest = Some(ready.after(length)),
+                Origin::Offer { .. } => {}
+            }
+        };
+        if is_last {
+            self.pass_message();
+        } else {
+            fill_stages(lane, device, &mut message)?;
+            self.current = Some(message);
+        }
+        Ok((done, is_last))
+    }
+
+    /// The next bytes of the message that lie together in the block.
+    fn ready_bytes(&mut self, lane: &Lane, message: &Incoming) -> Buffer {
+        match message.origin {
+            Origin::Frames(Some(rest)) => rest,
+            Origin::Frames(None) if self.passed < self.arrived => self.payload(lane, Kind::More),
+            Origin::Frames(None) => lane.place(0, 0),
+            Origin::Offer { staged, .. } => {
+                let stage = lane.layout.stage_size() as u64;
+                let length = (staged - message.taken).min(stage - message.taken % stage);
+                lane.place(lane.layout.staged_at(message.taken), length as usize)
+            }
+        }
+    }
+
+    fn pass_message(&mut self) {
+        self.held(self.passed).ends_message = true;
+        self.passed += 1;
+        self.messages_passed += 1;
+        (self.current, self.target) = (None, None);
+    }
+
+    /// Sends the rest of the current message to a buffer that fits it, and returns the message's count.
+    pub fn aim(&mut self, target: Buffer) -> u64 {
+        self.target = Some(target);
+        self.messages_passed + 1
+    }
+
+    /// Moves what it can into the registered buffer.
+    pub fn fill_target(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
+        while let (Some(target), Some(message)) = (self.target, &mut self.current) {
+            let Origin::Offer { source, asked: 0, .. } = message.origin else {
+                let (length, is_last) = self.copy(lane, device, Sink::Region(target))?;
+                self.target = (!is_last).then(|| target.after(length));
+                break;
+            };
+            if !lane.may_fetch() {
+                break;
+            }
+            let left = message.label.length - message.taken;
+            let length = left.min(MAX_FETCH.min(lane.layout.max_message).into());
+            let work = if length == left { Work::LastFetch(self.passed as u8) } else { Work::Fetch };
+            lane.fetch(device, work, Buffer { length: length as usize, ..target }, source.plus(message.taken))?;
+            message.taken += length;
+            self.target = Some(target.after(length as usize));
+            if length == left {
+                self.held(self.passed).is_fetching = true;
+                self.pass_message();
+            }
+        }
+        Ok(())
+    }
+
+    /// A READ has completed.
+    pub fn fetched(&mut self, lane: &Lane, work: Work) {
+        match (work, &mut self.current) {
+            (Work::LastFetch(number), _) => self.held(number.into()).is_fetching = false,
+            (Work::Stage, Some(Incoming { origin: Origin::Offer { asked, staged, .. }, .. })) => {
+                *staged = staged.saturating_add(lane.layout.stage_size() as u64).min(*asked);
+            }
+            _ => {}
+        }
+    }
+
+    /// Releases the frames that the reader is done with, and posts their receives again if `repost`.
+    pub fn release(&mut self, lane: &mut Lane, device: &mut dyn Device, repost: bool) -> Result<()> {
+        let first = lane.credits.data_released;
+        while lane.credits.data_released < self.passed {
+            let held = *self.held(lane.credits.data_released);
+            if held.is_fetching {
+                break;
+            }
+            lane.credits.data_released += 1;
+            lane.credits.report_wanted |= held.wants_report;
+            self.messages_received += u64::from(held.ends_message);
+        }
+        let released = first..lane.credits.data_released;
+        if repost && !released.is_empty() {
+            lane.post_receives(device, released.map(|number| self.held(number).slot))?;
+        }
+        Ok(())
+    }
+
+    /// Goes on with READs into the stages that had found the send queue full.
+    pub fn resume_staging(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
+        match &mut self.current {
+            Some(message @ Incoming { origin: Origin::Offer { asked: 1.., .. }, .. }) => {
+                fill_stages(lane, device, message)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Starts a READ into each free stage, if the message is an offer.
+fn fill_stages(lane: &mut Lane, device: &mut dyn Device, message: &mut Incoming) -> Result<()> {
+    let Origin::Offer { source, asked, .. } = &mut message.origin else { return Ok(()) };
+    let stage = lane.layout.stage_size() as u64;
+    while *asked < message.label.length && *asked - message.taken <= u64::from(STAGES - 1) * stage && lane.may_fetch() {
+        let length = stage.min(message.label.length - *asked);
+        let into = lane.place(lane.layout.staged_at(*asked), length as usize);
+        lane.fetch(device, Work::Stage, into, source.plus(*asked))?;
+        *asked += length;
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! The outgoing direction: cuts messages into frames.
+
+use super::frame::Kind;
+use super::lane::{Batch, Lane, Source};
+use super::{Buffer, ChannelError, Label, Result};
+use crate::types::RemoteAddress;
+use crate::verbs::Device;
+
+/// The message that is being sent.
+#[derive(Clone, Copy, Debug)]
+struct Outgoing {
+    /// What its next frame is.
+    kind: Kind,
+    left: u64,
+    /// Where the rest is, unless the caller brings it.
+    source: Option<Buffer>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Open,
+    Finishing,
+    Finished,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sender {
+    /// The size that both sides agreed on.
+    pub frame_size: usize,
+    /// How many messages are wholly in frames.
+    pub messages_sent: u64,
+    current: Option<Outgoing>,
+    phase: Phase,
+}
+
+impl Sender {
+    /// How many bytes the caller still has to write.
+    pub fn awaited(&self) -> u64 {
+        self.current.filter(|message| message.source.is_none()).map_or(0, |message| message.left)
+    }
+
+    /// Whether a new message can begin now. It is an error if waiting would not help.
+    pub fn is_free(&self) -> Result<bool> {
+        if self.phase != Phase::Open {
+            return Err(ChannelError::Misuse("this direction was finished; send before calling finish"));
+        }
+        if self.awaited() > 0 {
+            return Err(ChannelError::Misuse("a message is only partly written; write the rest first, or abort"));
+        }
+        Ok(self.current.is_none())
+    }
+
+    pub fn begin(&mut self, label: Label, source: Option<Buffer>) {
+        self.current = Some(Outgoing { kind: Kind::Start(label), left: label.length, source });
+    }
+
+    /// The bytes of the longest message that `frames` frames hold.
+    pub fn capacity(&self, frames: u32) -> usize {
+        let each = self.frame_size.saturating_sub(Kind::More.header_size());
+        let label = Kind::Start(Label::default()).header_size() - Kind::More.header_size();
+        (frames as usize * each).saturating_sub(label)
+    }
+
+    /// Sends as much of the current message as there is room for, and returns how much.
+    pub fn write(&mut self, lane: &mut Lane, device: &mut dyn Device, source: Source<'_>) -> Result<usize> {
+        let (mut batch, mut done) = (Batch::new(), 0);
+        while let Some(message) = &mut self.current
+            && (done < source.len() || message.left == 0)
+            && lane.room() > 0
+        {
+            let length = (source.len() - done).min(self.frame_size - message.kind.header_size());
+            lane.send_data(device, &mut batch, message.kind, source.part(done, length))?;
+            done += length;
+            message.kind = Kind::More;
+            message.left -= length as u64;
+            message.source = message.source.map(|rest| rest.after(length));
+            if message.left == 0 {
+                self.current = None;
+                self.messages_sent += 1;
+            }
+        }
+        lane.post(device, &mut batch)?;
+        Ok(done)
+    }
+
+    /// There must be room, and no current message.
+    pub fn offer(&mut self, lane: &mut Lane, device: &mut dyn Device, label: Label, at: RemoteAddress) -> Result<()> {
+        self.messages_sent += 1;
+        send_alone(lane, device, Kind::Offer(label, at))
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        if self.phase == Phase::Open {
+            self.is_free()?;
+            self.phase = Phase::Finishing;
+        }
+        Ok(())
+    }
+
+    /// Whether the peer has taken the end mark, and so all before it.
+    pub fn is_delivered(&self, lane: &Lane) -> bool {
+        self.phase == Phase::Finished && lane.credits.data_returned == lane.credits.data_sent
+    }
+
+    /// Sends what waited only for room.
+    pub fn pump(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
+        if let Some(Outgoing { source, .. }) = self.current
+            && self.awaited() == 0
+        {
+            self.write(lane, device, source.map_or(Source::NOTHING, Source::Region))?;
+        }
+        if self.phase == Phase::Finishing && self.current.is_none() && lane.room() > 0 {
+            self.phase = Phase::Finished;
+            send_alone(lane, device, Kind::End)?;
+        }
+        Ok(())
+    }
+}
+
+fn send_alone(lane: &mut Lane, device: &mut dyn Device, kind: Kind) -> Result<()> {
+    let mut batch = Batch::new();
+    lane.send_data(device, &mut batch, kind, Source::NOTHING)?;
+    lane.post(device, &mut batch)
+}

@@ -1,0 +1,142 @@
+//! The calls that send and receive.
+
+use super::lane::Source;
+use super::message::Milestone;
+use super::receiver::Sink;
+use super::{Buffer, Channel, ChannelError, Label, Next, Piece, Result, Ticket};
+use crate::qp::Access;
+use crate::verbs::Device;
+
+/// Sending. Before [`Channel::start`] there is no room, and after a failure each call returns it.
+impl Channel {
+    /// Begins a message, whose bytes [`Channel::write`] then takes. One of no bytes needs no write.
+    ///
+    /// Returns false, and does nothing, while the message before still waits for room.
+    pub fn begin(&mut self, device: &mut dyn Device, label: Label) -> Result<bool> {
+        self.check()?;
+        if !self.sender.is_free()? {
+            return Ok(false);
+        }
+        self.sender.begin(label, None);
+        if label.length == 0 {
+            self.step(device, |_, _| Ok(()))?;
+        }
+        Ok(true)
+    }
+
+    /// Copies and sends as many of `bytes` as there is room for, and returns how many.
+    ///
+    /// They continue the message that was begun, and may not exceed it. If none was begun, those
+    /// that fit form a message of their own with tag 0, which suits a byte stream.
+    pub fn write(&mut self, device: &mut dyn Device, mut bytes: &[u8]) -> Result<usize> {
+        self.check()?;
+        let awaited = self.sender.awaited();
+        if awaited == 0 {
+            bytes = &bytes[..bytes.len().min(self.sender.capacity(self.lane.room()))];
+            if !self.sender.is_free()? || bytes.is_empty() {
+                return Ok(0);
+            }
+            self.sender.begin(Label { length: bytes.len() as u64, tag: 0 }, None);
+        } else if bytes.len() as u64 > awaited {
+            return Err(ChannelError::Misuse("the bytes exceed the length that their message was begun with"));
+        }
+        self.step(device, |this, device| this.sender.write(&mut this.lane, device, Source::Slice(bytes)))
+    }
+
+    /// Sends a registered buffer as one message, or returns `None` if there is no room yet.
+    /// Leave the buffer alone until the ticket is done, or the queue pair is destroyed.
+    ///
+    /// If the channel [is direct](Channel::is_direct), the region needs `REMOTE_READ`. A message that
+    /// exceeds one frame then stays there until the peer receives it, and the peer learns the
+    /// region's key. Any other message is copied into frames as room appears.
+    pub fn send_from(&mut self, device: &mut dyn Device, buffer: Buffer, tag: u64) -> Result<Option<Ticket>> {
+        self.check()?;
+        let region = buffer.check(device, if self.is_direct() { Access::REMOTE_READ } else { Access::empty() })?;
+        if !self.sender.is_free()? || self.lane.room() == 0 {
+            return Ok(None);
+        }
+        let label = Label { length: buffer.length as u64, tag };
+        self.step(device, |this, device| {
+            Ok(Some(Ticket(if this.is_direct() && buffer.length > this.sender.capacity(1) {
+                this.sender.offer(&mut this.lane, device, label, region.remote.plus(buffer.offset as u64))?;
+                Milestone::FramesReleased(this.lane.credits.data_sent)
+            } else {
+                this.sender.begin(label, Some(buffer));
+                Milestone::MessagesSent(this.sender.messages_sent + 1)
+            })))
+        })
+    }
+
+    /// Ends the outgoing direction with a mark. The ticket is done when the peer's reader has met
+    /// the mark, and so has taken all before it. Calling again gives the same ticket.
+    pub fn finish(&mut self, device: &mut dyn Device) -> Result<Ticket> {
+        if !self.sender.is_delivered(&self.lane) {
+            self.check()?;
+            self.sender.finish()?;
+            self.step(device, |_, _| Ok(()))?;
+        }
+        Ok(Ticket(Milestone::EndReleased))
+    }
+
+    /// Whether the work behind one of this channel's tickets is done. It is an error if it never will be.
+    pub fn is_done(&self, ticket: Ticket) -> Result<bool> {
+        let is_done = match ticket.0 {
+            Milestone::MessagesSent(count) => self.sender.messages_sent >= count,
+            Milestone::FramesReleased(count) => self.lane.credits.data_returned >= count,
+            Milestone::MessagesReceived(count) => self.receiver.messages_received >= count,
+            Milestone::EndReleased => self.sender.is_delivered(&self.lane),
+        };
+        if is_done { Ok(true) } else { self.check().map(|()| false) }
+    }
+}
+
+/// Receiving. Frames that came before a failure can still be read; the failure then replaces `Pending`.
+impl Channel {
+    /// The label of the message that the next read or receive will take from.
+    pub fn peek(&mut self, device: &mut dyn Device) -> Result<Next<Label>> {
+        self.with_next(device, |_, _, label, _| Ok(Some(label)))
+    }
+
+    /// Copies out what has come of the next message, as far as it fits. A piece is empty only if its
+    /// message is.
+    pub fn read(&mut self, device: &mut dyn Device, into: &mut [u8]) -> Result<Next<Piece>> {
+        self.with_next(device, |this, device, label, left| {
+            if into.is_empty() && left > 0 {
+                return Err(ChannelError::TooLong { length: left, capacity: 0 });
+            }
+            let (length, is_last) =
+                this.step(device, |this, device| this.receiver.copy(&mut this.lane, device, Sink::Slice(into)))?;
+            Ok((length > 0 || is_last).then_some(Piece { length, is_last, label }))
+        })
+    }
+
+    /// Starts to move the next message, or what reads have left of it, to the start of a registered
+    /// buffer. Leave the buffer alone until the ticket is done, or the queue pair is destroyed.
+    ///
+    /// The next message can be received before then. Tickets for receives are done in order.
+    pub fn recv_into(&mut self, device: &mut dyn Device, buffer: Buffer) -> Result<Next<(Label, Ticket)>> {
+        self.with_next(device, |this, device, label, left| {
+            buffer.check(device, Access::LOCAL_WRITE)?;
+            if left > buffer.length as u64 {
+                return Err(ChannelError::TooLong { length: left, capacity: buffer.length as u64 });
+            }
+            let count = this.step(device, |this, _| Ok(this.receiver.aim(buffer)))?;
+            Ok(Some((label, Ticket(Milestone::MessagesReceived(count)))))
+        })
+    }
+
+    /// Lets `take` have the next message, with its label and how many of its bytes are left.
+    fn with_next<T>(
+        &mut self,
+        device: &mut dyn Device,
+        take: impl FnOnce(&mut Self, &mut dyn Device, Label, u64) -> Result<Option<T>>,
+    ) -> Result<Next<T>> {
+        let next = self.receiver.peek(&mut self.lane, device).map_err(|error| self.fail(device, error))?;
+        let taken = match next {
+            Next::Ready((label, left)) => take(self, device, label, left)?,
+            Next::Pending => None,
+            Next::End => return self.step(device, |_, _| Ok(Next::End)),
+        };
+        taken.map_or_else(|| self.check().map(|()| Next::Pending), |taken| Ok(Next::Ready(taken)))
+    }
+}
