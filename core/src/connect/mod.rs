@@ -8,6 +8,7 @@
 //! messages travel. Each message is a [`Signal`] and a body. [`handshake`] carries them over a byte
 //! stream. docs/handshake.md has the bytes.
 
+pub mod cm;
 mod endpoint;
 mod establish;
 pub mod handshake;

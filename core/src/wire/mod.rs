@@ -9,6 +9,10 @@ mod aeth;
 pub(crate) mod arp;
 mod atomic;
 mod bth;
+// For tests and fuzzers. It is not part of the API.
+#[doc(hidden)]
+#[allow(missing_docs)] // The fields have the specification's names.
+pub mod cm;
 mod datagram;
 mod deth;
 pub(crate) mod discovery;

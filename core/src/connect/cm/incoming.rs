@@ -1,0 +1,236 @@
+//! What each message does in each state.
+
+use super::mailbox::Postmark;
+use super::manager::{MOST_DOUBLINGS, Parts, find_source, set_up};
+use super::table::{Connection, State};
+use super::{Ending, Event, EventKind, REQUEST_DATA, RejectReason, compose};
+use crate::mem::Key;
+use crate::qp::Path;
+use crate::types::{GidSlot, Instant, Mtu, PortNumber, Psn};
+use crate::verbs::{Device, Result};
+use crate::wire::cm::{Body, LENGTH, Message, Reply, Request, Subject};
+
+/// An MRA asks the caller to wait 17 s more.
+const PATIENCE: u8 = 22;
+
+/// A message, and the way back to its sender.
+struct Letter {
+    message: Message,
+    back: Path,
+    source_udp_port: Option<u16>,
+}
+
+enum Outcome {
+    Nothing,
+    /// An event without private data.
+    Plain(Event<'static>),
+    /// One that comes with the message's.
+    WithData(Event<'static>),
+    /// One that must come before the message's own, so the message is read again.
+    First(Event<'static>),
+}
+
+impl Parts<'_> {
+    /// Handles the message that has arrived. Returns its event, and the length of its private data.
+    pub(super) fn read_mail(
+        &mut self,
+        device: &mut dyn Device,
+        now: Instant,
+    ) -> Result<Option<(Event<'static>, usize)>> {
+        let postmark = self.mailbox.read(device, &mut self.inbox)?;
+        let letter = postmark.and_then(|postmark| open(device, &self.inbox, &postmark));
+        let found = match letter.as_ref().map(|letter| (self.handle(device, now, letter), letter)) {
+            Some((Outcome::First(event), _)) => return Ok(Some((event, 0))),
+            Some((Outcome::Plain(event), _)) => Some((event, 0)),
+            Some((Outcome::WithData(event), letter)) => Some((event, letter.message.body.data_room())),
+            Some((Outcome::Nothing, _)) | None => None,
+        };
+        self.mailbox.discard(device).map(|()| found)
+    }
+
+    fn handle(&mut self, device: &mut dyn Device, now: Instant, letter: &Letter) -> Outcome {
+        let Message { sender, receiver, ref body, .. } = letter.message;
+        let Path { destination: peer, udp_port, .. } = letter.back;
+        let key = match body {
+            Body::Request(_) => self.table.find_caller(sender, peer, udp_port),
+            Body::Reject { .. } if receiver == 0 => self.table.find_caller(sender, peer, udp_port),
+            _ => self.table.find(receiver, peer).filter(|key| {
+                let connection = &self.table.connections[*key];
+                // A call that has had no REP does not know the listener's id.
+                connection.peer_id == sender || connection.is_caller && connection.peer_id == 0
+            }),
+        };
+        let Some(key) = key else { return self.handle_stranger(device, now, letter) };
+        let connection = &mut self.table.connections[key];
+        match (body, connection.state) {
+            (Body::Request(_), State::Requested) => {
+                let sender = connection.local_id;
+                self.answer(device, letter, sender, Body::Wait { subject: Subject::Request, timeout: PATIENCE });
+            }
+            (Body::Request(_), State::Accepted)
+            | (Body::Request(_) | Body::Reply(_) | Body::Ready, State::TimeWait) => {
+                self.repeat(device, key);
+            }
+            (Body::Reply(_), State::Connected) if connection.is_caller => self.repeat(device, key),
+            (Body::Reply(reply), State::Calling) if sender != 0 => {
+                return self.handle_reply(device, now, key, letter, reply);
+            }
+            (Body::Wait { .. }, State::Calling | State::Accepted) => {
+                (connection.repeats, connection.refusal) = (MOST_DOUBLINGS, None);
+            }
+            (Body::Ready, State::Accepted) => {
+                return self.enter_connected(key).map_or(Outcome::Nothing, Outcome::Plain);
+            }
+            (Body::Reject { .. } | Body::Disconnected, State::Closing) => self.enter_time_wait(now, key),
+            (Body::Reject { .. }, State::TimeWait) => {}
+            (&Body::Reject { reason, detail, .. }, state) => {
+                let reason = RejectReason(reason);
+                let smaller = compose::smaller_mtu(connection.local.mtu, detail);
+                match smaller.filter(|_| reason == RejectReason::MTU) {
+                    Some(mtu) if state == State::Calling => self.call_again(device, key, mtu),
+                    _ if state == State::Calling && reason.may_pass() => connection.refusal = Some(reason),
+                    _ => return Outcome::WithData(self.end(now, key, Ending::Rejected(reason))),
+                }
+            }
+            (Body::Disconnect(qpn), _) if *qpn != connection.local.qpn => {}
+            // Only a caller that was connected disconnects, so its RTU was lost.
+            (Body::Disconnect(_), State::Accepted) => {
+                return self.enter_connected(key).map_or(Outcome::Nothing, Outcome::First);
+            }
+            (Body::Disconnect(_), state) => {
+                self.answer(device, letter, receiver, Body::Disconnected);
+                match state {
+                    State::TimeWait => {}
+                    State::Closing => self.enter_time_wait(now, key),
+                    _ => return Outcome::Plain(self.end(now, key, Ending::Disconnected)),
+                }
+            }
+            _ => {}
+        }
+        Outcome::Nothing
+    }
+
+    fn handle_stranger(&mut self, device: &mut dyn Device, now: Instant, letter: &Letter) -> Outcome {
+        let receiver = letter.message.receiver;
+        match &letter.message.body {
+            Body::Request(request) => match self.admit(device, now, letter, request) {
+                Ok(outcome) => return outcome,
+                Err(Refusal::Mtu(largest)) => self.answer(device, letter, 0, compose::reject_mtu(largest)),
+                Err(Refusal::Other(reason)) => {
+                    self.answer(device, letter, 0, compose::reject(Subject::Request, reason))
+                }
+            },
+            // The caller believes in a connection that was displaced, or that a restart wiped out.
+            Body::Ready => self.answer(device, letter, receiver, compose::reject(Subject::Other, RejectReason::STALE)),
+            Body::Disconnect(_) => self.answer(device, letter, receiver, Body::Disconnected),
+            _ => {}
+        }
+        Outcome::Nothing
+    }
+
+    fn admit(
+        &mut self,
+        device: &mut dyn Device,
+        now: Instant,
+        letter: &Letter,
+        request: &Request,
+    ) -> Result<Outcome, Refusal> {
+        let Path { source, destination, udp_port, .. } = letter.back;
+        let is_ours = self.port.map(Request::service_of) == Some(request.service);
+        let ip = request.ip.filter(|_| is_ours).ok_or(Refusal::Other(RejectReason::NO_LISTENER))?;
+        if request.transport != 0 {
+            return Err(Refusal::Other(RejectReason::TRANSPORT));
+        }
+        // Otherwise a stranger could aim this side's data at a third host.
+        if (request.source, request.destination) != (destination, source.gid) {
+            return Err(Refusal::Other(RejectReason::ADDRESS));
+        }
+        let largest = device.port(PortNumber::FIRST).map_or(Mtu::B256, |port| port.mtu);
+        let mtu = request.mtu.filter(|mtu| *mtu <= largest).ok_or(Refusal::Mtu(largest))?;
+        if let Some(oldest) = self.table.to_displace() {
+            return Ok(Outcome::First(self.displace(device, now, oldest)));
+        }
+        let key = self.table.vacancy().ok_or(Refusal::Other(RejectReason::NO_RESOURCES))?;
+
+        let (slot, psn) = (GidSlot { index: 0, gid: destination }, Psn::new(self.table.random()));
+        let mut peer = compose::endpoint_at(slot, udp_port, mtu, psn);
+        (peer.qpn, peer.receive_buffer) = (request.qpn, compose::receive_buffer(request.qkey));
+        (peer.max_rd_atomic, peer.max_dest_rd_atomic) = (request.initiator_depth, request.responder_resources);
+        let local = compose::endpoint_at(source, 0, mtu, request.starting_psn);
+        let mut connection = Connection::new(State::Requested, local, peer, ip.source_port);
+        (connection.peer_id, connection.transaction) = (letter.message.sender, letter.message.transaction);
+        self.table.insert(key, connection);
+        self.start_deadline(now, key);
+        Ok(Outcome::WithData(self.table.event(key, EventKind::Request(peer))))
+    }
+
+    /// It leaves no trace, so a caller that is real comes back with its next REQ.
+    fn displace(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Event<'static> {
+        if self.table.connections[key].state == State::Accepted {
+            self.refuse(device, now, key, &compose::reject(Subject::Other, RejectReason::NO_RESOURCES), &[]);
+        }
+        let event = self.table.event(key, EventKind::Ended(Ending::Displaced));
+        self.table.remove(key);
+        event
+    }
+
+    fn handle_reply(
+        &mut self,
+        device: &mut dyn Device,
+        now: Instant,
+        key: Key,
+        letter: &Letter,
+        reply: &Reply,
+    ) -> Outcome {
+        let call = &mut self.table.connections[key];
+        (call.peer_id, call.local.psn) = (letter.message.sender, reply.starting_psn);
+        let peer = &mut call.peer;
+        (peer.qpn, peer.mtu, peer.receive_buffer) = (reply.qpn, call.local.mtu, compose::receive_buffer(reply.qkey));
+        (peer.max_rd_atomic, peer.max_dest_rd_atomic) = (reply.initiator_depth, reply.responder_resources);
+        peer.udp_port = compose::listener_port(reply, letter.source_udp_port);
+        if let Err(error) = set_up(device, call) {
+            self.refuse(device, now, key, &compose::reject(Subject::Reply, RejectReason::APPLICATION), &[]);
+            return Outcome::Plain(self.table.event(key, EventKind::Ended(Ending::Failed(error))));
+        }
+        self.store(key, &Body::Ready, &[]);
+        self.repeat(device, key);
+        self.enter_connected(key).map_or(Outcome::Nothing, Outcome::WithData)
+    }
+
+    /// The new id keeps the listener from taking it for the REQ that it refused.
+    fn call_again(&mut self, device: &mut dyn Device, key: Key, mtu: Mtu) {
+        let id = self.table.new_id(key);
+        let call = &mut self.table.connections[key];
+        let Some(Message { body: Body::Request(request), .. }) = Message::parse(&call.message) else { return };
+        let data: [u8; REQUEST_DATA] = core::array::from_fn(|index| call.message[LENGTH - REQUEST_DATA + index]);
+        (call.local_id, call.local.mtu, call.transaction) = (id, mtu, compose::own_transaction(id));
+        self.store(key, &Body::Request(Request { mtu: Some(mtu), ..request }), &data);
+        self.repeat(device, key);
+    }
+
+    fn end(&mut self, now: Instant, key: Key, ending: Ending) -> Event<'static> {
+        self.enter_time_wait(now, key);
+        self.table.event(key, EventKind::Ended(ending))
+    }
+
+    /// Sends an answer that is not kept, because the question will be repeated if it is lost.
+    fn answer(&mut self, device: &mut dyn Device, letter: &Letter, sender: u32, body: Body) {
+        let Message { transaction, sender: receiver, .. } = letter.message;
+        // No event will point into the question.
+        Message { transaction, sender, receiver, body }.emit(&[], &mut self.inbox);
+        self.mailbox.send(device, &letter.back, &self.inbox);
+    }
+}
+
+enum Refusal {
+    Mtu(Mtu),
+    Other(RejectReason),
+}
+
+fn open(device: &dyn Device, bytes: &[u8; LENGTH], postmark: &Postmark) -> Option<Letter> {
+    let Postmark { source, destination, source_udp_port } = *postmark;
+    let message = Message::parse(bytes)?;
+    let own = find_source(device, &|gid| gid == destination)?;
+    let back = Path { udp_port: compose::answer_port(&message, source_udp_port), ..Path::new(own, source) };
+    Some(Letter { message, back, source_udp_port })
+}
