@@ -14,6 +14,7 @@ mod logging;
 
 mod address;
 mod choice;
+pub mod cm;
 mod context;
 mod error;
 mod handshake;

@@ -1,6 +1,7 @@
 //! An open device, shared between threads.
 
 mod backend;
+mod beside;
 mod progress;
 mod shared;
 mod verbs;

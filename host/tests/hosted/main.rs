@@ -2,6 +2,7 @@
 
 mod allocation;
 mod capture;
+mod cm;
 mod environment;
 #[cfg(target_os = "linux")]
 mod guest;
