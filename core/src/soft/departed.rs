@@ -47,6 +47,8 @@ impl<'s> Departed<'s> {
 
     /// Takes over from a queue pair that is about to be reset or destroyed.
     pub fn add(&mut self, qp: &QueuePair, store: &Store<'_>) {
+        // The peer may have started again with the same PSNs, so an ACK from before would be false.
+        self.acks.iter_mut().filter(|ack| ack.qpn == qp.common.qpn).for_each(|ack| ack.until = store.now);
         let Some((Headers { bth, aeth, .. }, due)) = qp.responder.last_ack(&qp.common, store) else { return };
         let until = store.now.plus_nanos(REMEMBERED_NANOS);
         if let Err(ack) =

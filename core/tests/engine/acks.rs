@@ -167,3 +167,19 @@ fn a_destroyed_queue_pair_repeats_its_lost_last_ack_for_a_while() {
     b.pass(Duration::from_secs(5));
     b.assert_drops(&sent[0], DropReason::UnknownQp);
 }
+
+#[test]
+fn a_destroyed_queue_pair_does_not_repeat_an_ack_from_before_its_reset() {
+    for connects_again in [false, true] {
+        let (mut a, mut b) = pair();
+        let sent = start_writes(&mut a, 1);
+        b.feed(&sent);
+        b.modify(&QpAttrs::to(QpState::Reset));
+        if connects_again {
+            Setup::default().steps(&b).iter().for_each(|step| b.modify(step));
+        }
+        b.device.destroy_qp(b.qp).unwrap();
+        // A peer that has started again sends a new request with this PSN.
+        b.assert_drops(&sent[0], DropReason::UnknownQp);
+    }
+}

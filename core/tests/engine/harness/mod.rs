@@ -11,7 +11,7 @@ pub use core::time::Duration;
 pub use frame::{Frame, summary};
 pub use link::MemoryLink;
 pub use node::Node;
-pub use random::{Random, for_each_seed};
+pub use random::Random;
 pub use setup::{Setup, pair};
 pub use verbcore_core::qp::{Access, QpAttrs, QpState};
 pub use verbcore_core::types::*;
