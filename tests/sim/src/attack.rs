@@ -237,15 +237,16 @@ impl Shown {
         const RECENT: usize = 24;
         let (end, peer, capture) = (&world.ends[victim], &world.ends[victim ^ 1], world.sim.capture());
         let mut shown = Self { expected: peer.first_psn, asked: end.first_psn, read_length: 8 };
-        for sent in &capture.0[capture.0.len().saturating_sub(RECENT)..] {
+        for sent in
+            capture.0[capture.0.len().saturating_sub(RECENT)..].iter().filter(|sent| sent.time >= end.connected_at)
+        {
             let Some(Headers { bth, aeth, reth, .. }) = sent.packet().map(|packet| packet.headers) else { continue };
             let Some(info) = bth.opcode.info() else { continue };
-            let is_current = |first: Psn| (0..1 << 16).contains(&bth.psn.since(first));
             match (bth.destination == peer.qpn, info.kind.is_response()) {
-                (true, true) if is_current(peer.first_psn.minus(1)) => {
+                (true, true) => {
                     shown.expected = bth.psn.plus(aeth.is_none_or(|aeth| aeth.syndrome == Syndrome::ACK).into());
                 }
-                (true, false) if is_current(end.first_psn) => {
+                (true, false) => {
                     (shown.asked, shown.read_length) = (bth.psn, reth.map_or(8, |reth| reth.length));
                 }
                 (false, false) if bth.destination == end.qpn && bth.psn == shown.expected => {

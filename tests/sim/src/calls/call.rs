@@ -197,7 +197,7 @@ impl Arbitrary<'_> for Call {
             26..28 => Self::CreatePd,
             28..36 => {
                 let access = if u.one_in(2) { Access::from_bits_truncate(u.byte().into()) } else { Access::all() };
-                Self::Register { pd: pick(u), length: u.pick(&[1000, 1000, 1000, 8, 1]), access }
+                Self::Register { pd: pick(u), length: u.pick(&[1000, 1000, 1000, 8, 7]), access }
             }
             36..41 => Self::CreateCq { depth: depth(u) },
             41..46 => Self::CreateSrq { pd: pick(u), depth: depth(u) },

@@ -29,6 +29,7 @@ use std::collections::HashSet;
 pub use call::{Call, Entry, Flaw, Kind, Pick, Work};
 use verbcore_core::qp::QpState;
 use verbcore_core::soft::Limits;
+use verbcore_core::types::Mtu;
 use verbcore_core::verbs::Device;
 
 use crate::{HostConfig, Script, Simulator, Violation};
@@ -50,6 +51,6 @@ pub fn run(calls: &[Call], device: &mut dyn Device) -> Result<HashSet<QpState>, 
 pub fn run_simulated(script: &Calls, sim: &mut Simulator) -> Result<HashSet<QpState>, Violation> {
     let mut limits = Limits::new(4, 6);
     (limits.regions, limits.cqs, limits.srqs, limits.completions) = (5, 4, 2, 64);
-    let host = sim.add_host(&HostConfig { limits, mtu: verbcore_core::types::Mtu::B256, ..HostConfig::default() })?;
+    let host = sim.add_host(&HostConfig { limits, mtu: Mtu::B256, ..HostConfig::default() })?;
     run(&script.steps, sim.device(host))
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use verbcore_core::qp::{Access, QpAttrs, QpState};
-use verbcore_core::types::{PortNumber, Psn, QKey, Qpn, RemoteAddress, Transport};
+use verbcore_core::types::{Instant, PortNumber, Psn, QKey, Qpn, RemoteAddress, Transport};
 use verbcore_core::verbs::{Device, Pd, Qp, QpSpec, Status};
 
 use super::buffer::Buffer;
@@ -42,6 +42,7 @@ pub(crate) struct End {
     pub transport: Transport,
     pub qpn: Qpn,
     pub first_psn: Psn,
+    pub connected_at: Instant,
     pub target: Exposed,
     pub words: Exposed,
     pub(super) qp: Qp,
@@ -81,6 +82,7 @@ impl World<'_> {
                 transport,
                 qpn,
                 first_psn,
+                connected_at: self.sim.now(),
                 target,
                 words,
                 qp,
@@ -114,6 +116,7 @@ impl World<'_> {
         for index in [first, first + 1] {
             self.steps_to_rts(index).iter().try_for_each(|attrs| self.modify(index, attrs))?;
             let (side, end) = (&self.sides[index % 2], &mut self.ends[index]);
+            end.connected_at = self.sim.now();
             let device = self.sim.device(side.host);
             end.target = Exposed::new(device, side.pd, original_target())?;
             end.words = Exposed::new(device, side.pd, original_words())?;
@@ -167,10 +170,9 @@ impl World<'_> {
         for first in (0..self.ends.len()).step_by(2) {
             if !self.is_up(first) {
                 self.disconnect(first, false)?;
-                // UC and UD would take an old packet for a new message.
+                // The PSNs start again, so no old packet may be left. A busy link can delay the last ACK.
                 self.outlast_packets()?;
-                // A reset queue pair may still send its last ACK, which must not fit the new PSNs.
-                self.ends[first..first + 2].iter_mut().for_each(|end| end.first_psn = end.first_psn.plus(1 << 23));
+                self.outlast_packets()?;
                 self.connect(first)?;
             }
         }

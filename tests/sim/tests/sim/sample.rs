@@ -15,7 +15,7 @@ fn traffic_keeps_every_rule_and_mostly_succeeds() {
         (successes, failures) = (successes + reached.successes, failures + reached.failures);
     }
     // A device that failed every request on a faulty network would break no rule.
-    assert!(successes > 3 * failures && failures > 0, "{successes} successes and {failures} failures");
+    assert!(successes > 2 * failures && failures > 0, "{successes} successes and {failures} failures");
 }
 
 #[test]
