@@ -1,0 +1,12 @@
+//! The bodies of the fuzz targets, and their seed corpora. A body panics when a rule is broken.
+
+#[cfg(feature = "dumps")]
+pub mod dumps;
+mod frames;
+pub mod gid_policy;
+pub mod handshake;
+pub mod scripts;
+pub mod wire;
+
+/// The inputs from which a fuzzer starts.
+pub type Corpus = Vec<Vec<u8>>;
