@@ -3,6 +3,7 @@
 mod frame;
 mod link;
 mod node;
+#[allow(dead_code)] // The tests of the channel share it, and use the rest.
 mod random;
 mod setup;
 
