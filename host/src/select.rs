@@ -1,7 +1,7 @@
 //! Finds this host's devices, and chooses one.
 
 use verbcore_core::gid::{Filter, GidError, rank};
-use verbcore_core::types::{Name, ROCE_UDP_PORT};
+use verbcore_core::types::{Cidr, GidEntry, Name, ROCE_UDP_PORT};
 
 use crate::context::Backend;
 use crate::{Context, DeviceChoice, Error, Options, PortInfo, Result, logging, ports, rdma, soft};
@@ -65,6 +65,8 @@ impl Preferred {
                     (Ok(ports), _) => return Ok(Self::AnyOf(ports)),
                     // Someone who names a GID means to use the RDMA port.
                     (Err(error @ Error::Gid(GidError::FilterMatchesNothing(_))), _) => Err(error),
+                    // The software device has only slot 0, and would fail with a cause that hides this one.
+                    (Err(unusable), problem) if options.gid.slot > Some(0) => Err(problem.unwrap_or(unusable)),
                     (Err(_), Some(problem)) => open_soft(options, Some(&problem)),
                     (Err(unusable), None) => open_soft(options, Some(&unusable)),
                 }
@@ -87,8 +89,8 @@ impl Preferred {
             Self::Open(context) => return Ok(context),
             Self::AnyOf(ports) => ports,
         };
-        if peer.is_some_and(|peer| peer.iter().all(is_for_software_only)) {
-            return open_soft(options, Some(&"an RDMA port cannot reach the peer's software device"));
+        if peer.is_some_and(|peer| peer.iter().all(|port| is_for_software_only(port, &ports))) {
+            return open_soft(options, Some(&"no RDMA port is sure to reach the peer's software device"));
         }
         match rank(&ports, peer, &Filter::default()) {
             Ok(ranking) => open_rdma(&ports[ranking.best().local.port].device, options),
@@ -97,8 +99,12 @@ impl Preferred {
     }
 }
 
-fn is_for_software_only(port: &PortInfo) -> bool {
-    port.udp_port != ROCE_UDP_PORT || port.gids.iter().all(|entry| entry.slot.gid.to_ip().is_loopback())
+/// A software device's address is the one that TCP reached, which an RDMA fabric may have no route to.
+fn is_for_software_only(peer: &PortInfo, ours: &[PortInfo]) -> bool {
+    let subnet = |entry: &GidEntry| Cidr::new(entry.slot.gid.to_ip(), entry.prefix_length?);
+    let mut subnets = ours.iter().flat_map(|port| &port.gids).filter_map(subnet);
+    let is_neighbour = subnets.any(|subnet| peer.gids.iter().any(|entry| subnet.contains(entry.slot.gid.to_ip())));
+    peer.udp_port != ROCE_UDP_PORT || (peer.device.as_str() == "soft" && !is_neighbour)
 }
 
 fn open_rdma(name: &Name, options: &Options) -> Result<Context> {
@@ -113,4 +119,33 @@ fn open_soft(options: &Options, because: Option<&dyn std::fmt::Display>) -> Resu
     let address = address.map(|entry| format!(" on {}", entry.slot.gid.to_ip())).unwrap_or_default();
     let because = because.map(|reason| format!(" ({reason})")).unwrap_or_default();
     Context::new(Backend::Soft(device), descriptor, format!("the software device{address}{because}"), options)
+}
+
+#[cfg(test)]
+mod tests {
+    use verbcore_core::types::{LinkLayer, PortNumber};
+
+    use super::*;
+
+    fn port(device: &str, address: &str, udp_port: u16) -> PortInfo {
+        let mut entry = GidEntry::new(0, address.parse().unwrap());
+        entry.prefix_length = Some(24);
+        let mut port = PortInfo::new(Name::new(device), PortNumber::FIRST, LinkLayer::Ethernet, vec![entry]);
+        port.udp_port = udp_port;
+        port
+    }
+
+    #[test]
+    fn a_nic_is_used_towards_a_software_device_only_on_its_own_subnet_and_port() {
+        let ours = [port("mlx5_0", "10.0.0.1", 4791)];
+        for (peer, needs_software) in [
+            (port("soft", "10.0.0.2", 4791), false),
+            (port("soft", "10.0.0.2", 40_000), true),
+            (port("soft", "192.168.1.7", 4791), true),
+            (port("soft", "127.0.0.1", 4791), true),
+            (port("mlx5_1", "192.168.1.7", 4791), false),
+        ] {
+            assert_eq!(is_for_software_only(&peer, &ours), needs_software, "{peer:?}");
+        }
+    }
 }

@@ -11,7 +11,7 @@ use verbcore::types::{Gid, GidEntry, Lid, LinkLayer, Name, PortNumber, QKey, ROC
 use verbcore::verbs::{CompletionKind, Destination, UD_HEADER};
 use verbcore::{
     Access, Completion, ConnectOptions, Context, Cq, Device, Mr, Options, Pd, PortInfo, Qp, QpSpec, RecvRequest,
-    SendRequest, Status, Transport, allocate,
+    SendRequest, Status, Transport, allocate, survey,
 };
 
 use super::Arguments;
@@ -31,6 +31,8 @@ pub struct Player {
     size: u32,
     local: Endpoint,
     is_ethernet: bool,
+    /// On InfiniBand the stock programs route by LID, and cannot answer a GID unless they have `-g`.
+    tells_gid: bool,
     destination: Option<Destination>,
     timeout: Duration,
     /// The length of a message that has arrived and not been looked at.
@@ -41,7 +43,7 @@ pub struct Player {
 impl Player {
     /// `peer` is the other side's GID, or with no `lid` only a guess at it.
     pub fn open(arguments: &Arguments, options: &Options, peer: Gid, lid: Option<Lid>) -> Result<Self> {
-        let peer = guess_ports(peer, lid);
+        let peer = guess_ports(peer, lid, survey(options)?.ports);
         let mut context = Context::open_towards(options, &peer)?;
         tell(format_args!("using {}", context.description()));
         let ports = context.ports()?;
@@ -71,6 +73,7 @@ impl Player {
             size,
             local,
             is_ethernet,
+            tells_gid: is_ethernet || options.gid.slot.is_some(),
             destination: None,
             timeout,
             arrived: None,
@@ -84,7 +87,8 @@ impl Player {
 
     pub fn address(&self) -> Address {
         let Endpoint { lid, qpn, psn, source, udp_port, .. } = self.local;
-        Address { lid: if udp_port == ROCE_UDP_PORT { lid } else { Lid(udp_port) }, qpn, psn, gid: source.gid }
+        let gid = if self.tells_gid { source.gid } else { Gid::default() };
+        Address { lid: if udp_port == ROCE_UDP_PORT { lid } else { Lid(udp_port) }, qpn, psn, gid }
     }
 
     pub fn connect(&mut self, address: &Address) -> Result<()> {
@@ -181,7 +185,16 @@ impl Player {
 }
 
 /// The ports that a peer may have, from the little that the stock programs tell.
-fn guess_ports(gid: Gid, lid: Option<Lid>) -> Vec<PortInfo> {
+fn guess_ports(gid: Gid, lid: Option<Lid>, mut ours: Vec<PortInfo>) -> Vec<PortInfo> {
+    // A peer with one of our RDMA ports' addresses, or at loopback, is on this host.
+    let has_it = |port: &PortInfo| gid.to_ip().is_loopback() || port.gids.iter().any(|entry| entry.slot.gid == gid);
+    ours.retain(|port| port.node_guid.is_some() && has_it(port));
+    if !ours.is_empty() {
+        for port in ours.iter_mut().filter(|_| !gid.to_ip().is_loopback()) {
+            port.gids.retain(|entry| entry.slot.gid == gid);
+        }
+        return ours;
+    }
     let port = |link_layer, gid| {
         let mut port = PortInfo::new(Name::new("peer"), PortNumber::FIRST, link_layer, vec![GidEntry::new(0, gid)]);
         port.lid = lid;

@@ -2,7 +2,7 @@
 
 use super::{ConnectOptions, Endpoint};
 use crate::qp::{Path, QpAttrs, QpState};
-use crate::types::{Mtu, PKey, PortNumber, ROCE_UDP_PORT, Transport};
+use crate::types::{LinkLayer, Mtu, PKey, PortNumber, ROCE_UDP_PORT, Transport};
 use crate::verbs::{Cause, Device, Error, Features, Qp, Result};
 
 const ACTION: &str = "connect a queue pair";
@@ -53,7 +53,9 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
         let cure = "this device only reaches UDP port 4791; free that port for the peer's software device";
         return Err(Error::new(ACTION, Cause::Invalid(cure)));
     }
+    let is_one_cable = device.port(local.port)?.link_layer == LinkLayer::Thunderbolt;
     let path = Path {
+        hop_limit: if is_one_cable { 1 } else { 64 },
         port: local.port,
         lid: peer.lid,
         udp_port: peer.udp_port,

@@ -20,6 +20,7 @@ const PAIRS_PER_PASS: usize = 9;
 /// One end of a pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct Choice {
     /// The port's index in the list that was given for this end.
     pub port: usize,

@@ -3,7 +3,7 @@
 use super::failure::{Call, Failure};
 use super::{IbvDevice, Shim, sys};
 use crate::qp::Path;
-use crate::types::{GidSlot, Lid, LinkLayer, Mtu, PKey, Port, PortNumber, PortState, ROCE_UDP_PORT, RoceVersion};
+use crate::types::{Gid, GidSlot, Lid, LinkLayer, Mtu, PKey, Port, PortNumber, PortState, ROCE_UDP_PORT, RoceVersion};
 use crate::verbs::Cause;
 
 impl<S: Shim> IbvDevice<'_, S> {
@@ -59,7 +59,9 @@ impl<S: Shim> IbvDevice<'_, S> {
         let source = self.find_source(path, port.gid_slots).ok_or(Cause::GidNotFound(path.source.gid))?;
         check_destination(path, port.link_layer)?;
 
-        let same_subnet = source.gid.octets()[..8] == path.destination.octets()[..8];
+        // A peer that gives no GID expects to be reached by its LID.
+        let same_subnet =
+            path.destination == Gid::default() || source.gid.octets()[..8] == path.destination.octets()[..8];
         let lid_is_enough =
             port.link_layer == LinkLayer::InfiniBand && same_subnet && attr.flags & sys::IBV_QPF_GRH_REQUIRED == 0;
         let vector = sys::ibv_ah_attr {

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::path::Path;
 
 use if_addrs::{IfAddr, Interface};
 use socket2::SockRef;
@@ -39,7 +40,7 @@ fn is_broadcast(address: IpAddr) -> bool {
 }
 
 fn bind_port(address: SocketAddr, claim: Claim) -> io::Result<UdpSocket> {
-    if address.port() != 0 || claim == Claim::AnyPort {
+    if address.port() != 0 || claim == Claim::AnyPort || is_on_roce_nic(address.ip()) {
         return UdpSocket::bind(address);
     }
     let mut standard = address;
@@ -50,6 +51,19 @@ fn bind_port(address: SocketAddr, claim: Claim) -> io::Result<UdpSocket> {
         }
         other => other,
     }
+}
+
+/// Such a NIC takes packets for port 4791 in hardware, though the kernel lets a socket bind it.
+fn is_on_roce_nic(address: IpAddr) -> bool {
+    interface_of(address).is_some_and(|(name, _)| has_rdma_below(&Path::new("/sys/class/net").join(name), 4))
+}
+
+/// VLANs, bonds and bridges link to the interfaces that they are made of as `lower_NAME`.
+fn has_rdma_below(interface: &Path, depth: u32) -> bool {
+    let entries = || interface.read_dir().into_iter().flatten().flatten();
+    let is_lower = |entry: &std::fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"lower_");
+    interface.join("device/infiniband").exists()
+        || (depth > 0 && entries().filter(is_lower).any(|lower| has_rdma_below(&lower.path(), depth - 1)))
 }
 
 fn describe(socket: &UdpSocket, options: &Options) -> io::Result<(Port, GidEntry)> {
@@ -92,4 +106,19 @@ fn interface_of(address: IpAddr) -> Option<(String, u8)> {
         IfAddr::V6(address) => address.prefixlen,
     };
     Some((interface.name.clone(), prefix_length))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_rdma_nic_is_found_below_a_vlan_on_a_bond() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |path: &str| folder.path().join(path);
+        for path in
+            ["vlan/lower_bond/lower_nic/device/infiniband", "plain/device/net", "plain/upper_x/device/infiniband"]
+        {
+            std::fs::create_dir_all(at(path)).unwrap();
+        }
+        assert_eq!(["vlan", "plain", "absent"].map(|name| super::has_rdma_below(&at(name), 4)), [true, false, false]);
+    }
 }

@@ -7,12 +7,15 @@ declare -A address_of=([here]=192.0.2.1 [left]=192.0.2.2 [right]=192.0.2.3)
 
 # every_operation INITIATOR TARGET MODE [ADDRESS]
 every_operation() {
-    local address=${4:-${address_of[$2]}} choice verified
-    verified=$(for choice in '--size 10001' '--op atomic'; do
+    local address=${4:-${address_of[$2]}} choice verified status=0
+    for choice in '--size 10001' '--op atomic'; do
         between "$2" "verbcore bench --device ${device_at[$2]} --listen $address >/dev/null" \
-            "$1" "verbcore bench --device ${device_at[$1]} --connect $address $choice --mode $3 --seconds 0.1 --json"
-    done | tee /dev/stderr | jq -Rr 'fromjson? | select(.verified) | .op' | xargs)
-    [[ $verified == 'send write read atomic' ]]
+            "$1" "verbcore bench --device ${device_at[$1]} --connect $address $choice --mode $3 --seconds 0.1 --json" ||
+            status=$?
+    done >"${scratch:?}/results"
+    cat "$scratch/results"
+    verified=$(jq -Rr 'fromjson? | select(.verified) | .op' "$scratch/results" | xargs)
+    [[ $status == 0 && $verified == 'send write read atomic' ]]
 }
 
 # It also fails if nothing was dropped, because it would then have shown nothing.

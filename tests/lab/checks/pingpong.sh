@@ -37,3 +37,5 @@ ip link del raw0
 
 check 'rc pingpong, verbcore on rxe' says '^50 round trips' between left 'ibv_rc_pingpong -g 1 -n 50 -c' \
     right 'verbcore ping --protocol rc --count 50 --connect 192.0.2.2'
+check 'rc pingpong, both ends on one rxe' says 'using the RDMA device rxe0' \
+    between left 'ibv_rc_pingpong -g 1 -n 50 -c' left 'verbcore ping --protocol rc --count 50 --connect 127.0.0.1'

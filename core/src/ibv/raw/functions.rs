@@ -12,13 +12,15 @@ macro_rules! functions {
         optional { $($extra:ident: fn($($extra_argument:ty),*) $(-> $extra_result:ty)?;)* }
     ) => {
         /// libibverbs' functions. Those that some systems lack are optional.
+        ///
+        /// Fill it with [`Functions::resolve`]. Its fields are for verbcore's own shims, and may change.
         #[derive(Clone, Copy)]
-        #[allow(missing_docs)] // Each is the C function of its name.
         pub struct Functions {
             /// The C library's address of this thread's `errno`.
+            #[doc(hidden)]
             pub errno_location: unsafe extern "C" fn() -> *mut c_int,
-            $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            $(pub $extra: Option<unsafe extern "C" fn($($extra_argument),*) $(-> $extra_result)?>,)*
+            $(#[doc(hidden)] pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $(#[doc(hidden)] pub $extra: Option<unsafe extern "C" fn($($extra_argument),*) $(-> $extra_result)?>,)*
         }
 
         impl Functions {
