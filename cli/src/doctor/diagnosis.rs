@@ -1,6 +1,8 @@
 //! The policy's answer, with each index turned back into the port and entry that it names.
 
-use verbcore::types::GidEntry;
+use std::net::IpAddr;
+
+use verbcore::types::{GidEntry, LinkLayer};
 use verbcore_cli::tables::Port;
 use verbcore_core::gid::{self, Choice, Filter, GidError, Pair, Reason, Side};
 
@@ -16,6 +18,36 @@ pub struct Choices<'a> {
     pub best: Route<'a>,
     pub alternatives: Vec<Route<'a>>,
     pub has_more: bool,
+    /// Why `best` is not routable, if it is not.
+    pub lack: Lack,
+}
+
+#[derive(Clone, Copy)]
+pub enum Lack {
+    /// An end has no routable address.
+    Address,
+    /// Both have some, but in different families.
+    CommonFamily,
+    /// Those that there are cannot be used or paired.
+    UsableAddress,
+}
+
+impl Lack {
+    fn new(local: &[Port], peer: Option<&[Port]>, link_layer: LinkLayer) -> Self {
+        let families = |ports: &[Port]| {
+            let entries = ports.iter().filter(|port| port.link_layer == link_layer).flat_map(|port| &port.gids);
+            let addresses = entries.map(|entry| entry.slot.gid.to_ip()).filter(|address| !address.is_unspecified());
+            addresses.fold((false, false), |(ipv4, ipv6), address| match address {
+                IpAddr::V4(address) => (ipv4 || !address.is_link_local(), ipv6),
+                IpAddr::V6(address) => (ipv4, ipv6 || !address.is_unicast_link_local()),
+            })
+        };
+        match (families(local), peer.map(families)) {
+            ((false, false), _) | (_, Some((false, false))) => Self::Address,
+            ((true, false), Some((false, true))) | ((false, true), Some((true, false))) => Self::CommonFamily,
+            _ => Self::UsableAddress,
+        }
+    }
 }
 
 pub struct Route<'a> {
@@ -51,7 +83,9 @@ impl<'a> Diagnosis<'a> {
         let choices = gid::rank(local, peer, filter).map(|ranking| {
             let mut rest = ranking.pairs().skip(1).map(route);
             let alternatives = rest.by_ref().take(MAX_ALTERNATIVES).collect();
-            Choices { best: route(ranking.best()), alternatives, has_more: rest.next().is_some() }
+            let best = route(ranking.best());
+            let lack = Lack::new(local, peer, best.local.port.link_layer);
+            Choices { best, alternatives, has_more: rest.next().is_some(), lack }
         });
         let left_out = gid::left_out(local, peer, filter);
         Self {

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use verbcore::types::{Cidr, LinkLayer, RoceVersion};
 use verbcore_core::gid::Reason;
 
-use super::diagnosis::{Choices, End, LeftOut, Route};
+use super::diagnosis::{Choices, End, Lack, LeftOut, Route};
 use super::settings::for_other_tools;
 use crate::devices::describe;
 
@@ -17,7 +17,7 @@ pub fn write_choices(out: &mut impl Write, choices: &Choices<'_>, left_out: &[Le
     for end in best.ends() {
         writeln!(out, "  {:<5}  {end}", end.side_name())?;
     }
-    writeln!(out, "  why    {}", merits(best).join(", "))?;
+    writeln!(out, "  why    {}", merits(best, choices.lack).join(", "))?;
     for warning in best.pair.warnings() {
         writeln!(out, "\nWarning ({}): {warning}", warning.code())?;
     }
@@ -60,7 +60,7 @@ fn is_worth_listing(left: &LeftOut<'_>) -> bool {
 }
 
 /// What the ranking looks at, as it holds for `route`.
-fn merits(route: &Route<'_>) -> Vec<&'static str> {
+fn merits(route: &Route<'_>, lack: Lack) -> Vec<&'static str> {
     let link_layer = route.local.port.link_layer;
     if link_layer == LinkLayer::InfiniBand {
         return vec!["InfiniBand uses the lowest slot that has a GUID"];
@@ -70,12 +70,21 @@ fn merits(route: &Route<'_>) -> Vec<&'static str> {
         IpAddr::V6(_) if link_layer == LinkLayer::Thunderbolt => "the best that Thunderbolt has without IPv4",
         IpAddr::V4(_) if link_layer == LinkLayer::Thunderbolt => "IPv4, which Thunderbolt needs",
         _ if address.is_loopback() => "loopback",
-        IpAddr::V4(address) if address.is_link_local() => "link-local IPv4, for want of a routable address",
-        IpAddr::V6(address) if address.is_unicast_link_local() => "link-local IPv6, for want of a routable address",
+        IpAddr::V4(address) if address.is_link_local() => "link-local IPv4",
+        IpAddr::V6(address) if address.is_unicast_link_local() => "link-local IPv6",
         IpAddr::V4(_) => "routable IPv4",
         IpAddr::V6(_) => "routable IPv6",
     }];
     if link_layer == LinkLayer::Ethernet {
+        let is_link_local = match address {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        merits.extend(is_link_local.then_some(match lack {
+            Lack::Address => "for want of a routable address",
+            Lack::CommonFamily => "as the ends have no routable address family in common",
+            Lack::UsableAddress => "as the routable addresses are left out or do not pair",
+        }));
         merits.push(match route.ends().find_map(|end| end.entry.version) {
             Some(RoceVersion::V1) => "RoCE v1, which does not cross routers",
             Some(_) => "RoCE v2",

@@ -60,6 +60,24 @@ fn the_text_gives_reasons_and_settings() {
 }
 
 #[test]
+fn a_link_local_choice_gives_the_true_reason() {
+    let table = |link_local: &str, other: &str| {
+        json!([{ "device": "a", "gids": [{ "index": 0, "gid": link_local }, { "index": 1, "gid": other }] }])
+            .to_string()
+    };
+    let peer_file = tempfile::NamedTempFile::new().unwrap();
+    for (peer, reason) in [
+        ("2001:db8::1", "as the ends have no routable address family in common"),
+        ("::", "for want of a routable address"),
+        ("::ffff:10.0.0.1", "as the routable addresses are left out or do not pair"),
+    ] {
+        std::fs::write(&peer_file, table("fe80::2", peer)).unwrap();
+        let ended = run(verbcore(&["doctor", "-"]).arg(peer_file.path()), &table("fe80::1", "::ffff:10.0.0.1"));
+        assert!(ended.stdout.contains(&format!("link-local IPv6, {reason}")), "{ended:?}");
+    }
+}
+
+#[test]
 fn a_failure_is_one_line_and_an_object() {
     for (file, input, code, cure) in [
         ("-", "no table here", "no-gid-table", "ibv_devinfo -v"),
