@@ -1,25 +1,65 @@
 //! The output of `ibv_devinfo -v`: `key: value` lines for each device, then for each of its ports.
 
+use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 
 use verbcore_core::types::{GidEntry, Lid, LinkLayer, Mtu, Name, PortNumber, PortState, RoceVersion};
 
 use super::json::parse_guid;
 use super::ports::{FULL_GID_LENGTH, Ports, add_entry};
-use super::{Flaw, Port, paste};
+use super::{Flaw, Notes, Port, paste};
 
-pub(super) fn find(text: &str, doubts: &mut Vec<Flaw>) -> Result<Option<Ports>, Flaw> {
+pub(super) fn find(text: &str, notes: &mut Notes) -> Result<Option<Ports>, Flaw> {
     let mut found: Option<Ports> = None;
     let mut device: Option<Device> = None;
-    for (number, line) in paste::lines(text) {
+    let mut models_with_twins = BTreeSet::new();
+    let mut lines = paste::lines(text).peekable();
+    let mut previous_line = 0;
+    while let Some((number, line)) = lines.next() {
+        let next = lines.peek().map_or("", |&(_, next)| next);
+        let (next_is_gid, next_is_device) = (next.starts_with("GID["), next.starts_with("hca_id:"));
         let (key, value) = line.split_once(':').map_or((line, ""), |(key, value)| (key, value.trim_start()));
         let port = device.as_mut().and_then(Device::open_port);
-        if let Some(index) = gid_index(line, key, port.is_some()).filter(|_| !is_prose(value)) {
-            let orphan = || Flaw::cut_short(number, "this GID has no hca_id and port lines above it");
-            port.ok_or_else(orphan)?.add_gid(number, index, value)?;
-        } else if key == "hca_id" {
-            if let Some(previous) = device.replace(Device::new(number, value)) {
-                previous.finish(&mut found, doubts)?;
+        let adjoins = port.as_ref().is_some_and(|port| port.gid_line.is_none_or(|last| last == previous_line));
+        let index = gid_index(line, key, port.is_some());
+        previous_line = number;
+
+        let (has_type, tail) = after_gid(value);
+        let is_ellipsis = match index {
+            Some(_) => paste::is_ellipsis(value) || paste::is_ellipsis(tail),
+            None => paste::is_ellipsis(line) || next_is_gid && line.starts_with(['.', '…']),
+        };
+        if is_ellipsis {
+            if let Some(port) = port.filter(|_| adjoins || next_is_gid) {
+                if port.gid_line.is_some() || index.is_some() {
+                    return Err(elided(number));
+                }
+                port.ellipsis = Some(number);
+            }
+        } else if let Some(index) = index.filter(|_| !is_prose(value)) {
+            // A line with words after it is a row only where the table has room for one.
+            let is_inside = adjoins && (paste::is_remark(tail) || next_is_gid || next_is_device);
+            match port {
+                Some(port) if tail.is_empty() || is_inside && port.could_go_on_with(index, has_type) => {
+                    port.add_gid(number, index, value)?;
+                }
+                _ if !tail.is_empty() => notes.prose(number),
+                _ => {
+                    let orphan = Flaw::cut_short(number, "this GID has no hca_id and port lines above it");
+                    // The end of one device runs into the next, so the top of the table is missing.
+                    if next_is_device {
+                        return Err(orphan);
+                    }
+                    if !next_is_gid {
+                        notes.failed_starts.push(orphan);
+                    }
+                }
+            }
+        } else if let Some(name) = device_name(line, next) {
+            if let Some(previous) = device.replace(Device::new(number, name)) {
+                notes.doubts.extend(previous.lone_v1_lines().map(lacks_twin));
+                models_with_twins.extend(previous.model.filter(|_| previous.shows_twins()));
+                previous.finish(&mut found, &mut notes.doubts)?;
             }
         } else if let Some(device) = &mut device {
             device.set(number, key, value.split(' ').next().unwrap_or_default());
@@ -30,10 +70,45 @@ pub(super) fn find(text: &str, doubts: &mut Vec<Flaw>) -> Result<Option<Ports>, 
         return Err(last.lacks_ports());
     }
     if let Some(port) = last.ports.last().filter(|port| last.is_verbose && port.port.gids.is_empty()) {
-        doubts.push(Flaw::new(port.last_line, "the text ends before any GID of this port, so it may be cut short"));
+        notes
+            .doubts
+            .push(Flaw::new(port.last_line, "the text ends before any GID of this port, so it may be cut short"));
     }
-    last.finish(&mut found, doubts)?;
-    Ok(found)
+    // Every mlx5 card lists each address as v1 and as v2. Older cards may have only v1.
+    let has_twins = last.shows_twins()
+        || last.name.as_str().starts_with("mlx5_")
+        || last.model.is_some_and(|model| models_with_twins.contains(&model));
+    let cut = last.ports.last().and_then(Section::lone_v1_line).filter(|_| has_twins);
+    notes.doubts.extend(last.lone_v1_lines().map(lacks_twin));
+    last.finish(&mut found, &mut notes.doubts)?;
+    cut.map_or(Ok(found), |line| Err(Flaw::cut_short(line, "it ends on a RoCE v1 GID, before its RoCE v2 twin")))
+}
+
+fn elided(line: usize) -> Flaw {
+    Flaw::cut_short(line, "GIDs are left out here")
+}
+
+fn lacks_twin(line: usize) -> Flaw {
+    Flaw::new(line, "the port ends on a RoCE v1 GID with no RoCE v2 twin, so it may be cut short")
+}
+
+/// The name on a device's first line. With other words on that line, only the next tells it from prose.
+fn device_name<'a>(line: &'a str, next: &str) -> Option<&'a str> {
+    let (before, name) = line.split_once("hca_id:").or((line == "hca_id").then_some(("", "")))?;
+    let name = name.trim_start();
+    let fields = ["transport:", "fw_ver:", "node_guid:", "phys_port_cnt:", "port:"];
+    (before.is_empty() && !name.contains(' ') || fields.iter().any(|field| next.starts_with(field))).then_some(name)
+}
+
+/// Whether a type follows the address, and what follows both. What may be a cut type does not count.
+fn after_gid(value: &str) -> (bool, &str) {
+    let rest = value.trim_start_matches(|c| c != ' ' && c != ',').trim_start_matches([' ', ',']);
+    let (word, after_word) = rest.split_once(' ').unwrap_or((rest, ""));
+    if ["RoCE", "IB/RoCE"].iter().any(|kind| kind.starts_with(word)) {
+        (!word.is_empty(), after_word.trim_start().trim_start_matches(|c| c != ' ').trim_start())
+    } else {
+        (false, rest)
+    }
 }
 
 /// The text between the brackets of `GID[  3]:`, or of a line that ends before that is complete.
@@ -55,6 +130,7 @@ struct Device {
     first_line: usize,
     last_line: usize,
     node_guid: Option<u64>,
+    model: Option<u32>,
     /// Set if the transport decides it. RoCE's transport is called InfiniBand, so that one does not.
     link_layer: Option<LinkLayer>,
     port_count: Option<usize>,
@@ -71,6 +147,10 @@ struct Section {
     link_layer: Option<Name>,
     /// Whether the text reaches the place where the GIDs are printed.
     is_whole: bool,
+    /// The last line with a GID.
+    gid_line: Option<usize>,
+    /// An ellipsis above the GIDs, which may stand for the first of them.
+    ellipsis: Option<usize>,
     first_untyped_gid: Option<usize>,
     first_short_untyped_gid: Option<usize>,
 }
@@ -82,6 +162,7 @@ impl Device {
             first_line: line,
             last_line: line,
             node_guid: None,
+            model: None,
             link_layer: None,
             port_count: None,
             is_verbose: false,
@@ -109,11 +190,20 @@ impl Device {
                 ("transport", "iWARP") => self.link_layer = Some(LinkLayer::Iwarp),
                 ("transport", "Thunderbolt") => self.link_layer = Some(LinkLayer::Thunderbolt),
                 ("node_guid", _) => self.node_guid = parse_guid(value).filter(|&guid| guid != 0),
+                ("vendor_part_id", _) => self.model = value.parse().ok(),
                 ("phys_port_cnt", _) => self.port_count = value.parse().ok(),
                 _ => {}
             }
             self.last_line = line;
         }
+    }
+
+    fn shows_twins(&self) -> bool {
+        self.ports.iter().any(|section| section.port.gids.iter().any(|entry| section.is_v1_with_twin(entry)))
+    }
+
+    fn lone_v1_lines(&self) -> impl Iterator<Item = usize> {
+        self.ports.iter().filter_map(Section::lone_v1_line)
     }
 
     fn lacks_ports(&self) -> Flaw {
@@ -131,6 +221,9 @@ impl Device {
         }
         let ports = found.get_or_insert_with(|| Ports::new(self.first_line));
         for section in self.ports {
+            if let Some(line) = section.ellipsis {
+                return Err(elided(line));
+            }
             if !section.is_whole {
                 return Err(Flaw::cut_short(section.last_line, format!("{} ends before its GIDs", self.name)));
             }
@@ -156,6 +249,8 @@ impl Section {
             last_line: line,
             link_layer: None,
             is_whole: false,
+            gid_line: None,
+            ellipsis: None,
             first_untyped_gid: None,
             first_short_untyped_gid: None,
         }
@@ -174,7 +269,7 @@ impl Section {
             ("active_mtu", _) => self.port.mtu = value.parse().ok().and_then(Mtu::from_bytes),
             ("port_lid", _) => self.port.lid = value.parse().ok().map(Lid),
             ("link_layer", _) => self.link_layer = Some(Name::new(value)),
-            ("active_speed" | "phys_state", _) => self.is_whole = true,
+            ("active_speed" | "phys_state", _) => (self.is_whole, self.ellipsis) = (true, None),
             _ if self.is_whole => return,
             _ => {}
         }
@@ -204,12 +299,33 @@ impl Section {
         if index.is_empty() {
             return Err(Flaw::cut_short(line, "the GID has no index"));
         }
-        (self.is_whole, self.last_line) = (true, line);
+        if let Some(ellipsis) = self.ellipsis.take().filter(|_| index != "0") {
+            return Err(elided(ellipsis));
+        }
+        (self.is_whole, self.last_line, self.gid_line) = (true, line, Some(line));
         // A queue pair cannot name a slot above 255.
         let Ok(index) = index.parse() else { return Ok(()) };
         let mut entry = GidEntry::new(index, address.into());
         entry.version = version;
         add_entry(&mut self.port.gids, entry).map_err(|sign| Flaw::ambiguous(line, sign))
+    }
+
+    fn could_go_on_with(&self, index: &str, has_type: bool) -> bool {
+        self.port.gids.last().is_none_or(|last| {
+            has_type == self.has_types() && index.parse::<u32>().is_ok_and(|index| index > last.slot.index.into())
+        })
+    }
+
+    fn is_v1_with_twin(&self, entry: &GidEntry) -> bool {
+        let is_twin = |other: &GidEntry| other.version == Some(RoceVersion::V2) && other.slot.gid == entry.slot.gid;
+        entry.version == Some(RoceVersion::V1) && self.port.gids.iter().any(is_twin)
+    }
+
+    /// The last line, if it is a v1 entry with no v2 twin. Slot 255's twin would not have been kept.
+    fn lone_v1_line(&self) -> Option<usize> {
+        let last = self.port.gids.last().filter(|last| last.slot.index < u8::MAX)?;
+        let is_lone = last.version == Some(RoceVersion::V1) && !self.is_v1_with_twin(last);
+        self.gid_line.filter(|_| is_lone && self.link_layer() == Some(LinkLayer::Ethernet))
     }
 
     fn has_types(&self) -> bool {

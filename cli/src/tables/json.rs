@@ -3,13 +3,14 @@
 
 use std::net::Ipv6Addr;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use verbcore_core::types::{
     Cidr, Gid, GidEntry, Lid, LinkLayer, Mtu, Name, PortNumber, PortState, ROCE_UDP_PORT, RoceVersion,
 };
 
 use super::ports::{Ports, add_entry};
-use super::{Flaw, Port};
+use super::{Flaw, Notes, Port};
 
 const LINK_LAYERS: [(LinkLayer, &str); 4] = [
     (LinkLayer::Ethernet, "ethernet"),
@@ -106,30 +107,45 @@ pub(super) fn parse_guid(text: &str) -> Option<u64> {
     u64::from_str_radix(&text.replace(':', ""), 16).ok()
 }
 
-/// Reads every list of ports that starts a line of cleaned text.
-pub(super) fn find(text: &str) -> Result<Option<Ports>, Flaw> {
+/// Reads every list of ports in cleaned text, and passes over other programs' JSON.
+pub(super) fn find(text: &str, notes: &mut Notes) -> Result<Option<Ports>, Flaw> {
     let (mut found, mut rest, mut line) = (None, text, 1);
-    while let Some(line_end) = rest.find('\n') {
-        let mut length = line_end + 1;
-        if starts_list_of_ports(rest) {
-            let mut lists = serde_json::Deserializer::from_str(rest).into_iter::<Vec<CheckedPort>>();
-            let list = lists.next().transpose().map_err(|error| flaw(&error, rest, line))?;
-            let mut ports = Ports::new(line);
-            for CheckedPort(port) in list.unwrap_or_default() {
-                ports.add(port).map_err(|sign| Flaw::ambiguous(line, sign))?;
+    while let Some(start) = start_of_list(rest) {
+        line += rest[..start].matches('\n').count();
+        rest = &rest[start..];
+        let (list, is_whole) = extent(rest);
+        let has = |key: &str| list.contains(key);
+        let is_ours = ["\"gids\"", "\"link_layer\"", "\"node_guid\"", "\"udp_port\""].into_iter().any(has);
+        if has("\"device\"") && (is_ours || !is_whole) {
+            match serde_json::Deserializer::from_str(rest).into_iter::<Vec<CheckedPort>>().next().transpose() {
+                Ok(records) => {
+                    let mut ports = Ports::new(line);
+                    for CheckedPort(port) in records.unwrap_or_default() {
+                        ports.add(port).map_err(|sign| Flaw::ambiguous(line, sign))?;
+                    }
+                    found = Some(Ports::keep_one(found, ports)?);
+                }
+                Err(error) if is_ours && has("\"gid\"") => return Err(flaw(&error, rest, line)),
+                Err(error) => notes.failed_starts.push(flaw(&error, rest, line)),
             }
-            found = Some(Ports::keep_one(found, ports)?);
-            length = lists.byte_offset().max(1);
         }
-        let Some((read, unread)) = rest.split_at_checked(length) else { break };
-        (rest, line) = (unread, line + read.matches('\n').count());
+        (rest, line) = (&rest[list.len()..], line + list.matches('\n').count());
     }
     Ok(found)
 }
 
-/// Prompts and check boxes start with a bracket too.
-fn starts_list_of_ports(text: &str) -> bool {
-    text.starts_with("[]\n") || text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
+/// Prompts and check boxes have brackets too.
+fn start_of_list(text: &str) -> Option<usize> {
+    text.match_indices('[').map(|(start, _)| start).find(|start| text[start + 1..].trim_start().starts_with('{'))
+}
+
+/// As much of the list at the start of `text` as is valid JSON, and whether that is all of it.
+fn extent(text: &str) -> (&str, bool) {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let Some(Err(error)) = values.next() else { return (&text[..values.byte_offset()], true) };
+    let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let end = (line_start + error.column().saturating_sub(1)).clamp(1, text.len());
+    ((1..=end).rev().find_map(|end| text.get(..end)).unwrap_or(text), false)
 }
 
 fn flaw(error: &serde_json::Error, list: &str, first_line: usize) -> Flaw {

@@ -19,6 +19,21 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines()).filter(|(_, line)| !line.is_empty())
 }
 
+/// Whether it starts with a mark that people put before a remark on a row.
+pub(super) fn is_remark(text: &str) -> bool {
+    text.starts_with(['<', '#', '(', '←'])
+}
+
+/// Whether it says only that something is left out, as `...`, `[snip]` and `(3 more lines)` do.
+pub(super) fn is_ellipsis(text: &str) -> bool {
+    const WORDS: [&str; 10] =
+        ["snip", "snipped", "cut", "omitted", "truncated", "skipped", "etc", "more", "lines", "gids"];
+    let mut words = text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).peekable();
+    let has_dots = ["..", ". .", "…", "⋮"].iter().any(|dots| text.contains(dots));
+    (has_dots || text.starts_with(['[', '<', '(']) && words.peek().is_some())
+        && words.all(|word| WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)))
+}
+
 /// Byte-order marks, and the zero-width characters that web pages add.
 fn is_invisible(character: char) -> bool {
     matches!(character, '\u{feff}' | '\u{200b}'..='\u{200f}' | '\u{2060}')

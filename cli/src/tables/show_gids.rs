@@ -5,39 +5,53 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use verbcore_core::types::{Gid, GidEntry, LinkLayer, Name, PortNumber, RoceVersion};
 
 use super::ports::{FULL_GID_LENGTH, Ports, add_entry};
-use super::{Flaw, paste};
+use super::{Flaw, Notes, paste};
 
-pub(super) fn find(text: &str, doubts: &mut Vec<Flaw>) -> Result<Option<Ports>, Flaw> {
+pub(super) fn find(text: &str, notes: &mut Notes) -> Result<Option<Ports>, Flaw> {
     let mut whole: Option<Ports> = None;
     let mut open: Option<Table> = None;
     for (number, line) in paste::lines(text) {
         // Bars are the cell borders of a Markdown table. No row has as many words as are taken.
         let words: Vec<&str> = line.split([' ', '|']).filter(|word| !word.is_empty()).take(10).collect();
-        if words.windows(4).any(|words| words == ["DEV", "PORT", "INDEX", "GID"]) {
+        if is_heading(&words) {
             if let Some(table) = open.replace(Table::new(number, true)).filter(|table| table.has_heading) {
-                return Err(table.lacks_count());
+                table.abandon(notes)?;
             }
         } else if let Some(count) = line.strip_prefix("n_gids_found=") {
             if let Some(table) = open.take() {
                 whole = Some(Ports::keep_one(whole, table.close(number, count)?)?);
             }
         } else if let Some(row) = Row::recognise(&words) {
-            open.get_or_insert_with(|| Table::new(number, false)).add(number, &row)?;
+            let is_in_table = open.as_ref().is_some_and(|table| table.has_heading || row.columns().is_ok());
+            if row.is_followed_by_words() && !is_in_table {
+                notes.prose(number);
+            } else {
+                open.get_or_insert_with(|| Table::new(number, false)).add(number, &row)?;
+            }
         } else if let Some(table) = open.as_mut().filter(|_| !is_harmless(line)) {
             table.first_stray_line.get_or_insert(number);
         }
     }
     match (whole, open) {
-        (_, Some(table)) if table.has_heading => Err(table.lacks_count()),
+        (whole, Some(table)) if table.has_heading || table.damage.is_some() => table.abandon(notes).map(|()| whole),
         // Prose after the table may quote a row of it.
         (Some(whole), Some(quoted)) => whole.merge(quoted.finish()?).map(Some),
         (None, Some(rows)) => {
             let doubt = "these rows have no heading and no count, so the host may have better GIDs than they show";
-            doubts.push(Flaw::new(rows.ports.line, doubt));
+            notes.doubts.push(Flaw::new(rows.ports.line, doubt));
             rows.finish().map(Some)
         }
         (whole, None) => Ok(whole),
     }
+}
+
+/// A prompt may come before the heading, but a sentence does not go on after it.
+fn is_heading(words: &[&str]) -> bool {
+    let start = words.windows(4).position(|words| words == ["DEV", "PORT", "INDEX", "GID"]);
+    start.is_some_and(|start| {
+        let is_column = |word: &&str| ["IPv4", "VER", "DEV"].iter().any(|column| column.starts_with(word));
+        words.get(start + 4).is_none_or(|word| is_column(word) || paste::is_remark(word))
+    })
 }
 
 /// The rule under the heading, or the script's complaint about a slot that it cannot read.
@@ -62,6 +76,16 @@ impl<'a> Row<'a> {
         starts_like_gid.then_some(Self { device, port, index, gid, rest })
     }
 
+    /// Whether it goes on past its columns, with no mark of a remark.
+    fn is_followed_by_words(&self) -> bool {
+        let is_ipv4 = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '.');
+        let mut words = self.rest.iter().take_while(|word| !paste::is_remark(word)).skip_while(|word| is_ipv4(word));
+        match words.next().copied() {
+            Some("v" | "v1" | "v2" | "V" | "V1" | "V2") => words.nth(1).is_some(),
+            word => word.is_some(),
+        }
+    }
+
     /// Empty columns vanish when tabs become spaces, so each is known by its looks.
     fn columns(&self) -> Result<(Gid, Option<RoceVersion>, Option<Name>), &'static str> {
         let address: Ipv6Addr = self.gid.parse().map_err(|_| "the GID is not valid")?;
@@ -81,15 +105,13 @@ impl<'a> Row<'a> {
             (None, []) if self.gid.len() == FULL_GID_LENGTH => Ok((address.into(), None, None)),
             (None, _) => Err("the row lacks its version, v1 or v2"),
             // Whatever follows the interface is the writer's remark.
-            (_, rest) => {
-                Ok((address.into(), version, rest.get(1).filter(|word| !is_remark(word)).map(|word| Name::new(word))))
-            }
+            (_, rest) => Ok((
+                address.into(),
+                version,
+                rest.get(1).filter(|word| !paste::is_remark(word)).map(|word| Name::new(word)),
+            )),
         }
     }
-}
-
-fn is_remark(word: &str) -> bool {
-    word.starts_with(['<', '#', '(', '←'])
 }
 
 struct Table {
@@ -100,6 +122,8 @@ struct Table {
     first_stray_line: Option<usize>,
     first_row_without_version: Option<usize>,
     has_versions: bool,
+    /// The first row that cannot be read.
+    damage: Option<Flaw>,
 }
 
 impl Table {
@@ -112,11 +136,18 @@ impl Table {
             first_stray_line: None,
             first_row_without_version: None,
             has_versions: false,
+            damage: None,
         }
     }
 
     fn add(&mut self, line: usize, row: &Row<'_>) -> Result<(), Flaw> {
-        let (gid, version, interface) = row.columns().map_err(|sign| Flaw::cut_short(line, sign))?;
+        let (gid, version, interface) = match row.columns() {
+            Ok(columns) => columns,
+            Err(sign) => {
+                self.damage.get_or_insert_with(|| Flaw::cut_short(line, sign));
+                return Ok(());
+            }
+        };
         (self.rows, self.last_line) = (self.rows + 1, line);
         self.has_versions |= version.is_some();
         if version.is_none() {
@@ -130,6 +161,16 @@ impl Table {
         add_entry(&mut port.gids, entry).map_err(|sign| Flaw::ambiguous(line, sign))
     }
 
+    /// Gives up on a table with no count. It takes a heading and a good row to be sure that it was one.
+    fn abandon(mut self, notes: &mut Notes) -> Result<(), Flaw> {
+        let flaw = self.damage.take().unwrap_or_else(|| self.lacks_count());
+        if self.has_heading && self.rows > 0 {
+            return Err(flaw);
+        }
+        notes.failed_starts.push(flaw);
+        Ok(())
+    }
+
     fn lacks_count(&self) -> Flaw {
         let message = format!(
             "the table is cut short: it ends without its n_gids_found line; save the whole output again, or if no \
@@ -141,6 +182,9 @@ impl Table {
     }
 
     fn close(self, line: usize, count: &str) -> Result<Ports, Flaw> {
+        if let Some(damage) = self.damage {
+            return Err(damage);
+        }
         if let Some(stray) = self.first_stray_line.filter(|_| self.has_heading) {
             return Err(Flaw::cut_short(stray, "this is not a whole row, so lines may be wrapped or left out"));
         }

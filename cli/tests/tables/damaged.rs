@@ -67,6 +67,47 @@ fn damage_inside_a_table_names_its_line() {
     assert_eq!(flawed_line(&format!("Hello\n{}", JSON.replace("\"lid\": 42", "\"lid\": -1"))), 9);
 }
 
+/// The number of the first line of `MLX5` that has `part`, and the text up to that line's end.
+fn mlx5_through(part: &str) -> (usize, String) {
+    let count = MLX5.lines().position(|line| line.contains(part)).unwrap() + 1;
+    (count, MLX5.split_inclusive('\n').take(count).collect())
+}
+
+#[test]
+fn an_ellipsis_among_gids_names_its_line() {
+    for gid in ["GID[  0]", "GID[  2]", "GID[  4]"] {
+        let (number, head) = mlx5_through(gid);
+        for ellipsis in ["...", "…", "[...]", "<snip>", "(2 more lines)", "GID[  4]: ..."] {
+            assert_eq!(flawed_line(&MLX5.replacen(head.lines().last().unwrap(), ellipsis, 1)), number, "{ellipsis}");
+        }
+    }
+    assert_eq!(ports(MLX5.replace("GID[  0]", "...\nGID[  0]")), ports(MLX5));
+}
+
+#[test]
+fn an_end_before_the_v2_twin_is_refused_or_noted() {
+    let noted = |text: &str| -> Vec<_> {
+        tables::parse(text.as_bytes()).unwrap().doubts.iter().map(|doubt| doubt.line).collect()
+    };
+    let (first, through_first) = mlx5_through("GID[  0]");
+    assert_eq!(flawed_line(&through_first), first);
+    assert_eq!(noted(&through_first.replace("mlx5_0", "roce0")), [first]);
+    let (third, through_third) = mlx5_through("GID[  2]");
+    assert_eq!(flawed_line(&format!("{}Thanks\n", through_third.replace("mlx5_0", "roce0"))), third);
+    assert_eq!(noted(&MLX5.replace("GID[  4]:\t\t::ffff:192.0.2.32, RoCE v2", "")), [third]);
+    let (last, through_last) = mlx5_through("5321, RoCE v1");
+    assert_eq!(flawed_line(&through_last.replace("mlx5_", "roce")), last);
+}
+
+#[test]
+fn a_whole_table_does_not_excuse_a_cut_one() {
+    for cut in [&SHOW_GIDS[..SHOW_GIDS.find("mlx5_2").unwrap()], &JSON[..JSON.find("rxe0").unwrap()]] {
+        let text = format!("{RXE}{cut}");
+        assert_eq!(flawed_line(&text), text.lines().count());
+    }
+    assert_eq!(flawed_line(&MLX5[MLX5.find("GID[  4]").unwrap()..]), 1);
+}
+
 #[test]
 fn two_hosts_in_one_file_are_ambiguous() {
     assert_eq!(flawed_line(&format!("{SHOW_GIDS}{}", SHOW_GIDS.replace("5301", "5401"))), 17);

@@ -58,6 +58,55 @@ fn prompts_fences_and_prose() {
 }
 
 #[test]
+fn prose_that_looks_like_a_table() {
+    for prose in [
+        r#"[{"ifindex":0,"ifname":"mlx5_0","port":1,"state":"ACTIVE"}]"#,
+        r#"[{"device":"/dev/sda"}] is my disk"#,
+        r#"[{"device": "mlx5_0", ...}]"#,
+        "[{é oops",
+        "[]",
+        "GID[3]: ::ffff:192.0.2.32 is the one I expected",
+        "GID[3]: ::ffff:192.0.2.32, which I expected",
+        "GID[1]: ::ffff:192.0.2.32, RoCE v2 is the one I expected",
+        "hca_id: mlx5_0 is the card I use",
+        "The columns are DEV PORT INDEX GID and so on",
+        "The columns are DEV PORT INDEX GID",
+        "mlx5_0 1 3 ::ffff:192.0.2.11 is what I want",
+        "mlx5_0 1 3 ::ffff:192.0.2.99 192.0.2.99 v2 eth0 is what I want",
+        "rank 0 1 2024:01:02 failed",
+        "rank 0 1 2024:01:02",
+        "... any more ideas?",
+    ] {
+        for sample in SAMPLES {
+            for text in [format!("{prose}\n{sample}"), format!("{sample}{prose}\n")] {
+                let read = tables::parse(text.as_bytes()).map(|tables| tables.ports);
+                assert_eq!(read.map_err(|error| error.to_string()), Ok(ports(sample)), "{text}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_failed_start_beside_a_table_is_noted() {
+    let doubts = tables::parse(format!("Hi\nGID[3]: fe80::1, RoCE v2\n{SHOW_GIDS}").as_bytes()).unwrap().doubts;
+    assert_eq!(doubts.iter().map(|doubt| doubt.line).collect::<Vec<_>>(), [2]);
+}
+
+#[test]
+fn a_table_may_start_in_the_middle_of_a_line() {
+    assert_same(|text| format!("Output: {text}"));
+    assert_eq!(ports(format!("```json {}```", JSON.replace('\n', ""))), ports(JSON));
+}
+
+#[test]
+fn a_remark_does_not_remove_a_row() {
+    assert_eq!(ports(MLX5.replace("192.0.2.32, RoCE v2", "192.0.2.32, RoCE v2 this one")), ports(MLX5));
+    assert_eq!(ports(format!("{} <- this one", RXE.trim_end())), ports(RXE));
+    assert_eq!(ports(MLX5.replace("mlx5_1", "mlx5_1 is down")), ports(MLX5));
+    assert_same(|text| text.replace("v2\tbond0\n", "v2\tbond0 this one\n"));
+}
+
+#[test]
 fn pasted_twice() {
     assert_same(|text| text.repeat(2));
 }
