@@ -79,7 +79,7 @@ fn write_ports(ports: &[Port]) -> Vec<u8> {
 
 pub fn corpus() -> Corpus {
     let mut corpus = vec![[&Hello::new([7; 16]).as_bytes()[..], b"key"].concat()];
-    corpus.extend(FrameHeader::new(FrameKind::Offer, Endpoint::LENGTH).map(|header| header.to_bytes().to_vec()));
+    corpus.extend(FrameHeader::new(FrameKind::Message, 1000).map(|header| header.to_bytes().to_vec()));
     for (transport, family) in [(Transport::Rc, Family::Ipv4), (Transport::Uc, Family::Ipv6)] {
         let (.., offer) = local_end(&mut Simulator::new(1), transport, family).expect("a device with room");
         corpus.push(offer.to_bytes().to_vec());

@@ -1,4 +1,4 @@
-//! [`traffic`](crate::traffic) among forged packets with a valid ICRC.
+//! [`traffic`] among forged packets with a valid ICRC.
 //!
 //! The forger sees every packet and knows every key. Its packets can pass for real ones, so only
 //! this is checked: no byte is read or written outside what a key or a request allows, every
