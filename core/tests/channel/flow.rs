@@ -30,3 +30,69 @@ fn a_reader_that_stalls_for_ten_seconds_only_slows_the_sender() {
         pair.assert_every_frame_found_a_receive();
     }
 }
+
+#[test]
+fn a_message_beyond_four_gibibytes_goes_in_pieces() {
+    const LENGTH: u64 = (1 << 32) + 12_345;
+    let mut pair = Setup { options: [ChannelOptions::new(32 << 10, 4); 2], mtu: Mtu::B4096, ..UC }.pair();
+    // An odd length, so that a position which wraps at 32 bits finds other bytes.
+    let (cycle, mut into) = (pattern(100_003), vec![0; 100_003]);
+    let place = |position: u64| (position % cycle.len() as u64) as usize;
+    assert_eq!(pair.a.begin(LENGTH, 9), Ok(true));
+    let (mut sent, mut received) = (0, 0);
+    pair.until(|pair| {
+        let length = (LENGTH - sent).min((cycle.len() - place(sent)) as u64) as usize;
+        sent += pair.a.write(&cycle[place(sent)..][..length]).unwrap() as u64;
+        let Next::Ready(piece) = pair.b.read(&mut into[place(received)..]).unwrap() else { return false };
+        assert!(into[place(received)..][..piece.length] == cycle[place(received)..][..piece.length]);
+        assert_eq!(piece.label, Label { length: LENGTH, tag: 9 });
+        received += piece.length as u64;
+        piece.is_last
+    });
+    assert_eq!(received, LENGTH);
+}
+
+#[test]
+fn a_full_window_takes_few_posts_and_few_completions() {
+    let mut pair = Setup { options: [ChannelOptions::new(1024, 32); 2], ..RC }.pair();
+    pair.a.device.usage = Usage::default();
+    assert_eq!(pair.a.write(&pattern(100_000)), Ok(32 * (1024 - 16) - 16));
+    let Usage { sends, send_calls, signalled, .. } = pair.a.device.usage;
+    assert_eq!((sends, send_calls, signalled), (32, 2, 4));
+}
+
+#[test]
+fn a_ping_pong_costs_one_inline_send_each_way() {
+    let mut pair = Setup { options: [ChannelOptions::new(1024, 32); 2], ..RC }.pair();
+    (pair.a.device.usage, pair.b.device.usage) = Default::default();
+    for round in 0..200 {
+        let mut byte = [round];
+        assert_eq!(pair.a.write(&byte), Ok(1));
+        pair.settle();
+        ready(pair.b.read(&mut byte));
+        assert_eq!(pair.b.write(&[byte[0] + 1]), Ok(1));
+        pair.settle();
+        ready(pair.a.read(&mut byte));
+        assert_eq!(byte, [round + 1]);
+    }
+    for usage in [&pair.a.device.usage, &pair.b.device.usage] {
+        assert_eq!((usage.sends, usage.inline, usage.signalled), (200, 200, 25));
+    }
+}
+
+#[test]
+fn a_wrong_call_is_refused_and_harms_nothing() {
+    let mut pair = RC.pair();
+    let is_refused = |outcome: Option<ChannelError>| matches!(outcome, Some(ChannelError::Misuse(_)));
+    assert_eq!((pair.a.begin(4, 0), pair.a.write(b"ab")), (Ok(true), Ok(2)));
+    assert!(is_refused(pair.a.write(b"cde").err()));
+    assert!(is_refused(pair.a.begin(1, 0).err()));
+    assert!(is_refused(pair.a.finish().err()));
+    assert_eq!(pair.a.write(b"cd"), Ok(2));
+    pair.a.finish().unwrap();
+    assert!(is_refused(pair.a.write(b"e").err()));
+    pair.settle();
+    assert_eq!(pair.b.read(&mut []), Err(ChannelError::TooLong { length: 4, capacity: 0 }));
+    let mut received = Vec::new();
+    assert_eq!((pair.b.drain(&mut received), &received[..]), (Ok(true), &b"abcd"[..]));
+}

@@ -1,5 +1,12 @@
 //! Two channels on two software devices, on a virtual clock.
 
+mod closing;
+mod direct;
 mod flow;
+mod format;
 mod harness;
+mod hostile;
+mod liveness;
 mod messages;
+mod setup;
+mod unreliable;

@@ -10,6 +10,7 @@ pub struct Setup {
     pub is_thunderbolt: bool,
     pub options: [ChannelOptions; 2],
     pub socket_buffer: Option<u32>,
+    pub mtu: Mtu,
 }
 
 pub const RC: Setup = Setup {
@@ -17,6 +18,7 @@ pub const RC: Setup = Setup {
     is_thunderbolt: false,
     options: [ChannelOptions::new(1024, 8); 2],
     socket_buffer: None,
+    mtu: Mtu::B1024,
 };
 pub const UC: Setup = Setup { transport: Transport::Uc, ..RC };
 pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [ChannelOptions::new(16 << 10, 8); 2], ..UC };

@@ -26,7 +26,7 @@ pub struct Side {
 }
 
 pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
-    let mut port = Port::new(LinkLayer::Ethernet, Mtu::B1024);
+    let mut port = Port::new(LinkLayer::Ethernet, setup.mtu);
     port.receive_buffer = setup.socket_buffer;
     let link = MemoryLink { gid: Ipv4Addr::new(10, 0, 0, host).into(), port, inbox: [].into(), outbox: Vec::new() };
     let mut limits = Limits::new(qps, if qps == 1 { 160 } else { 20 });

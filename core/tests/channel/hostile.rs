@@ -1,0 +1,111 @@
+//! Frames that no channel would send.
+
+use crate::harness::*;
+
+const START: u8 = 1;
+const MORE: u8 = 2;
+const OFFER: u8 = 3;
+const END: u8 = 4;
+const REPORT: u8 = 5;
+const ABORT: u8 = 6;
+
+/// A frame whose sequence number is still to be filled in. `label` is the message's length.
+fn frame(kind: u8, label: u64, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = [[1, kind, 0, 0], [0; 4], (payload.len() as u32).to_be_bytes(), [0; 4]].concat();
+    if matches!(kind, START | OFFER) {
+        bytes.extend(label.to_be_bytes());
+        bytes.resize(if kind == START { 32 } else { 44 }, 0);
+    }
+    [&bytes, payload].concat()
+}
+
+fn with(mut frame: Vec<u8>, at: usize, byte: u8) -> Vec<u8> {
+    frame[at] = byte;
+    frame
+}
+
+/// Sends frames to `b` past `a`'s channel, which never runs.
+fn forge(setup: Setup, frames: &[Vec<u8>], mut between: impl FnMut(&mut Side)) -> Pair {
+    let mut pair = setup.unstarted();
+    pair.a.application_runs = false;
+    pair.start(Role::Responder);
+    let place = pair.a.register(vec![0; 1024]);
+    for (sequence, frame) in frames.iter().enumerate() {
+        let frame = if frame.len() > 7 { with(frame.clone(), 7, sequence as u8) } else { frame.clone() };
+        pair.a.device.write_region(place.mr, 0, &frame).unwrap();
+        pair.a.device.post_send(pair.a.qp, &[SendRequest::send(0, place.mr.slice(0, frame.len() as u32))]).unwrap();
+        pair.settle();
+        pair.a.device.poll_cq(pair.a.cq, &mut [Completion::default(); 32]).unwrap();
+        between(&mut pair.b);
+    }
+    pair
+}
+
+#[test]
+fn each_broken_rule_is_named() {
+    let cases = [
+        (vec![vec![]], "shorter than a header"),
+        (vec![frame(REPORT, 0, b"")[..15].to_vec()], "shorter than a header"),
+        (vec![with(frame(REPORT, 0, b""), 0, 2)], "has version 2"),
+        (vec![frame(7, 0, b"")], "unknown kind"),
+        (vec![frame(END, 0, b"x")], "its kind forbids"),
+        (vec![frame(ABORT, 0, &[b'x'; 64])], "its kind forbids"),
+        (vec![frame(START, 9, b"x"), frame(MORE, 0, b"")], "its kind forbids"),
+        (vec![frame(START, 0, b"")[..20].to_vec()], "differs from what its header says"),
+        (vec![with(frame(START, u64::MAX, b"x"), 8, 0xff)], "differs from what its header says"),
+        (vec![with(frame(REPORT, 0, b""), 15, 1)], "never sent"),
+        (vec![with(frame(REPORT, 0, b""), 3, 1)], "never sent"),
+        (vec![frame(START, 1, b"xy")], "more bytes than its message has"),
+        (vec![frame(MORE, 0, b"x")], "more bytes than its message has"),
+        (vec![frame(START, 2, b"x"), frame(END, 0, b"")], "in the middle of a message"),
+        (vec![frame(START, 2, b"x"), frame(OFFER, 9, b"")], "in the middle of a message"),
+        (vec![frame(END, 0, b""), frame(START, 0, b"")], "after its end mark"),
+        (vec![frame(OFFER, 0, b"")], "an offer of no bytes"),
+        (vec![frame(START, 0, b""); 9], "more frames than it had credit for"),
+        (vec![frame(ABORT, 0, b"a\x1b[2J\xff")], "aborted the channel: a?[2J"),
+    ];
+    for (frames, complaint) in cases {
+        let failure = forge(RC, &frames, |_| {}).b.channel.failure().map(ToString::to_string);
+        assert!(failure.as_ref().is_some_and(|text| text.contains(complaint)), "{failure:?} lacks {complaint:?}");
+    }
+    let pair = forge(UC, &[frame(OFFER, 9, b"")], |_| {});
+    assert!(pair.b.channel.failure().unwrap().to_string().contains("cannot READ"));
+}
+
+#[test]
+fn an_offer_of_memory_that_does_not_exist_fails_the_receive() {
+    let mut pair = forge(RC, &[frame(OFFER, u64::MAX, b"")], |_| {});
+    let target = pair.b.register(vec![0; 100]);
+    assert_eq!(pair.b.recv_into(target), Err(ChannelError::TooLong { length: u64::MAX, capacity: 100 }));
+    assert_eq!(pair.b.read(&mut [0]), Ok(Next::Pending));
+    pair.settle();
+    assert_eq!(pair.b.read(&mut [0]), Err(ChannelError::Request(Status::RemoteAccess)));
+}
+
+#[test]
+fn random_frames_never_reach_past_a_buffer_and_never_hang() {
+    for_each_seed(400, |random| {
+        let random_frame = |random: &mut Random| {
+            let (kind, length) = (random.pick(&[START, START, START, MORE, OFFER, REPORT]), random.below(40));
+            let payload = if kind <= MORE { vec![1; length] } else { Vec::new() };
+            let bytes = frame(kind, (length + random.pick(&[0, 0, 0, 20])) as u64, &payload);
+            let (at, byte) = (random.below(bytes.len()), random.next() as u8);
+            if random.percent(15) { with(bytes, at, byte) } else { bytes }
+        };
+        let frames: Vec<_> = (0..12).map(|_| random_frame(random)).collect();
+        let mut targets = Vec::new();
+        let mut pair = forge(random.pick(&[RC, UC]), &frames, |side| {
+            if random.percent(50) {
+                let _ = side.read(&mut vec![0; random.below(50)]);
+            } else {
+                targets.push(side.register(vec![0; 90]));
+                let _ = side.recv_into(Buffer::new(targets.last().unwrap().mr, 30, 30));
+            }
+        });
+        pair.a.device_runs = false;
+        assert!(pair.until(|pair| pair.b.channel.is_closed()) < 5 * SECOND);
+        for bytes in targets.into_iter().map(|target| pair.b.bytes(target)) {
+            assert_eq!((&bytes[..30], &bytes[60..]), (&[0; 30][..], &[0; 30][..]));
+        }
+    });
+}
