@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use verbcore_fuzz::{gid_policy, handshake, scripts, wire};
+use verbcore_fuzz::{channel, gid_policy, handshake, scripts, wire};
 
 fn main() -> io::Result<()> {
     let root = PathBuf::from(std::env::args_os().nth(1).ok_or(io::Error::other("usage: write_corpus FOLDER"))?);
@@ -13,6 +13,7 @@ fn main() -> io::Result<()> {
         ("hostile_peer", scripts::corpus(scripts::HOSTILE_PEER_SEEDS)),
         ("wire", wire::corpus()),
         ("handshake", handshake::corpus()),
+        ("channel", channel::corpus()),
         ("gid_policy", gid_policy::corpus()),
         #[cfg(feature = "dumps")]
         ("dumps", verbcore_fuzz::dumps::corpus()),

@@ -1,5 +1,6 @@
 //! The bodies of the fuzz targets, and their seed corpora. A body panics when a rule is broken.
 
+pub mod channel;
 #[cfg(feature = "dumps")]
 pub mod dumps;
 mod frames;
