@@ -22,7 +22,7 @@ pub fn check(bytes: &[u8]) {
     }
 }
 
-/// What parses must come out again as it went in, but for its padding.
+/// What parses must come out again as it went in, but for its padding and one reserved byte.
 fn check_transport(envelope: &Envelope, bytes: &[u8]) {
     let mut sealed = bytes.to_vec();
     if envelope.seal(portable_crc32, &mut sealed).is_ok() {
@@ -36,6 +36,10 @@ fn check_transport(envelope: &Envelope, bytes: &[u8]) {
     }
     assert_eq!(Packet::parse(&emitted), Ok(packet));
     let before_padding = sealed.len() - 4 - packet.payload.len().wrapping_neg() % 4;
+    if packet.headers.deth.is_some() {
+        const RESERVED_IN_DETH: usize = 16;
+        emitted[RESERVED_IN_DETH] = sealed[RESERVED_IN_DETH];
+    }
     assert_eq!(emitted[..before_padding], sealed[..before_padding]);
     assert_eq!(packet.emit(envelope, portable_crc32, &mut emitted[1..]), Err(WireError::NoRoom));
 }
