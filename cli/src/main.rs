@@ -7,6 +7,7 @@ mod doctor;
 mod host;
 mod pattern;
 mod ping;
+mod pipe;
 mod units;
 
 use std::io::Write;
@@ -36,6 +37,8 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Be the other end of ibv_rc_pingpong, ibv_uc_pingpong or ibv_ud_pingpong
     Ping(ping::Arguments),
+    /// Copy one side's standard input to the other's standard output
+    Pipe(pipe::Arguments),
 }
 
 /// A mistake in the command line that the parser cannot see.
@@ -73,6 +76,7 @@ fn run() -> anyhow::Result<()> {
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Ping(arguments) => ping::run(&arguments),
+        Command::Pipe(arguments) => pipe::run(&arguments),
     }
 }
 

@@ -14,6 +14,7 @@ fn main() -> io::Result<()> {
         ("wire", wire::corpus()),
         ("handshake", handshake::corpus()),
         ("channel", channel::corpus()),
+        ("peer_table", verbcore_fuzz::peer_table::corpus()),
         ("gid_policy", gid_policy::corpus()),
         #[cfg(feature = "dumps")]
         ("dumps", verbcore_fuzz::dumps::corpus()),

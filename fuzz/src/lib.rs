@@ -6,6 +6,7 @@ pub mod dumps;
 mod frames;
 pub mod gid_policy;
 pub mod handshake;
+pub mod peer_table;
 pub mod scripts;
 pub mod wire;
 

@@ -4,7 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use verbcore_core::channel::{ChannelError, Liveness};
 use verbcore_core::connect::handshake::HandshakeError;
+use verbcore_core::connect::{Identity, Reason};
 use verbcore_core::gid::GidError;
 use verbcore_core::verbs::{self, PostError, RegisterError};
 
@@ -96,6 +98,54 @@ pub enum Error {
         /// The other side.
         peer: SocketAddr,
     },
+    /// A wait for a peer reached its deadline, but the peer is not known to be dead. Nothing is lost,
+    /// so the call can be made again.
+    #[error("gave up after {after:?}: {}", describe(*.liveness))]
+    #[non_exhaustive]
+    Stalled {
+        /// How long it waited.
+        after: Duration,
+        /// What is known of the peer, if the wait was for one that is connected.
+        liveness: Option<Liveness>,
+    },
+    /// A [`Canceller`](crate::Canceller) ended the wait. Nothing is lost.
+    #[error("the wait was cancelled")]
+    Cancelled,
+    /// The connection could not be made, or is over.
+    #[error("{explanation}")]
+    #[non_exhaustive]
+    Disconnected {
+        /// Why. It is [`Reason::Broken`] if the peer is dead.
+        reason: Reason,
+        /// The cause and the cure, in the other side's words if it gave any.
+        explanation: String,
+    },
+    /// A message that a [`Node`](crate::Node) took earlier may not have been received.
+    #[error("a message to {peer} {}: {explanation}", if *.may_have_arrived { "may not have arrived" } else { "was not sent" })]
+    #[non_exhaustive]
+    Undelivered {
+        /// Whom it was for.
+        peer: Identity,
+        /// The message.
+        message: Vec<u8>,
+        /// If not, none of it has left, so it is safe to send again.
+        may_have_arrived: bool,
+        /// Why there is no connection.
+        reason: Reason,
+        /// The cause and the cure.
+        explanation: String,
+    },
+    /// A channel refused a call, and goes on.
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+}
+
+fn describe(liveness: Option<Liveness>) -> &'static str {
+    match liveness {
+        None => "no peer sent or took a message",
+        Some(Liveness::Active | Liveness::Stalled) => "the peer is alive, but neither sends nor reads",
+        Some(_) => "the peer does not answer, and is paused or dead",
+    }
 }
 
 impl Error {
@@ -129,5 +179,19 @@ impl From<PostError> for Error {
 impl From<RegisterError> for Error {
     fn from(refused: RegisterError) -> Self {
         Self::Verbs(refused.into())
+    }
+}
+
+/// For the `Read` and `Write` adapters. The original is the result's inner error.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Stalled { after: Duration::ZERO, .. } => io::ErrorKind::WouldBlock,
+            Error::Stalled { .. } | Error::Timeout { .. } => io::ErrorKind::TimedOut,
+            Error::Disconnected { .. } | Error::Closed { .. } => io::ErrorKind::ConnectionAborted,
+            Error::Io { error, .. } => error.kind(),
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
     }
 }

@@ -1,6 +1,9 @@
 //! RDMA verbs for hosted programs.
 //!
-//! A [`Context`] is an open device. It implements [`Device`], and adds waits and a thread that
+//! A [`Connection`] carries ordered messages or a byte stream to one peer, and a [`Node`] carries
+//! messages to any number, which it connects on first use.
+//!
+//! Below those, a [`Context`] is an open device. It implements [`Device`], and adds waits and a thread that
 //! keeps answering peers while the program computes. A [`Listener`] and a [`Peer`] connect queue
 //! pairs over TCP. [`Options`] holds every setting.
 //!
@@ -19,6 +22,7 @@ mod context;
 mod error;
 mod handshake;
 mod memory;
+mod messages;
 mod options;
 mod os;
 mod ports;
@@ -33,15 +37,16 @@ pub use error::{Error, Missing, Result};
 pub use handshake::{DEFAULT_PORT, Listener, Peer};
 pub use logging::LogLevel;
 pub use memory::allocate;
-pub use options::Options;
+pub use messages::{Acceptor, Canceller, Connection, Node};
+pub use options::{Options, Via};
 pub use ports::PortInfo;
 pub use select::{Survey, survey};
-pub use verbcore_core::connect::ConnectOptions;
+pub use verbcore_core::connect::{ConnectOptions, Identity};
 pub use verbcore_core::qp::Access;
 pub use verbcore_core::soft::Limits;
 pub use verbcore_core::types::{RemoteAddress, Transport};
 pub use verbcore_core::verbs::{Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Status};
-pub use verbcore_core::{connect, gid, qp, types, verbs};
+pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 
 /// What the `verbcore` command shares with this crate. It is not part of the API.
 #[doc(hidden)]
@@ -54,3 +59,7 @@ pub mod internal {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/verbs.md")]
+struct PlainVerbs;

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use verbcore_core::channel::ChannelOptions;
 use verbcore_core::gid::Filter;
 use verbcore_core::soft::Limits;
 
@@ -45,6 +46,25 @@ pub struct Options {
     pub socket_buffer: usize,
     /// The software device's limits. Memory is only touched as it is used.
     pub limits: Limits,
+    /// How a [`Connection`](crate::Connection) or a [`Node`](crate::Node) meets its peers: TCP by default.
+    pub via: Via,
+    /// The size and the keep-alives of their channels.
+    pub channel: ChannelOptions,
+    /// How many peers a node can know: 65,536 by default. Memory is mostly touched as it is used.
+    pub max_peers: u32,
+    /// How many of those can be connected at once: 1,024 by default, or what the device allows.
+    pub max_connections: u32,
+}
+
+/// A way to meet. Both sides must use the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Via {
+    /// A TCP stream, which is closed once the queue pairs carry traffic.
+    #[default]
+    Tcp,
+    /// The [connection manager](crate::cm). It is the only way on iWARP.
+    Cm,
 }
 
 impl Default for Options {
@@ -65,6 +85,10 @@ impl Default for Options {
             batching: true,
             socket_buffer: 4 << 20,
             limits,
+            via: Via::Tcp,
+            channel: ChannelOptions::default(),
+            max_peers: 1 << 16,
+            max_connections: 1024,
         }
     }
 }

@@ -1,12 +1,16 @@
-//! A TCP stream on which every wait has a deadline.
+//! A byte stream, usually TCP, on which every wait has a deadline.
 
+use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
-use verbcore_core::connect::handshake::HandshakeError;
+use socket2::SockRef;
+use verbcore_core::connect::handshake::{FrameHeader, FrameKind, HandshakeError};
+use verbcore_core::verbs::{self, Cause};
 
 use crate::{Error, Result, address, os};
 
@@ -35,10 +39,35 @@ impl Deadline {
     }
 }
 
-/// A connected socket that never blocks.
-#[derive(Debug)]
+/// A descriptor that stays open while a thread sleeps on it, whoever else closes it.
+pub(crate) type Watched = Arc<dyn AsFd + Send + Sync>;
+
+trait Bytes: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Bytes for T {}
+
+struct SharedSocket(Arc<TcpStream>);
+
+impl Read for SharedSocket {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(into)
+    }
+}
+
+impl Write for SharedSocket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A connected stream that never blocks.
 pub struct Stream {
-    pub(crate) socket: TcpStream,
+    socket: Box<dyn Bytes>,
+    pub(crate) descriptor: Watched,
     /// This end's address.
     pub local: SocketAddr,
     /// The other end's.
@@ -48,7 +77,8 @@ pub struct Stream {
 }
 
 impl Stream {
-    fn new(socket: TcpStream) -> io::Result<Self> {
+    pub(crate) fn new(socket: impl Into<Arc<TcpStream>>) -> io::Result<Self> {
+        let socket = socket.into();
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;
         // A listener on `::` sees IPv4 callers as mapped addresses.
@@ -57,7 +87,38 @@ impl Stream {
             address
         };
         let (local, peer) = (canonical(socket.local_addr()?), canonical(socket.peer_addr()?));
-        Ok(Self { socket, local, peer, received: Vec::new() })
+        Ok(Self {
+            socket: Box::new(SharedSocket(socket.clone())),
+            descriptor: socket,
+            local,
+            peer,
+            received: Vec::new(),
+        })
+    }
+
+    /// The embedder's own stream, whose other end has no address.
+    pub(crate) fn foreign(stream: impl Read + Write + AsFd + Send + 'static, local: SocketAddr) -> io::Result<Self> {
+        SockRef::from(&stream).set_nonblocking(true)?;
+        let (descriptor, peer) = (Arc::new(stream.as_fd().try_clone_to_owned()?), (Ipv4Addr::UNSPECIFIED, 0).into());
+        Ok(Self { socket: Box::new(stream), descriptor, local, peer, received: Vec::new() })
+    }
+
+    /// The next frame, if all of it has come.
+    pub(crate) fn next_frame(&mut self) -> Result<Option<(FrameKind, Vec<u8>)>> {
+        if !self.fill(FrameHeader::LENGTH)? {
+            return Ok(None);
+        }
+        let header = self.received.first_chunk().copied().unwrap_or_default();
+        let header = FrameHeader::parse(header).map_err(|error| self.refuse(error))?;
+        let is_whole = self.fill(FrameHeader::LENGTH + header.body_length())?;
+        Ok(is_whole.then(|| (header.kind(), std::mem::take(&mut self.received).split_off(FrameHeader::LENGTH))))
+    }
+
+    pub(crate) fn send_frame(&mut self, kind: FrameKind, body: &[u8], deadline: Deadline) -> Result<()> {
+        let (value, limit) = (body.len() as u64, FrameHeader::MAX_BODY as u64);
+        let too_long = verbs::Error::new("send to the peer", Cause::TooLarge { what: "the length", value, limit });
+        let header = FrameHeader::new(kind, body.len()).ok_or(too_long)?;
+        self.write_by(&[&header.to_bytes(), body].concat(), deadline)
     }
 
     /// Calls `HOST[:PORT]`, and retries a refusal.
@@ -90,7 +151,7 @@ impl Stream {
     /// Reads what has come, until `received` has `length` bytes. Returns whether it has.
     pub(crate) fn fill(&mut self, length: usize) -> Result<bool> {
         let missing = length.saturating_sub(self.received.len());
-        match (&self.socket).take(missing as u64).read_to_end(&mut self.received) {
+        match (&mut self.socket).take(missing as u64).read_to_end(&mut self.received) {
             Ok(count) if count == missing => Ok(true),
             Ok(_) => Err(Error::Closed { peer: self.peer }),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
@@ -98,7 +159,7 @@ impl Stream {
         }
     }
 
-    pub(crate) fn fill_by(&mut self, length: usize, deadline: Deadline) -> Result<()> {
+    fn fill_by(&mut self, length: usize, deadline: Deadline) -> Result<()> {
         while !self.fill(length)? {
             self.await_input(deadline)?;
         }
@@ -113,21 +174,22 @@ impl Stream {
     pub fn write_by(&mut self, mut bytes: &[u8], deadline: Deadline) -> Result<()> {
         while !bytes.is_empty() {
             match self.socket.write(bytes) {
+                Ok(0) => return Err(Error::Closed { peer: self.peer }),
                 Ok(count) => bytes = &bytes[count..],
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     // Half a message would garble all that follows.
-                    let give_up = |_: &Error| drop(self.socket.shutdown(std::net::Shutdown::Write));
+                    let give_up = |_: &Error| drop(SockRef::from(&self.descriptor.as_fd()).shutdown(Shutdown::Write));
                     self.sleep(PollFlags::OUT, deadline, "did not read").inspect_err(give_up)?;
                 }
                 Err(error) => return Err(self.broken(error)),
             }
         }
-        Ok(())
+        self.socket.flush().map_err(|error| self.broken(error))
     }
 
     fn sleep(&self, until: PollFlags, deadline: Deadline, failure: &str) -> Result<()> {
         let left = deadline.left().ok_or_else(|| deadline.missed(format!("the peer at {} {failure}", self.peer)))?;
-        os::sleep_on(&mut [PollFd::new(&self.socket, until)], left);
+        os::sleep_on(&mut [PollFd::from_borrowed_fd(self.descriptor.as_fd(), until)], left);
         Ok(())
     }
 
@@ -138,6 +200,12 @@ impl Stream {
             }
             _ => Error::io(format_args!("talk to {}", self.peer))(error),
         }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("local", &self.local).field("peer", &self.peer).finish_non_exhaustive()
     }
 }
 

@@ -3,5 +3,6 @@
 mod environment;
 mod failures;
 mod ping;
+mod pipe;
 mod results;
 mod support;

@@ -44,6 +44,8 @@ pub(super) struct Lane {
     pub credits: Credits,
     /// Whether requests may be posted: the channel has started and not failed, and a responder has heard.
     pub is_open: bool,
+    /// Whether each data frame asks for a report, so that its release is known at once.
+    pub wants_receipts: bool,
     qp: Qp,
     block: Buffer,
     token: u32,
@@ -62,6 +64,7 @@ impl Lane {
             layout,
             credits: Credits::default(),
             is_open: false,
+            wants_receipts: false,
             qp,
             block,
             token,
@@ -134,7 +137,8 @@ impl Lane {
         kind: Kind,
         payload: Source<'_>,
     ) -> Result<()> {
-        let wants_report = self.credits.spend_on_data(matches!(kind, Kind::Offer(..) | Kind::End));
+        let wants_report =
+            self.credits.spend_on_data(self.wants_receipts || matches!(kind, Kind::Offer(..) | Kind::End));
         let mut frame = [0; MAX_INLINE as usize];
         self.header(kind, wants_report, payload.len()).emit(&mut frame);
         let (at, header_size) = (self.layout.data_at(self.next_data_slot), kind.header_size());

@@ -48,7 +48,7 @@ pub struct Channel {
     has_receives: bool,
     has_heard: bool,
     next_sequence: u32,
-    owes_ping: bool,
+    pub(super) owes_ping: bool,
     farewell: Farewell,
     failure: Option<ChannelError>,
 }

@@ -22,6 +22,7 @@ mod layout;
 mod lifecycle;
 mod liveness;
 mod message;
+pub mod node;
 mod receiver;
 mod request_id;
 mod sender;

@@ -44,10 +44,13 @@ pub enum Reason {
     /// One side ended it.
     #[error("the connection was closed")]
     Closed,
+    /// It had carried traffic, and then failed.
+    #[error("the connection has failed; check that the other side is alive, and that the link is up")]
+    Broken,
 }
 
 impl Reason {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::WrongKey,
         Self::Version,
         Self::WrongPeer,
@@ -61,6 +64,7 @@ impl Reason {
         Self::TimedOut,
         Self::Restarted,
         Self::Closed,
+        Self::Broken,
     ];
 
     /// A code from a later version ends the attempt, and leaves the explanation to the body.

@@ -46,7 +46,7 @@ pub struct Signal {
     pub(super) sender: Identity,
     /// The refusal of a message has here the highest mark that its sender has heard.
     pub(super) from: Mark,
-    /// A call has here the digest of the identity that it is meant for.
+    /// A call has here the digest of the identity that it is meant for, and its sender's terms.
     pub(super) to: Mark,
     pub(super) tag: u64,
 }
@@ -63,6 +63,11 @@ impl Signal {
     /// Who claims to have sent it.
     pub const fn sender(&self) -> Identity {
         self.sender
+    }
+
+    /// What a caller will run on the queue pair. A connection manager has no room for it in a body.
+    pub(crate) const fn terms(&self) -> [u8; 4] {
+        self.to.attempt.to_be_bytes()
     }
 
     /// Splits a message into its signal and its body. The table checks the version and the tag.

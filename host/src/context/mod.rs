@@ -97,6 +97,16 @@ impl Context {
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.0.shared.descriptor.as_fd()
     }
+
+    /// Whether packets move only when it is called.
+    pub(crate) fn is_polled(&self) -> bool {
+        self.0.is_polled
+    }
+
+    /// How soon it needs `progress`. Unlike that, it moves no packet, so nothing can complete unseen.
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        Some(self.0.shared.lock().ok()?.deadline?.since(self.0.shared.now()))
+    }
 }
 
 impl Drop for Owner {

@@ -6,19 +6,19 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use verbcore_core::connect::handshake::{Hello, Proof, Role};
+use verbcore_core::connect::handshake::Role;
 
-use super::{DEFAULT_PORT, Peer};
+use super::{DEFAULT_PORT, Greeting, Peer};
 use crate::tcp::{self, Deadline, Stream};
-use crate::{Options, Result, logging, os};
+use crate::{Error, Options, Result, logging, os};
 
 /// Beyond this many callers that have not finished their greeting, the oldest is dropped.
-const MOST_CALLERS: usize = 256;
+pub(crate) const MOST_CALLERS: usize = 256;
 
 /// A caller that has yet to prove that it has the key.
 struct Caller {
     stream: Stream,
-    our_hello: Hello,
+    greeting: Greeting,
 }
 
 /// Waits for peers on a TCP port.
@@ -51,12 +51,22 @@ impl Listener {
 
     /// The same, with a deadline of its own.
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Peer> {
+        self.accept_unless(timeout, Duration::MAX, || false)
+    }
+
+    /// It asks `is_cancelled` at least once in each `interval`.
+    pub(crate) fn accept_unless(
+        &mut self,
+        timeout: Duration,
+        interval: Duration,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<Peer> {
         let (deadline, mut last_refusal) = (Deadline::after(timeout), String::new());
         loop {
             self.take_call()?;
             for _ in 0..self.callers.len() {
                 let Some(mut caller) = self.callers.pop_front() else { break };
-                match caller.advance(&self.options.key) {
+                match caller.greeting.advance(&mut caller.stream, &self.options.key) {
                     Ok(true) => return Ok(Peer::new(caller.stream, Role::Listener, &self.options)),
                     Ok(false) => self.callers.push_back(caller),
                     Err(error) => {
@@ -66,40 +76,25 @@ impl Listener {
                 }
             }
             let missed = || deadline.missed(format!("no peer connected to {}{last_refusal}", self.address));
-            let left = deadline.left().ok_or_else(missed)?;
-            let streams = self.callers.iter().map(|caller| caller.stream.socket.as_fd());
+            let left = deadline.left().ok_or_else(missed)?.min(interval);
+            if is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            let streams = self.callers.iter().map(|caller| caller.stream.descriptor.as_fd());
             os::sleep_on(&mut streams.chain([self.socket.as_fd()]).map(os::readable).collect::<Vec<_>>(), left);
         }
     }
 
     fn take_call(&mut self) -> Result<()> {
         let Some(mut stream) = tcp::take_call(&self.socket, self.address)? else { return Ok(()) };
-        let our_hello = Hello::new(os::random()?);
         // It fails only if the caller has already gone.
-        if stream.write_by(our_hello.as_bytes(), Deadline::after(Duration::ZERO)).is_ok() {
+        if let Ok(greeting) = Greeting::start(&mut stream, Role::Listener) {
             if self.callers.len() == MOST_CALLERS {
                 self.callers.pop_front();
             }
-            self.callers.push_back(Caller { stream, our_hello });
+            self.callers.push_back(Caller { stream, greeting });
         }
         Ok(())
-    }
-}
-
-impl Caller {
-    /// Never waits. Returns whether the caller has proved itself.
-    fn advance(&mut self, key: &[u8]) -> Result<bool> {
-        let stream = &mut self.stream;
-        let filled = stream.fill(Hello::LENGTH + Proof::LENGTH);
-        let hello = Hello::parse(&stream.received).map_err(|error| stream.refuse(error))?;
-        let (true, Some(hello), Some(proof)) = (filled?, hello, stream.received.last_chunk()) else { return Ok(false) };
-        let proof_of = |role| Proof::new(key, role, &hello, &self.our_hello);
-        let verdict = Proof(*proof).check(&proof_of(Role::Caller));
-        // A stranger gets zeros, which tell it that its key is wrong and nothing about ours.
-        let answer = if verdict.is_ok() { proof_of(Role::Listener) } else { Proof([0; Proof::LENGTH]) };
-        stream.received.clear();
-        stream.write_by(&answer.0, Deadline::after(Duration::ZERO))?;
-        verdict.map(|()| true).map_err(|error| stream.refuse(error))
     }
 }
 

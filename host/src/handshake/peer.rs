@@ -1,20 +1,21 @@
 //! The stream to a peer that has the job's key.
 
+use std::io::{Read, Write};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
-use verbcore_core::connect::handshake::{FrameHeader, FrameKind, HandshakeError, Hello, Proof, Role};
-use verbcore_core::verbs::{self, Cause};
+use verbcore_core::connect::handshake::{FrameKind, HandshakeError, Role};
 
-use super::DEFAULT_PORT;
+use super::{DEFAULT_PORT, Greeting};
 use crate::select::Preferred;
 use crate::tcp::{Deadline, Stream};
-use crate::{Context, Error, Options, Result, logging, os, ports};
+use crate::{Context, Error, Options, Result, logging, ports};
 
 /// The most characters of a peer's reason that are shown.
 const LONGEST_REASON: usize = 500;
 
-/// A TCP stream to another verbcore program, which connects queue pairs and carries small messages.
+/// A byte stream to another verbcore program, which connects queue pairs and carries small messages.
 ///
 /// Both sides make the same calls in the same order. Each waits at most [`Options::timeout`].
 #[derive(Debug)]
@@ -35,26 +36,29 @@ impl Peer {
     pub fn connect(address: &str, options: &Options) -> Result<Self> {
         logging::enable(options.log);
         let deadline = Deadline::after(options.timeout);
-        let mut stream = Stream::dial(address, DEFAULT_PORT, deadline)?;
-
-        let ours = Hello::new(os::random()?);
-        stream.write_by(ours.as_bytes(), deadline)?;
-        let theirs = loop {
-            let filled = stream.fill(Hello::LENGTH);
-            match Hello::parse(&stream.received).map_err(|error| stream.refuse(error))? {
-                Some(hello) => break hello,
-                None => filled.and_then(|_| stream.await_input(deadline))?,
-            }
-        };
-        stream.received.clear();
-        let proof_of = |role| Proof::new(&options.key, role, &ours, &theirs);
-        stream.write_by(&proof_of(Role::Caller).0, deadline)?;
-        let proof = Proof(stream.take_by(Proof::LENGTH, deadline)?.try_into().unwrap_or_default());
-        proof.check(&proof_of(Role::Listener)).map_err(|error| stream.refuse(error))?;
-        Ok(Self::new(stream, Role::Caller, options))
+        Self::greet(Stream::dial(address, DEFAULT_PORT, deadline)?, Role::Caller, options, deadline)
     }
 
-    /// The other side's TCP address.
+    /// Meets a peer over a stream of your own, such as a Unix socket or TLS. The two sides pass
+    /// different roles.
+    ///
+    /// The stream's descriptor is made non-blocking, and must be readable when a read that would
+    /// have blocked can go on. The software device takes its address from [`Options::address`].
+    pub fn over(stream: impl Read + Write + AsFd + Send + 'static, role: Role, options: &Options) -> Result<Self> {
+        logging::enable(options.log);
+        let stream = Stream::foreign(stream, options.address).map_err(Error::io("set up the stream"))?;
+        Self::greet(stream, role, options, Deadline::after(options.timeout))
+    }
+
+    fn greet(mut stream: Stream, role: Role, options: &Options, deadline: Deadline) -> Result<Self> {
+        let mut greeting = Greeting::start(&mut stream, role)?;
+        while !greeting.advance(&mut stream, &options.key)? {
+            stream.await_input(deadline)?;
+        }
+        Ok(Self::new(stream, role, options))
+    }
+
+    /// The other side's TCP address, or `0.0.0.0:0` on a stream of your own.
     pub fn address(&self) -> SocketAddr {
         self.stream.peer
     }
@@ -106,22 +110,21 @@ impl Peer {
     }
 
     pub(super) fn send_frame(&mut self, kind: FrameKind, body: &[u8]) -> Result<()> {
-        let (value, limit) = (body.len() as u64, FrameHeader::MAX_BODY as u64);
-        let too_long = verbs::Error::new("send to the peer", Cause::TooLarge { what: "the length", value, limit });
-        let header = FrameHeader::new(kind, body.len()).ok_or(too_long)?;
-        self.stream.write_by(&[&header.to_bytes(), body].concat(), Deadline::after(self.options.timeout))
+        self.stream.send_frame(kind, body, Deadline::after(self.options.timeout))
     }
 
     pub(super) fn receive_frame(&mut self, expected: FrameKind, timeout: Duration) -> Result<Vec<u8>> {
         let (stream, deadline) = (&mut self.stream, Deadline::after(timeout));
-        stream.fill_by(FrameHeader::LENGTH, deadline)?;
-        let header = stream.received.first_chunk().copied().unwrap_or_default();
-        let header = FrameHeader::parse(header).map_err(|error| stream.refuse(error))?;
-        let body = stream.take_by(FrameHeader::LENGTH + header.body_length(), deadline)?.split_off(FrameHeader::LENGTH);
-        match header.kind() {
-            kind if kind == expected => Ok(body),
-            FrameKind::Reject => Err(Error::Rejected { peer: stream.peer, reason: printable(&body) }),
-            _ => Err(stream.refuse(HandshakeError::OutOfStep)),
+        loop {
+            return match stream.next_frame()? {
+                Some((kind, body)) if kind == expected => Ok(body),
+                Some((FrameKind::Reject, body)) => Err(Error::Rejected { peer: stream.peer, reason: printable(&body) }),
+                Some(_) => Err(stream.refuse(HandshakeError::OutOfStep)),
+                None => {
+                    stream.await_input(deadline)?;
+                    continue;
+                }
+            };
         }
     }
 }

@@ -3,10 +3,12 @@
 mod allocation;
 mod capture;
 mod cm;
+mod connection;
 mod environment;
 #[cfg(target_os = "linux")]
 mod guest;
 mod handshake;
+mod node;
 mod operations;
 mod progress;
 mod socket;

@@ -35,6 +35,11 @@ pub enum Action {
 pub struct Actions(heapless::Deque<Action, 4>);
 
 impl Actions {
+    /// The peer whose attempt or connection they end.
+    pub(crate) fn ended(&self) -> Option<PeerId> {
+        self.0.iter().find_map(|action| if let Action::Discard(peer, _) = action { Some(*peer) } else { None })
+    }
+
     pub(super) fn push(&mut self, action: Action) {
         let pushed = self.0.push_back(action);
         debug_assert!(pushed.is_ok());

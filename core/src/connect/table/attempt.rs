@@ -261,8 +261,8 @@ impl Turn<'_> {
 
     fn send(&mut self, step: Step) {
         let Entry { own, heard, identity, .. } = *self.entry;
-        let is_call = matches!(step, Step::Call { .. });
-        let to = if is_call { Mark { incarnation: identity.digest(), attempt: 0 } } else { heard };
+        let (is_call, terms) = (matches!(step, Step::Call { .. }), u32::from_be_bytes(self.config.terms));
+        let to = if is_call { Mark { incarnation: identity.digest(), attempt: terms } } else { heard };
         self.actions.push(Action::Send(self.peer, sign(self.config, step, own, to)));
     }
 

@@ -30,6 +30,7 @@ pub struct TableConfig {
     /// How many pairs of GIDs it tries: 4 by default.
     pub pairs: u8,
     pub(super) key: [u8; 16],
+    pub(super) terms: [u8; 4],
 }
 
 impl TableConfig {
@@ -45,6 +46,7 @@ impl TableConfig {
             resend: Some(Duration::from_millis(100)),
             pairs: 4,
             key: SipHasher24::new().hash(key).as_bytes(),
+            terms: [0; 4],
         }
     }
 }

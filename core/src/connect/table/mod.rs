@@ -59,6 +59,10 @@ impl<'s> PeerTable<'s> {
         })
     }
 
+    pub(crate) fn set_terms(&mut self, terms: [u8; 4]) {
+        self.config.terms = terms;
+    }
+
     /// Makes a peer known, if it is not. Nothing is sent.
     pub fn add(&mut self, identity: Identity) -> Result<PeerId> {
         let refuse = |cause| Error::new("add a peer", cause);

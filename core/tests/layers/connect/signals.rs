@@ -41,7 +41,7 @@ fn steps_and_reasons_have_fixed_codes() {
     use Reason::*;
     let first = [WrongKey, Version, WrongPeer, Denied, Full, Crossed, Outdated, Abandoned, SetupFailed, NoTraffic];
     // The last code is one that a later version might add.
-    for (code, reason) in (1..).zip(first.into_iter().chain([TimedOut, Restarted, Closed, SetupFailed])) {
+    for (code, reason) in (1..).zip(first.into_iter().chain([TimedOut, Restarted, Closed, Broken, SetupFailed])) {
         assert_eq!(Signal::parse(&[&[1, 5, code], &CALL[3..]].concat()).unwrap().0.step(), Step::Reject(reason));
     }
 }

@@ -3,6 +3,7 @@
 mod faulty_device;
 mod faulty_link;
 mod network;
+mod peers;
 mod sample;
 
 use std::fmt::Debug;

@@ -1,0 +1,107 @@
+//! `verbcore pipe`: copies one side's standard input to the other's standard output.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use verbcore::{Acceptor, Connection, Via};
+
+use crate::device::DeviceArgument;
+use crate::tell;
+
+const CHUNK: usize = 256 << 10;
+/// How often the peer is looked at while the copy may be stuck in standard input or output.
+const WATCH: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Way {
+    Tcp,
+    Cm,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("side").required(true))]
+pub struct Arguments {
+    #[command(flatten)]
+    device: DeviceArgument,
+    /// Wait at HOST[:PORT] for one peer, and write what it sends to standard output
+    #[arg(long, value_name = "ADDR", group = "side")]
+    listen: Option<String>,
+    /// Send standard input to the side that listens there
+    #[arg(long, value_name = "ADDR", group = "side")]
+    connect: Option<String>,
+    /// How the two sides meet: over TCP, or through the connection manager, as iWARP demands
+    #[arg(long, value_enum, default_value = "tcp")]
+    via: Way,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let mut options = arguments.device.options()?;
+    options.via = match arguments.via {
+        Way::Tcp => Via::Tcp,
+        Way::Cm => Via::Cm,
+    };
+    let mut connection = match (&arguments.listen, &arguments.connect) {
+        (Some(address), _) => {
+            let mut acceptor = Acceptor::bind(address, &options)?;
+            tell(format_args!("listening on {}", acceptor.address()));
+            acceptor.set_timeout(Duration::MAX);
+            acceptor.accept()?
+        }
+        (None, address) => Connection::connect(address.as_deref().unwrap_or_default(), &options)?,
+    };
+    tell(format_args!("using {}", connection.context().description()));
+    // Keep-alives end a wait for a dead peer, and a live one may take as long as it likes.
+    connection.set_timeout(Duration::MAX);
+    let connection = Arc::new(connection);
+    let outcome = watch(&connection, if arguments.listen.is_some() { receive } else { send });
+    outcome.inspect_err(|error| connection.abort(&format!("{error:#}"))).context("the stream was cut short")
+}
+
+/// Runs `copy` in a thread, which is left behind if the peer dies while it is blocked.
+fn watch(connection: &Arc<Connection>, copy: fn(&Connection) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let ((sender, outcome), shared) = (mpsc::channel(), connection.clone());
+    let work = move || {
+        let outcome = copy(&shared).and_then(|()| Ok(shared.close()?));
+        drop(shared);
+        sender.send(outcome)
+    };
+    thread::Builder::new().spawn(work).context("cannot start a thread")?;
+    loop {
+        match outcome.recv_timeout(WATCH) {
+            Err(RecvTimeoutError::Timeout) => _ = connection.liveness()?,
+            outcome => return outcome?,
+        }
+    }
+}
+
+fn send(mut connection: &Connection) -> anyhow::Result<()> {
+    let (mut input, mut chunk) = (io::stdin().lock(), vec![0; CHUNK]);
+    loop {
+        match input.read(&mut chunk) {
+            Ok(0) => return Ok(()),
+            Ok(length) => connection.write_all(&chunk[..length])?,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error).context("cannot read standard input"),
+        }
+    }
+}
+
+/// The close that follows is what tells the sender that all was written.
+fn receive(mut connection: &Connection) -> anyhow::Result<()> {
+    const FAILED: &str = "cannot write standard output";
+    // `Stdout` would search every chunk for a line's end, and hold back what follows it.
+    let (mut output, mut chunk) =
+        (File::from(io::stdout().as_fd().try_clone_to_owned().context(FAILED)?), vec![0; CHUNK]);
+    loop {
+        match connection.read(&mut chunk)? {
+            0 => return Ok(()),
+            length => output.write_all(&chunk[..length]).context(FAILED)?,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! `verbcore pipe`.
+
+use std::io::{Read, Write};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use crate::support::{Running, run, verbcore};
+
+/// The listening side, and the connecting side with its standard input open.
+fn start(via: &str) -> (Running, Running) {
+    let (listener, address) = Running::listening(&mut verbcore(&format!("pipe --via {via} --listen 127.0.0.1:0")));
+    (listener, Running::start(verbcore(&format!("pipe --via {via} --connect {address}")).stdin(Stdio::piped())))
+}
+
+/// Sends a byte through, so that the two are connected.
+fn connected() -> (Running, Running) {
+    let (mut listener, mut caller) = start("tcp");
+    caller.child.stdin.as_ref().unwrap().write_all(b"!").unwrap();
+    listener.child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    caller.skip_past("using ");
+    (listener, caller)
+}
+
+#[test]
+fn a_stream_arrives_whole() {
+    for length in [0, 5_000_001] {
+        let (mut listener, mut caller) = start("tcp");
+        let (bytes, mut arrived): (Vec<u8>, _) = ((0..length).map(|place| (place % 251) as u8).collect(), Vec::new());
+        let mut input = caller.child.stdin.take().unwrap();
+        std::thread::scope(|scope| {
+            let bytes = &bytes;
+            scope.spawn(move || input.write_all(bytes).unwrap());
+            listener.child.stdout.take().unwrap().read_to_end(&mut arrived).unwrap();
+        });
+        let ends = [listener.finish(), caller.finish()];
+        assert!(arrived == bytes && ends.iter().all(|end| end.status == Some(0)), "{ends:?}");
+    }
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_both_sides() {
+    let (mut listener, mut caller) = connected();
+    drop(listener.child.stdout.take());
+    caller.child.stdin.take().unwrap().write_all(b"the last bytes").unwrap();
+    listener.finish().assert_failed(1, "cut short: cannot write standard output");
+    caller.finish().assert_failed(1, "cut short: the peer aborted the channel: cannot write standard output");
+}
+
+#[test]
+fn a_killed_peer_is_noticed_though_input_is_idle_or_output_blocked() {
+    let [(mut killed_listener, idle), (mut blocked, mut killed_caller)] = [connected(), connected()];
+    // More than the listener's standard output holds.
+    killed_caller.child.stdin.as_ref().unwrap().write_all(&[0; 400_000]).unwrap();
+    let _unread = blocked.child.stdout.take();
+    [&mut killed_listener, &mut killed_caller].into_iter().for_each(|side| side.child.kill().unwrap());
+    let start = Instant::now();
+    for survivor in [idle, blocked] {
+        survivor.finish().assert_failed(1, "cut short: the peer has stopped answering");
+    }
+    // tests/host/pipe holds it to 5 s, with no other tests beside it.
+    assert!(start.elapsed() < Duration::from_secs(10));
+}
+
+#[test]
+fn it_takes_exactly_one_side_and_a_known_way() {
+    run(&mut verbcore("pipe")).assert_failed(2, "--listen");
+    run(&mut verbcore("pipe --listen 127.0.0.1:0 --connect 127.0.0.1:1")).assert_failed(2, "cannot be used with");
+    run(&mut verbcore("pipe --listen 127.0.0.1:0 --via post")).assert_failed(2, "tcp, cm");
+}

@@ -1,0 +1,55 @@
+//! The settings of a node.
+
+use super::Node;
+use crate::channel::ChannelOptions;
+use crate::connect::{ConnectOptions, TableConfig};
+use crate::gid::Filter;
+
+/// The settings of a [`Node`].
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct NodeConfig {
+    /// Its identity, the job's key, how many peers it can know, and the handshake's deadlines.
+    pub table: TableConfig,
+    /// How many peers can be connected or connecting at once. A device's limits may lower it.
+    pub connections: u32,
+    /// How many messages can wait for their outcome, to all peers together.
+    pub messages: u32,
+    /// How many devices it spans: 1 by default. It uses RC where a device has it, and else UC.
+    pub devices: u8,
+    /// The most ports that it considers on each host, with 16 usable GIDs each: 4 by default.
+    pub ports: u8,
+    /// The size and the keep-alives of each channel.
+    pub channel: ChannelOptions,
+    /// The settings of each queue pair.
+    pub connect: ConnectOptions,
+    /// Narrows the GID policy's choice.
+    pub gid: Filter,
+    /// Whether a connection manager connects the queue pairs, all on the first device. Calls, answers
+    /// and rejections are then its private data, and [`Node::ready`] stands for the other steps.
+    pub uses_manager: bool,
+}
+
+impl NodeConfig {
+    /// The default settings.
+    pub fn new(table: TableConfig, connections: u32, messages: u32) -> Self {
+        Self {
+            table,
+            connections,
+            messages,
+            devices: 1,
+            ports: 4,
+            channel: ChannelOptions::default(),
+            connect: ConnectOptions::default(),
+            gid: Filter::default(),
+            uses_manager: false,
+        }
+    }
+
+    /// The bytes of storage for a node with messages of type `M`, at any alignment. Each
+    /// connection's block of frames is apart from this.
+    pub const fn storage_size<M>(&self) -> usize {
+        Node::<M>::footprint(self).0
+    }
+}

@@ -1,0 +1,139 @@
+//! The objects that a node keeps on a device.
+
+use super::setup::Failure;
+use super::{Environment, NodeConfig};
+use crate::channel::{Buffer, Channel, HELLO_SIZE, Layout, Role};
+use crate::connect::{Endpoint, PeerId, Source};
+use crate::mem::Key;
+use crate::types::Transport;
+use crate::verbs::{Cq, Device, Mr, Pd, Qp, RegisterError};
+
+/// The bits of a token that hold a connection's slot. The rest tell its occupants apart.
+const SLOT_BITS: u32 = 20;
+pub(super) const MAX_CONNECTIONS: u32 = 1 << SLOT_BITS;
+
+pub(super) const fn token_of(key: Key) -> u32 {
+    key.generation << SLOT_BITS | key.slot
+}
+
+pub(super) const fn slot_of(token: u32) -> u32 {
+    token % MAX_CONNECTIONS
+}
+
+/// What the connections on one device share.
+#[derive(Clone, Copy)]
+pub(super) struct Domain {
+    pub pd: Pd,
+    pub cq: Cq,
+    pub layout: Layout,
+    /// How many more connections the completion queue has room for.
+    pub room: u32,
+}
+
+impl Domain {
+    pub fn open(device: &mut dyn Device, config: &NodeConfig) -> crate::channel::Result<Self> {
+        let capabilities = device.info().capabilities;
+        let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
+        let layout = Layout::new(&config.channel, transport, &capabilities)?;
+        let mut room = config.connections.min(capabilities.max_cq_depth / layout.cq_depth()).max(1);
+        let pd = device.create_pd()?;
+        loop {
+            // A destroyed queue pair may leave completions behind.
+            match device.create_cq((room + 1).saturating_mul(layout.cq_depth()).min(capabilities.max_cq_depth)) {
+                Ok(cq) => return Ok(Self { pd, cq, layout, room }),
+                // Other queues may hold some of the device's slots.
+                Err(_) if room > 1 => room /= 2,
+                Err(error) => {
+                    _ = device.destroy_pd(pd);
+                    return Err(error.into());
+                }
+            }
+        }
+    }
+
+    /// The domain stays if the owner still has regions in it.
+    pub fn close(self, device: &mut dyn Device) {
+        _ = (device.destroy_cq(self.cq), device.destroy_pd(self.pd));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Connecting,
+    Open,
+    /// The owner has disconnected, and the channel is telling the peer.
+    Leaving,
+    /// The channel is over, and stays for the owner to read.
+    Closed,
+}
+
+/// A queue pair and its channel, from the start of an attempt.
+pub(super) struct Connection {
+    pub peer: PeerId,
+    pub device: usize,
+    pub qp: Qp,
+    block: Mr,
+    pub channel: Channel,
+    pub role: Role,
+    pub phase: Phase,
+    pub local: Option<Endpoint>,
+    pub callers_source: Option<Source>,
+    pub peers_terms: [u8; HELLO_SIZE],
+    pub frames_heard: u8,
+}
+
+impl Connection {
+    pub fn create(
+        environment: &mut dyn Environment,
+        (device, domain): (usize, &Domain),
+        (key, peer): (Key, PeerId),
+        role: Role,
+    ) -> Result<Self, Failure> {
+        let Domain { pd, cq, layout, .. } = *domain;
+        let memory = environment.allocate(layout.block_size()).ok_or(Failure::Full)?;
+        let block = match environment.device(device).register(pd, memory, layout.access()) {
+            Ok(block) => block,
+            Err(RegisterError { memory, error }) => {
+                environment.release(memory);
+                return Err(error.into());
+            }
+        };
+        let verbs = environment.device(device);
+        let made = verbs.create_qp(&layout.qp_spec(pd, cq)).map_err(Failure::from).and_then(|qp| {
+            let channel = Channel::new(verbs, &layout, qp, Buffer::new(block, 0, layout.block_size()), token_of(key));
+            Ok((qp, channel.inspect_err(|_| _ = verbs.destroy_qp(qp))?))
+        });
+        let (qp, channel) = made.inspect_err(|_| free_block(environment, device, block))?;
+        let (phase, peers_terms) = (Phase::Connecting, [0; HELLO_SIZE]);
+        Ok(Self {
+            peer,
+            device,
+            qp,
+            block,
+            channel,
+            role,
+            phase,
+            local: None,
+            callers_source: None,
+            peers_terms,
+            frames_heard: 0,
+        })
+    }
+
+    /// Whether a frame has come that answers one of this side's, so that both directions work.
+    pub fn carries_traffic(&self) -> bool {
+        self.frames_heard >= if self.role == Role::Initiator { 1 } else { 2 }
+    }
+
+    pub fn destroy(self, environment: &mut dyn Environment) {
+        // It fails only on a device that has gone, and taken the queue pair with it.
+        _ = environment.device(self.device).destroy_qp(self.qp);
+        free_block(environment, self.device, self.block);
+    }
+}
+
+fn free_block(environment: &mut dyn Environment, device: usize, block: Mr) {
+    if let Ok(memory) = environment.device(device).deregister(block) {
+        environment.release(memory);
+    }
+}

@@ -1,0 +1,272 @@
+//! Does what the peer table asks.
+
+use core::fmt::{self, Write};
+
+use siphasher::sip::SipHasher13;
+
+use super::connection::{Connection, Phase};
+use super::{Environment, Letter, Message, Node};
+use crate::channel::{ChannelError, HELLO_SIZE, Role};
+use crate::connect::handshake::{HandshakeError, emit_ports};
+use crate::connect::{
+    Action, Actions, Answer, Endpoint, Offer, PeerId, Reason, Signal, Source, Step, choose_pair, establish, negotiate,
+};
+use crate::gid::GidError;
+use crate::mem::Key;
+use crate::qp::QpAttrs;
+use crate::types::{GidSlot, Instant, PortNumber, Psn};
+use crate::verbs::{Cause, Error};
+
+/// It fits a connection manager's rejection, behind the signal.
+const WORDS_FOR_A_MANAGER: usize = 148 - Signal::LENGTH;
+const WORDS: usize = 500;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("{}", Reason::Full)]
+    Full,
+    #[error("{0}")]
+    Device(#[from] Error),
+    #[error("{0}")]
+    Channel(#[from] ChannelError),
+    #[error("{0}")]
+    Handshake(#[from] HandshakeError),
+    #[error("cannot choose a GID: {0}")]
+    Gid(GidError),
+}
+
+impl Failure {
+    fn reason(&self) -> Reason {
+        match self {
+            Self::Full => Reason::Full,
+            Self::Device(error) => match error.cause() {
+                Cause::Exhausted { .. } => Reason::Full,
+                Cause::Unreachable(_) | Cause::GidNotFound(_) | Cause::PortDown(_) => Reason::NoTraffic,
+                _ => Reason::SetupFailed,
+            },
+            _ => Reason::SetupFailed,
+        }
+    }
+}
+
+/// What the actions are about.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Input<'a> {
+    /// That of the message that led to them.
+    pub body: &'a [u8],
+    failure: Option<&'a Failure>,
+}
+
+impl<'a> Input<'a> {
+    pub fn of(body: &'a [u8]) -> Self {
+        Self { body, failure: None }
+    }
+}
+
+/// Fills a buffer, and drops what does not fit.
+struct Filler<'a> {
+    buffer: &'a mut [u8],
+    length: usize,
+}
+
+impl Filler<'_> {
+    fn put(&mut self, bytes: &[u8]) {
+        let count = bytes.len().min(self.buffer.len() - self.length);
+        self.buffer[self.length..][..count].copy_from_slice(&bytes[..count]);
+        self.length += count;
+    }
+}
+
+impl Write for Filler<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.put(text.as_bytes());
+        Ok(())
+    }
+}
+
+impl<M: Message> Node<'_, M> {
+    pub(super) fn run(&mut self, environment: &mut dyn Environment, now: Instant, actions: Actions, input: Input<'_>) {
+        for action in actions {
+            let (peer, outcome) = match action {
+                Action::Send(peer, signal) => (peer, self.post(environment, peer, &signal, input.failure)),
+                Action::Accept(peer, failed) => (peer, self.accept(environment, peer, failed, input.body)),
+                Action::Join(peer) => (peer, self.join(environment, peer, input.body)),
+                Action::Establish(peer) => (peer, self.take_offer(environment, peer, input.body)),
+                Action::Probe(peer) => (peer, self.probe(environment, now, peer)),
+                Action::Discard(peer, reason) => {
+                    self.discard(environment, peer, reason);
+                    continue;
+                }
+                Action::GiveUp(peer, reason) => {
+                    self.report_loss(peer, reason);
+                    continue;
+                }
+                Action::Refuse(signal) => {
+                    environment.send(Letter { to: None, step: signal.step(), bytes: &signal.to_bytes(), qp: None });
+                    continue;
+                }
+            };
+            if let Err(failure) = outcome {
+                environment.explain(peer, &failure);
+                // None of an abort's actions can fail, so this goes no deeper.
+                let actions = self.table.abort(now, peer, failure.reason());
+                return self.run(environment, now, actions, Input { body: &[], failure: Some(&failure) });
+            }
+        }
+    }
+
+    fn post(
+        &mut self,
+        environment: &mut dyn Environment,
+        peer: PeerId,
+        signal: &Signal,
+        failure: Option<&Failure>,
+    ) -> Result<(), Failure> {
+        let (step, uses_manager) = (signal.step(), self.config.uses_manager);
+        match step {
+            Step::Call { .. } if uses_manager => self.create_managed(environment, peer, Role::Initiator).map(drop)?,
+            Step::Call { .. } => self.own_ports.read(environment, &self.config).map_err(Failure::Gid)?,
+            Step::Offer | Step::Ready if uses_manager => return Ok(()),
+            _ => {}
+        }
+        let connection = self.key_of(peer).map(|key| &self.connections[key]);
+        let terms = self.domains[connection.map_or(0, |connection| connection.device)].layout.hello();
+        let offer = connection.and_then(|connection| connection.local).map(|local| Offer::new(local, &terms));
+        let source = connection.and_then(|connection| connection.callers_source.clone());
+        let room = match step {
+            Step::Reject(_) => Signal::LENGTH + if uses_manager { WORDS_FOR_A_MANAGER } else { WORDS },
+            _ => usize::MAX,
+        };
+        let room = room.min(self.letter.len());
+        let mut letter = Filler { buffer: &mut self.letter[..room], length: 0 };
+        letter.put(&signal.to_bytes());
+        match (step, offer, source, failure) {
+            (Step::Call { .. }, ..) if !uses_manager => emit_ports(self.own_ports.ports(), |piece| letter.put(piece)),
+            (Step::Answer, ..) if uses_manager => letter.put(&terms),
+            (Step::Answer, Some(offer), Some(source), _) => Answer::new(source, offer).emit(|piece| letter.put(piece)),
+            (Step::Offer, Some(offer), ..) => offer.emit(|piece| letter.put(piece)),
+            (Step::Reject(_), .., Some(failure)) => _ = write!(letter, "{failure}"),
+            _ => {}
+        }
+        let (to, qp) = (self.table.identity(peer).map(|identity| (peer, identity)), connection.map(|its| its.qp));
+        environment.send(Letter { to, step, bytes: &letter.buffer[..letter.length], qp });
+        Ok(())
+    }
+
+    fn accept(
+        &mut self,
+        environment: &mut dyn Environment,
+        peer: PeerId,
+        failed: u8,
+        body: &[u8],
+    ) -> Result<(), Failure> {
+        if self.config.uses_manager {
+            let key = self.create_managed(environment, peer, Role::Responder)?;
+            return self.take_terms(key, body);
+        }
+        self.callers_ports.parse(body)?;
+        self.own_ports.read(environment, &self.config).map_err(Failure::Gid)?;
+        let own = self.own_ports.ports();
+        let (pair, source) = choose_pair(own, self.callers_ports.ports(), failed).map_err(Failure::Gid)?;
+        let (device, port) = (self.own_ports.device_of(pair.local.port), own[pair.local.port].number);
+        let key = self.create(environment, peer, device, Role::Responder)?;
+        self.connections[key].callers_source = Some(source);
+        self.describe(environment, key, port, pair.local.slot)
+    }
+
+    fn join(&mut self, environment: &mut dyn Environment, peer: PeerId, body: &[u8]) -> Result<(), Failure> {
+        if let Some(key) = self.key_of(peer).filter(|_| self.config.uses_manager) {
+            return self.take_terms(key, body);
+        }
+        let Answer { source: Source { device, port, slot }, offer } = Answer::parse(body)?;
+        // The tables are still those of a recent call.
+        let place = self.own_ports.ports().iter().position(|own| {
+            (&own.device, own.number) == (&device, port) && own.gids.iter().any(|entry| entry.slot.gid == slot.gid)
+        });
+        let place = place.ok_or(Error::new("use the listener's choice", Cause::GidNotFound(slot.gid)))?;
+        let key = self.create(environment, peer, self.own_ports.device_of(place), Role::Initiator)?;
+        self.describe(environment, key, port, slot)?;
+        self.connect_to(environment, key, &offer)
+    }
+
+    fn take_offer(&mut self, environment: &mut dyn Environment, peer: PeerId, body: &[u8]) -> Result<(), Failure> {
+        self.connect_to(environment, self.key_of(peer).ok_or(HandshakeError::OutOfStep)?, &Offer::parse(body)?)
+    }
+
+    fn connect_to(&mut self, environment: &mut dyn Environment, key: Key, offer: &Offer<'_>) -> Result<(), Failure> {
+        self.take_terms(key, offer.terms)?;
+        let connection = &mut self.connections[key];
+        let (device, local) = (environment.device(connection.device), connection.local);
+        let agreement = negotiate(&local.ok_or(HandshakeError::OutOfStep)?, &offer.endpoint)?;
+        establish(device, connection.qp, &agreement, &self.config.connect)?;
+        Ok(connection.channel.post_receives(device)?)
+    }
+
+    fn take_terms(&mut self, key: Key, terms: &[u8]) -> Result<(), Failure> {
+        let connection = &mut self.connections[key];
+        connection.peers_terms = *terms.first_chunk::<HELLO_SIZE>().ok_or(HandshakeError::OutOfStep)?;
+        Ok(self.domains[connection.device].layout.check_hello(connection.peers_terms)?)
+    }
+
+    fn probe(&mut self, environment: &mut dyn Environment, now: Instant, peer: PeerId) -> Result<(), Failure> {
+        let key = self.key_of(peer).ok_or(HandshakeError::OutOfStep)?;
+        let Connection { channel, device, role, peers_terms, .. } = &mut self.connections[key];
+        channel.owes_ping = true;
+        channel.start(environment.device(*device), *role, *peers_terms, now)?;
+        self.timers.set(key.slot, Some(now));
+        Ok(())
+    }
+
+    fn create(
+        &mut self,
+        environment: &mut dyn Environment,
+        peer: PeerId,
+        device: usize,
+        role: Role,
+    ) -> Result<Key, Failure> {
+        let domain = &mut self.domains[device];
+        let key = self.connections.vacancy().filter(|_| domain.room > 0).ok_or(Failure::Full)?;
+        self.connections.insert(key, Connection::create(environment, (device, domain), (key, peer), role)?);
+        domain.room -= 1;
+        self.known(peer).connection = Some(key);
+        Ok(key)
+    }
+
+    /// iWARP has no way to refuse a message that finds no receive, so they are posted first.
+    fn create_managed(&mut self, environment: &mut dyn Environment, peer: PeerId, role: Role) -> Result<Key, Failure> {
+        let key = self.create(environment, peer, 0, role)?;
+        let (connection, device) = (&mut self.connections[key], environment.device(0));
+        device.modify_qp(connection.qp, &QpAttrs::init(PortNumber::FIRST, 0, self.config.connect.access))?;
+        connection.channel.post_receives(device)?;
+        Ok(key)
+    }
+
+    fn describe(
+        &mut self,
+        environment: &mut dyn Environment,
+        key: Key,
+        port: PortNumber,
+        slot: GidSlot,
+    ) -> Result<(), Failure> {
+        let psn =
+            Psn::new(SipHasher13::new_with_key(&self.config.table.seed).hash(&key.generation.to_be_bytes()) as u32);
+        let connection = &mut self.connections[key];
+        let device = environment.device(connection.device);
+        connection.local = Some(Endpoint::describe(device, connection.qp, port, slot, psn, &self.config.connect)?);
+        Ok(())
+    }
+
+    fn discard(&mut self, environment: &mut dyn Environment, peer: PeerId, reason: Reason) {
+        environment.hang_up(peer);
+        let Some(key) = self.known(peer).connection.take() else { return };
+        let Some(connection) = self.connections.remove(key) else { return };
+        self.timers.set(key.slot, None);
+        self.busy.remove(key.slot);
+        self.domains[connection.device].room += 1;
+        if connection.phase != Phase::Connecting {
+            self.messages.collect_receipts(&mut self.peers[peer.index()].queue, &connection.channel);
+            self.report_loss(peer, reason);
+        }
+        connection.destroy(environment);
+    }
+}

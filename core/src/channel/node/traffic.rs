@@ -1,0 +1,115 @@
+//! Drives the channels: completions, keep-alives and waiting messages.
+
+use super::connection::{Phase, slot_of, token_of};
+use super::setup::Input;
+use super::{Environment, Message, Node, Notices};
+use crate::channel::request_id::{RequestId, Work};
+use crate::channel::{ChannelError, token};
+use crate::connect::{Reason, Stage};
+use crate::mem::Key;
+use crate::types::Instant;
+use crate::verbs::{Completion, Result, Status};
+
+const BATCH: usize = 16;
+/// The most batches that one call takes from one device.
+const BATCHES: usize = 16;
+
+impl<M: Message> Node<'_, M> {
+    /// Does a bounded amount of work, and says when to call again at the latest.
+    ///
+    /// Call it also after any other call, and when a completion comes. It does not call a device's
+    /// own `progress`. An error means that a device has failed.
+    pub fn progress(&mut self, environment: &mut dyn Environment, now: Instant) -> Result<Option<Instant>> {
+        let mut has_more = false;
+        for device in 0..self.domains.len() {
+            has_more |= self.take_completions(environment, device)?;
+        }
+        while let Some((_, slot)) = self.timers.first().filter(|(time, _)| *time <= now) {
+            let due =
+                self.connections.at_mut(slot).and_then(|its| its.channel.progress(environment.device(its.device), now));
+            self.timers.set(slot, due.map(|due| due.max(now.plus_nanos(1))));
+            self.busy.push(slot);
+        }
+        while let Some(key) = self.busy.pop().and_then(|slot| self.connections.key_at(slot)) {
+            self.serve(environment, now, key);
+        }
+        while let Some(actions) = self.table.handle_timeout(now) {
+            self.run(environment, now, actions, Input::default());
+        }
+        let deadlines = [self.table.deadline(), self.timers.first().map(|(time, _)| time), has_more.then_some(now)];
+        Ok(deadlines.into_iter().flatten().min())
+    }
+
+    /// Returns whether more may be waiting.
+    fn take_completions(&mut self, environment: &mut dyn Environment, index: usize) -> Result<bool> {
+        let (device, mut completions) = (environment.device(index), [Completion::default(); BATCH]);
+        for _ in 0..BATCHES {
+            let count = device.poll_cq(self.domains[index].cq, &mut completions)?;
+            for completion in &completions[..count] {
+                let key = self.connections.key_at(slot_of(token(completion)));
+                let Some(key) = key.filter(|key| token_of(*key) == token(completion)) else { continue };
+                let connection = &mut self.connections[key];
+                let is_receive = RequestId::unpack(completion.id).is_some_and(|id| matches!(id.work, Work::Receive(_)));
+                if is_receive && completion.status == Status::Success {
+                    connection.frames_heard = connection.frames_heard.saturating_add(1);
+                }
+                connection.channel.handle(device, completion);
+                self.busy.push(key.slot);
+                let (peer, phase) = (connection.peer, connection.phase);
+                if phase == Phase::Open {
+                    self.notify(peer, Notices::ACTIVE);
+                }
+            }
+            if count < BATCH {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn serve(&mut self, environment: &mut dyn Environment, now: Instant, key: Key) {
+        let connection = &mut self.connections[key];
+        let peer = connection.peer;
+        if connection.phase == Phase::Connecting {
+            if connection.carries_traffic() && self.table.stage(peer) == Some(Stage::Probing) {
+                connection.phase = Phase::Open;
+                self.table.confirm(peer);
+                self.notify(peer, Notices::ACTIVE);
+            } else if connection.channel.failure().is_some() {
+                let actions = self.table.abort(now, peer, Reason::NoTraffic);
+                return self.run(environment, now, actions, Input::default());
+            } else {
+                return;
+            }
+        }
+        let (connection, queue) = (&mut self.connections[key], &mut self.peers[peer.index()].queue);
+        let (channel, device) = (&mut connection.channel, environment.device(connection.device));
+        if let Err(error) = self.messages.pump(queue, channel, device, connection.device) {
+            // A message that cannot be sent must not be overtaken.
+            channel.fail(device, error);
+        }
+        self.messages.collect_receipts(queue, channel);
+        if !channel.is_closed() {
+            return;
+        }
+        if connection.phase == Phase::Leaving || !queue.is_empty() {
+            self.end(environment, now, key);
+        } else if connection.phase == Phase::Open {
+            connection.phase = Phase::Closed;
+            self.notify(peer, Notices::CLOSED);
+        }
+    }
+
+    /// Destroys a channel that is over.
+    pub(super) fn end(&mut self, environment: &mut dyn Environment, now: Instant, key: Key) {
+        let connection = &self.connections[key];
+        let failure = connection.channel.failure();
+        failure.into_iter().for_each(|failure| environment.explain(connection.peer, failure));
+        let reason = match failure {
+            None | Some(ChannelError::Aborted(_) | ChannelError::PeerAborted(_)) => Reason::Closed,
+            Some(_) => Reason::Broken,
+        };
+        let actions = self.table.abort(now, connection.peer, reason);
+        self.run(environment, now, actions, Input::default());
+    }
+}

@@ -1,0 +1,95 @@
+//! The side that waits for connections.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use verbcore_core::connect::handshake::Role;
+
+use super::engine::Engine;
+use super::managed::Managed;
+use super::shared::{Running, Waiter};
+use super::{Canceller, Connection};
+use crate::cm::Manager;
+use crate::handshake::identities;
+use crate::tcp::Deadline;
+use crate::{DEFAULT_PORT, Error, Listener, Options, Result, Via};
+
+/// Waits for [`Connection`]s. A stranger or a silent caller neither ends the wait nor delays a real peer.
+pub struct Acceptor {
+    way: Way,
+    address: SocketAddr,
+    timeout: Duration,
+}
+
+enum Way {
+    /// Each connection opens the device that best reaches its peer.
+    Tcp(Box<Listener>, Canceller),
+    /// All share the manager's device.
+    Cm(Waiter),
+}
+
+/// How soon a wait on TCP notices that it was cancelled.
+const SLICE: Duration = Duration::from_millis(50);
+
+impl Acceptor {
+    /// Listens on `HOST[:PORT]`, in the way that [`Options::via`] names. Port 0 takes any free one.
+    pub fn bind(address: &str, options: &Options) -> Result<Self> {
+        let timeout = options.timeout;
+        if options.via == Via::Tcp {
+            let listener = Box::new(Listener::bind(address, options)?);
+            return Ok(Self { address: listener.address(), way: Way::Tcp(listener, Canceller::unattached()), timeout });
+        }
+        let manager = Manager::listen(address, DEFAULT_PORT, &Options { progress_thread: false, ..options.clone() })?;
+        let (address, context, [identity, _]) =
+            (manager.address(), manager.context().clone(), identities(Role::Listener));
+        let engine = Engine::new(context, Box::new(Managed::new(manager)?), identity, false, options)?;
+        Ok(Self { way: Way::Cm(Waiter::new(Running::start(engine)?, timeout)), address, timeout })
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Sets how long [`Acceptor::accept`] waits for a caller. It starts as [`Options::timeout`].
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Lets another thread end the wait for a caller.
+    pub fn canceller(&self) -> Canceller {
+        match &self.way {
+            Way::Tcp(_, canceller) => canceller.clone(),
+            Way::Cm(waiter) => waiter.canceller(),
+        }
+    }
+
+    /// Waits for a peer with the job's key, and connects to it.
+    pub fn accept(&mut self) -> Result<Connection> {
+        let deadline = Deadline::after(self.timeout);
+        match &mut self.way {
+            Way::Tcp(listener, canceller) => {
+                let peer = listener.accept_unless(self.timeout, SLICE, || canceller.take())?;
+                Connection::over(peer)
+            }
+            Way::Cm(waiter) => {
+                let usual = std::mem::replace(&mut waiter.timeout, self.timeout);
+                let peer = waiter.wait(None, |engine| Ok(engine.listed.pop_front()));
+                waiter.timeout = usual;
+                match peer {
+                    Err(Error::Stalled { .. }) => {
+                        Err(deadline.missed(format!("no peer connected to {}", self.address)))
+                    }
+                    peer => Ok(Connection::new(Waiter::new(waiter.running.clone(), usual), peer?)),
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Acceptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Acceptor").field("address", &self.address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,324 @@
+//! A channel to one peer.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+use std::{fmt, io};
+
+use verbcore_core::channel::{Buffer, Channel, ChannelError, Liveness, Next};
+use verbcore_core::connect::handshake::Role;
+use verbcore_core::connect::{Identity, PeerId, Stage};
+use verbcore_core::verbs::Memory;
+
+use super::Canceller;
+use super::engine::Engine;
+use super::lines::Lines;
+use super::managed::Managed;
+use super::shared::{Running, Waiter};
+use super::site::Parcel;
+use crate::cm::Manager;
+use crate::handshake::identities;
+use crate::{Access, Context, DEFAULT_PORT, Device, Error, Mr, Options, Peer, Result, Via, os};
+
+/// How long a connection that is cut short goes on trying to tell its peer.
+pub(super) const FAREWELL: Duration = Duration::from_secs(1);
+/// The most bytes that one `write` queues.
+const WRITE_SIZE: usize = 64 << 10;
+
+/// Ordered messages of any length, or a byte stream, to and from one peer.
+///
+/// One thread may send while another receives. A thread of its own answers the peer while the
+/// program computes. A wait that reaches [its timeout](Connection::set_timeout) fails with
+/// [`Error::Stalled`], and one on a dead peer with [`Error::Disconnected`].
+///
+/// End it with [`Connection::close`]. To drop it is to abort it, so that the peer cannot take a
+/// stream that was cut short for a whole one.
+pub struct Connection {
+    waiter: Waiter,
+    peer: PeerId,
+}
+
+impl Connection {
+    pub(super) fn new(waiter: Waiter, peer: PeerId) -> Self {
+        Self { waiter, peer }
+    }
+
+    /// Calls the [`Acceptor`](super::Acceptor) at `HOST[:PORT]`, in the way that [`Options::via`]
+    /// names. It retries a refusal until [`Options::timeout`], so the two may start in either order.
+    pub fn connect(address: &str, options: &Options) -> Result<Self> {
+        if options.via == Via::Tcp {
+            return Self::over(Peer::connect(address, options)?);
+        }
+        let options = Options { progress_thread: false, max_peers: 1, max_connections: 1, ..options.clone() };
+        let (manager, address) = Manager::towards(address, DEFAULT_PORT, &options)?;
+        // All of an acceptor's callers are in one table.
+        let identity = Identity::new(&os::random::<16>()?).unwrap_or_default();
+        let mut engine =
+            Engine::new(manager.context().clone(), Box::new(Managed::new(manager)?), identity, false, &options)?;
+        let peer = engine.add_peer(identities(Role::Caller)[1], Some(address))?;
+        Self::establish(engine, peer, Role::Caller, &options)
+    }
+
+    /// Connects to a peer that was met in any way, such as [`Peer::over`] a stream of your own. The
+    /// other side makes the same call. The stream is closed when traffic flows.
+    pub fn over(mut met: Peer) -> Result<Self> {
+        met.options =
+            Options { progress_thread: false, via: Via::Tcp, max_peers: 1, max_connections: 1, ..met.options };
+        let (context, [own, other]) = (met.open()?, identities(met.role));
+        let mut engine = Engine::new(context, Box::new(Lines::empty(&met.options)), own, false, &met.options)?;
+        let peer = engine.add_peer(other, None)?;
+        engine.site.carrier = Box::new(Lines::only(met.stream, peer, &met.options));
+        Self::establish(engine, peer, met.role, &met.options)
+    }
+
+    fn establish(mut engine: Engine, peer: PeerId, role: Role, options: &Options) -> Result<Self> {
+        engine.talks.entry(peer).or_default();
+        if role == Role::Caller {
+            engine.connect(peer);
+        }
+        // The caller's own deadline comes first, and has the better explanation.
+        let mut connection =
+            Self::new(Waiter::new(Running::start(engine)?, options.timeout.saturating_add(FAREWELL)), peer);
+        let outcome = connection.wait(|engine| match engine.talks.get(&peer) {
+            Some(talk) if !talk.is_open && talk.ending.is_none() => Ok(None),
+            _ => engine.with_channel(peer, |_, _| Ok(Some(()))),
+        });
+        connection.set_timeout(options.timeout);
+        match outcome {
+            Err(Error::Stalled { after, .. }) => {
+                Err(Error::Timeout { after, reason: "the peer did not finish connecting".into() })
+            }
+            outcome => outcome.map(|()| connection),
+        }
+    }
+
+    /// Sets how long each call may wait. It starts as [`Options::timeout`]. With zero no call waits.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.waiter.timeout = timeout;
+    }
+
+    /// Lets another thread end a wait.
+    pub fn canceller(&self) -> Canceller {
+        self.waiter.canceller()
+    }
+
+    /// For an event loop, with a timeout of zero. It is readable from when anything happens until a
+    /// receive finds nothing. So receive first, and then repeat any other call that stalled.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.waiter.running.descriptor()
+    }
+
+    /// Whether the peer is active, stalled or silent, or the error if the connection has failed.
+    pub fn liveness(&self) -> Result<Liveness> {
+        self.waiter
+            .running
+            .call(|engine| engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| channel.liveness())))
+    }
+
+    /// Sends a copy of `message`. It waits only while 4 MiB or 1,024 messages are not yet delivered.
+    pub fn send(&self, message: &[u8]) -> Result<()> {
+        self.wait(|engine| self.queue(engine, || Parcel::Bytes(message.to_vec())))
+    }
+
+    /// Waits for the next message. `None` means that the peer has finished, and all of it has come.
+    pub fn receive(&self) -> Result<Option<Vec<u8>>> {
+        self.wait(|engine| Ok(self.found(engine.receive(self.peer)?)))
+    }
+
+    /// Waits until the peer has received every message from `send` and `send_from`.
+    pub fn flush(&self) -> Result<()> {
+        self.wait(|engine| match engine.talks.get(&self.peer) {
+            Some(talk) if talk.messages == 0 && !talk.has_lost_messages => Ok(Some(())),
+            _ => engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| None)),
+        })
+    }
+
+    /// Says that this side will send no more. It does not wait.
+    pub fn finish(&self) -> Result<()> {
+        self.waiter.running.call(|engine| {
+            let talk = engine.talks.entry(self.peer).or_default();
+            talk.wants_finish = true;
+            let is_due = talk.messages == 0;
+            engine.with_channel(
+                self.peer,
+                |channel, device| if is_due { channel.finish(device).map(drop) } else { healthy(channel) },
+            )
+        })
+    }
+
+    /// Finishes, and waits until the peer has too. If it succeeds, each side has received all that
+    /// the other sent. A message that this side has not received is an error.
+    pub fn close(&self) -> Result<()> {
+        self.finish()?;
+        self.wait(|engine| {
+            engine.with_channel(self.peer, |channel, device| match channel.peek(device)? {
+                Next::Ready(_) => {
+                    Err(ChannelError::Misuse("the peer has sent more; receive to the end before closing"))
+                }
+                _ => healthy(channel).map(|()| channel.is_closed().then_some(())),
+            })
+        })
+    }
+
+    /// Fails the connection, and waits up to a second to tell the peer the first 63 bytes of `reason`.
+    pub fn abort(&self, reason: &str) {
+        // It fails only if the connection is over already, or the peer is past telling.
+        _ = Waiter::new(self.waiter.running.clone(), FAREWELL).wait(None, |engine| {
+            engine.with_channel(self.peer, |channel, device| {
+                channel.abort(device, reason);
+                Ok(channel.is_closed().then_some(()))
+            })
+        });
+    }
+
+    fn wait<T>(&self, attempt: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
+        self.waiter.wait(Some(self.peer), attempt)
+    }
+
+    fn queue(&self, engine: &mut Engine, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
+        engine.with_channel(self.peer, |channel, _| healthy(channel))?;
+        if engine.talks.get(&self.peer).is_some_and(|talk| talk.wants_finish) {
+            return Err(ChannelError::Misuse("this side has finished; send before calling finish or close").into());
+        }
+        Ok(engine.send(self.peer, parcel))
+    }
+
+    fn found<T>(&self, next: Next<T>) -> Option<Option<T>> {
+        if let Next::Ready(found) = next {
+            return Some(Some(found));
+        }
+        self.waiter.running.clear_descriptor();
+        matches!(next, Next::End).then_some(None)
+    }
+}
+
+/// Messages between registered buffers, which on RC are not copied. Either way of sending works
+/// with either way of receiving.
+impl Connection {
+    /// The device, for the bytes of regions and to deregister them. Do not poll it or wait on it.
+    pub fn context(&self) -> &Context {
+        self.waiter.running.context()
+    }
+
+    /// Registers memory for [`Connection::send_from`] and [`Connection::receive_into`]. Once part of
+    /// a region was sent, the peer can read and write all of it.
+    pub fn register(&self, memory: Memory) -> Result<Mr> {
+        self.waiter.running.call(|engine| {
+            let is_direct = engine.with_channel(self.peer, |channel, _| Ok(channel.is_direct()))?;
+            let remote = if is_direct { Access::REMOTE_READ | Access::REMOTE_WRITE } else { Access::empty() };
+            let (pd, _) = engine.core.node.domain(0).unwrap_or_default();
+            Ok(engine.site.context.register(pd, memory, Access::LOCAL_WRITE | remote)?)
+        })
+    }
+
+    /// Sends a buffer as one message. Leave it alone until [`Connection::flush`] has succeeded.
+    pub fn send_from(&self, buffer: Buffer) -> Result<()> {
+        self.wait(|engine| self.queue(engine, || Parcel::Registered(buffer)))
+    }
+
+    /// Waits for the next message to be in `buffer`, and returns its length, or `None` at the end.
+    ///
+    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
+    pub fn receive_into(&self, buffer: Buffer) -> Result<Option<usize>> {
+        self.wait(|engine| {
+            let mut receiving = engine.talks.entry(self.peer).or_default().receiving.take();
+            let next = engine.with_channel(self.peer, |channel, device| {
+                let (label, ticket) =
+                    match receiving.map_or_else(|| channel.recv_into(device, buffer), |it| Ok(Next::Ready(it)))? {
+                        Next::Ready(started) => started,
+                        Next::Pending => return Ok(Next::Pending),
+                        Next::End => return Ok(Next::End),
+                    };
+                receiving = (!channel.is_done(ticket)?).then_some((label, ticket));
+                Ok(if receiving.is_some() { Next::Pending } else { Next::Ready(label.length as usize) })
+            });
+            engine.talks.entry(self.peer).or_default().receiving = receiving;
+            Ok(self.found(next?))
+        })
+    }
+}
+
+fn healthy(channel: &Channel) -> Result<(), ChannelError> {
+    channel.failure().cloned().map_or(Ok(()), Err)
+}
+
+/// The peer's messages as one stream of bytes. It reads 0 bytes only when the peer has finished.
+impl io::Read for &Connection {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        if into.is_empty() {
+            return Ok(0);
+        }
+        let length = self.wait(|engine| {
+            let next = engine.with_channel(self.peer, |channel, device| {
+                let mut filled = 0;
+                while filled < into.len() {
+                    match channel.read(device, &mut into[filled..]) {
+                        Ok(Next::Ready(piece)) => filled += piece.length,
+                        // The next call meets it again.
+                        _ if filled > 0 => break,
+                        other => return other.map(|next| if next == Next::End { Next::End } else { Next::Pending }),
+                    }
+                }
+                Ok(Next::Ready(filled))
+            });
+            Ok(self.found(next?))
+        });
+        Ok(length?.unwrap_or(0))
+    }
+}
+
+/// What is written leaves at once, so `flush` has nothing to wait for.
+impl io::Write for &Connection {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(self.wait(|engine| {
+            if engine.talks.get(&self.peer).is_some_and(|talk| talk.messages > 0) {
+                let part = &bytes[..bytes.len().min(WRITE_SIZE)];
+                return Ok(self.queue(engine, || Parcel::Bytes(part.to_vec()))?.map(|()| part.len()));
+            }
+            let count = engine.with_channel(self.peer, |channel, device| channel.write(device, bytes))?;
+            Ok((count > 0 || bytes.is_empty()).then_some(count))
+        })?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl io::Read for Connection {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        (&*self).read(into)
+    }
+}
+
+impl io::Write for Connection {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.abort("its program dropped the connection");
+        let mut is_told = false;
+        // It fails only in a forked child, or if the peer is past telling.
+        _ = Waiter::new(self.waiter.running.clone(), FAREWELL / 10).wait(None, |engine| {
+            if !std::mem::replace(&mut is_told, true) {
+                engine.disconnect(self.peer);
+            }
+            engine.settle()?;
+            engine.talks.remove(&self.peer);
+            Ok((engine.core.node.table().stage(self.peer) == Some(Stage::Idle))
+                .then(|| engine.core.node.forget(self.peer)))
+        });
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").field("context", self.context()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,17 @@
+//! Ordered messages to one peer or to many: the core's node, with sockets, a thread and waits.
+
+mod acceptor;
+mod carrier;
+mod connection;
+mod engine;
+mod lines;
+mod managed;
+mod node;
+mod shared;
+mod site;
+mod storage;
+
+pub use acceptor::Acceptor;
+pub use connection::Connection;
+pub use node::Node;
+pub use shared::Canceller;

@@ -1,0 +1,84 @@
+//! What the core's node gets from a host.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::net::SocketAddr;
+
+use verbcore_core::channel::Buffer;
+use verbcore_core::channel::node::{Content, Environment, Letter, Message};
+use verbcore_core::connect::{Identity, PeerId};
+use verbcore_core::verbs::Memory;
+
+use super::carrier::Carrier;
+use crate::handshake::printable;
+use crate::{Context, Device, Error, allocate};
+
+pub(super) type Admit = Box<dyn FnMut(Identity) -> bool + Send>;
+
+pub(super) enum Parcel {
+    Bytes(Vec<u8>),
+    Registered(Buffer),
+}
+
+impl Parcel {
+    /// The memory that it holds while it waits.
+    pub fn weight(&self) -> usize {
+        if let Self::Bytes(bytes) = self { bytes.len() } else { 0 }
+    }
+}
+
+impl Message for Parcel {
+    fn content(&self, _device: usize) -> Content<'_> {
+        match self {
+            Self::Bytes(bytes) => Content::Bytes(bytes),
+            Self::Registered(buffer) => Content::Registered(*buffer),
+        }
+    }
+}
+
+pub(super) struct Site {
+    pub carrier: Box<dyn Carrier>,
+    pub context: Context,
+    pub admit: Admit,
+    /// Where each peer listens, by [`PeerId::index`].
+    pub addresses: Vec<Option<SocketAddr>>,
+    /// The words behind each peer's latest failure.
+    pub explanations: HashMap<PeerId, String>,
+    /// The node cannot be told of these from inside its own call.
+    pub unsent: Vec<(PeerId, Error)>,
+    /// Whether the carrier may have other descriptors than a sleeper watches.
+    pub has_changed: bool,
+}
+
+impl Environment for Site {
+    fn device(&mut self, _index: usize) -> &mut dyn Device {
+        &mut self.context
+    }
+
+    fn allocate(&mut self, length: usize) -> Option<Memory> {
+        allocate(length).ok()
+    }
+
+    fn send(&mut self, letter: Letter<'_>) {
+        self.has_changed = true;
+        let peer = letter.to.map(|(peer, _)| peer);
+        let address = peer.and_then(|peer| *self.addresses.get(peer.index())?);
+        if let (Err(error), Some(peer)) = (self.carrier.send(letter, address), peer) {
+            self.unsent.push((peer, error));
+        }
+    }
+
+    fn admit(&mut self, caller: Identity) -> bool {
+        (self.admit)(caller)
+    }
+
+    fn hang_up(&mut self, peer: PeerId) {
+        self.has_changed = true;
+        self.unsent.retain(|(other, _)| *other != peer);
+        self.carrier.hang_up(peer);
+    }
+
+    fn explain(&mut self, peer: PeerId, words: &dyn Display) {
+        self.explanations.insert(peer, printable(words.to_string().as_bytes()));
+    }
+}

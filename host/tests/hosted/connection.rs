@@ -1,0 +1,174 @@
+//! A channel to one peer, met in each way.
+
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use verbcore::channel::{Buffer, Liveness};
+use verbcore::connect::Reason;
+use verbcore::connect::handshake::Role;
+use verbcore::{Acceptor, Connection, Device, Error, Options, Peer, Via, allocate};
+
+use crate::handshake::both;
+use crate::support::{MOMENT, PATIENCE, ipv4, options, pattern};
+
+pub const WAYS: [Via; 2] = [Via::Tcp, Via::Cm];
+
+pub fn meeting(via: Via) -> Options {
+    let mut options = options(ipv4());
+    options.via = via;
+    options
+}
+
+fn listen(options: &Options) -> Acceptor {
+    Acceptor::bind(&options.address.to_string(), options).unwrap()
+}
+
+fn call(acceptor: &mut Acceptor, options: &Options) -> (Connection, Connection) {
+    let address = acceptor.address().to_string();
+    both(|| Connection::connect(&address, options).unwrap(), || acceptor.accept().unwrap())
+}
+
+pub fn pair(options: &Options) -> (Connection, Connection) {
+    call(&mut listen(options), options)
+}
+
+fn exchange_and_close(a: &Connection, b: &Connection) {
+    let messages = [0, 1, 5000, 5 << 20, 3].map(|length| pattern(1, length));
+    for (from, to) in [(a, b), (b, a)] {
+        let send = || messages.iter().try_for_each(|message| from.send(message)).and_then(|()| from.finish()).unwrap();
+        assert!(both(send, || std::iter::from_fn(|| to.receive().unwrap()).eq(messages.clone())).1);
+    }
+    both(|| a.close().unwrap(), || b.close().unwrap());
+}
+
+#[test]
+fn messages_of_any_length_arrive_in_order_however_the_two_met() {
+    for via in WAYS {
+        let options = meeting(via);
+        let mut acceptor = listen(&options);
+        for (a, b) in [call(&mut acceptor, &options), call(&mut acceptor, &options)] {
+            exchange_and_close(&a, &b);
+        }
+    }
+    let (near, far) = UnixStream::pair().unwrap();
+    let over = |stream, role| Connection::over(Peer::over(stream, role, &meeting(Via::Tcp)).unwrap()).unwrap();
+    let (a, b) = both(|| over(near, Role::Caller), || over(far, Role::Listener));
+    exchange_and_close(&a, &b);
+}
+
+#[test]
+fn the_adapters_carry_a_stream_whose_end_is_not_a_failure() {
+    for is_whole in [true, false] {
+        let ((mut a, mut b), bytes, mut read) = (pair(&meeting(Via::Tcp)), pattern(2, 3 << 20), Vec::new());
+        let write = || {
+            a.send(&bytes[..10]).unwrap();
+            a.write_all(&bytes[10..]).unwrap();
+            if is_whole { a.close().unwrap() } else { drop(a) }
+        };
+        let (_, outcome) = both(write, || b.read_to_end(&mut read).and_then(|_| Ok(b.close()?)));
+        assert_eq!(
+            outcome.map_err(|error| error.kind()),
+            if is_whole { Ok(()) } else { Err(ErrorKind::ConnectionAborted) }
+        );
+        assert!(if is_whole { read == bytes } else { bytes.starts_with(&read) });
+    }
+}
+
+#[test]
+fn registered_buffers_move_with_no_copy_and_a_wait_can_be_taken_up_again() {
+    const LENGTH: usize = 8 << 20;
+    let ((a, mut b), bytes) = (pair(&meeting(Via::Tcp)), pattern(3, LENGTH));
+    let [source, target] = [&a, &b].map(|side| side.register(allocate(LENGTH).unwrap()).unwrap());
+    a.context().clone().write_region(source, 0, &bytes).unwrap();
+    a.send_from(Buffer::new(source, 0, LENGTH)).unwrap();
+    assert!(matches!(b.receive_into(Buffer::new(target, 0, 10)), Err(Error::Channel(_))));
+
+    b.set_timeout(Duration::from_micros(100));
+    let outcome = std::iter::repeat_with(|| b.receive_into(Buffer::new(target, 0, LENGTH)))
+        .find(|outcome| !matches!(outcome, Err(Error::Stalled { .. })));
+    assert_eq!(outcome.unwrap().unwrap(), Some(LENGTH));
+    a.flush().unwrap();
+    assert!(b.context().clone().deregister(target).unwrap().as_slice() == bytes);
+}
+
+#[test]
+fn a_peer_that_computes_is_stalled_and_not_dead() {
+    let mut options = meeting(Via::Tcp);
+    // Keep-alives are then frames, which only the peer's thread can answer.
+    (options.channel.direct, options.channel.keep_alive, options.channel.timeout) = (false, MOMENT, 30 * MOMENT);
+    let (mut a, b) = pair(&options);
+    a.set_timeout(40 * MOMENT);
+    a.send(b"unread").unwrap();
+    assert!(matches!(a.flush(), Err(Error::Stalled { liveness: Some(Liveness::Stalled | Liveness::Silent), .. })));
+    assert_eq!(b.receive().unwrap().unwrap(), b"unread");
+    a.set_timeout(PATIENCE);
+    a.flush().unwrap();
+}
+
+#[test]
+fn a_slow_reader_stops_the_sender_and_loses_nothing() {
+    let (mut a, b) = pair(&meeting(Via::Tcp));
+    a.set_timeout(Duration::ZERO);
+    let taken = (0..).take_while(|number| a.send(&pattern(*number, 1 << 20)).is_ok()).count() as u8;
+    assert_eq!((taken, a.write(b"more").unwrap_err().kind()), (4, ErrorKind::WouldBlock));
+    assert!((0..taken).all(|number| b.receive().unwrap() == Some(pattern(number, 1 << 20))));
+}
+
+#[test]
+fn an_abort_brings_its_reason_and_a_close_refuses_to_drop_a_message() {
+    let (a, b) = pair(&meeting(Via::Tcp));
+    a.send(b"unread").unwrap();
+    assert!(matches!(b.close(), Err(Error::Channel(_))));
+    b.abort("the disk is full");
+    for error in [a.flush().unwrap_err(), a.send(b"more").unwrap_err(), a.close().unwrap_err()] {
+        assert!(matches!(error, Error::Disconnected { reason: Reason::Closed, .. }), "{error}");
+        assert!(error.to_string().contains("the disk is full"), "{error}");
+    }
+}
+
+#[test]
+fn another_thread_can_cancel_a_wait() {
+    for via in WAYS {
+        let options = meeting(via);
+        let mut acceptor = listen(&options);
+        let cancel_soon = |canceller: verbcore::Canceller| move || (thread::sleep(MOMENT), canceller.cancel());
+        assert!(matches!(both(cancel_soon(acceptor.canceller()), || acceptor.accept()).1, Err(Error::Cancelled)));
+        let (a, b) = call(&mut acceptor, &options);
+        assert!(matches!(both(cancel_soon(b.canceller()), || b.receive()).1, Err(Error::Cancelled)));
+        assert_eq!(both(|| a.send(b"later").unwrap(), || b.receive()).1.unwrap().unwrap(), b"later");
+    }
+}
+
+#[test]
+fn an_event_loop_sleeps_on_the_descriptor() {
+    let (a, mut b) = pair(&meeting(Via::Tcp));
+    b.set_timeout(Duration::ZERO);
+    let is_readable = |within| {
+        poll(&mut [PollFd::from_borrowed_fd(b.descriptor(), PollFlags::IN)], Some(&Timespec::try_from(within).unwrap()))
+            == Ok(1)
+    };
+    for number in 0..20 {
+        crate::support::eventually("it falls quiet", || b.receive().is_err() && !is_readable(Duration::ZERO));
+        a.send(&[number]).unwrap();
+        let message = std::iter::repeat_with(|| assert!(is_readable(PATIENCE))).find_map(|()| b.receive().ok());
+        assert_eq!(message, Some(Some(vec![number])));
+    }
+}
+
+#[test]
+fn a_wrong_key_is_named_and_the_acceptor_goes_on() {
+    for via in WAYS {
+        let options = meeting(via);
+        let (mut acceptor, mut stranger) = (listen(&options), options.clone());
+        stranger.key = b"another job".to_vec();
+        let address = acceptor.address().to_string();
+        let callers =
+            || (Connection::connect(&address, &stranger).unwrap_err(), Connection::connect(&address, &options));
+        let ((error, real), accepted) = both(callers, || acceptor.accept());
+        assert!(error.to_string().contains("VERBCORE_KEY"), "{error}");
+        exchange_and_close(&real.unwrap(), &accepted.unwrap());
+    }
+}

@@ -1,0 +1,192 @@
+//! Many peers that connect on first use.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use verbcore::connect::Reason;
+use verbcore::{Error, Limits, Node, Options, Via};
+
+use crate::connection::{WAYS, meeting};
+use crate::handshake::both;
+use crate::support::{ipv4, pattern};
+
+fn bind(rank: u32, options: &Options) -> Node {
+    Node::bind(&SocketAddr::new(ipv4(), 0).to_string(), rank.into(), options).unwrap()
+}
+
+fn introduce(node: &Node, rank: u32, other: &Node) {
+    node.add_peer(rank.into(), other.address()).unwrap();
+}
+
+/// `from` knows `to` as `rank`.
+fn deliver(from: &Node, rank: u32, to: &Node, message: &[u8]) {
+    from.send(rank.into(), message).unwrap();
+    assert_eq!(to.receive().unwrap().1, message);
+    from.flush().unwrap();
+}
+
+#[test]
+fn every_rank_sends_to_every_other_at_once() {
+    const RANKS: u32 = 5;
+    let message = |from: u32, round: usize| pattern(from as u8, [700_000, 0, 9][round]);
+    for via in WAYS {
+        let nodes: Vec<_> = (0..RANKS).map(|rank| bind(rank, &meeting(via))).collect();
+        let run = |rank: u32, node: &Node| {
+            let others = || (0..RANKS).filter(|other| *other != rank);
+            others().for_each(|other| introduce(node, other, &nodes[other as usize]));
+            (0..3).for_each(|round| others().for_each(|other| node.send(other.into(), &message(rank, round)).unwrap()));
+            let received: Vec<_> = (0..3 * (RANKS - 1)).map(|_| node.receive().unwrap()).collect();
+            for other in others() {
+                let theirs = received.iter().filter(|(from, _)| *from == other.into()).map(|(_, bytes)| bytes.clone());
+                assert!(theirs.eq((0..3).map(|round| message(other, round))));
+            }
+            node.flush().unwrap();
+        };
+        std::thread::scope(|scope| (0..).zip(&nodes).for_each(|(rank, node)| _ = scope.spawn(move || run(rank, node))));
+    }
+}
+
+#[test]
+fn a_restarted_peer_replaces_its_old_self() {
+    for via in WAYS {
+        let server = bind(0, &meeting(via));
+        let selves = [bind(1, &meeting(via)), bind(1, &meeting(via))];
+        for node in &selves {
+            introduce(node, 0, &server);
+            deliver(node, 0, &server, b"question");
+            deliver(&server, 1, node, b"answer");
+        }
+    }
+}
+
+#[test]
+fn a_message_that_cannot_be_delivered_comes_back_with_the_reason() {
+    for via in WAYS {
+        let (mut keyed, mut hasty) = (meeting(via), meeting(via));
+        (keyed.key, hasty.timeout) = (b"another job".to_vec(), Duration::from_millis(300));
+        let choosy = Node::bind_admitting(&SocketAddr::new(ipv4(), 0).to_string(), 1.into(), &meeting(via), |caller| {
+            caller != 0.into()
+        });
+        let others = [choosy.unwrap(), bind(1, &keyed), bind(2, &meeting(via))];
+        let gone = bind(1, &meeting(via)).address();
+        let addresses = others.iter().map(Node::address).chain([gone]);
+        for (address, expected) in
+            addresses.zip([Reason::Denied, Reason::WrongKey, Reason::WrongPeer, Reason::TimedOut])
+        {
+            let mut node = bind(0, &if address == gone { hasty.clone() } else { meeting(via) });
+            node.set_timeout(crate::support::PATIENCE);
+            assert!(matches!(node.send(1.into(), b"to nobody"), Err(Error::Channel(_))));
+            node.add_peer(1.into(), address).unwrap();
+            node.send(1.into(), b"back").unwrap();
+            let error = node.flush().unwrap_err();
+            let Error::Undelivered { peer, ref message, may_have_arrived, reason, .. } = error else {
+                panic!("{error}")
+            };
+            assert_eq!(
+                (peer, &message[..], may_have_arrived, reason),
+                (1.into(), &b"back"[..], false, expected),
+                "{error}"
+            );
+            node.flush().unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_message_that_a_leaving_peer_never_received_is_reported() {
+    let (a, b) = (bind(0, &meeting(Via::Tcp)), bind(1, &meeting(Via::Tcp)));
+    introduce(&a, 1, &b);
+    deliver(&a, 1, &b, b"received");
+    a.send(1.into(), b"unread").unwrap();
+    drop(b);
+    assert!(matches!(a.flush(), Err(Error::Undelivered { may_have_arrived: true, reason: Reason::Closed, .. })));
+}
+
+#[test]
+fn strangers_do_not_keep_a_real_peer_out() {
+    let (a, b) = (bind(0, &meeting(Via::Tcp)), bind(1, &meeting(Via::Tcp)));
+    let stranger = |words: &[u8]| {
+        let mut stream = TcpStream::connect(b.address()).unwrap();
+        stream.write_all(words).unwrap();
+        // The node has then taken it, so the kernel's queue does not overflow.
+        _ = stream.peek(&mut [0]);
+        stream
+    };
+    let hello = b"verbcore\0\x01\0\x010123456789abcdef";
+    let sayings = [&b""[..], &hello[..5], hello, b"", b"GET / HTTP/1.1\r\n\r\n", &[&hello[..], &[7; 99]].concat()];
+    // More of them stay than the node has room for.
+    let _strangers: Vec<_> = sayings.iter().cycle().take(420).map(|words| stranger(words)).collect();
+    introduce(&a, 1, &b);
+    let start = std::time::Instant::now();
+    deliver(&a, 1, &b, b"real");
+    assert!(start.elapsed() < crate::support::PATIENCE / 6, "it waited for a stranger's deadline");
+}
+
+#[cfg(target_os = "linux")]
+mod costs {
+    use super::*;
+    use crate::connection::pair;
+    use crate::support::{alone, eventually};
+
+    /// A line of `/proc/self/status` that counts KiB, in bytes.
+    fn status(name: &str) -> usize {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
+    }
+
+    fn count(folder: &str) -> usize {
+        std::fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()
+    }
+
+    #[test]
+    fn a_known_peer_costs_under_256_bytes() {
+        alone(&[], || {
+            let mut options = meeting(Via::Tcp);
+            options.max_peers = 10_001;
+            let (a, b) = (bind(u32::MAX, &options), bind(0, &options));
+            introduce(&b, u32::MAX, &a);
+            deliver(&b, u32::MAX, &a, b"warm");
+            let (before, descriptors) = (status("RssAnon"), count("fd"));
+            (1..=10_000).for_each(|rank| introduce(&a, rank, &b));
+            // It touches each table up to the last peer's place, and is refused.
+            a.send(10_000.into(), b"").and_then(|()| a.flush()).unwrap_err();
+            let each = (status("RssAnon") - before) / 10_000;
+            println!("{each} bytes a peer");
+            assert!((100..256).contains(&each), "{each} bytes");
+            eventually("the refused call's stream closes", || count("fd") <= descriptors);
+        });
+    }
+
+    /// `CONNECTS` sets how many.
+    #[test]
+    fn connects_and_disconnects_leak_nothing() {
+        let connects: u32 = std::env::var("CONNECTS").map_or(200, |connects| connects.parse().unwrap());
+        alone(&[], || {
+            for via in WAYS {
+                let mut options = meeting(via);
+                // One leaked queue pair or region for each connect would soon use these up.
+                (options.limits, options.max_connections) = (Limits::new(4, 128), 2);
+                let (a, b) = (bind(0, &options), bind(1, &options));
+                let descriptors = count("fd");
+                introduce(&a, 1, &b);
+                let cycle = |number: u32| {
+                    deliver(&a, 1, &b, &number.to_be_bytes());
+                    if number.is_multiple_of(2) { a.disconnect(1.into()) } else { b.disconnect(0.into()) }.unwrap();
+                    both(|| a.disconnect(1.into()).unwrap(), || b.disconnect(0.into()).unwrap());
+                };
+                (0..100).for_each(cycle);
+                let before = status("RssAnon");
+                (0..connects).for_each(cycle);
+                let growth = status("RssAnon").saturating_sub(before);
+                println!("{via:?}: {connects} connects grew the memory by {growth} bytes");
+                assert!(growth < 128 << 10, "{via:?}: {growth} bytes");
+                eventually("every stream closes", || count("fd") == descriptors);
+            }
+            let (descriptors, threads) = (count("fd"), count("task"));
+            (0..connects / 20).for_each(|number| drop(pair(&meeting(WAYS[number as usize % 2]))));
+            eventually("every connection is freed", || count("fd") == descriptors && count("task") <= threads);
+        });
+    }
+}

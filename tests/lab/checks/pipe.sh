@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# `verbcore pipe` between each two kinds of device.
+
+# pipes VIA PLACE DEVICE ADDRESS PLACE DEVICE: the first place listens on the address.
+pipes() {
+    local stream='seq 300000' sum
+    sum=$($stream | cksum)
+    says "^$sum\$" between "$2" "set -o pipefail; verbcore pipe --via $1 --device $3 --listen $4 | cksum" \
+        "$5" "$stream | verbcore pipe --via $1 --device $6 --connect $4"
+}
+
+# Gives both guests' only RDMA device another driver.
+swap_driver() {
+    local place
+    for place in left right; do
+        at "$place" "modprobe siw && rdma link delete ${1}0 && rdma link add ${2}0 type $2 netdev eth0"
+    done
+}
+
+for via in tcp cm; do
+    check "pipe via $via, rxe to rxe" pipes "$via" left rxe0 192.0.2.2 right rxe0
+    check "pipe via $via, software device to rxe" pipes "$via" left rxe0 192.0.2.2 here soft
+    check "pipe via $via, rxe to software device" pipes "$via" here soft 192.0.2.1 right rxe0
+done
+
+check 'the guests change to siw' swap_driver rxe siw
+check 'pipe via cm, siw to siw' pipes cm left siw0 192.0.2.2 right siw0
+check 'the guests change back to rxe' swap_driver siw rxe
