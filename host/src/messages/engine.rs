@@ -153,6 +153,10 @@ impl Engine {
             Arrival::Ready(peer) => node.ready(site, now, peer),
             // The side that hears traffic first closes its line.
             Arrival::Lost(peer, _) if matches!(node.table().stage(peer), Some(Stage::Probing | Stage::Connected)) => {}
+            // A rejection has ended the attempt already, with a better reason.
+            Arrival::Lost(peer, _)
+                if matches!(node.table().stage(peer), Some(Stage::Idle | Stage::Pausing))
+                    && !site.carrier.is_spent() => {}
             Arrival::Lost(peer, error) => {
                 let reason = match error {
                     Error::Handshake { error: HandshakeError::WrongKey, .. } => Reason::WrongKey,
