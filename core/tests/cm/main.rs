@@ -1,0 +1,7 @@
+//! The connection manager: its messages, and whole connections on a virtual clock.
+
+mod captures;
+mod faults;
+mod network;
+mod refusals;
+mod strangers;
