@@ -4,6 +4,7 @@
 
 #![cfg(target_os = "linux")]
 
+pub mod cm;
 mod ethernet;
 mod udp;
 mod verbs;

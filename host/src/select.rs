@@ -113,7 +113,7 @@ fn open_rdma(name: &Name, options: &Options) -> Result<Context> {
     Context::new(Backend::Rdma(device), descriptor, format!("the RDMA device {name}"), options)
 }
 
-fn open_soft(options: &Options, because: Option<&dyn std::fmt::Display>) -> Result<Context> {
+pub(crate) fn open_soft(options: &Options, because: Option<&dyn std::fmt::Display>) -> Result<Context> {
     let (device, descriptor) = soft::open(options)?;
     let address = ports::of_device(&device)?.into_iter().flat_map(|port| port.gids).next();
     let address = address.map(|entry| format!(" on {}", entry.slot.gid.to_ip())).unwrap_or_default();

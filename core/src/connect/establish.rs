@@ -22,6 +22,10 @@ pub struct Agreement {
     pub max_rd_atomic: u8,
     /// How many the other side may.
     pub max_dest_rd_atomic: u8,
+    /// The InfiniBand service level: 0, unless a connection manager has found another.
+    pub service_level: u8,
+    /// The slot of the partition, if a connection manager has chosen one. Otherwise the default one is used.
+    pub pkey_index: Option<u16>,
 }
 
 /// Settles what both sides must agree on. They reach the same answer, or the same error.
@@ -39,6 +43,8 @@ pub fn negotiate(local: &Endpoint, peer: &Endpoint) -> Result<Agreement> {
             mtu: local.mtu.min(peer.mtu),
             max_rd_atomic: local.max_rd_atomic.min(peer.max_dest_rd_atomic),
             max_dest_rd_atomic: local.max_dest_rd_atomic.min(peer.max_rd_atomic),
+            service_level: 0,
+            pkey_index: None,
         });
     };
     Err(Error::new(ACTION, Cause::Invalid(mistake)))
@@ -48,7 +54,7 @@ pub fn negotiate(local: &Endpoint, peer: &Endpoint) -> Result<Agreement> {
 ///
 /// Send only when the peer has done the same. If a step fails, the queue pair stays where it got to.
 pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options: &ConnectOptions) -> Result<()> {
-    let Agreement { local, peer, mtu, max_rd_atomic, max_dest_rd_atomic } = *agreement;
+    let Agreement { local, peer, mtu, max_rd_atomic, max_dest_rd_atomic, service_level, pkey_index } = *agreement;
     if peer.udp_port != ROCE_UDP_PORT && !device.info().capabilities.features.contains(Features::ANY_UDP_PORT) {
         let cure = "this device only reaches UDP port 4791; free that port for the peer's software device";
         return Err(Error::new(ACTION, Cause::Invalid(cure)));
@@ -60,6 +66,7 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
         lid: peer.lid,
         udp_port: peer.udp_port,
         traffic_class: options.traffic_class,
+        service_level,
         receive_buffer: peer.receive_buffer,
         ..Path::new(local.source, peer.source.gid)
     };
@@ -75,7 +82,8 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
     if !matches!(state, QpState::Reset | QpState::Init) {
         return Err(Error::new(ACTION, Cause::Invalid("it has been connected before; move it to RESET first")));
     }
-    let init = QpAttrs::init(local.port, default_partition(device, local.port)?, options.access);
+    let pkey_index = pkey_index.map_or_else(|| default_partition(device, local.port), Ok)?;
+    let init = QpAttrs::init(local.port, pkey_index, options.access);
     [init, rtr, rts].iter().try_for_each(|step| device.modify_qp(qp, step))
 }
 

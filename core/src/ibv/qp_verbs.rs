@@ -8,7 +8,7 @@ use super::requests::Outstanding;
 use super::tables::{Find, QueuePair, Tables, vacancy};
 use super::{IbvDevice, Shim, sys};
 use crate::qp::{self, AttrMask, MigrationState, QpAttrs, QpSettings, QpState};
-use crate::types::{Port, Qpn, Transport};
+use crate::types::{Gid, Port, Qpn, Transport};
 use crate::verbs::{Cause, Qp, QpInfo, QpSpec};
 
 impl<S: Shim> IbvDevice<'_, S> {
@@ -84,7 +84,11 @@ impl<S: Shim> IbvDevice<'_, S> {
     pub(super) fn read_qp(&self, qp: Qp) -> Result<QpInfo, Failure> {
         let qp = self.tables.qps.find(qp)?;
         let code = self.driver.qp_state(&qp.handle).map_err(self.explain(Call::Other))?;
-        let state = QpState::ALL.get(code as usize).copied().unwrap_or(QpState::Error);
+        let state = match QpState::ALL.get(code as usize).copied().unwrap_or(QpState::Error) {
+            // On iWARP the kernel takes these steps in its own time, and some drivers always say RESET.
+            QpState::Reset | QpState::Init | QpState::Rtr | QpState::Rts if self.is_iwarp() => qp.state,
+            state => state,
+        };
         Ok(QpInfo::new(qp.qpn, state, qp.spec, qp.settings))
     }
 
@@ -93,7 +97,8 @@ impl<S: Shim> IbvDevice<'_, S> {
         let to = qp::check(spec.transport, from, attrs).map_err(Cause::Transition)?;
         let mut attrs = *attrs;
         let mut vector = sys::ibv_ah_attr::default();
-        if let Some(path) = &mut attrs.path {
+        // A path to nowhere stands for the stream that rdma_cm gives an iWARP queue pair.
+        if let Some(path) = attrs.path.as_mut().filter(|path| !self.is_iwarp() || path.destination != Gid::default()) {
             (*path, vector) = self.locate(path)?;
         }
         settings.apply(&attrs);
@@ -113,7 +118,11 @@ impl<S: Shim> IbvDevice<'_, S> {
         let mask = attrs.mask().union(AttrMask::STATE) - AttrMask::CUR_STATE - AttrMask::PATH_MIG_STATE;
         let attr = to_c(to, &settings, vector, attrs.notify_drained == Some(true));
         let call = attrs.path.map_or(Call::Other, |path| Call::Resolve(path.destination));
-        self.driver.modify_qp(&self.tables.qps[qp.0].handle, attr, mask).map_err(self.explain(call))?;
+        let repeats_init = (from, to) == (QpState::Init, QpState::Init) && settings == self.tables.qps[qp.0].settings;
+        // rdma_cm connects an iWARP queue pair itself, so those steps are only recorded.
+        if !(self.is_iwarp() && (repeats_init || matches!(to, QpState::Rtr | QpState::Rts))) {
+            self.driver.modify_qp(&self.tables.qps[qp.0].handle, attr, mask).map_err(self.explain(call))?;
+        }
         if to == QpState::Reset {
             self.tables.forget_requests(qp);
             settings = QpSettings::default();
@@ -121,6 +130,10 @@ impl<S: Shim> IbvDevice<'_, S> {
         let qp = &mut self.tables.qps[qp.0];
         (qp.state, qp.settings) = (to, settings);
         Ok(())
+    }
+
+    fn is_iwarp(&self) -> bool {
+        self.driver.device().transport_type == sys::IBV_TRANSPORT_IWARP
     }
 
     fn check_values(&self, attrs: &QpAttrs, port: &Port) -> Result<(), Cause> {

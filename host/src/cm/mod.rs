@@ -34,6 +34,8 @@ mod event;
 mod manager;
 mod open;
 mod protocol;
+#[cfg(target_os = "linux")]
+mod rdma;
 mod soft;
 
 pub use event::{Connection, Ended, Event, FirstSender, Request};

@@ -14,6 +14,7 @@ use verbcore_core::types::{Instant, PortNumber, ROCE_UDP_PORT};
 
 use super::protocol::Protocol;
 use super::{Connection, ConnectionId, Ended, Event, FirstSender, Request};
+use crate::select::open_soft;
 use crate::tcp::Deadline;
 use crate::{Completion, ConnectOptions, Context, Cq, Device, DeviceChoice, Error, Options, Qp, Result, allocate, os};
 
@@ -31,7 +32,7 @@ pub(super) struct SoftManager {
 }
 
 impl SoftManager {
-    pub fn listen(mut address: SocketAddr, options: &Options) -> Result<Self> {
+    pub fn listen(mut address: SocketAddr, options: &Options, because: Option<&Error>) -> Result<Self> {
         let ip = if let DeviceChoice::SoftAt(ip) = options.device { ip } else { address.ip() };
         // Another program may take a port between our finding it free and our binding it.
         let mut tries = if address.port() == 0 { 8 } else { 1 };
@@ -39,9 +40,9 @@ impl SoftManager {
         loop {
             address.set_port(if wanted == 0 { free_port(ip)? } else { wanted });
             let first = if ip.is_loopback() { address.port() } else { ROCE_UDP_PORT };
-            let mut opened = open(address, first, options);
+            let mut opened = open(address, first, options, because);
             if is_taken(&opened) && first != address.port() {
-                opened = open(address, address.port(), options);
+                opened = open(address, address.port(), options, because);
             }
             tries -= 1;
             if tries == 0 || !is_taken(&opened) {
@@ -50,10 +51,10 @@ impl SoftManager {
         }
     }
 
-    pub fn towards(peer: SocketAddr, options: &Options) -> Result<Self> {
+    pub fn towards(peer: SocketAddr, options: &Options, because: Option<&Error>) -> Result<Self> {
         let has_address = matches!(options.device, DeviceChoice::SoftAt(_) | DeviceChoice::SoftEthernet { .. });
         let source = if has_address { options.address } else { source_towards(peer)? };
-        Self::new(open(source, options.address.port(), options)?, None, options)
+        Self::new(open(source, options.address.port(), options, because)?, None, options)
     }
 
     fn new(mut context: Context, port: Option<u16>, options: &Options) -> Result<Self> {
@@ -64,8 +65,8 @@ impl SoftManager {
         let (storage, buffers) = (allocate(config.storage_size())?, allocate(config.buffer_size())?);
         let manager = cm::Manager::in_memory(storage, buffers, &mut context, &config)?;
 
-        let ip = context.gid(PortNumber::FIRST, 0)?.unwrap_or(crate::types::GidEntry::new(0, Default::default()));
-        let (ip, udp_port) = (ip.slot.gid.to_ip(), context.port(PortNumber::FIRST)?.udp_port);
+        let ip = context.gid(PortNumber::FIRST, 0)?.map(|entry| entry.slot.gid).unwrap_or_default().to_ip();
+        let udp_port = context.port(PortNumber::FIRST)?.udp_port;
         let handicap = (udp_port != ROCE_UDP_PORT && !ip.is_loopback()).then(|| {
             format!(
                 "only verbcore's software device can reach this side, which has UDP port {udp_port}: \
@@ -82,14 +83,12 @@ impl SoftManager {
     }
 }
 
-fn open(address: SocketAddr, udp_port: u16, options: &Options) -> Result<Context> {
+/// `because` says why it is not an RDMA device.
+fn open(address: SocketAddr, udp_port: u16, options: &Options, because: Option<&Error>) -> Result<Context> {
     let mut options = options.clone();
     options.address = address;
     options.address.set_port(udp_port);
-    if options.device == DeviceChoice::Auto {
-        options.device = DeviceChoice::Soft;
-    }
-    Context::open(&options)
+    open_soft(&options, because.map(|reason| reason as _))
 }
 
 fn is_taken(opened: &Result<Context>) -> bool {
