@@ -35,7 +35,7 @@ enum Command {
     Devices(devices::Arguments),
     /// Explain which port and GID would be used, for this host or for saved tables
     Doctor(doctor::Arguments),
-    /// Be the other end of ibv_rc_pingpong, ibv_uc_pingpong or ibv_ud_pingpong
+    /// Be the other end of ibv_rc_pingpong, ibv_uc_pingpong, ibv_ud_pingpong or rping
     Ping(ping::Arguments),
     /// Copy one side's standard input to the other's standard output
     Pipe(pipe::Arguments),

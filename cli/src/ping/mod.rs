@@ -1,11 +1,12 @@
-//! `verbcore ping`: either end of rdma-core's `ibv_rc_pingpong`, `ibv_uc_pingpong` and `ibv_ud_pingpong`.
+//! `verbcore ping`: either end of rdma-core's `ibv_{rc,uc,ud}_pingpong` and `rping`.
 
 mod address;
 mod player;
+mod rping;
 
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use address::Address;
 use anyhow::{Context as _, Result};
@@ -26,6 +27,7 @@ enum Protocol {
     Rc,
     Uc,
     Ud,
+    Rping,
 }
 
 #[derive(clap::Args)]
@@ -34,21 +36,21 @@ pub struct Arguments {
     /// Which of the stock programs is at the other end
     #[arg(long)]
     protocol: Protocol,
-    /// Be the server, at HOST[:PORT]. The port defaults to 18515
+    /// Be the server, at HOST[:PORT]. The port defaults to 18515, or 7174 for rping
     #[arg(long, value_name = "ADDR", group = "side")]
     listen: Option<String>,
     /// Be the client of the server at HOST[:PORT]
     #[arg(long, value_name = "ADDR", group = "side")]
     connect: Option<String>,
-    /// Bytes in a message, as the other end's -s [default: 4096, or 1024 for ud]
+    /// Bytes in a message, as the other end's -s or -S [default: 4096, 1024 for ud, 64 for rping]
     #[arg(long, value_name = "N", value_parser = parse_size, allow_negative_numbers = true)]
     size: Option<u32>,
-    /// The path MTU, as the other end's -m
+    /// The path MTU, as the other end's -m. rping uses the port's
     #[arg(long, value_name = "N", default_value = "1024", value_parser = parse_mtu)]
     mtu: Mtu,
-    /// Round trips, as the other end's -n
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
-    count: u32,
+    /// Round trips, as the other end's -n or -C [default: 1000, and for an rping server the client's]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    count: Option<u32>,
     #[command(flatten)]
     device: DeviceArgument,
 }
@@ -60,32 +62,51 @@ fn parse_mtu(text: &str) -> Result<Mtu, &'static str> {
 impl Arguments {
     fn transport(&self) -> Transport {
         match self.protocol {
-            Protocol::Rc => Transport::Rc,
+            Protocol::Rc | Protocol::Rping => Transport::Rc,
             Protocol::Uc => Transport::Uc,
             Protocol::Ud => Transport::Ud,
         }
     }
 
     fn size(&self) -> u32 {
-        self.size.unwrap_or(if self.transport() == Transport::Ud { 1024 } else { 4096 })
+        self.size.unwrap_or(match self.protocol {
+            Protocol::Rc | Protocol::Uc => 4096,
+            Protocol::Ud => 1024,
+            Protocol::Rping => rping::DEFAULT_SIZE,
+        })
+    }
+
+    fn count(&self) -> u32 {
+        self.count.unwrap_or(1000)
     }
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let options = arguments.device.options()?;
+    if let Protocol::Rping = arguments.protocol {
+        let played = match (&arguments.connect, arguments.listen.as_deref()) {
+            (Some(address), _) => rping::client(address, arguments.size(), arguments.count(), &options)?,
+            (None, address) => rping::server(address.unwrap_or_default(), arguments.size(), arguments.count, &options)?,
+        };
+        return report(played.rounds, played.size, Transport::Rc, played.time);
+    }
     let mut player = match (&arguments.connect, &arguments.listen) {
         (Some(address), _) => meet_server(address, arguments, options)?,
         (None, address) => meet_client(address.as_deref().unwrap_or_default(), arguments, options)?,
     };
     let start = Instant::now();
-    let played = if arguments.connect.is_some() { player.serve(arguments.count) } else { player.echo(arguments.count) };
+    let played =
+        if arguments.connect.is_some() { player.serve(arguments.count()) } else { player.echo(arguments.count()) };
     match player.udp_port() {
         ROCE_UDP_PORT => played?,
         port => played.with_context(|| format!("UDP port 4791 was taken, and only verbcore can reach port {port}"))?,
     }
-    let (seconds, count) = (start.elapsed().as_secs_f64(), arguments.count);
-    let (size, transport, each) =
-        (show_size(arguments.size()), arguments.transport(), 1e6 * seconds / f64::from(count));
+    report(arguments.count(), arguments.size(), arguments.transport(), start.elapsed())
+}
+
+fn report(count: u32, size: u32, transport: Transport, time: Duration) -> Result<()> {
+    let (seconds, size) = (time.as_secs_f64(), show_size(size));
+    let each = 1e6 * seconds / f64::from(count);
     writeln!(std::io::stdout(), "{count} round trips of {size} over {transport} in {seconds:.3} s: {each:.2} µs each")
         .context("cannot write the result")
 }

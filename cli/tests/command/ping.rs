@@ -41,3 +41,28 @@ fn wrong_usage() {
     run(&mut verbcore("ping --protocol rc")).assert_failed(2, "--listen");
     run(&mut verbcore("ping --protocol rc --connect 127.0.0.1 --mtu 1500")).assert_failed(2, "--mtu");
 }
+
+fn rping(host: &str, server: &str, client: &str) -> (Ended, Ended) {
+    let address = std::net::UdpSocket::bind(format!("{host}:0")).unwrap().local_addr().unwrap();
+    let listening = Running::start(&mut verbcore(&format!("ping --protocol rping {server} --listen {address}")));
+    let called = run(&mut verbcore(&format!("ping --protocol rping --count 70 {client} --connect {address}")));
+    (listening.finish(), called)
+}
+
+#[test]
+fn rping_completes_over_both_families() {
+    for (host, size, expected) in [("127.0.0.1", "", "64 B"), ("[::1]", "--size 60K", "60 KiB")] {
+        for ended in <[Ended; 2]>::from(rping(host, "", size)) {
+            assert_eq!(ended.status, Some(0), "{ended:?}");
+            assert!(ended.stdout.starts_with(&format!("70 round trips of {expected}")), "{ended:?}");
+        }
+    }
+}
+
+#[test]
+fn an_rping_server_notices_too_few_rounds_and_too_large_a_text() {
+    rping("127.0.0.1", "--count 71", "").0.assert_failed(1, "left after 70 round trips");
+    let (server, client) = rping("127.0.0.1", "", "--size 1M");
+    server.assert_failed(1, "--size");
+    client.assert_failed(1, "the server left after 0 round trips");
+}
