@@ -15,6 +15,7 @@ fn main() -> io::Result<()> {
         ("handshake", handshake::corpus()),
         ("channel", channel::corpus()),
         ("peer_table", verbcore_fuzz::peer_table::corpus()),
+        ("cm", verbcore_fuzz::cm::corpus()),
         ("gid_policy", gid_policy::corpus()),
         #[cfg(feature = "dumps")]
         ("dumps", verbcore_fuzz::dumps::corpus()),

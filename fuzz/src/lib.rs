@@ -1,6 +1,7 @@
 //! The bodies of the fuzz targets, and their seed corpora. A body panics when a rule is broken.
 
 pub mod channel;
+pub mod cm;
 #[cfg(feature = "dumps")]
 pub mod dumps;
 mod frames;

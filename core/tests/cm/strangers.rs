@@ -62,7 +62,8 @@ fn a_full_table_refuses_until_a_connection_ends() {
 #[test]
 fn unfit_requests_are_rejected_without_an_event() {
     let mut network = Network::pair();
-    let changes: [(fn(&mut Request), u16); 5] = [
+    type Change = fn(&mut Request);
+    let changes: [(Change, u16); 5] = [
         (|request| request.ip = None, 8),
         (|request| request.service ^= 1 << 16, 8),
         (|request| request.transport = 1, 9),
