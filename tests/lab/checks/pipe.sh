@@ -9,14 +9,6 @@ pipes() {
         "$5" "$stream | verbcore pipe --via $1 --device $6 --connect $4"
 }
 
-# Gives both guests' only RDMA device another driver.
-swap_driver() {
-    local place
-    for place in left right; do
-        at "$place" "modprobe siw && rdma link delete ${1}0 && rdma link add ${2}0 type $2 netdev eth0"
-    done
-}
-
 for via in tcp cm; do
     check "pipe via $via, rxe to rxe" pipes "$via" left rxe0 192.0.2.2 right rxe0
     check "pipe via $via, software device to rxe" pipes "$via" left rxe0 192.0.2.2 here soft

@@ -91,17 +91,9 @@ at right 'mv /dev/infiniband/rdma_cm /dev/infiniband/hidden'
 check 'rdma_cm: no rdma_ucm' rping_fails 'modprobe rdma_ucm' right "$rping --device rxe0 --listen 192.0.2.3"
 at right 'mv /dev/infiniband/hidden /dev/infiniband/rdma_cm'
 
-# swap_driver OLD NEW: rdma_cm takes the first device that has an address, so there can be only one.
-swap_driver() {
-    local place
-    for place in left right; do
-        at "$place" "rdma link delete ${1}0; modprobe siw; rdma link add ${2}0 type $2 netdev eth0"
-    done
-}
-
-swap_driver rxe siw
+check 'the guests change to siw' swap_driver rxe siw
 check 'rping, verbcore on siw, as client' to_stock_rping right auto 192.0.2.2
 check 'rping, verbcore on siw, as server' from_stock_rping right siw0 192.0.2.3
 check 'rping, siw to siw, the client first' rping_late left 192.0.2.2 right
 check 'iWARP: a rejection with its reason' rping_busy 192.0.2.2
-swap_driver siw rxe
+check 'the guests change back to rxe' swap_driver siw rxe
