@@ -61,8 +61,12 @@ fn rping_completes_over_both_families() {
 
 #[test]
 fn an_rping_server_notices_too_few_rounds_and_too_large_a_text() {
-    rping("127.0.0.1", "--count 71", "").0.assert_failed(1, "left after 70 round trips");
+    // The server also says where it listens, and whom it serves.
+    let assert_failed = |server: Ended, cause: &str| {
+        assert!(server.status == Some(1) && server.stderr.lines().last().unwrap().contains(cause), "{server:?}");
+    };
+    assert_failed(rping("127.0.0.1", "--count 71", "").0, "left after 70 round trips");
     let (server, client) = rping("127.0.0.1", "", "--size 1M");
-    server.assert_failed(1, "--size");
+    assert_failed(server, "--size");
     client.assert_failed(1, "the server left after 0 round trips");
 }
