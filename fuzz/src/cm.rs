@@ -88,6 +88,7 @@ pub fn corpus() -> Corpus {
     let mut network = Network::pair();
     network.call(&network.target()).expect("an empty table");
     network.run(Duration::ZERO);
-    let messages = network.sent.iter().filter_map(Frame::payload).map(Vec::from);
+    let messages =
+        network.sent.iter().filter(|frame| frame.message().is_some()).filter_map(Frame::payload).map(Vec::from);
     scripts.iter().map(|steps| steps.concat()).chain(messages).collect()
 }
