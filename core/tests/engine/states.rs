@@ -243,3 +243,13 @@ fn an_idle_queue_pair_drains_at_once_and_says_so_only_if_asked() {
         assert_eq!((a.events(), b.events()), (vec![Event::Drained(a.qp)], vec![]));
     }
 }
+
+#[test]
+fn a_source_is_found_in_its_present_slot_and_packets_say_that_no_migration_is_armed() {
+    let (mut a, _b) = Setup::default().unconnected();
+    let mut steps = Setup::default().steps(&a);
+    steps[1].path.as_mut().unwrap().source.index = 9;
+    steps.iter().for_each(|step| a.modify(step));
+    assert_eq!(a.info().settings.path.source.index, 0);
+    assert!(a.start(empty_send(0))[0].headers().bth.migrated);
+}

@@ -203,3 +203,24 @@ fn a_dropped_datagram_leaves_its_shared_receive_to_other_queue_pairs() {
     let received = b.completion();
     assert_eq!((received.id, received.qpn, received.source_udp_port), (9, b.qpn(), Some(4791)));
 }
+
+#[test]
+fn other_queue_pairs_still_receive_beside_qp1() {
+    let (mut a, mut b, to) = ud(false);
+    let mut spec = b.info().spec;
+    spec.management = true;
+    b.create_qp(&spec).unwrap();
+    b.receive(7, 0, 64);
+    b.feed(&a.start(empty_send(0).to(to)));
+    assert_eq!(b.successes(), [7]);
+}
+
+#[test]
+fn a_receive_shows_the_true_ipv4_id_even_if_the_link_did_not() {
+    let (mut a, mut b, to) = ud(false);
+    let mut frame = a.start(empty_send(0).to(to))[0].rerouted(|envelope| envelope.ipv4_id = 0x1234);
+    (frame.envelope.ipv4_id, b.link_mut().header_known) = (0, false);
+    b.receive(7, 0, 64);
+    b.feed_one(&frame);
+    assert_eq!((b.successes(), b.bytes(24, 2)), (vec![7], vec![0x12, 0x34]));
+}
