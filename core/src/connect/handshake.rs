@@ -231,6 +231,7 @@ impl Endpoint {
             qpn: Qpn::new(number24(&mut reader)?),
             psn: Psn::new(number24(&mut reader)?),
             source: GidSlot { index, gid: Gid::new(reader.take()?) },
+            source_version: None,
             lid: Lid(reader.u16()?),
             udp_port: reader.u16()?,
             receive_buffer: Some(reader.u32()?).filter(|bytes| *bytes != 0),

@@ -81,9 +81,12 @@ impl<S: Shim> IbvDevice<'_, S> {
         Ok((Path { source, ..*path }, vector))
     }
 
-    /// RoCE v1 and v2 entries share a value, so only the hinted slot tells which was chosen.
+    /// RoCE v1 and v2 entries share a value, and the wrong one connects and then carries nothing.
     fn find_source(&self, path: &Path, slots: u16) -> Option<GidSlot> {
-        let holding = |index| self.shim.gid(path.port, index).filter(|entry| entry.slot.gid == path.source.gid);
+        let is_meant = |version| path.source_version.zip(version).is_none_or(|(meant, found)| meant == found);
+        let holding = |index| {
+            self.shim.gid(path.port, index).filter(|entry| entry.slot.gid == path.source.gid && is_meant(entry.version))
+        };
         if let Some(hinted) = holding(path.source.index) {
             return Some(hinted.slot);
         }

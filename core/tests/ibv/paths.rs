@@ -42,6 +42,20 @@ fn the_source_is_found_by_value() {
 }
 
 #[test]
+fn a_moved_source_keeps_its_roce_version() {
+    let (mut rig, mut path, ours) = (Rig::new(), path(), "192.0.2.1");
+    for (version, table, slot) in [
+        (V2, vec![entry(1, ours, V1), entry(2, ours, V2)], Ok(2)),
+        (V1, vec![entry(4, ours, V1), entry(5, ours, V2)], Ok(4)),
+        (V2, vec![entry(1, ours, V1)], Err(Cause::GidNotFound(gid(ours)))),
+    ] {
+        fake::with(|state| state.gids = table);
+        path.source_version = version.into();
+        assert_eq!(vector(&mut rig, path).map(|found| found.grh.sgid_index).map_err(|error| error.cause()), slot);
+    }
+}
+
+#[test]
 fn the_steps_reach_the_driver_with_the_slot_of_the_moment() {
     let mut rig = Rig::new();
     let qp = rig.in_init(Transport::Rc, None);
