@@ -106,7 +106,7 @@ fn it_connects_queue_pairs_that_move_data() {
         let (mut a, mut b) = meet(&mut listener, "job");
         let (a, b) = both(|| connect_qp(&mut a, Transport::Rc, &usual), || connect_qp(&mut b, Transport::Rc, &modest));
         let ((mut a, ours), (mut b, theirs)) = (a.unwrap(), b.unwrap());
-        assert_eq!((ours.mtu, ours.max_rd_atomic, ours.peer), (Mtu::B512, 2, theirs.local));
+        assert_eq!((ours.mtu, ours.max_rd_atomic, ours.peer.to_bytes()), (Mtu::B512, 2, theirs.local.to_bytes()));
         assert_eq!(a.address().ip(), listener.address().ip());
         a.write_to(&b, 1, 10_000);
         b.read_from(&mut a, 2, 10_000);
