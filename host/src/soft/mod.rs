@@ -25,6 +25,7 @@ type Connected = (Box<dyn Link + Send>, OwnedFd);
 
 pub(crate) fn open(options: &Options) -> Result<(HostedDevice, OwnedFd)> {
     let (mut link, descriptor) = connect(options, Claim::StandardPort)?;
+    note!(Info, "the software device has UDP port {}, MTU {}", link.port().udp_port, link.port().mtu);
     if let Some(path) = &options.pcap {
         link = Box::new(Capture::create(path, link)?);
     }
