@@ -8,7 +8,7 @@ rping_done='^20 round trips of 5001'
 # rping_listens PLACE: the stock client does not retry, so it starts when this holds.
 rping_listens() {
     if [[ $1 == here ]]; then
-        grep -q 'listening on' "$scratch/rping.log"
+        grep -q 'listening on' "${scratch:?}/rping.log"
     else
         at "$1" 'rdma resource show cm_id' | grep LISTEN >/dev/null
     fi
