@@ -37,8 +37,10 @@ pub struct Options {
     pub progress_thread: bool,
     /// How long after a peer's last request a closing device still repeats its ACK: 150 ms by default.
     pub linger: Duration,
-    /// Whether an ACK may wait 25 µs for the program's answer in a ping-pong, which saves a third
-    /// of the latency. On by default. Turn it off if the process may exit with the context open.
+    /// Whether an ACK may wait 25 µs for the program's answer or the peer's next message in a
+    /// ping-pong, which saves a third of the latency. On by default.
+    ///
+    /// Turn it off if the process may exit with the context open.
     pub hold_acks: bool,
     /// Whether to pass many packets to each system call, where the system can. On by default.
     pub batching: bool,

@@ -90,25 +90,34 @@ impl<'l, 'c> Run<'l, 'c> {
         Ok(())
     }
 
+    fn await_answer(&mut self) -> Result<()> {
+        if !self.lane.case.is_ping_pong() {
+            return self.drain();
+        }
+        while self.wait()? == 0 {}
+        Ok(())
+    }
+
     fn latency(&mut self, duration: Duration) -> Result<Figures> {
         let ping_pong = self.lane.case.is_ping_pong();
         let mut nanos = Histogram::<u64>::new(3)?;
+        self.post_sends(1)?;
         let start = Instant::now();
         let mut last = start;
-        loop {
+        while nanos.is_empty() || last - start < duration {
+            self.await_answer()?;
+            // The books are kept while the next message travels. Each figure is still one whole period.
             self.post_sends(1)?;
             if ping_pong {
-                while self.wait()? == 0 {}
                 self.post_receives(1)?;
-            } else {
-                self.drain()?;
             }
             let now = Instant::now();
             nanos.record((now - last).as_nanos() as u64)?;
             last = now;
-            if now - start >= duration {
-                break;
-            }
+        }
+        self.await_answer()?;
+        if ping_pong {
+            self.post_receives(1)?;
         }
         self.drain()?;
         let nanos_per_figure = if ping_pong { 2e3 } else { 1e3 };

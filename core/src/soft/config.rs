@@ -111,7 +111,7 @@ pub struct SoftConfig {
     /// Whether to resend after a few round trips of silence, without spending a retry. It is on by
     /// default. Without it a lost last packet is only repaired after the ACK timeout.
     pub early_resend: bool,
-    /// Whether an ACK may wait 25 µs for the application's answer, in a ping-pong. It is on by
+    /// Whether an ACK may wait 25 µs for the next message of a ping-pong. It is on by
     /// default. Turn it off if a receive's completion may not be followed by another `progress`.
     pub hold_acks: bool,
 }

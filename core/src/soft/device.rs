@@ -98,6 +98,12 @@ impl<'s, L: Link> SoftDevice<'s, L> {
         self.engine.last_request
     }
 
+    /// How many packets it has sent and received. Unlike [`Device::counters`], this is cheap enough for every poll.
+    #[inline]
+    pub fn packets_moved(&self) -> u64 {
+        self.engine.store.counters.packets_sent + self.engine.store.counters.packets_received
+    }
+
     #[inline]
     fn send(&mut self, outgoing: &Outgoing) {
         self.engine.store.counters.packets_sent += 1;

@@ -139,6 +139,46 @@ fn a_held_ack_leaves_alone_if_no_answer_comes_and_the_next_is_not_held() {
     assert_eq!(summary(&b.feed(&a.start(empty_send(2)))), ["Ack 2"]);
 }
 
+/// `b` answers each of `a`'s messages at once. If `waits`, `a` sends the next only when the last has
+/// completed. Returns the messages whose ACK left with the answer, and those for whose ACK `a` had to wait.
+fn rally(a: &mut Node, b: &mut Node, messages: std::ops::Range<u64>, waits: bool) -> (Vec<u64>, Vec<u64>) {
+    let (mut acknowledged, mut stalled) = (Vec::new(), Vec::new());
+    for id in messages {
+        a.receive(id, 0, 0);
+        b.receive(id, 0, 0);
+        let mut answer = b.feed(&a.start(empty_send(id)));
+        answer.extend(b.start(empty_send(id)));
+        if answer.len() == 2 {
+            acknowledged.push(id);
+        } else if waits {
+            assert_eq!(b.time_left(), Some(Duration::from_micros(25)));
+            answer.extend(b.wait());
+            stalled.push(id);
+        }
+        assert_silent(b.feed(&a.feed(&answer)));
+        a.successes();
+        b.successes();
+    }
+    (acknowledged, stalled)
+}
+
+#[test]
+fn a_long_ping_pong_has_one_ack_for_eight_messages_and_the_last_follows_alone() {
+    let (mut a, mut b) = pair();
+    assert_eq!(rally(&mut a, &mut b, 0..26, false).0, [0, 1, 2, 3, 7, 15, 23]);
+    assert_eq!(b.time_left(), Some(Duration::from_micros(25)));
+    a.feed(&b.wait());
+    assert_eq!(a.successes(), [24, 25]);
+}
+
+#[test]
+fn a_peer_that_waits_for_each_ack_is_held_up_ever_less_often_and_a_change_of_habit_is_noticed() {
+    let (mut a, mut b) = pair();
+    assert_eq!(rally(&mut a, &mut b, 0..300, true).1, [4, 13, 30, 63, 128, 257]);
+    rally(&mut a, &mut b, 300..532, false);
+    assert_eq!(rally(&mut a, &mut b, 532..550, true).1, [532, 537, 546]);
+}
+
 #[test]
 fn a_held_ack_leaves_when_its_queue_pair_is_destroyed_or_reset() {
     let (_, mut b) = ping_pong();

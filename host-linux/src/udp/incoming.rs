@@ -1,6 +1,5 @@
 //! Splits coalesced datagrams into packets.
 
-use std::io::ErrorKind;
 use std::net::{SocketAddr, UdpSocket};
 
 use verbcore_core::wire::{Datagram, Envelope};
@@ -46,7 +45,7 @@ impl Incoming {
             }
         });
         let count = outcome.unwrap_or_else(|error| {
-            if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) {
+            if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) {
                 failures.add(1, &error);
             }
             0

@@ -99,7 +99,9 @@ impl Outgoing {
     pub fn flush(&mut self, socket: &UdpSocket, failures: &mut Failures) -> bool {
         while let Some(&first) = self.runs.get(self.sent) {
             let messages = self.runs[self.sent..].iter().map(|run| run.message(&self.buffer, self.local));
-            self.sent += match sys::send(socket, messages) {
+            let alone = (messages.len() == 1).then(|| first.message(&self.buffer, self.local));
+            let outcome = alone.and_then(|message| sys::send_plain(socket, &message));
+            self.sent += match outcome.unwrap_or_else(|| sys::send(socket, messages)) {
                 Ok(count) => count.max(1),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
                 Err(error) if first.packets > 1 && may_be_segmentation(&error) => {

@@ -33,7 +33,7 @@ impl Backend {
     #[inline]
     pub fn activity(&self) -> u64 {
         match self {
-            Self::Soft(device) => device.counters().map_or(0, |sum| sum.packets_received + sum.packets_sent),
+            Self::Soft(device) => device.packets_moved(),
             Self::Rdma(device) => device.events_collected(),
         }
     }

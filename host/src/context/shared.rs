@@ -156,7 +156,7 @@ impl Shared {
             return Ok(Some(found));
         }
         let mut now = self.now();
-        let (give_up, mut busy_at) = (now + timeout, now);
+        let (give_up, mut busy_at, is_polled) = (now + timeout, now, state.device.is_polled());
         loop {
             let may_sleep = now.since(busy_at) >= YIELD;
             if let Some(cq) = cq.filter(|_| may_sleep) {
@@ -178,9 +178,10 @@ impl Shared {
                 drop(state);
                 self.give_way();
                 if now.since(busy_at) >= SPIN {
-                    std::thread::yield_now()
-                } else {
-                    std::hint::spin_loop()
+                    std::thread::yield_now();
+                } else if !is_polled {
+                    // The software device's system call is pause enough.
+                    std::hint::spin_loop();
                 }
                 state = self.relock();
             }

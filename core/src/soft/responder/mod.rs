@@ -2,18 +2,19 @@
 
 mod deliver;
 mod fetch;
+mod hold;
 mod reliable;
 mod replies;
 mod unreliable;
 
 use deliver::Message;
-use replies::Ack;
+use hold::{Ack, Rhythm};
 
 use super::common::{Common, QpEvent};
 use super::store::{ReceiveQueue, Store};
 use crate::mem::{Fifo, Node};
 use crate::qp::QpState;
-use crate::types::{Instant, Msn, Psn, Transport};
+use crate::types::{Msn, Psn, Transport};
 use crate::verbs::{Completion, CompletionKind, DropReason, Status};
 use crate::wire::{Datagram, OpcodeInfo, Packet, Syndrome};
 
@@ -55,9 +56,7 @@ pub(super) struct Responder {
     nak: Option<(Psn, Syndrome)>,
     /// The expected PSN has had its NAK, so later ones are dropped in silence.
     silenced: bool,
-    /// The application has been answering each message at once, so an ACK can wait for its answer.
-    expects_answer: bool,
-    last_delivery: Option<Instant>,
+    rhythm: Rhythm,
     established: bool,
 }
 

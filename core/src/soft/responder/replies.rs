@@ -1,6 +1,6 @@
 //! Makes the responder's packets: READ data and atomics' results first, then one ACK or NAK.
 
-use super::{Fault, Responder};
+use super::{Ack, Fault, Responder};
 use crate::qp::{Access, QpState};
 use crate::soft::common::{Common, QpEvent};
 use crate::soft::outgoing::{Outgoing, Source};
@@ -8,46 +8,26 @@ use crate::soft::store::{Reply, Store};
 use crate::types::{Instant, Psn};
 use crate::wire::{Aeth, Headers, NakCode, PacketKind, Position, Reth, Syndrome};
 
-/// How long an ACK waits for the application's answer. Sent behind that, in the same batch, it
-/// costs no system call of its own, which in a ping-pong is a third of the latency.
-const HOLD_NANOS: u64 = 25_000;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Ack {
-    #[default]
-    None,
-    Held(Instant),
-    Due,
-}
-
 impl Responder {
     #[inline]
     pub(super) fn owe_ack(&mut self, completed_receive: bool, store: &Store<'_>) {
-        let now = store.now;
-        let holds = store.hold_acks && completed_receive && self.expects_answer && self.ack == Ack::None;
-        self.ack = if holds { Ack::Held(now.plus_nanos(HOLD_NANOS)) } else { Ack::Due };
-        self.last_delivery = completed_receive.then_some(now);
+        self.ack = self.rhythm.asked(self.ack, completed_receive && store.hold_acks, store.now);
     }
 
     /// The requester of the same queue pair has just ended a message.
     #[inline]
     pub fn note_answer(&mut self, now: Instant) {
-        if let Some(delivered) = self.last_delivery.take() {
-            self.expects_answer = now.nanos_since(delivered) < HOLD_NANOS;
-        }
-        if matches!(self.ack, Ack::Held(_)) {
-            self.ack = Ack::Due;
-        }
+        self.ack = self.rhythm.answered(self.ack, now);
     }
 
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        if let Ack::Held(until) = self.ack { Some(until) } else { None }
+        self.ack.deadline()
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
         if self.deadline().is_some_and(|until| until <= now) {
-            (self.ack, self.expects_answer) = (Ack::Due, false);
+            self.ack = self.rhythm.expired(self.ack);
         }
     }
 

@@ -1,0 +1,86 @@
+//! When an ACK may wait, so that a ping-pong does not pay for it.
+//!
+//! An ACK that leaves behind the application's answer costs no system call of its own. In a long
+//! ping-pong most are left out altogether, as the next one covers them.
+
+use crate::types::Instant;
+
+/// How long an ACK waits for the application's answer, and then for the peer's next message.
+const HOLD_NANOS: u64 = 25_000;
+/// Quick answers in a row after which ACKs are merged, if that has never held the peer up.
+const TRIAL: u32 = 4;
+/// One ACK covers at most this many messages, so a small send queue does not fill.
+const MERGED: u32 = 8;
+/// A ping-pong that went on for this long with merged ACKs did not depend on them.
+const PROOF: u32 = 16;
+const MOST_DOUBLINGS: u8 = 10;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Ack {
+    #[default]
+    None,
+    /// It waits for the application's answer.
+    Held(Instant),
+    /// The answer left without it, and it waits for the peer's next message.
+    Passed(Instant),
+    Due,
+}
+
+impl Ack {
+    #[inline]
+    pub fn deadline(self) -> Option<Instant> {
+        if let Self::Held(until) | Self::Passed(until) = self { Some(until) } else { None }
+    }
+}
+
+/// What the last exchanges say about the next.
+#[derive(Default)]
+pub(super) struct Rhythm {
+    last_delivery: Option<Instant>,
+    /// How many messages in a row the application has answered at once.
+    quick_answers: u32,
+    /// A peer that waits for each send to complete is held up by a merged ACK. Each time that this
+    /// seems to have happened doubles the trial.
+    doublings: u8,
+}
+
+impl Rhythm {
+    /// A packet has asked for an ACK. `delivered` says whether it completed a receive.
+    #[inline]
+    pub fn asked(&mut self, ack: Ack, delivered: bool, now: Instant) -> Ack {
+        self.last_delivery = delivered.then_some(now);
+        let holds = delivered && self.quick_answers > 0 && matches!(ack, Ack::None | Ack::Passed(_));
+        if holds { Ack::Held(now.plus_nanos(HOLD_NANOS)) } else { Ack::Due }
+    }
+
+    /// The application's own message has just left.
+    #[inline]
+    pub fn answered(&mut self, ack: Ack, now: Instant) -> Ack {
+        if let Some(delivered) = self.last_delivery.take() {
+            let is_quick = now.nanos_since(delivered) < HOLD_NANOS;
+            self.quick_answers = if is_quick { self.quick_answers.wrapping_add(1) } else { 0 };
+        }
+        match ack {
+            Ack::None => Ack::None,
+            Ack::Held(_) if self.quick_answers > self.trial() && !self.quick_answers.is_multiple_of(MERGED) => {
+                Ack::Passed(now.plus_nanos(HOLD_NANOS))
+            }
+            _ => Ack::Due,
+        }
+    }
+
+    /// What `ack` waited for has not come.
+    pub fn expired(&mut self, ack: Ack) -> Ack {
+        if self.quick_answers >= self.trial() + PROOF {
+            self.doublings = 0;
+        } else if matches!(ack, Ack::Passed(_)) {
+            self.doublings = (self.doublings + 1).min(MOST_DOUBLINGS);
+        }
+        self.quick_answers = 0;
+        Ack::Due
+    }
+
+    fn trial(&self) -> u32 {
+        TRIAL << self.doublings
+    }
+}
