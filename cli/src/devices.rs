@@ -48,7 +48,7 @@ fn write_port(out: &mut impl Write, port: &Port) -> io::Result<()> {
 /// The address, and what else is known of it.
 pub fn describe(port: &Port, entry: &GidEntry) -> String {
     let prefix = entry.prefix_length.map(|length| format!("/{length}")).unwrap_or_default();
-    let has_type = entry.version.is_some() || port.link_layer == LinkLayer::InfiniBand;
+    let has_type = entry.slot.version.is_some() || port.link_layer == LinkLayer::InfiniBand;
     let kind = if has_type { json::type_name(port, entry) } else { json::link_layer_name(port.link_layer) };
     let interface = entry.interface.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
     format!("{}{prefix}, {kind}{interface}", entry.slot.gid.to_ip())

@@ -91,7 +91,7 @@ fn run(bytes: &[u8]) -> Result<usize, Violation> {
         .iter()
         .try_for_each(|step| device.modify_qp(qp, step))?;
     let mut route = |index, own: IpAddr, peer: IpAddr| {
-        let ah = device.create_ah(pd, &Path::new(GidSlot { index, gid: own.into() }, peer.into()));
+        let ah = device.create_ah(pd, &Path::new(GidSlot::new(index, own.into()), peer.into()));
         ah.map(|ah| Destination { ah, qpn: PEER_QPN, qkey: QKey::MANAGEMENT })
     };
     let routes =

@@ -37,7 +37,7 @@ fn gid(u: &mut Unstructured<'_>) -> Gid {
 
 fn entry(u: &mut Unstructured<'_>, index: u8) -> GidEntry {
     let mut entry = GidEntry::new(index, gid(u));
-    entry.version = pick(u, &[Some(RoceVersion::V2), Some(RoceVersion::V2), Some(RoceVersion::V1), None]);
+    entry.slot.version = pick(u, &[Some(RoceVersion::V2), Some(RoceVersion::V2), Some(RoceVersion::V1), None]);
     entry.interface = pick(u, &[Some("eth0"), Some("eth0"), Some("eth0.5"), Some("docker0"), None]).map(Name::new);
     entry.prefix_length = pick(u, &[None, Some(8), Some(24), Some(64), Some(0), Some(200)]);
     entry

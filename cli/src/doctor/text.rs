@@ -85,7 +85,7 @@ fn merits(route: &Route<'_>, lack: Lack) -> Vec<&'static str> {
             Lack::CommonFamily => "as the ends have no routable address family in common",
             Lack::UsableAddress => "as the routable addresses are left out or do not pair",
         }));
-        merits.push(match route.ends().find_map(|end| end.entry.version) {
+        merits.push(match route.ends().find_map(|end| end.entry.slot.version) {
             Some(RoceVersion::V1) => "RoCE v1, which does not cross routers",
             Some(_) => "RoCE v2",
             None => "RoCE version not shown (`show_gids` shows it)",

@@ -306,7 +306,7 @@ impl Section {
         // A queue pair cannot name a slot above 255.
         let Ok(index) = index.parse() else { return Ok(()) };
         let mut entry = GidEntry::new(index, address.into());
-        entry.version = version;
+        entry.slot.version = version;
         add_entry(&mut self.port.gids, entry).map_err(|sign| Flaw::ambiguous(line, sign))
     }
 
@@ -317,19 +317,20 @@ impl Section {
     }
 
     fn is_v1_with_twin(&self, entry: &GidEntry) -> bool {
-        let is_twin = |other: &GidEntry| other.version == Some(RoceVersion::V2) && other.slot.gid == entry.slot.gid;
-        entry.version == Some(RoceVersion::V1) && self.port.gids.iter().any(is_twin)
+        let is_twin =
+            |other: &GidEntry| other.slot.version == Some(RoceVersion::V2) && other.slot.gid == entry.slot.gid;
+        entry.slot.version == Some(RoceVersion::V1) && self.port.gids.iter().any(is_twin)
     }
 
     /// The last line, if it is a v1 entry with no v2 twin. Slot 255's twin would not have been kept.
     fn lone_v1_line(&self) -> Option<usize> {
         let last = self.port.gids.last().filter(|last| last.slot.index < u8::MAX)?;
-        let is_lone = last.version == Some(RoceVersion::V1) && !self.is_v1_with_twin(last);
+        let is_lone = last.slot.version == Some(RoceVersion::V1) && !self.is_v1_with_twin(last);
         self.gid_line.filter(|_| is_lone && self.link_layer() == Some(LinkLayer::Ethernet))
     }
 
     fn has_types(&self) -> bool {
-        self.port.gids.iter().any(|entry| entry.version.is_some())
+        self.port.gids.iter().any(|entry| entry.slot.version.is_some())
     }
 
     fn link_layer(&self) -> Option<LinkLayer> {
@@ -349,7 +350,7 @@ impl Section {
                 return Err(Flaw::cut_short(line, "the GID lacks its type, RoCE v1 or RoCE v2"));
             }
         } else {
-            self.port.gids.iter_mut().for_each(|entry| entry.version = None);
+            self.port.gids.iter_mut().for_each(|entry| entry.slot.version = None);
         }
         self.port.link_layer = link_layer;
         Ok(self.port)

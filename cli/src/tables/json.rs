@@ -87,7 +87,7 @@ pub fn state_name(state: PortState) -> &'static str {
 
 /// The value of `type`.
 pub fn type_name(port: &Port, entry: &GidEntry) -> &'static str {
-    if port.link_layer == LinkLayer::InfiniBand { INFINIBAND_TYPE } else { name_in(&VERSIONS, entry.version) }
+    if port.link_layer == LinkLayer::InfiniBand { INFINIBAND_TYPE } else { name_in(&VERSIONS, entry.slot.version) }
 }
 
 fn name_in<T: Copy + PartialEq>(names: &[(T, &'static str)], value: Option<T>) -> &'static str {
@@ -183,7 +183,7 @@ impl TryFrom<EntryRecord> for CheckedEntry {
         let kind = record.kind.as_deref().unwrap_or(UNKNOWN);
         let entry = u8::try_from(record.index).ok().map(|index| {
             let mut entry = GidEntry::new(index, gid);
-            entry.version = value_in(&VERSIONS, kind);
+            entry.slot.version = value_in(&VERSIONS, kind);
             entry.interface = record.netdev.as_deref().filter(|name| !name.is_empty()).map(Name::new);
             entry.prefix_length = record.prefix_len;
             entry

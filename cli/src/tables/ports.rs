@@ -57,9 +57,11 @@ impl Ports {
         for (name, port) in other.by_name {
             let known = self.by_name.entry(name).or_insert_with(|| port.clone());
             for entry in port.gids {
-                let same = known.gids.iter_mut().find(|known| known.slot == entry.slot).ok_or_else(differs)?;
+                let place = |entry: &GidEntry| (entry.slot.index, entry.slot.gid);
+                let same = known.gids.iter_mut().find(|known| place(known) == place(&entry)).ok_or_else(differs)?;
                 same.interface = same.interface.take().or(entry.interface);
-                same.version = same.version.or(entry.version).filter(|_| known.link_layer == LinkLayer::Ethernet);
+                same.slot.version =
+                    same.slot.version.or(entry.slot.version).filter(|_| known.link_layer == LinkLayer::Ethernet);
             }
         }
         Ok(self)

@@ -156,7 +156,7 @@ impl Table {
         // A queue pair cannot name a slot above 255.
         let Ok(index) = u8::try_from(row.index) else { return Ok(()) };
         let mut entry = GidEntry::new(index, gid);
-        (entry.version, entry.interface) = (version, interface);
+        (entry.slot.version, entry.interface) = (version, interface);
         let port = self.ports.port(Name::new(row.device), row.port);
         add_entry(&mut port.gids, entry).map_err(|sign| Flaw::ambiguous(line, sign))
     }
@@ -200,11 +200,11 @@ impl Table {
         }
         // The script prints no link layer, and marks InfiniBand rows as v1 with no interface.
         let could_be_infiniband = |entry: &GidEntry| {
-            entry.version != Some(RoceVersion::V2) && entry.interface.is_none() && !entry.slot.gid.is_ipv4()
+            entry.slot.version != Some(RoceVersion::V2) && entry.interface.is_none() && !entry.slot.gid.is_ipv4()
         };
         for port in self.ports.iter_mut().filter(|port| port.gids.iter().all(could_be_infiniband)) {
             port.link_layer = LinkLayer::InfiniBand;
-            port.gids.iter_mut().for_each(|entry| entry.version = None);
+            port.gids.iter_mut().for_each(|entry| entry.slot.version = None);
         }
         Ok(self.ports)
     }

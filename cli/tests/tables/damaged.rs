@@ -5,6 +5,7 @@ use std::io;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use verbcore::types::GidSlot;
 use verbcore_cli::tables::{self, MAX_INPUT, ReadError};
 
 use crate::support::*;
@@ -55,7 +56,8 @@ fn a_cut_never_changes_an_address_of_a_roce_port() {
     let read = (0..MLX5.len()).filter_map(|length| tables::parse(&MLX5.as_bytes()[..length]).ok());
     let slots: Vec<_> =
         read.flat_map(|tables| tables.ports).flat_map(|port| port.gids).map(|entry| entry.slot).collect();
-    assert!(!slots.is_empty() && slots.iter().all(|slot| whole.contains(slot)));
+    let is_known = |slot: &GidSlot| whole.iter().any(|known| (known.index, known.gid) == (slot.index, slot.gid));
+    assert!(!slots.is_empty() && slots.iter().all(is_known));
 }
 
 #[test]

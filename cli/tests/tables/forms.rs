@@ -19,7 +19,8 @@ fn the_stored_json_does_not_change() {
     let mut infiniband = Port::new(Name::new("ib0"), PortNumber(2), LinkLayer::InfiniBand, gids);
     (infiniband.state, infiniband.lid) = (PortState::Init, Some(Lid(42)));
     let mut entry = GidEntry::new(2, "192.0.2.2".parse().unwrap());
-    (entry.version, entry.interface, entry.prefix_length) = (Some(RoceVersion::V2), Some(Name::new("eth0")), Some(24));
+    (entry.slot.version, entry.interface, entry.prefix_length) =
+        (Some(RoceVersion::V2), Some(Name::new("eth0")), Some(24));
     let mut roce = Port::new(Name::new("rxe0"), PortNumber::FIRST, LinkLayer::Ethernet, vec![entry]);
     (roce.node_guid, roce.mtu, roce.udp_port) = (Some(0x0200_5eff_fe00_53a0), Some(Mtu::B1024), 50_000);
     let host = [infiniband, roce];

@@ -1,7 +1,7 @@
 //! What one side of a connection tells the other.
 
 use crate::qp::Access;
-use crate::types::{AckTimeout, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, RetryCount, RnrTimer, RoceVersion, Transport};
+use crate::types::{AckTimeout, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, RetryCount, RnrTimer, Transport};
 use crate::verbs::{Device, Qp, Result};
 
 /// The choices for one side of a connection.
@@ -57,10 +57,8 @@ pub struct Endpoint {
     pub psn: Psn,
     /// The port that it uses.
     pub port: PortNumber,
-    /// Its address.
+    /// Its address. A peer is not told the RoCE version: the pair was chosen to match.
     pub source: GidSlot,
-    /// The RoCE version of that entry. A peer is not told: the pair was chosen to match.
-    pub source_version: Option<RoceVersion>,
     /// Its address in an InfiniBand subnet.
     pub lid: Lid,
     /// The UDP port on which it receives.
@@ -86,14 +84,12 @@ impl Endpoint {
         options: &ConnectOptions,
     ) -> Result<Self> {
         let (qp, state, capabilities) = (device.query_qp(qp)?, device.port(port)?, device.info().capabilities);
-        let entry = device.gid(port, source.index).ok().flatten().filter(|entry| entry.slot == source);
         Ok(Self {
             transport: qp.spec.transport,
             qpn: qp.qpn,
             psn,
             port,
             source,
-            source_version: entry.and_then(|entry| entry.version),
             lid: state.lid,
             udp_port: state.udp_port,
             mtu: state.mtu.min(options.max_mtu),

@@ -63,7 +63,6 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
     let path = Path {
         hop_limit: if is_one_cable { 1 } else { 64 },
         port: local.port,
-        source_version: local.source_version,
         lid: peer.lid,
         udp_port: peer.udp_port,
         traffic_class: options.traffic_class,

@@ -2,7 +2,7 @@
 
 use super::Endpoint;
 use super::handshake::HandshakeError;
-use super::ports::{emit_name, parse_name};
+use super::ports::{VERSIONS, code, emit_name, parse_name, value};
 use crate::gid::{Filter, GidError, Pair, PortTable, rank};
 use crate::types::{Gid, GidEntry, GidSlot, Name, PortNumber};
 use crate::wire::Reader;
@@ -91,7 +91,7 @@ impl<'a> Answer<'a> {
     /// Passes its bytes to `put`, in pieces.
     pub fn emit(&self, mut put: impl FnMut(&[u8])) {
         emit_name(Some(&self.source.device), &mut put);
-        put(&[self.source.port.0, self.source.slot.index]);
+        put(&[self.source.port.0, self.source.slot.index, code(&VERSIONS, self.source.slot.version)]);
         put(&self.source.slot.gid.octets());
         self.offer.emit(put);
     }
@@ -100,8 +100,9 @@ impl<'a> Answer<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, HandshakeError> {
         let mut reader = Reader(body);
         let device = parse_name(&mut reader)?.unwrap_or_default();
-        let [port, index] = reader.take()?;
-        let source = Source { device, port: PortNumber(port), slot: GidSlot { index, gid: Gid::new(reader.take()?) } };
+        let [port, index, version] = reader.take()?;
+        let slot = GidSlot { index, gid: Gid::new(reader.take()?), version: value(&VERSIONS, version) };
+        let source = Source { device, port: PortNumber(port), slot };
         Ok(Self { source, offer: Offer::parse(reader.0)? })
     }
 }

@@ -14,14 +14,14 @@ const LINK_LAYERS: [Option<LinkLayer>; 5] = [
     Some(LinkLayer::Thunderbolt),
 ];
 const STATES: [PortState; 4] = [PortState::Down, PortState::Init, PortState::Armed, PortState::Active];
-const VERSIONS: [Option<RoceVersion>; 3] = [None, Some(RoceVersion::V1), Some(RoceVersion::V2)];
+pub(super) const VERSIONS: [Option<RoceVersion>; 3] = [None, Some(RoceVersion::V1), Some(RoceVersion::V2)];
 const UNKNOWN_PREFIX: u8 = 0xff;
 
-fn code<T: PartialEq>(values: &[T], value: T) -> u8 {
+pub(super) fn code<T: PartialEq>(values: &[T], value: T) -> u8 {
     values.iter().position(|candidate| *candidate == value).unwrap_or(0) as u8
 }
 
-fn value<T: Copy>(values: &[T], code: u8) -> T {
+pub(super) fn value<T: Copy>(values: &[T], code: u8) -> T {
     *values.get(usize::from(code)).unwrap_or(&values[0])
 }
 
@@ -40,7 +40,11 @@ pub fn emit_ports<G: AsRef<[GidEntry]>>(ports: &[PortTable<G>], mut put: impl Fn
         put(&port.node_guid.unwrap_or(0).to_be_bytes());
         put([port.lid.unwrap_or_default().0, port.udp_port, gids.len() as u16].map(u16::to_be_bytes).as_flattened());
         for entry in gids {
-            put(&[entry.slot.index, code(&VERSIONS, entry.version), entry.prefix_length.unwrap_or(UNKNOWN_PREFIX)]);
+            put(&[
+                entry.slot.index,
+                code(&VERSIONS, entry.slot.version),
+                entry.prefix_length.unwrap_or(UNKNOWN_PREFIX),
+            ]);
             put(&entry.slot.gid.octets());
             emit_name(entry.interface.as_ref(), &mut put);
         }
@@ -70,7 +74,7 @@ pub fn parse_ports<G: Default>(
         for _ in 0..reader.u16()? {
             let [index, version, prefix_length] = reader.take()?;
             let mut entry = GidEntry::new(index, Gid::new(reader.take()?));
-            entry.version = value(&VERSIONS, version);
+            entry.slot.version = value(&VERSIONS, version);
             entry.prefix_length = (prefix_length != UNKNOWN_PREFIX).then_some(prefix_length);
             entry.interface = parse_name(reader)?;
             append(&mut gids, entry);

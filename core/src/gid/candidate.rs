@@ -125,7 +125,7 @@ impl<G> Candidate<'_, G> {
             return Some(Reason::LinkLayer);
         }
         let same_kind = self.gid().is_ipv4() == other.gid().is_ipv4() && self.is_link_local() == other.is_link_local();
-        let versions = self.entry.version.zip(other.entry.version);
+        let versions = self.entry.slot.version.zip(other.entry.slot.version);
         match link_layer {
             LinkLayer::InfiniBand => {}
             // Slot 0 may hold a UUID, which says nothing as an address.

@@ -75,7 +75,7 @@ impl Filter {
     pub(super) fn objection<G>(&self, port: &PortTable<G>, entry: &GidEntry) -> Option<FilterPart> {
         let gid = entry.slot.gid;
         let other_interface = self.interface.is_some() && self.interface != entry.interface;
-        let other_version = self.version.zip(entry.version).is_some_and(|(wanted, version)| wanted != version);
+        let other_version = self.version.zip(entry.slot.version).is_some_and(|(wanted, version)| wanted != version);
         self.objection_to_port(port)
             .or(self.slot.filter(|&slot| slot != entry.slot.index).map(FilterPart::Slot))
             .or(other_interface.then_some(FilterPart::Interface))

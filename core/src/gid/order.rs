@@ -52,11 +52,12 @@ impl Merit {
             _ if link_local => Tier::LinkLocal,
             _ => Tier::Routable,
         };
-        let version = match one.entry.version.or(other.entry.version).filter(|_| link_layer == LinkLayer::Ethernet) {
-            Some(RoceVersion::V2) => Version::V2,
-            Some(RoceVersion::V1) => Version::V1,
-            None => Version::Unknown,
-        };
+        let version =
+            match one.entry.slot.version.or(other.entry.slot.version).filter(|_| link_layer == LinkLayer::Ethernet) {
+                Some(RoceVersion::V2) => Version::V2,
+                Some(RoceVersion::V1) => Version::V1,
+                None => Version::Unknown,
+            };
         let differing_bits = one.gid().to_ipv6().to_bits() ^ other.gid().to_ipv6().to_bits();
         Self {
             tier,
@@ -116,7 +117,7 @@ impl<'a> Identity<'a> {
     fn of<G>(Candidate { port, entry, .. }: Candidate<'a, G>) -> Self {
         let index = i16::from(entry.slot.index);
         // Linux adds an address's v1 entry first, so of two untyped twins the later is likelier v2.
-        let later_is_better = entry.version.is_none() && port.link_layer == LinkLayer::Ethernet;
+        let later_is_better = entry.slot.version.is_none() && port.link_layer == LinkLayer::Ethernet;
         Self {
             gid: entry.slot.gid,
             node_guid: port.node_guid,
@@ -158,7 +159,7 @@ pub(super) fn leads<'a, G: AsRef<[GidEntry]>>(local: Host<'a, G>, peer: Host<'a,
     let described = |host: Host<'a, G>| {
         host.candidates().map(|candidate| {
             let Candidate { port, entry, .. } = candidate;
-            (Identity::of(candidate), entry.version, entry.prefix_length, port.link_layer as u8)
+            (Identity::of(candidate), entry.slot.version, entry.prefix_length, port.link_layer as u8)
         })
     };
     let least_only_in = |host, other| described(host).filter(|own| described(other).all(|entry| entry != *own)).min();

@@ -83,16 +83,18 @@ impl<S: Shim> IbvDevice<'_, S> {
 
     /// RoCE v1 and v2 entries share a value, and the wrong one connects and then carries nothing.
     fn find_source(&self, path: &Path, slots: u16) -> Option<GidSlot> {
-        let is_meant = |version| path.source_version.zip(version).is_none_or(|(meant, found)| meant == found);
+        let is_meant = |version| path.source.version.zip(version).is_none_or(|(meant, found)| meant == found);
         let holding = |index| {
-            self.shim.gid(path.port, index).filter(|entry| entry.slot.gid == path.source.gid && is_meant(entry.version))
+            self.shim
+                .gid(path.port, index)
+                .filter(|entry| entry.slot.gid == path.source.gid && is_meant(entry.slot.version))
         };
         if let Some(hinted) = holding(path.source.index) {
             return Some(hinted.slot);
         }
         let mut v1 = None;
         for entry in (0..=u8::MAX).take(slots.into()).filter_map(holding) {
-            if entry.version != Some(RoceVersion::V1) {
+            if entry.slot.version != Some(RoceVersion::V1) {
                 return Some(entry.slot);
             }
             v1.get_or_insert(entry.slot);

@@ -1,6 +1,6 @@
 //! The way to a peer.
 
-use crate::types::{Gid, GidSlot, Lid, PortNumber, ROCE_UDP_PORT, RoceVersion};
+use crate::types::{Gid, GidSlot, Lid, PortNumber, ROCE_UDP_PORT};
 
 /// The way to a peer: what verbs calls an address vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,9 +11,6 @@ pub struct Path {
     pub port: PortNumber,
     /// The local address. The device looks it up again, in case its slot has moved.
     pub source: GidSlot,
-    /// Which of the source's entries is meant, where a port lists it for both RoCE versions. With
-    /// `None` it is the one in the slot, or if that has moved, v2 before v1.
-    pub source_version: Option<RoceVersion>,
     /// The peer's address.
     pub destination: Gid,
     /// The peer's address in an InfiniBand subnet.
@@ -39,7 +36,6 @@ impl Path {
         Self {
             port: PortNumber::FIRST,
             source,
-            source_version: None,
             destination,
             lid: Lid(0),
             udp_port: ROCE_UDP_PORT,

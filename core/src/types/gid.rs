@@ -4,6 +4,8 @@ use core::fmt;
 use core::net::{AddrParseError, IpAddr, Ipv4Addr, Ipv6Addr};
 use core::str::FromStr;
 
+use super::RoceVersion;
+
 /// A port's address. On RoCEv2 it is an IPv6 address, or an IPv4 address as `::ffff:a.b.c.d`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -86,9 +88,20 @@ impl fmt::Debug for Gid {
 /// Slots move when a link flaps, so a device trusts the GID and takes the index as a hint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct GidSlot {
     /// What other tools call the GID index.
     pub index: u8,
     /// The address in that slot.
     pub gid: Gid,
+    /// The encapsulation, on Ethernet, where a port lists each address for both RoCE versions. In a
+    /// path, `None` means the one in the slot, or if that has moved, v2 before v1.
+    pub version: Option<RoceVersion>,
+}
+
+impl GidSlot {
+    /// A slot whose RoCE version is not known.
+    pub const fn new(index: u8, gid: Gid) -> Self {
+        Self { index, gid, version: None }
+    }
 }

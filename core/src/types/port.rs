@@ -118,8 +118,6 @@ pub enum RoceVersion {
 pub struct GidEntry {
     /// The address, and where in the table it is.
     pub slot: GidSlot,
-    /// The encapsulation, on Ethernet.
-    pub version: Option<RoceVersion>,
     /// The network interface that has the address.
     pub interface: Option<Name>,
     /// The subnet's prefix length, counted in the address's own family: 24, not 120, for IPv4.
@@ -129,6 +127,6 @@ pub struct GidEntry {
 impl GidEntry {
     /// An entry of which only the address is known.
     pub const fn new(index: u8, gid: Gid) -> Self {
-        Self { slot: GidSlot { index, gid }, version: None, interface: None, prefix_length: None }
+        Self { slot: GidSlot::new(index, gid), interface: None, prefix_length: None }
     }
 }

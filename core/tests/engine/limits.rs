@@ -20,7 +20,7 @@ fn storage(length: usize) -> Box<[MaybeUninit<u8>]> {
 }
 
 fn path_to_itself(device: &Soft<'_>) -> Path {
-    Path::new(GidSlot { index: 0, gid: device.link().gid }, device.link().gid)
+    Path::new(GidSlot::new(0, device.link().gid), device.link().gid)
 }
 
 /// Creates exactly `limit` objects, and checks that the next is refused.

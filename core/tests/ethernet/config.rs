@@ -48,7 +48,7 @@ fn settings_at_the_limits_are_accepted() {
 #[test]
 fn the_port_and_its_table_follow_the_driver_and_the_addresses() {
     let mut link = EthernetLink::new(Driver::new(1500), &config(9), [0; ONE_PACKET]).unwrap();
-    let entry = |index| link.gid(index).map(|entry| (entry.slot.gid, entry.version, entry.prefix_length));
+    let entry = |index| link.gid(index).map(|entry| (entry.slot.gid, entry.slot.version, entry.prefix_length));
     let version = Some(RoceVersion::V2);
     assert_eq!([0, 1, 2].map(entry), [Some((v4(9), version, Some(24))), Some((v6(9), version, Some(64))), None]);
     let accepted: Vec<_> = link.frames().accepted.iter().map(MacAddress::to_string).collect();

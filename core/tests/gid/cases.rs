@@ -23,7 +23,7 @@ fn port(record: &Value) -> Port {
 
 fn entry(record: &Value) -> GidEntry {
     let mut entry = GidEntry::new(byte(&record["index"]).unwrap(), record["gid"].as_str().unwrap().parse().unwrap());
-    entry.version = match record["type"].as_str() {
+    entry.slot.version = match record["type"].as_str() {
         Some("roce-v1") => Some(RoceVersion::V1),
         Some("roce-v2") => Some(RoceVersion::V2),
         _ => None,

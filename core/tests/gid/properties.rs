@@ -32,7 +32,7 @@ fn entry() -> impl Strategy<Value = GidEntry> {
     (select(ADDRESSES), version, prefix_length, option::weighted(0.8, Just(Name::new("eth0")))).prop_map(
         |(address, version, prefix_length, interface)| {
             let mut entry = GidEntry::new(0, address.parse().unwrap());
-            (entry.version, entry.prefix_length, entry.interface) = (version, prefix_length, interface);
+            (entry.slot.version, entry.prefix_length, entry.interface) = (version, prefix_length, interface);
             entry
         },
     )

@@ -22,8 +22,8 @@ fn entry(text: &str) -> GidEntry {
     entry.prefix_length = address.next().map(|length| length.parse().unwrap());
     for word in words {
         match word {
-            "v1" => entry.version = Some(RoceVersion::V1),
-            "v2" => entry.version = Some(RoceVersion::V2),
+            "v1" => entry.slot.version = Some(RoceVersion::V1),
+            "v2" => entry.slot.version = Some(RoceVersion::V2),
             interface => entry.interface = Some(Name::new(interface)),
         }
     }

@@ -50,7 +50,7 @@ fn a_moved_source_keeps_its_roce_version() {
         (V2, vec![entry(1, ours, V1)], Err(Cause::GidNotFound(gid(ours)))),
     ] {
         fake::with(|state| state.gids = table);
-        path.source_version = version.into();
+        path.source.version = version.into();
         assert_eq!(vector(&mut rig, path).map(|found| found.grh.sgid_index).map_err(|error| error.cause()), slot);
     }
 }
@@ -79,7 +79,7 @@ fn the_steps_reach_the_driver_with_the_slot_of_the_moment() {
 fn infiniband_uses_lids_and_a_global_header_only_where_needed() {
     let mut rig = Rig::new();
     fake::with(|state| (state.port.link_layer, state.gids) = (1, vec![GidEntry::new(0, gid("fe80::1"))]));
-    let mut path = Path::new(GidSlot { index: 0, gid: gid("fe80::1") }, gid("fe80::2"));
+    let mut path = Path::new(GidSlot::new(0, gid("fe80::1")), gid("fe80::2"));
     assert!(matches!(cause(vector(&mut rig, path).map(drop)), Cause::Invalid(_)));
     path.lid = Lid(33);
     let mut route = |path| vector(&mut rig, path).map(|found| (found.dlid, found.is_global)).unwrap();

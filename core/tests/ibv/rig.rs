@@ -24,12 +24,12 @@ pub fn gid(text: &str) -> Gid {
 
 pub fn entry(index: u8, address: &str, version: RoceVersion) -> GidEntry {
     let mut entry = GidEntry::new(index, gid(address));
-    entry.version = Some(version);
+    entry.slot.version = Some(version);
     entry
 }
 
 pub fn path() -> Path {
-    Path::new(GidSlot { index: 1, gid: gid("192.0.2.1") }, gid("192.0.2.2"))
+    Path::new(GidSlot::new(1, gid("192.0.2.1")), gid("192.0.2.2"))
 }
 
 pub fn rtr(path: Path) -> QpAttrs {

@@ -215,7 +215,7 @@ impl RdmaCm {
         // SAFETY: the id is alive, and only our calls change it.
         let gids = unsafe { &(*raw).route.addr.addr };
         Ok(Route {
-            source: GidSlot { index: rtr.ah_attr.grh.sgid_index, gid: Gid::new(gids.sgid.raw) },
+            source: GidSlot::new(rtr.ah_attr.grh.sgid_index, Gid::new(gids.sgid.raw)),
             destination: Gid::new(if rtr.ah_attr.is_global == 0 { gids.dgid.raw } else { rtr.ah_attr.grh.dgid.raw }),
             lid: Lid(rtr.ah_attr.dlid),
             service_level: rtr.ah_attr.sl,

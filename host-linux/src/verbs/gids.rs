@@ -52,7 +52,7 @@ impl GidTables {
 
 fn from_library(index: u8, raw: &ibv_gid_entry) -> GidEntry {
     let mut entry = GidEntry::new(index, Gid::new(raw.gid.raw));
-    entry.version = match raw.gid_type {
+    entry.slot.version = match raw.gid_type {
         IBV_GID_TYPE_ROCE_V1 => Some(RoceVersion::V1),
         IBV_GID_TYPE_ROCE_V2 => Some(RoceVersion::V2),
         _ => None,
@@ -65,7 +65,7 @@ fn from_library(index: u8, raw: &ibv_gid_entry) -> GidEntry {
 fn from_sysfs(port: &Path, index: u8) -> Option<GidEntry> {
     let read = |file: &str| fs::read_to_string(port.join(file)).ok().map(|text| text.trim().to_owned());
     let mut entry = GidEntry::new(index, read(&format!("gids/{index}"))?.parse::<Ipv6Addr>().ok()?.into());
-    entry.version = match read(&format!("gid_attrs/types/{index}")).as_deref() {
+    entry.slot.version = match read(&format!("gid_attrs/types/{index}")).as_deref() {
         Some("RoCE v2") => Some(RoceVersion::V2),
         Some("IB/RoCE v1") if read("link_layer").as_deref() == Some("Ethernet") => Some(RoceVersion::V1),
         _ => None,
@@ -116,9 +116,9 @@ mod tests {
         let entries = [0, 1, 2, 3].map(|index| tables.entry(PortNumber::FIRST, index));
         fs::remove_dir_all(&tables.folder).unwrap();
         let [None, None, Some(v1), Some(v2)] = entries else { panic!("{entries:?}") };
-        assert_eq!((v1.version, v1.interface, v1.prefix_length), (Some(RoceVersion::V1), None, None));
+        assert_eq!((v1.slot.version, v1.interface, v1.prefix_length), (Some(RoceVersion::V1), None, None));
         assert_eq!(
-            (v2.version, v2.interface, v2.prefix_length),
+            (v2.slot.version, v2.interface, v2.prefix_length),
             (Some(RoceVersion::V2), Some(Name::new("lo")), Some(8))
         );
         assert_eq!((v2.slot.index, v2.slot.gid), (3, "127.0.0.1".parse().unwrap()));

@@ -70,7 +70,7 @@ fn describe(socket: &UdpSocket, options: &Options) -> io::Result<(Port, GidEntry
     socket.set_nonblocking(true)?;
     let local = socket.local_addr()?;
     let mut entry = GidEntry::new(0, local.ip().into());
-    entry.version = Some(RoceVersion::V2);
+    entry.slot.version = Some(RoceVersion::V2);
     let mut mtu = Mtu::default();
     // A sandbox may hide the interfaces. The default MTU fits any Ethernet.
     if let Some((interface, prefix_length)) = interface_of(local.ip()) {

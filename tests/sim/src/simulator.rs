@@ -29,8 +29,8 @@ impl Host {
     pub fn gid(self, family: Family) -> GidSlot {
         let number = self.0 as u32 + 1;
         match family {
-            Family::Ipv4 => GidSlot { index: 0, gid: Ipv4Addr::from_bits(0xc612_0000 + number).into() },
-            Family::Ipv6 => GidSlot { index: 1, gid: Ipv6Addr::from_bits(0x2001_0db8 << 96 | number as u128).into() },
+            Family::Ipv4 => GidSlot::new(0, Ipv4Addr::from_bits(0xc612_0000 + number).into()),
+            Family::Ipv6 => GidSlot::new(1, Ipv6Addr::from_bits(0x2001_0db8 << 96 | number as u128).into()),
         }
     }
 

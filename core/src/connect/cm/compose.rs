@@ -47,7 +47,6 @@ pub(super) fn receive_buffer(qkey: u32) -> Option<u32> {
 /// An endpoint of which only the way to it is known.
 pub(super) fn endpoint_at(source: GidSlot, udp_port: u16, mtu: Mtu, psn: Psn) -> Endpoint {
     Endpoint {
-        source_version: None,
         transport: Transport::Rc,
         qpn: Qpn::default(),
         psn,

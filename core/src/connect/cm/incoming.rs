@@ -152,7 +152,7 @@ impl Parts<'_> {
         }
         let key = self.table.vacancy().ok_or(Refusal::Other(RejectReason::NO_RESOURCES))?;
 
-        let (slot, psn) = (GidSlot { index: 0, gid: destination }, Psn::new(self.table.random()));
+        let (slot, psn) = (GidSlot::new(0, destination), Psn::new(self.table.random()));
         let mut peer = compose::endpoint_at(slot, udp_port, mtu, psn);
         (peer.qpn, peer.receive_buffer) = (request.qpn, compose::receive_buffer(request.qkey));
         (peer.max_rd_atomic, peer.max_dest_rd_atomic) = (request.initiator_depth, request.responder_resources);

@@ -100,7 +100,7 @@ impl<'s> Manager<'s> {
         let source = find_source(device, &suits).ok_or(refuse(no_source))?;
         // Each side chooses the PSN that the other starts with, so ours comes in the REP.
         let local = Endpoint::describe(device, qp, PortNumber::FIRST, source, Psn::default(), options)?;
-        let (slot, psn) = (GidSlot { index: 0, gid: destination }, Psn::new(parts.table.random()));
+        let (slot, psn) = (GidSlot::new(0, destination), Psn::new(parts.table.random()));
         let peer = compose::endpoint_at(slot, target.udp_ports[0], local.mtu, psn);
 
         let limit = parts.table.connections.capacity().into();

@@ -176,12 +176,9 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
 
     fn gid(&self, index: u8) -> Option<GidEntry> {
         let own = self.interface.config.addresses().nth(index.into())?;
-        Some(GidEntry {
-            version: Some(RoceVersion::V2),
-            interface: self.interface.frames.name(),
-            prefix_length: Some(own.prefix_length()),
-            ..GidEntry::new(index, own.address().into())
-        })
+        let mut entry = GidEntry::new(index, own.address().into());
+        entry.slot.version = Some(RoceVersion::V2);
+        Some(GidEntry { interface: self.interface.frames.name(), prefix_length: Some(own.prefix_length()), ..entry })
     }
 
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {

@@ -42,7 +42,7 @@ pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
 }
 
 pub fn endpoint(device: &Watched, qp: Qp) -> Endpoint {
-    let source = GidSlot { index: 0, gid: device.inner.link().gid };
+    let source = GidSlot::new(0, device.inner.link().gid);
     Endpoint::describe(device, qp, PortNumber::FIRST, source, Psn::new(0xff_fff0), &ConnectOptions::default()).unwrap()
 }
 

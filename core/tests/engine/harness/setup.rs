@@ -133,7 +133,7 @@ fn introduce(a: &mut Node, b: &mut Node) {
 
 impl Node {
     pub fn path(&self) -> Path {
-        Path::new(GidSlot { index: 0, gid: self.link().gid }, self.peer_gid)
+        Path::new(GidSlot::new(0, self.link().gid), self.peer_gid)
     }
 
     /// Creates another queue pair like the present one, and makes it the one that the helpers use.

@@ -19,7 +19,8 @@ const BODY: &[u8] = &[
 
 fn port() -> Port {
     let mut known = GidEntry::new(5, "192.0.2.1".parse().unwrap());
-    (known.version, known.prefix_length, known.interface) = (Some(RoceVersion::V2), Some(24), Some(Name::new("eth0")));
+    (known.slot.version, known.prefix_length, known.interface) =
+        (Some(RoceVersion::V2), Some(24), Some(Name::new("eth0")));
     let gids = vec![known, GidEntry::new(0, "fe80::1".parse().unwrap())];
     let mut port = Port::new(Name::new("rxe0"), PortNumber(2), LinkLayer::Ethernet, gids);
     (port.node_guid, port.lid) = (Some(0x0102_0304_0506_0708), Some(Lid(9)));

@@ -15,7 +15,7 @@ pub fn run() -> Result<()> {
     assert_eq!(rig.device.port(PORT)?.gid_slots, 256, "Soft-RoCE's 1,024 slots are cut to those that can be used");
     let entries = table(&rig.device)?;
     for entry in &entries {
-        assert_eq!((entry.version, &entry.interface), (Some(RoceVersion::V2), &Some(Name::new(INTERFACE))));
+        assert_eq!((entry.slot.version, &entry.interface), (Some(RoceVersion::V2), &Some(Name::new(INTERFACE))));
         assert_eq!(entry.prefix_length, Some(if entry.slot.gid.is_ipv4() { 24 } else { 64 }), "{entry:?}");
     }
     assert_eq!(entries.len(), 3, "{entries:?}");
