@@ -23,6 +23,10 @@ pub enum Missing {
     Device,
     /// This user may not open it.
     Permission,
+    /// RDMA has not been turned on.
+    Switch,
+    /// RDMA is on, but this machine has no port that can do it.
+    Hardware,
 }
 
 /// A failure. It prints as one line, with its cause and, where there is one, its cure.

@@ -32,6 +32,9 @@ pub struct Options {
     pub log: LogLevel,
     /// A file for the software device's packets. `VERBCORE_PCAP` sets it.
     pub pcap: Option<PathBuf>,
+    /// A library to load in place of Apple's, on any Unix, and then the only source of RDMA devices.
+    /// Its code runs in this process. `VERBCORE_THUNDERBOLT_LIBRARY` sets it.
+    pub thunderbolt_library: Option<PathBuf>,
     /// Whether a thread answers peers while the program does not poll. On by default. Without it,
     /// only `progress` and the waits receive packets: see [`Context::descriptor`](crate::Context::descriptor).
     pub progress_thread: bool,
@@ -81,6 +84,7 @@ impl Default for Options {
             key: Vec::new(),
             log: LogLevel::Off,
             pcap: None,
+            thunderbolt_library: None,
             progress_thread: true,
             linger: Duration::from_millis(150),
             hold_acks: true,
@@ -116,6 +120,7 @@ impl Options {
             log: parsed("VERBCORE_LOG", "off, warn, info or debug", level)?.unwrap_or_default(),
             key: variable("VERBCORE_KEY").unwrap_or_default().into_vec(),
             pcap: variable("VERBCORE_PCAP").map(PathBuf::from),
+            thunderbolt_library: variable("VERBCORE_THUNDERBOLT_LIBRARY").map(PathBuf::from),
             ..default
         })
     }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -32,9 +32,44 @@ pub(crate) fn readable(descriptor: BorrowedFd<'_>) -> PollFd<'_> {
 pub(crate) fn sleep_on(descriptors: &mut [PollFd<'_>], timeout: Duration) {
     // Some systems take the time as milliseconds in an `int`.
     const LONGEST: Duration = Duration::from_secs(3600);
-    let timeout = Timespec::try_from(timeout.min(LONGEST)).unwrap_or_default();
+    let is_short = !timeout.is_zero() && timeout < Duration::from_millis(2);
+    let has_slept = cfg!(not(target_os = "linux")) && is_short && select(descriptors, timeout);
+    let timeout = Timespec::try_from(if has_slept { Duration::ZERO } else { timeout.min(LONGEST) }).unwrap_or_default();
     // A signal is the only failure that valid descriptors allow.
     let _ = rustix::event::poll(descriptors, Some(&timeout));
+}
+
+/// Sleeps with `select`, which counts microseconds where `poll` rounds up to a millisecond. Only input
+/// ends it early. Returns false at once if a descriptor is too high for it.
+fn select(descriptors: &[PollFd<'_>], timeout: Duration) -> bool {
+    let numbers = || descriptors.iter().map(|descriptor| descriptor.as_fd().as_raw_fd());
+    let end = numbers().max().map_or(0, |highest| highest + 1);
+    if end as usize > libc::FD_SETSIZE {
+        return false;
+    }
+    // SAFETY: zero is the empty set.
+    let mut reads: libc::fd_set = unsafe { std::mem::zeroed() };
+    // SAFETY: each descriptor is open, and so not negative, and is below the set's size.
+    numbers().for_each(|number| unsafe { libc::FD_SET(number, &raw mut reads) });
+    let mut timeout = libc::timeval { tv_sec: timeout.as_secs() as _, tv_usec: timeout.subsec_micros() as _ };
+    // SAFETY: the set and the time outlive the call.
+    unsafe { libc::select(end, &raw mut reads, std::ptr::null_mut(), std::ptr::null_mut(), &raw mut timeout) };
+    true
+}
+
+/// The ICRC covers the IPv4 ID and flags. With Don't Fragment, macOS sets the ID to 0.
+#[cfg(target_os = "macos")]
+pub(crate) fn forbid_fragments(socket: &std::net::UdpSocket) -> io::Result<()> {
+    let (level, name) = if socket.local_addr()?.is_ipv4() {
+        (libc::IPPROTO_IP, libc::IP_DONTFRAG)
+    } else {
+        (libc::IPPROTO_IPV6, libc::IPV6_DONTFRAG)
+    };
+    let on: libc::c_int = 1;
+    // SAFETY: the option takes an `int`, which outlives the call.
+    let returned =
+        unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const on).cast(), size_of_val(&on) as _) };
+    if returned == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// A thread inherits its creator's signal mask, so one started in here never gets a signal.
@@ -95,4 +130,23 @@ pub(crate) fn interface_mtu(socket: &impl AsRawFd, interface: &str) -> io::Resul
     }
     // SAFETY: the union was zeroed, and the request filled this member.
     Ok(unsafe { request.ifr_ifru.ifru_mtu }.unsigned_abs())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixDatagram;
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn select_sleeps_until_the_time_is_up_or_a_descriptor_is_ready() {
+        let ((sender, receiver), long) = (UnixDatagram::pair().unwrap(), Duration::from_secs(60));
+        let start = Instant::now();
+        assert!(select(&[readable(receiver.as_fd())], Duration::from_micros(900)));
+        assert!(start.elapsed() >= Duration::from_micros(900));
+        sender.send(&[0]).unwrap();
+        assert!(select(&[readable(sender.as_fd()), readable(receiver.as_fd())], long));
+        assert!(start.elapsed() < long);
+    }
 }

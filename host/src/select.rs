@@ -1,10 +1,11 @@
 //! Finds this host's devices, and chooses one.
 
 use verbcore_core::gid::{Filter, GidError, rank};
-use verbcore_core::types::{Cidr, GidEntry, Name, ROCE_UDP_PORT};
+use verbcore_core::types::{Cidr, GidEntry, LinkLayer, Name, ROCE_UDP_PORT};
 
 use crate::context::Backend;
-use crate::{Context, DeviceChoice, Error, Options, PortInfo, Result, logging, ports, rdma, soft};
+use crate::rdma::Library;
+use crate::{Context, DeviceChoice, Error, Options, PortInfo, Result, logging, ports, soft};
 
 /// The ports of this host.
 #[derive(Debug, Default)]
@@ -23,9 +24,9 @@ pub struct Survey {
 pub fn survey(options: &Options) -> Result<Survey> {
     let mut survey = Survey::default();
     match &options.device {
-        DeviceChoice::Named(name) => survey.ports = ports::of_device(&rdma::open(name)?)?,
+        DeviceChoice::Named(name) => survey.ports = ports_of(&Library::load(options)?, name)?,
         DeviceChoice::Auto => {
-            survey = survey_rdma();
+            survey = survey_rdma(options);
             if rank(&survey.ports, None, &Filter::default()).is_err() {
                 survey.ports.extend(soft::survey(options)?);
             }
@@ -35,16 +36,21 @@ pub fn survey(options: &Options) -> Result<Survey> {
     Ok(survey)
 }
 
-fn survey_rdma() -> Survey {
+fn survey_rdma(options: &Options) -> Survey {
     let mut survey = Survey::default();
-    let names = rdma::names().map_err(|problem| survey.problems.push(problem)).unwrap_or_default();
+    let listed = Library::load(options).and_then(|library| Ok((library.names()?, library)));
+    let Ok((names, library)) = listed.map_err(|problem| survey.problems.push(problem)) else { return survey };
     for name in names {
-        match rdma::open(&name).and_then(|device| ports::of_device(&device)) {
+        match ports_of(&library, &name) {
             Ok(ports) => survey.ports.extend(ports),
             Err(problem) => survey.problems.push(problem),
         }
     }
     survey
+}
+
+fn ports_of(library: &Library, name: &Name) -> Result<Vec<PortInfo>> {
+    ports::of_device(&*library.open(name)?.0)
 }
 
 /// What a host would use before it knows its peer.
@@ -60,7 +66,7 @@ impl Preferred {
         let context = match &options.device {
             DeviceChoice::Named(name) => open_rdma(name, options),
             DeviceChoice::Auto => {
-                let Survey { ports, problems } = survey_rdma();
+                let Survey { ports, problems } = survey_rdma(options);
                 match (ports::offer(ports, &options.gid), problems.into_iter().next()) {
                     (Ok(ports), _) => return Ok(Self::AnyOf(ports)),
                     // Someone who names a GID means to use the RDMA port.
@@ -92,11 +98,21 @@ impl Preferred {
         if peer.is_some_and(|peer| peer.iter().all(|port| is_for_software_only(port, &ports))) {
             return open_soft(options, Some(&"no RDMA port is sure to reach the peer's software device"));
         }
+        if peer.is_some_and(|peer| is_same_mac(&ports, peer)) {
+            return open_soft(options, Some(&"Thunderbolt does not reach a peer on the same Mac"));
+        }
         match rank(&ports, peer, &Filter::default()) {
             Ok(ranking) => open_rdma(&ports[ranking.best().local.port].device, options),
             Err(error) => open_soft(options, Some(&error)),
         }
     }
+}
+
+/// A port cannot reach itself, and two ports of one Mac are rarely cabled to each other.
+fn is_same_mac(ours: &[PortInfo], theirs: &[PortInfo]) -> bool {
+    let is_shared =
+        |port: &PortInfo| theirs.iter().any(|other| (other.node_guid, &other.gids) == (port.node_guid, &port.gids));
+    ours.iter().any(|port| port.link_layer == LinkLayer::Thunderbolt && is_shared(port))
 }
 
 /// A software device's address is the one that TCP reached, which an RDMA fabric may have no route to.
@@ -108,9 +124,8 @@ fn is_for_software_only(peer: &PortInfo, ours: &[PortInfo]) -> bool {
 }
 
 fn open_rdma(name: &Name, options: &Options) -> Result<Context> {
-    let device = rdma::open(name)?;
-    let descriptor = device.descriptor().try_clone_to_owned().map_err(Error::io("copy a descriptor"))?;
-    Context::new(Backend::Rdma(device), descriptor, format!("the RDMA device {name}"), options)
+    let (device, descriptor) = Library::load(options)?.open(name)?;
+    Context::new(device, descriptor, format!("the RDMA device {name}"), options)
 }
 
 pub(crate) fn open_soft(options: &Options, because: Option<&dyn std::fmt::Display>) -> Result<Context> {

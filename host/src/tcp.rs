@@ -198,6 +198,10 @@ impl Stream {
             ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted | ErrorKind::BrokenPipe => {
                 Error::Closed { peer: self.peer }
             }
+            // macOS also has these for a write that meets the peer's close.
+            _ if matches!(error.raw_os_error(), Some(libc::ENOTCONN | libc::EPROTOTYPE)) => {
+                Error::Closed { peer: self.peer }
+            }
             _ => Error::io(format_args!("talk to {}", self.peer))(error),
         }
     }

@@ -45,6 +45,7 @@ pub(super) fn verdicts<'a, G: AsRef<[GidEntry]>>(
 pub(super) fn objection_to_port<G>(port: &PortTable<G>) -> Option<Reason> {
     match (port.link_layer, port.state) {
         (LinkLayer::InfiniBand, PortState::Init) => Some(Reason::NoLid),
+        (LinkLayer::Thunderbolt, PortState::Down | PortState::Init | PortState::Armed) => Some(Reason::Unplugged),
         (_, PortState::Down | PortState::Init | PortState::Armed) => Some(Reason::PortDown),
         (LinkLayer::InfiniBand, _) if port.lid == Some(Lid(0)) => Some(Reason::NoLid),
         (LinkLayer::Iwarp, _) => Some(Reason::Iwarp),

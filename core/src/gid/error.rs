@@ -80,10 +80,14 @@ impl GidError {
     }
 }
 
+pub(crate) const UNPLUGGED: &str = "the Thunderbolt cable is unplugged, or the Mac at its other end is off or asleep; \
+    join the two with a Thunderbolt 5 cable, or plug it in again";
+
 const fn advice(reason: Option<Reason>) -> &'static str {
     match reason {
         None => "it offers no RDMA port; run `verbcore doctor` there, or use the software device",
         Some(Reason::PortDown) => "the port is down; check the cable, and bring the interface up (`ip link set up`)",
+        Some(Reason::Unplugged) => UNPLUGGED,
         Some(Reason::NoLid) => "the InfiniBand port has no LID; start a subnet manager, such as opensm",
         Some(Reason::Filtered(_)) => "the override excludes every GID that could work; remove it",
         Some(Reason::NoInterface) => "the override names a GID of another network namespace; remove it",

@@ -52,7 +52,7 @@ pub(super) fn why_no_pair<'a, G: AsRef<[GidEntry]>>(local: Host<'a, G>, peer: Op
     let ends = || [(Side::Local, Some(local)), (Side::Peer, peer)].into_iter().filter_map(|end| Some((end.0, end.1?)));
     for (side, host) in ends() {
         if !host.admitted_ports().any(|port| is_up(&port)) {
-            return GidError::NoUsableGid(side, host.admitted_ports().next().map(|_| Reason::PortDown));
+            return GidError::NoUsableGid(side, host.admitted_ports().filter_map(objection_to_port).min());
         }
     }
 

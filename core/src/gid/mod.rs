@@ -28,6 +28,7 @@ mod reason;
 mod table;
 
 pub use candidate::usable;
+pub(crate) use error::UNPLUGGED;
 pub use error::{GidError, Side};
 pub use explain::{LeftOut, left_out};
 pub use filter::{Family, Filter, FilterPart};

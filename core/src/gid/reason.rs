@@ -12,6 +12,9 @@ pub enum Reason {
     /// The port is not active.
     #[error("the port is down")]
     PortDown,
+    /// The port is Thunderbolt, and not active.
+    #[error("the port has no link")]
+    Unplugged,
     /// The port is iWARP.
     #[error("iWARP has no GID to choose")]
     Iwarp,
@@ -51,7 +54,7 @@ impl Reason {
     /// A name for programs, which does not change.
     pub const fn code(self) -> &'static str {
         match self {
-            Self::PortDown => "port-down",
+            Self::PortDown | Self::Unplugged => "port-down",
             Self::Iwarp => "needs-rdma-cm",
             Self::NoLid => "no-lid",
             Self::EmptySlot => "empty-slot",

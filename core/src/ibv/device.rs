@@ -100,6 +100,11 @@ impl<'s, S: Shim> IbvDevice<'s, S> {
         self.tables.events.collected
     }
 
+    /// The depths of the send and the receive queue, as the driver reports them when it is asked.
+    pub fn granted_depths(&self, qp: Qp) -> Result<[u32; 2]> {
+        self.read_depths(qp).map_err(failed("query a queue pair"))
+    }
+
     pub(super) fn explain(&self, call: Call) -> impl Fn(Code) -> Failure {
         move |code| Failure::of(code, call, &self.shim)
     }

@@ -31,5 +31,5 @@ mod tables;
 
 pub use config::{IbvConfig, Limits};
 pub use device::IbvDevice;
-pub use raw::{Driver, Functions};
+pub use raw::{DeviceList, Driver, Functions};
 pub use shim::{Errno, Shim};

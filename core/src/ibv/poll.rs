@@ -24,7 +24,9 @@ impl<S: Shim> IbvDevice<'_, S> {
                 broken = true;
                 break;
             };
-            for completion in polled.iter().filter_map(|raw| self.tables.complete(raw)) {
+            let stray = |raw| Completion { id: u64::MAX, status: status_of(raw), ..Completion::default() };
+            let complete = |raw| self.tables.complete(raw).or_else(|| (!self.shim.keeps_ids()).then(|| stray(raw)));
+            for completion in polled.iter().filter_map(complete) {
                 into[count] = completion;
                 count += 1;
             }
@@ -38,6 +40,11 @@ impl<S: Shim> IbvDevice<'_, S> {
             _ => Ok(count),
         }
     }
+}
+
+#[inline]
+fn status_of(raw: &sys::ibv_wc) -> Status {
+    Status::from_code(raw.status.try_into().unwrap_or(u8::MAX))
 }
 
 impl Tables<'_> {
@@ -63,7 +70,7 @@ impl Tables<'_> {
                 (qpn, if mixed { self.is_datagram(qpn) } else { shared.datagram_users > 0 })
             }
         };
-        let status = Status::from_code(raw.status.try_into().unwrap_or(u8::MAX));
+        let status = status_of(raw);
         let (id, kind, length) = (request.id, request.kind, request.length);
         let mut completion = Completion { id, status, qpn, kind, length, ..Completion::default() };
         if kind == CompletionKind::Recv && status == Status::Success {

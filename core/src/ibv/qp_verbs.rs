@@ -83,13 +83,22 @@ impl<S: Shim> IbvDevice<'_, S> {
     /// Asks the driver for the state, because hardware fails a queue pair without telling us.
     pub(super) fn read_qp(&self, qp: Qp) -> Result<QpInfo, Failure> {
         let qp = self.tables.qps.find(qp)?;
-        let code = self.driver.qp_state(&qp.handle).map_err(self.explain(Call::Other))?;
+        let code = if self.shim.reports_state() {
+            self.driver.query_qp(&qp.handle, sys::IBV_QP_STATE).map_err(self.explain(Call::Other))?.qp_state
+        } else {
+            qp.state as u32
+        };
         let state = match QpState::ALL.get(code as usize).copied().unwrap_or(QpState::Error) {
             // On iWARP the kernel takes these steps in its own time, and some drivers always say RESET.
             QpState::Reset | QpState::Init | QpState::Rtr | QpState::Rts if self.is_iwarp() => qp.state,
             state => state,
         };
         Ok(QpInfo::new(qp.qpn, state, qp.spec, qp.settings))
+    }
+
+    pub(super) fn read_depths(&self, qp: Qp) -> Result<[u32; 2], Failure> {
+        let attr = self.driver.query_qp(&self.tables.qps.find(qp)?.handle, sys::IBV_QP_CAP);
+        attr.map(|attr| [attr.cap.max_send_wr, attr.cap.max_recv_wr]).map_err(self.explain(Call::Other))
     }
 
     pub(super) fn step_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<(), Failure> {

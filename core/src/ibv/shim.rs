@@ -55,6 +55,17 @@ pub trait Shim {
         true
     }
 
+    /// Whether the driver can be asked for a queue pair's state. If not, it is the last that was set.
+    fn reports_state(&self) -> bool {
+        true
+    }
+
+    /// Whether a completion always has its request's id. One that names no request is then left over
+    /// from a queue that has gone, and is dropped. If not, it is passed on, with the id `u64::MAX`.
+    fn keeps_ids(&self) -> bool {
+        true
+    }
+
     /// Whether this is a child of the process that opened the device. The objects are then the
     /// parent's, and dropping the device leaves them alone.
     fn is_inherited(&self) -> bool {

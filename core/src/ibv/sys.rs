@@ -21,6 +21,8 @@ pub const IBV_PORT_ACTIVE_DEFER: c_uint = 5;
 pub const IBV_QPT_RC: c_uint = 2;
 pub const IBV_QPT_UC: c_uint = 3;
 pub const IBV_QPT_UD: c_uint = 4;
+pub const IBV_QP_STATE: c_int = 1;
+pub const IBV_QP_CAP: c_int = 1 << 19;
 pub const IBV_SRQ_LIMIT: c_int = 2;
 
 pub const IBV_WR_RDMA_WRITE: c_uint = 0;

@@ -27,6 +27,8 @@ flags! {
         const MANAGEMENT_QP = 1 << 9;
         /// It reaches peers on any UDP port, not only 4791.
         const ANY_UDP_PORT = 1 << 10;
+        /// A queue pair that has connected or failed can go back to RESET, and connect again.
+        const RECONNECT = 1 << 11;
     }
 }
 
@@ -63,7 +65,8 @@ pub struct Capabilities {
     pub max_rd_atomic: u8,
     /// The READs and atomics that a queue pair's peer may have outstanding.
     pub max_dest_rd_atomic: u8,
-    /// If queue depths count frames instead of requests, the bytes in a frame.
+    /// If queue depths count frames instead of requests, the bytes in a frame. A send and its receive
+    /// must then span the same number of frames, and more than one is not sure to work.
     pub frame_size: Option<u32>,
     /// If memory must be aligned to be registered, to how many bytes.
     pub region_alignment: Option<u32>,

@@ -3,6 +3,7 @@
 use core::fmt;
 
 use super::{Memory, ObjectKind, OutOfBounds};
+use crate::gid::UNPLUGGED;
 use crate::qp::{Access, QpState, TransitionError};
 use crate::types::{Gid, PortNumber};
 
@@ -23,6 +24,17 @@ pub enum Cause {
     /// The device has no room for more of something.
     #[error("the device's {limit} {what} are used up; free some, or raise that limit")]
     Exhausted {
+        /// What there is no room for.
+        what: &'static str,
+        /// How many there can be.
+        limit: u64,
+    },
+    /// The hardware has no room for more of something, and no setting gives it more.
+    #[error(
+        "the port's {limit} {what}, which all programs share, are used up; close other connections or programs, \
+         and if there are none, restart the machine"
+    )]
+    HardLimit {
         /// What there is no room for.
         what: &'static str,
         /// How many there can be.
@@ -77,6 +89,15 @@ pub enum Cause {
     /// The port is not active.
     #[error("port {0} is down; check its cable, `ip link set IFACE up`, or on InfiniBand start a subnet manager")]
     PortDown(PortNumber),
+    /// A Thunderbolt port is not active.
+    #[error("{UNPLUGGED}")]
+    Unplugged,
+    /// A Thunderbolt port could not connect, and this interface of its has no IPv4 address.
+    #[error(
+        "the Thunderbolt port has no IPv4 address, and the Thunderbolt Bridge's does not count; \
+         give it one in the peer's subnet, as in `sudo ifconfig {0} inet 192.168.100.1/30`"
+    )]
+    NoAddress(&'static str),
     /// The process may not pin enough memory.
     #[error(
         "the locked-memory limit of {} KiB is too low; raise it with `ulimit -l unlimited`, \
@@ -91,7 +112,7 @@ pub enum Cause {
     #[error("{0} cannot be reached from the source GID; check that the peer answers a ping on that interface")]
     Unreachable(Gid),
     /// A driver may still write to the region.
-    #[error("a receive, READ or atomic still names the region; poll its completion, or destroy its queue first")]
+    #[error("a request still names the region; poll its completion, or destroy its queue first")]
     RegionBusy,
     /// The driver refused, as the text explains.
     #[error("{0}")]

@@ -4,14 +4,16 @@ use std::ops::{Deref, DerefMut};
 
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Cq, Device, Result};
+use verbcore_macos::ThunderboltDevice;
 
-use crate::rdma::RdmaDevice;
 use crate::soft::HostedDevice;
 
 #[allow(clippy::large_enum_variant)] // There is one to a context, and it never moves.
 pub(crate) enum Backend {
     Soft(HostedDevice),
-    Rdma(RdmaDevice),
+    #[cfg(target_os = "linux")]
+    Verbs(verbcore_linux::VerbsDevice),
+    Thunderbolt(ThunderboltDevice),
 }
 
 impl Backend {
@@ -25,7 +27,9 @@ impl Backend {
     pub fn transmit(&mut self, now: Instant) -> Option<Instant> {
         match self {
             Self::Soft(device) => device.transmit(now),
-            Self::Rdma(_) => None,
+            #[cfg(target_os = "linux")]
+            Self::Verbs(_) => None,
+            Self::Thunderbolt(device) => device.progress(now),
         }
     }
 
@@ -34,30 +38,35 @@ impl Backend {
     pub fn activity(&self) -> u64 {
         match self {
             Self::Soft(device) => device.packets_moved(),
-            Self::Rdma(device) => device.events_collected(),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device.events_collected(),
+            Self::Thunderbolt(_) => 0,
         }
     }
 
-    /// Makes the descriptor readable at the queue's next completion.
+    /// Makes the descriptor readable at the queue's next completion, unless `progress` says when to look.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub fn wake_on(&mut self, cq: Cq) -> Result<()> {
         match self {
-            Self::Soft(_) => Ok(()),
-            Self::Rdma(device) => device.wake_on(cq),
+            Self::Soft(_) | Self::Thunderbolt(_) => Ok(()),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device.wake_on(cq),
         }
     }
 
     /// Empties the descriptor, where `progress` does not.
     pub fn after_sleep(&mut self) -> Result<()> {
         match self {
-            Self::Soft(_) => Ok(()),
-            Self::Rdma(device) => device.collect_events(),
+            Self::Soft(_) | Self::Thunderbolt(_) => Ok(()),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device.collect_events(),
         }
     }
 
     pub fn last_request(&self) -> Option<Instant> {
         match self {
             Self::Soft(device) => device.last_request(),
-            Self::Rdma(_) => None,
+            _ => None,
         }
     }
 }
@@ -69,7 +78,9 @@ impl Deref for Backend {
     fn deref(&self) -> &Self::Target {
         match self {
             Self::Soft(device) => device,
-            Self::Rdma(device) => device,
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device,
+            Self::Thunderbolt(device) => device,
         }
     }
 }
@@ -79,7 +90,9 @@ impl DerefMut for Backend {
     fn deref_mut(&mut self) -> &mut Self::Target {
         match self {
             Self::Soft(device) => device,
-            Self::Rdma(device) => device,
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device,
+            Self::Thunderbolt(device) => device,
         }
     }
 }

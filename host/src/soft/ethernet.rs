@@ -27,6 +27,7 @@ pub(super) fn open(choice: &DeviceChoice) -> Option<Result<Connected>> {
 
 #[cfg(not(target_os = "linux"))]
 pub(super) fn open(choice: &DeviceChoice) -> Option<Result<Connected>> {
-    let refusal = || Error::io("send raw frames")(std::io::ErrorKind::Unsupported.into());
+    let explanation = "only Linux lets the software device send raw frames; use `soft`, which sends UDP";
+    let refusal = || Error::Unavailable { missing: crate::Missing::Device, explanation: explanation.into() };
     matches!(choice, DeviceChoice::SoftEthernet { .. }).then(|| Err(refusal()))
 }

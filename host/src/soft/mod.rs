@@ -67,6 +67,8 @@ fn udp_link(socket: UdpSocket, port: Port, entry: GidEntry, options: &Options) -
             return Ok(Box::new(verbcore_linux::BatchedUdp::new(socket, port, entry, crc32, report)?));
         }
     }
+    #[cfg(target_os = "macos")]
+    os::forbid_fragments(&socket)?;
     Ok(Box::new(PlainUdp::new(socket, port, entry)?))
 }
 

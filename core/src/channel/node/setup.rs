@@ -40,8 +40,10 @@ impl Failure {
         match self {
             Self::Full => Reason::Full,
             Self::Device(error) => match error.cause() {
-                Cause::Exhausted { .. } => Reason::Full,
-                Cause::Unreachable(_) | Cause::GidNotFound(_) | Cause::PortDown(_) => Reason::NoTraffic,
+                Cause::Exhausted { .. } | Cause::HardLimit { .. } => Reason::Full,
+                Cause::Unreachable(_) | Cause::GidNotFound(_) | Cause::PortDown(_) | Cause::Unplugged => {
+                    Reason::NoTraffic
+                }
                 _ => Reason::SetupFailed,
             },
             _ => Reason::SetupFailed,

@@ -37,6 +37,11 @@ impl Driver {
         Self { functions, context: Handle(Some(context)), channel: Handle::NONE }
     }
 
+    /// The context, for the calls that only a shim makes. It closes with the driver.
+    pub fn context(&self) -> NonNull<ibv_context> {
+        self.context.0.expect("only a device that is being dropped abandons its context")
+    }
+
     /// Runs a call that returns 0 on success. Libraries return the number, its negative, or -1 with `errno`.
     pub(super) fn status(&self, call: impl FnOnce() -> c_int) -> Result<(), Code> {
         self.swap_errno(0);

@@ -10,6 +10,7 @@ mod batch;
 mod driver;
 mod events;
 mod functions;
+mod list;
 mod objects;
 mod region;
 
@@ -18,5 +19,6 @@ pub(super) use driver::Code;
 pub use driver::Driver;
 pub(super) use events::Subject;
 pub use functions::Functions;
+pub use list::DeviceList;
 pub(super) use objects::Handle;
 pub(super) use region::Registration;

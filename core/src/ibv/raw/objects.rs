@@ -122,11 +122,10 @@ impl Driver {
         self.status(|| unsafe { (self.functions.ibv_modify_qp)(qp.get(), &raw mut attr, mask.bits() as c_int) })
     }
 
-    pub(in crate::ibv) fn qp_state(&self, qp: &Handle<ibv_qp>) -> Result<u32, Code> {
+    pub(in crate::ibv) fn query_qp(&self, qp: &Handle<ibv_qp>, mask: c_int) -> Result<ibv_qp_attr, Code> {
         let (mut attr, mut init) = (ibv_qp_attr::default(), ibv_qp_init_attr::default());
-        let (query, mask) = (self.functions.ibv_query_qp, AttrMask::STATE.bits() as c_int);
         // SAFETY: the queue pair is alive, and both outputs have the layouts that the call fills.
-        self.status(|| unsafe { query(qp.get(), &raw mut attr, mask, &raw mut init) })?;
-        Ok(attr.qp_state)
+        self.status(|| unsafe { (self.functions.ibv_query_qp)(qp.get(), &raw mut attr, mask, &raw mut init) })?;
+        Ok(attr)
     }
 }
