@@ -126,10 +126,10 @@ impl Side {
         label.tag as usize + self.position..(label.tag + label.length) as usize
     }
 
-    fn recv_into(&mut self, device: &mut dyn Device, length: usize, is_honest: bool) {
+    fn receive_into(&mut self, device: &mut dyn Device, length: usize, is_honest: bool) {
         let Some(place) = self.receiving.iter().position(Option::is_none) else { return };
         let buffer = Buffer::new(self.regions.target, place * PLACE, length);
-        if let (Ok(Next::Ready((label, ticket))), true) = (self.channel.recv_into(device, buffer), is_honest) {
+        if let (Ok(Next::Ready((label, ticket))), true) = (self.channel.receive_into(device, buffer), is_honest) {
             self.receiving[place] = Some((ticket, self.rest_of(label)));
             (self.position, _) = (0, self.expected.pop_front());
         }
@@ -184,7 +184,7 @@ impl World {
                 }
             }
             52..72 => side.read(device, length, self.is_honest),
-            72..88 => side.recv_into(device, if small < 200 { LONGEST } else { length }, self.is_honest),
+            72..88 => side.receive_into(device, if small < 200 { LONGEST } else { length }, self.is_honest),
             88..120 => self.pass(MOMENT),
             120..123 => self.pass(Duration::from_millis(length as u64)),
             123 => drop(side.channel.finish(device)),

@@ -27,6 +27,8 @@ pub(super) struct Credits {
     controls_reported: u8,
     /// The peer waits for a frame.
     pub report_wanted: bool,
+    /// The peer has counted a report of this side's, so both directions work.
+    pub was_answered: bool,
 }
 
 impl Credits {
@@ -45,6 +47,11 @@ impl Credits {
             self.asked_at = self.data_sent;
         }
         asks
+    }
+
+    /// Says whether the last data frame still needs a report to ask for it.
+    pub fn ask_for_all(&mut self) -> bool {
+        core::mem::replace(&mut self.asked_at, self.data_sent).max(self.data_returned) < self.data_sent
     }
 
     /// The last credit is kept for a frame that returns one, so both sides cannot run out together.
@@ -82,6 +89,7 @@ impl Credits {
         }
         self.data_returned += data;
         self.controls_returned = report.controls_seen;
+        self.was_answered |= controls > 0;
         Ok(data > 0)
     }
 }

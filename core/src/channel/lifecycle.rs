@@ -175,6 +175,11 @@ impl Channel {
         self.is_direct
     }
 
+    /// Numbers the frames of both directions from `first`. None has been sent or received yet.
+    pub(super) fn number_from(&mut self, first: u32) {
+        (self.next_sequence, self.lane.sequence) = (first, first);
+    }
+
     fn is_complete(&self) -> bool {
         self.receiver.end_was_read && self.sender.is_delivered(&self.lane)
     }
@@ -285,7 +290,10 @@ impl Channel {
             }
             Kind::Report => {
                 self.lane.credits.saw_control();
-                self.lane.credits.report_wanted |= header.wants_report;
+                if header.wants_report {
+                    self.lane.credits.report_wanted = true;
+                    self.receiver.report_held(&self.lane);
+                }
                 self.lane.post_receives(device, [slot].into_iter())
             }
             _ => {

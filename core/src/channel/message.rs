@@ -31,7 +31,8 @@ impl Buffer {
         Self { mr, offset, length }
     }
 
-    pub(super) fn check(self, device: &dyn Device, needed: Access) -> Result<RegionInfo, Error> {
+    /// Refuses a range that leaves its region, or a region that is stale or lacks a right.
+    pub fn check(self, device: &dyn Device, needed: Access) -> Result<RegionInfo, Error> {
         let refuse = |cause| Error::new("use a buffer for a channel", cause);
         let region = device.region(self.mr)?;
         OutOfBounds::check(self.offset, self.length, region.length).map_err(Cause::OutOfBounds).map_err(refuse)?;

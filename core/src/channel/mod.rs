@@ -9,7 +9,7 @@
 //! | | Plain slices, copied | Registered buffers, not copied on RC |
 //! |---|---|---|
 //! | Send | [`Channel::begin`], [`Channel::write`] | [`Channel::send_from`] |
-//! | Receive | [`Channel::read`] | [`Channel::recv_into`] |
+//! | Receive | [`Channel::read`] | [`Channel::receive_into`] |
 //!
 //! Either way of sending works with either way of receiving. No call blocks: one that cannot go on
 //! says so, and is worth repeating after the channel's next completion.

@@ -125,6 +125,11 @@ impl Receiver {
         Ok(())
     }
 
+    /// Each frame that is held now will be reported when it is released.
+    pub fn report_held(&mut self, lane: &Lane) {
+        (lane.credits.data_released..self.arrived).for_each(|number| self.held(number).wants_report = true);
+    }
+
     /// The label of the message that the reader is at, and how many of its bytes are left.
     pub fn peek(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<Next<(Label, u64)>> {
         if self.end_was_read {

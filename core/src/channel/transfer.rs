@@ -67,6 +67,16 @@ impl Channel {
         })
     }
 
+    /// A ticket that is done when the peer's reader has taken all that is in frames by now.
+    pub fn receipt(&mut self, device: &mut dyn Device) -> Ticket {
+        if self.lane.credits.ask_for_all() {
+            self.owes_ping = true;
+            // A failure is kept, and the ticket shows it.
+            let _ = self.step(device, |_, _| Ok(()));
+        }
+        Ticket(Milestone::FramesReleased(self.lane.credits.data_sent))
+    }
+
     /// Ends the outgoing direction with a mark. The ticket is done when the peer's reader has met
     /// the mark, and so has taken all before it. Calling again gives the same ticket.
     pub fn finish(&mut self, device: &mut dyn Device) -> Result<Ticket> {
@@ -114,7 +124,7 @@ impl Channel {
     /// buffer. Leave the buffer alone until the ticket is done, or the queue pair is destroyed.
     ///
     /// The next message can be received before then. Tickets for receives are done in order.
-    pub fn recv_into(&mut self, device: &mut dyn Device, buffer: Buffer) -> Result<Next<(Label, Ticket)>> {
+    pub fn receive_into(&mut self, device: &mut dyn Device, buffer: Buffer) -> Result<Next<(Label, Ticket)>> {
         self.with_next(device, |this, device, label, left| {
             buffer.check(device, Access::LOCAL_WRITE)?;
             if left > buffer.length as u64 {

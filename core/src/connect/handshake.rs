@@ -198,10 +198,7 @@ impl Endpoint {
 
     /// Its bytes in an [`Offer`](super::Offer).
     pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
-        let mut bytes = [0; Self::LENGTH];
-        let written = self.emit(&mut Writer(&mut bytes));
-        debug_assert!(written.is_ok());
-        bytes
+        Writer::fixed(|writer| self.emit(writer))
     }
 
     fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {

@@ -37,6 +37,18 @@ pub(super) struct Mark {
     pub attempt: u32,
 }
 
+impl Mark {
+    fn emit(self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+        writer.u64(self.incarnation).and(writer.u32(self.attempt))
+    }
+
+    /// It is the same whichever side asks.
+    pub fn number_with(self, other: Self, key: &[u8; 16]) -> u32 {
+        let both: [u8; 24] = Writer::fixed(|writer| self.min(other).emit(writer).and(self.max(other).emit(writer)));
+        SipHasher24::new_with_key(key).hash(&both) as u32
+    }
+}
+
 /// Says who sends a message, and which step of which attempt it is. It fits rdma_cm's private data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -91,10 +103,7 @@ impl Signal {
 
     /// The bytes to send, before the body.
     pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
-        let mut bytes = [0; Self::LENGTH];
-        let written = self.emit(&mut Writer(&mut bytes));
-        debug_assert!(written.is_ok());
-        bytes
+        Writer::fixed(|writer| self.emit(writer))
     }
 
     fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
@@ -106,10 +115,8 @@ impl Signal {
             Step::Reject(reason) => (5, reason as u8),
         };
         writer.put(&[self.version, step, detail, self.sender.as_bytes().len() as u8])?;
-        for mark in [self.from, self.to] {
-            writer.u64(mark.incarnation)?;
-            writer.u32(mark.attempt)?;
-        }
+        self.from.emit(writer)?;
+        self.to.emit(writer)?;
         writer.put(self.sender.padded())?;
         writer.u64(self.tag)
     }
@@ -119,5 +126,19 @@ impl Signal {
         let mut bytes = self.to_bytes();
         bytes[2] = 0;
         SipHasher24::new_with_key(key).hash(&bytes[..TAGGED_LENGTH])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// SipHash-2-4 of the bytes 0 to 23 under the key 0 to 15, from a second implementation.
+    #[test]
+    fn the_first_frame_number_is_fixed() {
+        let low = Mark { incarnation: 0x0001_0203_0405_0607, attempt: 0x0809_0a0b };
+        let high = Mark { incarnation: 0x0c0d_0e0f_1011_1213, attempt: 0x1415_1617 };
+        let key = core::array::from_fn(|index| index as u8);
+        assert_eq!([low.number_with(high, &key), high.number_with(low, &key)], [0xf649_af94; 2]);
     }
 }

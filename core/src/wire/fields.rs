@@ -32,6 +32,14 @@ impl Reader<'_> {
 pub(crate) struct Writer<'a>(pub &'a mut [u8]);
 
 impl<'a> Writer<'a> {
+    /// The bytes of a format whose fields always take `N`.
+    pub fn fixed<const N: usize>(emit: impl FnOnce(&mut Writer<'_>) -> Result<(), WireError>) -> [u8; N] {
+        let mut bytes = [0; N];
+        let written = emit(&mut Writer(&mut bytes));
+        debug_assert!(written.is_ok());
+        bytes
+    }
+
     /// Hands out the next `length` bytes for the caller to fill.
     #[inline]
     pub fn skip(&mut self, length: usize) -> Result<&'a mut [u8], WireError> {

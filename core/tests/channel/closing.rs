@@ -110,7 +110,7 @@ fn the_end_mark_does_not_hide_a_large_message_that_never_came() {
     pair.a.finish().unwrap();
     pair.settle();
     pair.a.device_runs = false;
-    let (_, ticket) = ready(pair.b.recv_into(target));
+    let (_, ticket) = ready(pair.b.receive_into(target));
     assert_eq!(pair.b.read(&mut [0]), Ok(Next::Pending));
     pair.wait(5 * SECOND);
     assert_eq!(pair.b.channel.is_done(ticket), Err(ChannelError::Dead));

@@ -12,7 +12,7 @@ fn several_large_messages_are_in_flight_and_none_is_copied() {
 
     let sends = sources.map(|source| pair.a.send_from(source, 7).unwrap().unwrap());
     pair.settle();
-    let receives = targets.map(|target| ready(pair.b.recv_into(target)));
+    let receives = targets.map(|target| ready(pair.b.receive_into(target)));
     assert!(sends.iter().all(|ticket| pair.a.channel.is_done(*ticket) == Ok(false)));
     assert!(receives.iter().all(|(_, ticket)| pair.b.channel.is_done(*ticket) == Ok(false)));
     pair.until(|pair| sends.iter().all(|ticket| pair.a.channel.is_done(*ticket).unwrap()));
@@ -36,10 +36,10 @@ fn a_message_that_is_too_long_stays_for_a_larger_buffer() {
         pair.a.send_from(source, 0).unwrap().unwrap();
         pair.settle();
         let refusal = ChannelError::TooLong { length: length as u64, capacity: length as u64 - 1 };
-        assert_eq!(pair.b.recv_into(Buffer { length: length - 1, ..target }), Err(refusal));
+        assert_eq!(pair.b.receive_into(Buffer { length: length - 1, ..target }), Err(refusal));
         pair.settle();
         assert!(pair.b.bytes(target) == vec![0; length]);
-        let (_, ticket) = ready(pair.b.recv_into(target));
+        let (_, ticket) = ready(pair.b.receive_into(target));
         pair.until(|pair| pair.b.channel.is_done(ticket).unwrap());
         assert!(pair.b.bytes(target) == bytes);
     }
@@ -72,9 +72,9 @@ fn a_bad_buffer_is_refused_and_harms_nothing() {
     assert!(matches!(cause(pair.a.send_from(Buffer { offset: 1, ..source }, 0).err()), Cause::OutOfBounds(_)));
     pair.a.send_from(source, 0).unwrap().unwrap();
     pair.settle();
-    assert_eq!(cause(pair.b.recv_into(unwritable).err()), Cause::MissingAccess(Access::LOCAL_WRITE));
-    assert!(matches!(cause(pair.b.recv_into(Buffer { offset: usize::MAX, ..target }).err()), Cause::OutOfBounds(_)));
-    ready(pair.b.recv_into(target));
+    assert_eq!(cause(pair.b.receive_into(unwritable).err()), Cause::MissingAccess(Access::LOCAL_WRITE));
+    assert!(matches!(cause(pair.b.receive_into(Buffer { offset: usize::MAX, ..target }).err()), Cause::OutOfBounds(_)));
+    ready(pair.b.receive_into(target));
     pair.settle();
     assert!(pair.b.bytes(target) == pattern(9000));
 }

@@ -81,6 +81,23 @@ fn a_ping_pong_costs_one_inline_send_each_way() {
 }
 
 #[test]
+fn a_receipt_is_done_as_soon_as_the_reader_has_taken_what_was_written() {
+    for setup in EVERY_DEVICE {
+        let mut pair = setup.pair();
+        assert_eq!(pair.a.write(b"too little to ask for a report"), Ok(30));
+        let ticket = pair.a.channel.receipt(&mut pair.a.device);
+        pair.settle();
+        assert_eq!(pair.a.channel.is_done(ticket), Ok(false));
+
+        let sends = pair.a.device.usage.sends;
+        assert_eq!((pair.a.channel.receipt(&mut pair.a.device), pair.a.device.usage.sends), (ticket, sends));
+        pair.b.drain(&mut Vec::new()).unwrap();
+        pair.settle();
+        assert_eq!(pair.a.channel.is_done(ticket), Ok(true));
+    }
+}
+
+#[test]
 fn a_wrong_call_is_refused_and_harms_nothing() {
     let mut pair = RC.pair();
     let is_refused = |outcome: Option<ChannelError>| matches!(outcome, Some(ChannelError::Misuse(_)));

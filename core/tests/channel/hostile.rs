@@ -76,7 +76,7 @@ fn each_broken_rule_is_named() {
 fn an_offer_of_memory_that_does_not_exist_fails_the_receive() {
     let mut pair = forge(RC, &[frame(OFFER, u64::MAX, b"")], |_| {});
     let target = pair.b.register(vec![0; 100]);
-    assert_eq!(pair.b.recv_into(target), Err(ChannelError::TooLong { length: u64::MAX, capacity: 100 }));
+    assert_eq!(pair.b.receive_into(target), Err(ChannelError::TooLong { length: u64::MAX, capacity: 100 }));
     assert_eq!(pair.b.read(&mut [0]), Ok(Next::Pending));
     pair.settle();
     assert_eq!(pair.b.read(&mut [0]), Err(ChannelError::Request(Status::RemoteAccess)));
@@ -99,7 +99,7 @@ fn random_frames_never_reach_past_a_buffer_and_never_hang() {
                 let _ = side.read(&mut vec![0; random.below(50)]);
             } else {
                 targets.push(side.register(vec![0; 90]));
-                let _ = side.recv_into(Buffer::new(targets.last().unwrap().mr, 30, 30));
+                let _ = side.receive_into(Buffer::new(targets.last().unwrap().mr, 30, 30));
             }
         });
         pair.a.device_runs = false;

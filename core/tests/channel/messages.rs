@@ -78,7 +78,7 @@ impl Application {
         let rest = &bytes[self.read..];
         if random.percent(if self.read == 0 { 30 } else { 3 }) {
             let buffer = guarded(side, &vec![7; rest.len() + random.pick(&[0, 1, 500])]);
-            self.receiving.push_back((ready(side.recv_into(buffer)).1, buffer, rest.to_vec()));
+            self.receiving.push_back((ready(side.receive_into(buffer)).1, buffer, rest.to_vec()));
         } else {
             let mut into = vec![0; random.pick(&[1, 100, 1000, 100_000])];
             let Next::Ready(piece) = side.read(&mut into).unwrap() else { return };

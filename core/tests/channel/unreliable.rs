@@ -77,7 +77,7 @@ fn credits_keep_within_the_peers_socket_buffer() {
         pair.b.device_runs = false;
         let sent = pair.a.write(&bytes).unwrap();
         pair.wait(3 * SECOND);
-        let held: usize = pair.b.device.inner.link().inbox.iter().map(|(_, packet)| packet.len() + 490).sum();
+        let held: usize = pair.b.device.inner.link().inbox.iter().map(|packet| packet.bytes.len() + 490).sum();
         assert!((buffer / 2..=buffer).contains(&(held as u32)), "{held} bytes for a buffer of {buffer}");
         pair.b.device_runs = true;
         let mut received = Vec::new();

@@ -6,7 +6,7 @@ use crate::channel::{Buffer, Channel, HELLO_SIZE, Layout, Role};
 use crate::connect::{Endpoint, PeerId, Source};
 use crate::mem::Key;
 use crate::types::Transport;
-use crate::verbs::{Cq, Device, Mr, Pd, Qp, RegisterError};
+use crate::verbs::{self, Cq, Device, Mr, Pd, Qp, RegisterError};
 
 /// The bits of a token that hold a connection's slot. The rest tell its occupants apart.
 const SLOT_BITS: u32 = 20;
@@ -23,29 +23,39 @@ pub(super) const fn slot_of(token: u32) -> u32 {
 /// What the connections on one device share.
 #[derive(Clone, Copy)]
 pub(super) struct Domain {
-    pub pd: Pd,
-    pub cq: Cq,
     pub layout: Layout,
+    /// They are made when they are first needed, because a device may have only a few.
+    pub objects: Option<(Pd, Cq)>,
     /// How many more connections the completion queue has room for.
     pub room: u32,
 }
 
 impl Domain {
-    pub fn open(device: &mut dyn Device, config: &NodeConfig) -> crate::channel::Result<Self> {
+    pub fn new(device: &dyn Device, config: &NodeConfig) -> crate::channel::Result<Self> {
         let capabilities = device.info().capabilities;
         let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
         let layout = Layout::new(&config.channel, transport, &capabilities)?;
-        let mut room = config.connections.min(capabilities.max_cq_depth / layout.cq_depth()).max(1);
-        let pd = device.create_pd()?;
+        let room = config.connections.min(capabilities.max_cq_depth / layout.cq_depth()).max(1);
+        Ok(Self { layout, objects: None, room })
+    }
+
+    pub fn open(&mut self, device: &mut dyn Device) -> verbs::Result<(Pd, Cq)> {
+        if let Some(objects) = self.objects {
+            return Ok(objects);
+        }
+        let (pd, deepest, mut room) = (device.create_pd()?, device.info().capabilities.max_cq_depth, self.room);
         loop {
             // A destroyed queue pair may leave completions behind.
-            match device.create_cq((room + 1).saturating_mul(layout.cq_depth()).min(capabilities.max_cq_depth)) {
-                Ok(cq) => return Ok(Self { pd, cq, layout, room }),
+            match device.create_cq((room + 1).saturating_mul(self.layout.cq_depth()).min(deepest)) {
+                Ok(cq) => {
+                    self.room = room;
+                    return Ok(*self.objects.insert((pd, cq)));
+                }
                 // Other queues may hold some of the device's slots.
                 Err(_) if room > 1 => room /= 2,
                 Err(error) => {
                     _ = device.destroy_pd(pd);
-                    return Err(error.into());
+                    return Err(error);
                 }
             }
         }
@@ -53,7 +63,9 @@ impl Domain {
 
     /// The domain stays if the owner still has regions in it.
     pub fn close(self, device: &mut dyn Device) {
-        _ = (device.destroy_cq(self.cq), device.destroy_pd(self.pd));
+        if let Some((pd, cq)) = self.objects {
+            _ = (device.destroy_cq(cq), device.destroy_pd(pd));
+        }
     }
 }
 
@@ -79,17 +91,16 @@ pub(super) struct Connection {
     pub local: Option<Endpoint>,
     pub callers_source: Option<Source>,
     pub peers_terms: [u8; HELLO_SIZE],
-    pub frames_heard: u8,
 }
 
 impl Connection {
     pub fn create(
         environment: &mut dyn Environment,
-        (device, domain): (usize, &Domain),
+        (device, domain): (usize, &mut Domain),
         (key, peer): (Key, PeerId),
         role: Role,
     ) -> Result<Self, Failure> {
-        let Domain { pd, cq, layout, .. } = *domain;
+        let ((pd, cq), layout) = (domain.open(environment.device(device))?, domain.layout);
         let memory = environment.allocate(layout.block_size()).ok_or(Failure::Full)?;
         let block = match environment.device(device).register(pd, memory, layout.access()) {
             Ok(block) => block,
@@ -105,24 +116,12 @@ impl Connection {
         });
         let (qp, channel) = made.inspect_err(|_| free_block(environment, device, block))?;
         let (phase, peers_terms) = (Phase::Connecting, [0; HELLO_SIZE]);
-        Ok(Self {
-            peer,
-            device,
-            qp,
-            block,
-            channel,
-            role,
-            phase,
-            local: None,
-            callers_source: None,
-            peers_terms,
-            frames_heard: 0,
-        })
+        Ok(Self { peer, device, qp, block, channel, role, phase, local: None, callers_source: None, peers_terms })
     }
 
     /// Whether a frame has come that answers one of this side's, so that both directions work.
     pub fn carries_traffic(&self) -> bool {
-        self.frames_heard >= if self.role == Role::Initiator { 1 } else { 2 }
+        self.channel.lane.credits.was_answered
     }
 
     pub fn destroy(self, environment: &mut dyn Environment) {

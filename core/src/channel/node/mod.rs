@@ -90,7 +90,8 @@ impl<'s, M> Node<'s, M> {
             .and(Footprint(Signal::LENGTH + longest_body(config.ports)))
     }
 
-    /// A node that knows nobody. It makes a protection domain and a completion queue on each device.
+    /// A node that knows nobody. It makes a protection domain and a completion queue on its only
+    /// device at once, and on each of several when a connection first needs that device.
     pub fn new(
         storage: &'s mut [MaybeUninit<u8>],
         config: &NodeConfig,
@@ -102,13 +103,10 @@ impl<'s, M> Node<'s, M> {
         let too_small = ChannelError::Misuse("the node's storage is too small; size it with `storage_size`");
         let mut node = Self::carve(&mut Arena::new(storage), config).ok_or(too_small)?;
         for index in 0..config.devices.into() {
-            match Domain::open(environment.device(index), config) {
-                Ok(domain) => node.domains.grow_to(index + 1, domain),
-                Err(error) => {
-                    node.close(environment);
-                    return Err(error);
-                }
-            }
+            node.domains.grow_to(index + 1, Domain::new(environment.device(index), config)?);
+        }
+        if config.devices == 1 {
+            node.domains[0].open(environment.device(0))?;
         }
         node.table.set_terms(node.domains[0].layout.hello());
         node.letter.grow_to(usize::MAX, 0);
@@ -151,9 +149,10 @@ impl<'s, M> Node<'s, M> {
         &self.table
     }
 
-    /// The domain in which to register buffers on a device, and the queue to arm before sleeping.
+    /// The domain in which to register buffers on a device, and the queue to arm before sleeping, once
+    /// they have been [made](Node::new).
     pub fn domain(&self, device: usize) -> Option<(Pd, Cq)> {
-        self.domains.get(device).map(|domain| (domain.pd, domain.cq))
+        self.domains.get(device)?.objects
     }
 
     /// Makes a peer known, if it is not. Nothing is sent, and nothing is made on a device.

@@ -204,8 +204,10 @@ impl<M: Message> Node<'_, M> {
         Ok(connection.channel.post_receives(device)?)
     }
 
+    /// It comes before the first frame, which proves by its number that its sender has the job's key.
     fn take_terms(&mut self, key: Key, terms: &[u8]) -> Result<(), Failure> {
         let connection = &mut self.connections[key];
+        connection.channel.number_from(self.table.first_number(connection.peer));
         connection.peers_terms = *terms.first_chunk::<HELLO_SIZE>().ok_or(HandshakeError::OutOfStep)?;
         Ok(self.domains[connection.device].layout.check_hello(connection.peers_terms)?)
     }

@@ -3,12 +3,11 @@
 use super::connection::{Phase, slot_of, token_of};
 use super::setup::Input;
 use super::{Environment, Message, Node, Notices};
-use crate::channel::request_id::{RequestId, Work};
 use crate::channel::{ChannelError, token};
 use crate::connect::{Reason, Stage};
 use crate::mem::Key;
 use crate::types::Instant;
-use crate::verbs::{Completion, Result, Status};
+use crate::verbs::{Completion, Result};
 
 const BATCH: usize = 16;
 /// The most batches that one call takes from one device.
@@ -42,17 +41,14 @@ impl<M: Message> Node<'_, M> {
 
     /// Returns whether more may be waiting.
     fn take_completions(&mut self, environment: &mut dyn Environment, index: usize) -> Result<bool> {
+        let Some((_, cq)) = self.domain(index) else { return Ok(false) };
         let (device, mut completions) = (environment.device(index), [Completion::default(); BATCH]);
         for _ in 0..BATCHES {
-            let count = device.poll_cq(self.domains[index].cq, &mut completions)?;
+            let count = device.poll_cq(cq, &mut completions)?;
             for completion in &completions[..count] {
                 let key = self.connections.key_at(slot_of(token(completion)));
                 let Some(key) = key.filter(|key| token_of(*key) == token(completion)) else { continue };
                 let connection = &mut self.connections[key];
-                let is_receive = RequestId::unpack(completion.id).is_some_and(|id| matches!(id.work, Work::Receive(_)));
-                if is_receive && completion.status == Status::Success {
-                    connection.frames_heard = connection.frames_heard.saturating_add(1);
-                }
                 connection.channel.handle(device, completion);
                 self.busy.push(key.slot);
                 let (peer, phase) = (connection.peer, connection.phase);

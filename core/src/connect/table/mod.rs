@@ -63,6 +63,11 @@ impl<'s> PeerTable<'s> {
         self.config.terms = terms;
     }
 
+    /// A number that both sides of the present attempt know, and that a recording of an earlier one does not give.
+    pub(crate) fn first_number(&self, peer: PeerId) -> u32 {
+        self.directory.get(peer).map_or(0, |entry| entry.own.number_with(entry.heard, &self.config.key))
+    }
+
     /// Makes a peer known, if it is not. Nothing is sent.
     pub fn add(&mut self, identity: Identity) -> Result<PeerId> {
         let refuse = |cause| Error::new("add a peer", cause);

@@ -1,6 +1,7 @@
 //! Two devices on a virtual clock. A test holds the cable, so it can lose, repeat or reorder any packet.
 
 mod device;
+#[path = "../../engine/harness/link.rs"]
 mod link;
 mod pair;
 #[path = "../../engine/harness/random.rs"]

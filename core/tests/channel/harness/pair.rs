@@ -25,7 +25,7 @@ pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [ChannelOp
 pub const EVERY_DEVICE: [Setup; 3] = [RC, UC, THUNDERBOLT];
 
 /// May change the packets that one side, 0 or 1, has just sent.
-pub type Cable = Box<dyn FnMut(usize, &mut Vec<Packet>)>;
+pub type Cable = Box<dyn FnMut(usize, &mut Vec<Frame>)>;
 
 pub struct Pair {
     /// The initiator.

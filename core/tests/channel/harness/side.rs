@@ -28,7 +28,7 @@ pub struct Side {
 pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
     let mut port = Port::new(LinkLayer::Ethernet, setup.mtu);
     port.receive_buffer = setup.socket_buffer;
-    let link = MemoryLink { gid: Ipv4Addr::new(10, 0, 0, host).into(), port, inbox: [].into(), outbox: Vec::new() };
+    let link = MemoryLink { port, ..MemoryLink::new(Ipv4Addr::new(10, 0, 0, host).into()) };
     let mut limits = Limits::new(qps, if qps == 1 { 160 } else { 20 });
     limits.regions = 256;
     let mut config = SoftConfig::new(limits, [host; 16]);
@@ -121,8 +121,8 @@ impl Side {
         self.channel.read(&mut self.device, into)
     }
 
-    pub fn recv_into(&mut self, buffer: Buffer) -> Outcome<Next<(Label, Ticket)>> {
-        self.channel.recv_into(&mut self.device, buffer)
+    pub fn receive_into(&mut self, buffer: Buffer) -> Outcome<Next<(Label, Ticket)>> {
+        self.channel.receive_into(&mut self.device, buffer)
     }
 
     /// Appends all that can be read now, and says whether the end mark followed.

@@ -4,12 +4,6 @@ use verbcore_core::wire::{Aeth, Envelope, Headers, Packet, portable_crc32};
 
 use super::*;
 
-#[derive(Clone, Debug)]
-pub struct Frame {
-    pub envelope: Envelope,
-    pub bytes: Vec<u8>,
-}
-
 impl Frame {
     pub fn new(envelope: Envelope, headers: Headers, payload: &[u8]) -> Self {
         let mut bytes = vec![0; payload.len() + 128];

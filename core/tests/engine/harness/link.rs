@@ -3,9 +3,15 @@
 use std::collections::VecDeque;
 
 use verbcore_core::soft::{Link, Transmit};
-use verbcore_core::wire::Datagram;
+use verbcore_core::wire::{Datagram, Envelope};
 
 use super::*;
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub envelope: Envelope,
+    pub bytes: Vec<u8>,
+}
 
 pub struct MemoryLink {
     pub gid: Gid,

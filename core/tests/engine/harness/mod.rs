@@ -9,8 +9,8 @@ mod setup;
 
 pub use core::time::Duration;
 
-pub use frame::{Frame, summary};
-pub use link::MemoryLink;
+pub use frame::summary;
+pub use link::{Frame, MemoryLink};
 pub use node::Node;
 pub use random::Random;
 pub use setup::{Setup, pair};

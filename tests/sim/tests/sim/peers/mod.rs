@@ -118,6 +118,19 @@ fn the_next_pair_of_gids_gets_a_new_queue_pair() {
 }
 
 #[test]
+fn keep_alives_that_pass_only_one_way_do_not_make_a_connection() {
+    let mut world = World::new(1, 2, 1);
+    world.channel.direct = false;
+    (0..2).for_each(|rank| world.restart(rank));
+    world.sim.cut(world.ranks[1].hosts[0], world.ranks[0].hosts[0]);
+    (0..2).for_each(|rank| world.send(rank, 1 - rank, b"waits"));
+    world.run_for(2 * SECOND + 2 * TICK);
+    world.sim.heal();
+    world.run_for(SECOND);
+    assert_eq!(world.outcomes, vec![(b"waits".to_vec(), Outcome::Delivered); 2]);
+}
+
+#[test]
 fn a_node_on_two_devices_finds_the_only_cable_that_works() {
     for cable in [(0, 0), (0, 1), (1, 0), (1, 1)] {
         let mut world = World::new(1, 2, 2);
@@ -128,6 +141,16 @@ fn a_node_on_two_devices_finds_the_only_cable_that_works() {
         world.run_for(10 * SECOND);
         assert_eq!(world.outcomes, [(b"through".to_vec(), Outcome::Delivered)], "{cable:?}");
     }
+}
+
+#[test]
+fn a_node_makes_nothing_on_a_device_that_no_peer_needs() {
+    let mut world = World::new(1, 2, 3);
+    let in_use = |world: &World| (0..3).filter(|device| world.node(0).domain(*device).is_some()).count();
+    assert_eq!(in_use(&world), 0);
+    world.send(0, 1, b"through");
+    world.run_for(SECOND);
+    assert_eq!((in_use(&world), &world.outcomes[0].1), (1, &Outcome::Delivered));
 }
 
 #[test]

@@ -86,6 +86,8 @@ pub struct World {
     pub sim: Simulator,
     pub post: Post,
     pub ranks: Vec<Rank>,
+    /// For each rank that starts from now on.
+    pub channel: ChannelOptions,
     /// From whom, to whom, and what, in the order of arrival.
     pub received: Vec<(u32, u32, Vec<u8>)>,
     pub outcomes: Vec<(Vec<u8>, Outcome)>,
@@ -102,7 +104,8 @@ impl World {
             partial: HashMap::new(),
         };
         let all = (0..ranks).map(&mut add).collect();
-        let mut world = Self { sim, post: Post::default(), ranks: all, received: Vec::new(), outcomes: Vec::new() };
+        let (channel, (post, received, outcomes)) = (ChannelOptions::new(256, 4), Default::default());
+        let mut world = Self { sim, post, ranks: all, channel, received, outcomes };
         (0..ranks).for_each(|rank| world.restart(rank));
         world
     }
@@ -112,13 +115,17 @@ impl World {
         (node, Site { sim: &mut self.sim, post: &mut self.post, hosts, rank, sender })
     }
 
+    pub fn node(&self, rank: u32) -> &Node<'static, Vec<u8>> {
+        self.ranks[rank as usize].node.as_ref().unwrap()
+    }
+
     /// As if its process were killed, and another started.
     pub fn restart(&mut self, rank: u32) {
         self.stop(rank);
         let (seed, now) = (u128::from(self.sim.random()).to_le_bytes(), self.sim.now());
         let mut config =
             NodeConfig::new(TableConfig::new(rank.into(), now.as_nanos(), b"job", seed, 64), CONNECTIONS, 256);
-        (config.channel, config.devices) = (ChannelOptions::new(256, 4), self.ranks[rank as usize].hosts.len() as u8);
+        (config.channel, config.devices) = (self.channel, self.ranks[rank as usize].hosts.len() as u8);
         let storage = vec![MaybeUninit::uninit(); config.storage_size::<Vec<u8>>()].leak();
         let (node, mut site) = self.at(rank, None);
         *node = Some(Node::new(storage, &config, &mut site).unwrap());
