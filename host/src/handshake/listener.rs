@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use verbcore_core::connect::handshake::Role;
 
 use super::{DEFAULT_PORT, Greeting, Peer};
@@ -13,7 +14,10 @@ use crate::tcp::{self, Deadline, Stream};
 use crate::{Error, Options, Result, logging, os};
 
 /// Beyond this many callers that have not finished their greeting, the oldest is dropped.
-pub(crate) const MOST_CALLERS: usize = 256;
+pub(crate) fn most_callers() -> usize {
+    // They must not use up the descriptors that a real peer needs, of which macOS allows only 256.
+    getrlimit(Resource::Nofile).current.map_or(u64::MAX, |descriptors| descriptors / 4).clamp(1, 256) as usize
+}
 
 /// A caller that has yet to prove that it has the key.
 struct Caller {
@@ -51,17 +55,17 @@ impl Listener {
 
     /// The same, with a deadline of its own.
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Peer> {
-        self.accept_unless(timeout, Duration::MAX, || false)
+        self.accept_unless(Deadline::after(timeout), Duration::MAX, || false)
     }
 
     /// It asks `is_cancelled` at least once in each `interval`.
     pub(crate) fn accept_unless(
         &mut self,
-        timeout: Duration,
+        deadline: Deadline,
         interval: Duration,
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Peer> {
-        let (deadline, mut last_refusal) = (Deadline::after(timeout), String::new());
+        let mut last_refusal = String::new();
         loop {
             self.take_call()?;
             for _ in 0..self.callers.len() {
@@ -89,7 +93,7 @@ impl Listener {
         let Some(mut stream) = tcp::take_call(&self.socket, self.address)? else { return Ok(()) };
         // It fails only if the caller has already gone.
         if let Ok(greeting) = Greeting::start(&mut stream, Role::Listener) {
-            if self.callers.len() == MOST_CALLERS {
+            if self.callers.len() >= most_callers() {
                 self.callers.pop_front();
             }
             self.callers.push_back(Caller { stream, greeting });

@@ -7,7 +7,7 @@ mod queue_pair;
 
 pub(crate) use greeting::Greeting;
 pub use listener::Listener;
-pub(crate) use listener::MOST_CALLERS;
+pub(crate) use listener::most_callers;
 pub use peer::Peer;
 pub(crate) use peer::printable;
 pub(crate) use queue_pair::identities;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use verbcore_core::connect::handshake::Role;
 
-use super::engine::Engine;
+use super::engine::{Engine, Owner};
 use super::managed::Managed;
 use super::shared::{Running, Waiter};
 use super::{Canceller, Connection};
@@ -41,9 +41,9 @@ impl Acceptor {
             return Ok(Self { address: listener.address(), way: Way::Tcp(listener, Canceller::unattached()), timeout });
         }
         let manager = Manager::listen(address, DEFAULT_PORT, &Options { progress_thread: false, ..options.clone() })?;
-        let (address, context, [identity, _]) =
-            (manager.address(), manager.context().clone(), identities(Role::Listener));
-        let engine = Engine::new(context, Box::new(Managed::new(manager)?), identity, false, options)?;
+        let (address, devices, [identity, _]) =
+            (manager.address(), vec![manager.context().clone()], identities(Role::Listener));
+        let engine = Engine::new(devices, Box::new(Managed::new(manager)?), identity, Owner::Connections, options)?;
         Ok(Self { way: Way::Cm(Waiter::new(Running::start(engine)?, timeout)), address, timeout })
     }
 
@@ -66,13 +66,19 @@ impl Acceptor {
     }
 
     /// Waits for a peer with the job's key, and connects to it.
+    ///
+    /// On TCP it connects one at a time. Once a caller has proved the key, the rest has the deadline
+    /// [`Options::timeout`] and cannot be cancelled. After any error the acceptor can be used again.
     pub fn accept(&mut self) -> Result<Connection> {
         let deadline = Deadline::after(self.timeout);
         match &mut self.way {
-            Way::Tcp(listener, canceller) => {
-                let peer = listener.accept_unless(self.timeout, SLICE, || canceller.take())?;
-                Connection::over(peer)
-            }
+            Way::Tcp(listener, canceller) => loop {
+                match Connection::over(listener.accept_unless(deadline, SLICE, || canceller.take())?) {
+                    // It may have given up long before this call.
+                    Err(error @ Error::Closed { .. }) => note!(Warn, "lost a caller: {error}"),
+                    outcome => return outcome,
+                }
+            },
             Way::Cm(waiter) => {
                 let usual = std::mem::replace(&mut waiter.timeout, self.timeout);
                 let peer = waiter.wait(None, |engine| Ok(engine.listed.pop_front()));
@@ -85,6 +91,18 @@ impl Acceptor {
                 }
             }
         }
+    }
+}
+
+/// The connections that it has handed out keep the manager alive, which must take no more.
+impl Drop for Acceptor {
+    fn drop(&mut self) {
+        let Way::Cm(waiter) = &self.way else { return };
+        // It fails only in a forked child.
+        _ = waiter.running.call(|engine| {
+            engine.stop_accepting();
+            Ok(())
+        });
     }
 }
 

@@ -6,18 +6,19 @@ use std::{fmt, io};
 
 use verbcore_core::channel::{Buffer, Channel, ChannelError, Liveness, Next};
 use verbcore_core::connect::handshake::Role;
-use verbcore_core::connect::{Identity, PeerId, Stage};
+use verbcore_core::connect::{Identity, PeerId};
 use verbcore_core::verbs::Memory;
 
 use super::Canceller;
-use super::engine::Engine;
+use super::engine::{Engine, Owner};
+use super::inbox::Inbox;
 use super::lines::Lines;
 use super::managed::Managed;
 use super::shared::{Running, Waiter};
 use super::site::Parcel;
 use crate::cm::Manager;
 use crate::handshake::identities;
-use crate::{Access, Context, DEFAULT_PORT, Device, Error, Mr, Options, Peer, Result, Via, os};
+use crate::{Context, DEFAULT_PORT, Error, Mr, Options, Peer, Result, Via, os};
 
 /// How long a connection that is cut short goes on trying to tell its peer.
 pub(super) const FAREWELL: Duration = Duration::from_secs(1);
@@ -52,8 +53,8 @@ impl Connection {
         let (manager, address) = Manager::towards(address, DEFAULT_PORT, &options)?;
         // All of an acceptor's callers are in one table.
         let identity = Identity::new(&os::random::<16>()?).unwrap_or_default();
-        let mut engine =
-            Engine::new(manager.context().clone(), Box::new(Managed::new(manager)?), identity, false, &options)?;
+        let (devices, carrier) = (vec![manager.context().clone()], Box::new(Managed::new(manager)?));
+        let mut engine = Engine::new(devices, carrier, identity, Owner::Connections, &options)?;
         let peer = engine.add_peer(identities(Role::Caller)[1], Some(address))?;
         Self::establish(engine, peer, Role::Caller, &options)
     }
@@ -63,8 +64,9 @@ impl Connection {
     pub fn over(mut met: Peer) -> Result<Self> {
         met.options =
             Options { progress_thread: false, via: Via::Tcp, max_peers: 1, max_connections: 1, ..met.options };
-        let (context, [own, other]) = (met.open()?, identities(met.role));
-        let mut engine = Engine::new(context, Box::new(Lines::empty(&met.options)), own, false, &met.options)?;
+        let (devices, [own, other]) = (vec![met.open()?], identities(met.role));
+        let carrier = Box::new(Lines::empty(&met.options));
+        let mut engine = Engine::new(devices, carrier, own, Owner::Connections, &met.options)?;
         let peer = engine.add_peer(other, None)?;
         engine.site.carrier = Box::new(Lines::only(met.stream, peer, &met.options));
         Self::establish(engine, peer, met.role, &met.options)
@@ -103,8 +105,8 @@ impl Connection {
 
     /// For an event loop, with a timeout of zero. It is readable from when anything happens until a
     /// receive finds nothing. So receive first, and then repeat any other call that stalled.
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.waiter.running.descriptor()
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.waiter.descriptor(Some(self.peer))
     }
 
     /// Whether the peer is active, stalled or silent, or the error if the connection has failed.
@@ -114,21 +116,31 @@ impl Connection {
             .call(|engine| engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| channel.liveness())))
     }
 
-    /// Sends a copy of `message`. It waits only while 4 MiB or 1,024 messages are not yet delivered.
+    /// Sends a copy of `message`. It waits only while too much is not yet delivered: 4 MiB or 1,024 messages.
     pub fn send(&self, message: &[u8]) -> Result<()> {
         self.wait(|engine| self.queue(engine, || Parcel::Bytes(message.to_vec())))
     }
 
     /// Waits for the next message. `None` means that the peer has finished, and all of it has come.
     pub fn receive(&self) -> Result<Option<Vec<u8>>> {
-        self.wait(|engine| Ok(self.found(engine.receive(self.peer)?)))
+        self.wait(|engine| Ok(self.found(engine.with_inbox(self.peer, Inbox::receive)?)))
     }
 
-    /// Waits until the peer has received every message from `send` and `send_from`.
-    pub fn flush(&self) -> Result<()> {
-        self.wait(|engine| match engine.talks.get(&self.peer) {
-            Some(talk) if talk.messages == 0 && !talk.has_lost_messages => Ok(Some(())),
-            _ => engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| None)),
+    /// Waits until the peer's program has received all that was sent or written.
+    pub fn drain(&self) -> Result<()> {
+        self.wait(|engine| {
+            let talk = engine.talks.entry(self.peer).or_default();
+            let has_no_messages = talk.messages == 0 && !talk.has_lost_messages;
+            if has_no_messages && !talk.has_written {
+                return Ok(Some(()));
+            }
+            engine.with_channel(self.peer, |channel, device| {
+                if !has_no_messages {
+                    return healthy(channel).map(|()| None);
+                }
+                let receipt = channel.receipt(device);
+                Ok(channel.is_done(receipt)?.then_some(()))
+            })
         })
     }
 
@@ -186,7 +198,7 @@ impl Connection {
         if let Next::Ready(found) = next {
             return Some(Some(found));
         }
-        self.waiter.running.clear_descriptor();
+        self.waiter.clear_descriptor();
         matches!(next, Next::End).then_some(None)
     }
 }
@@ -196,23 +208,21 @@ impl Connection {
 impl Connection {
     /// The device, for the bytes of regions and to deregister them. Do not poll it or wait on it.
     pub fn context(&self) -> &Context {
-        self.waiter.running.context()
+        &self.waiter.running.devices()[0]
     }
 
     /// Registers memory for [`Connection::send_from`] and [`Connection::receive_into`]. Once part of
-    /// a region was sent, the peer can read and write all of it.
+    /// a region was sent, the peer can read all of it, and on iWARP write it too.
     pub fn register(&self, memory: Memory) -> Result<Mr> {
-        self.waiter.running.call(|engine| {
-            let is_direct = engine.with_channel(self.peer, |channel, _| Ok(channel.is_direct()))?;
-            let remote = if is_direct { Access::REMOTE_READ | Access::REMOTE_WRITE } else { Access::empty() };
-            let (pd, _) = engine.core.node.domain(0).unwrap_or_default();
-            Ok(engine.site.context.register(pd, memory, Access::LOCAL_WRITE | remote)?)
-        })
+        self.waiter.running.call(|engine| engine.register(self.peer, memory))
     }
 
-    /// Sends a buffer as one message. Leave it alone until [`Connection::flush`] has succeeded.
+    /// Sends a buffer as one message. Leave it alone until [`Connection::drain`] has succeeded.
     pub fn send_from(&self, buffer: Buffer) -> Result<()> {
-        self.wait(|engine| self.queue(engine, || Parcel::Registered(buffer)))
+        self.wait(|engine| {
+            engine.check_source(self.peer, buffer)?;
+            self.queue(engine, || Parcel::Registered(buffer))
+        })
     }
 
     /// Waits for the next message to be in `buffer`, and returns its length, or `None` at the end.
@@ -220,18 +230,8 @@ impl Connection {
     /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
     pub fn receive_into(&self, buffer: Buffer) -> Result<Option<usize>> {
         self.wait(|engine| {
-            let mut receiving = engine.talks.entry(self.peer).or_default().receiving.take();
-            let next = engine.with_channel(self.peer, |channel, device| {
-                let (label, ticket) =
-                    match receiving.map_or_else(|| channel.recv_into(device, buffer), |it| Ok(Next::Ready(it)))? {
-                        Next::Ready(started) => started,
-                        Next::Pending => return Ok(Next::Pending),
-                        Next::End => return Ok(Next::End),
-                    };
-                receiving = (!channel.is_done(ticket)?).then_some((label, ticket));
-                Ok(if receiving.is_some() { Next::Pending } else { Next::Ready(label.length as usize) })
-            });
-            engine.talks.entry(self.peer).or_default().receiving = receiving;
+            let next =
+                engine.with_inbox(self.peer, |inbox, channel, device| inbox.receive_into(channel, device, buffer));
             Ok(self.found(next?))
         })
     }
@@ -248,29 +248,19 @@ impl io::Read for &Connection {
             return Ok(0);
         }
         let length = self.wait(|engine| {
-            let next = engine.with_channel(self.peer, |channel, device| {
-                let mut filled = 0;
-                while filled < into.len() {
-                    match channel.read(device, &mut into[filled..]) {
-                        Ok(Next::Ready(piece)) => filled += piece.length,
-                        // The next call meets it again.
-                        _ if filled > 0 => break,
-                        other => return other.map(|next| if next == Next::End { Next::End } else { Next::Pending }),
-                    }
-                }
-                Ok(Next::Ready(filled))
-            });
-            Ok(self.found(next?))
+            Ok(self.found(engine.with_inbox(self.peer, |inbox, channel, device| inbox.read(channel, device, into))?))
         });
         Ok(length?.unwrap_or(0))
     }
 }
 
-/// What is written leaves at once, so `flush` has nothing to wait for.
+/// What is written leaves at once, so `flush` has nothing to do. [`Connection::drain`] waits for the reader.
 impl io::Write for &Connection {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(self.wait(|engine| {
-            if engine.talks.get(&self.peer).is_some_and(|talk| talk.messages > 0) {
+            let talk = engine.talks.entry(self.peer).or_default();
+            talk.has_written = true;
+            if talk.messages > 0 {
                 let part = &bytes[..bytes.len().min(WRITE_SIZE)];
                 return Ok(self.queue(engine, || Parcel::Bytes(part.to_vec()))?.map(|()| part.len()));
             }
@@ -303,16 +293,10 @@ impl io::Write for Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.abort("its program dropped the connection");
-        let mut is_told = false;
-        // It fails only in a forked child, or if the peer is past telling.
-        _ = Waiter::new(self.waiter.running.clone(), FAREWELL / 10).wait(None, |engine| {
-            if !std::mem::replace(&mut is_told, true) {
-                engine.disconnect(self.peer);
-            }
-            engine.settle()?;
-            engine.talks.remove(&self.peer);
-            Ok((engine.core.node.table().stage(self.peer) == Some(Stage::Idle))
-                .then(|| engine.core.node.forget(self.peer)))
+        // It fails only in a forked child.
+        _ = self.waiter.running.call(|engine| {
+            engine.abandon(self.peer);
+            Ok(())
         });
     }
 }

@@ -1,76 +1,76 @@
 //! Drives a device, a carrier and a node, and keeps what the program has yet to hear.
 
 use std::collections::{HashMap, VecDeque};
+use std::mem;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustix::event::PollFlags;
+use verbcore_core::channel::Next;
 use verbcore_core::channel::node::{Environment, Event, NodeConfig};
-use verbcore_core::channel::{Channel, ChannelError, Label, Liveness, Next, Ticket};
 use verbcore_core::connect::handshake::HandshakeError;
 use verbcore_core::connect::{Identity, PeerId, Reason, Stage, TableConfig};
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::Notify;
 
+use super::bell::Bell;
 use super::carrier::{Arrival, Carrier};
+use super::inbox::Inbox;
 use super::site::{Parcel, Site};
 use super::storage::StoredNode;
+use super::talk::{Ending, Talk};
 use crate::{Context, Device, Error, Options, Result, Via, os};
 
-/// A send waits while this many bytes, or this many messages, are not yet delivered to its peer.
-const MOST_BYTES: usize = 4 << 20;
-const MOST_MESSAGES: u32 = 1024;
 /// The messages to all peers together.
 const ALL_MESSAGES: u32 = 1 << 16;
-/// How often a busy program looks at the carrier.
+/// How often a busy program looks at a carrier that costs a system call.
 const CARRIER_INTERVAL: Duration = Duration::from_millis(1);
-/// A message's buffer grows only as its bytes come, whatever length its label claims.
-const GROWTH: u64 = 64 << 10;
 
-/// What is kept for a peer that is connected, or has messages waiting.
-#[derive(Default)]
-pub(super) struct Talk {
-    pub is_open: bool,
-    pub is_listed: bool,
-    pub messages: u32,
-    bytes: usize,
-    pub has_lost_messages: bool,
-    pub wants_finish: bool,
-    /// The start of the message that is being received.
-    pub partial: Vec<u8>,
-    /// A receive into a registered buffer, whose wait was cut short.
-    pub receiving: Option<(Label, Ticket)>,
-    pub ending: Option<(Reason, String)>,
+/// Whom an engine serves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owner {
+    Node,
+    /// Each has one peer, which is never connected again.
+    Connections,
 }
 
 pub(super) struct Engine {
     pub core: StoredNode<Parcel>,
     pub site: Site,
     pub talks: HashMap<PeerId, Talk>,
-    /// Whether it serves a [`Node`](super::Node), and not connections, which are never made again.
-    reconnects: bool,
+    owner: Owner,
+    is_accepting: bool,
     /// For a node, the peers that may have something to read. Else, those that are new.
     pub listed: VecDeque<PeerId>,
-    pub undelivered: VecDeque<Error>,
+    pub undelivered: VecDeque<(PeerId, Error)>,
+    /// The peers that a call on a node needs, and what became of their connections meanwhile.
+    pub awaited: HashMap<PeerId, Option<Ending>>,
+    /// The descriptors of event loops: one for each connection's peer, or one for a node.
+    pub bells: HashMap<Option<PeerId>, Arc<Bell>>,
     /// How many messages have no outcome yet.
     pub messages: u32,
     /// Whether anything has happened that a wait may be for.
     pub has_news: bool,
+    /// Whether the node has yet to act on a disconnect.
+    has_disconnected: bool,
     epoch: std::time::Instant,
     node_due: Option<Instant>,
     carrier_due: Instant,
+    carrier_interval: Duration,
     watched: Vec<(RawFd, PollFlags)>,
-    is_armed: bool,
+    /// For each device.
+    is_armed: Vec<bool>,
 }
 
 impl Engine {
-    /// `context` has no progress thread, which would take the packets that this waits for.
+    /// It takes from 1 to 255 devices.
     pub fn new(
-        context: Context,
+        devices: Vec<Context>,
         carrier: Box<dyn Carrier>,
         identity: Identity,
-        reconnects: bool,
+        owner: Owner,
         options: &Options,
     ) -> Result<Self> {
         let incarnation = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
@@ -79,24 +79,30 @@ impl Engine {
         let mut config = NodeConfig::new(table, options.max_connections, ALL_MESSAGES);
         (config.channel, config.gid, config.uses_manager) =
             (options.channel, options.gid.clone(), options.via == Via::Cm);
-        config.ports = 16;
-        let (addresses, explanations, unsent) = Default::default();
-        let mut site =
-            Site { carrier, context, admit: Box::new(|_| true), addresses, explanations, unsent, has_changed: false };
+        config.devices = devices.len().try_into().unwrap_or(u8::MAX);
+        config.ports = config.devices.max(16);
+        // The software device takes its manager's messages off the descriptor, where no sleeper sees them.
+        let shares_socket = config.uses_manager && devices.iter().any(Context::is_polled);
+        let mut site = Site::new(devices, carrier);
         Ok(Self {
             core: StoredNode::new(&config, &mut site)?,
+            is_armed: vec![false; site.devices.len()],
             site,
             talks: HashMap::new(),
-            reconnects,
+            owner,
+            is_accepting: true,
             listed: VecDeque::new(),
             undelivered: VecDeque::new(),
+            awaited: HashMap::new(),
+            bells: HashMap::new(),
             messages: 0,
             has_news: false,
+            has_disconnected: false,
             epoch: std::time::Instant::now(),
             node_due: None,
             carrier_due: Instant::default(),
+            carrier_interval: if shares_socket { Duration::ZERO } else { CARRIER_INTERVAL },
             watched: Vec::new(),
-            is_armed: false,
         })
     }
 
@@ -106,30 +112,39 @@ impl Engine {
 
     /// When it next needs a turn, whatever its descriptors say.
     pub fn due(&self) -> Option<Instant> {
-        [self.node_due, self.site.context.time_left().map(|left| self.now() + left)].into_iter().flatten().min()
+        self.site.devices.iter().filter_map(|device| Some(self.now() + device.time_left()?)).chain(self.node_due).min()
     }
 
     /// Takes in what has come. Before a sleep it must be thorough, so that all that follows wakes it.
     pub fn turn(&mut self, is_thorough: bool) -> Result<()> {
-        let (now, context) = (self.now(), &mut self.site.context);
-        if let Some((_, cq)) = self.core.node.domain(0).filter(|_| is_thorough && !context.is_polled()) {
-            while context.poll_event()?.is_some() {
-                self.is_armed = false;
-            }
-            if !std::mem::replace(&mut self.is_armed, true) {
-                context.arm_cq(cq, Notify::Any)?;
-            }
-        }
-        context.progress(now);
+        let now = self.now();
+        self.site.devices.iter_mut().for_each(|device| _ = device.progress(now));
         if is_thorough || now >= self.carrier_due {
-            self.carrier_due = now + CARRIER_INTERVAL;
+            self.carrier_due = now + self.carrier_interval;
             while let Some(arrival) = self.site.carrier.receive()? {
                 (self.has_news, self.site.has_changed) = (true, true);
                 self.take(now, arrival);
             }
             self.compare_descriptors();
         }
+        // An arrival may have made a device's completion queue.
+        if is_thorough {
+            self.arm()?;
+        }
         self.settle()
+    }
+
+    fn arm(&mut self) -> Result<()> {
+        for (index, device) in self.site.devices.iter_mut().enumerate().filter(|(_, device)| !device.is_polled()) {
+            while device.poll_event()?.is_some() {
+                self.is_armed[index] = false;
+            }
+            if let Some((_, cq)) = self.core.node.domain(index).filter(|_| !self.is_armed[index]) {
+                device.arm_cq(cq, Notify::Any)?;
+                self.is_armed[index] = true;
+            }
+        }
+        Ok(())
     }
 
     /// A line may open or move on with no arrival, while another thread sleeps on the old ones.
@@ -169,7 +184,8 @@ impl Engine {
                 }
                 node.fail_attempt(site, now, peer, reason);
                 if let Some(talk) = self.talks.get_mut(&peer).filter(|_| site.carrier.is_spent()) {
-                    talk.ending.get_or_insert((reason, site.explanations.remove(&peer).unwrap_or_default()));
+                    let explanation = site.explanations.remove(&peer).unwrap_or_default();
+                    talk.ending.get_or_insert(Ending { reason, explanation });
                 }
             }
         }
@@ -179,62 +195,106 @@ impl Engine {
     pub fn settle(&mut self) -> Result<()> {
         loop {
             let now = self.now();
+            self.has_disconnected = false;
             self.node_due = self.core.node.progress(&mut self.site, now)?;
             while let Some(event) = self.core.node.poll() {
-                self.has_news = true;
                 self.note(event);
             }
-            let Some((peer, error)) = self.site.unsent.pop() else { return Ok(()) };
-            self.take(now, Arrival::Lost(peer, error));
+            while let Some(peer) = self.site.hung_up.pop() {
+                self.tidy(peer);
+            }
+            match self.site.unsent.pop() {
+                Some((peer, error)) => self.take(now, Arrival::Lost(peer, error)),
+                None if self.has_disconnected => {}
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Keeps nothing that nobody will ask for, so that callers who never finish cannot fill the tables.
+    fn tidy(&mut self, peer: PeerId) {
+        if !self.talks.contains_key(&peer) && !self.awaited.contains_key(&peer) {
+            self.site.explanations.remove(&peer);
+            if self.owner == Owner::Connections {
+                self.core.node.forget(peer);
+            }
         }
     }
 
     fn note(&mut self, event: Event<Parcel>) {
+        let (Event::Delivered(peer, _)
+        | Event::Failed { peer, .. }
+        | Event::Active(peer)
+        | Event::Closed(peer)
+        | Event::Disconnected(peer, _)) = event
+        else {
+            return;
+        };
+        self.has_news = true;
+        self.bell(peer).into_iter().for_each(Bell::ring);
         match event {
-            Event::Delivered(peer, parcel) => self.release(peer, &parcel),
-            Event::Failed { peer, message, reason, may_have_arrived, .. } => {
+            Event::Delivered(_, parcel) => self.release(peer, &parcel),
+            Event::Failed { message, reason, may_have_arrived, .. } => {
                 self.talks.entry(peer).and_modify(|talk| talk.has_lost_messages = true);
                 self.release(peer, &message);
-                if let (true, Parcel::Bytes(message)) = (self.reconnects, message) {
-                    let (explanation, peer) = (self.explanation(peer, reason), self.identity(peer));
-                    self.undelivered.push_back(Error::Undelivered {
-                        peer,
-                        message,
-                        may_have_arrived,
-                        reason,
-                        explanation,
-                    });
+                if self.owner == Owner::Node {
+                    let message = if let Parcel::Bytes(bytes) = message { bytes } else { Vec::new() };
+                    let (explanation, to) = (self.ending(peer, reason).explanation, self.identity(peer));
+                    let error = Error::Undelivered { peer: to, message, may_have_arrived, reason, explanation };
+                    self.undelivered.push_back((peer, error));
                 }
             }
-            Event::Active(peer) | Event::Closed(peer) => {
-                let talk = self.talks.entry(peer).or_default();
-                let is_new = !std::mem::replace(&mut talk.is_open, true);
-                if (is_new || self.reconnects) && !std::mem::replace(&mut talk.is_listed, true) {
-                    self.listed.push_back(peer);
-                }
-                if is_new {
-                    note!(Info, "connected to the peer {}", self.identity(peer));
-                    self.site.explanations.remove(&peer);
-                    self.site.carrier.settle(peer);
-                    self.site.has_changed = true;
-                }
-            }
-            Event::Disconnected(peer, reason) => {
-                let explanation = self.explanation(peer, reason);
-                self.site.explanations.remove(&peer);
-                let Some(talk) = self.talks.get_mut(&peer) else { return };
-                (talk.is_open, talk.partial) = (false, Vec::new());
-                if !self.reconnects {
-                    talk.ending.get_or_insert((reason, explanation));
-                } else if talk.messages == 0 {
-                    if talk.is_listed {
-                        self.listed.retain(|listed| *listed != peer);
-                    }
-                    self.talks.remove(&peer);
-                }
-            }
-            _ => {}
+            Event::Disconnected(_, reason) => self.note_loss(peer, reason),
+            Event::Closed(_) if self.owner == Owner::Node && !self.has_unread(peer) => self.disconnect(peer),
+            _ if !self.is_accepting && !self.talks.contains_key(&peer) => self.abandon(peer),
+            _ => self.note_activity(peer),
         }
+    }
+
+    /// Otherwise a node that never receives would keep the queue pair of each peer that has left.
+    fn has_unread(&mut self, peer: PeerId) -> bool {
+        self.talks.get(&peer).is_some_and(|talk| talk.inbox.is_filling())
+            || matches!(self.with_channel(peer, |channel, device| channel.peek(device)), Ok(Next::Ready(_)))
+    }
+
+    fn note_activity(&mut self, peer: PeerId) {
+        let is_new = !mem::replace(&mut self.talks.entry(peer).or_default().is_open, true);
+        if is_new || self.owner == Owner::Node {
+            self.list(peer);
+        }
+        if is_new {
+            note!(Info, "connected to the peer {}", self.identity(peer));
+            self.site.explanations.remove(&peer);
+            self.site.carrier.settle(peer);
+            self.site.has_changed = true;
+        }
+    }
+
+    pub fn list(&mut self, peer: PeerId) {
+        if self.talks.get_mut(&peer).is_some_and(|talk| !mem::replace(&mut talk.is_listed, true)) {
+            self.listed.push_back(peer);
+        }
+    }
+
+    fn note_loss(&mut self, peer: PeerId, reason: Reason) {
+        let ending = self.ending(peer, reason);
+        self.site.explanations.remove(&peer);
+        self.awaited.entry(peer).and_modify(|outcome| *outcome = Some(ending.clone()));
+        let Some(talk) = self.talks.get_mut(&peer) else { return };
+        (talk.is_open, talk.inbox) = (false, Inbox::default());
+        if self.owner == Owner::Connections {
+            talk.ending.get_or_insert(ending);
+        } else if talk.messages == 0 {
+            if talk.is_listed {
+                self.listed.retain(|listed| *listed != peer);
+            }
+            self.talks.remove(&peer);
+        }
+    }
+
+    /// The descriptor that tells of this peer, if an event loop has asked for it.
+    fn bell(&self, peer: PeerId) -> Option<&Bell> {
+        self.bells.get(&Some(peer).filter(|_| self.owner == Owner::Connections)).map(Arc::as_ref)
     }
 
     fn release(&mut self, peer: PeerId, parcel: &Parcel) {
@@ -248,8 +308,8 @@ impl Engine {
         }
     }
 
-    fn explanation(&self, peer: PeerId, reason: Reason) -> String {
-        self.site.explanations.get(&peer).cloned().unwrap_or_else(|| reason.to_string())
+    fn ending(&self, peer: PeerId, reason: Reason) -> Ending {
+        Ending { reason, explanation: self.site.explanations.get(&peer).cloned().unwrap_or_else(|| reason.to_string()) }
     }
 
     pub fn identity(&self, peer: PeerId) -> Identity {
@@ -270,77 +330,21 @@ impl Engine {
 
     pub fn disconnect(&mut self, peer: PeerId) {
         let now = self.now();
+        self.has_disconnected = true;
         self.core.node.disconnect(&mut self.site, now, peer);
     }
 
-    /// Queues a message, unless too much waits.
-    pub fn send(&mut self, peer: PeerId, parcel: impl FnOnce() -> Parcel) -> Option<()> {
-        let (now, talk) = (self.now(), self.talks.entry(peer).or_default());
-        if talk.messages >= MOST_MESSAGES || talk.bytes >= MOST_BYTES || self.undelivered.len() >= ALL_MESSAGES as usize
-        {
-            return None;
-        }
-        let parcel = parcel();
-        let weight = parcel.weight();
-        self.core.node.send(&mut self.site, now, peer, parcel).ok()?;
-        (talk.messages, talk.bytes, self.messages) = (talk.messages + 1, talk.bytes + weight, self.messages + 1);
-        Some(())
+    /// Refuses new callers, and ends the connections that nobody has taken, or will.
+    pub fn stop_accepting(&mut self) {
+        (self.site.admit, self.is_accepting) = (Box::new(|_| false), false);
+        mem::take(&mut self.listed).into_iter().for_each(|peer| self.abandon(peer));
     }
 
-    /// Runs `work` on a connected peer's channel, and explains a failure.
-    pub fn with_channel<T>(
-        &mut self,
-        peer: PeerId,
-        work: impl FnOnce(&mut Channel, &mut dyn Device) -> Result<T, ChannelError>,
-    ) -> Result<T> {
-        let ending = self.talks.get(&peer).and_then(|talk| talk.ending.clone());
-        let Some((channel, _)) = self.core.node.channel(peer).filter(|_| ending.is_none()) else {
-            let (reason, explanation) = ending.unwrap_or((Reason::Closed, Reason::Closed.to_string()));
-            return Err(Error::Disconnected { reason, explanation });
-        };
-        work(channel, &mut self.site.context).map_err(|error| {
-            let reason = match error {
-                _ if channel.failure().is_none() => return Error::Channel(error),
-                ChannelError::Aborted(_) | ChannelError::PeerAborted(_) => Reason::Closed,
-                _ => Reason::Broken,
-            };
-            Error::Disconnected { reason, explanation: error.to_string() }
-        })
-    }
-
-    pub fn liveness(&mut self, peer: PeerId) -> Option<Liveness> {
-        self.core.node.channel(peer).map(|(channel, _)| channel.liveness())
-    }
-
-    /// The peer's next message, if all of it has come.
-    pub fn receive(&mut self, peer: PeerId) -> Result<Next<Vec<u8>>> {
-        let mut message = self.talks.get_mut(&peer).map(|talk| std::mem::take(&mut talk.partial)).unwrap_or_default();
-        let next = self.with_channel(peer, |channel, device| {
-            loop {
-                let label = match channel.peek(device)? {
-                    Next::Ready(label) => label,
-                    Next::Pending => return Ok(Next::Pending),
-                    Next::End => return Ok(Next::End),
-                };
-                let (start, room) = (message.len(), label.length.saturating_sub(message.len() as u64).min(GROWTH));
-                if message.try_reserve(room as usize).is_err() {
-                    return Err(ChannelError::TooLong { length: label.length, capacity: start as u64 });
-                }
-                message.resize(start + room as usize, 0);
-                let piece = match channel.read(device, &mut message[start..]) {
-                    Ok(Next::Ready(piece)) => piece,
-                    other => {
-                        message.truncate(start);
-                        return other.map(|_| Next::Pending);
-                    }
-                };
-                message.truncate(start + piece.length);
-                if piece.is_last {
-                    return Ok(Next::Ready(std::mem::take(&mut message)));
-                }
-            }
-        });
-        self.talks.entry(peer).and_modify(|talk| talk.partial = message);
-        next
+    /// Ends a connection that no handle stands for any more. The peer is forgotten once it has been told.
+    pub fn abandon(&mut self, peer: PeerId) {
+        self.disconnect(peer);
+        self.talks.remove(&peer);
+        self.bells.remove(&Some(peer));
+        self.site.hung_up.push(peer);
     }
 }

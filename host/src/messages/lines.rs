@@ -13,7 +13,7 @@ use verbcore_core::connect::handshake::{FrameKind, HandshakeError, Role};
 use verbcore_core::connect::{PeerId, Step};
 
 use super::carrier::{Arrival, Carrier, no_address};
-use crate::handshake::{Greeting, MOST_CALLERS, printable};
+use crate::handshake::{Greeting, most_callers, printable};
 use crate::tcp::{self, Deadline, Stream, Watched};
 use crate::{Error, Options, Result};
 
@@ -91,6 +91,7 @@ pub(super) struct Lines {
     current: Option<usize>,
     key: Vec<u8>,
     patience: Duration,
+    most_strangers: usize,
 }
 
 impl Lines {
@@ -106,8 +107,17 @@ impl Lines {
     }
 
     pub fn empty(options: &Options) -> Self {
-        let (key, patience) = (options.key.clone(), options.timeout);
-        Self { listener: None, rest: None, lines: VecDeque::new(), next: 0, current: None, key, patience }
+        let (key, patience, most_strangers) = (options.key.clone(), options.timeout, most_callers());
+        Self {
+            listener: None,
+            rest: None,
+            lines: VecDeque::new(),
+            next: 0,
+            current: None,
+            key,
+            patience,
+            most_strangers,
+        }
     }
 
     fn dial(&mut self, peer: PeerId, address: SocketAddr, call: &[u8]) -> Result<()> {
@@ -127,11 +137,11 @@ impl Lines {
     fn take_calls(&mut self) {
         self.rest = self.rest.filter(|rest| rest.left().is_some());
         let Some((listener, address)) = self.listener.clone().filter(|_| self.rest.is_none()) else { return };
-        for _ in 0..MOST_CALLERS / 16 {
+        for _ in 0..self.most_strangers.div_ceil(16) {
             match tcp::take_call(&listener, address) {
                 Ok(None) => return,
                 Ok(Some(mut stream)) => {
-                    if self.lines.iter().filter(|line| line.peer.is_none()).count() >= MOST_CALLERS {
+                    if self.lines.iter().filter(|line| line.peer.is_none()).count() >= self.most_strangers {
                         self.drop_oldest_stranger();
                     }
                     if let Ok(greeting) = Greeting::start(&mut stream, Role::Listener) {

@@ -1,15 +1,18 @@
 //! Ordered messages to one peer or to many: the core's node, with sockets, a thread and waits.
 
 mod acceptor;
+mod bell;
 mod carrier;
 mod connection;
 mod engine;
+mod inbox;
 mod lines;
 mod managed;
 mod node;
 mod shared;
 mod site;
 mod storage;
+mod talk;
 
 pub use acceptor::Acceptor;
 pub use connection::Connection;

@@ -5,25 +5,28 @@ use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use verbcore_core::channel::{ChannelError, Liveness, Next};
+use verbcore_core::channel::{Buffer, ChannelError, Liveness, Next};
 use verbcore_core::connect::{Identity, PeerId, Stage};
+use verbcore_core::verbs::Memory;
 
 use super::Canceller;
 use super::carrier::Carrier;
 use super::connection::FAREWELL;
-use super::engine::Engine;
+use super::engine::{Engine, Owner};
+use super::inbox::Inbox;
 use super::lines::Lines;
 use super::managed::Managed;
 use super::shared::{Running, Waiter};
 use super::site::Parcel;
 use crate::cm::Manager;
-use crate::{Context, DEFAULT_PORT, Error, Options, Result, Via, logging, tcp};
+use crate::select::Preferred;
+use crate::{Context, DEFAULT_PORT, DeviceChoice, Error, Mr, Options, Result, Via, logging, survey, tcp};
 
 /// Ordered messages to and from any number of peers. Sending to one connects to it if needed.
 ///
 /// A thread of its own accepts peers and answers them while the program computes. No message is
 /// repeated, and each that may not have been received comes back once, as [`Error::Undelivered`]
-/// from `receive` or `flush`. So flush before you drop it.
+/// from `receive` or `drain`. So drain it before you drop it.
 ///
 /// ```
 /// use verbcore::{Node, Options};
@@ -37,7 +40,7 @@ use crate::{Context, DEFAULT_PORT, Error, Options, Result, Via, logging, tcp};
 /// let (caller, message) = first.receive()?; // It had never heard of this peer.
 /// first.send(caller, &message)?;
 /// assert_eq!(second.receive()?, (0.into(), b"ping".to_vec()));
-/// first.flush()?;
+/// first.drain()?;
 /// # Ok::<(), verbcore::Error>(())
 /// ```
 pub struct Node {
@@ -46,8 +49,10 @@ pub struct Node {
 }
 
 impl Node {
-    /// Opens a device, and listens on `HOST[:PORT]` for any peer with the job's key, in the way that
-    /// [`Options::via`] names. The software device takes that address, so it cannot be a wildcard.
+    /// Listens on `HOST[:PORT]` for any peer with the job's key, in the way that [`Options::via`] names.
+    ///
+    /// On TCP, [`DeviceChoice::Auto`] spans all RDMA devices, and each peer gets the one that best
+    /// reaches it. The software device takes that address, so it cannot be a wildcard.
     pub fn bind(address: &str, identity: Identity, options: &Options) -> Result<Self> {
         Self::bind_admitting(address, identity, options, |_| true)
     }
@@ -62,15 +67,15 @@ impl Node {
     ) -> Result<Self> {
         logging::enable(options.log);
         let mut options = Options { progress_thread: false, ..options.clone() };
-        let (context, address, carrier): (_, _, Box<dyn Carrier>) = if options.via == Via::Cm {
+        let (devices, address, carrier): (_, _, Box<dyn Carrier>) = if options.via == Via::Cm {
             let manager = Manager::listen(address, DEFAULT_PORT, &options)?;
-            (manager.context().clone(), manager.address(), Box::new(Managed::new(manager)?))
+            (vec![manager.context().clone()], manager.address(), Box::new(Managed::new(manager)?))
         } else {
             let (listener, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
             options.address.set_ip(address.ip());
-            (Context::open(&options)?, address, Box::new(Lines::listening(listener, address, &options)))
+            (open_devices(&options)?, address, Box::new(Lines::listening(listener, address, &options)))
         };
-        let mut engine = Engine::new(context, carrier, identity, true, &options)?;
+        let mut engine = Engine::new(devices, carrier, identity, Owner::Node, &options)?;
         engine.site.admit = Box::new(admit);
         Ok(Self { waiter: Waiter::new(Running::start(engine)?, options.timeout), address })
     }
@@ -95,9 +100,9 @@ impl Node {
         self.waiter.canceller()
     }
 
-    /// As [`Connection::descriptor`](super::Connection::descriptor).
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.waiter.running.descriptor()
+    /// As [`Connection::descriptor`](super::Connection::descriptor), but only [`Node::receive`] makes it unreadable.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.waiter.descriptor(None)
     }
 
     /// What is known of a peer, if it is connected.
@@ -107,19 +112,22 @@ impl Node {
 
     /// Sends a copy of `message` to a peer that was added, or that has called.
     ///
-    /// It waits only while 4 MiB or 1,024 messages to that peer are not yet delivered. After an
-    /// error the message is not sent.
+    /// It waits only while too much is not yet delivered: 4 MiB or 1,024 messages to that peer, or
+    /// 65,536 to all. After an error the message is not sent. It is refused while an earlier one to
+    /// that peer has yet to come back as undelivered, so no gap goes unnoticed.
     pub fn send(&self, to: Identity, message: &[u8]) -> Result<()> {
-        let peer = self.waiter.running.call(|engine| find(engine, to))?;
-        self.waiter.wait(Some(peer), |engine| Ok(engine.send(peer, || Parcel::Bytes(message.to_vec()))))
+        let peer = self.find(to)?;
+        self.waiter.wait(Some(peer), |engine| queue(engine, peer, || Parcel::Bytes(message.to_vec())))
     }
 
     /// Waits for the next message from any peer. The peers take turns.
     pub fn receive(&self) -> Result<(Identity, Vec<u8>)> {
         self.waiter.wait(None, |engine| {
-            engine.undelivered.pop_front().map_or(Ok(()), Err)?;
+            take_undelivered(engine)?;
             while let Some(peer) = engine.listed.pop_front() {
-                let next = engine.receive(peer);
+                let next = engine.with_inbox(peer, |inbox, channel, device| {
+                    if inbox.is_filling() { Ok(Next::Pending) } else { Inbox::receive(inbox, channel, device) }
+                });
                 if let Ok(Next::Ready(message)) = next {
                     engine.listed.push_back(peer);
                     return Ok(Some((engine.identity(peer), message)));
@@ -130,16 +138,15 @@ impl Node {
                     engine.disconnect(peer);
                 }
             }
-            self.waiter.running.clear_descriptor();
+            self.waiter.clear_descriptor();
             Ok(None)
         })
     }
 
     /// Waits until the peers have received every message. A peer receives only when its program
-    /// does, so two that flush before they receive wait for each other.
-    pub fn flush(&self) -> Result<()> {
-        self.waiter
-            .wait(None, |engine| engine.undelivered.pop_front().map_or(Ok((engine.messages == 0).then_some(())), Err))
+    /// does, so two that drain before they receive wait for each other.
+    pub fn drain(&self) -> Result<()> {
+        self.waiter.wait(None, |engine| take_undelivered(engine).map(|()| (engine.messages == 0).then_some(())))
     }
 
     /// Ends the connection to a peer, and frees its queue pair. The peer stays known.
@@ -147,6 +154,105 @@ impl Node {
         let peer = self.waiter.running.call(|engine| find(engine, peer).inspect(|peer| engine.disconnect(*peer)))?;
         self.waiter.wait(Some(peer), |engine| Ok(has_left(engine, peer).then_some(())))
     }
+
+    fn find(&self, identity: Identity) -> Result<PeerId> {
+        self.waiter.running.call(|engine| find(engine, identity))
+    }
+}
+
+/// Messages between registered buffers, as on a [`Connection`](super::Connection). A region belongs
+/// to one device, so each of these first waits for the peer's connection, and fails if that does.
+impl Node {
+    /// Connects now. The device that reaches the peer is for the bytes of regions and to deregister
+    /// them. Do not poll it or wait on it.
+    pub fn connect(&self, peer: Identity) -> Result<&Context> {
+        let index = self.with_peer(peer, |engine, peer| Ok(engine.core.node.channel(peer).map(|(_, index)| index)))?;
+        Ok(&self.waiter.running.devices()[index])
+    }
+
+    /// Registers memory for this peer, and for any other on the same device. Once part of a region
+    /// was sent, its receiver can read all of it, and on iWARP write it too.
+    pub fn register(&self, peer: Identity, memory: Memory) -> Result<Mr> {
+        let mut memory = Some(memory);
+        self.with_peer(peer, |engine, peer| memory.take().map(|memory| engine.register(peer, memory)).transpose())
+    }
+
+    /// Sends a buffer as one message. Leave it alone until [`Node::drain`] has succeeded. If it comes
+    /// back as undelivered, the error's `message` is empty.
+    pub fn send_from(&self, to: Identity, buffer: Buffer) -> Result<()> {
+        self.with_peer(to, |engine, peer| {
+            engine.check_source(peer, buffer)?;
+            queue(engine, peer, || Parcel::Registered(buffer))
+        })
+    }
+
+    /// Waits for one peer's next message to be in `buffer`, and returns its length.
+    ///
+    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
+    pub fn receive_into(&self, from: Identity, buffer: Buffer) -> Result<usize> {
+        self.with_peer(from, |engine, peer| {
+            match engine.with_inbox(peer, |inbox, channel, device| inbox.receive_into(channel, device, buffer)) {
+                Ok(Next::Ready(length)) => {
+                    // `receive` has passed over the messages behind it.
+                    engine.list(peer);
+                    return Ok(Some(length));
+                }
+                Ok(Next::Pending) => {}
+                Err(error @ Error::Channel(_)) => return Err(error),
+                // The queue pair may fill the buffer until it is gone, so the error waits for that.
+                _ => engine.disconnect(peer),
+            }
+            Ok(None)
+        })
+    }
+
+    /// Connects if that is needed, and then waits for `attempt`.
+    fn with_peer<T>(
+        &self,
+        identity: Identity,
+        mut attempt: impl FnMut(&mut Engine, PeerId) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let peer = self.find(identity)?;
+        self.waiter.wait(Some(peer), |engine| {
+            if let Some(Some(ending)) = engine.awaited.remove(&peer) {
+                return Err(ending.into());
+            }
+            if engine.liveness(peer).is_some() {
+                if let Some(found) = attempt(engine, peer)? {
+                    return Ok(Some(found));
+                }
+            } else {
+                engine.connect(peer);
+            }
+            engine.awaited.insert(peer, None);
+            Ok(None)
+        })
+    }
+}
+
+/// With a choice, it opens every RDMA device for its GID tables, even one whose cable comes later.
+fn open_devices(options: &Options) -> Result<Vec<Context>> {
+    if let Preferred::Open(device) = Preferred::find(options)? {
+        return Ok(vec![device]);
+    }
+    let mut names: Vec<_> = survey(options)?.ports.into_iter().map(|port| port.device).collect();
+    names.dedup();
+    let open = |name| Context::open(&Options { device: DeviceChoice::Named(name), ..options.clone() });
+    names.into_iter().take(u8::MAX.into()).map(open).collect()
+}
+
+fn queue(engine: &mut Engine, peer: PeerId, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
+    match engine.undelivered.iter().find(|(to, _)| *to == peer) {
+        Some((_, earlier @ Error::Undelivered { reason, .. })) => Err(Error::Disconnected {
+            reason: *reason,
+            explanation: format!("{earlier}; take it back with receive or drain before you send more"),
+        }),
+        _ => Ok(engine.send(peer, parcel)),
+    }
+}
+
+fn take_undelivered(engine: &mut Engine) -> Result<()> {
+    engine.undelivered.pop_front().map_or(Ok(()), |(_, error)| Err(error))
 }
 
 fn find(engine: &Engine, identity: Identity) -> Result<PeerId> {
@@ -175,5 +281,39 @@ impl Drop for Node {
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Node").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_on_two_devices_reaches_each_peer_through_the_one_that_can() {
+        let on = |address: &str| Options {
+            device: DeviceChoice::Soft,
+            address: address.parse().unwrap(),
+            progress_thread: false,
+            linger: Duration::ZERO,
+            ..Options::default()
+        };
+        let (families, options) = (["127.0.0.1:0", "[::1]:0"], on("127.0.0.1:0"));
+        let devices = families.map(|address| Context::open(&on(address)).unwrap()).to_vec();
+        let (listener, address) = tcp::listen(families[0], 0, options.timeout).unwrap();
+        let carrier = Box::new(Lines::listening(listener, address, &options));
+        let engine = Engine::new(devices, carrier, 9.into(), Owner::Node, &options).unwrap();
+        let hub = Node { waiter: Waiter::new(Running::start(engine).unwrap(), options.timeout), address };
+        let in_use = || hub.waiter.running.call(|engine| Ok([0, 1].map(|it| engine.core.node.domain(it).is_some())));
+
+        for (rank, expected) in [(1, [false, true]), (0, [true, true])] {
+            let spoke = Node::bind(families[rank as usize], rank.into(), &options).unwrap();
+            hub.add_peer(rank.into(), spoke.address()).unwrap();
+            hub.send(rank.into(), b"out").unwrap();
+            assert_eq!(spoke.receive().unwrap(), (9.into(), b"out".to_vec()));
+            spoke.send(9.into(), b"back").unwrap();
+            assert_eq!(hub.receive().unwrap(), (rank.into(), b"back".to_vec()));
+            assert!(std::ptr::eq(hub.connect(rank.into()).unwrap(), &hub.waiter.running.devices()[rank as usize]));
+            assert_eq!(in_use().unwrap(), expected);
+        }
     }
 }

@@ -6,9 +6,8 @@
 use std::fmt;
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use verbcore_core::connect::PeerId;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{self, Cause};
 
+use super::bell::Bell;
 use super::engine::Engine;
 use crate::os::{self, Lineage};
 use crate::tcp::Deadline;
@@ -28,36 +28,6 @@ const SPIN: Duration = Duration::from_micros(100);
 const TICK: Duration = Duration::from_millis(2);
 /// How long the thread rests after a failure of the device, which the program's next call meets too.
 const REST: Duration = Duration::from_millis(100);
-
-/// A descriptor that is readable from `ring` until `clear`.
-struct Bell {
-    sender: UnixDatagram,
-    receiver: UnixDatagram,
-    /// Changed only under the engine's lock.
-    is_ringing: AtomicBool,
-}
-
-impl Bell {
-    fn new() -> Result<Self> {
-        let pair = UnixDatagram::pair().and_then(|(sender, receiver)| {
-            sender.set_nonblocking(true).and(receiver.set_nonblocking(true)).map(|()| (sender, receiver))
-        });
-        let (sender, receiver) = pair.map_err(Error::io("create a socket pair"))?;
-        Ok(Self { sender, receiver, is_ringing: AtomicBool::new(false) })
-    }
-
-    fn ring(&self) {
-        if !self.is_ringing.load(Ordering::Relaxed) {
-            self.is_ringing.store(self.sender.send(&[0]).is_ok(), Ordering::Relaxed);
-        }
-    }
-
-    fn clear(&self) {
-        if self.is_ringing.swap(false, Ordering::Relaxed) {
-            drop(self.receiver.recv(&mut [0]));
-        }
-    }
-}
 
 struct State {
     engine: Engine,
@@ -72,10 +42,8 @@ type Guard<'a> = MutexGuard<'a, State>;
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
-    context: Context,
+    devices: Vec<Context>,
     for_leader: Bell,
-    for_program: Bell,
-    has_event_loop: AtomicBool,
     /// It rises whenever a call waits, which tells the thread to stand back.
     waits: AtomicU32,
 }
@@ -104,9 +72,6 @@ impl Shared {
         if has_news || has_changed || would_oversleep {
             self.wake_sleepers(state);
         }
-        if has_news && self.has_event_loop.load(Ordering::Relaxed) {
-            self.for_program.ring();
-        }
         has_news
     }
 
@@ -122,7 +87,7 @@ impl Shared {
         let limit = limits.into_iter().flatten().fold(limit, Duration::min);
         state.leader_wakes_at = Some(now + limit);
         drop(state);
-        let own = [self.context.descriptor(), self.for_leader.receiver.as_fd()].map(os::readable);
+        let own = self.devices.iter().map(Context::descriptor).chain([self.for_leader.descriptor()]).map(os::readable);
         let carriers = watched.iter().map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor.as_fd(), *flags));
         os::sleep_on(&mut carriers.chain(own).collect::<Vec<_>>(), limit);
         drop(watched);
@@ -168,12 +133,10 @@ pub(super) struct Running {
 impl Running {
     pub fn start(engine: Engine) -> Result<Arc<Self>> {
         let shared = Arc::new(Shared {
-            context: engine.site.context.clone(),
+            devices: engine.site.devices.clone(),
             state: Mutex::new(State { engine, leader_wakes_at: None, followers: 0, is_closing: false }),
             changed: Condvar::new(),
             for_leader: Bell::new()?,
-            for_program: Bell::new()?,
-            has_event_loop: AtomicBool::new(false),
             waits: AtomicU32::new(0),
         });
         let (builder, served) = (thread::Builder::new().name("verbcore".into()), shared.clone());
@@ -182,23 +145,8 @@ impl Running {
         Ok(Arc::new(Self { shared, thread, lineage: Lineage::current() }))
     }
 
-    pub fn context(&self) -> &Context {
-        &self.shared.context
-    }
-
-    /// It starts out readable, because nothing rang it before.
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        if !self.shared.has_event_loop.swap(true, Ordering::Relaxed)
-            && let Ok(_state) = self.lock()
-        {
-            self.shared.for_program.ring();
-        }
-        self.shared.for_program.receiver.as_fd()
-    }
-
-    /// Call it under the lock, when a receive has found nothing.
-    pub fn clear_descriptor(&self) {
-        self.shared.for_program.clear();
+    pub fn devices(&self) -> &[Context] {
+        &self.shared.devices
     }
 
     fn lock(&self) -> Result<Guard<'_>> {
@@ -240,11 +188,29 @@ pub(super) struct Waiter {
     pub running: Arc<Running>,
     pub timeout: Duration,
     is_cancelled: Arc<AtomicBool>,
+    bell: OnceLock<Arc<Bell>>,
 }
 
 impl Waiter {
     pub fn new(running: Arc<Running>, timeout: Duration) -> Self {
-        Self { running, timeout, is_cancelled: Arc::default() }
+        Self { running, timeout, is_cancelled: Arc::default(), bell: OnceLock::new() }
+    }
+
+    /// The one for a connection's peer, or for a node. It starts out readable, because nothing rang it before.
+    pub fn descriptor(&self, peer: Option<PeerId>) -> Result<BorrowedFd<'_>> {
+        let mut state = self.running.lock()?;
+        if let Some(bell) = self.bell.get() {
+            return Ok(bell.descriptor());
+        }
+        let bell = Arc::new(Bell::new()?);
+        bell.ring();
+        state.engine.bells.insert(peer, bell.clone());
+        Ok(self.bell.get_or_init(|| bell).descriptor())
+    }
+
+    /// Call it under the lock, when a receive has found nothing.
+    pub fn clear_descriptor(&self) {
+        self.bell.get().into_iter().for_each(|bell| bell.clear());
     }
 
     pub fn canceller(&self) -> Canceller {

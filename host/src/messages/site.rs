@@ -38,7 +38,8 @@ impl Message for Parcel {
 
 pub(super) struct Site {
     pub carrier: Box<dyn Carrier>,
-    pub context: Context,
+    /// None has a progress thread, which would take the packets that the engine waits for.
+    pub devices: Vec<Context>,
     pub admit: Admit,
     /// Where each peer listens, by [`PeerId::index`].
     pub addresses: Vec<Option<SocketAddr>>,
@@ -46,13 +47,23 @@ pub(super) struct Site {
     pub explanations: HashMap<PeerId, String>,
     /// The node cannot be told of these from inside its own call.
     pub unsent: Vec<(PeerId, Error)>,
+    /// The peers whose attempt or connection has just ended.
+    pub hung_up: Vec<PeerId>,
     /// Whether the carrier may have other descriptors than a sleeper watches.
     pub has_changed: bool,
 }
 
+impl Site {
+    pub fn new(devices: Vec<Context>, carrier: Box<dyn Carrier>) -> Self {
+        let (addresses, explanations, unsent, hung_up) = Default::default();
+        let admit = Box::new(|_| true);
+        Self { carrier, devices, admit, addresses, explanations, unsent, hung_up, has_changed: false }
+    }
+}
+
 impl Environment for Site {
-    fn device(&mut self, _index: usize) -> &mut dyn Device {
-        &mut self.context
+    fn device(&mut self, index: usize) -> &mut dyn Device {
+        &mut self.devices[index]
     }
 
     fn allocate(&mut self, length: usize) -> Option<Memory> {
@@ -75,6 +86,7 @@ impl Environment for Site {
     fn hang_up(&mut self, peer: PeerId) {
         self.has_changed = true;
         self.unsent.retain(|(other, _)| *other != peer);
+        self.hung_up.push(peer);
         self.carrier.hang_up(peer);
     }
 

@@ -6,13 +6,16 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use verbcore::channel::{Buffer, Liveness};
+use verbcore::channel::{self, Buffer, Channel, Layout, Liveness};
+use verbcore::cm::Manager;
 use verbcore::connect::Reason;
 use verbcore::connect::handshake::Role;
-use verbcore::{Acceptor, Connection, Device, Error, Options, Peer, Via, allocate};
+use verbcore::{
+    Acceptor, Completion, ConnectOptions, Connection, Device, Error, Options, Peer, Transport, Via, allocate,
+};
 
 use crate::handshake::both;
-use crate::support::{MOMENT, PATIENCE, ipv4, options, pattern};
+use crate::support::{MOMENT, PATIENCE, eventually, ipv4, options, pattern};
 
 pub const WAYS: [Via; 2] = [Via::Tcp, Via::Cm];
 
@@ -90,7 +93,7 @@ fn registered_buffers_move_with_no_copy_and_a_wait_can_be_taken_up_again() {
     let outcome = std::iter::repeat_with(|| b.receive_into(Buffer::new(target, 0, LENGTH)))
         .find(|outcome| !matches!(outcome, Err(Error::Stalled { .. })));
     assert_eq!(outcome.unwrap().unwrap(), Some(LENGTH));
-    a.flush().unwrap();
+    a.drain().unwrap();
     assert!(b.context().clone().deregister(target).unwrap().as_slice() == bytes);
 }
 
@@ -102,10 +105,10 @@ fn a_peer_that_computes_is_stalled_and_not_dead() {
     let (mut a, b) = pair(&options);
     a.set_timeout(40 * MOMENT);
     a.send(b"unread").unwrap();
-    assert!(matches!(a.flush(), Err(Error::Stalled { liveness: Some(Liveness::Stalled | Liveness::Silent), .. })));
+    assert!(matches!(a.drain(), Err(Error::Stalled { liveness: Some(Liveness::Stalled | Liveness::Silent), .. })));
     assert_eq!(b.receive().unwrap().unwrap(), b"unread");
     a.set_timeout(PATIENCE);
-    a.flush().unwrap();
+    a.drain().unwrap();
 }
 
 #[test]
@@ -123,7 +126,7 @@ fn an_abort_brings_its_reason_and_a_close_refuses_to_drop_a_message() {
     a.send(b"unread").unwrap();
     assert!(matches!(b.close(), Err(Error::Channel(_))));
     b.abort("the disk is full");
-    for error in [a.flush().unwrap_err(), a.send(b"more").unwrap_err(), a.close().unwrap_err()] {
+    for error in [a.drain().unwrap_err(), a.send(b"more").unwrap_err(), a.close().unwrap_err()] {
         assert!(matches!(error, Error::Disconnected { reason: Reason::Closed, .. }), "{error}");
         assert!(error.to_string().contains("the disk is full"), "{error}");
     }
@@ -142,20 +145,153 @@ fn another_thread_can_cancel_a_wait() {
     }
 }
 
+fn is_readable(connection: &Connection, within: Duration) -> bool {
+    let descriptor = PollFd::from_borrowed_fd(connection.descriptor().unwrap(), PollFlags::IN);
+    poll(&mut [descriptor], Some(&Timespec::try_from(within).unwrap())) == Ok(1)
+}
+
 #[test]
 fn an_event_loop_sleeps_on_the_descriptor() {
-    let (a, mut b) = pair(&meeting(Via::Tcp));
-    b.set_timeout(Duration::ZERO);
-    let is_readable = |within| {
-        poll(&mut [PollFd::from_borrowed_fd(b.descriptor(), PollFlags::IN)], Some(&Timespec::try_from(within).unwrap()))
-            == Ok(1)
-    };
-    for number in 0..20 {
-        crate::support::eventually("it falls quiet", || b.receive().is_err() && !is_readable(Duration::ZERO));
-        a.send(&[number]).unwrap();
-        let message = std::iter::repeat_with(|| assert!(is_readable(PATIENCE))).find_map(|()| b.receive().ok());
-        assert_eq!(message, Some(Some(vec![number])));
+    for via in WAYS {
+        let options = meeting(via);
+        let mut acceptor = listen(&options);
+        let [(a, mut b), (_other, mut idle)] = [(); 2].map(|()| call(&mut acceptor, &options));
+        [&mut b, &mut idle].into_iter().for_each(|side| side.set_timeout(Duration::ZERO));
+        for number in 0..20 {
+            eventually("it falls quiet", || b.receive().is_err() && !is_readable(&b, Duration::ZERO));
+            a.send(&[number]).unwrap();
+            let message = std::iter::repeat_with(|| assert!(is_readable(&b, PATIENCE))).find_map(|()| {
+                // Another connection of the same acceptor must not take the signal away.
+                assert!(idle.receive().is_err() && is_readable(&b, Duration::ZERO));
+                b.receive().ok()
+            });
+            assert_eq!(message, Some(Some(vec![number])));
+        }
     }
+}
+
+#[test]
+fn a_drain_waits_for_written_bytes_too() {
+    let (mut a, mut b) = pair(&meeting(Via::Tcp));
+    a.write_all(b"few").unwrap();
+    a.set_timeout(MOMENT);
+    assert!(matches!(a.drain(), Err(Error::Stalled { .. })));
+    b.read_exact(&mut [0; 3]).unwrap();
+    a.set_timeout(PATIENCE);
+    a.drain().unwrap();
+}
+
+#[test]
+fn any_way_to_receive_takes_over_from_another_and_no_byte_is_lost() {
+    const LENGTH: usize = 1 << 20;
+    let mut options = meeting(Via::Tcp);
+    // The message takes hundreds of round trips, so a call that does not wait gets only a part.
+    options.channel = channel::ChannelOptions::new(1024, 4);
+    let ((a, mut b), bytes) = (pair(&options), pattern(4, LENGTH));
+    let (target, mut start) = (Buffer::new(b.register(allocate(LENGTH).unwrap()).unwrap(), 0, LENGTH), [0; 100]);
+    a.send(&bytes).unwrap();
+    b.read_exact(&mut start[..50]).unwrap();
+    b.set_timeout(Duration::ZERO);
+    assert!(matches!(b.receive(), Err(Error::Stalled { .. })));
+    b.set_timeout(PATIENCE);
+    b.read_exact(&mut start[50..]).unwrap();
+    b.set_timeout(Duration::ZERO);
+    assert!(matches!(b.receive_into(target), Err(Error::Stalled { .. })));
+    assert!(matches!(b.receive(), Err(Error::Channel(_))));
+    assert!(matches!(b.receive_into(Buffer { offset: 1, ..target }), Err(Error::Channel(_))));
+    b.set_timeout(PATIENCE);
+    assert_eq!(b.receive_into(target).unwrap(), Some(LENGTH - 100));
+    let rest = b.context().clone().deregister(target.mr).unwrap();
+    assert!([&start, &rest.as_slice()[..LENGTH - 100]].concat() == bytes);
+}
+
+#[test]
+fn a_wrong_buffer_is_refused_and_the_connection_goes_on() {
+    let (a, b) = pair(&meeting(Via::Tcp));
+    let [own, foreign] = [&a, &b].map(|side| side.register(allocate(64).unwrap()).unwrap());
+    for buffer in [Buffer::new(own, 1, 64), Buffer::new(foreign, 0, 1)] {
+        assert!(matches!(a.send_from(buffer), Err(Error::Channel(_))));
+    }
+    exchange_and_close(&a, &b);
+}
+
+#[test]
+fn a_dropped_acceptor_takes_no_caller_though_its_connections_live() {
+    let options = meeting(Via::Cm);
+    let mut acceptor = listen(&options);
+    let ((a, b), address) = (call(&mut acceptor, &options), acceptor.address().to_string());
+    let never_accepted = Connection::connect(&address, &options).unwrap();
+    drop(acceptor);
+    assert!(matches!(never_accepted.receive(), Err(Error::Disconnected { .. })));
+    assert!(matches!(Connection::connect(&address, &options), Err(Error::Disconnected { reason: Reason::Denied, .. })));
+    exchange_and_close(&a, &b);
+}
+
+#[test]
+fn a_caller_that_left_before_the_accept_does_not_fail_it() {
+    let options = meeting(Via::Tcp);
+    let mut acceptor = listen(&options);
+    let address = acceptor.address().to_string();
+    let callers = || {
+        drop(Peer::connect(&address, &options).unwrap());
+        Connection::connect(&address, &options).unwrap()
+    };
+    let (a, b) = both(callers, || acceptor.accept().unwrap());
+    exchange_and_close(&a, &b);
+}
+
+#[test]
+fn silent_callers_leave_a_process_with_few_descriptors_enough_for_a_real_peer() {
+    crate::support::alone(&[], || {
+        let limit = rustix::process::Rlimit { current: Some(128), maximum: Some(128) };
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        let options = meeting(Via::Tcp);
+        let mut acceptor = listen(&options);
+        let address = acceptor.address();
+        let callers = || {
+            // Their own ends are in this process too.
+            let _silent = [(); 60].map(|()| std::net::TcpStream::connect(address).unwrap());
+            Connection::connect(&address.to_string(), &options).unwrap()
+        };
+        let (a, b) = both(callers, || acceptor.accept().unwrap());
+        exchange_and_close(&a, &b);
+    });
+}
+
+/// Plays a hello to an acceptor, and then all that a real caller would do, until its channel fails.
+fn replay(hello: &[u8], address: &str) {
+    let options = meeting(Via::Cm);
+    let (mut manager, address) = Manager::towards(address, 0, &options).unwrap();
+    let (mut device, now) = (manager.context().clone(), Default::default());
+    let layout = Layout::new(&options.channel, Transport::Rc, &device.info().capabilities).unwrap();
+    let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
+    let qp = device.create_qp(&layout.qp_spec(pd, cq)).unwrap();
+    let block = device.register(pd, allocate(layout.block_size()).unwrap(), layout.access()).unwrap();
+    let mut channel = Channel::new(&device, &layout, qp, Buffer::new(block, 0, layout.block_size()), 0).unwrap();
+    let id = manager.connect(address, qp, hello, &ConnectOptions::default()).unwrap();
+    manager.wait_connected(id).unwrap();
+    channel.start(&mut device, channel::Role::Initiator, layout.hello(), now).unwrap();
+    eventually("the listener ends it", || {
+        let mut completion = [Completion::default()];
+        let (count, ending) = manager.wait_with(cq, &mut completion, MOMENT).unwrap();
+        completion[..count].iter().for_each(|completion| channel.handle(&mut device, completion));
+        ending.is_some()
+    });
+}
+
+#[test]
+fn a_recorded_hello_gives_no_connection_and_takes_no_place() {
+    let mut options = meeting(Via::Cm);
+    (options.key, options.max_peers) = (b"the job's key".to_vec(), 1);
+    let mut recorder = Manager::listen(&options.address.to_string(), 0, &options).unwrap();
+    let address = recorder.address().to_string();
+    let record = || recorder.wait_request().and_then(|call| recorder.reject(call.id, b"no").map(|()| call.data));
+    let hello = both(|| Connection::connect(&address, &options).unwrap_err(), record).1.unwrap();
+
+    let mut acceptor = listen(&options);
+    replay(&hello, &acceptor.address().to_string());
+    let (a, b) = call(&mut acceptor, &options);
+    exchange_and_close(&a, &b);
 }
 
 #[test]

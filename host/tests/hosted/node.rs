@@ -4,12 +4,13 @@ use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use verbcore::channel::Buffer;
 use verbcore::connect::Reason;
-use verbcore::{Error, Limits, Node, Options, Via};
+use verbcore::{Device, Error, Limits, Node, Options, Via, allocate};
 
 use crate::connection::{WAYS, meeting};
 use crate::handshake::both;
-use crate::support::{ipv4, pattern};
+use crate::support::{eventually, ipv4, pattern};
 
 fn bind(rank: u32, options: &Options) -> Node {
     Node::bind(&SocketAddr::new(ipv4(), 0).to_string(), rank.into(), options).unwrap()
@@ -23,7 +24,7 @@ fn introduce(node: &Node, rank: u32, other: &Node) {
 fn deliver(from: &Node, rank: u32, to: &Node, message: &[u8]) {
     from.send(rank.into(), message).unwrap();
     assert_eq!(to.receive().unwrap().1, message);
-    from.flush().unwrap();
+    from.drain().unwrap();
 }
 
 #[test]
@@ -41,7 +42,7 @@ fn every_rank_sends_to_every_other_at_once() {
                 let theirs = received.iter().filter(|(from, _)| *from == other.into()).map(|(_, bytes)| bytes.clone());
                 assert!(theirs.eq((0..3).map(|round| message(other, round))));
             }
-            node.flush().unwrap();
+            node.drain().unwrap();
         };
         std::thread::scope(|scope| (0..).zip(&nodes).for_each(|(rank, node)| _ = scope.spawn(move || run(rank, node))));
     }
@@ -79,7 +80,7 @@ fn a_message_that_cannot_be_delivered_comes_back_with_the_reason() {
             assert!(matches!(node.send(1.into(), b"to nobody"), Err(Error::Channel(_))));
             node.add_peer(1.into(), address).unwrap();
             node.send(1.into(), b"back").unwrap();
-            let error = node.flush().unwrap_err();
+            let error = node.drain().unwrap_err();
             let Error::Undelivered { peer, ref message, may_have_arrived, reason, .. } = error else {
                 panic!("{error}")
             };
@@ -88,7 +89,7 @@ fn a_message_that_cannot_be_delivered_comes_back_with_the_reason() {
                 (1.into(), &b"back"[..], false, expected),
                 "{error}"
             );
-            node.flush().unwrap();
+            node.drain().unwrap();
         }
     }
 }
@@ -100,7 +101,54 @@ fn a_message_that_a_leaving_peer_never_received_is_reported() {
     deliver(&a, 1, &b, b"received");
     a.send(1.into(), b"unread").unwrap();
     drop(b);
-    assert!(matches!(a.flush(), Err(Error::Undelivered { may_have_arrived: true, reason: Reason::Closed, .. })));
+    assert!(matches!(a.drain(), Err(Error::Undelivered { may_have_arrived: true, reason: Reason::Closed, .. })));
+}
+
+#[test]
+fn no_message_follows_one_that_has_yet_to_come_back() {
+    let (a, wrong) = (bind(0, &meeting(Via::Tcp)), bind(2, &meeting(Via::Tcp)));
+    introduce(&a, 1, &wrong);
+    let mut sent = 0;
+    eventually("a send is refused", || a.send(1.into(), b"lost").inspect(|()| sent += 1).is_err());
+    let b = bind(1, &meeting(Via::Tcp));
+    introduce(&a, 1, &b);
+    assert!(matches!(a.send(1.into(), b"gap"), Err(Error::Disconnected { reason: Reason::WrongPeer, .. })));
+    assert_eq!(std::iter::from_fn(|| a.drain().err()).count(), sent);
+    deliver(&a, 1, &b, b"again");
+}
+
+#[test]
+fn a_node_that_never_receives_frees_the_connection_of_a_peer_that_has_left() {
+    let mut options = meeting(Via::Tcp);
+    options.max_connections = 1;
+    let sender = bind(0, &options);
+    for rank in 1..4 {
+        let receiver = bind(rank, &options);
+        introduce(&sender, rank, &receiver);
+        deliver(&sender, rank, &receiver, b"only this way");
+    }
+}
+
+#[test]
+fn registered_buffers_move_between_nodes_and_the_wait_for_one_ends_with_its_peer() {
+    const LENGTH: usize = 3 << 20;
+    for via in WAYS {
+        let (a, b, bytes) = (bind(0, &meeting(via)), bind(1, &meeting(via)), pattern(5, LENGTH));
+        introduce(&a, 1, &b);
+        let source = Buffer::new(a.register(1.into(), allocate(LENGTH).unwrap()).unwrap(), 0, LENGTH);
+        let target = Buffer::new(b.register(0.into(), allocate(LENGTH).unwrap()).unwrap(), 0, LENGTH);
+        a.connect(1.into()).unwrap().clone().write_region(source.mr, 0, &bytes).unwrap();
+        assert!(matches!(a.send_from(1.into(), target), Err(Error::Channel(_))));
+        a.send_from(1.into(), source).unwrap();
+        a.send(1.into(), b"behind").unwrap();
+        assert_eq!((b.receive_into(0.into(), target).unwrap(), b.receive().unwrap().1), (LENGTH, b"behind".to_vec()));
+        a.drain().unwrap();
+        let mut device = b.connect(0.into()).unwrap().clone();
+
+        let (_, error) = both(move || drop(a), || b.receive_into(0.into(), target).unwrap_err());
+        assert!(matches!(error, Error::Disconnected { .. }), "{error}");
+        assert!(device.deregister(target.mr).unwrap().as_slice() == bytes);
+    }
 }
 
 #[test]
@@ -127,7 +175,7 @@ fn strangers_do_not_keep_a_real_peer_out() {
 mod costs {
     use super::*;
     use crate::connection::pair;
-    use crate::support::{alone, eventually};
+    use crate::support::alone;
 
     /// A line of `/proc/self/status` that counts KiB, in bytes.
     fn status(name: &str) -> usize {
@@ -151,7 +199,7 @@ mod costs {
             let (before, descriptors) = (status("RssAnon"), count("fd"));
             (1..=10_000).for_each(|rank| introduce(&a, rank, &b));
             // It touches each table up to the last peer's place, and is refused.
-            a.send(10_000.into(), b"").and_then(|()| a.flush()).unwrap_err();
+            a.send(10_000.into(), b"").and_then(|()| a.drain()).unwrap_err();
             let each = (status("RssAnon") - before) / 10_000;
             println!("{each} bytes a peer");
             assert!((100..256).contains(&each), "{each} bytes");

@@ -192,4 +192,5 @@ pub fn alone(variables: &[(&str, &str)], body: impl FnOnce()) {
     let output = command.env(MARK, &call).envs(variables.iter().copied()).output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && text.contains(&format!("{MARK} finished")), "with {call}: {text}");
+    print!("{text}");
 }

@@ -1,0 +1,120 @@
+//! What a program does with one peer of an engine.
+
+use verbcore_core::channel::{Buffer, Channel, ChannelError, Liveness, Next};
+use verbcore_core::connect::{PeerId, Reason};
+use verbcore_core::types::{LinkLayer, PortNumber};
+use verbcore_core::verbs::Memory;
+
+use super::engine::Engine;
+use super::inbox::Inbox;
+use super::site::Parcel;
+use crate::{Access, Device, Error, Mr, Result};
+
+/// A send waits while this many bytes, or this many messages, are not yet delivered to its peer.
+const MOST_BYTES: usize = 4 << 20;
+const MOST_MESSAGES: u32 = 1024;
+
+/// Why there is no connection.
+#[derive(Clone)]
+pub(super) struct Ending {
+    pub reason: Reason,
+    pub explanation: String,
+}
+
+impl From<Ending> for Error {
+    fn from(Ending { reason, explanation }: Ending) -> Self {
+        Self::Disconnected { reason, explanation }
+    }
+}
+
+/// What is kept for a peer that is connected, or has messages waiting.
+#[derive(Default)]
+pub(super) struct Talk {
+    pub is_open: bool,
+    pub is_listed: bool,
+    /// Those that have no outcome yet, and the memory that they hold.
+    pub messages: u32,
+    pub bytes: usize,
+    pub has_lost_messages: bool,
+    /// Whether bytes went straight into the channel, and so are not among the messages.
+    pub has_written: bool,
+    pub wants_finish: bool,
+    pub inbox: Inbox,
+    pub ending: Option<Ending>,
+}
+
+impl Engine {
+    /// Queues a message, unless too much waits.
+    pub fn send(&mut self, peer: PeerId, parcel: impl FnOnce() -> Parcel) -> Option<()> {
+        let (now, talk) = (self.now(), self.talks.entry(peer).or_default());
+        if talk.messages >= MOST_MESSAGES || talk.bytes >= MOST_BYTES {
+            return None;
+        }
+        let parcel = parcel();
+        let weight = parcel.weight();
+        self.core.node.send(&mut self.site, now, peer, parcel).ok()?;
+        (talk.messages, talk.bytes, self.messages) = (talk.messages + 1, talk.bytes + weight, self.messages + 1);
+        Some(())
+    }
+
+    /// Runs `work` on a connected peer's channel, and explains a failure.
+    pub fn with_channel<T>(
+        &mut self,
+        peer: PeerId,
+        work: impl FnOnce(&mut Channel, &mut dyn Device) -> Result<T, ChannelError>,
+    ) -> Result<T> {
+        if let Some(ending) = self.talks.get(&peer).and_then(|talk| talk.ending.clone()) {
+            return Err(ending.into());
+        }
+        let (channel, device) = self.core.node.channel(peer).ok_or_else(closed)?;
+        work(channel, &mut self.site.devices[device]).map_err(|error| {
+            let reason = match error {
+                _ if channel.failure().is_none() => return Error::Channel(error),
+                ChannelError::Aborted(_) | ChannelError::PeerAborted(_) => Reason::Closed,
+                _ => Reason::Broken,
+            };
+            Error::Disconnected { reason, explanation: error.to_string() }
+        })
+    }
+
+    /// Runs one of the ways to receive.
+    pub fn with_inbox<T>(
+        &mut self,
+        peer: PeerId,
+        work: impl FnOnce(&mut Inbox, &mut Channel, &mut dyn Device) -> Result<Next<T>, ChannelError>,
+    ) -> Result<Next<T>> {
+        let mut inbox = self.talks.get_mut(&peer).map(|talk| std::mem::take(&mut talk.inbox)).unwrap_or_default();
+        let next = self.with_channel(peer, |channel, device| work(&mut inbox, channel, device));
+        self.talks.entry(peer).and_modify(|talk| talk.inbox = inbox);
+        next
+    }
+
+    pub fn liveness(&mut self, peer: PeerId) -> Option<Liveness> {
+        self.core.node.channel(peer).map(|(channel, _)| channel.liveness())
+    }
+
+    /// Registers memory on the device that reaches a connected peer.
+    pub fn register(&mut self, peer: PeerId, memory: Memory) -> Result<Mr> {
+        let mut access = self.with_channel(peer, |channel, _| Ok(source_rights(channel)))?;
+        let (_, index) = self.core.node.channel(peer).ok_or_else(closed)?;
+        let ((pd, _), device) = (self.core.node.domain(index).ok_or_else(closed)?, &mut self.site.devices[index]);
+        // It lets a READ fill only a region that allows remote writes.
+        if !access.is_empty() && device.port(PortNumber::FIRST)?.link_layer == LinkLayer::Iwarp {
+            access |= Access::REMOTE_WRITE;
+        }
+        Ok(device.register(pd, memory, Access::LOCAL_WRITE | access)?)
+    }
+
+    /// A wrong buffer that got into the queue would fail the connection, and the messages around it.
+    pub fn check_source(&mut self, peer: PeerId, buffer: Buffer) -> Result<()> {
+        self.with_channel(peer, |channel, device| Ok(buffer.check(device, source_rights(channel)).map(drop)?))
+    }
+}
+
+fn source_rights(channel: &Channel) -> Access {
+    if channel.is_direct() { Access::REMOTE_READ } else { Access::empty() }
+}
+
+fn closed() -> Error {
+    Ending { reason: Reason::Closed, explanation: Reason::Closed.to_string() }.into()
+}
