@@ -35,11 +35,13 @@ const VIOLATIONS: [Violation; 6] = {
     [MissingRight, WrongKey, BeforeTheStart, PastTheEnd, OtherDomain, Deregistered]
 };
 
+const LENGTH: u32 = 16;
+
 /// The operation that needs this right.
 fn request(rig: &Rig, right: Access, at: RemoteAddress) -> SendRequest<'static> {
     match right {
-        Access::REMOTE_WRITE => SendRequest::write(1, rig.local(0, 16), at),
-        Access::REMOTE_READ => SendRequest::read(1, rig.local(0, 16), at),
+        Access::REMOTE_WRITE => SendRequest::write(1, rig.local(0, LENGTH), at),
+        Access::REMOTE_READ => SendRequest::read(1, rig.local(0, LENGTH), at),
         _ => SendRequest::fetch_add(1, rig.local(0, 8), at, 1),
     }
 }
@@ -51,12 +53,13 @@ fn violate(rig: &mut Rig, right: Access, violation: Violation) -> Verdict {
     rig.far.setup.region_in_other_domain = violation == Violation::OtherDomain;
     rig.connect()?;
     let (start, length) = (rig.remote(0), rig.far.opened.region_length);
-    // Half of a WRITE or a READ is inside the region. An atomic cannot be, and stay aligned.
-    let overlap = if right == Access::REMOTE_ATOMIC { 0 } else { 8 };
+    // A WRITE or a READ misses by one byte. An atomic cannot, and stay aligned.
+    let (before, past) =
+        if right == Access::REMOTE_ATOMIC { (8, length & !7) } else { (1, length.wrapping_sub(u64::from(LENGTH) - 1)) };
     let at = match violation {
         Violation::WrongKey => RemoteAddress { key: RemoteKey(start.key.0 ^ 0x55), ..start },
-        Violation::BeforeTheStart => start.plus(8u64.wrapping_neg()),
-        Violation::PastTheEnd => start.plus((length.wrapping_add(7) & !7).wrapping_sub(overlap)),
+        Violation::BeforeTheStart => start.plus(u64::wrapping_neg(before)),
+        Violation::PastTheEnd => start.plus(past),
         _ => start,
     };
     if violation == Violation::Deregistered {

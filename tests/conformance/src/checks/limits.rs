@@ -34,9 +34,16 @@ fn objects(rig: &mut Rig) -> Verdict {
         for _ in 0..limits.max_pds.min(MOST_OBJECTS) {
             rig.create(|device| device.create_pd(), Object::Pd)??;
         }
+        if limits.max_pds < MOST_OBJECTS {
+            expect_refusal(rig.create(|device| device.create_pd(), Object::Pd)?, format_args!("one domain too many"))?;
+        }
         rig.ends.close()?;
         for _ in 0..limits.max_cqs.min(MOST_OBJECTS) {
             rig.create(|device| device.create_cq(1), Object::Cq)??;
+        }
+        if limits.max_cqs < MOST_OBJECTS {
+            let extra = rig.create(|device| device.create_cq(1), Object::Cq)?;
+            expect_refusal(extra, format_args!("one completion queue too many"))?;
         }
         rig.ends.close()?;
         let (pd, cq) = domain_and_queue(rig)?;
@@ -46,6 +53,10 @@ fn objects(rig: &mut Rig) -> Verdict {
             let qpn = rig.device().query_qp(qp)?.qpn;
             ensure!(!numbers.contains(&qpn), "expected a new number for each queue pair, got {qpn} twice");
             numbers.extend([qpn]);
+        }
+        if limits.max_qps < MOST_OBJECTS {
+            let extra = rig.create(|device| device.create_qp(&spec), Object::Qp)?;
+            expect_refusal(extra, format_args!("one queue pair too many"))?;
         }
         rig.ends.close()?;
     }

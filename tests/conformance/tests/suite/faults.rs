@@ -95,6 +95,13 @@ faults! {
             }
         })
     };
+    a_bound_that_is_one_byte_off: "rc/read-access", "BeforeTheStart", post_send = |device, qp, request| {
+        post_edited(device, qp, request, |request| {
+            if let Operation::Read(remote) = &mut request.operation && remote.address % 64 == 63 {
+                remote.address += 1;
+            }
+        })
+    };
     a_mistake_lost_in_silence: "rc/send-outside-region", "nothing did", post_send = |device, qp, request| {
         device.post_send(qp, &[request]).or(Ok(()))
     };
@@ -158,4 +165,5 @@ faults! {
         (!matches!(event, Event::SrqLimit(_))).then_some(event)
     };
     a_limit_that_is_not_kept: "device/limit-objects", "used up", capabilities = |limits| limits.max_qps += 1;
+    a_limit_that_is_passed: "device/limit-objects", "too many", capabilities = |limits| limits.max_qps -= 1;
 }
