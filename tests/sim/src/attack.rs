@@ -145,21 +145,35 @@ impl Arbitrary<'_> for Forgery {
 pub fn run(script: &Attack, sim: &mut Simulator) -> Result<Reached, Violation> {
     let trust = if script.setup.alone { Trust::ForgerAlone } else { Trust::Forged };
     let mut world = World::new(sim, &script.setup.traffic, trust)?;
+    let mut plain_packets = usize::MAX;
     for step in &script.steps {
         match step {
             Step::Honest(step) => world.take(step)?,
-            Step::Forge(end, forgery) => forge(world.end(*end), forgery, &mut world)?,
+            Step::Forge(end, forgery) => {
+                let victim = world.end(*end);
+                if makes_any_bytes(forgery, &compose(victim, forgery, &world)) {
+                    plain_packets = plain_packets.min(world.sim.capture().0.len());
+                }
+                forge(victim, forgery, &mut world)?;
+            }
         }
     }
     let reached = world.finish()?;
-    let leaks = |bytes: &[u8]| bytes.chunks_exact(4).any(|chunk| chunk == [SECRET; 4]);
-    for Packet { headers, payload } in
-        sim.capture().0.iter().filter(|sent| !sent.forged).filter_map(|sent| sent.packet())
-    {
-        let found = headers.atomic_ack.unwrap_or(0).to_be_bytes();
-        ensure!(!leaks(payload) && !leaks(&found), "a packet holds bytes that no peer may read: {headers:?}");
+    for (index, sent) in sim.capture().0.iter().enumerate().filter(|(_, sent)| !sent.forged) {
+        let Some(Packet { headers, payload }) = sent.packet() else { continue };
+        let has_run = |bytes: &[u8]| bytes.windows(4).any(|run| run == [SECRET; 4]);
+        let is_request = headers.bth.opcode.info().is_some_and(|info| !info.kind.is_response());
+        let leaks = payload.contains(&SECRET) && (is_request || index < plain_packets || has_run(payload));
+        let leaks = leaks || has_run(&headers.atomic_ack.unwrap_or(0).to_be_bytes());
+        ensure!(!leaks, "a packet holds bytes that no peer may read: {headers:?}");
     }
     Ok(reached)
+}
+
+/// After such a forgery a READ may lawfully return one byte that looks secret. Only a run of them is a leak.
+fn makes_any_bytes(forgery: &Forgery, packet: &Packet<'_>) -> bool {
+    let reads_sums = forgery.region == Region::Words && packet.headers.reth.is_some();
+    reads_sums || packet.headers.atomic.is_some() || matches!(forgery.damage, Some(Damage::Flip { .. }))
 }
 
 fn forge(victim: usize, forgery: &Forgery, world: &mut World<'_>) -> Verdict {

@@ -11,7 +11,7 @@ use verbcore_core::verbs::{Device, Memory, Mr, Pd, RegisterError};
 
 use crate::violation::Verdict;
 
-/// Fills the guards, and memory that no peer may read. A run of it in a packet is a leak.
+/// Fills the guards, and memory that no peer may read. Finding it in a packet is a leak.
 pub(crate) const SECRET: u8 = 0xa7;
 const CACHE_LINE: usize = 64;
 const LARGEST_PAGE: usize = 1 << 16;
@@ -73,12 +73,12 @@ impl Guarded {
     }
 }
 
-/// Up to 32 KiB of random bytes, which differ for each `tag`.
+/// Up to 32 KiB of random bytes, which differ for each `tag`. None is [`SECRET`].
 pub(crate) fn noise(tag: u64, length: usize) -> &'static [u8] {
     const HALF: usize = 1 << 15;
     static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let mut random = oorandom::Rand32::new(0);
-        (0..2 * HALF).map(|_| random.rand_u32() as u8).collect()
+        std::iter::repeat_with(|| random.rand_u32() as u8).filter(|byte| *byte != SECRET).take(2 * HALF).collect()
     });
     &NOISE[tag.wrapping_mul(7919) as usize % HALF..][..length]
 }

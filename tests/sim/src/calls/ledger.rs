@@ -1,7 +1,10 @@
 //! Every request that was posted, and whether it has completed.
 
-use verbcore_core::types::Qpn;
-use verbcore_core::verbs::{Completion, Cq, Qp, Srq, Status};
+use verbcore_core::qp::QpState;
+use verbcore_core::types::{Qpn, Transport};
+use verbcore_core::verbs::{
+    Completion, CompletionKind, Cq, Operation, Qp, QpInfo, SendFlags, SendRequest, Srq, Status,
+};
 
 use crate::violation::Verdict;
 
@@ -17,9 +20,49 @@ struct Request {
     /// Where it completes. For a shared receive that is not known.
     home: Option<(Cq, Qpn)>,
     is_signalled: bool,
+    /// What a success must say that it was. `None` for a receive.
+    kind: Option<CompletionKind>,
+    is_reliable: bool,
+    /// Its queue pair was seen in a state that flushes it.
+    may_flush: bool,
     /// A reset came after it. Its completion may have been queued by then, or never will be.
     is_forgotten: bool,
     has_ended: bool,
+}
+
+impl Request {
+    /// A shared receive, which may end on any queue pair.
+    fn on(queue: Queue) -> Self {
+        let (kind, is_forgotten, has_ended) = Default::default();
+        Self {
+            queue,
+            home: None,
+            is_signalled: true,
+            kind,
+            is_reliable: true,
+            may_flush: true,
+            is_forgotten,
+            has_ended,
+        }
+    }
+
+    fn of(queue: Queue, cq: Cq, qp: &QpInfo) -> Self {
+        let is_reliable = qp.spec.transport == Transport::Rc;
+        Self { home: Some((cq, qp.qpn)), is_reliable, may_flush: false, ..Self::on(queue) }
+    }
+
+    fn can_end_as(&self, completion: &Completion) -> bool {
+        use Status::*;
+        match (completion.status, self.kind) {
+            (Success, Some(kind)) => completion.kind == kind,
+            (Success, None) => matches!(completion.kind, CompletionKind::Recv | CompletionKind::RecvWrite),
+            (Flushed, _) => self.may_flush,
+            (LocalProtection, _) | (LocalLength, None) => true,
+            (RemoteInvalidRequest, _) | (LocalAccess, None) => self.is_reliable,
+            (RemoteAccess | RemoteOperation | RetryExceeded | RnrRetryExceeded, Some(_)) => self.is_reliable,
+            _ => false,
+        }
+    }
 }
 
 /// A request's id is its place in the list.
@@ -31,8 +74,33 @@ impl Ledger {
         self.0.len() as u64
     }
 
-    pub fn add(&mut self, queue: Queue, home: Option<(Cq, Qpn)>, is_signalled: bool) {
-        self.0.push(Request { queue, home, is_signalled, is_forgotten: false, has_ended: false });
+    pub fn add_send(&mut self, qp: Qp, info: &QpInfo, request: &SendRequest<'_>) {
+        let kind = Some(match request.operation {
+            Operation::Send => CompletionKind::Send,
+            Operation::Write(_) => CompletionKind::Write,
+            Operation::Read(_) => CompletionKind::Read,
+            Operation::FetchAdd { .. } => CompletionKind::FetchAdd,
+            _ => CompletionKind::CompareSwap,
+        });
+        let is_signalled = request.flags.contains(SendFlags::SIGNALLED);
+        self.0.push(Request { kind, is_signalled, ..Request::of(Queue::Send(qp), info.spec.send_cq, info) });
+    }
+
+    pub fn add_receive(&mut self, qp: Qp, info: &QpInfo) {
+        self.0.push(Request::of(Queue::Receive(qp), info.spec.recv_cq, info));
+    }
+
+    pub fn add_shared(&mut self, srq: Srq) {
+        self.0.push(Request::on(Queue::Shared(srq)));
+    }
+
+    pub fn note_state(&mut self, qp: Qp, state: QpState) {
+        let flushed: &[Queue] = match state {
+            QpState::Sqe => &[Queue::Send(qp)],
+            QpState::Error => &[Queue::Send(qp), Queue::Receive(qp)],
+            _ => return,
+        };
+        self.0.iter_mut().for_each(|request| request.may_flush |= flushed.contains(&request.queue));
     }
 
     pub fn forget(&mut self, qp: Qp) {
@@ -60,6 +128,7 @@ impl Ledger {
         let request = &mut request[0];
         ensure!(!request.has_ended, "{completion:?} is repeated, or comes after a later one");
         ensure!(request.is_signalled || completion.status != Status::Success, "{completion:?} was not asked for");
+        ensure!(request.can_end_as(completion), "{completion:?} has a status or a kind that its request cannot have");
         request.has_ended = true;
         let Some(home) = request.home else { return Ok(()) };
         ensure!(home == (cq, completion.qpn), "{completion:?} is on the wrong queue, or has the wrong QPN");

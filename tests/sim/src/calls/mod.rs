@@ -1,9 +1,9 @@
 //! Any sequence of verbs calls on one device, legal or not, with stale handles among them.
 //!
 //! A model predicts which calls are refused, and has its own copy of the transition table. It also
-//! checks that a refused call changes nothing, that requests complete once and in order, that
-//! guard bytes and read-only regions stay as they are, and that all storage is free in the end.
-//! Queue pairs connect to each other through the device's first address.
+//! checks that a refused call changes nothing, that requests complete once and in order, with a
+//! status that fits them, that guard bytes and read-only regions stay as they are, and that all storage is
+//! free in the end. Queue pairs connect to each other through the device's first address.
 //!
 //! To fuzz a device of your own, pass [`run`] the steps of a script from the fuzzer's bytes:
 //!

@@ -228,6 +228,7 @@ impl<'a> Model<'a> {
             return Ok(None);
         }
         let count = Expect::only_if(self.cqs.has(cq)).judge(outcome)?;
+        self.observe_states()?;
         batch[..count.unwrap_or(0)].iter().try_for_each(|completion| self.ledger.complete(cq, completion))?;
         Ok(count)
     }

@@ -3,7 +3,7 @@
 use verbcore_core::qp::{Access, QpState};
 use verbcore_core::types::Transport;
 use verbcore_core::verbs::{
-    Destination, Features, Operation, Payload, Pd, Qp, QpInfo, RecvRequest, SendFlags, SendRequest, Sge, Srq,
+    Destination, Features, Operation, Payload, Pd, Qp, QpInfo, RecvRequest, SendRequest, Sge, Srq,
 };
 
 use super::ledger::Queue;
@@ -40,8 +40,7 @@ impl Model<'_> {
             let expect = info.map_or(Expect::Refusal, |info| self.predict_send(qp, &info, request));
             let was_posted = expect.judge(if index < posted { Ok(()) } else { outcome })?.is_some();
             if let Some(info) = info.filter(|_| was_posted) {
-                let is_signalled = request.flags.contains(SendFlags::SIGNALLED);
-                self.ledger.add(Queue::Send(qp), Some((info.spec.send_cq, info.qpn)), is_signalled);
+                self.ledger.add_send(qp, &info, request);
             }
         }
         Ok(())
@@ -105,7 +104,7 @@ impl Model<'_> {
         });
         let outcome = self.device.post_recv(qp, &[RecvRequest::new(self.ledger.next_id(), &list[..])]);
         if let Some(((), info)) = expect.judge(outcome)?.zip(info) {
-            self.ledger.add(Queue::Receive(qp), Some((info.spec.recv_cq, info.qpn)), true);
+            self.ledger.add_receive(qp, &info);
         }
         Ok(())
     }
@@ -121,7 +120,7 @@ impl Model<'_> {
         });
         let outcome = self.device.post_srq_recv(srq, &[RecvRequest::new(self.ledger.next_id(), &list[..])]);
         if expect.judge(outcome)?.is_some() {
-            self.ledger.add(Queue::Shared(srq), None, true);
+            self.ledger.add_shared(srq);
         }
         Ok(())
     }

@@ -122,6 +122,7 @@ impl Model<'_> {
                 known.spec.transport
             );
             known.state = to;
+            self.ledger.note_state(*qp, to);
             self.states.insert(to);
         }
         Ok(())

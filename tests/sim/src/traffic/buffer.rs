@@ -37,6 +37,10 @@ impl Buffer {
         Ok(Self { region: Some(region), pieces, sges, contents: Vec::new() })
     }
 
+    pub fn length(&self) -> usize {
+        self.pieces.iter().map(Range::len).sum()
+    }
+
     pub fn is_registered(&self) -> bool {
         self.region.is_some()
     }

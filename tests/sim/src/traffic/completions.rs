@@ -1,11 +1,14 @@
 //! Checks each completion and event as it is polled: once, in order, and with a cause.
 
+use std::time::Duration;
+
 use verbcore_core::qp::QpState;
 use verbcore_core::types::Transport;
 use verbcore_core::verbs::{Completion, CompletionKind, Event, Status};
 
 use super::buffer::Buffer;
 use super::records::Received;
+use super::step::LONGEST_DELAY;
 use super::{Op, Trust, World};
 use crate::violation::Verdict;
 
@@ -21,6 +24,7 @@ impl World<'_> {
                 batch[..count].iter().try_for_each(|completion| self.handle_completion(side, completion))?;
             }
         }
+        self.polled_at = self.sim.now();
         (0..self.ends.len()).try_for_each(|index| self.check_state(index).and_then(|()| self.check_flushed(index)))
     }
 
@@ -85,9 +89,16 @@ impl World<'_> {
         self.end_send(index, completion.status)
     }
 
+    /// A last try that was lost just before the network healed times out once. A later try gets through.
+    fn fault_may_still_show(&self) -> bool {
+        let timeout = Duration::from_nanos(4096 << self.setup.timeout.get());
+        self.is_disturbed || self.polled_at <= self.healed_at + 2 * LONGEST_DELAY + timeout
+    }
+
     /// Ends the oldest send.
     pub(super) fn end_send(&mut self, index: usize, status: Status) -> Verdict {
         let peer = self.sim.device(self.sides[(index ^ 1) % 2].host).query_qp(self.ends[index ^ 1].qp)?.state;
+        let may_be_silent = self.fault_may_still_show();
         let end = &mut self.ends[index];
         let position = end.flow.requests.len() - end.sends.len();
         let (posted, buffer) = (&mut end.flow.requests[position], end.sends.pop_front().flatten());
@@ -98,7 +109,7 @@ impl World<'_> {
             Status::Success => true,
             Status::LocalProtection => buffer.as_ref().is_some_and(|buffer| !buffer.is_registered()),
             Status::RetryExceeded if is_reliable && self.trust == Trust::Honest => {
-                end.flow.was_disturbed || matches!(peer, QpState::Error | QpState::Reset)
+                (end.flow.was_disturbed && may_be_silent) || matches!(peer, QpState::Error | QpState::Reset)
             }
             // The audit looks for the cause at the responder.
             _ => is_reliable,

@@ -122,6 +122,10 @@ impl World<'_> {
             end.words = Exposed::new(device, side.pd, original_words())?;
             let planned_words = [0, 1].map(|word| word_at(original_words(), word));
             end.flow = Flow { sender: end.qpn, was_disturbed: self.is_disturbed, planned_words, ..Flow::default() };
+            if self.setup.connections.len() == 1 {
+                let left_over = &self.sides[(index ^ 1) % 2].shared_receives;
+                left_over.iter().for_each(|(_, buffer)| end.flow.count_receive(buffer.length()));
+            }
         }
         Ok(())
     }

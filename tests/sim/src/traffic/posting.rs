@@ -181,10 +181,8 @@ impl World<'_> {
                 return buffer.deregister(device);
             }
             queue.push_back((self.last_id, buffer));
-            if side.srq.is_none() {
-                let flow = &mut self.ends[index ^ 1].flow;
-                flow.receives_posted += 1;
-                flow.shortest_receive = Some(flow.shortest_receive.map_or(length, |shortest| shortest.min(length)));
+            if side.srq.is_none() || self.setup.connections.len() == 1 {
+                self.ends[index ^ 1].flow.count_receive(length);
             }
         }
         Ok(())

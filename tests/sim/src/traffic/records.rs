@@ -111,11 +111,18 @@ pub(super) struct Flow {
     pub lost_target: bool,
     /// The network had a fault at some time.
     pub was_disturbed: bool,
-    /// How many receives were posted to the responder's own queue, and the length of the shortest.
+    /// How many receives were posted to a queue that only the responder uses, and the length of the shortest.
     pub receives_posted: usize,
     pub shortest_receive: Option<usize>,
     /// The two words, if every atomic so far succeeds.
     pub planned_words: [u64; 2],
+}
+
+impl Flow {
+    pub fn count_receive(&mut self, length: usize) {
+        self.receives_posted += 1;
+        self.shortest_receive = Some(self.shortest_receive.map_or(length, |shortest| shortest.min(length)));
+    }
 }
 
 pub(super) fn word_at(bytes: &[u8], index: usize) -> u64 {

@@ -31,7 +31,7 @@ pub(super) fn audit(
             placed.push((posted, must_arrive || has_arrived));
         }
     }
-    check_target(&placed, target)
+    check_target(&placed, !flow.was_disturbed, target)
 }
 
 fn check_receives(flow: &Flow, setup: &Setup, header: usize) -> Verdict {
@@ -56,7 +56,8 @@ fn check_receives(flow: &Flow, setup: &Setup, header: usize) -> Verdict {
 }
 
 /// Each byte comes from a WRITE, or is the original if no WRITE is known to have arrived there.
-fn check_target(writes: &[(&Posted, bool)], target: &[u8]) -> Verdict {
+/// If the WRITEs came `in_order`, none shows through a later one that arrived.
+fn check_target(writes: &[(&Posted, bool)], in_order: bool, target: &[u8]) -> Verdict {
     if writes.is_empty() && target == original_target() {
         return Ok(());
     }
@@ -64,7 +65,10 @@ fn check_target(writes: &[(&Posted, bool)], target: &[u8]) -> Verdict {
     for (write, _) in writes.iter().filter(|(_, has_arrived)| *has_arrived) {
         explained[write.range()].fill(false);
     }
-    for (write, _) in writes {
+    for (write, has_arrived) in writes {
+        if in_order && *has_arrived {
+            explained[write.range()].fill(false);
+        }
         let bytes = target[write.range()].iter().zip(write.data());
         explained[write.range()].iter_mut().zip(bytes).for_each(|(is, (now, written))| *is |= now == written);
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use verbcore_core::qp::{Access, QpAttrs, QpState};
 use verbcore_core::soft::Limits;
-use verbcore_core::types::RemoteAddress;
-use verbcore_core::verbs::{Ah, Cq, Pd, Srq, SrqSpec};
+use verbcore_core::types::{Instant, RemoteAddress};
+use verbcore_core::verbs::{Ah, Cq, Payload, Pd, RecvRequest, Srq, SrqSpec};
 
 use super::buffer::Buffer;
 use super::connection::End;
@@ -57,8 +57,17 @@ pub(crate) struct World<'a> {
     pub(super) trust: Trust,
     /// Whether the network has a fault now.
     pub(super) is_disturbed: bool,
+    /// When its last fault ended.
+    pub(super) healed_at: Instant,
+    /// What is polled now happened after this.
+    pub(super) polled_at: Instant,
     pub(super) last_id: u64,
     pub(super) reached: Reached,
+}
+
+/// Each queue pair may hold a receive for good, for a message whose end never comes.
+fn shared_depth(setup: &Setup) -> u32 {
+    setup.depth + setup.connections.len() as u32
 }
 
 impl Side {
@@ -66,8 +75,7 @@ impl Side {
         const SECRETS: &[u8] = &[SECRET; LONGEST];
         let device = sim.device(host);
         let (pd, other_pd) = (device.create_pd()?, device.create_pd()?);
-        // Each queue pair may hold a receive for good, for a message whose end never comes.
-        let mut shared = SrqSpec::new(pd, setup.depth + setup.connections.len() as u32);
+        let mut shared = SrqSpec::new(pd, shared_depth(setup));
         shared.max_sges = 4;
         let mut protected = Vec::new();
         let mut protect = |pd, bytes, access| -> Verdict<_> {
@@ -93,7 +101,14 @@ impl Side {
 
     fn close(self, sim: &mut Simulator, setup: &Setup) -> Verdict {
         let device = sim.device(self.host);
-        self.srq.map(|srq| device.destroy_srq(srq)).transpose()?;
+        if let Some(srq) = self.srq {
+            // Every queue pair is gone, so the queue holds exactly the receives that have not completed.
+            let (depth, held) = (shared_depth(setup) as usize, self.shared_receives.len());
+            let empty = [RecvRequest::new(0, Payload::EMPTY)];
+            let room = (0..=depth).take_while(|_| device.post_srq_recv(srq, &empty).is_ok()).count();
+            ensure!(held + room == depth, "a shared queue of {depth} with {held} receives has room for {room}");
+            device.destroy_srq(srq)?;
+        }
         self.shared_receives.into_iter().try_for_each(|(_, mut buffer)| buffer.deregister(device))?;
         for (region, original) in self.protected {
             ensure!(region.release(device)? == original, "a region that no peer may write was changed");
@@ -114,8 +129,9 @@ impl<'a> World<'a> {
         let config = HostConfig { limits, mtu: setup.mtu, early_resend: setup.early_resend, ..HostConfig::default() };
         let (a, b) = (sim.add_host(&config)?, sim.add_host(&config)?);
         let sides = [Side::new(sim, a, b, setup)?, Side::new(sim, b, a, setup)?];
-        let (ends, reached) = Default::default();
-        let mut world = Self { sim, setup, sides, ends, trust, is_disturbed: false, last_id: 0, reached };
+        let (ends, healed_at, polled_at, reached) = Default::default();
+        let mut world =
+            Self { sim, setup, sides, ends, trust, is_disturbed: false, healed_at, polled_at, last_id: 0, reached };
         world.heal();
         setup.connections.iter().try_for_each(|transport| world.add_connection(*transport))?;
         Ok(world)
@@ -163,7 +179,9 @@ impl<'a> World<'a> {
 
     fn heal(&mut self) {
         self.sim.heal();
-        self.is_disturbed = false;
+        if std::mem::take(&mut self.is_disturbed) {
+            self.healed_at = self.sim.now();
+        }
         if self.trust == Trust::ForgerAlone {
             (0..2).for_each(|side| self.cut(side));
         }

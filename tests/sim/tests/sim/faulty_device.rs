@@ -2,7 +2,7 @@
 
 use verbcore_core::qp::{Access, Path, QpAttrs, QpState};
 use verbcore_core::soft::SoftDevice;
-use verbcore_core::types::{GidEntry, Instant, Port, PortNumber};
+use verbcore_core::types::{GidEntry, Instant, Port, PortNumber, Transport};
 use verbcore_core::verbs::*;
 use verbcore_sim::{SimLink, Simulator, attack, calls, traffic};
 
@@ -19,6 +19,9 @@ enum Fault {
     RepeatsCompletions,
     DropsFlushes,
     IgnoresFences,
+    CallsSuccessesFlushes,
+    BlamesTheNetwork,
+    LosesSharedReceives,
 }
 
 struct Faulty {
@@ -54,7 +57,6 @@ impl Device for Faulty {
         fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()>;
         fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq>;
         fn destroy_srq(&mut self, srq: Srq) -> Result<()>;
-        fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), PostError>;
         fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<()>;
         fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah>;
         fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp>;
@@ -99,12 +101,23 @@ impl Device for Faulty {
         self.inner.post_send(qp, &requests)
     }
 
+    fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
+        let loses = self.fault == Fault::LosesSharedReceives && requests[0].id % 4 == 1;
+        if loses { Ok(()) } else { self.inner.post_srq_recv(srq, requests) }
+    }
+
     fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize> {
         let count = self.inner.poll_cq(cq, completions)?;
         match (self.fault, &mut completions[..count]) {
             (Fault::SwapsCompletions, [first, second, ..]) => std::mem::swap(first, second),
             (Fault::RepeatsCompletions, [first, second, ..]) => *second = *first,
             (Fault::DropsFlushes, [.., last]) if last.status == Status::Flushed => return Ok(count - 1),
+            (Fault::CallsSuccessesFlushes, [first, ..]) if first.status == Status::Success => {
+                first.status = Status::Flushed;
+            }
+            (Fault::BlamesTheNetwork, [first, ..]) if first.status == Status::Flushed => {
+                first.status = Status::RetryExceeded;
+            }
             _ => {}
         }
         Ok(count)
@@ -128,6 +141,8 @@ fn the_model_of_calls_catches_each_fault() {
         ("comes before an earlier", Fault::SwapsCompletions),
         ("is repeated", Fault::RepeatsCompletions),
         ("never completed", Fault::DropsFlushes),
+        ("its request cannot have", Fault::CallsSuccessesFlushes),
+        ("its request cannot have", Fault::BlamesTheNetwork),
     ] {
         caught(words, calls::run_simulated, plant(fault));
     }
@@ -142,10 +157,24 @@ fn traffic_catches_each_fault() {
         ("is repeated", Fault::RepeatsCompletions),
         ("was not flushed", Fault::DropsFlushes),
         ("fetched a wrong byte", Fault::IgnoresFences),
+        ("has room for", Fault::LosesSharedReceives),
         ("should have been refused", Fault::LetsPeersRead),
     ] {
         caught(words, traffic::run, plant(fault));
     }
+}
+
+#[test]
+fn a_message_that_had_a_shared_receive_must_arrive() {
+    let mut script = traffic::Traffic::from_bytes(&[]).unwrap();
+    (script.setup.connections, script.setup.shared_receives) = (vec![Transport::Uc], true);
+    script.steps = vec![traffic::Step::Receive { end: 1, count: 4, length: 8, pieces: 1 }];
+    script.steps.extend(vec![traffic::Step::Post(0, traffic::Request::new(traffic::Op::Send, 8)); 4]);
+    script.steps.push(traffic::Step::Run(std::time::Duration::from_millis(1)));
+    let mut sim = Simulator::new(0);
+    plant(Fault::LosesSharedReceives)(&mut sim);
+    let violation = traffic::run(&script, &mut sim).unwrap_err();
+    assert!(violation.0.contains("was lost on a perfect network"), "{violation}");
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! The oracles can fail: a link that rewrites packets makes a sound engine look faulty.
 
+use std::time::Duration;
+
 use verbcore_core::soft::{Link, SoftDevice, Transmit};
-use verbcore_core::types::{GidEntry, Instant, Port, RnrTimer, Transport};
+use verbcore_core::types::{AckTimeout, GidEntry, Instant, Port, RnrTimer, Transport};
 use verbcore_core::wire::{Datagram, Headers, NakCode, Packet, PacketKind, Position, Syndrome, portable_crc32};
 use verbcore_sim::traffic::{self, Step};
 use verbcore_sim::{SimLink, Simulator, attack};
@@ -114,4 +116,16 @@ fn a_request_that_never_ends_is_caught_even_among_forged_packets() {
     };
     caught("never ended", traffic::run, plant(never_ready));
     caught("never ended", attack::run, plant(never_ready));
+}
+
+#[test]
+fn a_fault_that_is_long_over_does_not_excuse_silence() {
+    let mut script = traffic::Traffic::from_bytes(&[]).unwrap();
+    script.setup.timeout = AckTimeout::new(10).unwrap();
+    let (write, pause) = (traffic::Request::new(traffic::Op::Write, 8), Step::Run(Duration::from_millis(20)));
+    script.steps = vec![Step::Cut(0), Step::Heal, pause, Step::Post(0, write)];
+    let mut sim = Simulator::new(0);
+    plant(|headers, _| headers.bth.version = 1)(&mut sim);
+    let violation = traffic::run(&script, &mut sim).unwrap_err();
+    assert!(violation.0.contains("RetryExceeded, which has no cause"), "{violation}");
 }
