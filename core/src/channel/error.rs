@@ -39,6 +39,9 @@ pub enum ChannelError {
         /// The number that came.
         found: u32,
     },
+    /// A large frame did not arrive whole, although the probes had.
+    #[error("a large frame was lost or damaged; connect again, and if it recurs, set the channel's frame size to 4096")]
+    LargeFrame,
     /// The peer broke the protocol, as the text explains.
     #[error("the peer sent {0}; check that it is a verbcore channel")]
     Protocol(&'static str),
@@ -64,6 +67,7 @@ impl ChannelError {
             Self::Aborted(reason) => reason.as_str(),
             Self::Dead => "its keep-alives were not answered in time",
             Self::OutOfSequence { .. } => "a frame was lost, repeated or reordered on the way to it",
+            Self::LargeFrame => "a large frame was lost or damaged",
             Self::Version(_) | Self::Protocol(_) => "it got a frame that breaks the protocol",
             Self::Misuse(_) | Self::TooLong { .. } | Self::Device(_) => "its device refused a call",
         }))

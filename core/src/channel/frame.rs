@@ -1,7 +1,8 @@
 //! The frame format, which docs/channel.md describes.
 
+use super::layout::LARGE_SIZE_BITS;
 use super::{ChannelError, Label, Result};
-use crate::types::{RemoteAddress, RemoteKey};
+use crate::types::{Qpn, RemoteAddress, RemoteKey};
 
 pub(super) const VERSION: u8 = 1;
 const COMMON: usize = 16;
@@ -25,6 +26,42 @@ pub(super) enum Kind {
     Report,
     /// The reason follows.
     Abort,
+    /// This many more bytes of the message are in the next large frame.
+    Marker(u32),
+    /// A report that also says how far its sender has got with large frames.
+    Notice(Notice),
+}
+
+/// The steps to large frames. Each side only moves forward.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    #[default]
+    Unused,
+    /// It has a second queue pair.
+    Created,
+    /// That is connected, and has receives for the probes.
+    Listening,
+    /// Those came intact, and the receives are posted again.
+    Proven,
+    /// It has given up.
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Notice {
+    pub stage: Stage,
+    pub size_bits: u8,
+    pub qpn: Qpn,
+}
+
+impl Notice {
+    fn parse([stage, size_bits]: [u8; 2], qpn: u32) -> Result<Self> {
+        let stages = [Stage::Unused, Stage::Created, Stage::Listening, Stage::Proven, Stage::Closed];
+        let fits = |stage: &&Stage| **stage == Stage::Closed || LARGE_SIZE_BITS.contains(&size_bits.into());
+        let notice = stages.get(usize::from(stage)).filter(fits);
+        let notice = notice.map(|stage| Self { stage: *stage, size_bits, qpn: Qpn::new(qpn) });
+        notice.ok_or(ChannelError::Protocol("a notice of large frames that cannot exist"))
+    }
 }
 
 impl Kind {
@@ -32,6 +69,8 @@ impl Kind {
         match self {
             Self::Start(_) => LABELLED,
             Self::Offer(..) => MAX_HEADER,
+            Self::Marker(_) => COMMON + 4,
+            Self::Notice(_) => COMMON + 8,
             _ => COMMON,
         }
     }
@@ -68,6 +107,15 @@ impl Header {
             Kind::End => (4, None),
             Kind::Report => (5, None),
             Kind::Abort => (6, None),
+            Kind::Marker(length) => {
+                into[16..20].copy_from_slice(&length.to_be_bytes());
+                (7, None)
+            }
+            Kind::Notice(Notice { stage, size_bits, qpn }) => {
+                into[16..20].copy_from_slice(&[stage as u8, size_bits, 0, 0]);
+                into[20..24].copy_from_slice(&qpn.get().to_be_bytes());
+                (8, None)
+            }
         };
         let flags = if self.wants_report { WANTS_REPORT_FLAG } else { 0 };
         into[..4].copy_from_slice(&[VERSION, code, flags, self.report.controls_seen]);
@@ -100,6 +148,8 @@ impl Header {
             (4, 0) => Kind::End,
             (5, 0) => Kind::Report,
             (6, 0..64) => Kind::Abort,
+            (7, 0) => Kind::Marker(word(16)),
+            (8, 0) if length as usize >= COMMON + 8 => Kind::Notice(Notice::parse([bytes[16], bytes[17]], word(20))?),
             _ => {
                 return Err(ChannelError::Protocol("a frame of an unknown kind, or of a length that its kind forbids"));
             }

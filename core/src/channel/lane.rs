@@ -1,5 +1,6 @@
 //! The queue pair and the block: builds frames, posts requests, and keeps the queues from overflowing.
 
+use super::bulk::Bulk;
 use super::credits::{CONTROL_CREDITS, Credits};
 use super::frame::{Header, Kind, MAX_CONTROL_FRAME};
 use super::layout::{MAX_FETCHES, MAX_INLINE};
@@ -36,12 +37,20 @@ impl Source<'_> {
             Self::Region(buffer) => Self::Region(Buffer { length, ..buffer.after(start) }),
         }
     }
+
+    pub fn copy_to(self, device: &mut dyn Device, Buffer { mr, offset, .. }: Buffer) -> Result<()> {
+        Ok(match self {
+            Self::Slice(bytes) => device.write_region(mr, offset, bytes),
+            Self::Region(buffer) => buffer.copy_to(device, mr, offset),
+        }?)
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Lane {
     pub layout: Layout,
     pub credits: Credits,
+    pub bulk: Bulk,
     /// Whether requests may be posted: the channel has started and not failed, and a responder has heard.
     pub is_open: bool,
     /// Whether each data frame asks for a report, so that its release is known at once.
@@ -64,6 +73,7 @@ impl Lane {
         Self {
             layout,
             credits: Credits::default(),
+            bulk: Bulk::new(Buffer { length: layout.block_size(), ..block }.after(layout.options.block_size()), token),
             is_open: false,
             wants_receipts: false,
             sequence: 0,
@@ -138,8 +148,8 @@ impl Lane {
         kind: Kind,
         payload: Source<'_>,
     ) -> Result<()> {
-        let wants_report =
-            self.credits.spend_on_data(self.wants_receipts || matches!(kind, Kind::Offer(..) | Kind::End));
+        let is_urgent = self.wants_receipts || matches!(kind, Kind::Offer(..) | Kind::End | Kind::Marker(_));
+        let wants_report = self.credits.spend_on_data(is_urgent);
         let mut frame = [0; MAX_INLINE as usize];
         self.header(kind, wants_report, payload.len()).emit(&mut frame);
         let (at, header_size) = (self.layout.data_at(self.next_data_slot), kind.header_size());
@@ -156,12 +166,9 @@ impl Lane {
             }
             return Ok(device.post_send(self.qp, &[self.data_request(Payload::Inline(&frame[..length]))])?);
         }
-        let Buffer { mr, offset, .. } = self.place(at, length);
-        device.write_region(mr, offset, &frame[..header_size])?;
-        match payload {
-            Source::Slice(bytes) => device.write_region(mr, offset + header_size, bytes)?,
-            Source::Region(buffer) => buffer.copy_to(device, mr, offset + header_size)?,
-        }
+        let place = self.place(at, length);
+        Source::Slice(&frame[..header_size]).copy_to(device, place)?;
+        payload.copy_to(device, place.after(header_size))?;
         if batch.is_full() {
             self.post(device, batch)?;
         }

@@ -22,6 +22,9 @@ pub(super) const MAX_INLINE: u32 = 128;
 pub(super) const MAX_FETCHES: u32 = 8;
 /// Offered bytes reach a plain slice by way of this many places in the block.
 pub(super) const STAGES: u32 = 4;
+/// How many large frames may be unread, each way, and the logarithms of the sizes that they may have.
+pub(super) const LARGE_FRAMES: usize = 4;
+pub(super) const LARGE_SIZE_BITS: core::ops::RangeInclusive<u32> = 14..=19;
 /// An abort needs no credit, so both queues keep a place for it.
 const CONTROL_FRAMES: u32 = CONTROL_CREDITS as u32 + 1;
 /// A power of two, so that a count which wraps can choose the place.
@@ -33,6 +36,9 @@ const CONTROL_PLACES: usize = CONTROL_FRAMES.next_power_of_two() as usize;
 #[non_exhaustive]
 pub struct ChannelOptions {
     /// The bytes in a frame: a power of two from 128 to 1 MiB. By default 16 KiB.
+    ///
+    /// Thunderbolt's frames have 4 KiB. There a higher value lets long messages try [large
+    /// frames](super::Channel::large_frame_size), in the part of the block that is left over.
     pub frame_size: u32,
     /// How many frames may be unread, each way: from 1 to 128. By default 32.
     pub frames: u32,
@@ -94,6 +100,8 @@ pub struct Layout {
     pub(super) max_inline: u32,
     pub(super) max_message: u32,
     counts_frames: bool,
+    /// The bytes in a large frame, or 0.
+    large_size: usize,
 }
 
 impl Layout {
@@ -118,8 +126,15 @@ impl Layout {
         } else if frames == 0 || !FRAME_SIZES.contains(&frame_size) {
             "the device's queues or messages are too small for a channel; raise its limits"
         } else {
+            let fitted = ChannelOptions { frame_size, frames, direct, ..*options };
+            let spare = (options.block_size() - fitted.block_size()).min(capabilities.max_message as usize);
+            let bits = (spare / (2 * LARGE_FRAMES)).max(1).ilog2().min(*LARGE_SIZE_BITS.end());
+            let has_large = capabilities.frame_size.is_some_and(|size| options.frame_size > size)
+                && !is_reliable
+                && LARGE_SIZE_BITS.contains(&bits);
             return Ok(Self {
-                options: ChannelOptions { frame_size, frames, direct, ..*options },
+                options: fitted,
+                large_size: if has_large { 1 << bits } else { 0 },
                 transport,
                 max_inline: if is_reliable { capabilities.max_inline.min(MAX_INLINE) } else { 0 },
                 max_message: capabilities.max_message,
@@ -131,7 +146,7 @@ impl Layout {
 
     /// The bytes of the block.
     pub const fn block_size(&self) -> usize {
-        self.options.block_size()
+        self.options.block_size() + 2 * LARGE_FRAMES * self.large_size
     }
 
     /// The rights to register the block with, and buffers too. iWARP lets a READ fill only a region
@@ -149,7 +164,7 @@ impl Layout {
 
     /// The depth that this channel takes of its completion queue.
     pub const fn cq_depth(&self) -> u32 {
-        self.send_depth() + self.recv_depth()
+        self.send_depth() + self.recv_depth() + if self.large_size > 0 { 2 * LARGE_FRAMES as u32 } else { 0 }
     }
 
     /// Whether the device takes receives from INIT on. If not, post them in RTS.
@@ -193,7 +208,8 @@ impl Layout {
         self.options.frames + CONTROL_FRAMES
     }
 
-    // The block holds the receives, the data frames to send, the control frames to send, and the stages.
+    // The block holds the receives, the data frames to send, the control frames to send, the stages,
+    // and the large frames.
 
     pub(super) const fn receive_at(&self, slot: u8) -> usize {
         slot as usize * self.options.frame_size as usize

@@ -10,8 +10,8 @@ use super::request_id::{RequestId, Work};
 use super::sender::Sender;
 use super::{Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
 use crate::qp::Access;
-use crate::types::{Instant, Name, Qpn, Transport};
-use crate::verbs::{Completion, Device, Qp, Status};
+use crate::types::{Instant, LinkLayer, Name, PortState, Qpn, Transport};
+use crate::verbs::{Cause, Completion, Device, Error, Qp, Status};
 
 /// Which side of the connection a channel is. The two sides must differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ enum Farewell {
     Done,
 }
 
-/// One end of a channel. It owns nothing of the device: when it is over, destroy the queue pair,
+/// One end of a channel. When it is over, call [`Channel::release`] and destroy the queue pair,
 /// and then the block is free.
 #[derive(Debug)]
 pub struct Channel {
@@ -123,11 +123,12 @@ impl Channel {
     /// Takes one completion, and does all that it makes possible. One that a former channel with
     /// the same token left behind is ignored.
     pub fn handle(&mut self, device: &mut dyn Device, completion: &Completion) {
-        if completion.qpn != self.qpn {
-            return;
-        }
         // A failure is kept, and each later call returns it.
-        let _ = self.step(device, |this, device| this.complete(device, completion));
+        if completion.qpn == self.qpn {
+            let _ = self.step(device, |this, device| this.complete(device, completion));
+        } else if self.lane.bulk.owns(completion) {
+            let _ = self.step(device, |this, device| this.lane.bulk.complete(device, completion));
+        }
     }
 
     /// Sends a keep-alive if one is due, and says when to call again. Completions never bring that
@@ -173,6 +174,17 @@ impl Channel {
     /// Whether large messages move between registered buffers with no copy. Known from the start on.
     pub fn is_direct(&self) -> bool {
         self.is_direct
+    }
+
+    /// The size of the frames that long messages use on Thunderbolt, once probes of that size have
+    /// arrived intact both ways. The first long message starts the probes, and does not wait for them.
+    pub fn large_frame_size(&self) -> Option<usize> {
+        self.lane.bulk.proven_size()
+    }
+
+    /// Destroys the second queue pair that the channel may have made for large frames.
+    pub fn release(&mut self, device: &mut dyn Device) {
+        self.lane.bulk.close(device);
     }
 
     /// Numbers the frames of both directions from `first`. None has been sent or received yet.
@@ -222,6 +234,14 @@ impl Channel {
             self.farewell = Farewell::InFlight(self.lane.controls_in_flight());
         }
         self.sender.pump(&mut self.lane, device)?;
+        if self.lane.is_open && !self.is_complete() {
+            self.lane.bulk.advance(device, self.lane.qp())?;
+            if self.lane.may_send_report()
+                && let Some(notice) = self.lane.bulk.take_notice()
+            {
+                self.lane.send_control(device, Kind::Notice(notice), false, "")?;
+            }
+        }
         if (self.owes_ping || self.lane.credits.owe_report()) && self.lane.may_send_report() && !self.is_complete() {
             self.lane.send_control(device, Kind::Report, mem::take(&mut self.owes_ping), "")?;
         }
@@ -231,6 +251,7 @@ impl Channel {
     fn keep_alive(&mut self, device: &mut dyn Device) -> Result<()> {
         // The next frame's number also shows the peer whether the one before was lost.
         self.owes_ping = !self.is_direct;
+        self.lane.bulk.watch(device, &self.lane.layout.options)?;
         if self.is_direct { self.lane.probe(device) } else { Ok(()) }
     }
 
@@ -238,7 +259,7 @@ impl Channel {
         const STRAY: ChannelError =
             ChannelError::Misuse("a completion is not the channel's; post nothing else on its queue pair");
         if completion.status != Status::Success {
-            self.break_down(completion.status);
+            self.break_down(device, completion.status);
             return Ok(());
         }
         let id = RequestId::unpack(completion.id).filter(|_| token(completion) == self.lane.token()).ok_or(STRAY)?;
@@ -288,7 +309,10 @@ impl Channel {
                 let reason = frame[Kind::Abort.header_size()..length as usize].utf8_chunks().next();
                 Err(ChannelError::PeerAborted(Name::new(reason.map_or("", |chunk| chunk.valid()))))
             }
-            Kind::Report => {
+            Kind::Report | Kind::Notice(_) => {
+                if let Kind::Notice(notice) = header.kind {
+                    self.lane.bulk.hear(device, notice)?;
+                }
                 self.lane.credits.saw_control();
                 if header.wants_report {
                     self.lane.credits.report_wanted = true;
@@ -298,18 +322,24 @@ impl Channel {
             }
             _ => {
                 self.watch.data_moved();
-                self.receiver.arrive(&self.lane, slot, &header)
+                self.receiver.arrive(&mut self.lane, slot, &header)
             }
         }
     }
 
     /// The queue pair has failed, so nothing more can be sent.
-    fn break_down(&mut self, status: Status) {
+    fn break_down(&mut self, device: &dyn Device, status: Status) {
         // A flushed receive may be polled before the send that says why.
         let knows_no_cause = matches!(self.failure, None | Some(ChannelError::Request(Status::Flushed)));
         if knows_no_cause && !self.is_complete() {
-            let is_dead = status == Status::RetryExceeded;
-            self.failure = Some(if is_dead { ChannelError::Dead } else { ChannelError::Request(status) });
+            let port = device.query_qp(self.lane.qp()).and_then(|qp| device.port(qp.settings.port));
+            let is_unplugged =
+                port.is_ok_and(|port| port.link_layer == LinkLayer::Thunderbolt && port.state != PortState::Active);
+            self.failure = Some(match status {
+                _ if is_unplugged => Error::new("reach the peer", Cause::Unplugged).into(),
+                Status::RetryExceeded => ChannelError::Dead,
+                _ => ChannelError::Request(status),
+            });
         }
         self.farewell = Farewell::Done;
     }

@@ -14,6 +14,7 @@
 //! Either way of sending works with either way of receiving. No call blocks: one that cannot go on
 //! says so, and is worth repeating after the channel's next completion.
 
+mod bulk;
 mod credits;
 mod error;
 mod frame;

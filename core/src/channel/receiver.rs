@@ -20,7 +20,18 @@ struct Held {
     length: u32,
     wants_report: bool,
     ends_message: bool,
-    is_fetching: bool,
+    bytes: Bytes,
+}
+
+/// Where a held frame's payload is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Bytes {
+    #[default]
+    Here,
+    /// READs are still bringing it.
+    Fetching,
+    /// In a large frame. The held length is then the payload's.
+    Large,
 }
 
 /// The message that the reader is at.
@@ -103,24 +114,27 @@ impl Receiver {
     }
 
     /// Checks that a data frame may come now, and keeps it.
-    pub fn arrive(&mut self, lane: &Lane, slot: u8, header: &Header) -> Result<()> {
+    pub fn arrive(&mut self, lane: &mut Lane, slot: u8, header: &Header) -> Result<()> {
         if self.arrived - lane.credits.data_released >= lane.layout.options.frames.into() {
             return Err(ChannelError::Protocol("more frames than it had credit for"));
         }
         let expected = match (header.kind, self.lacking) {
             _ if self.end_has_arrived => Err("a frame after its end mark"),
-            (Kind::More, lacking) => Ok(lacking),
+            (Kind::More | Kind::Marker(_), lacking) => Ok(lacking),
             (_, 1..) => Err("something else in the middle of a message"),
             (Kind::Start(label), _) => Ok(label.length),
             (Kind::Offer(..), _) if !lane.layout.options.direct => Err("an offer, though this side cannot READ"),
             (Kind::Offer(Label { length: 0, .. }, _), _) => Err("an offer of no bytes"),
             _ => Ok(0),
         };
-        let lacking = expected.map_err(ChannelError::Protocol)?.checked_sub(header.payload.into());
+        let (bytes, payload, length) = match header.kind {
+            Kind::Marker(length) => lane.bulk.announce(length).map(|()| (Bytes::Large, length, length))?,
+            kind => (Bytes::Here, header.payload, kind.header_size() as u32 + header.payload),
+        };
+        let lacking = expected.map_err(ChannelError::Protocol)?.checked_sub(payload.into());
         self.lacking = lacking.ok_or(ChannelError::Protocol("more bytes than its message has"))?;
         self.end_has_arrived = header.kind == Kind::End;
-        let length = header.kind.header_size() as u32 + header.payload;
-        *self.held(self.arrived) = Held { slot, length, wants_report: header.wants_report, ..Held::default() };
+        *self.held(self.arrived) = Held { slot, length, bytes, wants_report: header.wants_report, ..Held::default() };
         self.arrived += 1;
         Ok(())
     }
@@ -161,8 +175,16 @@ impl Receiver {
 
     /// The payload of the frame that the reader is at.
     fn payload(&mut self, lane: &Lane, kind: Kind) -> Buffer {
-        let Held { slot, length, .. } = *self.held(self.passed);
-        lane.place(lane.layout.receive_at(slot), length as usize).after(kind.header_size())
+        match *self.held(self.passed) {
+            Held { bytes: Bytes::Large, length, .. } => {
+                let before =
+                    (lane.credits.data_released..self.passed).filter(|at| self.held(*at).bytes == Bytes::Large);
+                lane.bulk.payload(before.count() as u64, length)
+            }
+            Held { slot, length, .. } => {
+                lane.place(lane.layout.receive_at(slot), length as usize).after(kind.header_size())
+            }
+        }
     }
 
     /// Copies what has come of the current message. Returns how much, and whether that ended it.
@@ -242,7 +264,7 @@ impl Receiver {
             message.taken += length;
             self.target = Some(target.after(length as usize));
             if length == left {
-                self.held(self.passed).is_fetching = true;
+                self.held(self.passed).bytes = Bytes::Fetching;
                 self.pass_message();
             }
         }
@@ -252,7 +274,7 @@ impl Receiver {
     /// A READ has completed.
     pub fn fetched(&mut self, lane: &Lane, work: Work) {
         match (work, &mut self.current) {
-            (Work::LastFetch(number), _) => self.held(number.into()).is_fetching = false,
+            (Work::LastFetch(number), _) => self.held(number.into()).bytes = Bytes::Here,
             (Work::Stage, Some(Incoming { origin: Origin::Offer { asked, staged, .. }, .. })) => {
                 *staged = staged.saturating_add(lane.layout.stage_size() as u64).min(*asked);
             }
@@ -265,12 +287,15 @@ impl Receiver {
         let first = lane.credits.data_released;
         while lane.credits.data_released < self.passed {
             let held = *self.held(lane.credits.data_released);
-            if held.is_fetching {
+            if held.bytes == Bytes::Fetching {
                 break;
             }
             lane.credits.data_released += 1;
             lane.credits.report_wanted |= held.wants_report;
             self.messages_received += u64::from(held.ends_message);
+            if held.bytes == Bytes::Large {
+                lane.bulk.release(device, repost)?;
+            }
         }
         let released = first..lane.credits.data_released;
         if repost && !released.is_empty() {

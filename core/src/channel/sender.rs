@@ -62,6 +62,16 @@ impl Sender {
         (frames as usize * each).saturating_sub(label)
     }
 
+    /// How many of these bytes of a stream can all be sent now, as one message.
+    pub fn fitting(&self, lane: &mut Lane, length: usize) -> usize {
+        let first = self.capacity(1);
+        match lane.bulk.share(length.saturating_sub(first)) {
+            Some(share) if lane.room() > 1 && lane.bulk.has_room(&lane.credits) => first + share,
+            Some(_) if lane.credits.window > 1 => 0,
+            _ => length.min(self.capacity(lane.room())),
+        }
+    }
+
     /// Sends as much of the current message as there is room for, and returns how much.
     pub fn write(&mut self, lane: &mut Lane, device: &mut dyn Device, source: Source<'_>) -> Result<usize> {
         let (mut batch, mut done) = (Batch::new(), 0);
@@ -69,8 +79,18 @@ impl Sender {
             && (done < source.len() || message.left == 0)
             && lane.room() > 0
         {
-            let length = (source.len() - done).min(self.frame_size - message.kind.header_size());
-            lane.send_data(device, &mut batch, message.kind, source.part(done, length))?;
+            let large = lane.bulk.share(source.len() - done).filter(|_| message.kind == Kind::More);
+            let length = large.unwrap_or((source.len() - done).min(self.frame_size - message.kind.header_size()));
+            if large.is_none() {
+                lane.send_data(device, &mut batch, message.kind, source.part(done, length))?;
+            } else if lane.bulk.has_room(&lane.credits) {
+                source.part(done, length).copy_to(device, lane.bulk.next_payload())?;
+                lane.send_data(device, &mut batch, Kind::Marker(length as u32), Source::NOTHING)?;
+                lane.bulk.send(device, lane.credits.data_sent)?;
+                lane.post(device, &mut batch)?;
+            } else {
+                break;
+            }
             done += length;
             message.kind = Kind::More;
             message.left -= length as u64;

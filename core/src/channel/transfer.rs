@@ -32,7 +32,7 @@ impl Channel {
         self.check()?;
         let awaited = self.sender.awaited();
         if awaited == 0 {
-            bytes = &bytes[..bytes.len().min(self.sender.capacity(self.lane.room()))];
+            bytes = &bytes[..self.sender.fitting(&mut self.lane, bytes.len())];
             if !self.sender.is_free()? || bytes.is_empty() {
                 return Ok(0);
             }

@@ -8,6 +8,8 @@ const OFFER: u8 = 3;
 const END: u8 = 4;
 const REPORT: u8 = 5;
 const ABORT: u8 = 6;
+const MARKER: u8 = 7;
+const NOTICE: u8 = 8;
 
 /// A frame whose sequence number is still to be filled in. `label` is the message's length.
 fn frame(kind: u8, label: u64, payload: &[u8]) -> Vec<u8> {
@@ -47,7 +49,10 @@ fn each_broken_rule_is_named() {
         (vec![vec![]], "shorter than a header"),
         (vec![frame(REPORT, 0, b"")[..15].to_vec()], "shorter than a header"),
         (vec![with(frame(REPORT, 0, b""), 0, 2)], "has version 2"),
-        (vec![frame(7, 0, b"")], "unknown kind"),
+        (vec![frame(9, 0, b"")], "unknown kind"),
+        (vec![frame(START, 9, b""), [frame(MARKER, 0, b""), vec![0, 0, 0, 9]].concat()], "cannot come"),
+        (vec![[frame(NOTICE, 0, b""), vec![5, 15, 0, 0, 0, 0, 0, 9]].concat()], "cannot exist"),
+        (vec![[frame(NOTICE, 0, b""), vec![1, 64, 0, 0, 0, 0, 0, 9]].concat()], "cannot exist"),
         (vec![frame(END, 0, b"x")], "its kind forbids"),
         (vec![frame(ABORT, 0, &[b'x'; 64])], "its kind forbids"),
         (vec![frame(START, 9, b"x"), frame(MORE, 0, b"")], "its kind forbids"),

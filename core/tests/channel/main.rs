@@ -6,6 +6,7 @@ mod flow;
 mod format;
 mod harness;
 mod hostile;
+mod large;
 mod liveness;
 mod messages;
 mod setup;

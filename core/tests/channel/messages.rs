@@ -116,6 +116,9 @@ fn converse(mut setup: Setup, loss_percent: usize, random: &mut Random) {
     for options in &mut setup.options {
         *options = ChannelOptions::new(random.pick(&[128, 512, 4096, 8192]), random.pick(&[1, 2, 3, 8, 33, 128]));
         options.direct = random.percent(90);
+        if setup.qps > 1 {
+            *options = ChannelOptions::new(32 << 10, random.pick(&[1, 2, 3, 8]));
+        }
     }
     let frame_size = setup.options[0].frame_size.min(setup.options[1].frame_size) as usize;
     let (from_a, from_b) = (messages(random, frame_size), messages(random, frame_size));
@@ -164,4 +167,9 @@ fn any_conversation_arrives_intact_on_uc() {
 #[test]
 fn any_conversation_keeps_thunderbolts_rules() {
     for_each_seed(100, |random| converse(THUNDERBOLT, 0, random));
+}
+
+#[test]
+fn any_conversation_arrives_intact_in_large_frames() {
+    for_each_seed(60, |random| converse(LARGE_FRAMES, 0, random));
 }

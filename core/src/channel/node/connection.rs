@@ -124,7 +124,8 @@ impl Connection {
         self.channel.lane.credits.was_answered
     }
 
-    pub fn destroy(self, environment: &mut dyn Environment) {
+    pub fn destroy(mut self, environment: &mut dyn Environment) {
+        self.channel.release(environment.device(self.device));
         // It fails only on a device that has gone, and taken the queue pair with it.
         _ = environment.device(self.device).destroy_qp(self.qp);
         free_block(environment, self.device, self.block);

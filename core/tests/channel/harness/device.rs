@@ -27,6 +27,8 @@ pub struct Watched {
     pub inner: SoftDevice<'static, MemoryLink>,
     pub is_thunderbolt: bool,
     pub usage: Usage,
+    /// The first, which must keep to single frames.
+    pub main_qp: Option<Qp>,
 }
 
 macro_rules! forward {
@@ -78,7 +80,7 @@ impl Device for Watched {
             assert_eq!((spec.transport, spec.srq), (Transport::Uc, None), "Thunderbolt has only UC");
             assert_eq!((spec.max_send_sges, spec.max_recv_sges), (1, 1), "Thunderbolt takes one scatter entry");
         }
-        self.inner.create_qp(spec)
+        self.inner.create_qp(spec).inspect(|qp| _ = self.main_qp.get_or_insert(*qp))
     }
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
@@ -98,7 +100,7 @@ impl Device for Watched {
             if self.is_thunderbolt {
                 assert_eq!((request.operation, request.immediate), (Operation::Send, None), "Thunderbolt only SENDs");
                 assert!(is_signalled, "Thunderbolt signals every send");
-                assert_one_frame(request.payload);
+                self.assert_fits(qp, request.payload);
             }
             self.usage.sends += 1;
             self.usage.signalled += usize::from(is_signalled);
@@ -119,13 +121,16 @@ impl Device for Watched {
     fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
         if self.is_thunderbolt {
             assert_eq!(self.query_qp(qp).unwrap().state, QpState::Rts, "Thunderbolt takes receives only in RTS");
-            requests.iter().for_each(|request| assert_one_frame(request.payload));
+            requests.iter().for_each(|request| self.assert_fits(qp, request.payload));
         }
         self.inner.post_recv(qp, requests)
     }
 }
 
-fn assert_one_frame(payload: Payload<'_>) {
-    assert_eq!(payload.sges().len(), 1, "Thunderbolt takes one scatter entry");
-    assert!((1..=THUNDERBOLT_FRAME.into()).contains(&payload.length()), "Thunderbolt takes one frame, and not empty");
+impl Watched {
+    fn assert_fits(&self, qp: Qp, payload: Payload<'_>) {
+        assert_eq!(payload.sges().len(), 1, "Thunderbolt takes one scatter entry");
+        let is_one_frame = (1..=THUNDERBOLT_FRAME.into()).contains(&payload.length());
+        assert_eq!(is_one_frame, self.main_qp == Some(qp), "only a second queue pair has large frames");
+    }
 }

@@ -11,6 +11,8 @@ pub struct Setup {
     pub options: [ChannelOptions; 2],
     pub socket_buffer: Option<u32>,
     pub mtu: Mtu,
+    /// How many queue pairs each device has.
+    pub qps: u32,
 }
 
 pub const RC: Setup = Setup {
@@ -19,10 +21,13 @@ pub const RC: Setup = Setup {
     options: [ChannelOptions::new(1024, 8); 2],
     socket_buffer: None,
     mtu: Mtu::B1024,
+    qps: 1,
 };
 pub const UC: Setup = Setup { transport: Transport::Uc, ..RC };
 pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [ChannelOptions::new(16 << 10, 8); 2], ..UC };
-pub const EVERY_DEVICE: [Setup; 3] = [RC, UC, THUNDERBOLT];
+/// It has a queue pair to spare for large frames.
+pub const LARGE_FRAMES: Setup = Setup { qps: 2, ..THUNDERBOLT };
+pub const EVERY_DEVICE: [Setup; 4] = [RC, UC, THUNDERBOLT, LARGE_FRAMES];
 
 /// May change the packets that one side, 0 or 1, has just sent.
 pub type Cable = Box<dyn FnMut(usize, &mut Vec<Frame>)>;

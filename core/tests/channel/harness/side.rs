@@ -29,7 +29,7 @@ pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
     let mut port = Port::new(LinkLayer::Ethernet, setup.mtu);
     port.receive_buffer = setup.socket_buffer;
     let link = MemoryLink { port, ..MemoryLink::new(Ipv4Addr::new(10, 0, 0, host).into()) };
-    let mut limits = Limits::new(qps, if qps == 1 { 160 } else { 20 });
+    let mut limits = Limits::new(qps, if qps == setup.qps { 160 * qps } else { 20 });
     limits.regions = 256;
     let mut config = SoftConfig::new(limits, [host; 16]);
     config.crc = |state, bytes| {
@@ -38,7 +38,7 @@ pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
         hasher.finalize()
     };
     let inner = SoftDevice::in_memory(memory(vec![0; limits.storage_size()]), &config, link).unwrap();
-    Watched { inner, is_thunderbolt: setup.is_thunderbolt, usage: Usage::default() }
+    Watched { inner, is_thunderbolt: setup.is_thunderbolt, usage: Usage::default(), main_qp: None }
 }
 
 pub fn endpoint(device: &Watched, qp: Qp) -> Endpoint {
@@ -48,7 +48,7 @@ pub fn endpoint(device: &Watched, qp: Qp) -> Endpoint {
 
 impl Side {
     pub fn new(host: u8, setup: &Setup, options: &ChannelOptions) -> Self {
-        let mut device = device(host, setup, 1);
+        let mut device = device(host, setup, setup.qps);
         let layout = Layout::new(options, setup.transport, &device.info().capabilities).unwrap();
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
         let qp = device.create_qp(&layout.qp_spec(pd, cq)).unwrap();

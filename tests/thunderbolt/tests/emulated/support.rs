@@ -55,6 +55,12 @@ pub fn close(pair: [Connection; 2]) {
     std::thread::scope(|scope| pair.iter().for_each(|connection| _ = scope.spawn(|| connection.close().unwrap())));
 }
 
+#[track_caller]
+pub fn assert_says<T, E: std::fmt::Display>(outcome: std::result::Result<T, E>, words: &str) {
+    let text = outcome.err().map(|error| error.to_string());
+    assert!(text.as_ref().is_some_and(|text| text.contains(words)), "{text:?} lacks {words:?}");
+}
+
 pub fn wait_until(mut is_done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_done() {
