@@ -37,7 +37,7 @@ pub use error::{Error, Missing, Result};
 pub use handshake::{DEFAULT_PORT, Listener, Peer};
 pub use logging::LogLevel;
 pub use memory::allocate;
-pub use messages::{Acceptor, Canceller, Connection, Node};
+pub use messages::{Acceptor, Canceller, Connection, Node, Transfer};
 pub use options::{Options, Via};
 pub use ports::PortInfo;
 pub use select::{Survey, survey};

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use verbcore_core::channel::ChannelOptions;
+use verbcore_core::connect::ConnectOptions;
 use verbcore_core::gid::Filter;
 use verbcore_core::soft::Limits;
 
@@ -55,6 +56,8 @@ pub struct Options {
     pub via: Via,
     /// The size and the keep-alives of their channels.
     pub channel: ChannelOptions,
+    /// The settings of their queue pairs, such as the traffic class. A channel needs the default `access`.
+    pub connect: ConnectOptions,
     /// How many peers a node can know: 65,536 by default. Memory is mostly touched as it is used.
     pub max_peers: u32,
     /// How many of those can be connected at once: 1,024 by default, or what the device allows.
@@ -93,6 +96,7 @@ impl Default for Options {
             limits,
             via: Via::Tcp,
             channel: ChannelOptions::default(),
+            connect: ConnectOptions::default(),
             max_peers: 1 << 16,
             max_connections: 1024,
         }

@@ -43,7 +43,8 @@ impl Acceptor {
         let manager = Manager::listen(address, DEFAULT_PORT, &Options { progress_thread: false, ..options.clone() })?;
         let (address, devices, [identity, _]) =
             (manager.address(), vec![manager.context().clone()], identities(Role::Listener));
-        let engine = Engine::new(devices, Box::new(Managed::new(manager)?), identity, Owner::Connections, options)?;
+        let carrier = Box::new(Managed::new(manager, options)?);
+        let engine = Engine::new(devices, carrier, identity, Owner::Connections, options)?;
         Ok(Self { way: Way::Cm(Waiter::new(Running::start(engine)?, timeout)), address, timeout })
     }
 

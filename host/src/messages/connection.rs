@@ -4,10 +4,9 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 use std::{fmt, io};
 
-use verbcore_core::channel::{Buffer, Channel, ChannelError, Liveness, Next};
+use verbcore_core::channel::{ChannelError, Label, Liveness, Next};
 use verbcore_core::connect::handshake::Role;
 use verbcore_core::connect::{Identity, PeerId};
-use verbcore_core::verbs::Memory;
 
 use super::Canceller;
 use super::engine::{Engine, Owner};
@@ -16,9 +15,10 @@ use super::lines::Lines;
 use super::managed::Managed;
 use super::shared::{Running, Waiter};
 use super::site::Parcel;
+use super::talk::healthy;
 use crate::cm::Manager;
 use crate::handshake::identities;
-use crate::{Context, DEFAULT_PORT, Error, Mr, Options, Peer, Result, Via, os};
+use crate::{DEFAULT_PORT, Error, Options, Peer, Result, Via, os};
 
 /// How long a connection that is cut short goes on trying to tell its peer.
 pub(super) const FAREWELL: Duration = Duration::from_secs(1);
@@ -34,8 +34,8 @@ const WRITE_SIZE: usize = 64 << 10;
 /// End it with [`Connection::close`]. To drop it is to abort it, so that the peer cannot take a
 /// stream that was cut short for a whole one.
 pub struct Connection {
-    waiter: Waiter,
-    peer: PeerId,
+    pub(super) waiter: Waiter,
+    pub(super) peer: PeerId,
 }
 
 impl Connection {
@@ -53,7 +53,7 @@ impl Connection {
         let (manager, address) = Manager::towards(address, DEFAULT_PORT, &options)?;
         // All of an acceptor's callers are in one table.
         let identity = Identity::new(&os::random::<16>()?).unwrap_or_default();
-        let (devices, carrier) = (vec![manager.context().clone()], Box::new(Managed::new(manager)?));
+        let (devices, carrier) = (vec![manager.context().clone()], Box::new(Managed::new(manager, &options)?));
         let mut engine = Engine::new(devices, carrier, identity, Owner::Connections, &options)?;
         let peer = engine.add_peer(identities(Role::Caller)[1], Some(address))?;
         Self::establish(engine, peer, Role::Caller, &options)
@@ -122,8 +122,15 @@ impl Connection {
     }
 
     /// Waits for the next message. `None` means that the peer has finished, and all of it has come.
+    ///
+    /// It takes as much memory as the peer sends. To set a limit, [`Connection::peek`] first.
     pub fn receive(&self) -> Result<Option<Vec<u8>>> {
         self.wait(|engine| Ok(self.found(engine.with_inbox(self.peer, Inbox::receive)?)))
+    }
+
+    /// Waits for the next message's length and tag, and leaves it there. `None` is as for `receive`.
+    pub fn peek(&self) -> Result<Option<Label>> {
+        self.wait(|engine| Ok(self.found(engine.with_inbox(self.peer, Inbox::peek)?)))
     }
 
     /// Waits until the peer's program has received all that was sent or written.
@@ -182,11 +189,11 @@ impl Connection {
         });
     }
 
-    fn wait<T>(&self, attempt: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
+    pub(super) fn wait<T>(&self, attempt: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
         self.waiter.wait(Some(self.peer), attempt)
     }
 
-    fn queue(&self, engine: &mut Engine, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
+    pub(super) fn queue(&self, engine: &mut Engine, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
         engine.with_channel(self.peer, |channel, _| healthy(channel))?;
         if engine.talks.get(&self.peer).is_some_and(|talk| talk.wants_finish) {
             return Err(ChannelError::Misuse("this side has finished; send before calling finish or close").into());
@@ -194,51 +201,13 @@ impl Connection {
         Ok(engine.send(self.peer, parcel))
     }
 
-    fn found<T>(&self, next: Next<T>) -> Option<Option<T>> {
+    pub(super) fn found<T>(&self, next: Next<T>) -> Option<Option<T>> {
         if let Next::Ready(found) = next {
             return Some(Some(found));
         }
         self.waiter.clear_descriptor();
         matches!(next, Next::End).then_some(None)
     }
-}
-
-/// Messages between registered buffers, which on RC are not copied. Either way of sending works
-/// with either way of receiving.
-impl Connection {
-    /// The device, for the bytes of regions and to deregister them. Do not poll it or wait on it.
-    pub fn context(&self) -> &Context {
-        &self.waiter.running.devices()[0]
-    }
-
-    /// Registers memory for [`Connection::send_from`] and [`Connection::receive_into`]. Once part of
-    /// a region was sent, the peer can read all of it, and on iWARP write it too.
-    pub fn register(&self, memory: Memory) -> Result<Mr> {
-        self.waiter.running.call(|engine| engine.register(self.peer, memory))
-    }
-
-    /// Sends a buffer as one message. Leave it alone until [`Connection::drain`] has succeeded.
-    pub fn send_from(&self, buffer: Buffer) -> Result<()> {
-        self.wait(|engine| {
-            engine.check_source(self.peer, buffer)?;
-            self.queue(engine, || Parcel::Registered(buffer))
-        })
-    }
-
-    /// Waits for the next message to be in `buffer`, and returns its length, or `None` at the end.
-    ///
-    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
-    pub fn receive_into(&self, buffer: Buffer) -> Result<Option<usize>> {
-        self.wait(|engine| {
-            let next =
-                engine.with_inbox(self.peer, |inbox, channel, device| inbox.receive_into(channel, device, buffer));
-            Ok(self.found(next?))
-        })
-    }
-}
-
-fn healthy(channel: &Channel) -> Result<(), ChannelError> {
-    channel.failure().cloned().map_or(Ok(()), Err)
 }
 
 /// The peer's messages as one stream of bytes. It reads 0 bytes only when the peer has finished.

@@ -1,15 +1,13 @@
-//! Drives a device, a carrier and a node, and keeps what the program has yet to hear.
+//! Drives the devices, a carrier and a node.
 
 use std::collections::{HashMap, VecDeque};
 use std::mem;
-use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustix::event::PollFlags;
-use verbcore_core::channel::Next;
-use verbcore_core::channel::node::{Environment, Event, NodeConfig};
+use verbcore_core::channel::node::{Environment, NodeConfig};
 use verbcore_core::connect::handshake::HandshakeError;
 use verbcore_core::connect::{Identity, PeerId, Reason, Stage, TableConfig};
 use verbcore_core::types::Instant;
@@ -17,10 +15,9 @@ use verbcore_core::verbs::Notify;
 
 use super::bell::Bell;
 use super::carrier::{Arrival, Carrier};
-use super::inbox::Inbox;
 use super::site::{Parcel, Site};
 use super::storage::StoredNode;
-use super::talk::{Ending, Talk};
+use super::talk::{Ending, Talk, Vigil};
 use crate::{Context, Device, Error, Options, Result, Via, os};
 
 /// The messages to all peers together.
@@ -40,13 +37,12 @@ pub(super) struct Engine {
     pub core: StoredNode<Parcel>,
     pub site: Site,
     pub talks: HashMap<PeerId, Talk>,
-    owner: Owner,
-    is_accepting: bool,
+    pub owner: Owner,
+    pub is_accepting: bool,
     /// For a node, the peers that may have something to read. Else, those that are new.
     pub listed: VecDeque<PeerId>,
     pub undelivered: VecDeque<(PeerId, Error)>,
-    /// The peers that a call on a node needs, and what became of their connections meanwhile.
-    pub awaited: HashMap<PeerId, Option<Ending>>,
+    pub vigils: HashMap<PeerId, Vigil>,
     /// The descriptors of event loops: one for each connection's peer, or one for a node.
     pub bells: HashMap<Option<PeerId>, Arc<Bell>>,
     /// How many messages have no outcome yet.
@@ -76,9 +72,13 @@ impl Engine {
         let incarnation = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
         let mut table = TableConfig::new(identity, incarnation, &options.key, os::random()?, options.max_peers);
         (table.timeout, table.attempt_timeout, table.resend) = (options.timeout, options.timeout / 5, None);
+        if owner == Owner::Node {
+            // The attempts end before a call that waits for them does, so that it can say why they failed.
+            table.timeout -= options.timeout / 50;
+        }
         let mut config = NodeConfig::new(table, options.max_connections, ALL_MESSAGES);
-        (config.channel, config.gid, config.uses_manager) =
-            (options.channel, options.gid.clone(), options.via == Via::Cm);
+        (config.channel, config.connect, config.gid) = (options.channel, options.connect, options.gid.clone());
+        config.uses_manager = options.via == Via::Cm;
         config.devices = devices.len().try_into().unwrap_or(u8::MAX);
         config.ports = config.devices.max(16);
         // The software device takes its manager's messages off the descriptor, where no sleeper sees them.
@@ -93,7 +93,7 @@ impl Engine {
             is_accepting: true,
             listed: VecDeque::new(),
             undelivered: VecDeque::new(),
-            awaited: HashMap::new(),
+            vigils: HashMap::new(),
             bells: HashMap::new(),
             messages: 0,
             has_news: false,
@@ -213,7 +213,7 @@ impl Engine {
 
     /// Keeps nothing that nobody will ask for, so that callers who never finish cannot fill the tables.
     fn tidy(&mut self, peer: PeerId) {
-        if !self.talks.contains_key(&peer) && !self.awaited.contains_key(&peer) {
+        if !self.talks.contains_key(&peer) && !self.vigils.get(&peer).is_some_and(|vigil| vigil.is_connecting) {
             self.site.explanations.remove(&peer);
             if self.owner == Owner::Connections {
                 self.core.node.forget(peer);
@@ -221,106 +221,8 @@ impl Engine {
         }
     }
 
-    fn note(&mut self, event: Event<Parcel>) {
-        let (Event::Delivered(peer, _)
-        | Event::Failed { peer, .. }
-        | Event::Active(peer)
-        | Event::Closed(peer)
-        | Event::Disconnected(peer, _)) = event
-        else {
-            return;
-        };
-        self.has_news = true;
-        self.bell(peer).into_iter().for_each(Bell::ring);
-        match event {
-            Event::Delivered(_, parcel) => self.release(peer, &parcel),
-            Event::Failed { message, reason, may_have_arrived, .. } => {
-                self.talks.entry(peer).and_modify(|talk| talk.has_lost_messages = true);
-                self.release(peer, &message);
-                if self.owner == Owner::Node {
-                    let message = if let Parcel::Bytes(bytes) = message { bytes } else { Vec::new() };
-                    let (explanation, to) = (self.ending(peer, reason).explanation, self.identity(peer));
-                    let error = Error::Undelivered { peer: to, message, may_have_arrived, reason, explanation };
-                    self.undelivered.push_back((peer, error));
-                }
-            }
-            Event::Disconnected(_, reason) => self.note_loss(peer, reason),
-            Event::Closed(_) if self.owner == Owner::Node && !self.has_unread(peer) => self.disconnect(peer),
-            _ if !self.is_accepting && !self.talks.contains_key(&peer) => self.abandon(peer),
-            _ => self.note_activity(peer),
-        }
-    }
-
-    /// Otherwise a node that never receives would keep the queue pair of each peer that has left.
-    fn has_unread(&mut self, peer: PeerId) -> bool {
-        self.talks.get(&peer).is_some_and(|talk| talk.inbox.is_filling())
-            || matches!(self.with_channel(peer, |channel, device| channel.peek(device)), Ok(Next::Ready(_)))
-    }
-
-    fn note_activity(&mut self, peer: PeerId) {
-        let is_new = !mem::replace(&mut self.talks.entry(peer).or_default().is_open, true);
-        if is_new || self.owner == Owner::Node {
-            self.list(peer);
-        }
-        if is_new {
-            note!(Info, "connected to the peer {}", self.identity(peer));
-            self.site.explanations.remove(&peer);
-            self.site.carrier.settle(peer);
-            self.site.has_changed = true;
-        }
-    }
-
-    pub fn list(&mut self, peer: PeerId) {
-        if self.talks.get_mut(&peer).is_some_and(|talk| !mem::replace(&mut talk.is_listed, true)) {
-            self.listed.push_back(peer);
-        }
-    }
-
-    fn note_loss(&mut self, peer: PeerId, reason: Reason) {
-        let ending = self.ending(peer, reason);
-        self.site.explanations.remove(&peer);
-        self.awaited.entry(peer).and_modify(|outcome| *outcome = Some(ending.clone()));
-        let Some(talk) = self.talks.get_mut(&peer) else { return };
-        (talk.is_open, talk.inbox) = (false, Inbox::default());
-        if self.owner == Owner::Connections {
-            talk.ending.get_or_insert(ending);
-        } else if talk.messages == 0 {
-            if talk.is_listed {
-                self.listed.retain(|listed| *listed != peer);
-            }
-            self.talks.remove(&peer);
-        }
-    }
-
-    /// The descriptor that tells of this peer, if an event loop has asked for it.
-    fn bell(&self, peer: PeerId) -> Option<&Bell> {
-        self.bells.get(&Some(peer).filter(|_| self.owner == Owner::Connections)).map(Arc::as_ref)
-    }
-
-    fn release(&mut self, peer: PeerId, parcel: &Parcel) {
-        self.messages -= 1;
-        if let Some(talk) = self.talks.get_mut(&peer) {
-            (talk.messages, talk.bytes) = (talk.messages - 1, talk.bytes - parcel.weight());
-            if talk.wants_finish && talk.messages == 0 && !talk.has_lost_messages {
-                // The next call on the connection reports a failure.
-                _ = self.with_channel(peer, |channel, device| channel.finish(device));
-            }
-        }
-    }
-
-    fn ending(&self, peer: PeerId, reason: Reason) -> Ending {
-        Ending { reason, explanation: self.site.explanations.get(&peer).cloned().unwrap_or_else(|| reason.to_string()) }
-    }
-
     pub fn identity(&self, peer: PeerId) -> Identity {
         self.core.node.table().identity(peer).unwrap_or_default()
-    }
-
-    pub fn add_peer(&mut self, identity: Identity, address: Option<SocketAddr>) -> Result<PeerId> {
-        let (peer, addresses) = (self.core.node.add(identity)?, &mut self.site.addresses);
-        addresses.resize(addresses.len().max(peer.index() + 1), None);
-        addresses[peer.index()] = address;
-        Ok(peer)
     }
 
     pub fn connect(&mut self, peer: PeerId) {

@@ -1,10 +1,12 @@
-//! The three ways to receive from one channel, each of which can take over from a wait that was cut short.
+//! The ways to receive from one channel, each of which can take over from a wait that was cut short.
 
+use std::collections::VecDeque;
 use std::mem;
 
-use verbcore_core::channel::{Buffer, Channel, ChannelError, Next, Ticket};
+use verbcore_core::channel::{Buffer, Channel, ChannelError, Label, Next, Ticket};
 
-use crate::Device;
+use super::talk::healthy;
+use crate::{Access, Device};
 
 /// A message's buffer grows only as its bytes come, whatever length its label claims.
 const GROWTH: u64 = 64 << 10;
@@ -13,20 +15,45 @@ const STILL_FILLING: ChannelError =
 
 type Outcome<T> = Result<Next<T>, ChannelError>;
 
-/// How far the current message has come.
+/// How far the messages from one peer have come.
 #[derive(Default)]
 pub(super) struct Inbox {
-    /// How many of its bytes the program has had from `read`.
+    /// How many of the current one's bytes the program has had from `read`.
     given: u64,
     /// Those that follow, which have left the channel. The last is never among them.
     held: Vec<u8>,
-    /// The registered buffer that it goes to, and its length there.
-    filling: Option<(Buffer, usize, Ticket)>,
+    /// The buffer of a `receive_into` that has yet to return it, its length there, and its number.
+    filling: Option<(Buffer, usize, u64)>,
+    /// How many messages are whole in registered buffers. Their sender counts them as delivered, so
+    /// this outlasts the channel.
+    pub filled: u64,
+    /// Those that follow.
+    tickets: VecDeque<Ticket>,
 }
 
 impl Inbox {
     pub fn is_filling(&self) -> bool {
         self.filling.is_some()
+    }
+
+    pub fn catch_up(&mut self, channel: &Channel) {
+        while self.tickets.front().is_some_and(|ticket| channel.is_done(*ticket) == Ok(true)) {
+            self.tickets.pop_front();
+            self.filled += 1;
+        }
+    }
+
+    /// Drops all that needs the channel, which is gone. Returns whether that spoilt a `receive_into`.
+    pub fn cut_short(&mut self) -> bool {
+        let is_spoilt = self.filling.take_if(|(.., number)| *number > self.filled).is_some();
+        *self = Self { filling: self.filling, filled: self.filled, ..Self::default() };
+        is_spoilt
+    }
+
+    /// The length of the message that `receive_into` has put into `buffer`, if it is whole.
+    pub fn take_filled(&mut self, buffer: Buffer) -> Option<usize> {
+        let filled = self.filling.take_if(|(its, _, number)| *its == buffer && *number <= self.filled);
+        filled.map(|(_, length, _)| length)
     }
 
     /// The message, if all of it has come.
@@ -49,7 +76,10 @@ impl Inbox {
             let next = channel.read(device, &mut self.held[start..]);
             self.held.truncate(start + if let Ok(Next::Ready(piece)) = next { piece.length } else { 0 });
             match next? {
-                Next::Ready(piece) if piece.is_last => return Ok(Next::Ready(mem::take(self).held)),
+                Next::Ready(piece) if piece.is_last => {
+                    self.given = 0;
+                    return Ok(Next::Ready(mem::take(&mut self.held)));
+                }
                 Next::Ready(_) => {}
                 _ => return Ok(Next::Pending),
             }
@@ -81,37 +111,47 @@ impl Inbox {
     /// The message's length, if all of it is in `buffer`.
     pub fn receive_into(&mut self, channel: &mut Channel, device: &mut dyn Device, buffer: Buffer) -> Outcome<usize> {
         if !self.is_filling() {
-            match channel.peek(device)? {
-                Next::Ready(label) => self.aim(channel, device, buffer, label.length - self.given)?,
+            match self.aim(channel, device, buffer)? {
+                Next::Ready((label, number)) => self.filling = Some((buffer, label.length as usize, number)),
                 Next::Pending => {}
                 Next::End => return Ok(Next::End),
             }
         }
-        match self.filling {
-            Some((other, ..)) if other != buffer => Err(STILL_FILLING),
-            Some((_, length, ticket)) if channel.is_done(ticket)? => {
-                self.filling = None;
-                Ok(Next::Ready(length))
-            }
-            _ => Ok(Next::Pending),
+        match (self.take_filled(buffer), self.filling) {
+            (Some(length), _) => Ok(Next::Ready(length)),
+            (None, Some((other, ..))) if other != buffer => Err(STILL_FILLING),
+            _ => healthy(channel).map(|()| Next::Pending),
         }
     }
 
-    fn aim(
-        &mut self,
-        channel: &mut Channel,
-        device: &mut dyn Device,
-        buffer: Buffer,
-        length: u64,
-    ) -> Result<(), ChannelError> {
-        if length > buffer.length as u64 {
-            return Err(ChannelError::TooLong { length, capacity: buffer.length as u64 });
+    /// The message's label, with the length that the program has yet to get.
+    pub fn peek(&mut self, channel: &mut Channel, device: &mut dyn Device) -> Outcome<Label> {
+        if self.is_filling() {
+            return Err(STILL_FILLING);
+        }
+        Ok(match channel.peek(device)? {
+            Next::Ready(label) => Next::Ready(Label { length: label.length - self.given, ..label }),
+            other => other,
+        })
+    }
+
+    /// Starts the message on its way into `buffer`. It is there when `filled` reaches the number.
+    pub fn aim(&mut self, channel: &mut Channel, device: &mut dyn Device, buffer: Buffer) -> Outcome<(Label, u64)> {
+        let label = match self.peek(channel, device)? {
+            Next::Ready(label) => label,
+            Next::Pending => return Ok(Next::Pending),
+            Next::End => return Ok(Next::End),
+        };
+        buffer.check(device, Access::LOCAL_WRITE)?;
+        if label.length > buffer.length as u64 {
+            return Err(ChannelError::TooLong { length: label.length, capacity: buffer.length as u64 });
         }
         device.write_region(buffer.mr, buffer.offset, &self.held)?;
         let rest = Buffer::new(buffer.mr, buffer.offset + self.held.len(), buffer.length - self.held.len());
-        if let Next::Ready((_, ticket)) = channel.receive_into(device, rest)? {
-            *self = Self { filling: Some((buffer, length as usize, ticket)), ..Self::default() };
-        }
-        Ok(())
+        let Next::Ready((_, ticket)) = channel.receive_into(device, rest)? else { return Ok(Next::Pending) };
+        (self.given, self.held) = Default::default();
+        self.tickets.push_back(ticket);
+        self.catch_up(channel);
+        Ok(Next::Ready((label, self.filled + self.tickets.len() as u64)))
     }
 }

@@ -12,11 +12,12 @@ use verbcore_core::connect::{PeerId, Signal, Step};
 use super::carrier::{Arrival, Carrier, no_address};
 use crate::cm::{ConnectionId, Event, Manager};
 use crate::tcp::Watched;
-use crate::{ConnectOptions, Error, Result};
+use crate::{ConnectOptions, Error, Options, Result};
 
 pub(super) struct Managed {
     manager: Manager,
     descriptor: Watched,
+    options: ConnectOptions,
     ids: HashMap<PeerId, ConnectionId>,
     peers: HashMap<ConnectionId, PeerId>,
     /// The request that is being handled, until it is answered.
@@ -26,9 +27,10 @@ pub(super) struct Managed {
 }
 
 impl Managed {
-    pub fn new(manager: Manager) -> Result<Self> {
+    pub fn new(manager: Manager, options: &Options) -> Result<Self> {
         let descriptor = Arc::new(manager.descriptor().try_clone_to_owned().map_err(Error::io("copy a descriptor"))?);
-        Ok(Self { manager, descriptor, ids: HashMap::new(), peers: HashMap::new(), request: None, next: None })
+        let (options, (ids, peers)) = (options.connect, Default::default());
+        Ok(Self { manager, descriptor, options, ids, peers, request: None, next: None })
     }
 
     fn remember(&mut self, peer: PeerId, id: ConnectionId) {
@@ -48,7 +50,7 @@ impl Managed {
 
 impl Carrier for Managed {
     fn send(&mut self, letter: Letter<'_>, address: Option<SocketAddr>) -> Result<()> {
-        let options = ConnectOptions::default();
+        let options = self.options;
         match (letter.step, letter.to, letter.qp, self.request) {
             (Step::Call { .. }, Some((peer, _)), Some(qp), _) => {
                 let id = self.manager.connect(address.ok_or_else(no_address)?, qp, letter.bytes, &options)?;

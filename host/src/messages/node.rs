@@ -69,7 +69,7 @@ impl Node {
         let mut options = Options { progress_thread: false, ..options.clone() };
         let (devices, address, carrier): (_, _, Box<dyn Carrier>) = if options.via == Via::Cm {
             let manager = Manager::listen(address, DEFAULT_PORT, &options)?;
-            (vec![manager.context().clone()], manager.address(), Box::new(Managed::new(manager)?))
+            (vec![manager.context().clone()], manager.address(), Box::new(Managed::new(manager, &options)?))
         } else {
             let (listener, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
             options.address.set_ip(address.ip());
@@ -116,8 +116,7 @@ impl Node {
     /// 65,536 to all. After an error the message is not sent. It is refused while an earlier one to
     /// that peer has yet to come back as undelivered, so no gap goes unnoticed.
     pub fn send(&self, to: Identity, message: &[u8]) -> Result<()> {
-        let peer = self.find(to)?;
-        self.waiter.wait(Some(peer), |engine| queue(engine, peer, || Parcel::Bytes(message.to_vec())))
+        self.wait_for(to, |engine, peer| queue(engine, peer, || Parcel::Bytes(message.to_vec())))
     }
 
     /// Waits for the next message from any peer. The peers take turns.
@@ -155,8 +154,27 @@ impl Node {
         self.waiter.wait(Some(peer), |engine| Ok(has_left(engine, peer).then_some(())))
     }
 
-    fn find(&self, identity: Identity) -> Result<PeerId> {
-        self.waiter.running.call(|engine| find(engine, identity))
+    /// Disconnects a peer and forgets it, which frees its place among [`Options::max_peers`].
+    pub fn remove_peer(&self, peer: Identity) -> Result<()> {
+        self.wait_for(peer, |engine, peer| {
+            engine.disconnect(peer);
+            // What was not delivered comes back while its peer still has an identity.
+            engine.settle()?;
+            Ok(engine.forget(peer).then_some(()))
+        })
+    }
+
+    /// It looks the peer up each time, because another thread may remove it.
+    fn wait_for<T>(
+        &self,
+        identity: Identity,
+        mut attempt: impl FnMut(&mut Engine, PeerId) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let outcome = self.waiter.wait(None, |engine| find(engine, identity).and_then(|peer| attempt(engine, peer)));
+        outcome.map_err(|error| match error {
+            Error::Stalled { after, .. } => Error::Stalled { after, liveness: self.liveness(identity) },
+            other => other,
+        })
     }
 }
 
@@ -165,6 +183,8 @@ impl Node {
 impl Node {
     /// Connects now. The device that reaches the peer is for the bytes of regions and to deregister
     /// them. Do not poll it or wait on it.
+    ///
+    /// After a timeout the attempts go on, so with a timeout of zero, call again until there is an outcome.
     pub fn connect(&self, peer: Identity) -> Result<&Context> {
         let index = self.with_peer(peer, |engine, peer| Ok(engine.core.node.channel(peer).map(|(_, index)| index)))?;
         Ok(&self.waiter.running.devices()[index])
@@ -182,7 +202,7 @@ impl Node {
     pub fn send_from(&self, to: Identity, buffer: Buffer) -> Result<()> {
         self.with_peer(to, |engine, peer| {
             engine.check_source(peer, buffer)?;
-            queue(engine, peer, || Parcel::Registered(buffer))
+            queue(engine, peer, || Parcel::Registered(buffer, 0))
         })
     }
 
@@ -190,8 +210,14 @@ impl Node {
     ///
     /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
     pub fn receive_into(&self, from: Identity, buffer: Buffer) -> Result<usize> {
-        self.with_peer(from, |engine, peer| {
-            match engine.with_inbox(peer, |inbox, channel, device| inbox.receive_into(channel, device, buffer)) {
+        let mut losses = None;
+        self.wait_for(from, |engine, peer| {
+            let next = match engine.take_filled(peer, buffer) {
+                Some(length) => Ok(Next::Ready(length)),
+                None if !engine.need(peer, &mut losses)? => return Ok(None),
+                None => engine.with_inbox(peer, |inbox, channel, device| inbox.receive_into(channel, device, buffer)),
+            };
+            match next {
                 Ok(Next::Ready(length)) => {
                     // `receive` has passed over the messages behind it.
                     engine.list(peer);
@@ -212,21 +238,11 @@ impl Node {
         identity: Identity,
         mut attempt: impl FnMut(&mut Engine, PeerId) -> Result<Option<T>>,
     ) -> Result<T> {
-        let peer = self.find(identity)?;
-        self.waiter.wait(Some(peer), |engine| {
-            if let Some(Some(ending)) = engine.awaited.remove(&peer) {
-                return Err(ending.into());
-            }
-            if engine.liveness(peer).is_some() {
-                if let Some(found) = attempt(engine, peer)? {
-                    return Ok(Some(found));
-                }
-            } else {
-                engine.connect(peer);
-            }
-            engine.awaited.insert(peer, None);
-            Ok(None)
-        })
+        let mut losses = None;
+        self.wait_for(
+            identity,
+            |engine, peer| if engine.need(peer, &mut losses)? { attempt(engine, peer) } else { Ok(None) },
+        )
     }
 }
 
@@ -242,6 +258,10 @@ fn open_devices(options: &Options) -> Result<Vec<Context>> {
 }
 
 fn queue(engine: &mut Engine, peer: PeerId, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
+    // The messages on a channel that has failed are about to come back.
+    if engine.liveness(peer) == Some(Liveness::Dead) && engine.talks.get(&peer).is_some_and(|talk| talk.messages > 0) {
+        return Ok(None);
+    }
     match engine.undelivered.iter().find(|(to, _)| *to == peer) {
         Some((_, earlier @ Error::Undelivered { reason, .. })) => Err(Error::Disconnected {
             reason: *reason,

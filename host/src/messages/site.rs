@@ -17,7 +17,8 @@ pub(super) type Admit = Box<dyn FnMut(Identity) -> bool + Send>;
 
 pub(super) enum Parcel {
     Bytes(Vec<u8>),
-    Registered(Buffer),
+    /// With its tag.
+    Registered(Buffer, u64),
 }
 
 impl Parcel {
@@ -31,8 +32,12 @@ impl Message for Parcel {
     fn content(&self, _device: usize) -> Content<'_> {
         match self {
             Self::Bytes(bytes) => Content::Bytes(bytes),
-            Self::Registered(buffer) => Content::Registered(*buffer),
+            Self::Registered(buffer, _) => Content::Registered(*buffer),
         }
+    }
+
+    fn tag(&self) -> u64 {
+        if let Self::Registered(_, tag) = self { *tag } else { 0 }
     }
 }
 

@@ -1,7 +1,10 @@
 //! What a program does with one peer of an engine.
 
+use std::mem;
+use std::net::SocketAddr;
+
 use verbcore_core::channel::{Buffer, Channel, ChannelError, Liveness, Next};
-use verbcore_core::connect::{PeerId, Reason};
+use verbcore_core::connect::{Identity, PeerId, Reason};
 use verbcore_core::types::{LinkLayer, PortNumber};
 use verbcore_core::verbs::Memory;
 
@@ -35,12 +38,24 @@ pub(super) struct Talk {
     /// Those that have no outcome yet, and the memory that they hold.
     pub messages: u32,
     pub bytes: usize,
+    pub delivered: u64,
     pub has_lost_messages: bool,
     /// Whether bytes went straight into the channel, and so are not among the messages.
     pub has_written: bool,
     pub wants_finish: bool,
     pub inbox: Inbox,
     pub ending: Option<Ending>,
+}
+
+/// What the calls on a node that need a peer's connection must hear of. Any number may wait at once.
+#[derive(Default)]
+pub(super) struct Vigil {
+    /// How often the connection or its attempts have ended, and how they last did.
+    pub losses: u32,
+    pub ending: Option<Ending>,
+    pub is_connecting: bool,
+    /// The loss spoilt work that a call had left going on, so the next call reports it.
+    pub is_owed: bool,
 }
 
 impl Engine {
@@ -55,6 +70,41 @@ impl Engine {
         self.core.node.send(&mut self.site, now, peer, parcel).ok()?;
         (talk.messages, talk.bytes, self.messages) = (talk.messages + 1, talk.bytes + weight, self.messages + 1);
         Some(())
+    }
+
+    pub fn add_peer(&mut self, identity: Identity, address: Option<SocketAddr>) -> Result<PeerId> {
+        let (peer, addresses) = (self.core.node.add(identity)?, &mut self.site.addresses);
+        addresses.resize(addresses.len().max(peer.index() + 1), None);
+        addresses[peer.index()] = address;
+        Ok(peer)
+    }
+
+    /// Returns false if the peer has a connection, or wants one.
+    pub fn forget(&mut self, peer: PeerId) -> bool {
+        let is_forgotten = self.core.node.forget(peer);
+        if is_forgotten {
+            self.site.addresses.get_mut(peer.index()).map(Option::take);
+            self.site.explanations.remove(&peer);
+            self.talks.remove(&peer);
+            self.vigils.remove(&peer);
+        }
+        is_forgotten
+    }
+
+    /// Whether a peer is connected. If not, it connects. `losses` is what the same call saw before.
+    pub fn need(&mut self, peer: PeerId, losses: &mut Option<u32>) -> Result<bool> {
+        let (is_connected, vigil) = (self.liveness(peer).is_some(), self.vigils.entry(peer).or_default());
+        let is_lost = *losses.get_or_insert(vigil.losses) != vigil.losses;
+        if (mem::take(&mut vigil.is_owed) || is_lost)
+            && let Some(ending) = &vigil.ending
+        {
+            return Err(ending.clone().into());
+        }
+        if !is_connected {
+            vigil.is_connecting = true;
+            self.connect(peer);
+        }
+        Ok(is_connected)
     }
 
     /// Runs `work` on a connected peer's channel, and explains a failure.
@@ -83,10 +133,15 @@ impl Engine {
         peer: PeerId,
         work: impl FnOnce(&mut Inbox, &mut Channel, &mut dyn Device) -> Result<Next<T>, ChannelError>,
     ) -> Result<Next<T>> {
-        let mut inbox = self.talks.get_mut(&peer).map(|talk| std::mem::take(&mut talk.inbox)).unwrap_or_default();
+        let mut inbox = self.talks.get_mut(&peer).map(|talk| mem::take(&mut talk.inbox)).unwrap_or_default();
         let next = self.with_channel(peer, |channel, device| work(&mut inbox, channel, device));
         self.talks.entry(peer).and_modify(|talk| talk.inbox = inbox);
         next
+    }
+
+    /// As [`Inbox::take_filled`], which needs no channel.
+    pub fn take_filled(&mut self, peer: PeerId, buffer: Buffer) -> Option<usize> {
+        self.talks.get_mut(&peer)?.inbox.take_filled(buffer)
     }
 
     pub fn liveness(&mut self, peer: PeerId) -> Option<Liveness> {
@@ -109,6 +164,10 @@ impl Engine {
     pub fn check_source(&mut self, peer: PeerId, buffer: Buffer) -> Result<()> {
         self.with_channel(peer, |channel, device| Ok(buffer.check(device, source_rights(channel)).map(drop)?))
     }
+}
+
+pub(super) fn healthy(channel: &Channel) -> Result<(), ChannelError> {
+    channel.failure().cloned().map_or(Ok(()), Err)
 }
 
 fn source_rights(channel: &Channel) -> Access {

@@ -68,6 +68,24 @@ fn it_is_whole_while_the_device_is_open_and_keeps_a_wrong_icrc_wrong() {
 }
 
 #[test]
+fn a_connection_sends_with_the_traffic_class_of_its_options() {
+    for via in crate::connection::WAYS {
+        let folder = tempfile::tempdir().unwrap();
+        let mut options = capturing(crate::connection::meeting(via), &folder.path().join("job.pcap"));
+        options.connect.traffic_class = 0x68;
+        let (a, b) = crate::connection::pair(&options);
+        for (from, to) in [(&a, &b), (&b, &a)] {
+            from.send(b"marked").and_then(|()| to.receive()).unwrap();
+        }
+        drop((a, b));
+        let files = fs::read_dir(folder.path()).unwrap().map(|entry| records(&entry.unwrap().path()));
+        let marked = files.flatten().filter(|record| record.windows(6).any(|bytes| bytes == b"marked"));
+        // Each side's file has the one that it sent. A socket does not tell the class of what it receives.
+        assert!(marked.filter(|record| record[1] & 0xfc == 0x68).count() >= 2, "{via:?}");
+    }
+}
+
+#[test]
 fn two_contexts_given_one_name_get_a_file_each() {
     let folder = tempfile::tempdir().unwrap();
     let options = capturing(options(ipv4()), &folder.path().join("job.pcap"));

@@ -25,11 +25,11 @@ pub fn meeting(via: Via) -> Options {
     options
 }
 
-fn listen(options: &Options) -> Acceptor {
+pub fn listen(options: &Options) -> Acceptor {
     Acceptor::bind(&options.address.to_string(), options).unwrap()
 }
 
-fn call(acceptor: &mut Acceptor, options: &Options) -> (Connection, Connection) {
+pub fn call(acceptor: &mut Acceptor, options: &Options) -> (Connection, Connection) {
     let address = acceptor.address().to_string();
     both(|| Connection::connect(&address, options).unwrap(), || acceptor.accept().unwrap())
 }

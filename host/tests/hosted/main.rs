@@ -11,6 +11,7 @@ mod handshake;
 mod node;
 mod operations;
 mod progress;
+mod registered;
 mod socket;
 mod support;
 mod waiting;

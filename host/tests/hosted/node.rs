@@ -152,6 +152,78 @@ fn registered_buffers_move_between_nodes_and_the_wait_for_one_ends_with_its_peer
 }
 
 #[test]
+fn a_message_that_counts_as_delivered_is_received_though_its_connection_has_gone() {
+    const LENGTH: usize = 32 << 20;
+    let (a, mut b) = (bind(0, &meeting(Via::Tcp)), bind(1, &meeting(Via::Tcp)));
+    introduce(&a, 1, &b);
+    let source = Buffer::new(a.register(1.into(), allocate(LENGTH).unwrap()).unwrap(), 0, LENGTH);
+    let target = Buffer::new(b.register(0.into(), allocate(LENGTH).unwrap()).unwrap(), 0, LENGTH);
+    a.send_from(1.into(), source).unwrap();
+    assert!(matches!(b.receive_into(0.into(), Buffer { length: 1, ..target }), Err(Error::Channel(_))));
+    b.set_timeout(Duration::ZERO);
+    assert!(matches!(b.receive_into(0.into(), target), Err(Error::Stalled { .. })));
+    a.drain().unwrap();
+    // A channel with a message that cannot be delivered is destroyed at once.
+    b.send(0.into(), b"unread").unwrap();
+    drop(a);
+    eventually("the connection is gone", || b.liveness(0.into()).is_none());
+    assert_eq!(b.receive_into(0.into(), target).unwrap(), LENGTH);
+}
+
+#[test]
+fn a_connect_that_fails_says_why_whether_it_waits_or_not() {
+    let mut options = meeting(Via::Tcp);
+    options.timeout = Duration::from_millis(300);
+    let (mut node, nobody) = (bind(0, &options), SocketAddr::new(ipv4(), 9));
+    node.add_peer(1.into(), nobody).unwrap();
+    let says_why = |error: Error| error.to_string().contains(&format!("cannot connect to {nobody}"));
+    assert!(says_why(node.connect(1.into()).unwrap_err()));
+
+    node.set_timeout(Duration::ZERO);
+    eventually("the attempts end", || says_why(node.connect(1.into()).unwrap_err()));
+    let other = bind(1, &meeting(Via::Tcp));
+    introduce(&node, 1, &other);
+    eventually("it is connected", || node.connect(1.into()).is_ok());
+}
+
+#[test]
+fn every_thread_that_waits_for_a_peer_hears_of_its_loss() {
+    let (a, b) = (bind(0, &meeting(Via::Tcp)), bind(1, &meeting(Via::Tcp)));
+    introduce(&a, 1, &b);
+    let target = Buffer::new(a.register(1.into(), allocate(1).unwrap()).unwrap(), 0, 1);
+    let wait = || a.receive_into(1.into(), target).unwrap_err();
+    let leave = || {
+        std::thread::sleep(10 * crate::support::MOMENT);
+        // A call that succeeds meanwhile must not end the others' watch.
+        a.connect(1.into()).unwrap();
+        b.disconnect(0.into()).unwrap();
+    };
+    let (errors, ()) = both(|| both(wait, wait), leave);
+    assert!(matches!(errors, (Error::Disconnected { .. }, Error::Disconnected { .. })), "{errors:?}");
+}
+
+#[test]
+fn a_removed_peer_leaves_its_place_and_not_its_address_to_the_next() {
+    for via in WAYS {
+        let mut options = meeting(via);
+        options.max_peers = 1;
+        let (hub, first, second) = (bind(0, &options), bind(1, &options), bind(2, &options));
+        introduce(&hub, 1, &first);
+        deliver(&hub, 1, &first, b"received");
+        assert!(hub.add_peer(2.into(), second.address()).is_err());
+        hub.send(1.into(), b"unread").unwrap();
+        hub.remove_peer(1.into()).unwrap();
+        assert!(matches!(hub.drain(), Err(Error::Undelivered { peer, .. }) if peer == 1.into()));
+        assert!(matches!(hub.send(1.into(), b"to nobody"), Err(Error::Channel(_))));
+
+        introduce(&second, 0, &hub);
+        deliver(&second, 0, &hub, b"in its place");
+        hub.disconnect(2.into()).unwrap();
+        assert!(hub.connect(2.into()).unwrap_err().to_string().contains("add_peer"));
+    }
+}
+
+#[test]
 fn strangers_do_not_keep_a_real_peer_out() {
     let (a, b) = (bind(0, &meeting(Via::Tcp)), bind(1, &meeting(Via::Tcp)));
     let stranger = |words: &[u8]| {
@@ -173,8 +245,10 @@ fn strangers_do_not_keep_a_real_peer_out() {
 
 #[cfg(target_os = "linux")]
 mod costs {
+    use std::cell::RefCell;
+
     use super::*;
-    use crate::connection::pair;
+    use crate::connection::{call, listen};
     use crate::support::alone;
 
     /// A line of `/proc/self/status` that counts KiB, in bytes.
@@ -207,34 +281,63 @@ mod costs {
         });
     }
 
-    /// `CONNECTS` sets how many.
-    #[test]
-    fn connects_and_disconnects_leak_nothing() {
+    /// `CONNECTS` sets how often it runs `cycle`, once the first rounds have touched all that they will.
+    fn assert_no_leak(name: &str, cycle: impl Fn(u32)) {
         let connects: u32 = std::env::var("CONNECTS").map_or(200, |connects| connects.parse().unwrap());
-        alone(&[], || {
-            for via in WAYS {
-                let mut options = meeting(via);
-                // One leaked queue pair or region for each connect would soon use these up.
-                (options.limits, options.max_connections) = (Limits::new(4, 128), 2);
-                let (a, b) = (bind(0, &options), bind(1, &options));
-                let descriptors = count("fd");
-                introduce(&a, 1, &b);
-                let cycle = |number: u32| {
-                    deliver(&a, 1, &b, &number.to_be_bytes());
-                    if number.is_multiple_of(2) { a.disconnect(1.into()) } else { b.disconnect(0.into()) }.unwrap();
-                    both(|| a.disconnect(1.into()).unwrap(), || b.disconnect(0.into()).unwrap());
-                };
-                (0..100).for_each(cycle);
-                let before = status("RssAnon");
-                (0..connects).for_each(cycle);
-                let growth = status("RssAnon").saturating_sub(before);
-                println!("{via:?}: {connects} connects grew the memory by {growth} bytes");
-                assert!(growth < 128 << 10, "{via:?}: {growth} bytes");
-                eventually("every stream closes", || count("fd") == descriptors);
-            }
-            let (descriptors, threads) = (count("fd"), count("task"));
-            (0..connects / 20).for_each(|number| drop(pair(&meeting(WAYS[number as usize % 2]))));
-            eventually("every connection is freed", || count("fd") == descriptors && count("task") <= threads);
+        let (descriptors, threads) = (count("fd"), count("task"));
+        (0..50).for_each(&cycle);
+        let before = status("RssAnon");
+        (0..connects).for_each(&cycle);
+        let growth = status("RssAnon").saturating_sub(before);
+        println!("{name}: {connects} connects grew the memory by {growth} bytes");
+        assert!(growth < 128 << 10, "{name}: {growth} bytes");
+        eventually("every descriptor and thread is freed", || count("fd") == descriptors && count("task") == threads);
+    }
+
+    /// One leaked queue pair or region for each connect would soon use these up.
+    fn scarce(via: Via) -> Options {
+        let mut options = meeting(via);
+        (options.limits, options.max_connections, options.max_peers) = (Limits::new(4, 128), 2, 4);
+        options
+    }
+
+    fn reconnect_nodes(via: Via) {
+        let (a, b) = (bind(0, &scarce(via)), bind(1, &scarce(via)));
+        introduce(&a, 1, &b);
+        assert_no_leak(&format!("nodes via {via:?}"), |number| {
+            let send = || a.send(1.into(), &number.to_be_bytes()).and_then(|()| a.drain()).unwrap();
+            assert_eq!(both(send, || b.receive().unwrap()).1.1, number.to_be_bytes());
+            if number.is_multiple_of(2) { a.disconnect(1.into()) } else { b.disconnect(0.into()) }.unwrap();
+            both(|| a.disconnect(1.into()).unwrap(), || b.disconnect(0.into()).unwrap());
         });
+    }
+
+    /// Over a manager the acceptor's device outlives its connections.
+    fn reconnect_to_an_acceptor(via: Via) {
+        let (options, acceptor) = (scarce(via), RefCell::new(listen(&scarce(via))));
+        assert_no_leak(&format!("connections via {via:?}"), |_| {
+            let (a, b) = call(&mut acceptor.borrow_mut(), &options);
+            both(move || a.close().unwrap(), move || b.close().unwrap());
+        });
+    }
+
+    #[test]
+    fn nodes_leak_nothing_over_tcp() {
+        alone(&[], || reconnect_nodes(Via::Tcp));
+    }
+
+    #[test]
+    fn nodes_leak_nothing_over_a_manager() {
+        alone(&[], || reconnect_nodes(Via::Cm));
+    }
+
+    #[test]
+    fn connections_leak_nothing_over_tcp() {
+        alone(&[], || reconnect_to_an_acceptor(Via::Tcp));
+    }
+
+    #[test]
+    fn connections_leak_nothing_over_a_manager() {
+        alone(&[], || reconnect_to_an_acceptor(Via::Cm));
     }
 }

@@ -4,6 +4,7 @@ mod conformance;
 mod device;
 mod guest;
 mod late_connect;
+mod nodes;
 
 use clap::Parser;
 
@@ -32,6 +33,8 @@ enum Check {
     Fork,
     /// Meets a peer, and connects only after the network has changed
     LateConnect(late_connect::Arguments),
+    /// Swaps copied and registered messages with another node
+    Nodes(nodes::Arguments),
     /// Opens a device and connects, and succeeds only if that fails in the given way
     Expect {
         /// The error that the caller has provoked
@@ -52,6 +55,7 @@ fn main() -> anyhow::Result<()> {
         Check::OldRdmaCore => device::old_rdma_core::run(),
         Check::Fork => device::fork::run(),
         Check::LateConnect(arguments) => late_connect::run(&arguments),
+        Check::Nodes(arguments) => nodes::run(&arguments),
         Check::Expect { error, device } => device::errors::expect(error, &device),
     }
 }

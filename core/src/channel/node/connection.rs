@@ -5,7 +5,8 @@ use super::{Environment, NodeConfig};
 use crate::channel::{Buffer, Channel, HELLO_SIZE, Layout, Role};
 use crate::connect::{Endpoint, PeerId, Source};
 use crate::mem::Key;
-use crate::types::Transport;
+use crate::qp::Access;
+use crate::types::{LinkLayer, PortNumber, Transport};
 use crate::verbs::{self, Cq, Device, Mr, Pd, Qp, RegisterError};
 
 /// The bits of a token that hold a connection's slot. The rest tell its occupants apart.
@@ -102,7 +103,11 @@ impl Connection {
     ) -> Result<Self, Failure> {
         let ((pd, cq), layout) = (domain.open(environment.device(device))?, domain.layout);
         let memory = environment.allocate(layout.block_size()).ok_or(Failure::Full)?;
-        let block = match environment.device(device).register(pd, memory, layout.access()) {
+        // All peers share the domain, and a NIC's keys can be guessed. Only iWARP's READs need more.
+        let port = environment.device(device).port(PortNumber::FIRST);
+        let is_iwarp = port.is_ok_and(|port| port.link_layer == LinkLayer::Iwarp);
+        let access = if is_iwarp { layout.access() } else { Access::LOCAL_WRITE };
+        let block = match environment.device(device).register(pd, memory, access) {
             Ok(block) => block,
             Err(RegisterError { memory, error }) => {
                 environment.release(memory);

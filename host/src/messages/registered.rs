@@ -1,0 +1,89 @@
+//! A connection's messages between registered buffers.
+
+use verbcore_core::channel::{Buffer, Label};
+use verbcore_core::verbs::Memory;
+
+use super::Connection;
+use super::site::Parcel;
+use super::talk::healthy;
+use crate::{Context, Mr, Result};
+
+/// A send or a receive that goes on after its call. It means something only to the connection that started it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "its buffer is in use until it is complete"]
+pub struct Transfer(Work);
+
+/// Each direction completes in order, so a count stands for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Work {
+    Send(u64),
+    Receive(u64),
+}
+
+/// Messages between registered buffers, which on RC are not copied. Any way of sending works with
+/// any way of receiving.
+impl Connection {
+    /// The device, for the bytes of regions and to deregister them. Do not poll it or wait on it.
+    pub fn context(&self) -> &Context {
+        &self.waiter.running.devices()[0]
+    }
+
+    /// Registers memory for the calls below. Once part of a region was sent, the peer can read all
+    /// of it, and on iWARP write it too.
+    pub fn register(&self, memory: Memory) -> Result<Mr> {
+        self.waiter.running.call(|engine| engine.register(self.peer, memory))
+    }
+
+    /// Sends a buffer as one message. Leave it alone until [`Connection::drain`] has succeeded.
+    pub fn send_from(&self, buffer: Buffer) -> Result<()> {
+        self.start_send(buffer, 0).map(drop)
+    }
+
+    /// Waits for the next message to be in `buffer`, and returns its length, or `None` at the end.
+    ///
+    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
+    pub fn receive_into(&self, buffer: Buffer) -> Result<Option<usize>> {
+        self.wait(|engine| {
+            if let Some(length) = engine.take_filled(self.peer, buffer) {
+                return Ok(Some(Some(length)));
+            }
+            let next =
+                engine.with_inbox(self.peer, |inbox, channel, device| inbox.receive_into(channel, device, buffer));
+            Ok(self.found(next?))
+        })
+    }
+
+    /// Sends a buffer as one message, with a tag for the peer's [`Connection::peek`]. The transfer
+    /// is complete when the peer's program has received it. It waits only as [`Connection::send`] does.
+    pub fn start_send(&self, buffer: Buffer, tag: u64) -> Result<Transfer> {
+        self.wait(|engine| {
+            engine.check_source(self.peer, buffer)?;
+            let queued = self.queue(engine, || Parcel::Registered(buffer, tag))?;
+            let talk = engine.talks.entry(self.peer).or_default();
+            Ok(queued.map(|()| Transfer(Work::Send(talk.delivered + u64::from(talk.messages)))))
+        })
+    }
+
+    /// Waits for the next message to begin, and lets it go on into `buffer`. The next can be started
+    /// before it is complete. `None` means the end.
+    pub fn start_receive(&self, buffer: Buffer) -> Result<Option<(Label, Transfer)>> {
+        let started = self.wait(|engine| {
+            Ok(self.found(engine.with_inbox(self.peer, |inbox, channel, device| inbox.aim(channel, device, buffer))?))
+        });
+        Ok(started?.map(|(label, count)| (label, Transfer(Work::Receive(count)))))
+    }
+
+    /// Waits until a transfer is complete, and its buffer is free. Those of one direction complete in order.
+    pub fn complete(&self, transfer: Transfer) -> Result<()> {
+        self.wait(|engine| {
+            let is_complete = engine.talks.get(&self.peer).is_some_and(|talk| match transfer.0 {
+                Work::Send(count) => talk.delivered >= count,
+                Work::Receive(count) => talk.inbox.filled >= count,
+            });
+            if is_complete {
+                return Ok(Some(()));
+            }
+            engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| None))
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! Transfers that go on after their calls.
+
+use std::time::Duration;
+
+use verbcore::channel::{Buffer, ChannelError, Label};
+use verbcore::{Connection, Device, Error, Result, Via, allocate};
+
+use crate::connection::{WAYS, meeting, pair};
+use crate::handshake::both;
+use crate::support::{eventually, pattern};
+
+const PLACE: usize = 300_000;
+
+fn places(connection: &Connection, count: usize) -> Vec<Buffer> {
+    let region = connection.register(allocate(count * PLACE).unwrap()).unwrap();
+    (0..count).map(|place| Buffer::new(region, place * PLACE, PLACE)).collect()
+}
+
+/// Repeats a call that does not wait.
+fn polled<T>(mut call: impl FnMut() -> Result<T>) -> T {
+    let mut outcome = None;
+    eventually("the call has an outcome", || {
+        outcome = Some(call()).filter(|outcome| !matches!(outcome, Err(Error::Stalled { .. })));
+        outcome.is_some()
+    });
+    outcome.unwrap().unwrap()
+}
+
+#[test]
+fn many_transfers_are_in_flight_and_the_tag_chooses_each_buffer_with_no_call_that_waits() {
+    const COUNT: usize = 48;
+    for via in WAYS {
+        let (mut a, mut b) = pair(&meeting(via));
+        let (sources, targets) = (places(&a, COUNT), places(&b, COUNT));
+        let message = |tag: usize| pattern(tag as u8, [0, 1, 20_000, PLACE][tag % 4]);
+        [&mut a, &mut b].into_iter().for_each(|side| side.set_timeout(Duration::ZERO));
+        let start_send = |tag: usize| {
+            let (bytes, source) = (message(tag), sources[tag]);
+            a.context().clone().write_region(source.mr, source.offset, &bytes).unwrap();
+            a.start_send(Buffer { length: bytes.len(), ..source }, tag as u64).unwrap()
+        };
+        let sends: Vec<_> = (0..COUNT).rev().map(start_send).collect();
+        assert!(matches!(a.complete(sends[0]), Err(Error::Stalled { .. })), "nobody has received it");
+
+        let start_receive = |_| {
+            let label = polled(|| b.peek()).unwrap();
+            let (same, transfer) = b.start_receive(targets[label.tag as usize]).unwrap().unwrap();
+            assert_eq!(label, same);
+            (label, transfer)
+        };
+        let receives: Vec<_> = (0..COUNT - 1).map(start_receive).collect();
+        for (Label { length, tag }, transfer) in receives {
+            polled(|| b.complete(transfer));
+            let (mut bytes, target) = (vec![0; length as usize], targets[tag as usize]);
+            b.context().read_region(target.mr, target.offset, &mut bytes).unwrap();
+            assert!(bytes == message(tag as usize), "message {tag}");
+        }
+        polled(|| a.complete(sends[COUNT - 2]));
+        assert!(matches!(a.complete(sends[COUNT - 1]), Err(Error::Stalled { .. })), "the last is not received");
+    }
+}
+
+#[test]
+fn a_message_that_does_not_fit_stays_next_and_a_peer_that_leaves_fails_only_what_is_incomplete() {
+    let (a, b) = pair(&meeting(Via::Tcp));
+    let (source, target) = (places(&a, 1)[0], places(&b, 1)[0]);
+    let [received, unread] = [7, 8].map(|tag| a.start_send(source, tag).unwrap());
+    let refused = b.start_receive(Buffer { length: PLACE - 1, ..target });
+    assert!(matches!(refused, Err(Error::Channel(ChannelError::TooLong { .. }))), "{refused:?}");
+    let (label, transfer) = b.start_receive(target).unwrap().unwrap();
+    assert_eq!(label, Label { length: PLACE as u64, tag: 7 });
+    b.complete(transfer).unwrap();
+    let (_, outcome) = both(move || drop(b), || a.complete(unread));
+    assert!(matches!(outcome, Err(Error::Disconnected { .. })), "{outcome:?}");
+    a.complete(received).unwrap();
+}
