@@ -4,6 +4,7 @@ mod bench;
 mod device;
 mod devices;
 mod doctor;
+mod group;
 mod host;
 mod pattern;
 mod ping;
@@ -35,6 +36,8 @@ enum Command {
     Devices(devices::Arguments),
     /// Explain which port and GID would be used, for this host or for saved tables
     Doctor(doctor::Arguments),
+    /// Check and time collectives, as one rank under a launcher or as several local processes
+    Group(group::Arguments),
     /// Be the other end of ibv_rc_pingpong, ibv_uc_pingpong, ibv_ud_pingpong or rping
     Ping(ping::Arguments),
     /// Copy one side's standard input to the other's standard output
@@ -58,7 +61,11 @@ fn main() -> ExitCode {
             if !error.is::<Reported>() {
                 tell(format_args!("{error:#}"));
             }
-            let is_usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(verbcore::Error::Setting { .. }));
+            let is_usage = error.is::<Usage>()
+                || matches!(
+                    error.downcast_ref(),
+                    Some(verbcore::Error::Setting { .. } | verbcore::Error::Launch { .. })
+                );
             ExitCode::from(if is_usage { WRONG_USAGE } else { FAILED })
         }
     }
@@ -75,6 +82,7 @@ fn run() -> anyhow::Result<()> {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Group(arguments) => group::run(&arguments),
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Pipe(arguments) => pipe::run(&arguments),
     }

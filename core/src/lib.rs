@@ -18,6 +18,7 @@
 //! | [`ibv`] | any other device, over a table of libibverbs' functions |
 //! | [`connect`] | the handshake's messages, and the walk from RESET to RTS |
 //! | [`channel`] | ordered messages of any length, with credits and keep-alives |
+//! | [`group`] | collective operations over a mesh or a ring of channels |
 //!
 //! # Failures
 //!
@@ -38,6 +39,7 @@ mod macros;
 pub mod channel;
 pub mod connect;
 pub mod gid;
+pub mod group;
 pub mod ibv;
 mod mem;
 pub mod qp;

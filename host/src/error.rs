@@ -139,6 +139,22 @@ pub enum Error {
         /// The cause and the cure.
         explanation: String,
     },
+    /// A launcher's variables or the device file cannot be used.
+    #[error("{explanation}")]
+    #[non_exhaustive]
+    Launch {
+        /// The cause and the cure.
+        explanation: String,
+    },
+    /// A [`Group`](crate::Group) cannot start, or has ended on every rank.
+    #[error("{explanation}")]
+    #[non_exhaustive]
+    Group {
+        /// What ended it, if it had started.
+        fault: Option<verbcore_core::group::Fault>,
+        /// The cause and the cure, with the ranks and the link.
+        explanation: String,
+    },
     /// A channel refused a call, and goes on.
     #[error(transparent)]
     Channel(#[from] ChannelError),

@@ -1,7 +1,7 @@
 //! RDMA verbs for hosted programs.
 //!
 //! A [`Connection`] carries ordered messages or a byte stream to one peer, and a [`Node`] carries
-//! messages to any number, which it connects on first use.
+//! messages to any number, which it connects on first use. A [`Group`] runs collectives among the ranks of a job.
 //!
 //! Below those, a [`Context`] is an open device. It implements [`Device`], and adds waits and a thread that
 //! keeps answering peers while the program computes. A [`Listener`] and a [`Peer`] connect queue
@@ -20,6 +20,7 @@ mod choice;
 pub mod cm;
 mod context;
 mod error;
+pub mod group;
 mod handshake;
 mod memory;
 mod messages;
@@ -34,6 +35,7 @@ mod tcp;
 pub use choice::DeviceChoice;
 pub use context::Context;
 pub use error::{Error, Missing, Result};
+pub use group::Group;
 pub use handshake::{DEFAULT_PORT, Listener, Peer};
 pub use logging::LogLevel;
 pub use memory::allocate;

@@ -36,7 +36,7 @@ pub fn survey(options: &Options) -> Result<Survey> {
     Ok(survey)
 }
 
-fn survey_rdma(options: &Options) -> Survey {
+pub(crate) fn survey_rdma(options: &Options) -> Survey {
     let mut survey = Survey::default();
     let listed = Library::load(options).and_then(|library| Ok((library.names()?, library)));
     let Ok((names, library)) = listed.map_err(|problem| survey.problems.push(problem)) else { return survey };
@@ -109,7 +109,7 @@ impl Preferred {
 }
 
 /// A port cannot reach itself, and two ports of one Mac are rarely cabled to each other.
-fn is_same_mac(ours: &[PortInfo], theirs: &[PortInfo]) -> bool {
+pub(crate) fn is_same_mac(ours: &[PortInfo], theirs: &[PortInfo]) -> bool {
     let is_shared =
         |port: &PortInfo| theirs.iter().any(|other| (other.node_guid, &other.gids) == (port.node_guid, &port.gids));
     ours.iter().any(|port| port.link_layer == LinkLayer::Thunderbolt && is_shared(port))

@@ -2,6 +2,7 @@
 
 mod environment;
 mod failures;
+mod group;
 mod ping;
 mod pipe;
 mod results;

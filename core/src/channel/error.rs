@@ -61,7 +61,7 @@ pub enum ChannelError {
 
 impl ChannelError {
     /// What to tell the peer about this failure, if it can still be told and does not know.
-    pub(super) fn reason_for_peer(&self) -> Option<Name> {
+    pub(crate) fn reason_for_peer(&self) -> Option<Name> {
         Some(Name::new(match self {
             Self::PeerAborted(_) | Self::Request(_) => return None,
             Self::Aborted(reason) => reason.as_str(),

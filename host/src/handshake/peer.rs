@@ -34,9 +34,13 @@ impl Peer {
     /// Calls the [`Listener`](super::Listener) at `HOST[:PORT]`. It retries a refusal until the
     /// timeout, so the two may start in either order.
     pub fn connect(address: &str, options: &Options) -> Result<Self> {
+        Self::connect_to(address, DEFAULT_PORT, options)
+    }
+
+    pub(crate) fn connect_to(address: &str, default_port: u16, options: &Options) -> Result<Self> {
         logging::enable(options.log);
         let deadline = Deadline::after(options.timeout);
-        Self::greet(Stream::dial(address, DEFAULT_PORT, deadline)?, Role::Caller, options, deadline)
+        Self::greet(Stream::dial(address, default_port, deadline)?, Role::Caller, options, deadline)
     }
 
     /// Meets a peer over a stream of your own, such as a Unix socket or TLS. The two sides pass

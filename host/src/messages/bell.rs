@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::{Error, Result};
 
-pub(super) struct Bell {
+pub(crate) struct Bell {
     sender: UnixDatagram,
     receiver: UnixDatagram,
     /// Changed only under the engine's lock.

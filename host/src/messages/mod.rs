@@ -17,6 +17,7 @@ mod storage;
 mod talk;
 
 pub use acceptor::Acceptor;
+pub(crate) use bell::Bell;
 pub use connection::Connection;
 pub use node::Node;
 pub use registered::Transfer;

@@ -273,11 +273,11 @@ pub struct Canceller {
 
 impl Canceller {
     /// One for a wait that looks by itself, now and then.
-    pub(super) fn unattached() -> Self {
+    pub(crate) fn unattached() -> Self {
         Self { shared: Weak::new(), lineage: Lineage::current(), is_cancelled: Arc::default() }
     }
 
-    pub(super) fn take(&self) -> bool {
+    pub(crate) fn take(&self) -> bool {
         self.is_cancelled.swap(false, Ordering::Relaxed)
     }
 

@@ -1,0 +1,78 @@
+//! The memory of one operation: the caller's two buffers, and the group's scratch space.
+
+use super::reduce::combine;
+use super::{DataType, Reduction};
+
+/// Scratch space holds this many segments that wait to be passed on or added to, and one to read into.
+pub(super) const RELAYS: usize = 4;
+const SEGMENTS: core::ops::RangeInclusive<usize> = 64..=1 << 30;
+
+/// The bytes of scratch space that a hosted group has. Any from 320 up will do, if all ranks have the same.
+pub const SCRATCH_SIZE: usize = (RELAYS + 1) * (512 << 10);
+
+/// The bytes of a segment: a power of two.
+pub(super) fn segment_size(scratch: usize) -> Option<usize> {
+    let size = 1 << (scratch / (RELAYS + 1)).min(*SEGMENTS.end()).checked_ilog2()?;
+    SEGMENTS.contains(&size).then_some(size)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Area {
+    Input,
+    Output,
+    Relay,
+    Bounce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    pub area: Area,
+    pub offset: usize,
+}
+
+impl Place {
+    pub const BOUNCE: Self = Self { area: Area::Bounce, offset: 0 };
+
+    pub const fn plus(self, bytes: usize) -> Self {
+        Self { offset: self.offset + bytes, ..self }
+    }
+}
+
+pub(super) struct Buffers<'a> {
+    pub input: &'a [u8],
+    pub output: &'a mut [u8],
+    pub relay: &'a mut [u8],
+    pub bounce: &'a mut [u8],
+}
+
+impl Buffers<'_> {
+    pub fn get(&self, Place { area, offset }: Place, length: usize) -> &[u8] {
+        &[self.input, self.output, self.relay, self.bounce][area as usize][offset..][..length]
+    }
+
+    pub fn get_mut(&mut self, place: Place, length: usize) -> &mut [u8] {
+        &mut self.split(place.area).0[place.offset..][..length]
+    }
+
+    /// One area to write, and the others to read.
+    fn split(&mut self, written: Area) -> (&mut [u8], [&[u8]; 4]) {
+        let Self { input, output, relay, bounce } = self;
+        match written {
+            Area::Input => (&mut [], [input, output, relay, bounce]),
+            Area::Output => (output, [input, &[], relay, bounce]),
+            Area::Relay => (relay, [input, output, &[], bounce]),
+            Area::Bounce => (bounce, [input, output, relay, &[]]),
+        }
+    }
+
+    /// The two are in different areas.
+    pub fn pair(&mut self, into: Place, from: Place, length: usize) -> (&mut [u8], &[u8]) {
+        let (written, others) = self.split(into.area);
+        (&mut written[into.offset..][..length], &others[from.area as usize][from.offset..][..length])
+    }
+
+    pub fn combine(&mut self, (data_type, reduction): (DataType, Reduction), into: Place, from: Place, length: usize) {
+        let (into, from) = self.pair(into, from, length);
+        combine(data_type, reduction, into, from);
+    }
+}

@@ -1,0 +1,156 @@
+//! The cables to one neighbour, as one stream each way: each message takes the next cable in turn.
+
+use super::schedule::Transfer;
+use super::{GroupError, Result};
+use crate::channel::{Channel, ChannelError, Label, Next};
+use crate::types::PortNumber;
+use crate::verbs::Device;
+
+/// The most cables between two ranks.
+pub const MAX_CABLES: usize = 8;
+
+/// The devices of one rank, which may be of different kinds.
+pub trait Devices {
+    /// The device that was given this number in [`Hop::add`].
+    fn device(&mut self, index: usize) -> &mut dyn Device;
+}
+
+#[derive(Debug)]
+pub(super) struct Cable {
+    pub device: usize,
+    pub port: PortNumber,
+    pub channel: Channel,
+    /// Whether the neighbour's end mark has been met.
+    pub has_ended: bool,
+}
+
+/// How far one direction has come.
+#[derive(Debug, Default)]
+pub(super) struct Cursor {
+    /// The transfer that it is at, or `None` after the last.
+    pub transfer: Option<Transfer>,
+    pub index: usize,
+    /// The bytes of that transfer that have moved.
+    pub done: usize,
+    /// The bytes that the message on `cable` still lacks, if one has begun.
+    pub message_left: usize,
+    pub cable: usize,
+}
+
+/// Why a hop cannot go on.
+#[derive(Debug)]
+pub(super) enum Stop {
+    /// The cable failed, or its peer broke the protocol.
+    Broken(usize, ChannelError),
+    /// The neighbour's message has this other tag.
+    Mismatch(usize, u64),
+    Left,
+}
+
+/// The cables to one neighbour.
+#[derive(Debug)]
+pub struct Hop {
+    pub(super) peer: usize,
+    pub(super) cables: heapless::Vec<Cable, MAX_CABLES>,
+    pub(super) outgoing: Cursor,
+    pub(super) incoming: Cursor,
+}
+
+impl Hop {
+    /// A hop to this rank, with no cable yet.
+    pub fn new(peer: usize) -> Self {
+        Self { peer, cables: heapless::Vec::new(), outgoing: Cursor::default(), incoming: Cursor::default() }
+    }
+
+    /// Adds a channel that has started, with the neighbour's rank as its token. Both ends add theirs in
+    /// the same order. `device` is the number by which [`Devices`] knows its device.
+    pub fn add(&mut self, device: usize, port: PortNumber, channel: Channel) -> Result<()> {
+        let cable = Cable { device, port, channel, has_ended: false };
+        self.cables.push(cable).map_err(|_| GroupError::Misuse("two ranks have at most 8 cables between them"))
+    }
+
+    /// Begins a message, unless the one before still waits for room.
+    pub(super) fn begin(&mut self, devices: &mut dyn Devices, length: usize, tag: u64) -> Outcome<bool> {
+        let at = self.outgoing.cable;
+        let Cable { device, channel, has_ended, .. } = &mut self.cables[at];
+        if *has_ended {
+            return Err(Stop::Left);
+        }
+        let has_begun =
+            channel.begin(devices.device(*device), Label { length: length as u64, tag }).map_err(broken(at))?;
+        if has_begun {
+            self.outgoing.message_left = length;
+        }
+        Ok(has_begun)
+    }
+
+    pub(super) fn write(&mut self, devices: &mut dyn Devices, bytes: &[u8]) -> Outcome<usize> {
+        let at = self.outgoing.cable;
+        let Cable { device, channel, .. } = &mut self.cables[at];
+        channel.write(devices.device(*device), bytes).map_err(broken(at))
+    }
+
+    /// Looks for the next message, and returns whether it has begun. It must fit what the transfer lacks.
+    pub(super) fn open(&mut self, devices: &mut dyn Devices, lacking: usize, tag: u64) -> Outcome<bool> {
+        let at = self.incoming.cable;
+        let Cable { device, channel, .. } = &mut self.cables[at];
+        match channel.peek(devices.device(*device)).map_err(broken(at))? {
+            Next::Pending => Ok(false),
+            Next::End => Err(Stop::Left),
+            Next::Ready(label) if label.tag != tag => Err(Stop::Mismatch(at, label.tag)),
+            Next::Ready(label) if label.length > lacking as u64 || (label.length == 0 && lacking > 0) => {
+                Err(Stop::Broken(at, ChannelError::Protocol("a message that does not fit the operation")))
+            }
+            Next::Ready(label) => {
+                self.incoming.message_left = label.length as usize;
+                Ok(true)
+            }
+        }
+    }
+
+    /// `None` if no more of the open message has come.
+    pub(super) fn read(&mut self, devices: &mut dyn Devices, into: &mut [u8], unit: usize) -> Outcome<Option<usize>> {
+        let at = self.incoming.cable;
+        let Cable { device, channel, .. } = &mut self.cables[at];
+        match channel.read(devices.device(*device), into).map_err(broken(at))? {
+            Next::Ready(piece) if piece.length % unit == 0 => Ok(Some(piece.length)),
+            Next::Ready(_) => Err(Stop::Broken(at, ChannelError::Protocol("a frame that ends inside an element"))),
+            _ => Ok(None),
+        }
+    }
+}
+
+type Outcome<T> = core::result::Result<T, Stop>;
+
+fn broken(cable: usize) -> impl Fn(ChannelError) -> Stop {
+    move |error| Stop::Broken(cable, error)
+}
+
+impl Cursor {
+    /// Goes to the first transfer. The turn of the cables carries on from the operation before.
+    pub fn start(&mut self, transfer: Option<Transfer>) {
+        *self = Self { transfer, cable: self.cable, ..Self::default() };
+    }
+
+    /// Counts bytes of the current message, and moves on after its last.
+    pub fn count(&mut self, bytes: usize, cables: usize, next: impl FnOnce(usize) -> Option<Transfer>) {
+        self.done += bytes;
+        self.message_left -= bytes;
+        if self.message_left == 0 {
+            self.cable = (self.cable + 1) % cables;
+            if self.transfer.is_some_and(|transfer| self.done == transfer.length) {
+                (self.index, self.done) = (self.index + 1, 0);
+                self.transfer = next(self.index);
+            }
+        }
+    }
+
+    /// How many bytes of a transfer have moved. All of one that is over counts as any number.
+    pub fn reached(&self, index: usize) -> usize {
+        match self.index.cmp(&index) {
+            core::cmp::Ordering::Less => 0,
+            core::cmp::Ordering::Equal => self.done,
+            core::cmp::Ordering::Greater => usize::MAX,
+        }
+    }
+}

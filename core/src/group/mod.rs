@@ -1,0 +1,35 @@
+//! Collective operations among ranks, over channels on any number of devices.
+//!
+//! 1. Choose a [`Shape`]. For each of its neighbours, start one [`Channel`](crate::channel::Channel)
+//!    for each cable, with the neighbour's rank as its token, and put them into a [`Hop`].
+//! 2. Give the hops to [`Group::new`]. From then on give it each completion, and call
+//!    [`Group::progress`] when the time that it last returned has come.
+//! 3. [`Group::start`] an operation, and [`Group::advance`] it after completions until it is done.
+//! 4. [`Group::leave`], and go on until [`Group::is_closed`].
+//!
+//! No call blocks. The first failure on any rank ends the group, and reaches every rank as a [`Fault`].
+//! docs/groups.md has the schedules and the formats.
+
+mod buffers;
+mod call;
+mod element;
+mod fault;
+mod hop;
+mod machine;
+mod reduce;
+mod run;
+mod schedule;
+mod shape;
+
+pub use buffers::SCRATCH_SIZE;
+pub use call::{Call, Operation};
+pub use element::{DataType, Element, as_bytes, with_bytes_mut};
+pub use fault::{Cause, Fault, GroupError, Trouble};
+pub use half::{bf16, f16};
+pub use hop::{Devices, Hop, MAX_CABLES};
+pub use machine::Group;
+pub use reduce::Reduction;
+pub use run::Advance;
+pub use shape::{MAX_RANKS, Shape, Topology};
+
+type Result<T> = core::result::Result<T, GroupError>;

@@ -1,0 +1,153 @@
+//! Moves one operation as far as its gates and its channels allow.
+
+use super::buffers::{Buffers, Place};
+use super::call::CALL_BITS;
+use super::hop::{Devices, Hop, Stop};
+use super::schedule::{Gate, Plan, Schedule, Stream, Transfer};
+use super::{Call, Operation, Reduction};
+
+/// Bytes are combined while they are still in the nearest cache.
+const COMBINED_AT_ONCE: usize = 16 << 10;
+/// A rank's copy to itself must not keep it from its neighbours.
+const COPIED_AT_ONCE: usize = 256 << 10;
+/// Every frame but a message's last then holds whole elements.
+const MESSAGE_UNIT: usize = 16;
+
+/// What [`Group::advance`](super::Group::advance) did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Advance {
+    /// The output is complete, and both buffers are free.
+    Done,
+    /// Some of the work. Handle the completions that wait, and call again.
+    Moved,
+    /// Nothing. Call again after the next completion.
+    Waiting,
+}
+
+impl Plan {
+    /// Ranks with different segments would cut a call differently, so it holds their size too.
+    pub(super) fn tag(&self, call: Call) -> u64 {
+        u64::from(self.segment.ilog2()) << CALL_BITS | call.to_bits()
+    }
+
+    /// The bytes of a transfer's next message, of which a gate lets through all or nothing.
+    fn message_length(&self, transfer: usize, left: usize, cables: usize) -> usize {
+        // Just under a power of two, so that the frames' headers do not spill into one more frame.
+        let longest = self.segment / 4 - self.segment / 512;
+        let length = ((transfer / cables).clamp(longest / 8, longest) / MESSAGE_UNIT).max(1) * MESSAGE_UNIT;
+        if left <= length + length / 4 { left } else { length }
+    }
+}
+
+pub(super) struct Run<'a> {
+    pub schedule: Schedule<'a>,
+    pub hops: &'a mut [Hop],
+    pub devices: &'a mut dyn Devices,
+    pub buffers: Buffers<'a>,
+    /// The bytes of this rank's copy to itself that are done.
+    pub copied: &'a mut usize,
+}
+
+impl Run<'_> {
+    /// No completion is handled meanwhile, so the channels' windows bound the work. An error names the hop.
+    pub fn advance(&mut self) -> Result<Advance, (usize, Stop)> {
+        let mut has_moved = false;
+        loop {
+            let mut moves = false;
+            for at in 0..self.hops.len() {
+                while self.send(at).map_err(|stop| (at, stop))? {
+                    moves = true;
+                }
+            }
+            for at in 0..self.hops.len() {
+                while self.receive(at).map_err(|stop| (at, stop))? {
+                    moves = true;
+                }
+            }
+            has_moved |= moves;
+            let is_over =
+                self.hops.iter().all(|hop| hop.outgoing.transfer.is_none() && hop.incoming.transfer.is_none());
+            if is_over || !moves {
+                return Ok(match self.copy_own() {
+                    (_, true) if is_over => Advance::Done,
+                    (false, _) if !has_moved => Advance::Waiting,
+                    _ => Advance::Moved,
+                });
+            }
+        }
+    }
+
+    /// Returns whether it copied any, and whether all is copied.
+    fn copy_own(&mut self) -> (bool, bool) {
+        let Some((from, into)) = self.schedule.own_copy() else { return (false, true) };
+        let length = (from.length - *self.copied).min(COPIED_AT_ONCE);
+        let (into, source) = self.buffers.pair(into.plus(*self.copied), from.place.plus(*self.copied), length);
+        into.copy_from_slice(source);
+        *self.copied += length;
+        (length > 0, *self.copied == from.length)
+    }
+
+    /// How many bytes of a transfer its gates let through.
+    fn allowed(&self, transfer: &Transfer) -> usize {
+        let hop = |peer| &self.hops[self.hops.partition_point(|hop| hop.peer < peer)];
+        let reached = |Gate(stream, index)| match stream {
+            Stream::From(peer) => hop(peer).incoming.reached(index),
+            Stream::To(peer) => hop(peer).outgoing.reached(index),
+            Stream::ToAll => self.hops.iter().map(|hop| hop.outgoing.reached(index)).fold(usize::MAX, usize::min),
+        };
+        transfer.gates.into_iter().flatten().map(reached).fold(usize::MAX, usize::min)
+    }
+
+    /// Sends some of one message, and returns whether it did.
+    fn send(&mut self, at: usize) -> Result<bool, Stop> {
+        let (Some(transfer), schedule) = (self.hops[at].outgoing.transfer, self.schedule) else { return Ok(false) };
+        let (done, cables, plan) = (self.hops[at].outgoing.done, self.hops[at].cables.len(), schedule.plan);
+        if self.hops[at].outgoing.message_left == 0 {
+            let length = plan.message_length(transfer.length, transfer.length - done, cables);
+            // An empty message waits for its gate too, as it vouches for the ranks before this one.
+            let is_open = self.allowed(&transfer) >= (done + length).max(1);
+            if !is_open || !self.hops[at].begin(self.devices, length, plan.tag(plan.call))? {
+                return Ok(false);
+            }
+        }
+        let hop = &mut self.hops[at];
+        let bytes = self.buffers.get(transfer.place.plus(done), hop.outgoing.message_left);
+        let count = if bytes.is_empty() { 0 } else { hop.write(self.devices, bytes)? };
+        hop.outgoing.count(count, cables, |index| schedule.outgoing(hop.peer, index));
+        Ok(count > 0 || bytes.is_empty())
+    }
+
+    /// Takes some of one message, and returns whether it did.
+    fn receive(&mut self, at: usize) -> Result<bool, Stop> {
+        let (Some(transfer), schedule) = (self.hops[at].incoming.transfer, self.schedule) else { return Ok(false) };
+        let (plan, allowed, hop) = (schedule.plan, self.allowed(&transfer), &mut self.hops[at]);
+        let (done, tag) = (hop.incoming.done, plan.tag(plan.call.counterpart(schedule.shape.rank())));
+        // The tag is checked whatever the gates say, or ranks that disagree could wait for each other.
+        if hop.incoming.message_left == 0 && !hop.open(self.devices, transfer.length - done, tag)? {
+            return Ok(false);
+        }
+        let (target, mut length) = (transfer.place.plus(done), hop.incoming.message_left.min(allowed - done));
+        if length == 0 && transfer.length > 0 {
+            return Ok(false);
+        }
+        let operands = transfer.operands.into_iter().flatten().map(|operand| operand.plus(done));
+        if operands.clone().next().is_some() {
+            length = length.min(COMBINED_AT_ONCE).min(plan.segment);
+        }
+        // The bytes go straight to their place, unless that holds something to combine them with.
+        let mut sum = if operands.clone().any(|operand| operand == target) { Place::BOUNCE } else { target };
+        let into = self.buffers.get_mut(sum, length);
+        let Some(count) = hop.read(self.devices, into, plan.call.data_type.size())? else { return Ok(false) };
+        let rule = match plan.call.operation {
+            Operation::AllReduce(reduction) | Operation::ReduceScatter(reduction) => (plan.call.data_type, reduction),
+            _ => (plan.call.data_type, Reduction::Sum),
+        };
+        for operand in operands {
+            let from = if operand == target { core::mem::replace(&mut sum, target) } else { operand };
+            self.buffers.combine(rule, sum, from, count);
+        }
+        hop.incoming.count(count, hop.cables.len(), |index| schedule.incoming(hop.peer, index));
+        Ok(true)
+    }
+}

@@ -1,0 +1,199 @@
+//! The calls of a group.
+
+use std::fmt;
+use std::time::Duration;
+
+use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
+
+use super::keeper::Kept;
+use super::rendezvous::{self, Rendezvous};
+use super::{DataType, Element, Launch, Operation, Reduction, Topology, setup};
+use crate::{Canceller, Listener, Options, Result, logging};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// One rank of a job. All ranks make the same collective calls in the same order, and get the same bits.
+///
+/// A *block* is one rank's share of a buffer that has one for each rank, in their order. The calling
+/// thread does an operation's work; between calls a thread of the group's own keeps it alive.
+///
+/// Any error ends the group, on every rank, with one [`Fault`](super::Fault). Dropping it is
+/// [`Group::close`]. Do one of the two before the process exits, or others may lack its last bytes.
+///
+/// ```no_run
+/// use verbcore::group::{Launch, Reduction};
+/// use verbcore::{Group, Options};
+///
+/// let mut group = Group::join(&Launch::from_env()?, &Options::from_env()?)?;
+/// let mut gradients = vec![group.rank() as f32; 1000];
+/// group.all_reduce_in_place(&mut gradients, Reduction::Sum)?;
+/// group.close()
+/// # ?; Ok::<(), verbcore::Error>(())
+/// ```
+pub struct Group {
+    kept: Kept,
+    shape: Shape,
+    description: String,
+    timeout: Duration,
+    canceller: Canceller,
+}
+
+impl Group {
+    /// Meets the other ranks, and connects to its neighbours. Each step waits at most [`Options::timeout`].
+    pub fn join(launch: &Launch, options: &Options) -> Result<Self> {
+        logging::enable(options.log);
+        launch.check()?;
+        let rendezvous = match (launch.rank, launch.size) {
+            (_, 1) => Rendezvous::alone(options),
+            (0, size) => Rendezvous::lead(rendezvous::listen(launch, options)?, size, options)?,
+            _ => Rendezvous::follow(launch, options)?,
+        };
+        Self::start(rendezvous, launch, options)
+    }
+
+    /// [`Group::join`] for a rank 0 that already listens, such as on a port that the system chose.
+    pub fn lead(listener: Listener, launch: &Launch, options: &Options) -> Result<Self> {
+        launch.check()?;
+        if launch.rank != 0 {
+            let (value, expected) = (launch.rank.to_string(), "0 to lead a group");
+            return Err(crate::Error::Setting { name: "the rank", value, expected });
+        }
+        Self::start(Rendezvous::lead(listener, launch.size, options)?, launch, options)
+    }
+
+    fn start(mut rendezvous: Rendezvous, launch: &Launch, options: &Options) -> Result<Self> {
+        let connected = setup::connect(&mut rendezvous, launch, options);
+        let (engine, description) = connected.inspect_err(|error| rendezvous.give_up(error))?;
+        note!(Info, "{description}");
+        let (shape, canceller) = (engine.shape().clone(), Canceller::unattached());
+        Ok(Self { kept: Kept::start(engine)?, shape, description, timeout: DEFAULT_TIMEOUT, canceller })
+    }
+
+    /// This rank, from 0.
+    pub fn rank(&self) -> usize {
+        self.shape.rank()
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
+        self.shape.size()
+    }
+
+    /// How they are joined.
+    pub fn topology(&self) -> Topology {
+        self.shape.topology()
+    }
+
+    /// The ranks that [`Group::send`] and [`Group::receive`] reach, lowest first.
+    pub fn neighbours(&self) -> impl Iterator<Item = usize> {
+        self.shape.neighbours()
+    }
+
+    /// Says to a person which rank this is, and which devices and links it uses.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// How long an operation waits for live ranks while no byte moves: 10 minutes by default.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// With it, another thread can end an operation within 50 ms. That ends the group.
+    pub fn canceller(&self) -> Canceller {
+        self.canceller.clone()
+    }
+
+    /// Waits until every rank has called it.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.run(Operation::Barrier, DataType::U8, None, &mut [])
+    }
+
+    /// Every rank's `output` gets the reduction of all inputs.
+    pub fn all_reduce<T: Element>(&mut self, input: &[T], output: &mut [T], reduction: Reduction) -> Result<()> {
+        self.typed(Operation::AllReduce(reduction), Some(input), output)
+    }
+
+    /// The same, in one buffer.
+    pub fn all_reduce_in_place<T: Element>(&mut self, data: &mut [T], reduction: Reduction) -> Result<()> {
+        self.typed(Operation::AllReduce(reduction), None, data)
+    }
+
+    /// `output` gets the reduction of this rank's block of all inputs.
+    pub fn reduce_scatter<T: Element>(&mut self, input: &[T], output: &mut [T], reduction: Reduction) -> Result<()> {
+        self.typed(Operation::ReduceScatter(reduction), Some(input), output)
+    }
+
+    /// The same, with the result in this rank's block. The other blocks do not change.
+    pub fn reduce_scatter_in_place<T: Element>(&mut self, data: &mut [T], reduction: Reduction) -> Result<()> {
+        self.typed(Operation::ReduceScatter(reduction), None, data)
+    }
+
+    /// Each rank's `input` becomes that rank's block of every `output`.
+    pub fn all_gather<T: Element>(&mut self, input: &[T], output: &mut [T]) -> Result<()> {
+        self.typed(Operation::AllGather, Some(input), output)
+    }
+
+    /// The same, with the input in this rank's block.
+    pub fn all_gather_in_place<T: Element>(&mut self, data: &mut [T]) -> Result<()> {
+        self.typed(Operation::AllGather, None, data)
+    }
+
+    /// Block `j` of rank `i`'s `input` becomes block `i` of rank `j`'s `output`.
+    pub fn all_to_all<T: Element>(&mut self, input: &[T], output: &mut [T]) -> Result<()> {
+        self.typed(Operation::AllToAll, Some(input), output)
+    }
+
+    /// The same, in one buffer.
+    pub fn all_to_all_in_place<T: Element>(&mut self, data: &mut [T]) -> Result<()> {
+        self.typed(Operation::AllToAll, None, data)
+    }
+
+    /// Every rank's `output` gets the root's `input`. The other ranks' inputs may be empty.
+    pub fn broadcast<T: Element>(&mut self, input: &[T], output: &mut [T], root: usize) -> Result<()> {
+        self.typed(Operation::Broadcast { root }, Some(input), output)
+    }
+
+    /// The same, in one buffer.
+    pub fn broadcast_in_place<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<()> {
+        self.typed(Operation::Broadcast { root }, None, data)
+    }
+
+    /// Sends to a neighbour. It returns once that has called [`Group::receive`] with the same type and
+    /// length, and all the bytes are on their way.
+    pub fn send<T: Element>(&mut self, data: &[T], to: usize) -> Result<()> {
+        self.typed(Operation::Send { to }, Some(data), &mut [])
+    }
+
+    /// Fills `data` with what a neighbour sends.
+    pub fn receive<T: Element>(&mut self, data: &mut [T], from: usize) -> Result<()> {
+        self.typed(Operation::Receive { from }, None, data)
+    }
+
+    /// Any operation, on bytes whose type is known only at run time. With no input it is in place.
+    pub fn run(
+        &mut self,
+        operation: Operation,
+        data_type: DataType,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<()> {
+        self.kept.call(|engine| engine.run(operation, data_type, (input, output), self.timeout, &self.canceller))?
+    }
+
+    fn typed<T: Element>(&mut self, operation: Operation, input: Option<&[T]>, output: &mut [T]) -> Result<()> {
+        with_bytes_mut(output, |output| self.run(operation, T::DATA_TYPE, input.map(as_bytes), output))
+    }
+
+    /// Leaves the group. It succeeds when the neighbours have all that this rank sent, and does not wait
+    /// for their programs. The other ranks can still send to each other.
+    pub fn close(mut self) -> Result<()> {
+        self.kept.close()
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("rank", &self.rank()).field("size", &self.size()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,32 @@
+//! Collective operations among the ranks of a job.
+//!
+//! A [`Launch`] says which rank this is and where rank 0 listens. [`Group::join`] meets the others
+//! there, finds or reads the cabling, and proves each link with traffic. docs/groups.md has the rest.
+
+mod api;
+mod cabling;
+mod device_file;
+mod engine;
+mod fabric;
+mod hostlist;
+mod inventory;
+mod keeper;
+mod launch;
+mod link;
+mod rendezvous;
+mod setup;
+mod topology;
+
+pub use api::Group;
+pub use device_file::DeviceFile;
+pub use launch::{COORDINATOR_PORT, Launch};
+pub use verbcore_core::group::{
+    Call, Cause, DataType, Element, Fault, MAX_RANKS, Operation, Reduction, Topology, Trouble, bf16, f16,
+};
+
+use crate::Error;
+
+/// The group cannot start, on this rank or on another.
+fn cannot_start(explanation: String) -> Error {
+    Error::Group { fault: None, explanation }
+}

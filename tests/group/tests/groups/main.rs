@@ -1,0 +1,8 @@
+//! Groups: the core on a simulated network, and the hosted crate on loopback and on emulated Macs.
+
+mod collectives;
+mod endings;
+mod launch;
+mod simulated;
+mod start;
+mod thunderbolt;

@@ -1,0 +1,77 @@
+//! The arithmetic, on every kind of value.
+
+use verbcore_core::channel::ChannelOptions;
+use verbcore_core::group::{DataType, Operation, Reduction, SCRATCH_SIZE, Topology, as_bytes, bf16, f16};
+use verbcore_group_tests::{Case, REDUCTIONS, noise, reduce};
+
+use super::world::{Setup, World};
+
+/// Each rank's output.
+fn all_reduce(world: &mut World, data_type: DataType, reduction: Reduction, inputs: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    let case = Case::new(Operation::AllReduce(reduction), data_type, 0);
+    for (rank, input) in inputs.iter().enumerate() {
+        // One rank's choice is not the others' business.
+        let is_in_place = rank % 2 == 0;
+        world.call_with(rank, (case, (!is_in_place).then(|| input.clone()), input.clone()));
+    }
+    world.finish();
+    world.ranks.iter_mut().map(|rank| rank.outputs.pop().unwrap().1).collect()
+}
+
+fn with_large_frames(setup: Setup) -> World {
+    let mut channel = ChannelOptions::new(4096, 8);
+    channel.direct = false;
+    World::new(Setup { channel, scratch: SCRATCH_SIZE, ..setup })
+}
+
+#[test]
+fn any_bits_give_the_same_on_all_ranks_and_in_a_mesh_the_result_in_rank_order() {
+    for setup in Setup::each(&[2, 3, 4]) {
+        let mut world = with_large_frames(setup);
+        for (&data_type, reduction) in DataType::ALL.iter().flat_map(|it| REDUCTIONS.map(|rule| (it, rule))) {
+            // Either side of the size at which the schedule changes.
+            for length in [8 * 131, 8 * 4099] {
+                let inputs: Vec<_> = (0..setup.size).map(|rank| noise(rank as u64, length)).collect();
+                let outputs = all_reduce(&mut world, data_type, reduction, &inputs);
+                assert!(outputs.iter().all(|output| *output == outputs[0]), "{data_type} {reduction} in {setup:?}");
+                if setup.topology == Topology::Mesh || reduction != Reduction::Sum {
+                    let mut expected = inputs[0].clone();
+                    inputs[1..].iter().for_each(|input| reduce(data_type, reduction, &mut expected, input));
+                    assert!(outputs[0] == expected, "{data_type} {reduction} in {setup:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn zeros_infinities_and_nans_follow_the_documented_rules() {
+    const NAN: f32 = f32::from_bits(0x7fc0_0000);
+    let (odd_nan, inf) = (f32::from_bits(0xffe1_0000), f32::INFINITY);
+    let operands = [[0.0, -0.0, -0.0, 1.0, odd_nan, inf, 1.5], [-0.0, 0.0, -0.0, odd_nan, 1.0, -inf, -4.0]];
+    let results = [
+        [0.0, 0.0, -0.0, NAN, NAN, NAN, -2.5],
+        [-0.0, -0.0, -0.0, NAN, NAN, -inf, -4.0],
+        [0.0, 0.0, -0.0, NAN, NAN, inf, 1.5],
+    ];
+    let mut world = with_large_frames(Setup::new(2, Topology::Mesh));
+    for data_type in [DataType::F16, DataType::Bf16, DataType::F32, DataType::F64] {
+        let bytes = |values: [f32; 7]| match data_type {
+            DataType::F16 => as_bytes(&values.map(f16::from_f32)).to_vec(),
+            DataType::Bf16 => as_bytes(&values.map(bf16::from_f32)).to_vec(),
+            DataType::F32 => as_bytes(&values).to_vec(),
+            _ => as_bytes(&values.map(f64::from)).to_vec(),
+        };
+        for (reduction, result) in REDUCTIONS.into_iter().zip(results) {
+            let outputs = all_reduce(&mut world, data_type, reduction, &operands.map(bytes));
+            assert_eq!(outputs, [bytes(result), bytes(result)], "{data_type} {reduction}");
+        }
+    }
+}
+
+#[test]
+fn the_types_have_jaccls_order() {
+    let names: Vec<_> = DataType::ALL.iter().map(|it| format!("{it}:{}", it.size())).collect();
+    let expected = "bool:1 i8:1 i16:2 i32:4 i64:8 u8:1 u16:2 u32:4 u64:8 f16:2 bf16:2 f32:4 f64:8 complex64:8";
+    assert_eq!(names.join(" "), expected);
+}
