@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use rustix::event::PollFd;
 use rustix::process::{Resource, getrlimit};
 use verbcore_core::connect::handshake::Role;
 
@@ -55,38 +56,44 @@ impl Listener {
 
     /// The same, with a deadline of its own.
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Peer> {
-        self.accept_unless(Deadline::after(timeout), Duration::MAX, || false)
+        let (deadline, mut last_refusal) = (Deadline::after(timeout), None);
+        loop {
+            if let Some(peer) = self.poll(&mut last_refusal)? {
+                return Ok(peer);
+            }
+            let left = deadline.left().ok_or_else(|| self.missed(deadline, last_refusal.take()))?;
+            os::sleep_on(&mut self.descriptors().collect::<Vec<_>>(), left);
+        }
     }
 
-    /// It asks `is_cancelled` at least once in each `interval`.
-    pub(crate) fn accept_unless(
-        &mut self,
-        deadline: Deadline,
-        interval: Duration,
-        is_cancelled: impl Fn() -> bool,
-    ) -> Result<Peer> {
-        let mut last_refusal = String::new();
-        loop {
-            self.take_call()?;
-            for _ in 0..self.callers.len() {
-                let Some(mut caller) = self.callers.pop_front() else { break };
-                match caller.greeting.advance(&mut caller.stream, &self.options.key) {
-                    Ok(true) => return Ok(Peer::new(caller.stream, Role::Listener, &self.options)),
-                    Ok(false) => self.callers.push_back(caller),
-                    Err(error) => {
-                        note!(Warn, "refused a caller: {error}");
-                        last_refusal = format!(", and the last caller was refused ({error})");
-                    }
-                }
+    /// Takes one call and reads each caller, without waiting.
+    pub(crate) fn poll(&mut self, last_refusal: &mut Option<Error>) -> Result<Option<Peer>> {
+        self.take_call()?;
+        for _ in 0..self.callers.len() {
+            let Some(mut caller) = self.callers.pop_front() else { break };
+            match caller.greeting.advance(&mut caller.stream, &self.options.key) {
+                Ok(true) => return Ok(Some(Peer::new(caller.stream, Role::Listener, &self.options))),
+                Ok(false) => self.callers.push_back(caller),
+                Err(error) => Self::refuse(error, last_refusal),
             }
-            let missed = || deadline.missed(format!("no peer connected to {}{last_refusal}", self.address));
-            let left = deadline.left().ok_or_else(missed)?.min(interval);
-            if is_cancelled() {
-                return Err(Error::Cancelled);
-            }
-            let streams = self.callers.iter().map(|caller| caller.stream.descriptor.as_fd());
-            os::sleep_on(&mut streams.chain([self.socket.as_fd()]).map(os::readable).collect::<Vec<_>>(), left);
         }
+        Ok(None)
+    }
+
+    /// One of them is readable when `poll` has work.
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let streams = self.callers.iter().map(|caller| caller.stream.descriptor.as_fd());
+        streams.chain([self.socket.as_fd()]).map(os::readable)
+    }
+
+    pub(crate) fn refuse(error: Error, last_refusal: &mut Option<Error>) {
+        note!(Warn, "refused a caller: {error}");
+        *last_refusal = Some(error);
+    }
+
+    pub(crate) fn missed(&self, deadline: Deadline, last_refusal: Option<Error>) -> Error {
+        let refusal = last_refusal.map(|error| format!(", and the last caller was refused ({error})"));
+        deadline.missed(format!("no peer connected to {}{}", self.address, refusal.unwrap_or_default()))
     }
 
     fn take_call(&mut self) -> Result<()> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use verbcore_core::connect::handshake::Role;
 
+use super::doorway::Doorway;
 use super::engine::{Engine, Owner};
 use super::managed::Managed;
 use super::shared::{Running, Waiter};
@@ -24,21 +25,18 @@ pub struct Acceptor {
 
 enum Way {
     /// Each connection opens the device that best reaches its peer.
-    Tcp(Box<Listener>, Canceller),
+    Tcp(Box<Doorway>),
     /// All share the manager's device.
     Cm(Waiter),
 }
-
-/// How soon a wait on TCP notices that it was cancelled.
-const SLICE: Duration = Duration::from_millis(50);
 
 impl Acceptor {
     /// Listens on `HOST[:PORT]`, in the way that [`Options::via`] names. Port 0 takes any free one.
     pub fn bind(address: &str, options: &Options) -> Result<Self> {
         let timeout = options.timeout;
         if options.via == Via::Tcp {
-            let listener = Box::new(Listener::bind(address, options)?);
-            return Ok(Self { address: listener.address(), way: Way::Tcp(listener, Canceller::unattached()), timeout });
+            let listener = Listener::bind(address, options)?;
+            return Ok(Self { address: listener.address(), way: Way::Tcp(Box::new(Doorway::new(listener))), timeout });
         }
         let manager = Manager::listen(address, DEFAULT_PORT, &Options { progress_thread: false, ..options.clone() })?;
         let (address, devices, [identity, _]) =
@@ -61,25 +59,19 @@ impl Acceptor {
     /// Lets another thread end the wait for a caller.
     pub fn canceller(&self) -> Canceller {
         match &self.way {
-            Way::Tcp(_, canceller) => canceller.clone(),
+            Way::Tcp(doorway) => doorway.canceller.clone(),
             Way::Cm(waiter) => waiter.canceller(),
         }
     }
 
     /// Waits for a peer with the job's key, and connects to it.
     ///
-    /// On TCP it connects one at a time. Once a caller has proved the key, the rest has the deadline
-    /// [`Options::timeout`] and cannot be cancelled. After any error the acceptor can be used again.
+    /// After [`Error::Timeout`] or any other error, call it again: the callers who were on their way
+    /// go on. So with a timeout of zero it can be polled.
     pub fn accept(&mut self) -> Result<Connection> {
         let deadline = Deadline::after(self.timeout);
         match &mut self.way {
-            Way::Tcp(listener, canceller) => loop {
-                match Connection::over(listener.accept_unless(deadline, SLICE, || canceller.take())?) {
-                    // It may have given up long before this call.
-                    Err(error @ Error::Closed { .. }) => note!(Warn, "lost a caller: {error}"),
-                    outcome => return outcome,
-                }
-            },
+            Way::Tcp(doorway) => doorway.accept(deadline),
             Way::Cm(waiter) => {
                 let usual = std::mem::replace(&mut waiter.timeout, self.timeout);
                 let peer = waiter.wait(None, |engine| Ok(engine.listed.pop_front()));

@@ -213,6 +213,11 @@ impl Engine {
 
     /// Keeps nothing that nobody will ask for, so that callers who never finish cannot fill the tables.
     fn tidy(&mut self, peer: PeerId) {
+        // The line closed while the attempt waited for traffic, so no other can follow.
+        if let Some(talk) = self.talks.get_mut(&peer).filter(|_| self.site.carrier.is_spent()) {
+            let reason = Reason::NoTraffic;
+            talk.ending.get_or_insert_with(|| Ending { reason, explanation: reason.to_string() });
+        }
         if !self.talks.contains_key(&peer) && !self.vigils.get(&peer).is_some_and(|vigil| vigil.is_connecting) {
             self.site.explanations.remove(&peer);
             if self.owner == Owner::Connections {

@@ -4,6 +4,7 @@ mod acceptor;
 mod bell;
 mod carrier;
 mod connection;
+mod doorway;
 mod engine;
 mod inbox;
 mod lines;

@@ -228,16 +228,43 @@ fn a_dropped_acceptor_takes_no_caller_though_its_connections_live() {
 }
 
 #[test]
-fn a_caller_that_left_before_the_accept_does_not_fail_it() {
-    let options = meeting(Via::Tcp);
+fn a_caller_with_the_key_that_leaves_or_strays_or_falls_silent_neither_fails_nor_delays_the_accept() {
+    let (options, start) = (meeting(Via::Tcp), std::time::Instant::now());
     let mut acceptor = listen(&options);
     let address = acceptor.address().to_string();
     let callers = || {
-        drop(Peer::connect(&address, &options).unwrap());
-        Connection::connect(&address, &options).unwrap()
+        let [left, mut left_later, mut stray, silent] = [(); 4].map(|()| Peer::connect(&address, &options).unwrap());
+        drop((left, left_later.open().unwrap(), left_later));
+        stray.send(b"another program's first message").unwrap();
+        (Connection::connect(&address, &options).unwrap(), stray, silent)
     };
-    let (a, b) = both(callers, || acceptor.accept().unwrap());
+    let ((a, _stray, _silent), b) = both(callers, || acceptor.accept().unwrap());
+    drop(acceptor);
+    assert!(start.elapsed() < PATIENCE / 2, "it waited for the silent one's deadline");
     exchange_and_close(&a, &b);
+}
+
+#[test]
+fn an_acceptor_that_never_waits_can_be_polled() {
+    for via in WAYS {
+        let (options, mut accepted) = (meeting(via), Vec::new());
+        let mut acceptor = listen(&options);
+        let address = acceptor.address().to_string();
+        acceptor.set_timeout(Duration::ZERO);
+        let connect = || Connection::connect(&address, &options).unwrap();
+        let poll = || {
+            match acceptor.accept() {
+                Ok(connection) => accepted.push(connection),
+                Err(error) => assert!(matches!(error, Error::Timeout { .. }), "{error}"),
+            }
+            accepted.len() == 2
+        };
+        let ((first, second), ()) = both(|| both(connect, connect), || eventually("both are accepted", poll));
+        first.send(b"one").and(second.send(b"two")).unwrap();
+        let mut received: Vec<_> = accepted.iter().map(|side| side.receive().unwrap().unwrap()).collect();
+        received.sort();
+        assert_eq!(received, [b"one", b"two"]);
+    }
 }
 
 #[test]
