@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use verbcore::channel::Buffer;
 use verbcore::{Device, Identity, Node, Options, Via, allocate};
 
-const ROUNDS: u8 = 3;
 /// It takes two READs.
-const LENGTH: usize = (1 << 20) + 5001;
+const LONGEST: usize = (1 << 20) + 5001;
+/// The bytes of each round's messages. All exceed a frame.
+const LENGTHS: [usize; 3] = [LONGEST, 40_001, 20_000];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,7 +28,7 @@ fn identity(address: SocketAddr) -> Identity {
 }
 
 fn message(from: Identity, round: u8) -> Vec<u8> {
-    from.as_bytes().iter().copied().chain([round]).cycle().take(LENGTH).collect()
+    from.as_bytes().iter().copied().chain([round]).cycle().take(LENGTHS[usize::from(round)]).collect()
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -39,11 +40,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let node = Node::bind(&arguments.own.to_string(), own, &options)?;
     node.add_peer(other, arguments.other)?;
     let mut device = node.connect(other)?.clone();
-    let region = node.register(other, allocate(2 * LENGTH)?)?;
-    let [source, target] = [0, LENGTH].map(|offset| Buffer::new(region, offset, LENGTH));
+    let region = node.register(other, allocate(2 * LONGEST)?)?;
 
-    for round in 0..ROUNDS {
-        let (ours, theirs, mut arrived) = (message(own, round), message(other, round), vec![0; LENGTH]);
+    for (round, length) in (0..).zip(LENGTHS) {
+        let [source, target] = [0, LONGEST].map(|offset| Buffer::new(region, offset, length));
+        let (ours, theirs, mut arrived) = (message(own, round), message(other, round), vec![0; length]);
         if own < other {
             node.send(other, &[round])?;
         } else {
@@ -53,7 +54,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         node.send_from(other, source)?;
         node.send_from(other, source)?;
         node.send(other, &ours)?;
-        ensure!(node.receive_into(other, target)? == LENGTH, "a message of round {round} has another length");
+        ensure!(node.receive_into(other, target)? == length, "a message of round {round} has another length");
         device.read_region(region, target.offset, &mut arrived)?;
         for (way, bytes) in [("read", arrived), ("staged", node.receive()?.1), ("copied", node.receive()?.1)] {
             ensure!(bytes == theirs, "the {way} message of round {round} differs");
@@ -63,6 +64,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             node.disconnect(other)?;
         }
     }
-    println!("{ROUNDS} rounds on {}", device.info().name);
+    println!("{} rounds on {}", LENGTHS.len(), device.info().name);
     Ok(())
 }
