@@ -243,18 +243,17 @@ impl Lane {
 
     /// Frees the send queue up to this request, and says whether it was one that is outstanding.
     pub fn complete(&mut self, RequestId { work, posted }: RequestId) -> bool {
+        // Soft-iWARP completes later frames while a READ waits for its data, so its counts may be old.
+        if matches!(work, Work::Stage | Work::Fetch | Work::LastFetch(_)) {
+            return self.fetches.checked_sub(1).map(|left| self.fetches = left).is_some();
+        }
         let within = |count: u8, first: u8, last: u8| count.wrapping_sub(first) <= last.wrapping_sub(first);
         if !within(posted.data, self.completed.data, self.posted.data)
             || !within(posted.control, self.completed.control, self.posted.control)
         {
             return false;
         }
-        match work {
-            Work::Probe => self.is_probing = false,
-            Work::Stage | Work::Fetch | Work::LastFetch(_) if self.fetches == 0 => return false,
-            Work::Stage | Work::Fetch | Work::LastFetch(_) => self.fetches -= 1,
-            Work::Frame | Work::Receive(_) => {}
-        }
+        self.is_probing &= work != Work::Probe;
         self.completed = posted;
         true
     }

@@ -32,7 +32,7 @@ pub(super) struct Frames {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RequestId {
     pub work: Work,
-    /// The frames posted up to here. They are all done when this completes, signalled or not.
+    /// The frames posted up to here. They are all done when a frame or a probe completes, signalled or not.
     pub posted: Frames,
 }
 

@@ -147,7 +147,8 @@ impl Tables<'_> {
 
         qp.sends.check_room(qp.spec.send_depth)?;
         let kind = request.operation.completion_kind();
-        let record = Request { id: request.id, queue: Queue::Send(handle), kind, length };
+        let may_be_overtaken = opcode == sys::IBV_WR_RDMA_READ && request.flags.contains(SendFlags::SIGNALLED);
+        let record = Request { id: request.id, queue: Queue::Send(handle), kind, length, may_be_overtaken };
         let ticket = self.requests.add(record, if fetches { sges } else { &[] }, &mut qp.sends, &mut self.regions)?;
         _ = batch.requests.push(sys::ibv_send_wr {
             wr_id: ticket.id(),
@@ -174,7 +175,7 @@ impl Tables<'_> {
         stage_entries(&self.regions, sges, pd, Access::LOCAL_WRITE, batch)?;
         let (requests, outstanding, regions) = self.ledger(queue);
         outstanding.check_room(depth)?;
-        let record = Request { id: request.id, queue, kind: CompletionKind::Recv, length: 0 };
+        let record = Request { id: request.id, queue, kind: CompletionKind::Recv, length: 0, may_be_overtaken: false };
         let wr_id = requests.add(record, sges, outstanding, regions)?.id();
         let num_sge = (batch.entries.len() - first) as i32;
         _ = batch.requests.push(sys::ibv_recv_wr { wr_id, num_sge, ..sys::ibv_recv_wr::default() });

@@ -39,6 +39,8 @@ pub(super) struct Request {
     pub kind: CompletionKind,
     /// Of a send. Drivers report lengths only for some operations.
     pub length: u32,
+    /// Whether it is a signalled READ. Soft-iWARP completes later sends while one waits for its data.
+    pub may_be_overtaken: bool,
 }
 
 /// One queue's requests, oldest first. Those of a shared queue can complete in any order.
@@ -125,15 +127,21 @@ impl<'s> Requests<'s> {
         }
     }
 
-    /// Removes a request and all before it: unsignalled sends end without a completion of their own.
+    /// Removes a request and those before it: unsignalled sends end without a completion of their own.
     #[inline]
     pub fn remove_through(&mut self, last: Ticket, queue: &mut Outstanding, regions: &mut Slab<'_, Region>) {
-        while self.entries.get(last.0).is_some() {
-            self.remove(Ticket(queue.oldest), queue, regions);
+        let mut key = last.0;
+        while let Some(&Entry { request, older, .. }) = self.entries.get(key) {
+            if key == last.0 || !request.may_be_overtaken {
+                self.remove(Ticket(key), queue, regions);
+            }
+            key = older;
         }
     }
 
     pub fn clear(&mut self, queue: &mut Outstanding, regions: &mut Slab<'_, Region>) {
-        self.remove_through(Ticket(queue.newest), queue, regions);
+        while queue.count > 0 {
+            self.remove(Ticket(queue.oldest), queue, regions);
+        }
     }
 }

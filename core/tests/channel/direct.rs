@@ -29,6 +29,27 @@ fn several_large_messages_are_in_flight_and_none_is_copied() {
 }
 
 #[test]
+fn a_read_may_complete_after_the_frames_behind_it() {
+    use verbcore_core::verbs::{Completion, CompletionKind, Device};
+
+    let mut pair = RC.pair();
+    let (source, target) = (pair.a.register(pattern(50_000)), pair.b.register(vec![0; 50_000]));
+    pair.a.send_from(source, 0).unwrap().unwrap();
+    pair.settle();
+    pair.b.application_runs = false;
+    let (_, ticket) = ready(pair.b.receive_into(target));
+    pair.b.write(&pattern(1 << 20)).unwrap();
+    pair.settle();
+
+    let (side, mut completions) = (&mut pair.b, vec![Completion::default(); 100]);
+    let count = side.device.poll_cq(side.cq, &mut completions).unwrap();
+    assert_eq!([completions[0].kind, completions[count - 1].kind], [CompletionKind::Read, CompletionKind::Send]);
+    completions[..count].rotate_left(1);
+    completions[..count].iter().for_each(|completion| side.channel.handle(&mut side.device, completion));
+    assert_eq!((side.channel.is_done(ticket), side.channel.failure()), (Ok(true), None));
+}
+
+#[test]
 fn a_message_that_is_too_long_stays_for_a_larger_buffer() {
     for (setup, length) in EVERY_DEVICE.into_iter().flat_map(|setup| [(setup, 10), (setup, 50_000)]) {
         let (mut pair, bytes) = (setup.pair(), pattern(length));

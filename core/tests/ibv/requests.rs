@@ -125,6 +125,19 @@ fn a_completion_frees_the_unsignalled_sends_before_it() {
 }
 
 #[test]
+fn a_read_that_a_later_send_overtakes_keeps_its_completion_and_its_region() {
+    let mut rig = Rig::new();
+    let (qp, place) = (rig.in_rts(Transport::Rc, None), rig.mr.slice(0, 9));
+    rig.device.post_send(qp, &[SendRequest::read(0, place, REMOTE), SendRequest::send(1, place)]).unwrap();
+    for request in [1, 0] {
+        assert!(rig.device.deregister(rig.mr).is_err());
+        fake::complete(request, |_| {});
+        assert!(rig.poll().iter().map(|done| done.id).eq([request as u64]));
+    }
+    rig.device.deregister(rig.mr).unwrap();
+}
+
+#[test]
 fn polling_converts_completions_and_calls_nothing_else() {
     let mut rig = Rig::new();
     let qp = rig.in_init(Transport::Rc, None);
