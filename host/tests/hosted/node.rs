@@ -251,6 +251,9 @@ mod costs {
     use crate::connection::{call, listen};
     use crate::support::alone;
 
+    /// Each new thread may otherwise start another of glibc's arenas, which looks like a leak.
+    const ONE_ARENA: &[(&str, &str)] = &[("MALLOC_ARENA_MAX", "1")];
+
     /// A line of `/proc/self/status` that counts KiB, in bytes.
     fn status(name: &str) -> usize {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
@@ -323,21 +326,21 @@ mod costs {
 
     #[test]
     fn nodes_leak_nothing_over_tcp() {
-        alone(&[], || reconnect_nodes(Via::Tcp));
+        alone(ONE_ARENA, || reconnect_nodes(Via::Tcp));
     }
 
     #[test]
     fn nodes_leak_nothing_over_a_manager() {
-        alone(&[], || reconnect_nodes(Via::Cm));
+        alone(ONE_ARENA, || reconnect_nodes(Via::Cm));
     }
 
     #[test]
     fn connections_leak_nothing_over_tcp() {
-        alone(&[], || reconnect_to_an_acceptor(Via::Tcp));
+        alone(ONE_ARENA, || reconnect_to_an_acceptor(Via::Tcp));
     }
 
     #[test]
     fn connections_leak_nothing_over_a_manager() {
-        alone(&[], || reconnect_to_an_acceptor(Via::Cm));
+        alone(ONE_ARENA, || reconnect_to_an_acceptor(Via::Cm));
     }
 }
