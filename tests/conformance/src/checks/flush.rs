@@ -16,8 +16,8 @@ pub(super) const CHECKS: &[Check] = &[
     Check::new("flush-after-culprit", RC, after_culprit).needs(Features::WRITE),
     Check::new("flush-send-posted-in-error", EACH, send_posted_in_error),
     Check::new("flush-receive-posted-in-error", EACH, receive_posted_in_error),
-    Check::new("reset-discards", EACH, reset_discards),
-    Check::new("reconnect-after-error", EACH, reconnect_after_error),
+    Check::new("reset-discards", EACH, reset_discards).needs(Features::RECONNECT),
+    Check::new("reconnect-after-error", EACH, reconnect_after_error).needs(Features::RECONNECT),
 ];
 
 fn receives(rig: &mut Rig) -> Verdict {

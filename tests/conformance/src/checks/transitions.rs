@@ -3,7 +3,7 @@
 use verbcore_core::qp::QpAttrs;
 use verbcore_core::qp::QpState::{self, Error, Init, Reset, Rtr, Rts, Sqd, Sqe};
 use verbcore_core::types::{Psn, Transport};
-use verbcore_core::verbs::{Destination, Event, SendRequest};
+use verbcore_core::verbs::{Destination, Event, Features, SendRequest};
 
 use super::{Check, EACH, RC};
 use crate::end::{Object, QKEY};
@@ -71,8 +71,10 @@ fn usual_steps(rig: &mut Rig) -> Verdict {
 }
 
 fn to_reset_and_error(rig: &mut Rig) -> Verdict {
+    let reconnects = rig.limits.features.contains(Features::RECONNECT);
     for from in [Reset, Init, Rtr, Rts, Error] {
-        for to in [Reset, Error].into_iter().filter(|to| (from, *to) != (Reset, Error)) {
+        let may_reset = reconnects || matches!(from, Reset | Init);
+        for to in [may_reset.then_some(Reset), (from != Reset).then_some(Error)].into_iter().flatten() {
             start_in(rig, from)?;
             let stepped = rig.step(Near, to).and_then(|()| expect_now(rig, to));
             stepped.map_err(|stop| stop.during(format_args!("{from} to {to}")))?;
@@ -154,6 +156,7 @@ fn send_too_early(rig: &mut Rig) -> Verdict {
 
 /// The receive is posted in INIT, and the queue pair never reaches RTS.
 fn receive_in_rtr(rig: &mut Rig) -> Verdict {
+    require!(!rig.counts_frames, "a device that counts frames lacks receives before RTS");
     start_in(rig, Init)?;
     rig.receive(Near, 1, slot(0))?;
     rig.step(Near, Rtr)?;
