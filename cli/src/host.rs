@@ -1,6 +1,6 @@
-//! What `devices` and `doctor` know of this host.
+//! What the commands know of this host.
 
-use verbcore::{DeviceChoice, Options, Result};
+use verbcore::{DeviceChoice, Listener, Options, Peer, Result};
 use verbcore_cli::tables::Port;
 use verbcore_core::gid::Filter;
 
@@ -13,6 +13,15 @@ pub fn filter_for_file(options: &Options) -> Filter {
         filter.device = Some(name.clone());
     }
     filter
+}
+
+/// Waits for one peer. It says where if the system chose the port, or a person is watching.
+pub fn accept(address: &str, options: &Options) -> Result<Peer> {
+    let mut listener = Listener::bind(address, options)?;
+    if address.ends_with(":0") || std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        tell(format_args!("listening on {}", listener.address()));
+    }
+    listener.accept()
 }
 
 /// The ports that `options` names. It tells the user why any are missing.

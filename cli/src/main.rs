@@ -1,6 +1,7 @@
 //! The `verbcore` command.
 
 mod bench;
+mod conformance;
 mod device;
 mod devices;
 mod doctor;
@@ -32,6 +33,9 @@ struct Arguments {
 enum Command {
     /// Move checked data between two processes, and time it
     Bench(bench::Arguments),
+    /// Run the conformance suite between two hosts
+    #[command(hide = true)]
+    Conformance(conformance::Arguments),
     /// List this host's ports and their GID tables
     Devices(devices::Arguments),
     /// Explain which port and GID would be used, for this host or for saved tables
@@ -80,6 +84,7 @@ fn run() -> anyhow::Result<()> {
     })?;
     match arguments.command {
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Conformance(arguments) => conformance::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Group(arguments) => group::run(&arguments),

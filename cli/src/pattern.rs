@@ -2,7 +2,7 @@
 
 /// The eight bytes at `8 * index` of a message. This is SplitMix64's mixing step.
 pub fn word(message: u64, index: u64) -> u64 {
-    let mut state = ((message + 1) << 32 | index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mut state = (message.wrapping_add(1) << 32 | index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     state = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     state = (state ^ state >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     state ^ state >> 31
@@ -13,6 +13,12 @@ pub fn fill(message: u64, offset: usize, bytes: &mut [u8]) {
     for (chunk, index) in bytes.chunks_mut(8).zip(offset as u64 / 8..) {
         chunk.copy_from_slice(&word(message, index).to_le_bytes()[..chunk.len()]);
     }
+}
+
+/// Names the first wrong byte in the part of a message from `offset` on.
+pub fn difference(message: u64, offset: usize, expected: &[u8], found: &[u8]) -> Option<String> {
+    let at = (expected != found).then(|| expected.iter().zip(found).position(|(right, byte)| right != byte))??;
+    Some(format!("byte {} of message {message} is {:#04x}, not {:#04x}", offset + at, found[at], expected[at]))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Finds this host's devices, and chooses one.
 
-use verbcore_core::gid::{Filter, GidError, rank};
+use verbcore_core::gid::{Filter, GidError, Reason, rank};
 use verbcore_core::types::{Cidr, GidEntry, LinkLayer, Name, ROCE_UDP_PORT};
 
 use crate::context::Backend;
@@ -13,7 +13,7 @@ use crate::{Context, DeviceChoice, Error, Options, PortInfo, Result, logging, po
 pub struct Survey {
     /// Each port, whatever its state.
     pub ports: Vec<PortInfo>,
-    /// Why there is no RDMA port, or why some are missing.
+    /// Why there is no RDMA port, why some are missing, or that no Thunderbolt port has a cable.
     pub problems: Vec<Error>,
 }
 
@@ -27,7 +27,11 @@ pub fn survey(options: &Options) -> Result<Survey> {
         DeviceChoice::Named(name) => survey.ports = ports_of(&Library::load(options)?, name)?,
         DeviceChoice::Auto => {
             survey = survey_rdma(options);
-            if rank(&survey.ports, None, &Filter::default()).is_err() {
+            if let Err(error) = rank(&survey.ports, None, &Filter::default()) {
+                // Every Mac lists ports with no cable, so that alone does not show what is wrong.
+                if let GidError::NoUsableGid(_, Some(Reason::Unplugged)) = error {
+                    survey.problems.push(error.into());
+                }
                 survey.ports.extend(soft::survey(options)?);
             }
         }

@@ -18,7 +18,7 @@ pub const QUEUE_DEPTH: usize = 512;
 /// Bytes after each slot that nothing may change.
 const GUARD: usize = 64;
 /// How often a wait looks whether the peer's process is still there.
-const GLANCE: Duration = Duration::from_millis(100);
+pub const GLANCE: Duration = Duration::from_millis(100);
 /// Big messages get time for a link, or an emulated processor, as slow as this.
 const SLOWEST_BYTES_PER_SECOND: f64 = 2e6;
 

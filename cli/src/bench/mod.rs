@@ -2,6 +2,7 @@
 
 mod control;
 mod lane;
+mod messages;
 mod plan;
 mod processes;
 mod report;
@@ -14,10 +15,10 @@ use lane::Lane;
 use plan::{Case, Choices};
 use processes::{OtherEnd, Pins};
 use report::{Outcome, Report};
-use verbcore::{Context, Device, Listener, Peer};
+use verbcore::{Context, Device, Peer, Transport};
 
 use crate::device::DeviceArgument;
-use crate::{Reported, tell};
+use crate::{Reported, host};
 
 #[derive(clap::Args)]
 #[command(after_help = "With no address it runs both ends. With no options it runs a short sweep.\n\
@@ -61,13 +62,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     let (peer, other_end) = match (&arguments.listen, &arguments.connect) {
         (_, Some(address)) => (Peer::connect(address, &options)?, None),
-        (Some(address), _) => {
-            let mut listener = Listener::bind(address, &options)?;
-            if address.ends_with(":0") || std::io::IsTerminal::is_terminal(&std::io::stderr()) {
-                tell(format_args!("listening on {}", listener.address()));
-            }
-            (listener.accept()?, None)
-        }
+        (Some(address), _) => (host::accept(address, &options)?, None),
         (None, None) => OtherEnd::start(arguments, &options).map(|(peer, child)| (peer, Some(child)))?,
     };
     let mut control = Control::new(peer, options.timeout);
@@ -83,10 +78,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn run_cases(arguments: &Arguments, role: Role, control: &mut Control) -> Result<()> {
     let mut context = control.peer.open()?;
     let theirs = control.swap(&arguments.choices)?;
-    let cases = match role {
-        Role::Initiator => arguments.choices.or(theirs).cases()?,
-        Role::Target => theirs.or(arguments.choices).cases()?,
-    };
+    let choices = if role == Role::Initiator { arguments.choices.or(theirs) } else { theirs.or(arguments.choices) };
+    let has_rc = context.info().capabilities.supports(Transport::Rc);
+    let choices = if has_rc { Some(choices) } else { choices.only_send() };
+    let cases = choices.with_context(|| format!("{} has only SEND; use --op send", context.info().name))?.cases()?;
+    let run_case = if has_rc { run_case } else { messages::run };
     let mut report = (!arguments.second_process).then(|| Report::start(&context, arguments.json, cases.len()));
     for case in cases {
         if let Some(report) = &report {
@@ -112,16 +108,9 @@ fn run_case(context: &mut Context, control: &mut Control, case: Case, role: Role
     let ours = retransmits(context).zip(before).map(|(after, before)| after - before);
     let (their_figures, theirs): (_, Option<u64>) = lane.control.swap(&(figures, ours))?;
     let mismatch = verify::run(&mut lane)?;
-    let outcome = Outcome {
-        op: case.op,
-        mode: case.mode,
-        size: case.size,
-        device: context.info().name.to_string(),
-        gid_index: lane.gid_index,
-        verified: mismatch.is_none(),
-        figures: if role == Role::Initiator { figures } else { their_figures },
-        retransmits: [ours, theirs].into_iter().flatten().reduce(u64::saturating_add),
-    };
+    let figures = if role == Role::Initiator { figures } else { their_figures };
+    let mut outcome = Outcome::new(case, context, lane.gid_index, mismatch.is_none(), figures);
+    outcome.retransmits = [ours, theirs].into_iter().flatten().reduce(u64::saturating_add);
     lane.close()?;
     Ok((outcome, mismatch))
 }
@@ -129,6 +118,8 @@ fn run_case(context: &mut Context, control: &mut Control, case: Case, role: Role
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
+
+    use verbcore::Listener;
 
     use super::plan::{Mode, Op};
     use super::*;

@@ -67,6 +67,11 @@ impl Choices {
         }
     }
 
+    /// For a device that has no other operation.
+    pub fn only_send(self) -> Option<Self> {
+        self.op.is_none_or(|op| op == Op::Send).then_some(Self { op: Some(Op::Send), ..self })
+    }
+
     pub fn cases(&self) -> Result<Vec<Case>, Usage> {
         // The other side's choices have not been through our parser.
         if self.size > Some(MAX_MESSAGE) {
@@ -91,6 +96,10 @@ impl Choices {
 }
 
 impl Case {
+    pub fn warm_up(&self) -> Duration {
+        (self.seconds / 10).min(Duration::from_millis(50))
+    }
+
     /// Whether each message is answered with one like it.
     pub fn is_ping_pong(&self) -> bool {
         self.mode == Mode::Latency && matches!(self.op, Op::Send | Op::Write)

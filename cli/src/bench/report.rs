@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use verbcore::Context;
+use verbcore::{Context, Device};
 
 use super::plan::{Case, Mode, Op, word};
 use super::timed::Figures;
@@ -25,6 +25,18 @@ pub struct Outcome {
     pub figures: Figures,
     /// Of both sides, during the timed run.
     pub retransmits: Option<u64>,
+}
+
+impl Outcome {
+    pub fn new(
+        Case { op, mode, size, .. }: Case,
+        on: &Context,
+        gid_index: u8,
+        verified: bool,
+        figures: Figures,
+    ) -> Self {
+        Self { op, mode, size, device: on.info().name.to_string(), gid_index, verified, figures, retransmits: None }
+    }
 }
 
 pub struct Report {

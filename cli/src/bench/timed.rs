@@ -26,6 +26,20 @@ pub struct Figures {
     pub messages_per_second: Option<f64>,
 }
 
+impl Figures {
+    /// From the nanoseconds that each operation took. A ping-pong's latency is half of that.
+    pub fn of_periods(nanos: &Histogram<u64>, is_ping_pong: bool) -> Self {
+        let nanos_per_figure = if is_ping_pong { 2e3 } else { 1e3 };
+        let quantile = |share| Some(nanos.value_at_quantile(share) as f64 / nanos_per_figure);
+        Self { latency_us_p50: quantile(0.5), latency_us_p99: quantile(0.99), ..Self::default() }
+    }
+
+    pub fn of_rate(messages: usize, size: u32, time: Duration) -> Self {
+        let rate = messages as f64 / time.as_secs_f64();
+        Self { messages_per_second: Some(rate), bytes_per_second: Some(rate * f64::from(size)), ..Self::default() }
+    }
+}
+
 /// Only the initiator measures.
 pub fn run(lane: &mut Lane<'_>) -> Result<Figures> {
     let mut run = Run::new(lane);
@@ -38,7 +52,7 @@ pub fn run(lane: &mut Lane<'_>) -> Result<Figures> {
         return run.serve().map(|()| Figures::default());
     }
     let measure = if case.mode == Mode::Latency { Run::latency } else { Run::bandwidth };
-    measure(&mut run, (case.seconds / 10).min(Duration::from_millis(50)))?;
+    measure(&mut run, case.warm_up())?;
     let figures = measure(&mut run, case.seconds)?;
     run.stop().map(|()| figures)
 }
@@ -120,9 +134,7 @@ impl<'l, 'c> Run<'l, 'c> {
             self.post_receives(1)?;
         }
         self.drain()?;
-        let nanos_per_figure = if ping_pong { 2e3 } else { 1e3 };
-        let quantile = |share| Some(nanos.value_at_quantile(share) as f64 / nanos_per_figure);
-        Ok(Figures { latency_us_p50: quantile(0.5), latency_us_p99: quantile(0.99), ..Figures::default() })
+        Ok(Figures::of_periods(&nanos, ping_pong))
     }
 
     fn bandwidth(&mut self, duration: Duration) -> Result<Figures> {
@@ -139,12 +151,7 @@ impl<'l, 'c> Run<'l, 'c> {
             }
         }
         self.drain()?;
-        let rate = messages as f64 / start.elapsed().as_secs_f64();
-        Ok(Figures {
-            messages_per_second: Some(rate),
-            bytes_per_second: Some(rate * f64::from(size)),
-            ..Figures::default()
-        })
+        Ok(Figures::of_rate(messages, size, start.elapsed()))
     }
 
     fn stop(&mut self) -> Result<()> {

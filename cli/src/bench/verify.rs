@@ -164,13 +164,8 @@ fn compare(lane: &Lane<'_>, message: Message, content: Content) -> Result<Option
         let (expected, found) = (&mut expected[..length], &mut found[..length]);
         message.render(content, lane.case.size as usize, offset, expected);
         lane.context.read_region(lane.sink.mr, message.slot * lane.stride + offset, found)?;
-        if expected != found {
-            let at = expected.iter().zip(&*found).take_while(|(expected, found)| expected == found).count();
-            let (number, position) = (message.number(), offset + at);
-            return Ok(Some(format!(
-                "byte {position} of message {number} is {:#04x}, not {:#04x}",
-                found[at], expected[at]
-            )));
+        if let mismatch @ Some(_) = pattern::difference(message.number(), offset, expected, found) {
+            return Ok(mismatch);
         }
     }
     Ok(None)

@@ -7,3 +7,4 @@ mod ping;
 mod pipe;
 mod results;
 mod support;
+mod thunderbolt;

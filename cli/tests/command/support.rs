@@ -10,9 +10,13 @@ use serde_json::Value;
 const PATIENCE: Duration = Duration::from_secs(120);
 pub const QUICK_CASE: &str = "--op write --mode latency --size 64 --seconds 0.01";
 
-/// `arguments` are split at spaces. No setting is inherited.
 pub fn verbcore(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_verbcore"));
+    isolated(env!("CARGO_BIN_EXE_verbcore"), arguments)
+}
+
+/// `arguments` are split at spaces. No setting is inherited.
+pub fn isolated(program: &str, arguments: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"VERBCORE_")) {
         command.env_remove(name);
     }

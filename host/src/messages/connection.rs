@@ -22,8 +22,8 @@ use crate::{DEFAULT_PORT, Error, Options, Peer, Result, Via, os};
 
 /// How long a connection that is cut short goes on trying to tell its peer.
 pub(super) const FAREWELL: Duration = Duration::from_secs(1);
-/// The most bytes that one `write` queues.
-const WRITE_SIZE: usize = 64 << 10;
+/// The most bytes that one `write` queues. They fill one of Thunderbolt's large frames.
+const WRITE_SIZE: usize = 128 << 10;
 
 /// Ordered messages of any length, or a byte stream, to and from one peer.
 ///

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use verbcore::channel::Buffer;
 use verbcore::connect::Reason;
-use verbcore::{Device, Error, Limits, Node, Options, Via, allocate};
+use verbcore::{Device, Error, Node, Options, Via, allocate};
 
 use crate::connection::{WAYS, meeting};
 use crate::handshake::both;
@@ -300,7 +300,7 @@ mod costs {
     /// One leaked queue pair or region for each connect would soon use these up.
     fn scarce(via: Via) -> Options {
         let mut options = meeting(via);
-        (options.limits, options.max_connections, options.max_peers) = (Limits::new(4, 128), 2, 4);
+        (options.limits, options.max_connections, options.max_peers) = (verbcore::Limits::new(4, 128), 2, 4);
         options
     }
 

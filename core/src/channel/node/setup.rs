@@ -40,7 +40,7 @@ impl Failure {
         match self {
             Self::Full => Reason::Full,
             Self::Device(error) => match error.cause() {
-                Cause::Exhausted { .. } | Cause::HardLimit { .. } => Reason::Full,
+                Cause::Exhausted { .. } => Reason::Full,
                 Cause::Unreachable(_) | Cause::GidNotFound(_) | Cause::PortDown(_) | Cause::Unplugged => {
                     Reason::NoTraffic
                 }

@@ -1,6 +1,8 @@
 //! Connections between emulated Macs.
 
-use verbcore::Device;
+use std::time::Duration;
+
+use verbcore::{Device, Error, Identity, Node};
 use verbcore_emulator::{Profile, World};
 
 use crate::support::*;
@@ -68,4 +70,57 @@ fn a_pulled_cable_ends_both_sides_and_a_new_connection_works_once_it_is_back() {
     wait_until(|| cable.ends.iter().all(|end| end.usage().qps == 0));
     cable.plug();
     exchange(&connect(&world, [0, 1]), &[5000]);
+}
+
+#[test]
+fn each_connect_reads_the_table_again_and_all_share_one_domain() {
+    let world = World::mesh(Profile::MacOs26_2, 2);
+    for round in 0..20 {
+        for (host, end) in (1..).zip(&world.cables()[0].ends) {
+            end.remove_addresses();
+            end.set_gid(1 + usize::from(round + host) % 7, Some([169, 254, round, host].into()));
+        }
+        let pair = connect(&world, [0, 1]);
+        exchange(&pair, &[5000]);
+        close(pair);
+    }
+    assert_eq!(world.cables()[0].ends.each_ref().map(|end| end.usage().domains), [1; 2]);
+}
+
+#[test]
+fn connections_come_and_go_while_another_on_the_same_port_streams() {
+    let world = World::mesh(Profile::MacOs26_3, 2);
+    let pair = connect(&world, [0, 1]);
+    std::thread::scope(|scope| {
+        let others = scope.spawn(|| (0..10).for_each(|_| close(connect(&world, [1, 0]))));
+        while !others.is_finished() {
+            exchange(&pair, &[30_000; 20]);
+        }
+    });
+}
+
+#[test]
+fn a_wait_on_a_silent_peer_has_a_deadline_and_can_be_cancelled() {
+    let world = World::mesh(Profile::MacOs26_3, 2);
+    let [mut listener, caller] = connect(&world, [0, 1]);
+    listener.set_timeout(Duration::from_millis(20));
+    assert!(matches!(listener.receive(), Err(Error::Stalled { .. })));
+    caller.canceller().cancel();
+    assert!(matches!(caller.receive(), Err(Error::Cancelled)));
+}
+
+#[test]
+fn a_node_reaches_each_mac_on_its_own_cable_in_large_frames() {
+    let (world, message) = (World::mesh(Profile::MacOs26_3, 3), bytes(1, 1 << 20));
+    let nodes = [0u32, 1, 2].map(|mac| Node::bind("127.0.0.1:0", mac.into(), &on_mac(&world, mac as usize)).unwrap());
+    for cable in world.cables() {
+        let [from, to] = cable.ends.each_ref().map(|end| end.mac);
+        let [sender, receiver] = [from, to].map(|mac| Identity::from(mac as u32));
+        nodes[from].add_peer(receiver, nodes[to].address()).unwrap();
+        wait_until(|| {
+            nodes[from].send(receiver, &message).unwrap();
+            assert!(nodes[to].receive().unwrap() == (sender, message.clone()));
+            cable.ends[1].usage().large_messages > 10
+        });
+    }
 }

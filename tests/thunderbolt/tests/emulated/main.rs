@@ -1,4 +1,9 @@
 //! The emulator's own strictness, and verbcore on it.
 
 mod connection;
+mod errors;
+mod quirks;
+mod raw;
+mod rules;
+mod shim;
 mod support;
