@@ -173,13 +173,15 @@ impl Engine {
                 if matches!(node.table().stage(peer), Some(Stage::Idle | Stage::Pausing))
                     && !site.carrier.is_spent() => {}
             Arrival::Lost(peer, error) => {
+                // A failure or a rejection that came just before says more than the hang-up.
+                let is_explained = matches!(error, Error::Closed { .. }) && site.explanations.contains_key(&peer);
                 let reason = match error {
+                    _ if is_explained && site.carrier.is_spent() => Reason::SetupFailed,
                     Error::Handshake { error: HandshakeError::WrongKey, .. } => Reason::WrongKey,
                     Error::Closed { .. } | Error::Io { .. } | Error::Timeout { .. } => Reason::TimedOut,
                     _ => Reason::SetupFailed,
                 };
-                // A rejection that came just before says more than the hang-up.
-                if !matches!(error, Error::Closed { .. }) || !site.explanations.contains_key(&peer) {
+                if !is_explained {
                     site.explain(peer, &error);
                 }
                 node.fail_attempt(site, now, peer, reason);

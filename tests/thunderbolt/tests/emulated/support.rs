@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use verbcore::{Acceptor, Connection, Options, Result};
+use verbcore::{Acceptor, Connection, Error, Options, Result};
 use verbcore_emulator::World;
 
 /// Only a failing test waits this long.
@@ -22,7 +22,9 @@ pub fn try_connect(listener: &Options, caller: &Options) -> [Result<Connection>;
     let address = acceptor.address().to_string();
     std::thread::scope(|scope| {
         let caller = scope.spawn(|| Connection::connect(&address, caller));
-        [acceptor.accept(), caller.join().unwrap()]
+        let accepted = acceptor.accept();
+        assert!(!matches!(accepted, Err(Error::Timeout { .. })), "the listener did not report its own failure");
+        [accepted, caller.join().unwrap()]
     })
 }
 
