@@ -95,8 +95,9 @@ impl Trouble {
     pub(super) fn of(error: &ChannelError) -> Self {
         match error {
             ChannelError::Dead => Self::Silent,
-            ChannelError::OutOfSequence { .. } => Self::Loss,
+            ChannelError::OutOfSequence { .. } | ChannelError::LargeFrame => Self::Loss,
             ChannelError::Request(status) => Self::Request(*status),
+            ChannelError::Device(error) if error.cause() == verbs::Cause::Unplugged => Self::PortDown,
             ChannelError::Device(_) => Self::Device,
             _ => Self::Protocol,
         }
@@ -106,7 +107,7 @@ impl Trouble {
     pub(super) fn told_by(reason: &Name) -> Option<Self> {
         let loss = ChannelError::OutOfSequence { expected: 0, found: 1 };
         let refusal = ChannelError::Device(Error::new("", verbs::Cause::QueueFull));
-        let kinds = [ChannelError::Dead, loss, ChannelError::Protocol(""), refusal];
+        let kinds = [ChannelError::Dead, loss, ChannelError::LargeFrame, ChannelError::Protocol(""), refusal];
         kinds.iter().find(|error| error.reason_for_peer().as_ref() == Some(reason)).map(Self::of)
     }
 

@@ -19,7 +19,7 @@ struct Running {
 
 /// One rank of a group. `H` holds its hops and `S` its scratch space: slices, or boxes where there is a heap.
 ///
-/// The group owns nothing of its devices: when it is closed, destroy the queue pairs.
+/// When it is closed, call [`Group::release`] and destroy the queue pairs.
 #[derive(Debug)]
 pub struct Group<H, S> {
     shape: Shape,
@@ -193,6 +193,13 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
     /// Whether the neighbours have all that this rank sent, or have been told of the fault, or are dead.
     pub fn is_closed(&self) -> bool {
         self.hops.as_ref().iter().flat_map(|hop| &hop.cables).all(|cable| cable.channel.is_closed())
+    }
+
+    /// Destroys what the channels have made on the devices by themselves.
+    pub fn release(&mut self, devices: &mut dyn Devices) {
+        for Cable { device, channel, .. } in self.hops.as_mut().iter_mut().flat_map(|hop| &mut hop.cables) {
+            channel.release(devices.device(*device));
+        }
     }
 
     fn check(&self) -> Result<()> {

@@ -5,7 +5,7 @@
 //! 2. Give the hops to [`Group::new`]. From then on give it each completion, and call
 //!    [`Group::progress`] when the time that it last returned has come.
 //! 3. [`Group::start`] an operation, and [`Group::advance`] it after completions until it is done.
-//! 4. [`Group::leave`], and go on until [`Group::is_closed`].
+//! 4. [`Group::leave`], go on until [`Group::is_closed`], and [`Group::release`].
 //!
 //! No call blocks. The first failure on any rank ends the group, and reaches every rank as a [`Fault`].
 //! docs/groups.md has the schedules and the formats.

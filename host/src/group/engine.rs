@@ -181,7 +181,14 @@ impl Engine {
         let Cause::Link { peer, cable, trouble } = fault.cause else { return fault.to_string() };
         let mut between = self.cables.iter().filter(|cable| cable.joins(fault.rank, peer));
         let link = between.nth(cable).map(|cable| format!(" (that link joins {cable})")).unwrap_or_default();
-        let detail = self.core.detail().filter(|_| matches!(trouble, Trouble::Device | Trouble::Protocol));
+        let detail =
+            self.core.detail().filter(|_| matches!(trouble, Trouble::Device | Trouble::Protocol | Trouble::Loss));
         format!("{fault}{link}{}", detail.map(|detail| format!(": {detail}")).unwrap_or_default())
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.core.release(&mut self.fabric);
     }
 }

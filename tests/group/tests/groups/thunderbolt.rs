@@ -43,6 +43,10 @@ fn pass_in_each_profile(build: impl Fn(Profile) -> World, (size, topology, links
             });
             world.reorder_completions();
         }
+        for end in world.cables().iter().flat_map(|cable| &cable.ends) {
+            // Each of the two groups sent four probes.
+            assert_eq!(end.usage().large_messages > 8, profile == Profile::MacOs26_3, "{profile:?}: {:?}", end.usage());
+        }
     }
 }
 
