@@ -60,14 +60,12 @@ impl Rendezvous {
                 Self { peers: seats.into_iter().flatten().collect(), ..Self::alone(options) }.give_up(&error);
                 return Err(error);
             }
-            match listener.accept_within(TURN) {
-                Ok(peer) => silent.push(peer),
-                // It names the callers that had no key.
-                Err(Error::Timeout { reason, .. }) => {
-                    last_refusal = reason.split_once(", and ").map_or(last_refusal, |(_, refusal)| refusal.into());
-                }
-                Err(error) => return Err(error),
+            let mut refusal = None;
+            match listener.poll(&mut refusal)? {
+                Some(peer) => silent.push(peer),
+                None => os::sleep_on(&mut listener.descriptors().collect::<Vec<_>>(), TURN),
             }
+            last_refusal = refusal.map_or(last_refusal, |error| format!("a caller was refused ({error})"));
             for mut peer in std::mem::take(&mut silent).into_iter().rev().take(MOST_SILENT).rev() {
                 match peer.receive_within(Duration::ZERO).map(|join| join.map(|join| find_seat(&join, &mut seats))) {
                     Ok(None) => silent.push(peer),
