@@ -65,3 +65,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/verbs.md")]
 struct PlainVerbs;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/groups.md")]
+struct Groups;

@@ -1,9 +1,11 @@
 //! One end of a cable: a queue pair, a region and a channel, from their creation until traffic has passed.
 
+use std::time::Duration;
+
 use verbcore_core::channel::{Buffer, Channel, HELLO_SIZE, Label, Next, Role};
 use verbcore_core::connect::handshake::HandshakeError;
 use verbcore_core::connect::{Endpoint, Offer, establish, negotiate};
-use verbcore_core::types::{Instant, PortNumber};
+use verbcore_core::types::{AckTimeout, Instant, PortNumber};
 use verbcore_core::verbs::{self, Cause};
 
 use super::cabling::End;
@@ -19,6 +21,7 @@ pub(super) struct Link {
     block: Mr,
     role: Role,
     endpoint: Endpoint,
+    options: ConnectOptions,
     /// Each is a hello, and the number that the other end must send to prove that it is the one meant.
     own_terms: Terms,
     peers_terms: Terms,
@@ -27,22 +30,28 @@ pub(super) struct Link {
 
 type Terms = ([u8; HELLO_SIZE], [u8; 8]);
 
-/// The peer only ever SENDs.
-fn connect_options() -> ConnectOptions {
+/// The peer only ever SENDs. A stopped process's software device sends no ACK, so RC must wait as
+/// long as the channel does.
+fn connect_options(silence: Duration) -> ConnectOptions {
     let mut options = ConnectOptions::default();
+    let each_try = silence / (u32::from(options.retry_count.get()) + 1);
+    let mut codes = (options.timeout.get()..=u8::MAX).map_while(AckTimeout::new);
+    // Beyond the longest it waits for ever, and the keep-alives decide.
+    options.timeout = codes.find(|code| code.duration() >= Some(each_try)).unwrap_or_default();
     options.access = Access::empty();
     options
 }
 
 impl Link {
-    pub fn create(context: &mut Context, domain: Domain, own: &End, peer: usize) -> Result<Self> {
+    pub fn create(context: &mut Context, domain: Domain, own: &End, peer: usize, silence: Duration) -> Result<Self> {
+        let options = connect_options(silence);
         let Domain { pd, cq, layout, .. } = domain;
         let (own_terms, psn) = ((layout.hello(), os::random()?), os::random_psn()?);
         let block = context.register(pd, allocate(layout.block_size())?, layout.access())?;
         let qp = context.create_qp(&layout.qp_spec(pd, cq)).inspect_err(|_| _ = context.deregister(block))?;
         let parts = || -> Result<_> {
             let channel = Channel::new(context, &layout, qp, Buffer::new(block, 0, layout.block_size()), peer as u32)?;
-            Ok((channel, Endpoint::describe(context, qp, own.port, own.slot, psn, &connect_options())?))
+            Ok((channel, Endpoint::describe(context, qp, own.port, own.slot, psn, &options)?))
         };
         let (channel, endpoint) = parts().inspect_err(|_| release(context, qp, block))?;
         let End { rank, device, port, .. } = *own;
@@ -56,6 +65,7 @@ impl Link {
             block,
             role,
             endpoint,
+            options,
             own_terms,
             peers_terms: own_terms,
             is_proven: false,
@@ -79,7 +89,7 @@ impl Link {
             |_: HandshakeError| verbs::Error::new("connect a link", Cause::Invalid("the offer is malformed"));
         let (terms, endpoint) = parse().map_err(malformed)?;
         self.peers_terms = terms;
-        establish(context, self.qp, &negotiate(&self.endpoint, &endpoint)?, &connect_options())?;
+        establish(context, self.qp, &negotiate(&self.endpoint, &endpoint)?, &self.options)?;
         Ok(self.channel.post_receives(context)?)
     }
 

@@ -145,7 +145,8 @@ impl Setup<'_> {
         let (own, peer) = (&trial.cable.0[side], trial.cable.0[1 - side].rank);
         let (device, links) = (self.places[own.device], self.cabling.links_on(self.rank, own.device));
         let domain = self.site.fabric.domain(device, &self.channel, links)?;
-        let link = Link::create(&mut self.site.fabric.contexts[device], domain, &End { device, ..own.clone() }, peer)?;
+        let (context, own) = (&mut self.site.fabric.contexts[device], End { device, ..own.clone() });
+        let link = Link::create(context, domain, &own, peer, self.channel.timeout)?;
         Ok(self.site.links.entry(trial.number).or_insert(link).offer())
     }
 

@@ -3,6 +3,7 @@
 mod collectives;
 mod endings;
 mod launch;
+mod processes;
 mod simulated;
 mod start;
 mod thunderbolt;

@@ -65,6 +65,22 @@ fn every_rank_names_a_pulled_cable_within_5_s() {
 }
 
 #[test]
+fn a_rank_that_was_stopped_for_too_long_learns_that_it_was_given_up() {
+    let mut world = World::new(Setup::new(3, Topology::Mesh));
+    world.ranks[2].is_stopped = true;
+    world.run(Duration::from_secs(3), |_| false);
+    world.ranks[2].is_stopped = false;
+    world.call_all(Case::new(SUM, DataType::F32, 1000));
+    world.pass();
+    world.ranks[2].is_stopped = true;
+    world.run(PROMISE, |_| false);
+    world.ranks[2].is_stopped = false;
+    for fault in faults(&mut world, MOMENT, None) {
+        assert!(matches!(fault.cause, Cause::Link { peer: 2, trouble: Trouble::Silent, .. }), "{fault}");
+    }
+}
+
+#[test]
 fn a_rank_that_is_an_hour_late_is_not_dead() {
     let (mut world, case) = (World::new(Setup::new(3, Topology::Ring)), Case::new(SUM, DataType::F32, 1000));
     (0..2).for_each(|rank| world.call(rank, case));

@@ -73,7 +73,7 @@ pub struct Rank {
     due: Option<Instant>,
     calls: VecDeque<Call>,
     has_started: bool,
-    is_dead: bool,
+    pub is_stopped: bool,
     /// Of the calls that have succeeded.
     pub outputs: Vec<(Case, Vec<u8>)>,
     pub error: Option<GroupError>,
@@ -106,7 +106,7 @@ impl World {
             due: Some(sim.now()),
             calls: VecDeque::new(),
             has_started: false,
-            is_dead: false,
+            is_stopped: false,
             outputs: Vec::new(),
             error: None,
         });
@@ -140,7 +140,7 @@ impl World {
     }
 
     pub fn kill(&mut self, rank: usize) {
-        self.ranks[rank].is_dead = true;
+        self.ranks[rank].is_stopped = true;
         for peer in self.setup.shape(rank).neighbours() {
             (0..self.setup.cables).for_each(|cable| self.pull([rank, peer], cable));
         }
@@ -151,7 +151,7 @@ impl World {
         let end = self.sim.now() + limit;
         while !is_over(self) && self.sim.now() < end {
             let (now, mut next) = (self.sim.now(), end);
-            for rank in self.ranks.iter_mut().filter(|rank| !rank.is_dead) {
+            for rank in self.ranks.iter_mut().filter(|rank| !rank.is_stopped) {
                 next = rank.turn(&mut self.sim).into_iter().fold(next, Instant::min);
             }
             self.sim.step(next.max(now + Duration::from_micros(1)));
@@ -163,7 +163,7 @@ impl World {
     /// Runs until each rank has made its calls, or has failed.
     #[track_caller]
     pub fn finish(&mut self) {
-        let is_over = |world: &Self| world.ranks.iter().all(|rank| rank.calls.is_empty() || rank.is_dead);
+        let is_over = |world: &Self| world.ranks.iter().all(|rank| rank.calls.is_empty() || rank.is_stopped);
         let stuck = |world: &Self| world.ranks.iter().map(|rank| rank.calls.front().map(|call| call.0)).collect();
         if !self.run(Duration::from_secs(60), is_over) {
             let calls: Vec<_> = stuck(self);
