@@ -38,6 +38,14 @@ fn relays_are_not_reused_too_early_with_reordered_completions() {
 }
 
 #[test]
+fn a_result_in_place_does_not_replace_bytes_that_have_yet_to_leave() {
+    for setup in Setup::each(&[2, 3, 4]) {
+        // Each rank of a mesh gets all inputs, and each of those is many windows long.
+        pass_all(&mut World::new(Setup { scratch: 5 << 16, ..setup }), DataType::I32, 1000);
+    }
+}
+
+#[test]
 fn lengths_around_a_frame_a_message_and_a_segment_against_all_cable_counts() {
     for cables in [1, 2, 3, 4, 8] {
         for setup in [Setup::new(2, Topology::Mesh), Setup::new(3, Topology::Ring)] {
