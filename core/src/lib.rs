@@ -15,7 +15,8 @@
 //! | [`gid`] | chooses the ports and GIDs that connect two hosts |
 //! | [`verbs`] | the [`Device`](verbs::Device) trait that every kind of device implements |
 //! | [`soft`] | the software device, over any [`Link`](soft::Link) that carries packets |
-//! | [`ibv`] | any other device, over a table of libibverbs' functions |
+//! | [`ibv`] | a device that libibverbs drives, over a table of its functions |
+//! | [`vendor`] | any other hardware, over a driver of your own |
 //! | [`connect`] | the handshake's messages, and the walk from RESET to RTS |
 //! | [`channel`] | ordered messages of any length, with credits and keep-alives |
 //! | [`group`] | collective operations over a mesh or a ring of channels |
@@ -45,5 +46,6 @@ mod mem;
 pub mod qp;
 pub mod soft;
 pub mod types;
+pub mod vendor;
 pub mod verbs;
 pub mod wire;

@@ -86,6 +86,28 @@ pub struct Piece {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Ticket(pub(super) Milestone);
 
+impl Ticket {
+    /// For passing a ticket through C.
+    pub const fn to_bits(self) -> u64 {
+        match self.0 {
+            Milestone::MessagesSent(count) => count << 2,
+            Milestone::FramesReleased(count) => count << 2 | 1,
+            Milestone::MessagesReceived(count) => count << 2 | 2,
+            Milestone::EndReleased => 3,
+        }
+    }
+
+    /// The inverse of `to_bits`.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(match bits & 3 {
+            0 => Milestone::MessagesSent(bits >> 2),
+            1 => Milestone::FramesReleased(bits >> 2),
+            2 => Milestone::MessagesReceived(bits >> 2),
+            _ => Milestone::EndReleased,
+        })
+    }
+}
+
 /// Each kind of work ends in order, so a count stands for it, and the channel keeps no record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

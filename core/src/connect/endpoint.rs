@@ -74,6 +74,25 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// A peer's, from what it has told: on its first port and UDP port 4791, with no READs or atomics.
+    pub const fn new(transport: Transport, qpn: Qpn, psn: Psn, source: GidSlot, mtu: Mtu) -> Self {
+        let (port, lid, udp_port) = (PortNumber::FIRST, Lid(0), crate::types::ROCE_UDP_PORT);
+        let (max_rd_atomic, max_dest_rd_atomic, receive_buffer) = (0, 0, None);
+        Self {
+            transport,
+            qpn,
+            psn,
+            port,
+            source,
+            lid,
+            udp_port,
+            mtu,
+            max_rd_atomic,
+            max_dest_rd_atomic,
+            receive_buffer,
+        }
+    }
+
     /// Describes a queue pair that will send from `source`. Draw `psn` at random.
     pub fn describe(
         device: &dyn Device,

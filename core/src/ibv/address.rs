@@ -3,8 +3,8 @@
 use super::failure::{Call, Failure};
 use super::{IbvDevice, Shim, sys};
 use crate::qp::Path;
-use crate::types::{Gid, GidSlot, Lid, LinkLayer, Mtu, PKey, Port, PortNumber, PortState, ROCE_UDP_PORT, RoceVersion};
-use crate::verbs::Cause;
+use crate::types::{Gid, Lid, LinkLayer, Mtu, PKey, Port, PortNumber, PortState};
+use crate::verbs::{Cause, check};
 
 impl<S: Shim> IbvDevice<'_, S> {
     pub(super) fn check_port(&self, port: PortNumber) -> Result<(), Cause> {
@@ -56,8 +56,8 @@ impl<S: Shim> IbvDevice<'_, S> {
         if port.link_layer == LinkLayer::Iwarp {
             return Err(Cause::Unsupported("paths, as it is iWARP; connect through rdma_cm").into());
         }
-        let source = self.find_source(path, port.gid_slots).ok_or(Cause::GidNotFound(path.source.gid))?;
-        check_destination(path, port.link_layer)?;
+        let source = check::source(path, port.gid_slots, |index| self.shim.gid(path.port, index))?;
+        check::destination(path, port.link_layer, &self.info.capabilities)?;
 
         // A peer that gives no GID expects to be reached by its LID.
         let same_subnet =
@@ -80,47 +80,8 @@ impl<S: Shim> IbvDevice<'_, S> {
         };
         Ok((Path { source, ..*path }, vector))
     }
-
-    /// RoCE v1 and v2 entries share a value, and the wrong one connects and then carries nothing.
-    fn find_source(&self, path: &Path, slots: u16) -> Option<GidSlot> {
-        let is_meant = |version| path.source.version.zip(version).is_none_or(|(meant, found)| meant == found);
-        let holding = |index| {
-            self.shim
-                .gid(path.port, index)
-                .filter(|entry| entry.slot.gid == path.source.gid && is_meant(entry.slot.version))
-        };
-        if let Some(hinted) = holding(path.source.index) {
-            return Some(hinted.slot);
-        }
-        let mut v1 = None;
-        for entry in (0..=u8::MAX).take(slots.into()).filter_map(holding) {
-            if entry.slot.version != Some(RoceVersion::V1) {
-                return Some(entry.slot);
-            }
-            v1.get_or_insert(entry.slot);
-        }
-        v1
-    }
 }
 
 pub(super) fn check_active(port: &Port, number: PortNumber) -> Result<(), Cause> {
     if port.state == PortState::Active { Ok(()) } else { Err(Cause::PortDown(number)) }
-}
-
-fn check_destination(path: &Path, link_layer: LinkLayer) -> Result<(), Cause> {
-    let address = path.destination.to_ip();
-    let mistake = match link_layer {
-        _ if path.udp_port != ROCE_UDP_PORT => {
-            return Err(Cause::Unsupported("peers on a UDP port other than 4791; free that port on the peer's host"));
-        }
-        LinkLayer::InfiniBand if path.lid == Lid(0) => "a path on InfiniBand needs the peer's LID, which is never 0",
-        LinkLayer::Ethernet if path.source.gid.is_ipv4() != path.destination.is_ipv4() => {
-            "one GID is IPv4 and the other IPv6; choose a pair of one family"
-        }
-        LinkLayer::Ethernet if address.is_unspecified() || address.is_multicast() || path.hop_limit == 0 => {
-            "a path needs a unicast destination and a hop limit above 0"
-        }
-        _ => return Ok(()),
-    };
-    Err(Cause::Invalid(mistake))
 }

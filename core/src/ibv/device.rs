@@ -7,13 +7,13 @@ use core::mem::MaybeUninit;
 use super::failure::{Call, Failure, failed, not_posted};
 use super::poll::POLL_BATCH;
 use super::raw::Code;
-use super::tables::{Find, Tables};
+use super::tables::Tables;
 use super::{Driver, IbvConfig, Limits, Shim, sys};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Name, PKey, Port, PortNumber};
 use crate::verbs::{
-    Ah, Cause, Completion, Cq, Device, DeviceInfo, Error, Event, Features, Memory, Mr, Notify, Pd, PostError, Qp,
+    Ah, Cause, Completion, Cq, Device, DeviceInfo, Error, Event, Features, Find, Memory, Mr, Notify, Pd, PostError, Qp,
     QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
 };
 

@@ -5,11 +5,11 @@ use core::ffi::c_uint;
 use super::failure::{Call, Failure};
 use super::raw::{Code, Subject};
 use super::sys::*;
-use super::tables::{Find, Tables};
+use super::tables::Tables;
 use super::{Errno, IbvDevice, Limits, Shim};
 use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, Slab};
 use crate::types::PortNumber;
-use crate::verbs::{Cq, Event, Notify, Qp, Srq};
+use crate::verbs::{Cq, Event, Find, Notify, Qp, Srq};
 
 /// Stands for a completion event among the asynchronous types.
 const COMPLETION: c_uint = 0xfe;

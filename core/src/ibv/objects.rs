@@ -5,10 +5,10 @@ use super::failure::{Call, Failure};
 use super::raw::Registration;
 use super::requests::Outstanding;
 use super::sys::ibv_srq_attr;
-use super::tables::{AddressHandle, CompletionQueue, Domain, Find, Region, SharedQueue, vacancy};
+use super::tables::{AddressHandle, CompletionQueue, Domain, Region, SharedQueue};
 use super::{IbvDevice, Shim};
 use crate::qp::{Access, Path};
-use crate::verbs::{Ah, Cause, Cq, Features, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check};
+use crate::verbs::{Ah, Cause, Cq, Features, Find, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check, vacancy};
 
 /// A generous guess at what a driver pins for a queue, which it rounds up in ways of its own.
 pub(super) fn queue_of(depth: u32, entry_bytes: u32) -> Call {
@@ -64,11 +64,8 @@ impl<S: Shim> IbvDevice<'_, S> {
     }
 
     pub(super) fn add_cq(&mut self, depth: u32) -> Result<Cq, Failure> {
-        if depth == 0 {
-            return Err(Cause::Invalid("its depth must be at least 1").into());
-        }
+        check::cq_depth(depth, &self.info.capabilities)?;
         let key = vacancy(&self.tables.cqs, "completion queues")?;
-        Cause::at_most("the depth", depth, self.info.capabilities.max_cq_depth)?;
         let handle = self.driver.create_cq(key.slot, depth).map_err(self.explain(queue_of(depth, 128)))?;
         let queue =
             CompletionQueue { handle, users: 0, armed: None, reports: false, overran: false, pending: Pending::NONE };
@@ -86,13 +83,8 @@ impl<S: Shim> IbvDevice<'_, S> {
     }
 
     pub(super) fn add_srq(&mut self, spec: &SrqSpec) -> Result<Srq, Failure> {
-        let capabilities = &self.info.capabilities;
-        if !capabilities.features.contains(Features::SRQ) {
-            return Err(Cause::Unsupported("them").into());
-        }
+        check::srq_spec(spec, &self.info.capabilities)?;
         let domain = self.tables.pds.find(spec.pd)?;
-        Cause::at_most("the number of scatter entries", spec.max_sges, capabilities.max_sges)?;
-        Cause::at_most("the depth", spec.depth, capabilities.max_queue_depth)?;
         let key = vacancy(&self.tables.srqs, "shared receive queues")?;
         let attr = ibv_srq_attr { max_wr: spec.depth.max(1), max_sge: spec.max_sges.max(1), srq_limit: 0 };
         let call = queue_of(spec.depth, 16 * (attr.max_sge + 1));

@@ -2,10 +2,10 @@
 
 use super::failure::Failure;
 use super::requests::{Queue, Ticket};
-use super::tables::{Find, Tables};
+use super::tables::Tables;
 use super::{IbvDevice, Shim, sys};
 use crate::types::{Qpn, Transport};
-use crate::verbs::{Cause, Completion, CompletionKind, Cq, Status};
+use crate::verbs::{Cause, Completion, CompletionKind, Cq, Find, Status};
 
 /// The most completions that one call to the driver takes.
 pub(super) const POLL_BATCH: usize = 16;

@@ -3,15 +3,15 @@
 use super::failure::{Call, Failure, Refused};
 use super::raw::{Batch, Code, Driver, WorkRequest};
 use super::requests::{Queue, Request, Ticket};
-use super::tables::{Find, QueuePair, Region, Tables};
+use super::tables::{QueuePair, Region, Tables};
 use super::{IbvDevice, Shim, sys};
 use crate::mem::Slab;
 use crate::qp::{Access, QpState};
 use crate::types::RemoteAddress;
 use crate::verbs::check::{self, Grant};
 use crate::verbs::{
-    Capabilities, Cause, CompletionKind, Features, ObjectKind, Operation, Payload, Pd, Qp, RecvRequest, SendFlags,
-    SendRequest, Sge, Srq,
+    Capabilities, Cause, CompletionKind, Features, Find, ObjectKind, Operation, Payload, Pd, Qp, RecvRequest,
+    SendFlags, SendRequest, Sge, Srq,
 };
 
 impl<S: Shim> IbvDevice<'_, S> {

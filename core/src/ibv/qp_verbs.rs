@@ -5,11 +5,11 @@ use super::events::Pending;
 use super::failure::{Call, Failure};
 use super::objects::queue_of;
 use super::requests::Outstanding;
-use super::tables::{Find, QueuePair, Tables, vacancy};
+use super::tables::{QueuePair, Tables};
 use super::{IbvDevice, Shim, sys};
-use crate::qp::{self, AttrMask, MigrationState, QpAttrs, QpSettings, QpState};
-use crate::types::{Gid, Port, Qpn, Transport};
-use crate::verbs::{Cause, Qp, QpInfo, QpSpec};
+use crate::qp::{self, AttrMask, QpAttrs, QpSettings, QpState};
+use crate::types::{Gid, Qpn, Transport};
+use crate::verbs::{Cause, Find, Qp, QpInfo, QpSpec, check, vacancy};
 
 impl<S: Shim> IbvDevice<'_, S> {
     pub(super) fn add_qp(&mut self, spec: &QpSpec) -> Result<Qp, Failure> {
@@ -18,7 +18,10 @@ impl<S: Shim> IbvDevice<'_, S> {
         let pd = &tables.pds.find(spec.pd)?.handle;
         let cqs = [&tables.cqs.find(spec.send_cq)?.handle, &tables.cqs.find(spec.recv_cq)?.handle];
         let srq = spec.srq.map(|srq| tables.srqs.find(srq)).transpose()?.map(|srq| &srq.handle);
-        self.check_spec(&spec)?;
+        if spec.management {
+            return Err(Cause::Unsupported("a management queue pair, which the kernel owns; use rdma_cm").into());
+        }
+        check::qp_spec(&spec, &self.info.capabilities)?;
         let key = vacancy(&tables.qps, "queue pairs")?;
 
         let qp_type = match spec.transport {
@@ -53,20 +56,6 @@ impl<S: Shim> IbvDevice<'_, S> {
         self.tables.qps.insert(key, qp);
         self.tables.for_each_user_count(&spec, |users| *users += 1);
         Ok(Qp(key))
-    }
-
-    fn check_spec(&self, spec: &QpSpec) -> Result<(), Cause> {
-        let capabilities = &self.info.capabilities;
-        if spec.management {
-            return Err(Cause::Unsupported("a management queue pair, which the kernel owns; use rdma_cm"));
-        }
-        if !capabilities.supports(spec.transport) {
-            return Err(Cause::Unsupported("this transport; choose one that its capabilities list"));
-        }
-        let sges = spec.max_send_sges.max(spec.max_recv_sges);
-        Cause::at_most("the number of scatter entries", sges, capabilities.max_sges)?;
-        Cause::at_most("the number of inline bytes", spec.max_inline, capabilities.max_inline)?;
-        Cause::at_most("the depth", spec.send_depth.max(spec.recv_depth), capabilities.max_queue_depth)
     }
 
     pub(super) fn remove_qp(&mut self, qp: Qp) -> Result<(), Failure> {
@@ -117,7 +106,7 @@ impl<S: Shim> IbvDevice<'_, S> {
             if to == QpState::Rtr {
                 check_active(&port, settings.port)?;
             }
-            self.check_values(&attrs, &port)?;
+            check::qp_values(&attrs, &port, &self.info.capabilities)?;
             if spec.transport == Transport::Ud && matches!(to, QpState::Init | QpState::Rtr) {
                 settings.path_mtu = port.mtu;
             }
@@ -143,18 +132,6 @@ impl<S: Shim> IbvDevice<'_, S> {
 
     fn is_iwarp(&self) -> bool {
         self.driver.device().transport_type == sys::IBV_TRANSPORT_IWARP
-    }
-
-    fn check_values(&self, attrs: &QpAttrs, port: &Port) -> Result<(), Cause> {
-        let migrates = attrs.migration_state.is_some_and(|state| state != MigrationState::Migrated);
-        if attrs.alternate_path.is_some() || migrates {
-            return Err(Cause::Unsupported("alternate paths"));
-        }
-        let capabilities = &self.info.capabilities;
-        Cause::at_most("pkey_index", attrs.pkey_index.unwrap_or(0), port.pkey_slots.saturating_sub(1))?;
-        Cause::at_most("the path MTU", attrs.path_mtu.map_or(0, |mtu| mtu.bytes()), port.mtu.bytes())?;
-        Cause::at_most("max_rd_atomic", attrs.max_rd_atomic.unwrap_or(0), capabilities.max_rd_atomic)?;
-        Cause::at_most("max_dest_rd_atomic", attrs.max_dest_rd_atomic.unwrap_or(0), capabilities.max_dest_rd_atomic)
     }
 }
 

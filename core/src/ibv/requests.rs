@@ -3,9 +3,9 @@
 //! The driver gets a ticket in place of the caller's id. That tells which regions a driver may
 //! still write to, what a failed completion belongs to, and whether its queue still exists.
 
-use super::tables::{Region, vacancy};
+use super::tables::Region;
 use crate::mem::{Arena, Fifo, Footprint, Key, Pool, Slab};
-use crate::verbs::{Cause, CompletionKind, Mr, Qp, Sge, Srq};
+use crate::verbs::{Cause, CompletionKind, Mr, Qp, Sge, Srq, vacancy};
 
 const WHAT: &str = "slots for outstanding requests";
 

@@ -5,10 +5,10 @@ use super::events::{Events, Pending};
 use super::raw::{Driver, Handle, Registration};
 use super::requests::{Outstanding, Queue, Requests};
 use super::sys::{ibv_ah, ibv_cq, ibv_pd, ibv_qp, ibv_srq};
-use crate::mem::{Arena, Footprint, Key, Slab};
+use crate::mem::{Arena, Footprint, Slab};
 use crate::qp::{Access, QpSettings, QpState};
 use crate::types::Qpn;
-use crate::verbs::{Ah, Cause, Cq, Mr, Notify, ObjectKind, Pd, Qp, QpSpec, Srq, SrqSpec};
+use crate::verbs::{Notify, Pd, QpSpec, SrqSpec};
 
 pub(super) struct Domain {
     pub handle: Handle<ibv_pd>,
@@ -120,44 +120,4 @@ impl<'s> Tables<'s> {
         self.cqs.values_mut().for_each(|cq| _ = driver.destroy_cq(&mut cq.handle));
         self.pds.values_mut().for_each(|pd| _ = driver.destroy_pd(&mut pd.handle));
     }
-}
-
-/// Finds the object behind a handle, which may be stale.
-pub(super) trait Find<H> {
-    type Object;
-    fn find(&self, handle: H) -> Result<&Self::Object, Cause>;
-    fn find_mut(&mut self, handle: H) -> Result<&mut Self::Object, Cause>;
-}
-
-macro_rules! findable {
-    ($($handle:ident: $object:ty,)*) => {$(
-        impl Find<$handle> for Slab<'_, $object> {
-            type Object = $object;
-
-            #[inline]
-            fn find(&self, handle: $handle) -> Result<&$object, Cause> {
-                self.get(handle.0).ok_or(Cause::StaleHandle(ObjectKind::$handle))
-            }
-
-            #[inline]
-            fn find_mut(&mut self, handle: $handle) -> Result<&mut $object, Cause> {
-                self.get_mut(handle.0).ok_or(Cause::StaleHandle(ObjectKind::$handle))
-            }
-        }
-    )*};
-}
-
-findable! {
-    Pd: Domain,
-    Mr: Region,
-    Cq: CompletionQueue,
-    Srq: SharedQueue,
-    Qp: QueuePair,
-    Ah: AddressHandle,
-}
-
-/// The key for a new object. `what` is the plural of its kind.
-#[inline]
-pub(super) fn vacancy<T>(table: &Slab<'_, T>, what: &'static str) -> Result<Key, Cause> {
-    table.vacancy().ok_or(Cause::Exhausted { what, limit: table.capacity().into() })
 }

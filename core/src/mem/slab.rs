@@ -7,9 +7,20 @@ use super::{Arena, FixedVec, Footprint, NONE};
 /// A slot and which of its occupants is meant. No occupant has generation 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[repr(C)]
 pub(crate) struct Key {
     pub slot: u32,
     pub generation: u32,
+}
+
+impl Key {
+    pub const fn from_bits(bits: u64) -> Self {
+        Self { slot: bits as u32, generation: (bits >> 32) as u32 }
+    }
+
+    pub const fn to_bits(self) -> u64 {
+        (self.generation as u64) << 32 | self.slot as u64
+    }
 }
 
 enum Entry<T> {

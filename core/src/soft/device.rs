@@ -42,7 +42,7 @@ impl<L: Link> SoftDevice<'static, L> {
 }
 
 fn create_engine<'s>(arena: &mut Arena<'s>, config: &SoftConfig) -> Result<Engine<'s>> {
-    let refuse = failed("create a software device");
+    let refuse = Error::of("create a software device");
     config.limits.check().map_err(&refuse)?;
     let (needed, lent) = (config.limits.storage_size() as u64, arena.bytes_left() as u64);
     let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
@@ -121,14 +121,6 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     }
 }
 
-fn failed(action: &'static str) -> impl Fn(Cause) -> Error {
-    move |cause| Error::new(action, cause)
-}
-
-fn not_posted(action: &'static str) -> impl Fn((usize, Cause)) -> PostError {
-    move |(posted, cause)| PostError { posted, error: Error::new(action, cause) }
-}
-
 fn check_port(port: PortNumber) -> Result<(), Cause> {
     if port == PortNumber::FIRST { Ok(()) } else { Err(Cause::NoSuchPort(port)) }
 }
@@ -156,19 +148,19 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn port(&self, port: PortNumber) -> Result<Port> {
-        check_port(port).map(|()| self.link.port()).map_err(failed("query a port"))
+        check_port(port).map(|()| self.link.port()).map_err(Error::of("query a port"))
     }
 
     fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>> {
-        check_port(port).map(|()| self.link.gid(index)).map_err(failed("read a GID"))
+        check_port(port).map(|()| self.link.gid(index)).map_err(Error::of("read a GID"))
     }
 
     fn create_pd(&mut self) -> Result<Pd> {
-        self.engine.create_pd().map_err(failed("create a protection domain"))
+        self.engine.create_pd().map_err(Error::of("create a protection domain"))
     }
 
     fn destroy_pd(&mut self, pd: Pd) -> Result<()> {
-        self.engine.destroy_pd(pd).map_err(failed("destroy a protection domain"))
+        self.engine.destroy_pd(pd).map_err(Error::of("destroy a protection domain"))
     }
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
@@ -177,39 +169,39 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
-        self.engine.deregister(mr).map_err(failed("deregister memory"))
+        self.engine.deregister(mr).map_err(Error::of("deregister memory"))
     }
 
     fn region(&self, mr: Mr) -> Result<RegionInfo> {
-        self.engine.store.regions.get(mr).map(|region| region.info()).map_err(failed("query a region"))
+        self.engine.store.regions.get(mr).map(|region| region.info()).map_err(Error::of("query a region"))
     }
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
         let region = self.engine.store.regions.get(mr);
         let copied = region.and_then(|region| region.memory.read(offset, into).map_err(Cause::OutOfBounds));
-        copied.map_err(failed("read a region"))
+        copied.map_err(Error::of("read a region"))
     }
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
         let region = self.engine.store.regions.get_mut(mr);
         let copied = region.and_then(|region| region.memory.write(offset, from).map_err(Cause::OutOfBounds));
-        copied.map_err(failed("write to a region"))
+        copied.map_err(Error::of("write to a region"))
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {
-        self.engine.store.completions.create(depth).map_err(failed("create a completion queue"))
+        self.engine.store.completions.create(depth).map_err(Error::of("create a completion queue"))
     }
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
-        self.engine.store.completions.destroy(cq).map_err(failed("destroy a completion queue"))
+        self.engine.store.completions.destroy(cq).map_err(Error::of("destroy a completion queue"))
     }
 
     fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize> {
-        self.engine.poll_cq(cq, completions).map_err(failed("poll a completion queue"))
+        self.engine.poll_cq(cq, completions).map_err(Error::of("poll a completion queue"))
     }
 
     fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()> {
-        let queue = self.engine.store.completions.get_mut(cq).map_err(failed("arm a completion queue"))?;
+        let queue = self.engine.store.completions.get_mut(cq).map_err(Error::of("arm a completion queue"))?;
         // A request for any completion includes the solicited ones.
         if queue.armed != Some(Notify::Any) {
             queue.armed = Some(notify);
@@ -218,36 +210,36 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq> {
-        self.engine.create_srq(spec).map_err(failed("create a shared receive queue"))
+        self.engine.create_srq(spec).map_err(Error::of("create a shared receive queue"))
     }
 
     fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
-        self.engine.destroy_srq(srq).map_err(failed("destroy a shared receive queue"))
+        self.engine.destroy_srq(srq).map_err(Error::of("destroy a shared receive queue"))
     }
 
     fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
-        self.engine.post_srq_recv(srq, requests).map_err(not_posted("post a shared receive"))
+        self.engine.post_srq_recv(srq, requests).map_err(PostError::of("post a shared receive"))
     }
 
     fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<()> {
-        self.engine.arm_srq(srq, limit).map_err(failed("arm a shared receive queue"))
+        self.engine.arm_srq(srq, limit).map_err(Error::of("arm a shared receive queue"))
     }
 
     fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah> {
         let created = locate(path, &self.link).and_then(|path| self.engine.create_ah(pd, &path));
-        created.map_err(failed("create an address handle"))
+        created.map_err(Error::of("create an address handle"))
     }
 
     fn destroy_ah(&mut self, ah: Ah) -> Result<()> {
-        self.engine.destroy_ah(ah).map_err(failed("destroy an address handle"))
+        self.engine.destroy_ah(ah).map_err(Error::of("destroy an address handle"))
     }
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp> {
-        self.engine.create_qp(spec).map_err(failed("create a queue pair"))
+        self.engine.create_qp(spec).map_err(Error::of("create a queue pair"))
     }
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
-        self.engine.destroy_qp(qp).map_err(failed("destroy a queue pair"))?;
+        self.engine.destroy_qp(qp).map_err(Error::of("destroy a queue pair"))?;
         self.send_farewell();
         Ok(())
     }
@@ -257,21 +249,21 @@ impl<L: Link> Device for SoftDevice<'_, L> {
             attrs.port.map_or(Ok(()), check_port)?;
             Ok(QpAttrs { path: attrs.path.map(|path| locate(&path, &self.link)).transpose()?, ..*attrs })
         };
-        self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(failed("modify a queue pair"))?;
+        self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(Error::of("modify a queue pair"))?;
         self.send_farewell();
         Ok(())
     }
 
     fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
-        self.engine.query_qp(qp).map_err(failed("query a queue pair"))
+        self.engine.query_qp(qp).map_err(Error::of("query a queue pair"))
     }
 
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
-        self.engine.post_send(qp, requests).map_err(not_posted("post a send"))
+        self.engine.post_send(qp, requests).map_err(PostError::of("post a send"))
     }
 
     fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
-        self.engine.post_recv(qp, requests).map_err(not_posted("post a receive"))
+        self.engine.post_recv(qp, requests).map_err(PostError::of("post a receive"))
     }
 
     fn poll_event(&mut self) -> Result<Option<Event>> {

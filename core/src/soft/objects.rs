@@ -2,9 +2,8 @@
 
 use super::engine::{AddressHandle, Engine};
 use super::outgoing::Route;
-use super::store::vacancy;
 use crate::qp::{Access, Path};
-use crate::verbs::{Ah, Cause, Completion, Cq, Event, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check};
+use crate::verbs::{Ah, Cause, Completion, Cq, Event, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check, vacancy};
 
 impl Engine<'_> {
     pub fn create_pd(&mut self) -> Result<Pd, Cause> {

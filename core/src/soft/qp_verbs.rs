@@ -4,10 +4,10 @@ use super::common::Common;
 use super::config::MAX_RD_ATOMIC;
 use super::engine::Engine;
 use super::queue_pair::QueuePair;
-use super::store::{Store, vacancy};
+use super::store::Store;
 use crate::qp::{self, MigrationState, QpAttrs, QpState};
 use crate::types::{Port, Qpn, Transport};
-use crate::verbs::{Cause, ObjectKind, Qp, QpInfo, QpSpec};
+use crate::verbs::{Cause, ObjectKind, Qp, QpInfo, QpSpec, vacancy};
 
 pub(super) const STALE_QP: Cause = Cause::StaleHandle(ObjectKind::Qp);
 

@@ -143,6 +143,10 @@ impl Error {
         Self { action, cause, os_error: None }
     }
 
+    pub(crate) fn of(action: &'static str) -> impl Fn(Cause) -> Self {
+        move |cause| Self::new(action, cause)
+    }
+
     /// Keeps the number that the operating system or the driver gave.
     #[must_use]
     pub const fn with_os_error(self, code: i32) -> Self {
@@ -178,6 +182,12 @@ pub struct PostError {
     pub posted: usize,
     /// Why the next was refused.
     pub error: Error,
+}
+
+impl PostError {
+    pub(crate) fn of(action: &'static str) -> impl Fn((usize, Cause)) -> Self {
+        move |(posted, cause)| Self { posted, error: Error::new(action, cause) }
+    }
 }
 
 /// A refused registration, which gives the memory back.

@@ -2,7 +2,8 @@
 
 use core::fmt;
 
-use crate::mem::Key;
+use super::Cause;
+use crate::mem::{Key, Slab};
 
 /// The kinds of object that a device has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +32,35 @@ impl fmt::Display for ObjectKind {
     }
 }
 
+pub(crate) trait Handle {
+    const KIND: ObjectKind;
+    fn key(self) -> Key;
+}
+
+/// Finds the object behind a handle, which may be stale.
+pub(crate) trait Find<T> {
+    fn find<H: Handle>(&self, handle: H) -> Result<&T, Cause>;
+    fn find_mut<H: Handle>(&mut self, handle: H) -> Result<&mut T, Cause>;
+}
+
+impl<T> Find<T> for Slab<'_, T> {
+    #[inline]
+    fn find<H: Handle>(&self, handle: H) -> Result<&T, Cause> {
+        self.get(handle.key()).ok_or(Cause::StaleHandle(H::KIND))
+    }
+
+    #[inline]
+    fn find_mut<H: Handle>(&mut self, handle: H) -> Result<&mut T, Cause> {
+        self.get_mut(handle.key()).ok_or(Cause::StaleHandle(H::KIND))
+    }
+}
+
+/// The key for a new object. `what` is the plural of its kind.
+#[inline]
+pub(crate) fn vacancy<T>(table: &Slab<'_, T>, what: &'static str) -> Result<Key, Cause> {
+    table.vacancy().ok_or(Cause::Exhausted { what, limit: table.capacity().into() })
+}
+
 macro_rules! handle {
     ($($(#[$meta:meta])* $name:ident,)*) => {$(
         $(#[$meta])*
@@ -39,17 +69,32 @@ macro_rules! handle {
         /// The default value is a handle to nothing.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[repr(transparent)]
         pub struct $name(pub(crate) Key);
 
         impl $name {
             /// For implementors of a device, and for passing a handle through C. No object is 0.
             pub const fn from_bits(bits: u64) -> Self {
-                Self(Key { slot: bits as u32, generation: (bits >> 32) as u32 })
+                Self(Key::from_bits(bits))
             }
 
             /// The inverse of `from_bits`.
             pub const fn to_bits(self) -> u64 {
-                (self.0.generation as u64) << 32 | self.0.slot as u64
+                self.0.to_bits()
+            }
+
+            /// The low half of the bits. No other object of its kind has it at the same time.
+            pub const fn index(self) -> usize {
+                self.0.slot as usize
+            }
+        }
+
+        impl Handle for $name {
+            const KIND: ObjectKind = ObjectKind::$name;
+
+            #[inline]
+            fn key(self) -> Key {
+                self.0
             }
         }
     )*};

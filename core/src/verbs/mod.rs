@@ -18,6 +18,7 @@ pub use device::Device;
 pub use error::{Cause, Error, PostError, RegisterError, Result};
 pub use event::{Event, Notify};
 pub use handle::{Ah, Cq, Mr, ObjectKind, Pd, Qp, Srq};
+pub(crate) use handle::{Find, vacancy};
 pub use objects::{QpInfo, QpSpec, RegionInfo, SrqSpec};
 pub use request::{Destination, Operation, Payload, RecvRequest, SendFlags, SendRequest, Sge};
 

@@ -6,6 +6,7 @@ use crate::types::{QKey, Qpn, RemoteAddress};
 /// A range of a local region: one entry of a scatter or gather list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[repr(C)]
 pub struct Sge {
     /// The region.
     pub mr: Mr,

@@ -72,7 +72,7 @@ impl Envelope {
     }
 
     /// With `mask`, that value stands in for the fields that routers may change.
-    #[inline]
+    #[inline(always)]
     pub(super) fn emit_with(
         &self,
         packet_length: usize,

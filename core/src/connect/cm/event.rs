@@ -15,12 +15,12 @@ pub struct ConnectionId(pub(super) Key);
 impl ConnectionId {
     /// For other connection managers, and for passing an id through C.
     pub const fn from_bits(bits: u64) -> Self {
-        Self(Key { slot: bits as u32, generation: (bits >> 32) as u32 })
+        Self(Key::from_bits(bits))
     }
 
     /// The inverse of `from_bits`.
     pub const fn to_bits(self) -> u64 {
-        (self.0.generation as u64) << 32 | self.0.slot as u64
+        self.0.to_bits()
     }
 }
 

@@ -14,6 +14,16 @@ impl PeerId {
     pub const fn index(self) -> usize {
         self.0.slot as usize
     }
+
+    /// For passing an id through C. No peer is 0.
+    pub const fn to_bits(self) -> u64 {
+        self.0.to_bits()
+    }
+
+    /// The inverse of `to_bits`.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(Key::from_bits(bits))
+    }
 }
 
 const END: u32 = u32::MAX;

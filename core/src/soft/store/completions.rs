@@ -1,10 +1,9 @@
 //! Completion queues.
 
-use super::vacancy;
 use crate::mem::{Arena, Fifo, Footprint, IndexList, Key, Pool, Slab};
 use crate::soft::config::Limits;
 use crate::soft::entropy::Entropy;
-use crate::verbs::{Cause, Completion, Cq, Event, Notify, ObjectKind, Status};
+use crate::verbs::{Cause, Completion, Cq, Event, Notify, ObjectKind, Status, vacancy};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Cq);
 

@@ -14,9 +14,9 @@ pub(super) use sends::{Addressee, SendWork, Sends};
 
 use super::config::{Limits, SoftConfig};
 use super::entropy::Entropy;
-use crate::mem::{Arena, Footprint, IndexList, Key, KeyedHeap, Pool, Slab};
+use crate::mem::{Arena, Footprint, IndexList, KeyedHeap, Pool};
 use crate::types::{Instant, ROCE_UDP_PORT};
-use crate::verbs::{Cause, Counters};
+use crate::verbs::Counters;
 use crate::wire::Crc32;
 
 pub(super) struct Store<'s> {
@@ -74,9 +74,4 @@ impl<'s> Store<'s> {
             senders: 0,
         })
     }
-}
-
-/// The key for a new object. `what` is the plural of its kind.
-pub(super) fn vacancy<T>(table: &Slab<'_, T>, what: &'static str) -> Result<Key, Cause> {
-    table.vacancy().ok_or(Cause::Exhausted { what, limit: table.capacity().into() })
 }

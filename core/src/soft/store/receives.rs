@@ -1,11 +1,11 @@
 //! Posted receives, in a queue pair's own queue or in a shared one.
 
-use super::{Regions, vacancy};
+use super::Regions;
 use crate::mem::{Arena, Fifo, Footprint, IndexList, Node, Pool, Rows, Slab};
 use crate::qp::Access;
 use crate::soft::config::Limits;
 use crate::soft::entropy::Entropy;
-use crate::verbs::{Cause, Event, ObjectKind, Pd, RecvRequest, Sge, Srq, SrqSpec, check};
+use crate::verbs::{Cause, Event, ObjectKind, Pd, RecvRequest, Sge, Srq, SrqSpec, check, vacancy};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Srq);
 

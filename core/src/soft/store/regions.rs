@@ -2,14 +2,13 @@
 
 use core::ops::Range;
 
-use super::vacancy;
 use crate::mem::{Arena, Footprint, Memory, OutOfBounds, Slab};
 use crate::qp::Access;
 use crate::soft::config::Limits;
 use crate::soft::entropy::{Entropy, SlotMask};
 use crate::types::{RemoteAddress, RemoteKey};
 use crate::verbs::check::Grant;
-use crate::verbs::{Cause, Mr, ObjectKind, Pd, RegionInfo, Sge};
+use crate::verbs::{Cause, Mr, ObjectKind, Pd, RegionInfo, Sge, vacancy};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Mr);
 

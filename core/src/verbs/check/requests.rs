@@ -1,8 +1,8 @@
-//! The checks on requests that every kind of device makes, so that all refuse alike.
+//! Work requests, and the regions that they name.
 
-use super::{Cause, ObjectKind, Operation, OutOfBounds, Payload, Pd, QpSpec, RecvRequest, SendRequest, Sge};
 use crate::qp::{Access, QpSettings, QpState};
 use crate::types::{MAX_MESSAGE, Transport};
+use crate::verbs::{Cause, ObjectKind, Operation, OutOfBounds, Payload, Pd, QpSpec, RecvRequest, SendRequest, Sge};
 
 /// A region that a peer may write must be one that the device may write.
 pub(crate) fn region_access(access: Access) -> Result<(), Cause> {
