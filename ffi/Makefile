@@ -1,0 +1,81 @@
+# Builds and installs verbcore's C libraries and its command. docs/c.md has the variables.
+
+PREFIX ?= /usr/local
+LIBDIR ?= lib
+DESTDIR ?=
+CARGO ?= cargo
+CARGO_FLAGS ?= --locked
+CARGO_TARGET_DIR ?= ../target
+OBJCOPY ?= objcopy
+
+# The soname's number. It changes only if a program would have to be linked again.
+ABI := 0
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
+BUILD := $(CARGO_TARGET_DIR)/c
+RUST := $(CARGO_TARGET_DIR)/release
+# Cargo runs only if one of these has changed, so `sudo make install` after `make` needs no Rust.
+CRATES := ../core ../host-linux ../host-macos ../host ../cli ../tests/conformance .
+SOURCES := ../Cargo.toml ../Cargo.lock $(addsuffix /Cargo.toml,$(CRATES)) \
+	$(shell find $(addsuffix /src,$(CRATES)) -name '*.rs')
+
+ifeq ($(shell uname -s),Darwin)
+SHARED := libverbcore.$(ABI).dylib
+LINK_NAME := libverbcore.dylib
+SYSTEM_LIBS := -liconv
+SHARED_FLAGS := -dynamiclib -install_name @rpath/$(SHARED) -current_version $(VERSION) -Wl,-dead_strip
+HIDE = $(CC) -r -nostdlib -Wl,-u,_verbcore_version -Wl,-exported_symbol,'_verbcore_*' -o $@ $<
+else
+SHARED := libverbcore.so.$(ABI)
+LINK_NAME := libverbcore.so
+SYSTEM_LIBS := -lpthread -ldl -lm
+SHARED_FLAGS := -shared -Wl,-soname,$(SHARED) -Wl,--gc-sections -Wl,-z,defs
+# A COMDAT group whose symbol was made local would still displace another Rust library's copy.
+HIDE = $(LD) -r --force-group-allocation -u verbcore_version -o $@ $< && \
+	$(OBJCOPY) -w --keep-global-symbol='verbcore_*' --strip-debug -R .llvmbc -R .llvmcmd $@
+endif
+
+export CARGO_TARGET_DIR PREFIX LIBDIR DESTDIR BUILD VERSION SHARED LINK_NAME SYSTEM_LIBS
+
+.PHONY: all libraries install uninstall freestanding vendor
+.DELETE_ON_ERROR:
+
+all: libraries $(BUILD)/verbcore
+
+libraries: $(BUILD)/libverbcore.a $(BUILD)/$(SHARED)
+
+$(BUILD)/rust.a: $(SOURCES)
+	$(CARGO) rustc $(CARGO_FLAGS) --release -p verbcore-ffi --features standalone --crate-type staticlib
+	mkdir -p $(BUILD)
+	cp $(RUST)/libverbcore_ffi.a $@
+
+# Rust's own symbols would clash with those of any other Rust library in the program.
+$(BUILD)/verbcore.o: $(BUILD)/rust.a
+	$(HIDE)
+
+$(BUILD)/libverbcore.a: $(BUILD)/verbcore.o
+	rm -f $@
+	$(AR) rcs $@ $<
+
+$(BUILD)/$(SHARED): $(BUILD)/verbcore.o
+	$(CC) $(SHARED_FLAGS) $(LDFLAGS) -o $@ $< $(SYSTEM_LIBS)
+
+$(BUILD)/verbcore: $(SOURCES)
+	$(CARGO) build $(CARGO_FLAGS) --release -p verbcore-cli
+	mkdir -p $(BUILD)
+	cp $(RUST)/verbcore $@
+
+install: all
+	packaging/install
+
+uninstall:
+	packaging/install --remove
+
+freestanding:
+	$(if $(TARGET),,$(error name a Rust target, as in: make freestanding TARGET=thumbv7em-none-eabihf))
+	../.ci/cross-build $(TARGET) $(CARGO_FLAGS) --manifest-path freestanding/Cargo.toml
+	mkdir -p $(BUILD)/$(TARGET)
+	cp $(CARGO_TARGET_DIR)/$(TARGET)/release/libverbcore_freestanding.a $(BUILD)/$(TARGET)/libverbcore.a
+
+# A source archive with every crate that the build needs, for a machine with no network.
+vendor:
+	CARGO='$(CARGO)' packaging/vendor

@@ -1,0 +1,30 @@
+//! What every function does with C's pointers, storage and errors.
+
+/// Asserts that constants of the header have the values of the core's.
+macro_rules! same {
+    ($($ours:ident = $theirs:expr,)*) => {
+        const _: () = { $(assert!($ours as u64 == $theirs as u64);)* };
+    };
+}
+
+/// Implements [`Growing`] for structs of integers, pointers and optional functions.
+macro_rules! growing {
+    ($($name:ident),*) => {$(
+        const _: () = assert!(core::mem::offset_of!($name, size) == 0);
+        // SAFETY: `size` is first, and no field of a struct in the header has an invalid value of zeros.
+        unsafe impl $crate::boundary::Growing for $name {}
+    )*};
+}
+
+mod call;
+pub mod hooks;
+mod lent;
+mod pointers;
+pub mod result;
+mod text;
+
+pub use call::{Call, Outcome, enter};
+pub use lent::{Lent, LentKind, Placed, Storage};
+pub use pointers::{Growing, until_nul};
+pub use result::{Explain, verbcore_error, verbcore_result};
+pub use text::{from_chars, to_chars};

@@ -1,0 +1,185 @@
+//! Every check of a pointer from C, and every use of one.
+
+use core::ffi::{CStr, c_char, c_void};
+use core::marker::PhantomData;
+use core::ptr::{self, NonNull};
+
+use verbcore_core::verbs::Memory;
+
+use super::result::{VERBCORE_ERROR_INVALID, VERBCORE_ERROR_NULL, verbcore_result};
+use super::{Call, Outcome};
+
+/// A struct to which a later release may append fields.
+///
+/// # Safety
+///
+/// It starts with `size: usize`, and all zeros are a value.
+pub unsafe trait Growing: Copy {
+    /// Its size in the first release that had it. Set it when the struct first grows, and start the
+    /// new fields after that size, not in the old padding.
+    const FIRST_SIZE: usize = size_of::<Self>();
+
+    /// All zeros, but for its size.
+    fn blank() -> Self {
+        // SAFETY: the trait's contract.
+        unsafe {
+            let mut value: Self = core::mem::zeroed();
+            ptr::from_mut(&mut value).cast::<usize>().write(size_of::<Self>());
+            value
+        }
+    }
+}
+
+/// A place for a result. It is checked before the work, and written only after it.
+#[must_use]
+pub struct Out<'c, T> {
+    place: NonNull<T>,
+    /// Which of the value's bytes to write. A struct keeps the size that the caller gave.
+    bytes: core::ops::Range<usize>,
+    during: PhantomData<&'c mut T>,
+}
+
+impl<T> Out<'_, T> {
+    #[inline]
+    pub fn put(&self, value: T) {
+        let (from, to) = (ptr::from_ref(&value).cast::<u8>(), self.place.as_ptr().cast::<u8>());
+        // SAFETY: the caller vouched for these bytes of the place, and they lie inside `value` too.
+        unsafe { ptr::copy_nonoverlapping(from.add(self.bytes.start), to.add(self.bytes.start), self.bytes.len()) }
+    }
+}
+
+impl<'c> Call<'c> {
+    #[cold]
+    #[inline(never)]
+    fn bad_pointer(self, is_null: bool, name: &str) -> verbcore_result {
+        let (code, fault) =
+            if is_null { (VERBCORE_ERROR_NULL, "NULL") } else { (VERBCORE_ERROR_INVALID, "misaligned or too long") };
+        self.refuse(code, &format_args!("{name} is {fault}"))
+    }
+
+    #[inline]
+    pub(super) fn present<T>(self, pointer: *const T, name: &str) -> Outcome<NonNull<T>> {
+        let usable = NonNull::new(pointer.cast_mut()).filter(|pointer| pointer.is_aligned());
+        usable.ok_or_else(|| self.bad_pointer(pointer.is_null(), name))
+    }
+
+    /// NULL passes for a list of nothing.
+    #[inline]
+    pub(super) fn span<T>(self, start: *const T, count: usize, name: &str) -> Outcome<NonNull<[T]>> {
+        let start = if count == 0 { NonNull::dangling() } else { self.present(start, name)? };
+        let bytes = count.checked_mul(size_of::<T>()).filter(|bytes| *bytes <= isize::MAX as usize);
+        bytes.and_then(|bytes| start.addr().checked_add(bytes)).ok_or_else(|| self.bad_pointer(false, name))?;
+        Ok(NonNull::slice_from_raw_parts(start, count))
+    }
+
+    #[inline]
+    pub fn list<T>(self, start: *const T, count: usize, name: &str) -> Outcome<&'c [T]> {
+        // SAFETY: the caller vouched for `count` values, which stay as they are during the call.
+        self.span(start, count, name).map(|list| unsafe { list.as_ref() })
+    }
+
+    #[inline]
+    pub fn value<T>(self, pointer: *const T, name: &str) -> Outcome<&'c T> {
+        // SAFETY: as for `list`.
+        self.present(pointer, name).map(|value| unsafe { value.as_ref() })
+    }
+
+    #[inline]
+    pub fn bytes(self, start: *const c_void, length: usize, name: &str) -> Outcome<&'c [u8]> {
+        self.list(start.cast(), length, name)
+    }
+
+    /// Bytes to fill. The header says that they overlap no other argument.
+    #[inline]
+    pub fn buffer(self, start: *mut c_void, length: usize, name: &str) -> Outcome<&'c mut [u8]> {
+        // SAFETY: the caller vouched that these bytes are the call's alone. Whatever C has left in
+        // them has a value here, as the compiler cannot see across the boundary.
+        self.span(start.cast::<u8>(), length, name).map(|mut bytes| unsafe { bytes.as_mut() })
+    }
+
+    /// Bytes that the caller lends until it has them back.
+    pub fn memory(self, start: *mut c_void, length: usize, name: &str) -> Outcome<Memory> {
+        // SAFETY: the header asks of the caller what `from_raw` does.
+        self.span(start.cast::<u8>(), length, name).map(|bytes| unsafe { Memory::from_raw(bytes.cast(), length, None) })
+    }
+
+    /// `None` for NULL.
+    pub fn optional_text(self, start: *const c_char, name: &str) -> Outcome<Option<&'c str>> {
+        // SAFETY: the caller vouched for a NUL at its end.
+        let text = (!start.is_null()).then(|| unsafe { until_nul(start) }.to_str()).transpose();
+        text.map_err(|_| self.refuse(VERBCORE_ERROR_INVALID, &format_args!("{name} is not UTF-8")))
+    }
+
+    pub fn text(self, start: *const c_char, name: &str) -> Outcome<&'c str> {
+        self.optional_text(start, name)?.ok_or_else(|| self.bad_pointer(true, name))
+    }
+
+    #[inline(never)]
+    fn stated_size(self, pointer: *const usize, first: usize, present: usize, name: &str) -> Outcome<usize> {
+        let size = *self.value(pointer, name)?;
+        if (first..=present).contains(&size) {
+            return Ok(size);
+        }
+        let cure = "set it to sizeof the struct, from a header that is not newer than the library";
+        Err(self.refuse(VERBCORE_ERROR_INVALID, &format_args!("{name}->size is {size}, not {present}; {cure}")))
+    }
+
+    /// A copy, in which the fields that the caller's header lacks are 0.
+    #[inline]
+    pub fn growing<T: Growing>(self, pointer: *const T, name: &str) -> Outcome<T> {
+        let (size, mut value) = (self.stated_size(pointer.cast(), T::FIRST_SIZE, size_of::<T>(), name)?, T::blank());
+        // SAFETY: the caller vouched for as many bytes as it stated, which are no more than a `T` has.
+        unsafe { ptr::copy_nonoverlapping(pointer.cast::<u8>(), ptr::from_mut(&mut value).cast(), size) };
+        Ok(value)
+    }
+
+    /// NULL stands for all the defaults.
+    pub fn growing_or_blank<T: Growing>(self, pointer: *const T, name: &str) -> Outcome<T> {
+        if pointer.is_null() { Ok(T::blank()) } else { self.growing(pointer, name) }
+    }
+
+    #[inline]
+    pub fn out<T>(self, pointer: *mut T, name: &str) -> Outcome<Out<'c, T>> {
+        self.present(pointer, name).map(|place| Out { place, bytes: 0..size_of::<T>(), during: PhantomData })
+    }
+
+    /// With NULL the result is dropped.
+    #[inline]
+    pub fn optional_out<T>(self, pointer: *mut T, name: &str) -> Outcome<Out<'c, T>> {
+        let nowhere = Out { place: NonNull::dangling(), bytes: 0..0, during: PhantomData };
+        if pointer.is_null() { Ok(nowhere) } else { self.out(pointer, name) }
+    }
+
+    #[inline]
+    pub fn growing_out<T: Growing>(self, pointer: *mut T, name: &str) -> Outcome<Out<'c, T>> {
+        let size = self.stated_size(pointer.cast(), T::FIRST_SIZE, size_of::<T>(), name)?;
+        Ok(Out { bytes: size_of::<usize>()..size, ..self.out(pointer, name)? })
+    }
+
+    #[inline]
+    pub fn out_list<T>(
+        self,
+        start: *mut T,
+        capacity: usize,
+        name: &str,
+    ) -> Outcome<&'c mut [core::mem::MaybeUninit<T>]> {
+        // SAFETY: the caller vouched that this room is the call's alone.
+        self.span(start.cast(), capacity, name).map(|mut list| unsafe { list.as_mut() })
+    }
+}
+
+/// `CStr::from_ptr` would need `strlen`, which a freestanding program may lack.
+///
+/// # Safety
+///
+/// The bytes up to a NUL stay as they are during `'a`.
+pub unsafe fn until_nul<'a>(start: *const c_char) -> &'a CStr {
+    let mut length = 0;
+    // SAFETY: it reads up to the NUL, and no further. Volatile reads keep the loop from becoming `strlen`.
+    unsafe {
+        while start.add(length).read_volatile() != 0 {
+            length += 1;
+        }
+        CStr::from_bytes_with_nul_unchecked(core::slice::from_raw_parts(start.cast(), length + 1))
+    }
+}

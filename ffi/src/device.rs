@@ -1,0 +1,173 @@
+//! A device of any kind.
+
+use verbcore_core::types::{Instant, PortNumber};
+use verbcore_core::verbs::Device;
+
+use crate::boundary::result::{VERBCORE_ERROR_UNSUPPORTED, VERBCORE_NOTHING};
+use crate::boundary::{Call, Explain, LentKind, Outcome, Placed, enter, verbcore_error, verbcore_result};
+use crate::values;
+use crate::values::event::verbcore_event;
+use crate::values::info::{verbcore_counters, verbcore_device_info};
+use crate::values::port::{verbcore_gid_entry, verbcore_port};
+
+/// An open device.
+///
+/// Any threads may use one from `verbcore_device_open` or `verbcore_peer_open_device` at once. One in lent
+/// storage takes one call at a time, from any thread, and refuses a second with `VERBCORE_ERROR_BUSY`.
+pub struct verbcore_device(());
+
+pub struct LentDevice(pub Placed<dyn Device>);
+
+impl LentKind for LentDevice {
+    type Opaque = verbcore_device;
+    const NAME: &str = "device";
+    const SEAL: usize = 0x7d3a_91c5;
+}
+
+impl Call<'_> {
+    #[inline]
+    pub fn with_device<T>(
+        self,
+        device: *mut verbcore_device,
+        work: impl FnOnce(&mut dyn Device) -> Outcome<T>,
+    ) -> Outcome<T> {
+        #[cfg(feature = "hosted")]
+        if crate::hosted::is_handle(device) {
+            return work(&mut self.context(device)?);
+        }
+        self.with_lent(device, |device: &mut LentDevice| work(&mut *device.0))
+    }
+
+    #[inline]
+    pub fn verb<T, E: Explain>(
+        self,
+        device: *mut verbcore_device,
+        verb: impl FnOnce(&mut dyn Device) -> Result<T, E>,
+    ) -> Outcome<T> {
+        self.with_device(device, |device| self.check(verb(device)))
+    }
+}
+
+/// Closes a device, and destroys the objects that are left on it.
+///
+/// Ownership: the caller has the storage and all registered memory back. Threads: any, with no other call on
+/// the device under way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_close(
+    device: *mut verbcore_device,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        #[cfg(feature = "hosted")]
+        if crate::hosted::is_handle(device) {
+            return call.close_context(device);
+        }
+        call.close_lent(device, |device: &mut Option<LentDevice>| {
+            *device = None;
+            Ok(())
+        })
+    })
+}
+
+/// Says what the device is, and what it can do.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_query(
+    device: *mut verbcore_device,
+    info: *mut verbcore_device_info,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let info = call.growing_out(info, "info")?;
+        call.with_device(device, |device| Ok(device.info())).map(|its| info.put(its.into()))
+    })
+}
+
+/// The state of a port now.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_query_port(
+    device: *mut verbcore_device,
+    number: u8,
+    port: *mut verbcore_port,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let port = call.growing_out(port, "port")?;
+        call.verb(device, |device| device.port(PortNumber(number))).map(|its| port.put(its.into()))
+    })
+}
+
+/// One slot of a port's GID table now, or `VERBCORE_NOTHING`. An empty slot is a hole, not the end of the
+/// table.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_query_gid(
+    device: *mut verbcore_device,
+    port: u8,
+    index: u8,
+    entry: *mut verbcore_gid_entry,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let entry = call.out(entry, "entry")?;
+        let found = call.verb(device, |device| device.gid(PortNumber(port), index))?;
+        found.map(|its| entry.put(its.into())).ok_or(VERBCORE_NOTHING)
+    })
+}
+
+/// Packet counts. Only the software device keeps them.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_counters(
+    device: *mut verbcore_device,
+    counters: *mut verbcore_counters,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let counters = call.growing_out(counters, "counters")?;
+        let kept = call.with_device(device, |device| Ok(device.counters()))?;
+        kept.map(|its| counters.put(its.into()))
+            .ok_or_else(|| call.refuse(VERBCORE_ERROR_UNSUPPORTED, &"the device keeps no counters"))
+    })
+}
+
+/// Does a bounded amount of work. `deadline`, unless it is NULL, gets the time of the next call at the latest,
+/// or `VERBCORE_NEVER`.
+///
+/// A device in lent storage moves packets only here, so call it also after posting and when frames arrive. A
+/// hosted one needs it only if its thread is off.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_progress(
+    device: *mut verbcore_device,
+    now: u64,
+    deadline: *mut u64,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let deadline = call.optional_out(deadline, "deadline")?;
+        let next = call.with_device(device, |device| Ok(device.progress(Instant::from_nanos(now))));
+        next.map(|next| deadline.put(values::deadline(next)))
+    })
+}
+
+/// Takes the next asynchronous event, or returns `VERBCORE_NOTHING`.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_poll_event(
+    device: *mut verbcore_device,
+    event: *mut verbcore_event,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let event = call.growing_out(event, "event")?;
+        call.verb(device, |device| device.poll_event())?.map(|its| event.put(its.into())).ok_or(VERBCORE_NOTHING)
+    })
+}

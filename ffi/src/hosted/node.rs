@@ -1,0 +1,223 @@
+//! Messages to many peers, which are connected on first use.
+
+use std::collections::VecDeque;
+use std::ffi::{c_char, c_int, c_void};
+use std::os::fd::AsRawFd;
+use std::sync::{Mutex, RwLock};
+use std::time::Duration;
+
+use verbcore::{Canceller, Error, Identity, Node};
+
+use super::handles::{Hosted, lock};
+use super::options::verbcore_options;
+use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
+use crate::values::address::verbcore_identity;
+
+/// Ordered messages to and from any number of peers. Sending to one connects to it if needed, and a thread of
+/// its own accepts peers. No message is repeated, and each that may not have been received comes back once from
+/// `verbcore_node_receive`.
+pub struct verbcore_node(());
+
+type Arrival = verbcore::Result<(Identity, Vec<u8>)>;
+
+struct OpenNode {
+    canceller: Canceller,
+    node: RwLock<Node>,
+    /// Messages, received or undelivered, that have left the node and have not reached a buffer.
+    kept: Mutex<VecDeque<Arrival>>,
+}
+
+impl Hosted for OpenNode {
+    type Opaque = verbcore_node;
+    const NAME: &str = "node";
+}
+
+fn with_node<T>(
+    call: Call<'_>,
+    node: *mut verbcore_node,
+    work: impl FnOnce(&Node, &OpenNode) -> Outcome<T>,
+) -> Outcome<T> {
+    let own = call.hosted::<OpenNode>(node)?;
+    work(&*call.alone(&*own, own.node.try_read())?, &own)
+}
+
+fn identity(call: Call<'_>, identity: *const verbcore_identity) -> Outcome<Identity> {
+    call.check(call.value(identity, "the identity")?.convert())
+}
+
+/// Listens on "HOST[:PORT]" for any peer with the job's key. Port 0 takes any free one.
+///
+/// Ownership: the caller closes it. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_bind(
+    address: *const c_char,
+    name: *const verbcore_identity,
+    options: *const verbcore_options,
+    node: *mut *mut verbcore_node,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (address, node) = (call.text(address, "address")?, call.out(node, "node")?);
+        let bound = call.check(Node::bind(address, identity(call, name)?, &verbcore_options::read(call, options)?))?;
+        let own = OpenNode { canceller: bound.canceller(), node: RwLock::new(bound), kept: Mutex::default() };
+        call.give(own).map(|handle| node.put(handle))
+    })
+}
+
+/// The address that it listens on, as text of at most `VERBCORE_ADDRESS_SIZE` bytes.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_address(
+    node: *mut verbcore_node,
+    address: *mut c_char,
+    capacity: usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| with_node(call, node, |its, _| call.put_address(its.address(), address, capacity)))
+}
+
+/// Says at which "IP:PORT" a peer listens, or does now. Nothing is sent.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_add_peer(
+    node: *mut verbcore_node,
+    peer: *const verbcore_identity,
+    address: *const c_char,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let address = call.text(address, "address")?.parse().map_err(|_| "address is not an IP address with a port");
+        with_node(call, node, |its, _| call.check(its.add_peer(identity(call, peer)?, call.check(address)?)))
+    })
+}
+
+/// Disconnects a peer, and forgets it.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_remove_peer(
+    node: *mut verbcore_node,
+    peer: *const verbcore_identity,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| with_node(call, node, |its, _| call.check(its.remove_peer(identity(call, peer)?))))
+}
+
+/// Sends a copy of a message to a peer that was added, or that has called. It waits only while too much is not
+/// yet delivered: 4 MiB or 1,024 messages to that peer. After an error the message is not sent.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_send(
+    node: *mut verbcore_node,
+    peer: *const verbcore_identity,
+    message: *const c_void,
+    length: usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let message = call.bytes(message, length, "message")?;
+        with_node(call, node, |its, _| call.check(its.send(identity(call, peer)?, message)))
+    })
+}
+
+/// Waits for the next message from any peer. `peer` and `length` are set even with `VERBCORE_ERROR_TOO_LONG`.
+///
+/// With `VERBCORE_ERROR_UNDELIVERED` it gives back a message that was sent to `peer`, and may not have arrived.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_receive(
+    node: *mut verbcore_node,
+    peer: *mut verbcore_identity,
+    into: *mut c_void,
+    capacity: usize,
+    length: *mut usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (into, peer, length) =
+            (call.buffer(into, capacity, "into")?, call.out(peer, "peer")?, call.out(length, "length")?);
+        with_node(call, node, |its, own| {
+            let kept = lock(&own.kept).pop_front();
+            let next = kept.unwrap_or_else(|| its.receive());
+            if let Ok((other, message)) | Err(Error::Undelivered { peer: other, message, .. }) = &next {
+                peer.put((*other).into());
+                length.put(message.len());
+                if let Err(too_long) = call.copy_out(message, into) {
+                    lock(&own.kept).push_front(next);
+                    return Err(too_long);
+                }
+            }
+            call.check(next).map(drop)
+        })
+    })
+}
+
+/// Waits until the peers' programs have received every message. After `VERBCORE_ERROR_UNDELIVERED`,
+/// `verbcore_node_receive` gives that message back.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_drain(node: *mut verbcore_node, error: *mut verbcore_error) -> verbcore_result {
+    enter(error, |call| {
+        with_node(call, node, |its, own| {
+            its.drain().map_err(|failure| {
+                let code = call.report(&failure);
+                if matches!(failure, Error::Undelivered { .. }) {
+                    lock(&own.kept).push_back(Err(failure));
+                }
+                code
+            })
+        })
+    })
+}
+
+/// For an event loop, with a timeout of 0. It is readable from when anything happens until a receive finds
+/// nothing. So receive first, and then repeat any other call that timed out.
+///
+/// Ownership: the node owns the descriptor. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_descriptor(
+    node: *mut verbcore_node,
+    descriptor: *mut c_int,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let descriptor = call.out(descriptor, "descriptor")?;
+        with_node(call, node, |its, _| call.check(its.descriptor()).map(|its| descriptor.put(its.as_raw_fd())))
+    })
+}
+
+/// Sets how long each call may wait. With 0 none waits.
+///
+/// Ownership: it keeps nothing. Threads: any, with no other call on it under way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_set_timeout(
+    node: *mut verbcore_node,
+    timeout: u64,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let own = call.hosted::<OpenNode>(node)?;
+        call.alone(&*own, own.node.try_write()).map(|mut its| its.set_timeout(Duration::from_nanos(timeout)))
+    })
+}
+
+/// Ends a wait on another thread, or else the next one, with `VERBCORE_ERROR_CANCELLED`. Nothing is lost.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_cancel(node: *mut verbcore_node, error: *mut verbcore_error) -> verbcore_result {
+    enter(error, |call| call.hosted::<OpenNode>(node).map(|own| own.canceller.cancel()))
+}
+
+/// Closes a node. Drain it first, or its last messages may be lost.
+///
+/// Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_close(node: *mut verbcore_node, error: *mut verbcore_error) -> verbcore_result {
+    enter(error, |call| call.take_back::<OpenNode>(node).map(drop))
+}

@@ -1,0 +1,114 @@
+//! The settings of hosted objects, and addresses as text.
+
+use std::ffi::{c_char, c_void};
+use std::net::{IpAddr, SocketAddr};
+
+use verbcore::{Options, Via};
+
+use crate::boundary::result::VERBCORE_ERROR_TOO_LONG;
+use crate::boundary::{Call, Outcome};
+use crate::gid::verbcore_gid_filter;
+use crate::peers::verbcore_channel_options;
+use crate::port::limits::verbcore_limits;
+use crate::values::{overlay, overlay_time};
+use crate::verbs::connect::verbcore_connect_options;
+
+/// It reads no `VERBCORE_*` variable.
+pub const VERBCORE_NO_ENVIRONMENT: u32 = 0x1;
+/// No thread answers peers while the program does not poll: see `verbcore_device_descriptor`.
+pub const VERBCORE_NO_THREAD: u32 = 0x2;
+/// Connections and nodes meet through the connection manager, not TCP. It is the only way on iWARP.
+pub const VERBCORE_VIA_CM: u32 = 0x4;
+/// No ACK waits for the program's answer. Set it if the process may exit with the device open.
+pub const VERBCORE_NO_HELD_ACKS: u32 = 0x8;
+
+/// Room for any address as text.
+pub const VERBCORE_ADDRESS_SIZE: usize = 64;
+
+/// The settings of a hosted object. A field that is set overrides its variable. NULL is all the defaults.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct verbcore_options {
+    pub size: usize,
+    /// "auto", "soft" or a name such as "mlx5_0". Default: `VERBCORE_DEVICE`, or an active RDMA port, or else
+    /// the software device.
+    pub device: *const c_char,
+    /// The software device's own IP address, with or without a UDP port. Default: the one that reaches the
+    /// peer, or loopback.
+    pub address: *const c_char,
+    /// A file for the software device's packets. Default: `VERBCORE_PCAP`.
+    pub pcap: *const c_char,
+    /// The job's key. A peer with another is refused. Default: `VERBCORE_KEY`.
+    pub key: *const c_void,
+    pub key_length: usize,
+    pub filter: *const verbcore_gid_filter,
+    pub limits: *const verbcore_limits,
+    pub channel: *const verbcore_channel_options,
+    pub connect: *const verbcore_connect_options,
+    /// The deadline of each step of a handshake, and the first timeout of each object. Default:
+    /// `VERBCORE_TIMEOUT`, or 10 s.
+    pub timeout: u64,
+    /// `VERBCORE_NO_ENVIRONMENT`, `VERBCORE_NO_THREAD`, `VERBCORE_VIA_CM` and `VERBCORE_NO_HELD_ACKS`.
+    pub flags: u32,
+    /// How many peers a node can know. Default: 65,536.
+    pub max_peers: u32,
+    /// How many of those can be connected at once. Default: 1,024, or what the device allows.
+    pub max_connections: u32,
+}
+growing!(verbcore_options);
+
+impl verbcore_options {
+    pub fn read(call: Call<'_>, pointer: *const Self) -> Outcome<Options> {
+        let own = call.growing_or_blank(pointer, "options")?;
+        let has = |flag| own.flags & flag != 0;
+        if own.flags >= 2 * VERBCORE_NO_HELD_ACKS {
+            return call.check(Err("options->flags has a flag that does not exist"));
+        }
+        let mut options =
+            if has(VERBCORE_NO_ENVIRONMENT) { Options::default() } else { call.check(Options::from_env())? };
+        (options.progress_thread, options.hold_acks) = (!has(VERBCORE_NO_THREAD), !has(VERBCORE_NO_HELD_ACKS));
+        options.via = if has(VERBCORE_VIA_CM) { Via::Cm } else { Via::Tcp };
+        if let Some(device) = call.optional_text(own.device, "options->device")? {
+            options.device = call.check(device.parse())?;
+        }
+        if let Some(address) = call.optional_text(own.address, "options->address")? {
+            let parsed = address.parse().or_else(|_| address.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 0)));
+            options.address = call.check(parsed.map_err(|_| "options->address is not an IP address"))?;
+        }
+        overlay(&mut options.pcap, call.optional_text(own.pcap, "options->pcap")?.map(Into::into));
+        overlay(&mut options.key, call.bytes(own.key, own.key_length, "options->key")?.to_vec());
+        overlay(&mut options.gid, verbcore_gid_filter::read(call, own.filter)?);
+        if !own.limits.is_null() {
+            options.limits = call.growing(own.limits, "options->limits")?.into();
+        }
+        verbcore_channel_options::overlay(call, own.channel, &mut options.channel)?;
+        options.connect = verbcore_connect_options::read(call, own.connect)?;
+        overlay_time(&mut options.timeout, own.timeout);
+        overlay(&mut options.max_peers, own.max_peers);
+        overlay(&mut options.max_connections, own.max_connections);
+        Ok(options)
+    }
+}
+
+impl Call<'_> {
+    /// Copies a whole message, or nothing.
+    pub fn copy_out(self, bytes: &[u8], into: &mut [u8]) -> Outcome {
+        self.fits(bytes.len() as u64, into.len()).map(|()| into[..bytes.len()].copy_from_slice(bytes))
+    }
+
+    pub fn fits(self, length: u64, capacity: usize) -> Outcome {
+        if length <= capacity as u64 {
+            return Ok(());
+        }
+        Err(self.refuse(
+            VERBCORE_ERROR_TOO_LONG,
+            &format_args!("{length} bytes do not fit a buffer of {capacity}; pass a larger one"),
+        ))
+    }
+
+    pub fn put_address(self, address: SocketAddr, into: *mut c_char, capacity: usize) -> Outcome {
+        let text = format!("{address}\0");
+        debug_assert!(text.len() <= VERBCORE_ADDRESS_SIZE);
+        self.copy_out(text.as_bytes(), self.buffer(into.cast(), capacity, "address")?)
+    }
+}

@@ -1,0 +1,199 @@
+//! Meeting a peer over TCP, to connect queue pairs of the program's own.
+
+use std::ffi::{c_char, c_void};
+use std::sync::Mutex;
+
+use verbcore::{Listener, Peer};
+
+use super::handles::Hosted;
+use super::options::verbcore_options;
+use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
+use crate::device::verbcore_device;
+use crate::values::handles::verbcore_qp;
+use crate::verbs::connect::verbcore_connect_options;
+
+/// Waits for peers on a TCP port.
+pub struct verbcore_listener(());
+
+/// A stream to another verbcore program with the job's key, which connects queue pairs and carries small
+/// messages. Both sides make the same calls in the same order. Each waits at most the options' timeout.
+pub struct verbcore_peer(());
+
+struct Met {
+    peer: Peer,
+    /// A message that did not fit its buffer.
+    kept: Option<Vec<u8>>,
+}
+
+impl Hosted for Mutex<Listener> {
+    type Opaque = verbcore_listener;
+    const NAME: &str = "listener";
+}
+
+impl Hosted for Mutex<Met> {
+    type Opaque = verbcore_peer;
+    const NAME: &str = "peer";
+}
+
+fn with_peer<T>(call: Call<'_>, peer: *mut verbcore_peer, work: impl FnOnce(&mut Met) -> Outcome<T>) -> Outcome<T> {
+    let met = call.hosted::<Mutex<Met>>(peer)?;
+    work(&mut *call.alone(&*met, met.try_lock())?)
+}
+
+fn give(call: Call<'_>, peer: verbcore::Result<Peer>) -> Outcome<*mut verbcore_peer> {
+    call.give(Mutex::new(Met { peer: call.check(peer)?, kept: None }))
+}
+
+/// Listens on "HOST[:PORT]". Port 0 takes any free one.
+///
+/// Ownership: the caller closes it. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_listener_bind(
+    address: *const c_char,
+    options: *const verbcore_options,
+    listener: *mut *mut verbcore_listener,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (address, listener) = (call.text(address, "address")?, call.out(listener, "listener")?);
+        let bound = call.check(Listener::bind(address, &verbcore_options::read(call, options)?))?;
+        call.give(Mutex::new(bound)).map(|handle| listener.put(handle))
+    })
+}
+
+/// The address that it listens on, as text of at most `VERBCORE_ADDRESS_SIZE` bytes.
+///
+/// Ownership: it keeps nothing. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_listener_address(
+    listener: *mut verbcore_listener,
+    address: *mut c_char,
+    capacity: usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let own = call.hosted::<Mutex<Listener>>(listener)?;
+        call.put_address(call.alone(&*own, own.try_lock())?.address(), address, capacity)
+    })
+}
+
+/// Waits for a peer with the job's key. A stranger neither ends the wait nor delays a real peer.
+///
+/// Ownership: the caller closes the peer. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_listener_accept(
+    listener: *mut verbcore_listener,
+    peer: *mut *mut verbcore_peer,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (own, peer) = (call.hosted::<Mutex<Listener>>(listener)?, call.out(peer, "peer")?);
+        give(call, call.alone(&*own, own.try_lock())?.accept()).map(|handle| peer.put(handle))
+    })
+}
+
+/// Stops listening. Its peers stay open.
+///
+/// Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_listener_close(
+    listener: *mut verbcore_listener,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| call.take_back::<Mutex<Listener>>(listener).map(drop))
+}
+
+/// Calls the listener at "HOST[:PORT]". It retries a refusal, so the two may start in either order.
+///
+/// Ownership: the caller closes it. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_connect(
+    address: *const c_char,
+    options: *const verbcore_options,
+    peer: *mut *mut verbcore_peer,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (address, peer) = (call.text(address, "address")?, call.out(peer, "peer")?);
+        give(call, Peer::connect(address, &verbcore_options::read(call, options)?)).map(|handle| peer.put(handle))
+    })
+}
+
+/// Opens the device that best reaches this peer.
+///
+/// Ownership: the caller closes it with `verbcore_device_close`. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_open_device(
+    peer: *mut verbcore_peer,
+    device: *mut *mut verbcore_device,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let device = call.out(device, "device")?;
+        call.give(with_peer(call, peer, |met| call.check(met.peer.open()))?).map(|handle| device.put(handle))
+    })
+}
+
+/// Connects an RC or UC queue pair, in RESET or INIT, to the one that the other side passes, with the best pair
+/// of GIDs. When it returns, both are in RTS. If one side fails, the other gets its reason.
+///
+/// Ownership: it keeps nothing. Threads: one call at a time, and as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_connect_qp(
+    peer: *mut verbcore_peer,
+    device: *mut verbcore_device,
+    qp: verbcore_qp,
+    options: *const verbcore_connect_options,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let options = verbcore_connect_options::read(call, options)?;
+        with_peer(call, peer, |met| call.verb(device, |device| met.peer.connect_qp(device, qp.into(), &options)))
+            .map(drop)
+    })
+}
+
+/// Sends a message of at most 1 MiB, such as a region's address.
+///
+/// Ownership: it keeps nothing. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_send(
+    peer: *mut verbcore_peer,
+    message: *const c_void,
+    length: usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let message = call.bytes(message, length, "message")?;
+        with_peer(call, peer, |met| call.check(met.peer.send(message)))
+    })
+}
+
+/// Waits for the other side's next message. `length` gets its length, even with `VERBCORE_ERROR_TOO_LONG`.
+///
+/// Ownership: it keeps nothing. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_receive(
+    peer: *mut verbcore_peer,
+    into: *mut c_void,
+    capacity: usize,
+    length: *mut usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (into, length) = (call.buffer(into, capacity, "into")?, call.out(length, "length")?);
+        with_peer(call, peer, |met| {
+            let message = call.check(met.kept.take().map_or_else(|| met.peer.receive(), Ok))?;
+            length.put(message.len());
+            call.copy_out(&message, into).inspect_err(|_| met.kept = Some(message))
+        })
+    })
+}
+
+/// Closes the stream. Its device and its queue pairs go on.
+///
+/// Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_close(peer: *mut verbcore_peer, error: *mut verbcore_error) -> verbcore_result {
+    enter(error, |call| call.take_back::<Mutex<Met>>(peer).map(drop))
+}

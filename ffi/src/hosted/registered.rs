@@ -1,0 +1,79 @@
+//! A connection's messages between registered buffers, which RC does not copy.
+
+use std::ffi::c_void;
+
+use verbcore::{Context, Device};
+
+use super::connection::{verbcore_connection, with_connection};
+use crate::boundary::result::VERBCORE_END;
+use crate::boundary::{enter, verbcore_error, verbcore_result};
+use crate::peers::verbcore_buffer;
+use crate::values::handles::verbcore_mr;
+
+/// Registers memory, so that on RC its messages are not copied. Once part of a region was sent, the peer can
+/// read all of it, and on iWARP write it too.
+///
+/// Ownership: the caller lends the memory until it is deregistered or the connection is closed. Threads: any,
+/// and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_register(
+    connection: *mut verbcore_connection,
+    start: *mut c_void,
+    length: usize,
+    mr: *mut verbcore_mr,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (memory, mr) = (call.memory(start, length, "start")?, call.out(mr, "mr")?);
+        with_connection(call, connection, |its| its.register(memory)).map(|its| mr.put(its.into()))
+    })
+}
+
+/// Ends a registration.
+///
+/// Ownership: the caller has the memory back. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_deregister(
+    connection: *mut verbcore_connection,
+    mr: verbcore_mr,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        with_connection(call, connection, |its| Ok(Context::clone(its.context()).deregister(mr.into())?)).map(drop)
+    })
+}
+
+/// Sends a registered buffer as one message.
+///
+/// Ownership: the buffer's bytes are the connection's until `verbcore_connection_drain` has succeeded. Threads:
+/// any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_send_from(
+    connection: *mut verbcore_connection,
+    buffer: *const verbcore_buffer,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let buffer = call.value(buffer, "buffer")?.into();
+        with_connection(call, connection, |its| its.send_from(buffer))
+    })
+}
+
+/// Waits for the next message to be in a registered buffer, or returns `VERBCORE_END`.
+///
+/// Ownership: after a timeout or a cancellation the buffer's bytes are still the connection's, so call again
+/// with it. Threads: one receive at a time, beside any other calls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_receive_into(
+    connection: *mut verbcore_connection,
+    buffer: *const verbcore_buffer,
+    length: *mut usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (buffer, length) = (call.value(buffer, "buffer")?.into(), call.out(length, "length")?);
+        with_connection(call, connection, |its| its.receive_into(buffer))?
+            .map(|its| length.put(its))
+            .ok_or(VERBCORE_END)
+    })
+}

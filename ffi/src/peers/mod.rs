@@ -1,0 +1,10 @@
+//! Channels to many peers, on any device and with no operating system.
+
+mod channel;
+mod config;
+mod environment;
+mod messages;
+mod table;
+
+#[cfg(feature = "hosted")]
+pub use {config::verbcore_channel_options, messages::verbcore_buffer};

@@ -1,0 +1,7 @@
+//! The two ways to bring verbcore to a system of your own.
+
+mod driver;
+mod frames;
+mod hardware;
+pub mod limits;
+mod soft;

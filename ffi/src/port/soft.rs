@@ -1,0 +1,128 @@
+//! The software device, over an Ethernet driver in C.
+
+use core::ffi::c_void;
+
+use verbcore_core::soft::{EthernetConfig, EthernetLink, Limits, SoftConfig, SoftDevice};
+use verbcore_core::types::Gid;
+use verbcore_core::wire::MacAddress;
+
+use super::frames::{CFrames, verbcore_link};
+use super::limits::verbcore_limits;
+use crate::boundary::{Call, Lent, Outcome, Placed, Storage, enter, verbcore_error, verbcore_result};
+use crate::device::{LentDevice, verbcore_device};
+use crate::values::address::{verbcore_cidr, verbcore_gid};
+use crate::values::{Converted, given};
+
+type Link = EthernetLink<CFrames>;
+/// The link is placed by itself, so that no stack frame has to hold both.
+type Soft = SoftDevice<'static, &'static mut Link>;
+
+/// A software device on raw Ethernet. It answers ARP and neighbour discovery itself.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct verbcore_soft_config {
+    pub size: usize,
+    pub limits: *const verbcore_limits,
+    pub link: *const verbcore_link,
+    /// Random bytes, from which keys, addresses and QPNs come. A peer must not be able to guess them.
+    pub seed: [u8; 16],
+    /// The source of its frames.
+    pub mac: [u8; 6],
+    /// From 1 to 4094, or 0 for untagged frames.
+    pub vlan: u16,
+    /// GID 0. No other network stack may have this address, not even one on the same interface.
+    pub address: verbcore_cidr,
+    /// Optional: GID 1, of the other IP family.
+    pub second_address: verbcore_cidr,
+    /// Optional: the router to other subnets. Without one, every peer is sought on the link.
+    pub gateway: verbcore_gid,
+    /// How many frames can wait while their next hop is being found. Default: 1.
+    pub held_frames: u8,
+}
+growing!(verbcore_soft_config);
+
+struct Plan {
+    own: verbcore_soft_config,
+    limits: Limits,
+    frames: CFrames,
+    holding: usize,
+}
+
+impl Plan {
+    fn read(call: Call<'_>, config: *const verbcore_soft_config) -> Outcome<Self> {
+        let own = call.growing(config, "config")?;
+        let frames = call.check(CFrames::new(call.growing(own.link, "config->link")?))?;
+        let holding = usize::from(own.held_frames.max(1)) * frames.longest_frame();
+        Ok(Self { own, limits: call.growing(own.limits, "config->limits")?.into(), frames, holding })
+    }
+
+    fn storage_size(&self) -> usize {
+        let fixed =
+            Storage::room_for::<Lent<LentDevice>>(1) + Storage::room_for::<Link>(1) + Storage::room_for::<Soft>(1);
+        Storage::total(&[fixed, self.holding, self.limits.storage_size()])
+    }
+}
+
+impl verbcore_soft_config {
+    fn addresses(&self) -> Converted<EthernetConfig> {
+        let address = self.address.convert()?.ok_or("config->address is not set")?;
+        let mut config = EthernetConfig::new(MacAddress(self.mac), address);
+        (config.second_address, config.vlan) = (self.second_address.convert()?, given(self.vlan));
+        config.gateway = given(self.gateway).map(|gateway| Gid::from(gateway).to_ip());
+        Ok(config)
+    }
+}
+
+#[inline(never)]
+fn place_link(call: Call<'_>, storage: &mut Storage<'_>, plan: Plan) -> Outcome<&'static mut Link> {
+    let (addresses, holding) = (call.check(plan.own.addresses())?, storage.zeros(plan.holding, 1)?);
+    Ok(storage.one()?.write(call.check(Link::new(plan.frames, &addresses, holding))?))
+}
+
+#[inline(never)]
+fn place_device(
+    call: Call<'_>,
+    storage: &mut Storage<'_>,
+    config: &SoftConfig,
+    link: &'static mut Link,
+) -> Outcome<&'static mut Soft> {
+    let (place, tables) = (storage.one()?, storage.take(config.limits.storage_size(), 1)?);
+    Ok(place.write(call.check(Soft::new(tables, config, link))?))
+}
+
+/// The bytes of storage that `verbcore_soft_open` needs, at any alignment.
+///
+/// Ownership: it keeps nothing. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_soft_storage_size(
+    config: *const verbcore_soft_config,
+    size: *mut usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let size = call.out(size, "size")?;
+        Plan::read(call, config).map(|plan| size.put(plan.storage_size()))
+    })
+}
+
+/// Opens the software RoCEv2 device on an Ethernet driver. Packets move in `verbcore_device_progress`.
+///
+/// Ownership: it copies `config`. The caller lends the storage and the link's context until
+/// `verbcore_device_close`. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_soft_open(
+    storage: *mut c_void,
+    storage_size: usize,
+    config: *const verbcore_soft_config,
+    device: *mut *mut verbcore_device,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (plan, device) = (Plan::read(call, config)?, call.out(device, "device")?);
+        let storage = &mut call.storage(storage, storage_size, plan.storage_size())?;
+        let (place, config) = (storage.one()?, SoftConfig::new(plan.limits, plan.own.seed));
+        let link = place_link(call, storage, plan)?;
+        device.put(Lent::open(place, LentDevice(Placed(place_device(call, storage, &config, link)?))));
+        Ok(())
+    })
+}

@@ -1,0 +1,76 @@
+//! The header's plain structs, and their conversions to and from the core's types.
+
+/// Defines the [`Codes`] of an enum, from the header's constants.
+macro_rules! codes {
+    ($name:ident: $type:ident, $otherwise:literal; $($code:ident = $variant:ident),* $(,)?) => {
+        pub static $name: $crate::values::Codes<$type> =
+            $crate::values::Codes { pairs: &[$(($code as u8, $type::$variant)),*], otherwise: $otherwise };
+    };
+}
+
+macro_rules! copy_fields {
+    ($to:expr, $from:expr; $($field:ident),*) => { $($to.$field = $from.$field;)* };
+}
+
+pub mod address;
+pub mod attrs;
+pub mod completion;
+pub mod event;
+pub mod handles;
+pub mod info;
+pub mod port;
+pub mod request;
+pub mod spec;
+
+use core::time::Duration;
+
+use verbcore_core::types::Instant;
+
+/// A time that never comes.
+pub const VERBCORE_NEVER: u64 = 0xffff_ffff_ffff_ffff;
+
+/// What is wrong with a value from C.
+pub type Converted<T> = Result<T, &'static str>;
+
+/// The header's numbers for the values of an enum.
+pub struct Codes<T: 'static> {
+    pub pairs: &'static [(u8, T)],
+    pub otherwise: &'static str,
+}
+
+impl<T: Copy + PartialEq> Codes<T> {
+    pub fn value(&self, code: impl Into<u32>) -> Converted<T> {
+        let code = code.into();
+        self.pairs.iter().find(|pair| u32::from(pair.0) == code).map(|pair| pair.1).ok_or(self.otherwise)
+    }
+
+    /// 0 is not set.
+    pub fn optional(&self, code: impl Into<u32>) -> Converted<Option<T>> {
+        given(code.into()).map(|code| self.value(code)).transpose()
+    }
+
+    /// A value that the header lacks is 0.
+    pub fn code(&self, value: T) -> u32 {
+        self.pairs.iter().find(|pair| pair.1 == value).map_or(0, |pair| pair.0.into())
+    }
+}
+
+/// A field that is 0 has not been given.
+pub fn given<T: Default + PartialEq>(field: T) -> Option<T> {
+    (field != T::default()).then_some(field)
+}
+
+/// Replaces a default with a field, if that has been given.
+pub fn overlay<T: Default + PartialEq>(default: &mut T, field: T) {
+    if let Some(field) = given(field) {
+        *default = field;
+    }
+}
+
+pub fn overlay_time(default: &mut Duration, nanos: u64) {
+    overlay(default, Duration::from_nanos(nanos));
+}
+
+pub fn deadline(time: Option<Instant>) -> u64 {
+    time.map_or(VERBCORE_NEVER, Instant::as_nanos)
+}
