@@ -1,0 +1,37 @@
+// The GID policy and the state machine, with no device.
+#include "test.h"
+
+void test_policy(void) {
+    verbcore_port port = {.size = sizeof port, .state = VERBCORE_PORT_ACTIVE, .link_layer = VERBCORE_LINK_ETHERNET, .mtu = 1024};
+    verbcore_gid_entry ours[] = {
+        {{{{0xfe, 0x80, [15] = 1}}, 0, VERBCORE_ROCE_V2}, 0, "eth0"},
+        {{VERBCORE_IPV4(192, 0, 2, 1), 2, VERBCORE_ROCE_V1}, 24, "eth0"},
+        {{VERBCORE_IPV4(192, 0, 2, 1), 3, VERBCORE_ROCE_V2}, 24, "eth0"},
+    };
+    verbcore_gid_entry theirs[] = {
+        {{{{0xfe, 0x80, [15] = 2}}, 0, VERBCORE_ROCE_V2}, 0, "eth0"},
+        {{VERBCORE_IPV4(192, 0, 2, 2), 5, VERBCORE_ROCE_V2}, 24, "eth0"},
+    };
+    verbcore_port_table local = {"mlx5_0", 1, &port, ours, 3, 1};
+    verbcore_port_table peer[] = {{"mlx5_0", 2, &port, NULL, 0, 1}, {"mlx5_1", 3, &port, theirs, 2, 1}};
+    size_t size = verbcore_gid_storage_size(3, 5), count;
+    char *block = malloc(size + 1), *storage = block + 1;
+    verbcore_gid_pair pairs[4];
+    OK(verbcore_gid_rank(storage, size, &local, 1, peer, 2, NULL, pairs, 4, &count, &error));
+    ASSERT(count == 2 && pairs[0].local.index == 3 && pairs[0].peer.index == 5 && pairs[0].peer_table == 1);
+    ASSERT(pairs[0].local.version == VERBCORE_ROCE_V2 && pairs[1].local.index == 0);
+
+    verbcore_gid_filter filter = {.size = sizeof filter, .has_index = 1, .index = 0};
+    OK(verbcore_gid_rank(storage, size, &local, 1, NULL, 0, &filter, pairs, 4, &count, &error));
+    ASSERT(count == 1 && pairs[0].local.index == 0);
+    filter.index = 2;
+    GIVES(VERBCORE_ERROR_NO_PATH, "RoCE v1", verbcore_gid_rank(storage, size, &local, 1, peer, 2, &filter, pairs, 4, &count, &error));
+    GIVES(VERBCORE_ERROR_STORAGE, "needs", verbcore_gid_rank(storage, 9, &local, 1, peer, 2, NULL, pairs, 4, &count, &error));
+    free(block);
+
+    uint32_t to = 0;
+    verbcore_qp_attrs attrs = {.size = sizeof attrs, .mask = VERBCORE_ATTR_STATE | VERBCORE_ATTR_SQ_PSN, .state = VERBCORE_QP_RTS};
+    GIVES(VERBCORE_ERROR_STATE, "needs TIMEOUT", verbcore_qp_check(VERBCORE_RC, VERBCORE_QP_RTR, &attrs, &to, &error));
+    OK(verbcore_qp_check(VERBCORE_UC, VERBCORE_QP_RTR, &attrs, &to, &error));
+    ASSERT(to == VERBCORE_QP_RTS);
+}
