@@ -15,14 +15,12 @@ struct Launcher {
     local_size: &'static [&'static str],
 }
 
+const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
+
 /// One that runs inside another comes first.
 const LAUNCHERS: [Launcher; 4] = [
     Launcher { rank: "RANK", size: &["WORLD_SIZE"], local_size: &["LOCAL_WORLD_SIZE"] },
-    Launcher {
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: &["OMPI_COMM_WORLD_SIZE"],
-        local_size: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
-    },
+    Launcher { rank: OPEN_MPI_RANK, size: &["OMPI_COMM_WORLD_SIZE"], local_size: &["OMPI_COMM_WORLD_LOCAL_SIZE"] },
     Launcher { rank: "PMI_RANK", size: &["PMI_SIZE"], local_size: &["MPI_LOCALNRANKS"] },
     Launcher { rank: "SLURM_PROCID", size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"], local_size: &[] },
 ];
@@ -70,7 +68,9 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
         if let Some((_, host)) = self.text(&["MASTER_ADDR"]) {
             return Ok(host);
         }
-        if let Some((name, value)) = self.text(&["SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"]) {
+        // Under Open MPI the step is that of its daemons, which leaves out mpirun's own node, and so rank 0's.
+        let lists = ["SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"];
+        if let Some((name, value)) = self.text(&lists[self.first(&[OPEN_MPI_RANK]).is_some().into()..]) {
             let expected = "a list of nodes, such as gpu[08-11],login1";
             return hostlist::first(&value).ok_or(Error::Setting { name, value, expected });
         }
@@ -95,7 +95,8 @@ impl Launch {
         let variables = Variables(lookup);
         let file = variables.first(&["JACCL_IBV_DEVICES", "MLX_IBV_DEVICES"]);
         let devices = file.map(|(_, path)| DeviceFile::read(path)).transpose()?;
-        let is_running = |it: &&Launcher| variables.first(&[it.rank]).is_some() && variables.first(it.size).is_some();
+        let has_size = |it: &Launcher| devices.is_some() || variables.first(it.size).is_some();
+        let is_running = |it: &&Launcher| variables.first(&[it.rank]).is_some() && has_size(it);
         let launcher = LAUNCHERS.iter().find(is_running);
         let of_launcher = |names: fn(&Launcher) -> &[&'static str]| variables.number(launcher.map_or(&[], names));
         let own_rank = variables.number(&["JACCL_RANK", "MLX_RANK"])?;

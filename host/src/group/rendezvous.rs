@@ -1,4 +1,4 @@
-//! A star of TCP streams around rank 0, over which the ranks start. docs/groups.md has the bytes.
+//! A star of TCP streams around rank 0, over which the ranks start.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
