@@ -19,6 +19,8 @@ const MAX_FRAMES: u32 = 4095;
 /// macOS 26 reports one more than it has.
 const MAX_QPS: u32 = 10;
 const MAX_REGIONS: u32 = 100;
+/// What the driver reports. Some have registered far more, so it only explains a refusal.
+const MAX_REGION_SIZE: u64 = 16_384_000;
 const PORT: PortNumber = PortNumber::FIRST;
 /// What the programs that are known to work pass. No peer can use these rights, as there is no WRITE or READ.
 const USUAL_ACCESS: Access = Access::LOCAL_WRITE.union(Access::REMOTE_WRITE).union(Access::REMOTE_READ);
@@ -136,7 +138,16 @@ impl Hardware {
             self.access = Some(access);
         }
         let limit = Cause::HardLimit { what: "memory regions", limit: self.limits.max_regions.into() };
-        outcome.map_err(|refused| RegisterError { error: refusal::creating(action, limit)(refused.error), ..refused })
+        outcome.map_err(|RegisterError { memory, error }| {
+            let value = memory.len() as u64;
+            let error = if value > MAX_REGION_SIZE && !matches!(error.cause(), Cause::Exhausted { .. }) {
+                let what = "the size of the region that the driver refused";
+                refusal::reword(action, error, Cause::TooLarge { what, value, limit: MAX_REGION_SIZE })
+            } else {
+                refusal::creating(action, limit)(error)
+            };
+            RegisterError { memory, error }
+        })
     }
 
     /// The depths count frames.

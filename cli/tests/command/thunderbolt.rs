@@ -166,7 +166,7 @@ fn the_report_passes_on_a_good_cable_and_fails_without_one() {
     }
     world.cables()[0].pull();
     for end in report(&world) {
-        let parts = ["cable is unplugged", "Result: FAILED; "];
+        let parts = ["cable is unplugged", "did not use large frames", "Result: FAILED; "];
         assert!(end.status == Some(1) && parts.iter().all(|part| end.stdout.contains(part)), "{end:?}");
     }
 }

@@ -6,6 +6,7 @@ use verbcore_core::verbs::{Cause, Device, Error, ObjectKind, Qp, RecvRequest, Re
 
 use super::objects::at_most;
 use super::queue::{QueuePair, Side};
+use super::watch::BEFORE_POST;
 use super::{ThunderboltDevice, find_mut};
 use crate::hardware::Hardware;
 
@@ -14,6 +15,10 @@ const ACTION: &str = "modify a queue pair";
 impl ThunderboltDevice {
     pub(super) fn step(&mut self, handle: Qp, attrs: &QpAttrs) -> Result<()> {
         let refuse = |cause| Error::new(ACTION, cause);
+        // This step posts the receives that were held.
+        if attrs.state == Some(QpState::Rts) && !self.watch_cable(BEFORE_POST) {
+            return Err(refuse(Cause::Unplugged));
+        }
         let qp = find_mut(&mut self.qps, handle.to_bits(), ObjectKind::Qp).map_err(refuse)?;
         let (to, mut settings) = (check(qp, attrs).map_err(refuse)?, qp.settings);
         settings.apply(attrs);

@@ -39,9 +39,10 @@ impl Watch {
 
 impl ThunderboltDevice {
     /// Fails every connected queue pair if the port is down, of which the driver says nothing by itself.
-    pub(super) fn watch_cable(&mut self, freshness: Duration) {
+    /// Returns whether it is up.
+    pub(super) fn watch_cable(&mut self, freshness: Duration) -> bool {
         if self.watch.last_look.elapsed() < freshness {
-            return;
+            return self.watch.is_plugged;
         }
         let mut hardware = self.lease.lock();
         (self.watch.last_look, self.watch.is_plugged) = (Instant::now(), hardware.is_plugged());
@@ -50,6 +51,7 @@ impl ThunderboltDevice {
             qp.collect(&mut hardware, &mut self.cqs, &mut self.polled);
             qp.fail(&mut hardware, &mut self.cqs);
         }
+        self.watch.is_plugged
     }
 
     pub(super) fn arm(&mut self, cq: Cq, notify: Notify) -> Result<(), Cause> {

@@ -21,7 +21,8 @@ pub enum Profile {
     /// Large messages work. A region with the access flags 1 is refused.
     MacOs26_3,
     /// A device has 3 queue pairs. Each frame of a send takes a receive of its own, and all but the
-    /// last fail, as does any receive of more than one frame. Slot 0 holds a UUID.
+    /// last fail, as does any receive of more than one frame. Slot 0 holds a UUID. A region has at most
+    /// the 16,384,000 bytes that the device reports.
     MacOs27,
 }
 

@@ -7,6 +7,7 @@ use crate::abi::{self, EBUSY, EINVAL, ENOMEM};
 use crate::{Profile, Rule};
 
 const MAX_CQE: i32 = 4096;
+const MAX_MR_SIZE: usize = 0xfa_0000;
 
 impl Driver {
     /// The addresses of the devices, and a zero.
@@ -47,7 +48,7 @@ impl Driver {
     pub(super) fn query_device(&self, context: usize) -> Outcome<abi::DeviceAttr> {
         Ok(abi::DeviceAttr {
             node_guid: Self::guid(self.contexts.get(context)?.port),
-            max_mr_size: 0xfa_0000,
+            max_mr_size: MAX_MR_SIZE as u64,
             // Only 10 of macOS 26's can be had.
             max_qp: if self.around.profile() == Profile::MacOs27 { 3 } else { 11 },
             max_qp_wr: abi::MAX_FRAMES as i32,
@@ -109,6 +110,9 @@ impl Driver {
         Rule::RegionAccess.requires(matches!(access, 1 | 7))?;
         if access == 1 && self.around.profile() == Profile::MacOs26_3 {
             return Err(blameless(-abi::EOPNOTSUPP));
+        }
+        if length > MAX_MR_SIZE && self.around.profile() == Profile::MacOs27 {
+            return Err(blameless(-ENOMEM));
         }
         let place = self.around.port(port).regions.claim(100).ok_or(Rule::RegionLimit.broken(-ENOMEM))?;
         self.last_key += 1;

@@ -116,6 +116,17 @@ fn a_region_that_is_unaligned_crosses_4_gib_or_is_the_101st_is_refused() {
 }
 
 #[test]
+fn a_large_region_is_left_to_the_driver_whose_refusal_is_not_blamed_on_their_count() {
+    let register = |profile, length| {
+        let world = World::mesh(profile, 2);
+        let End { mut device, pd, .. } = End::new(&world, 0);
+        device.register(pd, allocate(length).unwrap(), Access::LOCAL_WRITE).map_err(|refused| refused.error)
+    };
+    register(Profile::MacOs26_3, 64 << 20).and(register(Profile::MacOs27, 16_384_000)).unwrap();
+    assert_says(register(Profile::MacOs27, 16_384_001), "may be at most 16384000");
+}
+
+#[test]
 fn a_failed_completion_with_a_bad_id_fails_the_queue_pair() {
     let world = World::mesh(Profile::MacOs27, 2);
     let (mut a, mut b) = connected(&world, || {});
@@ -156,4 +167,22 @@ fn a_program_that_was_idle_does_not_post_on_a_pulled_cable() {
     a.receive(1, 4096).unwrap();
     assert_eq!(a.next(), (1, Status::Flushed));
     assert_eq!(a.device.wait_event(PATIENCE).unwrap(), Some(Event::PortDown(PortNumber::FIRST)));
+}
+
+#[test]
+fn held_receives_are_not_posted_on_a_cable_that_was_pulled_after_rtr() {
+    let world = World::mesh(Profile::MacOs26_3, 2);
+    let (mut a, b) = connected(&world, || {});
+    let settings = a.device.query_qp(a.qp).unwrap().settings;
+    a.qp = a.device.create_qp(&QpSpec::new(Transport::Uc, a.pd, a.cq, 8)).unwrap();
+    let rtr = QpAttrs::rtr_uc(settings.path, settings.path_mtu, b.endpoint().qpn, Psn::new(7));
+    for step in [QpAttrs::init(PortNumber::FIRST, 0, Access::empty()), rtr] {
+        a.device.modify_qp(a.qp, &step).unwrap();
+    }
+    a.receive(1, 4096).unwrap();
+    world.crash_on_post_after_pull();
+    world.cables()[0].pull();
+    std::thread::sleep(Duration::from_millis(20));
+    assert_eq!(a.device.modify_qp(a.qp, &QpAttrs::rts(Psn::new(7))).unwrap_err().cause(), Cause::Unplugged);
+    assert_eq!(a.next(), (1, Status::Flushed));
 }
