@@ -70,6 +70,30 @@ fn a_killed_rank_is_named_by_all_the_others() {
 }
 
 #[test]
+fn a_rank_that_was_stopped_is_named_by_the_others_and_then_by_itself() {
+    let (mut ranks, _folder) = as_mlx_launches("group --size 1MiB --seconds 600", false);
+    let [mut first, mut stopped, mut third] = ranks.each_mut().map(Running::start);
+    [&mut first, &mut stopped, &mut third].into_iter().for_each(|rank| drop(rank.skip_past("this is rank")));
+    let signal = |name| {
+        assert!(
+            Command::new("sh")
+                .arg("-c")
+                .arg(format!("kill -{name} {}", stopped.child.id()))
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
+    signal("STOP");
+    [first, third].into_iter().for_each(|rank| rank.finish().assert_failed(1, "rank 1 has stopped answering"));
+    signal("CONT");
+    // The others' last words reach it only if their queues had room.
+    let ended = stopped.finish();
+    let was_told = ended.stderr.contains("rank 1 has stopped answering");
+    ended.assert_failed(1, if was_told { "its link 0 to rank 1" } else { "rank 1 had itself been stopped" });
+}
+
+#[test]
 fn ranks_with_different_options_all_fail() {
     let (mut ranks, _folder) = as_mlx_launches("group", false);
     ranks[1].args(["--dtype", "i32"]);

@@ -239,14 +239,20 @@ impl<'a> Cabling<'a> {
         cannot_start(format!("cannot join {cable}{}: {words}", cells.unwrap_or_default()))
     }
 
-    fn explain_gap(&self, [low, high]: [usize; 2]) -> Error {
+    /// The links that failed. A failure says something only if neither port turned out to lead elsewhere.
+    fn telling_failures(&self) -> impl Iterator<Item = &Candidate> {
         let taken: HashSet<_> = self.proven().flat_map(|(_, cable)| cable.ports()).collect();
-        // A failure says something only if neither port turned out to lead elsewhere.
-        let is_telling = |candidate: &&Candidate| {
-            let cable = &candidate.attempts[0];
-            cable.joins(low, high) && !cable.ports().iter().any(|port| taken.contains(port))
-        };
-        let cause = self.candidates.iter().find(is_telling).map_or_else(
+        let is_free = move |cable: &Cable| !cable.ports().iter().any(|port| taken.contains(port));
+        self.candidates.iter().filter(move |candidate| !candidate.is_proven && is_free(&candidate.attempts[0]))
+    }
+
+    /// A group can start with fewer cables than it has, which its user would want to know.
+    pub fn why_unused(&self) -> Option<Error> {
+        self.telling_failures().next().map(|candidate| self.explain_failure(candidate))
+    }
+
+    fn explain_gap(&self, [low, high]: [usize; 2]) -> Error {
+        let cause = self.telling_failures().find(|candidate| candidate.attempts[0].joins(low, high)).map_or_else(
             || "check the cable, and that `verbcore devices` shows an active port with an address at both ends".into(),
             |candidate| self.explain_failure(candidate).to_string(),
         );

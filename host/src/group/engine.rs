@@ -7,7 +7,7 @@ use verbcore_core::types::Instant;
 
 use super::cabling::Cable;
 use super::fabric::{self, Fabric};
-use crate::{Canceller, Context, Error, Result};
+use crate::{Canceller, Context, Error, Options, Result};
 
 /// Longer than a round trip on a fast network, which waking from sleep would double.
 const SPIN: Duration = Duration::from_micros(20);
@@ -26,6 +26,10 @@ pub(super) struct Engine {
     /// Those of all ranks, to name the one that fails.
     cables: Vec<Cable>,
     close_timeout: Duration,
+    /// After this long, a silent rank is dead.
+    silence: Duration,
+    /// When this process last came back from a long stop, and how long that was.
+    stop: Option<(Instant, Duration)>,
     /// When the core next needs `progress`.
     due: Option<Instant>,
     has_said_last_words: bool,
@@ -39,8 +43,9 @@ enum Interruption {
 }
 
 impl Engine {
-    pub fn new(fabric: Fabric, core: Core, cables: Vec<Cable>, close_timeout: Duration) -> Self {
-        Self { fabric, core, cables, close_timeout, due: Some(Instant::default()), has_said_last_words: false }
+    pub fn new(fabric: Fabric, core: Core, cables: Vec<Cable>, options: &Options) -> Self {
+        let (close_timeout, silence, due) = (options.timeout, options.channel.timeout, Some(fabric.now()));
+        Self { fabric, core, cables, close_timeout, silence, stop: None, due, has_said_last_words: false }
     }
 
     pub fn shape(&self) -> &Shape {
@@ -97,10 +102,19 @@ impl Engine {
             core.fail_device(&mut self.fabric, device, error);
             false
         });
-        if self.due.is_some_and(|due| due <= now) {
-            self.due = core.progress(&mut self.fabric, now);
+        if let Some(due) = self.due.filter(|due| *due <= now) {
+            self.look_for_stop(now, now.since(due));
+            self.due = self.core.progress(&mut self.fabric, now);
         }
         has_news
+    }
+
+    /// Neighbours that gave this process up may have exited without a word, and then they look dead in turn.
+    fn look_for_stop(&mut self, now: Instant, lateness: Duration) {
+        if self.core.fault().is_none() {
+            let recent = self.stop.filter(|(end, _)| now.since(*end) / 2 <= self.silence);
+            self.stop = (lateness >= self.silence / 2).then_some((now, lateness)).or(recent);
+        }
     }
 
     fn sleep_limit(&self, now: Instant) -> Duration {
@@ -183,7 +197,14 @@ impl Engine {
         let link = between.nth(cable).map(|cable| format!(" (that link joins {cable})")).unwrap_or_default();
         let detail =
             self.core.detail().filter(|_| matches!(trouble, Trouble::Device | Trouble::Protocol | Trouble::Loss));
-        format!("{fault}{link}{}", detail.map(|detail| format!(": {detail}")).unwrap_or_default())
+        let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
+        let stop = self.stop.filter(|_| trouble == Trouble::Silent).map(|(_, length)| {
+            let rank = self.shape().rank();
+            format!(
+                "; rank {rank} had itself been stopped for at least {length:.1?}, so the others may have given it up"
+            )
+        });
+        format!("{fault}{link}{detail}{}", stop.unwrap_or_default())
     }
 }
 

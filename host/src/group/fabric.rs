@@ -100,9 +100,17 @@ impl Fabric {
         }
     }
 
-    /// Asks each RDMA device to signal its descriptor at the next completion.
+    /// Prepares a sleep: each descriptor becomes readable at its device's next completion, and not before.
     pub fn arm(&mut self) {
-        for (context, domain) in self.contexts.iter_mut().zip(&mut self.domains).filter(|(it, _)| !it.is_polled()) {
+        let now = self.now();
+        for (context, domain) in self.contexts.iter_mut().zip(&mut self.domains) {
+            if context.is_polled() {
+                // Nothing else takes the stray packets of a device that has no link.
+                if domain.is_none() {
+                    context.progress(now);
+                }
+                continue;
+            }
             // A device that fails here fails its next poll too.
             while let Ok(Some(_)) = context.poll_event() {
                 domain.iter_mut().for_each(|domain| domain.is_armed = false);

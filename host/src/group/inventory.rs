@@ -83,7 +83,7 @@ impl Inventory {
         let ports: Vec<_> = self.listings.iter().map(|listings| usable_ports(listings, |_| true).0).collect();
         if let Some(rank) = self.listings.iter().position(|listings| is_software(listings)) {
             let is_mixed = !self.listings.iter().all(|listings| is_software(listings));
-            return is_mixed.then(|| format!("rank {rank} has no other"));
+            return is_mixed.then(|| format!("rank {rank} has no usable RDMA port, or was told to use none"));
         }
         let mut pairs = (1..ports.len().min(LARGEST_MESH)).flat_map(|high| (0..high).map(move |low| (low, high)));
         if let Some((low, high)) = pairs.find(|(low, high)| select::is_same_mac(&ports[*low], &ports[*high])) {

@@ -38,6 +38,7 @@ pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Op
     };
     while setup.try_round()? {}
     let Setup { cabling, site: Site { mut fabric, mut links }, .. } = setup;
+    let unused = cabling.why_unused().map(|cause| format!("; some active ports are not used ({cause})"));
     let (arrangement, cables) = cabling.finish()?;
     let refused = |error: GroupError| cannot_start(error.to_string());
     let shape = arrangement.shape(launch.rank).map_err(refused)?;
@@ -50,9 +51,9 @@ pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Op
             .map_err(refused)?;
     }
     links.into_values().for_each(|unneeded| unneeded.destroy(&mut fabric.contexts));
-    let description = describe(&shape, &fabric);
+    let description = describe(&shape, &fabric) + &unused.unwrap_or_default();
     let core = Core::new(shape, hops.into_values().collect(), vec![0; SCRATCH_SIZE]).map_err(refused)?;
-    Ok((Engine::new(fabric, core, cables.into_iter().map(|(_, cable)| cable).collect(), options.timeout), description))
+    Ok((Engine::new(fabric, core, cables.into_iter().map(|(_, cable)| cable).collect(), options), description))
 }
 
 fn describe(shape: &Shape, fabric: &Fabric) -> String {
@@ -191,7 +192,9 @@ impl Setup<'_> {
                     trial.said = [low, high];
                     trials.push(trial);
                 }
-                (Err(words), _) | (_, Err(words)) => {
+                // Either end may be the one that knows the cause.
+                (low, high) => {
+                    let words = low.err().into_iter().chain(high.err()).collect::<Vec<_>>().join("; ");
                     note!(Debug, "cannot join {}: {words}", trial.cable);
                     self.cabling.record(trial.number, Err(words));
                     self.site

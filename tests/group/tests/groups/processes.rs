@@ -61,7 +61,7 @@ fn a_mac_whose_process_is_killed_is_named() {
         other.signal(Signal::KILL);
         let (_, cause, words) = cause_of((0..1000).try_for_each(|_| sum(group)));
         assert!(matches!(cause, Cause::Link { peer: 1, cable: 0, trouble: Trouble::Silent, .. }), "{words}");
-        assert!(words.contains("rdma_en2 of rank 1"), "{words}");
+        assert!(words.contains("rdma_en2 of rank 1") && !words.contains("itself"), "{words}");
     });
 }
 

@@ -1,6 +1,6 @@
 //! Groups on emulated Macs. Dropping a world fails the test if any of Apple's rules was broken.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use verbcore::group::{Cause, DataType, Launch, Operation, Reduction, Topology, Trouble};
 use verbcore::{DeviceChoice, Group, Options};
@@ -37,6 +37,7 @@ fn pass_in_each_profile(build: impl Fn(Profile) -> World, (size, topology, links
         for has_file in [true, false] {
             on_macs(&world, size, has_file, |group| {
                 assert!(group.description().contains(&format!("in a {topology}, with {links} links")));
+                assert!(!group.description().contains("not used"), "{}", group.description());
                 pass_every_collective(group, &[0, 1, size - 1, 1021, 70_001]);
                 let large = Case::new(Operation::AllReduce(Reduction::Sum), DataType::F32, (3 << 20) + 1);
                 Case { is_in_place: has_file, ..large }.pass(group);
@@ -120,6 +121,25 @@ fn a_slow_mac_is_not_dead_and_the_others_do_not_spin() {
 }
 
 #[test]
+fn a_datagram_for_a_device_with_no_link_makes_no_rank_spin() {
+    let world = World::ring(Profile::MacOs26_3, 4, 1);
+    // A ring does not use the cells of ranks 0 and 2 for each other.
+    let file = r#"[[null, "rdma_en2", "soft", "rdma_en3"], ["rdma_en2", null, "rdma_en3", null],
+                   ["soft", "rdma_en2", null, "rdma_en3"], ["rdma_en3", null, "rdma_en2", null]]"#;
+    let socket = || UdpSocket::bind("127.0.0.1:0").unwrap();
+    let (stranger, address) = (socket(), socket().local_addr().unwrap());
+    let prepare = |launch: &mut Launch, options: &mut Options| {
+        on(&world, false)(launch, options);
+        launch.devices = Some(file.parse().unwrap());
+        options.address.set_port(if launch.rank == 0 { address.port() } else { 0 });
+    };
+    on_ranks(4, prepare, |group| {
+        stranger.send_to(b"stray", address).unwrap();
+        wait_for_a_slow_rank(&mut group.unwrap());
+    });
+}
+
+#[test]
 fn wrong_cabling_is_explained_on_every_rank() {
     let world = World::mesh(Profile::MacOs26_2, 3);
     let crossed = r#"[[null, "rdma_en3", "rdma_en2"], ["rdma_en2", null, "rdma_en3"], ["rdma_en2", "rdma_en3", null]]"#;
@@ -130,6 +150,23 @@ fn wrong_cabling_is_explained_on_every_rank() {
     world.cables()[2].pull();
     all_fail_with(3, &["rank 1 cannot use rdma_en3 in cell [1][2]", "cable"], on(&world, true));
     all_fail_with(3, &["no cable was found between rank 1 and rank 2"], on(&world, false));
+}
+
+#[test]
+fn a_port_with_no_address_is_named_on_every_rank_whether_or_not_the_group_needs_it() {
+    for has_file in [true, false] {
+        let world = World::mesh(Profile::MacOs26_3, 3);
+        world.cables()[2].ends[1].remove_addresses();
+        all_fail_with(3, &["on rank 2, ", "sudo ifconfig en3"], on(&world, has_file));
+    }
+    let world = World::mesh(Profile::MacOs26_3, 4);
+    world.cables()[1].ends[1].remove_addresses();
+    for words in on_macs(&world, 4, false, |group| group.description().to_owned()) {
+        assert!(
+            ["in a ring", "rdma_en2 of rank 2", "sudo ifconfig en2"].iter().all(|it| words.contains(it)),
+            "{words}"
+        );
+    }
 }
 
 #[test]
