@@ -39,7 +39,7 @@ pub use group::Group;
 pub use handshake::{DEFAULT_PORT, Listener, Peer};
 pub use logging::LogLevel;
 pub use memory::allocate;
-pub use messages::{Acceptor, Canceller, Connection, Node, Transfer};
+pub use messages::{Acceptor, Canceller, Connecting, Connection, Node, Transfer};
 pub use options::{Options, Via};
 pub use ports::PortInfo;
 pub use select::{Survey, survey};

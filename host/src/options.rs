@@ -54,6 +54,9 @@ pub struct Options {
     pub limits: Limits,
     /// How a [`Connection`](crate::Connection) or a [`Node`](crate::Node) meets its peers: TCP by default.
     pub via: Via,
+    /// Whether a caller on TCP tries again while nobody listens, so that the two sides may start in
+    /// either order. On by default. Without it, a listener that has gone is an error at once.
+    pub waits_for_listener: bool,
     /// The size and the keep-alives of their channels.
     pub channel: ChannelOptions,
     /// The settings of their queue pairs, such as the traffic class. A channel needs the default `access`.
@@ -95,6 +98,7 @@ impl Default for Options {
             socket_buffer: 4 << 20,
             limits,
             via: Via::Tcp,
+            waits_for_listener: true,
             channel: ChannelOptions::default(),
             connect: ConnectOptions::default(),
             max_peers: 1 << 16,

@@ -123,7 +123,12 @@ impl Stream {
 
     /// Calls `HOST[:PORT]`, and retries a refusal.
     pub fn dial(address: &str, default_port: u16, deadline: Deadline) -> Result<Self> {
-        dial(&address::resolve(address, default_port, deadline.length)?, deadline)
+        dial(&address::resolve(address, default_port, deadline.length)?, deadline, true)
+    }
+
+    /// The same, but each of the host's addresses gets one try.
+    pub(crate) fn dial_once(address: &str, default_port: u16, deadline: Deadline) -> Result<Self> {
+        dial(&address::resolve(address, default_port, deadline.length)?, deadline, false)
     }
 
     /// Listens on `HOST[:PORT]` for one caller, whoever that is.
@@ -235,7 +240,7 @@ pub(crate) fn take_call(listener: &TcpListener, address: SocketAddr) -> Result<O
 }
 
 /// Tries each address in turn, for as long as one of them may yet answer.
-fn dial(addresses: &[SocketAddr], deadline: Deadline) -> Result<Stream> {
+fn dial(addresses: &[SocketAddr], deadline: Deadline, retries: bool) -> Result<Stream> {
     let mut last = io::Error::from(ErrorKind::TimedOut);
     while let Some(left) = deadline.left() {
         let mut may_answer = false;
@@ -256,7 +261,7 @@ fn dial(addresses: &[SocketAddr], deadline: Deadline) -> Result<Stream> {
                     | ErrorKind::HostUnreachable
             );
         }
-        if !may_answer {
+        if !(may_answer && retries) {
             return Err(Error::io(format_args!("connect to {}", addresses[0]))(last));
         }
         std::thread::sleep(RETRY_PAUSE.min(left));

@@ -61,7 +61,7 @@ impl Listener {
             if let Some(peer) = self.poll(&mut last_refusal)? {
                 return Ok(peer);
             }
-            let left = deadline.left().ok_or_else(|| self.missed(deadline, last_refusal.take()))?;
+            let left = deadline.left().ok_or_else(|| Self::missed(self.address, deadline, last_refusal.take()))?;
             os::sleep_on(&mut self.descriptors().collect::<Vec<_>>(), left);
         }
     }
@@ -91,9 +91,9 @@ impl Listener {
         *last_refusal = Some(error);
     }
 
-    pub(crate) fn missed(&self, deadline: Deadline, last_refusal: Option<Error>) -> Error {
+    pub(crate) fn missed(address: SocketAddr, deadline: Deadline, last_refusal: Option<Error>) -> Error {
         let refusal = last_refusal.map(|error| format!(", and the last caller was refused ({error})"));
-        deadline.missed(format!("no peer connected to {}{}", self.address, refusal.unwrap_or_default()))
+        deadline.missed(format!("no peer connected to {address}{}", refusal.unwrap_or_default()))
     }
 
     fn take_call(&mut self) -> Result<()> {

@@ -40,7 +40,8 @@ impl Peer {
     pub(crate) fn connect_to(address: &str, default_port: u16, options: &Options) -> Result<Self> {
         logging::enable(options.log);
         let deadline = Deadline::after(options.timeout);
-        Self::greet(Stream::dial(address, default_port, deadline)?, Role::Caller, options, deadline)
+        let dial = if options.waits_for_listener { Stream::dial } else { Stream::dial_once };
+        Self::greet(dial(address, default_port, deadline)?, Role::Caller, options, deadline)
     }
 
     /// Meets a peer over a stream of your own, such as a Unix socket or TLS. The two sides pass

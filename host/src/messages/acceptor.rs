@@ -2,19 +2,25 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use verbcore_core::channel::ChannelError;
 use verbcore_core::connect::handshake::Role;
 
 use super::doorway::Doorway;
 use super::engine::{Engine, Owner};
 use super::managed::Managed;
+use super::porter::Porter;
 use super::shared::{Running, Waiter};
 use super::{Canceller, Connection};
 use crate::cm::Manager;
 use crate::handshake::identities;
 use crate::tcp::Deadline;
-use crate::{DEFAULT_PORT, Error, Listener, Options, Result, Via};
+use crate::{DEFAULT_PORT, Error, Listener, Options, Result, Via, os};
+
+/// How soon a wait on TCP notices that it was cancelled.
+const SLICE: Duration = Duration::from_millis(50);
 
 /// Waits for [`Connection`]s. A stranger or a silent caller neither ends the wait nor delays a real peer.
 pub struct Acceptor {
@@ -25,18 +31,32 @@ pub struct Acceptor {
 
 enum Way {
     /// Each connection opens the device that best reaches its peer.
-    Tcp(Box<Doorway>),
+    Tcp(Box<Doorway>, Canceller),
+    /// The same, with a thread at the door.
+    Attended(Porter, Canceller),
     /// All share the manager's device.
     Cm(Waiter),
 }
 
 impl Acceptor {
     /// Listens on `HOST[:PORT]`, in the way that [`Options::via`] names. Port 0 takes any free one.
+    ///
+    /// On TCP, callers are greeted only during [`Acceptor::accept`].
     pub fn bind(address: &str, options: &Options) -> Result<Self> {
+        Self::open(address, options, |doorway| Ok(Way::Tcp(Box::new(doorway), Canceller::unattached())))
+    }
+
+    /// The same, but a thread connects callers while the program does something else, as it always
+    /// does with a connection manager. On TCP up to 16 of them wait for [`Acceptor::accept`].
+    pub fn bind_attended(address: &str, options: &Options) -> Result<Self> {
+        Self::open(address, options, |doorway| Ok(Way::Attended(Porter::start(doorway)?, Canceller::unattached())))
+    }
+
+    fn open(address: &str, options: &Options, on_tcp: impl FnOnce(Doorway) -> Result<Way>) -> Result<Self> {
         let timeout = options.timeout;
         if options.via == Via::Tcp {
             let listener = Listener::bind(address, options)?;
-            return Ok(Self { address: listener.address(), way: Way::Tcp(Box::new(Doorway::new(listener))), timeout });
+            return Ok(Self { address: listener.address(), way: on_tcp(Doorway::new(listener))?, timeout });
         }
         let manager = Manager::listen(address, DEFAULT_PORT, &Options { progress_thread: false, ..options.clone() })?;
         let (address, devices, [identity, _]) =
@@ -59,8 +79,18 @@ impl Acceptor {
     /// Lets another thread end the wait for a caller.
     pub fn canceller(&self) -> Canceller {
         match &self.way {
-            Way::Tcp(doorway) => doorway.canceller.clone(),
+            Way::Tcp(_, canceller) | Way::Attended(_, canceller) => canceller.clone(),
             Way::Cm(waiter) => waiter.canceller(),
+        }
+    }
+
+    /// For an event loop, with a timeout of zero. It is readable when [`Acceptor::accept`] is worth
+    /// calling. On TCP it needs [`Acceptor::bind_attended`].
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        match &self.way {
+            Way::Tcp(..) => Err(ChannelError::Misuse("this acceptor has no descriptor; use bind_attended").into()),
+            Way::Attended(porter, _) => Ok(porter.descriptor()),
+            Way::Cm(waiter) => waiter.descriptor(None),
         }
     }
 
@@ -69,21 +99,45 @@ impl Acceptor {
     /// After [`Error::Timeout`] or any other error, call it again: the callers who were on their way
     /// go on. So with a timeout of zero it can be polled.
     pub fn accept(&mut self) -> Result<Connection> {
-        let deadline = Deadline::after(self.timeout);
-        match &mut self.way {
-            Way::Tcp(doorway) => doorway.accept(deadline),
-            Way::Cm(waiter) => {
-                let usual = std::mem::replace(&mut waiter.timeout, self.timeout);
-                let peer = waiter.wait(None, |engine| Ok(engine.listed.pop_front()));
-                waiter.timeout = usual;
-                match peer {
-                    Err(Error::Stalled { .. }) => {
-                        Err(deadline.missed(format!("no peer connected to {}", self.address)))
+        let (deadline, address, mut last_refusal) = (Deadline::after(self.timeout), self.address, None);
+        let patience = |canceller: &Canceller, last_refusal: &mut Option<Error>| {
+            let left = deadline.left().ok_or_else(|| Listener::missed(address, deadline, last_refusal.take()))?;
+            if canceller.take() { Err(Error::Cancelled) } else { Ok(left.min(SLICE)) }
+        };
+        loop {
+            match &mut self.way {
+                Way::Tcp(doorway, canceller) => match doorway.poll(&mut last_refusal)? {
+                    Some(connection) => return Ok(connection),
+                    None => os::sleep_on(&mut doorway.descriptors(), patience(canceller, &mut last_refusal)?),
+                },
+                Way::Attended(porter, canceller) => match porter.poll(&mut last_refusal)? {
+                    Some(connection) => return Ok(connection),
+                    None => {
+                        os::sleep_on(&mut [os::readable(porter.descriptor())], patience(canceller, &mut last_refusal)?);
                     }
-                    peer => Ok(Connection::new(Waiter::new(waiter.running.clone(), usual), peer?)),
+                },
+                Way::Cm(waiter) => {
+                    return accept_managed(waiter, self.timeout)?
+                        .ok_or_else(|| Listener::missed(address, deadline, None));
                 }
             }
         }
+    }
+}
+
+/// `None` if nobody came in time.
+fn accept_managed(waiter: &mut Waiter, timeout: Duration) -> Result<Option<Connection>> {
+    let usual = std::mem::replace(&mut waiter.timeout, timeout);
+    let peer = waiter.wait(None, |engine| {
+        if engine.listed.len() <= 1 {
+            waiter.clear_descriptor();
+        }
+        Ok(engine.listed.pop_front())
+    });
+    waiter.timeout = usual;
+    match peer {
+        Err(Error::Stalled { .. }) => Ok(None),
+        peer => Ok(Some(Connection::new(Waiter::new(waiter.running.clone(), usual), peer?))),
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 pub(crate) struct Bell {
     sender: UnixDatagram,
     receiver: UnixDatagram,
-    /// Changed only under the engine's lock.
+    /// Changed only under its owner's lock.
     is_ringing: AtomicBool,
 }
 

@@ -1,5 +1,6 @@
 //! A channel to one peer.
 
+use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 use std::{fmt, io};
@@ -36,11 +37,12 @@ const WRITE_SIZE: usize = 128 << 10;
 pub struct Connection {
     pub(super) waiter: Waiter,
     pub(super) peer: PeerId,
+    met_at: Option<SocketAddr>,
 }
 
 impl Connection {
     pub(super) fn new(waiter: Waiter, peer: PeerId) -> Self {
-        Self { waiter, peer }
+        Self { waiter, peer, met_at: None }
     }
 
     /// Calls the [`Acceptor`](super::Acceptor) at `HOST[:PORT]`, in the way that [`Options::via`]
@@ -68,8 +70,11 @@ impl Connection {
         let carrier = Box::new(Lines::empty(&met.options));
         let mut engine = Engine::new(devices, carrier, own, Owner::Connections, &met.options)?;
         let peer = engine.add_peer(other, None)?;
+        let met_at = Some(met.address()).filter(|address| !address.ip().is_unspecified());
         engine.site.carrier = Box::new(Lines::only(met.stream, peer, &met.options));
-        Self::establish(engine, peer, met.role, &met.options)
+        let mut connection = Self::establish(engine, peer, met.role, &met.options)?;
+        connection.met_at = met_at;
+        Ok(connection)
     }
 
     fn establish(mut engine: Engine, peer: PeerId, role: Role, options: &Options) -> Result<Self> {
@@ -91,6 +96,11 @@ impl Connection {
             }
             outcome => outcome.map(|()| connection),
         }
+    }
+
+    /// The other side's address, if the two met over TCP.
+    pub fn met_at(&self) -> Option<SocketAddr> {
+        self.met_at
     }
 
     /// Sets how long each call may wait. It starts as [`Options::timeout`]. With zero no call waits.

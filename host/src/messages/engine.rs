@@ -43,7 +43,7 @@ pub(super) struct Engine {
     pub listed: VecDeque<PeerId>,
     pub undelivered: VecDeque<(PeerId, Error)>,
     pub vigils: HashMap<PeerId, Vigil>,
-    /// The descriptors of event loops: one for each connection's peer, or one for a node.
+    /// The descriptors of event loops: one for each connection's peer, and one for a node or an acceptor.
     pub bells: HashMap<Option<PeerId>, Arc<Bell>>,
     /// How many messages have no outcome yet.
     pub messages: u32,

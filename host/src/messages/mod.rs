@@ -3,6 +3,7 @@
 mod acceptor;
 mod bell;
 mod carrier;
+mod connecting;
 mod connection;
 mod doorway;
 mod engine;
@@ -11,6 +12,7 @@ mod lines;
 mod managed;
 mod news;
 mod node;
+mod porter;
 mod registered;
 mod shared;
 mod site;
@@ -19,6 +21,7 @@ mod talk;
 
 pub use acceptor::Acceptor;
 pub(crate) use bell::Bell;
+pub use connecting::Connecting;
 pub use connection::Connection;
 pub use node::Node;
 pub use registered::Transfer;

@@ -72,6 +72,9 @@ impl Engine {
     pub fn list(&mut self, peer: PeerId) {
         if self.talks.get_mut(&peer).is_some_and(|talk| !mem::replace(&mut talk.is_listed, true)) {
             self.listed.push_back(peer);
+            if let (Owner::Connections, Some(acceptors)) = (self.owner, self.bells.get(&None)) {
+                acceptors.ring();
+            }
         }
     }
 

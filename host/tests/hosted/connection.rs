@@ -5,7 +5,6 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use verbcore::channel::{self, Buffer, Channel, Layout, Liveness};
 use verbcore::cm::Manager;
 use verbcore::connect::Reason;
@@ -14,6 +13,7 @@ use verbcore::{
     Acceptor, Completion, ConnectOptions, Connection, Device, Error, Options, Peer, Transport, Via, allocate,
 };
 
+use crate::connecting;
 use crate::handshake::both;
 use crate::support::{MOMENT, PATIENCE, eventually, ipv4, options, pattern};
 
@@ -146,8 +146,7 @@ fn another_thread_can_cancel_a_wait() {
 }
 
 fn is_readable(connection: &Connection, within: Duration) -> bool {
-    let descriptor = PollFd::from_borrowed_fd(connection.descriptor().unwrap(), PollFlags::IN);
-    poll(&mut [descriptor], Some(&Timespec::try_from(within).unwrap())) == Ok(1)
+    connecting::is_readable(connection.descriptor().unwrap(), within)
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod allocation;
 mod capture;
 mod cm;
+mod connecting;
 mod connection;
 mod environment;
 #[cfg(target_os = "linux")]
