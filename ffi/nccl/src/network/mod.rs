@@ -1,0 +1,177 @@
+//! The ports that the plugin offers, and the settings of their connections.
+
+mod adapter;
+mod interface;
+mod variables;
+
+use std::ffi::c_int;
+use std::net::IpAddr;
+use std::time::Duration;
+
+pub use adapter::Adapter;
+use variables::NameList;
+use verbcore::channel::ChannelOptions;
+use verbcore::gid::rank;
+use verbcore::types::{AckTimeout, LinkLayer};
+use verbcore::{DeviceChoice, Error, Options, PortInfo, survey};
+
+use crate::failure::{Failure, Result, Status};
+use crate::logger::AT_INIT;
+use crate::rendezvous::Secret;
+
+const SOFT: &str = "soft";
+/// A channel copies what fits one frame, so frames are as small as can be: 96 bytes of a message.
+const CHANNEL: ChannelOptions = ChannelOptions::new(128, 128);
+
+pub struct Network {
+    pub adapters: Vec<Adapter>,
+    /// Where listeners wait for their callers.
+    pub address: IpAddr,
+    /// `NCCL_IB_TC`, which overrides a communicator's.
+    traffic_class: Option<u8>,
+}
+
+impl Network {
+    /// It has at least one adapter.
+    pub fn discover() -> Result<Self> {
+        let (interface, address) = interface::find()?;
+        let wanted = NameList::of("NCCL_IB_HCA")?.unwrap_or_default();
+        let traffic_class = variables::number("NCCL_IB_TC", "a number from 0 to 255")?;
+        let slot = variables::number("NCCL_IB_GID_INDEX", "a number from 0 to 255")?;
+        let common = common_options(address, &wanted)?;
+        let (found, mut adapters) = (survey(&common)?, Vec::new());
+        let mut objections: Vec<_> = found.problems.iter().map(Error::to_string).collect();
+        // A survey adds the software device where no RDMA port works.
+        for port in found.ports.iter().filter(|port| common.device != DeviceChoice::Auto || !is_soft(port)) {
+            let name = format!("{}:{}", port.device, port.number);
+            match adapt(port, &wanted, slot, common.clone()) {
+                Ok((adapter, choice)) => {
+                    log::info!(target: AT_INIT, "device {} is {name}, {choice}", adapters.len());
+                    adapters.push(adapter);
+                }
+                Err(objection) => objections.push(format!("{name} is left out: {objection}")),
+            }
+        }
+        if adapters.is_empty() {
+            if common.device == DeviceChoice::Auto {
+                objections.push("VERBCORE_DEVICE=soft asks for the software device".into());
+            }
+            return Err(Failure::new(Status::SystemError, objections.join("; ")).of("no device is usable"));
+        }
+        objections.iter().for_each(|objection| log::info!(target: AT_INIT, "{objection}"));
+        log::info!(target: AT_INIT, "peers call {address} on {interface}");
+        Ok(Self { adapters, address, traffic_class })
+    }
+
+    pub fn adapter(&self, device: c_int) -> Result<&Adapter> {
+        usize::try_from(device).ok().and_then(|index| self.adapters.get(index)).ok_or_else(|| {
+            Failure::argument(format_args!("there is no device {device}; they are 0 to {}", self.adapters.len() - 1))
+        })
+    }
+
+    /// For one end of a connection. `traffic_class` is its communicator's.
+    pub fn options(&self, device: c_int, traffic_class: Option<u8>, secret: &Secret) -> Result<Options> {
+        let mut options = self.adapter(device)?.options.clone();
+        options.connect.traffic_class = self.traffic_class.or(traffic_class).unwrap_or(0);
+        options.key.extend(secret);
+        Ok(options)
+    }
+}
+
+fn is_soft(port: &PortInfo) -> bool {
+    port.device.as_str() == SOFT
+}
+
+fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
+    let mut options = Options::from_env()?;
+    match options.device {
+        DeviceChoice::Auto if wanted.names(SOFT) => options.device = DeviceChoice::Soft,
+        DeviceChoice::SoftEthernet { .. } => {
+            let cause = "VERBCORE_DEVICE names raw Ethernet, whose address only one connection can have; use soft";
+            return Err(Failure::argument(cause));
+        }
+        DeviceChoice::Auto | DeviceChoice::Named(_)
+            if variables::number("NCCL_IB_DISABLE", "0 or 1")?.is_some_and(|flag: i64| flag != 0) =>
+        {
+            return Err(Failure::new(Status::SystemError, "NCCL_IB_DISABLE turns the RDMA devices off"));
+        }
+        _ => {}
+    }
+    options.address.set_ip(address);
+    // NCCL hands out a handle only when its listener exists, so a refusal means that it has gone.
+    options.waits_for_listener = false;
+    // NCCL closes its connections one by one. A lost last ACK only slows the peer's own close.
+    (options.linger, options.hold_acks) = (Duration::ZERO, false);
+    options.channel = CHANNEL;
+    if let Some(code) = variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")? {
+        set_patience(&mut options, code);
+    }
+    Ok(options)
+}
+
+/// As in NCCL, 0 and anything above 31 mean for ever.
+fn set_patience(options: &mut Options, code: u32) {
+    let timeout = code.try_into().ok().and_then(AckTimeout::new).unwrap_or_default();
+    let tries = u32::from(options.connect.retry_count.get()) + 1;
+    options.connect.timeout = timeout;
+    // The keep-alives must not give up while the queue pair still tries.
+    options.channel.timeout = timeout.duration().map_or(Duration::MAX, |each| each * tries).max(CHANNEL.timeout);
+}
+
+/// Also says which GID the policy prefers. The error is why the port is left out.
+fn adapt(
+    port: &PortInfo,
+    wanted: &NameList,
+    slot: Option<u8>,
+    mut options: Options,
+) -> std::result::Result<(Adapter, String), String> {
+    let item = wanted.admit(port.device.as_str(), Some(port.number.0)).ok_or("NCCL_IB_HCA does not choose it")?;
+    match port.link_layer {
+        LinkLayer::Ethernet => options.gid.slot = slot.or(options.gid.slot),
+        // NCCL applies its index only to RoCE.
+        LinkLayer::InfiniBand => {}
+        _ => return Err("it is neither RoCE nor InfiniBand".into()),
+    }
+    if !is_soft(port) {
+        options.device = DeviceChoice::Named(port.device.clone());
+    }
+    options.gid.port = Some(port.number);
+    let best = rank(std::slice::from_ref(port), None, &options.gid).map_err(|error| error.to_string())?.best();
+    let choice = format!("and prefers GID index {} ({})", best.local.slot.index, best.local.slot.gid);
+    Ok((Adapter::new(port, &item, options), choice))
+}
+
+#[cfg(test)]
+mod tests {
+    use verbcore::types::{GidEntry, Name, PortNumber, PortState};
+
+    use super::*;
+
+    #[test]
+    fn the_keep_alives_outlast_the_queue_pairs_retries() {
+        let patience = [10, 20, 0, 32].map(|code| {
+            let mut options = Options::default();
+            set_patience(&mut options, code);
+            (options.connect.timeout.get(), options.channel.timeout.as_secs())
+        });
+        assert_eq!(patience, [(10, 3), (20, 30), (0, u64::MAX), (0, u64::MAX)]);
+    }
+
+    #[test]
+    fn a_port_is_offered_only_if_it_can_connect_and_only_roce_takes_the_index() {
+        let offer = |link_layer, state, slot| {
+            let gids =
+                vec![GidEntry::new(0, "fe80::1".parse().unwrap()), GidEntry::new(2, "192.0.2.1".parse().unwrap())];
+            let mut port = PortInfo::new(Name::new("nic0"), PortNumber(2), link_layer, gids);
+            port.state = state;
+            let options = adapt(&port, &NameList::default(), slot, Options::default()).ok()?.0.options;
+            assert_eq!((options.device, options.gid.port), (DeviceChoice::Named(port.device), Some(port.number)));
+            Some(options.gid.slot)
+        };
+        assert_eq!(offer(LinkLayer::Ethernet, PortState::Active, Some(2)), Some(Some(2)));
+        assert_eq!(offer(LinkLayer::Ethernet, PortState::Active, Some(3)), None);
+        assert_eq!(offer(LinkLayer::InfiniBand, PortState::Active, Some(3)), Some(None));
+        assert_eq!(offer(LinkLayer::Ethernet, PortState::Down, None), None);
+        assert_eq!(offer(LinkLayer::Iwarp, PortState::Active, None), None);
+    }
+}

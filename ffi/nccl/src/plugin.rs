@@ -1,0 +1,170 @@
+//! The plugin's calls, for every version, and the objects behind the handles that they give out.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ffi::c_int;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::time::Duration;
+
+use verbcore::{Acceptor, Connecting, Connection, Error};
+
+use crate::comm::{Comm, Direction};
+use crate::failure::{Failure, Result, Status};
+use crate::network::Network;
+use crate::rendezvous::{Rendezvous, Secret};
+use crate::table::{Handle, Key, Table};
+
+/// What a communicator sets. Before version 11 it has no handle.
+#[derive(Clone, Copy, Default)]
+pub struct Communicator {
+    pub handle: Option<Key>,
+    pub traffic_class: Option<u8>,
+}
+
+#[derive(Clone)]
+enum Object {
+    Communicator { traffic_class: Option<u8> },
+    Listener(Arc<Mutex<Acceptor>>),
+    Comm(Arc<Mutex<Comm>>),
+}
+
+/// `connect` is called again and again with these, until it has an outcome.
+type Call = (Option<Key>, c_int, Rendezvous);
+
+static NETWORK: Mutex<Option<Arc<Network>>> = Mutex::new(None);
+/// It is locked only to find, add or remove one, so that connections do not wait for each other.
+static OBJECTS: RwLock<Table<Object>> = RwLock::new(Table::new());
+static CALLS: Mutex<BTreeMap<Call, Connecting>> = Mutex::new(BTreeMap::new());
+
+/// A panic was reported by the call that met it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn add(object: Object) -> Handle {
+    Handle::of(OBJECTS.write().unwrap_or_else(PoisonError::into_inner).insert(object))
+}
+
+fn find(key: Option<Key>) -> Option<Object> {
+    OBJECTS.read().unwrap_or_else(PoisonError::into_inner).get(key?).cloned()
+}
+
+/// The caller drops it, which may take a moment, outside the lock.
+fn remove(handle: Handle) -> Option<Object> {
+    OBJECTS.write().unwrap_or_else(PoisonError::into_inner).remove(handle.object()?)
+}
+
+fn not_open(what: &str) -> Failure {
+    Failure::argument(format_args!("the handle is not that of an open {what}"))
+}
+
+/// The devices keep their numbers for as long as anything is open.
+pub fn init() -> Result<()> {
+    let mut network = lock(&NETWORK);
+    let is_idle = OBJECTS.read().unwrap_or_else(PoisonError::into_inner).values().len() == 0;
+    if is_idle || network.is_none() {
+        *network = None;
+        *network = Some(Arc::new(Network::discover()?));
+    }
+    Ok(())
+}
+
+pub fn network() -> Result<Arc<Network>> {
+    lock(&NETWORK).clone().ok_or_else(|| Failure::new(Status::InvalidUsage, "init has not succeeded"))
+}
+
+pub fn add_communicator(traffic_class: Option<u8>) -> Handle {
+    add(Object::Communicator { traffic_class })
+}
+
+pub fn communicator(handle: Handle) -> Result<Communicator> {
+    match find(handle.object()) {
+        Some(Object::Communicator { traffic_class }) => Ok(Communicator { handle: handle.object(), traffic_class }),
+        _ => Err(not_open("context")),
+    }
+}
+
+/// NCCL calls it after a failed `init` too, with no context.
+pub fn finalize(handle: Handle) -> Result<()> {
+    if handle != Handle::NULL {
+        let key = communicator(handle)?.handle;
+        let abandoned: BTreeMap<_, _>;
+        let mut calls = lock(&CALLS);
+        (abandoned, *calls) = std::mem::take(&mut *calls).into_iter().partition(|((owner, ..), _)| *owner == key);
+        drop(calls);
+        drop((abandoned, remove(handle)));
+    }
+    Ok(())
+}
+
+pub fn listen(communicator: Communicator, device: c_int) -> Result<(Rendezvous, Handle)> {
+    let (network, mut secret) = (network()?, Secret::default());
+    getrandom::fill(&mut secret).map_err(|error| Failure::new(Status::SystemError, error).of("no random bytes"))?;
+    let options = network.options(device, communicator.traffic_class, &secret)?;
+    // A rank may call `accept` long after its peer's `connect`, whose handshake has a deadline.
+    let mut acceptor = Acceptor::bind_attended(&SocketAddr::new(network.address, 0).to_string(), &options)?;
+    acceptor.set_timeout(Duration::ZERO);
+    Ok((Rendezvous { address: acceptor.address(), secret }, add(Object::Listener(Arc::new(Mutex::new(acceptor))))))
+}
+
+pub fn connect(communicator: Communicator, device: c_int, to: Rendezvous) -> Result<Option<Handle>> {
+    let mut calls = lock(&CALLS);
+    let outcome = match calls.entry((communicator.handle, device, to)) {
+        Entry::Vacant(place) => {
+            let options = network()?.options(device, communicator.traffic_class, &to.secret)?;
+            place.insert(Connection::start_connect(&to.address.to_string(), &options)?);
+            None
+        }
+        Entry::Occupied(mut call) => call.get_mut().poll().transpose().inspect(|_| drop(call.remove())),
+    };
+    drop(calls);
+    let connection =
+        outcome.transpose().map_err(|error| Failure::from(error).of(format!("the call to {}", to.address)));
+    connection?.map(|connection| add_comm(connection, Direction::Send)).transpose()
+}
+
+pub fn accept(listener: Handle) -> Result<Option<Handle>> {
+    let Some(Object::Listener(acceptor)) = find(listener.object()) else { return Err(not_open("listener")) };
+    let outcome = lock(&acceptor).accept();
+    match outcome {
+        Err(Error::Timeout { .. }) => Ok(None),
+        outcome => add_comm(outcome?, Direction::Receive).map(Some),
+    }
+}
+
+fn add_comm(connection: Connection, direction: Direction) -> Result<Handle> {
+    Ok(add(Object::Comm(Arc::new(Mutex::new(Comm::new(connection, direction)?)))))
+}
+
+/// NCCL registers memory from one thread while another sends on the same connection.
+pub fn with_comm<T>(
+    key: Option<Key>,
+    direction: Option<Direction>,
+    work: impl FnOnce(&mut Comm, Key) -> Result<T>,
+) -> Result<T> {
+    let (Some(Object::Comm(comm)), Some(key)) = (find(key), key) else { return Err(not_open("connection")) };
+    let mut comm = lock(&comm);
+    match direction.filter(|direction| *direction != comm.direction) {
+        Some(Direction::Send) => Err(not_open("connection that sends")),
+        Some(Direction::Receive) => Err(not_open("connection that receives")),
+        None => work(&mut comm, key),
+    }
+}
+
+pub fn close_comm(handle: Handle, direction: Direction) -> Result<()> {
+    // NCCL's own plugins take a null one too.
+    if handle != Handle::NULL {
+        with_comm(handle.object(), Some(direction), |_, _| Ok(()))?;
+        drop(remove(handle));
+    }
+    Ok(())
+}
+
+pub fn close_listener(handle: Handle) -> Result<()> {
+    if handle != Handle::NULL {
+        let Some(Object::Listener(_)) = find(handle.object()) else { return Err(not_open("listener")) };
+        drop(remove(handle));
+    }
+    Ok(())
+}
