@@ -26,6 +26,8 @@ fn one_thread_makes_both_ends_by_their_descriptors() {
     for via in WAYS {
         let options = meeting(via);
         let mut acceptor = attended(&options);
+        // A new one may be readable until the first call.
+        acceptor.descriptor().unwrap();
         for _ in 0..2 {
             assert!(matches!(acceptor.accept(), Err(Error::Timeout { .. })));
             assert!(!is_readable(acceptor.descriptor().unwrap(), Duration::ZERO));
