@@ -155,18 +155,24 @@ fn halves(into: &mut [u8], from: &[u8], rule: impl Fn(f32, f32) -> f32) {
     }
 }
 
+/// Each number is one word, with its real part on top, because a pair of floats is not vectorised.
 fn complex_numbers(into: &mut [u8], from: &[u8], wins: impl Fn(u64, u64) -> bool) {
-    let load = |[a, b, c, d, e, f, g, h]: [u8; 8]| [f32::from_ne_bytes([a, b, c, d]), f32::from_ne_bytes([e, f, g, h])];
-    let store = |[real, imaginary]: [f32; 2]| {
-        let ([a, b, c, d], [e, f, g, h]) = (real.to_ne_bytes(), imaginary.to_ne_bytes());
-        [a, b, c, d, e, f, g, h]
-    };
-    // Integers in the same order as the floats.
-    let place =
-        |part: f32| u64::from(part.to_bits() ^ ((part.to_bits().cast_signed() >> 31).cast_unsigned() | 1 << 31));
-    let key = |[real, imaginary]: [f32; 2]| place(real) << 32 | place(imaginary);
-    each(into, from, load, store, |a, b| {
-        let winner = if wins(key(a), key(b)) { a } else { b };
-        if a[0].is_nan() | a[1].is_nan() | b[0].is_nan() | b[1].is_nan() { [single::NAN; 2] } else { winner }
-    });
+    const EACH_PART: u64 = 1 << 32 | 1;
+    const SIGNS: u64 = EACH_PART << 31;
+    let turn = |word: u64| word.rotate_left(if cfg!(target_endian = "little") { 32 } else { 0 });
+    // Integers in the same order as the floats: a negative part is inverted, and any other gains its top bit.
+    let key = |word: u64| word ^ (((word & SIGNS) - ((word & SIGNS) >> 31)) | SIGNS);
+    // Only a part above infinity carries into its sign.
+    let nans = |word: u64| ((word & !SIGNS) + EACH_PART * u64::from(!f32::NEG_INFINITY.to_bits())) & SIGNS;
+    let load = |bytes| turn(u64::from_ne_bytes(bytes));
+    each(
+        into,
+        from,
+        load,
+        |word| turn(word).to_ne_bytes(),
+        |a, b| {
+            let winner = if wins(key(a), key(b)) { a } else { b };
+            if nans(a) | nans(b) == 0 { winner } else { EACH_PART * u64::from(single::NAN.to_bits()) }
+        },
+    );
 }

@@ -77,6 +77,8 @@ impl DeviceFile {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, String> {
+        // Some editors start a file with a byte order mark.
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let value = serde_json::from_slice(bytes).map_err(|error| format!("it is not JSON: {error}"))?;
         let rows = match value {
             Value::Array(rows) if (1..=MAX_RANKS).contains(&rows.len()) => rows,

@@ -72,6 +72,17 @@ fn a_device_file_may_name_soft_for_several_cables() {
 }
 
 #[test]
+fn ranks_may_have_different_and_very_small_channels() {
+    for topology in [Topology::Mesh, Topology::Ring] {
+        let prepare = |launch: &mut verbcore::group::Launch, options: &mut verbcore::Options| {
+            launch.topology = Some(topology);
+            (options.channel.frame_size, options.channel.frames) = [(128, 128), (1 << 20, 1), (4096, 2)][launch.rank];
+        };
+        on_ranks(3, prepare, |group| pass_every_collective(&mut group.unwrap(), &[0, 5, 9001]));
+    }
+}
+
+#[test]
 fn the_typed_calls_do_what_they_say() {
     each_shape(&[2], |group| {
         let (rank, mut two, mut one) = (group.rank(), [0; 2], [0]);

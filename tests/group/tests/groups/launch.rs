@@ -59,6 +59,11 @@ fn a_missing_or_wrong_variable_is_named() {
 }
 
 #[test]
+fn a_device_file_may_start_with_a_byte_order_mark() {
+    assert_eq!("\u{feff}[[null]]\r\n".parse::<DeviceFile>().unwrap().size(), 1);
+}
+
+#[test]
 fn a_bad_device_file_names_the_cell() {
     let nine = format!("[[null, {0:?}], [{0:?}, null]]", ["soft"; 9]);
     for (text, words) in [

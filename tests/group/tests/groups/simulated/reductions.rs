@@ -70,6 +70,24 @@ fn zeros_infinities_and_nans_follow_the_documented_rules() {
 }
 
 #[test]
+fn complex_numbers_with_every_two_special_parts_are_ordered() {
+    // Zero, the least, the greatest, infinity, and the first and the last NaN, with either sign.
+    let sizes = [0u32, 1, 0x7f7f_ffff, 0x7f80_0000, 0x7f80_0001, 0x7fff_ffff];
+    let parts = [sizes, sizes.map(|bits| bits | 1 << 31)].concat();
+    let numbers: Vec<_> = parts.iter().flat_map(|real| parts.iter().map(|other| [*real, *other])).collect();
+    let (one, other): (Vec<[u32; 2]>, Vec<_>) =
+        numbers.iter().flat_map(|one| numbers.iter().map(|other| (*one, *other))).unzip();
+    let inputs = [one, other].map(|numbers: Vec<[u32; 2]>| as_bytes(numbers.as_flattened()).to_vec());
+    let mut world = with_large_frames(Setup::new(2, Topology::Mesh));
+    for reduction in REDUCTIONS {
+        let mut expected = inputs[0].clone();
+        reduce(DataType::Complex64, reduction, &mut expected, &inputs[1]);
+        let outputs = all_reduce(&mut world, DataType::Complex64, reduction, &inputs);
+        assert!(outputs.iter().all(|output| *output == expected), "{reduction}");
+    }
+}
+
+#[test]
 fn the_types_have_jaccls_order() {
     let names: Vec<_> = DataType::ALL.iter().map(|it| format!("{it}:{}", it.size())).collect();
     let expected = "bool:1 i8:1 i16:2 i32:4 i64:8 u8:1 u16:2 u32:4 u64:8 f16:2 bf16:2 f32:4 f64:8 complex64:8";
