@@ -19,6 +19,17 @@ group_passes() {
         (($(grep -c "\"ranks\":$size,.*\"verified\":true" "$scratch/rank-0.log") == 9))
 }
 
+# Rank 1 is killed a second after it has joined.
+killed_rank_is_named() {
+    local run='WORLD_SIZE=2 MASTER_ADDR=192.0.2.2 verbcore group --device rxe0 --size 64K --seconds 200' survivor
+    says 'rank 1 has stopped answering' at left "! RANK=0 $run" &
+    survivor=$!
+    at right "log=\$(mktemp); RANK=1 $run 2>\$log &
+        until grep -q verbcore: \$log; do sleep 0.1; done; sleep 1; cat \$log; kill -KILL \$!"
+    wait "$survivor"
+}
+
 check 'every collective, on two rxe devices that auto finds' group_passes '--op all --size 600K' left:auto right:auto
 check 'every collective, in a ring of two rxe devices and the software device' \
     group_passes '--op all --size 100K --topology ring' left:rxe0 right:rxe0 here:soft
+check 'a rank on rxe that is killed is named' killed_rank_is_named
