@@ -6,6 +6,8 @@ use crate::wire::{Crc32, portable_crc32};
 
 /// The most READs and atomics outstanding on one queue pair, in each direction.
 pub(super) const MAX_RD_ATOMIC: u8 = 16;
+/// Each packet for an unknown queue pair searches them.
+const MAX_LAST_ACKS: u32 = 32;
 
 /// How many of each thing a software device has room for.
 ///
@@ -34,6 +36,8 @@ pub struct Limits {
     pub completions: u32,
     /// The `max_dest_rd_atomic` of all queue pairs together.
     pub reads: u32,
+    /// How many destroyed queue pairs can still repeat their last ACK: at most 32.
+    pub last_acks: u32,
     /// The entries in one scatter list. At most 255.
     pub max_sges: u32,
     /// The bytes in one inline send. At most 4,096.
@@ -56,6 +60,7 @@ impl Limits {
             receives: requests,
             completions: requests.saturating_mul(2),
             reads: qps.saturating_mul(4),
+            last_acks: if qps < MAX_LAST_ACKS { qps } else { MAX_LAST_ACKS },
             max_sges: 2,
             max_inline: 64,
         }
@@ -71,6 +76,7 @@ impl Limits {
         Cause::at_most("the limit on regions", self.regions, 1u32 << 20)?;
         Cause::at_most("the limit on scatter entries", self.max_sges, u8::MAX)?;
         Cause::at_most("the limit on inline bytes", self.max_inline, 4096u32)?;
+        Cause::at_most("the limit on last ACKs", self.last_acks, MAX_LAST_ACKS)?;
         let counts = [self.pds, self.cqs, self.srqs, self.ahs, self.sends, self.receives, self.completions, self.reads];
         counts.into_iter().try_for_each(|count| Cause::at_most("a limit", count, 1u32 << 28))
     }

@@ -10,8 +10,6 @@ use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
 use crate::wire::{Aeth, Bth, Envelope, Headers};
 
-/// How many are remembered, so that a packet for an unknown queue pair costs a short search.
-const MOST: u32 = 32;
 /// It outlasts a peer's default patience.
 const REMEMBERED_NANOS: u64 = 5_000_000_000;
 
@@ -32,17 +30,13 @@ pub(super) struct Departed<'s> {
     any_due: bool,
 }
 
-const fn capacity(qps: u32) -> usize {
-    (if qps < MOST { qps } else { MOST }) as usize
-}
-
 impl<'s> Departed<'s> {
-    pub const fn footprint(qps: u32) -> Footprint {
-        Footprint::of::<LastAck>(capacity(qps))
+    pub const fn footprint(capacity: u32) -> Footprint {
+        Footprint::of::<LastAck>(capacity as usize)
     }
 
-    pub fn new(arena: &mut Arena<'s>, qps: u32) -> Option<Self> {
-        Some(Self { acks: arena.vec(capacity(qps))?, oldest: 0, any_due: false })
+    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
+        Some(Self { acks: arena.vec(capacity as usize)?, oldest: 0, any_due: false })
     }
 
     /// Takes over from a queue pair that is about to be reset or destroyed.
@@ -53,8 +47,9 @@ impl<'s> Departed<'s> {
         let until = store.now.plus_nanos(REMEMBERED_NANOS);
         if let Err(ack) =
             self.acks.push(LastAck { qpn: qp.common.qpn, route: qp.common.route(), bth, aeth, until, due })
+            && let Some(oldest) = self.acks.get_mut(self.oldest)
         {
-            self.acks[self.oldest] = ack;
+            *oldest = ack;
             self.oldest = (self.oldest + 1) % self.acks.len();
         }
         self.any_due |= due;

@@ -46,15 +46,17 @@ fn create_engine<'s>(arena: &mut Arena<'s>, config: &SoftConfig) -> Result<Engin
     config.limits.check().map_err(&refuse)?;
     let (needed, lent) = (config.limits.storage_size() as u64, arena.bytes_left() as u64);
     let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
-    Engine::new(arena, config).filter(|_| needed <= lent).ok_or(refuse(too_small))
+    if needed <= lent { Engine::new(arena, config) } else { None }.ok_or(refuse(too_small))
 }
 
 impl<'s, L: Link> SoftDevice<'s, L> {
     /// `storage` needs [`Limits::storage_size`](super::Limits::storage_size) bytes.
     pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &SoftConfig, link: L) -> Result<Self> {
-        InStorage::lent(storage, |arena| create_engine(arena, config)).map(|engine| Self::join(engine, link))
+        // Each `map` on the way would put another copy of the engine on a microcontroller's stack.
+        Ok(Self::join(InStorage::lent(storage, |arena| create_engine(arena, config))?, link))
     }
 
+    #[inline(always)]
     fn join(mut engine: InStorage<Engine<'s>>, link: L) -> Self {
         engine.store.udp_port = link.port().udp_port;
         Self { node_guid: engine.entropy.u64(), engine, link, blocked_since: None }

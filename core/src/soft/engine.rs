@@ -41,7 +41,7 @@ impl<'s> Engine<'s> {
             .and(Slab::<QueuePair>::footprint(limits.qps))
             .and(Slab::<u32>::footprint(limits.pds))
             .and(Slab::<AddressHandle>::footprint(limits.ahs))
-            .and(Departed::footprint(limits.qps))
+            .and(Departed::footprint(limits.last_acks))
     }
 
     pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Option<Self> {
@@ -52,7 +52,7 @@ impl<'s> Engine<'s> {
             qps: Slab::new(arena, limits.qps, entropy.u32())?,
             pds: Slab::new(arena, limits.pds, entropy.u32())?,
             ahs: Slab::new(arena, limits.ahs, entropy.u32())?,
-            departed: Departed::new(arena, limits.qps)?,
+            departed: Departed::new(arena, limits.last_acks)?,
             qpns: SlotMask::new(limits.qps),
             management_qp: None,
             entropy,

@@ -56,6 +56,8 @@ impl Engine<'_> {
         }
     }
 
+    /// It moves the queue pair to the stack, which must be free again before the last ACK is sent.
+    #[inline(never)]
     pub fn destroy_qp(&mut self, handle: Qp) -> Result<(), Cause> {
         let mut qp = self.qps.remove(handle.0).ok_or(STALE_QP)?;
         let (store, spec) = (&mut self.store, qp.common.spec);

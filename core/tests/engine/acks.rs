@@ -209,6 +209,15 @@ fn a_destroyed_queue_pair_repeats_its_lost_last_ack_for_a_while() {
 }
 
 #[test]
+fn a_device_with_no_room_for_last_acks_repeats_none() {
+    let (mut a, mut b) = Setup { last_acks: 0, ..Setup::default() }.pair();
+    let sent = start_writes(&mut a, 1);
+    b.feed(&sent);
+    b.device.destroy_qp(b.qp).unwrap();
+    b.assert_drops(&sent[0], DropReason::UnknownQp);
+}
+
+#[test]
 fn a_destroyed_queue_pair_does_not_repeat_an_ack_from_before_its_reset() {
     for connects_again in [false, true] {
         let (mut a, mut b) = pair();

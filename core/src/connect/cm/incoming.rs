@@ -1,4 +1,6 @@
 //! What each message does in each state.
+//!
+//! The steps with large locals are not inlined, so that only one of them is on the stack at a time.
 
 use super::mailbox::Postmark;
 use super::manager::{MOST_DOUBLINGS, Parts, find_source, set_up};
@@ -110,6 +112,7 @@ impl Parts<'_> {
         Outcome::Nothing
     }
 
+    #[inline(never)]
     fn handle_stranger(&mut self, device: &mut dyn Device, now: Instant, letter: &Letter) -> Outcome {
         let receiver = letter.message.receiver;
         match &letter.message.body {
@@ -128,6 +131,7 @@ impl Parts<'_> {
         Outcome::Nothing
     }
 
+    #[inline(never)]
     fn admit(
         &mut self,
         device: &mut dyn Device,
@@ -174,6 +178,7 @@ impl Parts<'_> {
         event
     }
 
+    #[inline(never)]
     fn handle_reply(
         &mut self,
         device: &mut dyn Device,
@@ -198,6 +203,7 @@ impl Parts<'_> {
     }
 
     /// The new id keeps the listener from taking it for the REQ that it refused.
+    #[inline(never)]
     fn call_again(&mut self, device: &mut dyn Device, key: Key, mtu: Mtu) {
         let id = self.table.new_id(key);
         let call = &mut self.table.connections[key];
@@ -214,6 +220,7 @@ impl Parts<'_> {
     }
 
     /// Sends an answer that is not kept, because the question will be repeated if it is lost.
+    #[inline(never)]
     fn answer(&mut self, device: &mut dyn Device, letter: &Letter, sender: u32, body: Body) {
         let Message { transaction, sender: receiver, .. } = letter.message;
         // No event will point into the question.
@@ -227,6 +234,7 @@ enum Refusal {
     Other(RejectReason),
 }
 
+#[inline(never)]
 fn open(device: &dyn Device, bytes: &[u8; LENGTH], postmark: &Postmark) -> Option<Letter> {
     let Postmark { source, destination, source_udp_port } = *postmark;
     let message = Message::parse(bytes)?;

@@ -97,6 +97,7 @@ impl<'s> Mailbox<'s> {
     }
 
     /// Copies out what `has_mail` found, unless it is no management datagram.
+    #[inline(never)]
     pub fn read(&self, device: &dyn Device, into: &mut [u8; LENGTH]) -> Result<Option<Postmark>> {
         let is_whole = |arrived: &Completion| arrived.status == Status::Success && arrived.length as usize == RECEIVE;
         let Some(arrived) = self.arrived.filter(is_whole) else { return Ok(None) };

@@ -307,6 +307,7 @@ impl<'s> Parts<'s> {
         Some(self.table.event(key, EventKind::Connected(negotiate(local, peer).ok()?)))
     }
 
+    #[inline(never)]
     fn handle_timer(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Option<Event<'static>> {
         let connection = &mut self.table.connections[key];
         match connection.state {

@@ -1,5 +1,7 @@
 //! Timers, retries, and moving the cursor back.
 
+use core::num::NonZeroU64;
+
 use super::Requester;
 use crate::soft::common::Common;
 use crate::soft::store::Store;
@@ -22,8 +24,15 @@ pub(super) enum Timer {
 /// This is where to go on from if its answer shows that.
 #[derive(Clone, Copy)]
 pub(super) struct Probe {
-    next: u64,
+    /// One above the packet, so that an absent probe takes no room.
+    after_next: NonZeroU64,
     solicited: u64,
+}
+
+impl Probe {
+    fn next(self) -> u64 {
+        self.after_next.get() - 1
+    }
 }
 
 impl Requester {
@@ -82,10 +91,10 @@ impl Requester {
         if self.next <= self.unacked {
             (self.next, self.cursor, self.fetches_in_flight) = (self.unacked, self.queue.front(), 0);
         }
-        if let Some(probe) = self.probe.take().filter(|probe| probe.next > self.unacked) {
+        if let Some(probe) = self.probe.take().filter(|probe| probe.next() > self.unacked) {
             if self.unacked > before + 1 {
                 // The peer had more than the probe, so nothing is known to be lost.
-                self.seek(probe.next, probe.solicited, store);
+                self.seek(probe.next(), probe.solicited, store);
             } else {
                 self.window.shrink(self.unacked, self.sent);
             }
@@ -141,7 +150,8 @@ impl Requester {
     }
 
     fn start_probe(&mut self, store: &Store<'_>) {
-        self.probe.get_or_insert(Probe { next: self.next, solicited: self.solicited });
+        self.probe
+            .get_or_insert(Probe { after_next: NonZeroU64::MIN.saturating_add(self.next), solicited: self.solicited });
         self.rewind(store);
     }
 

@@ -1,5 +1,7 @@
 //! When to resend early, from the measured round trip.
 
+use core::num::NonZeroU64;
+
 use crate::types::Instant;
 
 /// A shorter wait mistakes an ordinary scheduling pause for a loss.
@@ -12,8 +14,8 @@ const MOST_DOUBLINGS: u8 = 8;
 pub(super) struct RoundTrip {
     smoothed: u32,
     variation: u32,
-    /// The packet that is being timed, and when it left.
-    sample: Option<(u64, Instant)>,
+    /// The packet after the one that is being timed, and when that left.
+    sample: Option<(NonZeroU64, Instant)>,
     doublings: u8,
 }
 
@@ -21,7 +23,7 @@ impl RoundTrip {
     /// `packet` has left for the first time, and will be answered.
     #[inline]
     pub fn start(&mut self, packet: u64, now: Instant) {
-        self.sample.get_or_insert((packet, now));
+        self.sample.get_or_insert((NonZeroU64::MIN.saturating_add(packet), now));
     }
 
     /// An answer to a packet that was sent twice cannot be timed.
@@ -31,7 +33,7 @@ impl RoundTrip {
 
     #[inline]
     pub fn acknowledged(&mut self, unacked: u64, now: Instant) {
-        let Some((_, sent_at)) = self.sample.take_if(|(packet, _)| *packet < unacked) else { return };
+        let Some((_, sent_at)) = self.sample.take_if(|(end, _)| end.get() <= unacked) else { return };
         self.end_back_off();
         let measured = u32::try_from(now.nanos_since(sent_at)).unwrap_or(u32::MAX).max(1);
         if self.smoothed == 0 {

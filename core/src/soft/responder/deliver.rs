@@ -4,17 +4,33 @@ use super::{Fault, Responder};
 use crate::qp::Access;
 use crate::soft::common::Common;
 use crate::soft::store::Store;
-use crate::types::MAX_MESSAGE;
+use crate::types::{MAX_MESSAGE, RemoteAddress, RemoteKey};
 use crate::verbs::{Completion, CompletionKind};
 use crate::wire::{OpcodeInfo, Packet, PacketKind, Position, Reth};
 
-/// A message whose last packet has not come.
+/// A message whose last packet has not come. An `Option<Reth>` would cost each queue pair 16 bytes more.
 #[derive(Clone, Copy)]
 pub(super) struct Message {
     /// The bytes placed so far.
     placed: u32,
-    /// For a WRITE, the header of its first packet.
-    write: Option<Reth>,
+    /// A WRITE has the other fields, from the header of its first packet.
+    is_write: bool,
+    address: u64,
+    key: RemoteKey,
+    length: u32,
+}
+
+impl Message {
+    fn start(reth: Option<Reth>) -> Self {
+        let (address, key, length) =
+            reth.map_or((0, RemoteKey(0), 0), |Reth { remote, length }| (remote.address, remote.key, length));
+        Self { placed: 0, is_write: reth.is_some(), address, key, length }
+    }
+
+    fn write(&self) -> Option<Reth> {
+        let remote = RemoteAddress { address: self.address, key: self.key };
+        self.is_write.then_some(Reth { remote, length: self.length })
+    }
 }
 
 impl Responder {
@@ -34,14 +50,14 @@ impl Responder {
             Position::Only => 0,
         };
         let message = match (self.message, info.position.starts()) {
-            (None, true) => Message { placed: 0, write: packet.headers.reth },
-            (Some(message), false) if message.write.is_some() == (info.kind == PacketKind::Write) => message,
+            (None, true) => Message::start(packet.headers.reth),
+            (Some(message), false) if message.is_write == (info.kind == PacketKind::Write) => message,
             _ => return Err(Fault::Invalid),
         };
         if !(shortest..=qp.mtu()).contains(&length) {
             return Err(Fault::Invalid);
         }
-        let kind = match message.write {
+        let kind = match message.write() {
             Some(reth) => self.place_write(reth, message.placed, packet, info, qp, store)?,
             None => self.place_send(message.placed, packet.payload, qp, store)?,
         };

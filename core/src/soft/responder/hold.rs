@@ -36,7 +36,9 @@ impl Ack {
 /// What the last exchanges say about the next.
 #[derive(Default)]
 pub(super) struct Rhythm {
-    last_delivery: Option<Instant>,
+    last_asked: Instant,
+    /// Whether that packet completed a receive, which the application has not answered yet.
+    is_unanswered: bool,
     /// How many messages in a row the application has answered at once.
     quick_answers: u32,
     /// A peer that waits for each send to complete is held up by a merged ACK. Each time that this
@@ -48,7 +50,7 @@ impl Rhythm {
     /// A packet has asked for an ACK. `delivered` says whether it completed a receive.
     #[inline]
     pub fn asked(&mut self, ack: Ack, delivered: bool, now: Instant) -> Ack {
-        self.last_delivery = delivered.then_some(now);
+        (self.last_asked, self.is_unanswered) = (now, delivered);
         let holds = delivered && self.quick_answers > 0 && matches!(ack, Ack::None | Ack::Passed(_));
         if holds { Ack::Held(now.plus_nanos(HOLD_NANOS)) } else { Ack::Due }
     }
@@ -56,8 +58,8 @@ impl Rhythm {
     /// The application's own message has just left.
     #[inline]
     pub fn answered(&mut self, ack: Ack, now: Instant) -> Ack {
-        if let Some(delivered) = self.last_delivery.take() {
-            let is_quick = now.nanos_since(delivered) < HOLD_NANOS;
+        if core::mem::take(&mut self.is_unanswered) {
+            let is_quick = now.nanos_since(self.last_asked) < HOLD_NANOS;
             self.quick_answers = if is_quick { self.quick_answers.wrapping_add(1) } else { 0 };
         }
         match ack {

@@ -20,6 +20,7 @@ pub struct Setup {
     pub rd_atomic: u8,
     pub depth: u32,
     pub cq_depth: u32,
+    pub last_acks: u32,
     pub early_resend: bool,
     pub own_buffer: Option<u32>,
     pub peer_buffer: Option<u32>,
@@ -37,6 +38,7 @@ impl Default for Setup {
             rd_atomic: 4,
             depth: 32,
             cq_depth: 64,
+            last_acks: 4,
             early_resend: false,
             own_buffer: None,
             peer_buffer: None,
@@ -99,7 +101,7 @@ impl Setup {
         let mut link = MemoryLink::new(address.parse().unwrap());
         link.port.receive_buffer = self.own_buffer;
         let mut limits = Limits::new(4, 64);
-        (limits.max_sges, limits.reads) = (4, 64);
+        (limits.max_sges, limits.reads, limits.last_acks) = (4, 64, self.last_acks);
         let mut config = SoftConfig::new(limits, [host; 16]);
         config.early_resend = self.early_resend;
         let storage = Box::leak(Box::new_uninit_slice(limits.storage_size()));
