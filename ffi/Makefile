@@ -72,7 +72,8 @@ uninstall:
 
 freestanding:
 	$(if $(TARGET),,$(error name a Rust target, as in: make freestanding TARGET=thumbv7em-none-eabihf))
-	../.ci/cross-build $(TARGET) $(CARGO_FLAGS) --manifest-path freestanding/Cargo.toml
+	../.ci/cross-build $(TARGET) $(CARGO_FLAGS) --manifest-path freestanding/Cargo.toml \
+		$(if $(filter 1,$(TERSE)),--features terse)
 	mkdir -p $(BUILD)/$(TARGET)
 	cp $(CARGO_TARGET_DIR)/$(TARGET)/release/libverbcore_freestanding.a $(BUILD)/$(TARGET)/libverbcore.a
 

@@ -774,6 +774,8 @@ typedef struct verbcore_limits {
     uint32_t completions;
     // The `max_dest_rd_atomic` of all queue pairs together. Default: four for each.
     uint32_t reads;
+    // How many destroyed queue pairs can still repeat their last ACK: at most 32. Default: `qps`, up to that.
+    uint32_t last_acks;
     // The entries in one scatter list: at most 255. Default: 2.
     uint32_t max_sges;
     // The bytes in one inline send: at most 4,096. Default: 64.

@@ -5,9 +5,8 @@ use core::ffi::{c_char, c_void};
 use verbcore_conformance::{End, Host, Outcome as Verdict, Report, Stream, StreamError, Suite, Turn};
 use verbcore_core::types::{Instant, PortNumber};
 
-use crate::boundary::hooks::with_line;
 use crate::boundary::result::VERBCORE_ERROR_DISCONNECTED;
-use crate::boundary::{Call, Explain, Outcome, enter, verbcore_error, verbcore_result};
+use crate::boundary::{Call, Explain, Outcome, enter, verbcore_error, verbcore_result, with_line};
 use crate::device::verbcore_device;
 use crate::values::address::verbcore_gid_slot;
 use crate::values::{given, overlay_time};

@@ -6,7 +6,7 @@ use core::marker::PhantomData;
 
 use super::hooks::{self, VERBCORE_LOG_DEBUG};
 use super::result::{Explain, VERBCORE_OK, verbcore_error, verbcore_result};
-use super::to_chars;
+use super::text::{Line, line};
 
 /// Ends a call early with its code. If that is an error, the message has been written.
 pub type Outcome<T = ()> = Result<T, verbcore_result>;
@@ -44,17 +44,18 @@ impl Call<'_> {
 
     #[cold]
     #[inline(never)]
-    pub fn report(self, failure: &dyn Explain) -> verbcore_result {
-        self.write(failure.code(), failure.os_error().unwrap_or(0), failure)
+    pub fn report(self, failure: &impl Explain) -> verbcore_result {
+        self.write(failure.code(), failure.os_error().unwrap_or(0), line(failure))
     }
 
     #[cold]
+    #[inline(always)]
     pub fn refuse(self, code: verbcore_result, message: &dyn Display) -> verbcore_result {
-        self.write(code, 0, message)
+        self.write(code, 0, line(message))
     }
 
     #[inline(never)]
-    fn write(self, code: verbcore_result, os_error: c_int, message: &dyn Display) -> verbcore_result {
+    fn write(self, code: verbcore_result, os_error: c_int, message: Line<'_>) -> verbcore_result {
         if !self.error.is_null() {
             // SAFETY: the caller of `enter` vouched for it, and it is written before it is borrowed.
             let error = unsafe {
@@ -62,7 +63,7 @@ impl Call<'_> {
                 &mut *self.error
             };
             (error.code, error.os_error) = (code, os_error);
-            to_chars(message, &mut error.message);
+            message.copy_to(&mut error.message);
         }
         hooks::log(VERBCORE_LOG_DEBUG, message);
         code

@@ -4,8 +4,9 @@ use core::ffi::{c_char, c_void};
 use core::fmt::Display;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use super::result::{VERBCORE_ERROR_IN_USE, VERBCORE_MESSAGE_SIZE};
-use super::{enter, to_chars, verbcore_error, verbcore_result};
+use super::result::VERBCORE_ERROR_IN_USE;
+use super::text::{Line, line};
+use super::{enter, verbcore_error, verbcore_result};
 
 /// Trouble that no call returns.
 pub const VERBCORE_LOG_WARN: u32 = 1;
@@ -69,27 +70,20 @@ pub extern "C" fn verbcore_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-/// Its buffer is on the stack only while it runs.
-#[inline(never)]
-pub fn with_line(text: &dyn Display, use_line: &dyn Fn(*const c_char)) {
-    let mut line = [0; VERBCORE_MESSAGE_SIZE];
-    to_chars(text, &mut line);
-    use_line(line.as_ptr());
-}
-
-pub fn log(level: u32, text: &dyn Display) {
+pub fn log(level: u32, text: Line<'_>) {
     if let Some(Hooks(verbcore_hooks { log: Some(log), context, log_level, .. })) = HOOKS.get()
         && level <= *log_level
     {
         // SAFETY: the caller of `verbcore_set_hooks` vouched for the callback.
-        with_line(text, &|line| unsafe { log(*context, level, line) });
+        text.show(&|line| unsafe { log(*context, level, line) });
     }
 }
 
 /// Tells the program of a panic.
+#[inline]
 pub fn report_panic(text: &dyn Display) {
     if let Some(Hooks(verbcore_hooks { fatal: Some(fatal), context, .. })) = HOOKS.get() {
         // SAFETY: the caller of `verbcore_set_hooks` vouched for the callback.
-        with_line(text, &|line| unsafe { fatal(*context, line) });
+        line(text).show(&|line| unsafe { fatal(*context, line) });
     }
 }

@@ -21,10 +21,10 @@ pub mod hooks;
 mod lent;
 mod pointers;
 pub mod result;
-mod text;
+pub mod text;
 
 pub use call::{Call, Outcome, enter};
 pub use lent::{Lent, LentKind, Placed, Storage};
 pub use pointers::{Growing, until_nul};
 pub use result::{Explain, verbcore_error, verbcore_result};
-pub use text::{from_chars, to_chars};
+pub use text::{from_chars, to_chars, with_line};

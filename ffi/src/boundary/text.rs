@@ -2,6 +2,53 @@
 
 use core::ffi::c_char;
 use core::fmt::{self, Display, Write};
+use core::marker::PhantomData;
+
+use super::result::VERBCORE_MESSAGE_SIZE;
+
+/// A message on its way to C. A terse build drops it at its source, and the linker then drops its words.
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    #[cfg(not(feature = "terse"))]
+    text: &'a dyn Display,
+    during: PhantomData<&'a ()>,
+}
+
+#[cfg(feature = "terse")]
+const NO_WORDS: &core::ffi::CStr = c"this build has no messages; see the code, or build without TERSE";
+
+#[inline(always)]
+pub fn line(_text: &dyn Display) -> Line<'_> {
+    Line {
+        #[cfg(not(feature = "terse"))]
+        text: _text,
+        during: PhantomData,
+    }
+}
+
+impl Line<'_> {
+    pub fn copy_to(self, into: &mut [c_char]) {
+        #[cfg(not(feature = "terse"))]
+        to_chars(self.text, into);
+        #[cfg(feature = "terse")]
+        into.iter_mut().zip(NO_WORDS.to_bytes_with_nul()).for_each(|(place, byte)| *place = *byte as c_char);
+    }
+
+    pub fn show(self, use_line: &dyn Fn(*const c_char)) {
+        #[cfg(not(feature = "terse"))]
+        with_line(self.text, use_line);
+        #[cfg(feature = "terse")]
+        use_line(NO_WORDS.as_ptr());
+    }
+}
+
+/// Its buffer is on the stack only while it runs.
+#[inline(never)]
+pub fn with_line(text: &dyn Display, use_line: &dyn Fn(*const c_char)) {
+    let mut line = [0; VERBCORE_MESSAGE_SIZE];
+    to_chars(text, &mut line);
+    use_line(line.as_ptr());
+}
 
 struct Cut<'a> {
     room: &'a mut [c_char],

@@ -8,6 +8,7 @@ use verbcore::Error;
 
 use crate::boundary::hooks::{self, VERBCORE_LOG_DEBUG, VERBCORE_LOG_INFO, VERBCORE_LOG_WARN};
 use crate::boundary::result::*;
+use crate::boundary::text::line;
 use crate::boundary::{Call, Outcome};
 
 impl Explain for Error {
@@ -61,7 +62,7 @@ impl log::Log for ToHook {
             Level::Info => VERBCORE_LOG_INFO,
             Level::Debug | Level::Trace => VERBCORE_LOG_DEBUG,
         };
-        hooks::log(level, record.args());
+        hooks::log(level, line(record.args()));
     }
 
     fn flush(&self) {}

@@ -9,6 +9,7 @@ use verbcore_core::verbs::{Device, Memory};
 
 use super::config::verbcore_peer_table_config;
 use crate::boundary::hooks::{self, VERBCORE_LOG_INFO};
+use crate::boundary::text::line;
 use crate::values::address::verbcore_identity;
 
 pub struct Surroundings<'a> {
@@ -50,6 +51,6 @@ impl Environment for Surroundings<'_> {
     }
 
     fn explain(&mut self, _peer: PeerId, words: &dyn Display) {
-        hooks::log(VERBCORE_LOG_INFO, words);
+        hooks::log(VERBCORE_LOG_INFO, line(words));
     }
 }

@@ -31,6 +31,8 @@ pub struct verbcore_limits {
     pub completions: u32,
     /// The `max_dest_rd_atomic` of all queue pairs together. Default: four for each.
     pub reads: u32,
+    /// How many destroyed queue pairs can still repeat their last ACK: at most 32. Default: `qps`, up to that.
+    pub last_acks: u32,
     /// The entries in one scatter list: at most 255. Default: 2.
     pub max_sges: u32,
     /// The bytes in one inline send: at most 4,096. Default: 64.
@@ -50,6 +52,7 @@ impl From<verbcore_limits> for Limits {
         overlay(&mut limits.receives, own.receives);
         overlay(&mut limits.completions, own.completions);
         overlay(&mut limits.reads, own.reads);
+        overlay(&mut limits.last_acks, own.last_acks);
         overlay(&mut limits.max_sges, own.max_sges);
         overlay(&mut limits.max_inline, own.max_inline);
         limits

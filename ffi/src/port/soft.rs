@@ -1,6 +1,7 @@
 //! The software device, over an Ethernet driver in C.
 
 use core::ffi::c_void;
+use core::mem::MaybeUninit;
 
 use verbcore_core::soft::{EthernetConfig, EthernetLink, Limits, SoftConfig, SoftDevice};
 use verbcore_core::types::Gid;
@@ -73,10 +74,26 @@ impl verbcore_soft_config {
     }
 }
 
+/// What is ready when the engine's turn comes.
+struct Site<'c> {
+    storage: Storage<'c>,
+    place: &'static mut MaybeUninit<Lent<LentDevice>>,
+    config: SoftConfig,
+    link: &'static mut Link,
+}
+
 #[inline(never)]
-fn place_link(call: Call<'_>, storage: &mut Storage<'_>, plan: Plan) -> Outcome<&'static mut Link> {
+fn place_link<'c>(
+    call: Call<'c>,
+    (start, size): (*mut c_void, usize),
+    config: *const verbcore_soft_config,
+) -> Outcome<Site<'c>> {
+    let plan = Plan::read(call, config)?;
+    let mut storage = call.storage(start, size, plan.storage_size())?;
+    let (place, config) = (storage.one()?, SoftConfig::new(plan.limits, plan.own.seed));
     let (addresses, holding) = (call.check(plan.own.addresses())?, storage.zeros(plan.holding, 1)?);
-    Ok(storage.one()?.write(call.check(Link::new(plan.frames, &addresses, holding))?))
+    let link = storage.one()?.write(call.check(Link::new(plan.frames, &addresses, holding))?);
+    Ok(Site { storage, place, config, link })
 }
 
 #[inline(never)]
@@ -87,7 +104,11 @@ fn place_device(
     link: &'static mut Link,
 ) -> Outcome<&'static mut Soft> {
     let (place, tables) = (storage.one()?, storage.take(config.limits.storage_size(), 1)?);
-    Ok(place.write(call.check(Soft::new(tables, config, link))?))
+    // `check` would put another copy of the device on the stack.
+    match Soft::new(tables, config, link) {
+        Ok(device) => Ok(place.write(device)),
+        Err(failure) => Err(call.report(&failure)),
+    }
 }
 
 /// The bytes of storage that `verbcore_soft_open` needs, at any alignment.
@@ -118,11 +139,9 @@ pub unsafe extern "C" fn verbcore_soft_open(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let (plan, device) = (Plan::read(call, config)?, call.out(device, "device")?);
-        let storage = &mut call.storage(storage, storage_size, plan.storage_size())?;
-        let (place, config) = (storage.one()?, SoftConfig::new(plan.limits, plan.own.seed));
-        let link = place_link(call, storage, plan)?;
-        device.put(Lent::open(place, LentDevice(Placed(place_device(call, storage, &config, link)?))));
+        let device = call.out(device, "device")?;
+        let Site { mut storage, place, config, link } = place_link(call, (storage, storage_size), config)?;
+        device.put(Lent::open(place, LentDevice(Placed(place_device(call, &mut storage, &config, link)?))));
         Ok(())
     })
 }

@@ -69,6 +69,7 @@ void test_peer_table(void) {
     OK(verbcore_peer_table_send(caller, now, to, &small, &error));
     verbcore_peer_event failed = await(0, VERBCORE_PEER_FAILED);
     ASSERT(failed.id == 1 && !failed.may_have_arrived && strstr(why.message, "does not admit"));
+    await(0, VERBCORE_PEER_DISCONNECTED);
 
     admits = true;
     OK(verbcore_peer_table_connect(caller, now, to, &error));

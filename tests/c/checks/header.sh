@@ -3,7 +3,7 @@
 header=${prefix:?}/include/verbcore.h
 
 check 'the header is what cbindgen writes' "${root:?}/ffi/write-header" --check
-for mode in -fhosted -ffreestanding; do
+for mode in -fno-freestanding -ffreestanding; do
     check "C99, $mode" cc -std=c99 -pedantic -Wall -Wextra -Werror "$mode" -fsyntax-only -x c "$header"
     check "C++17, $mode" c++ -std=c++17 -pedantic -Wall -Wextra -Werror "$mode" -fsyntax-only -x c++ "$header"
 done

@@ -6,8 +6,9 @@
 static uint8_t device_storage[12 * 1024], cm_storage[6 * 1024];
 
 // One queue pair is the connection manager's, and one the client's.
-static verbcore_limits limits = {.size = sizeof limits, .qps = 2, .depth = 4, .pds = 2, .regions = 2, .cqs = 2,
-    .srqs = 1, .ahs = 4, .sends = 8, .receives = 8, .completions = 16, .reads = 4, .max_sges = 1, .max_inline = 4};
+static verbcore_limits limits = {.size = sizeof limits, .qps = 2, .depth = 4, .pds = 2, .regions = 2, .cqs = 3,
+    .srqs = 1, .ahs = 4, .sends = 8, .receives = 8, .completions = 16, .reads = 4, .last_acks = 1, .max_sges = 1,
+    .max_inline = 4};
 
 static verbcore_soft_config config = {
     .size = sizeof config,
