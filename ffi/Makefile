@@ -1,4 +1,4 @@
-# Builds and installs verbcore's C libraries and its command. docs/c.md has the variables.
+# Builds and installs verbcore's C libraries, its command and its NCCL plugin. docs/c.md has the variables.
 
 PREFIX ?= /usr/local
 LIBDIR ?= lib
@@ -7,6 +7,7 @@ CARGO ?= cargo
 CARGO_FLAGS ?= --locked
 CARGO_TARGET_DIR ?= ../target
 OBJCOPY ?= objcopy
+NCCL_DEFAULT ?=
 
 # The soname's number. It changes only if a program would have to be linked again.
 ABI := 0
@@ -14,7 +15,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../Cargo.toml)
 BUILD := $(CARGO_TARGET_DIR)/c
 RUST := $(CARGO_TARGET_DIR)/release
 # Cargo runs only if one of these has changed, so `sudo make install` after `make` needs no Rust.
-CRATES := ../core ../host-linux ../host-macos ../host ../cli ../tests/conformance .
+CRATES := ../core ../host-linux ../host-macos ../host ../cli ../tests/conformance . nccl
 SOURCES := ../Cargo.toml ../Cargo.lock $(addsuffix /Cargo.toml,$(CRATES)) \
 	$(shell find $(addsuffix /src,$(CRATES)) -name '*.rs')
 
@@ -22,24 +23,26 @@ ifeq ($(shell uname -s),Darwin)
 SHARED := libverbcore.$(ABI).dylib
 LINK_NAME := libverbcore.dylib
 SYSTEM_LIBS := -liconv
+PLUGIN :=
 SHARED_FLAGS := -dynamiclib -install_name @rpath/$(SHARED) -current_version $(VERSION) -Wl,-dead_strip
 HIDE = $(CC) -r -nostdlib -Wl,-u,_verbcore_version -Wl,-exported_symbol,'_verbcore_*' -o $@ $<
 else
 SHARED := libverbcore.so.$(ABI)
 LINK_NAME := libverbcore.so
 SYSTEM_LIBS := -lpthread -ldl -lm
+PLUGIN := libnccl-net-verbcore.so
 SHARED_FLAGS := -shared -Wl,-soname,$(SHARED) -Wl,--gc-sections -Wl,-z,defs
 # A COMDAT group whose symbol was made local would still displace another Rust library's copy.
 HIDE = $(LD) -r --force-group-allocation -u verbcore_version -o $@ $< && \
 	$(OBJCOPY) -w --keep-global-symbol='verbcore_*' --strip-debug -R .llvmbc -R .llvmcmd $@
 endif
 
-export CARGO_TARGET_DIR PREFIX LIBDIR DESTDIR BUILD VERSION SHARED LINK_NAME SYSTEM_LIBS
+export CARGO_TARGET_DIR PREFIX LIBDIR DESTDIR BUILD VERSION SHARED LINK_NAME SYSTEM_LIBS PLUGIN NCCL_DEFAULT
 
 .PHONY: all libraries install uninstall freestanding vendor
 .DELETE_ON_ERROR:
 
-all: libraries $(BUILD)/verbcore
+all: libraries $(BUILD)/verbcore $(addprefix $(BUILD)/,$(PLUGIN))
 
 libraries: $(BUILD)/libverbcore.a $(BUILD)/$(SHARED)
 
@@ -63,6 +66,11 @@ $(BUILD)/verbcore: $(SOURCES)
 	$(CARGO) build $(CARGO_FLAGS) --release -p verbcore-cli
 	mkdir -p $(BUILD)
 	cp $(RUST)/verbcore $@
+
+$(BUILD)/libnccl-net-verbcore.so: $(SOURCES)
+	$(CARGO) build $(CARGO_FLAGS) --release -p verbcore-nccl
+	mkdir -p $(BUILD)
+	cp $(RUST)/libnccl_net_verbcore.so $@
 
 install: all
 	packaging/install
