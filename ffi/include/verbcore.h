@@ -1118,7 +1118,7 @@ typedef struct verbcore_send {
 // Each object comes with its handle, whose `index` is below the limit in `info`, so a driver can keep its
 // objects in arrays. It never sees a stale handle, a range outside its region, a missing local right, a
 // size above its limits or an illegal transition, and it is never asked to destroy an object that another
-// still uses. The peers' keys and ranges are the hardware's to check.
+// object uses. The peers' keys and ranges are the hardware's to check.
 typedef struct verbcore_driver {
     size_t size;
     // Passed to each callback.
@@ -1164,9 +1164,10 @@ typedef struct verbcore_driver {
                                  struct verbcore_ah ah,
                                  struct verbcore_pd pd,
                                  const struct verbcore_path *path);
-    // Optional.
+    // Optional. A queued send may still name it, so copy its path when the send is posted.
     verbcore_result (*ah_destroy)(void *context, struct verbcore_ah ah);
     // Creates a queue pair in RESET, and gives it a number of 24 bits. The defaults in `spec` are filled in.
+    // It has no shared queue if `spec->srq.generation` is 0.
     verbcore_result (*qp_create)(void *context,
                                  struct verbcore_qp qp,
                                  const struct verbcore_qp_spec *spec,
@@ -1181,7 +1182,8 @@ typedef struct verbcore_driver {
     verbcore_result (*qp_post_send)(void *context, struct verbcore_qp qp, const struct verbcore_send *request);
     // Queues a receive, or returns `VERBCORE_ERROR_FULL`. In ERR it completes as flushed.
     verbcore_result (*qp_post_recv)(void *context, struct verbcore_qp qp, const struct verbcore_recv *request);
-    // Optional. Takes the next event, or returns `VERBCORE_NOTHING`. `event->size` is set, and the rest is 0.
+    // Takes the next event, or returns `VERBCORE_NOTHING`. `event->size` is set, and the rest is 0. It comes with
+    // `cq_arm`, with shared queues and with SQD.
     verbcore_result (*poll_event)(void *context, struct verbcore_event *event);
     // Optional. It follows each batch of sends, for a driver that rings its doorbell once.
     void (*qp_start_sends)(void *context, struct verbcore_qp qp);
@@ -1205,6 +1207,7 @@ typedef struct verbcore_link {
     // The longest IP packet that fits a frame: from 340 to 65,535. It is 1,500 on standard Ethernet.
     uint32_t mtu;
     // How many bytes of frames it holds before it drops some, or 0. Peers fit their send windows to it.
+    // For a ring, give the number of descriptors times `mtu`.
     uint32_t receive_capacity;
     // Returns the next frame that has arrived and sets its length, or returns NULL. The bytes must stay as they
     // are until the next callback. Bytes after its payload, such as a checksum, do no harm.

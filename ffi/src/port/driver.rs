@@ -26,7 +26,7 @@ type Vendor = VendorDevice<'static, CHardware>;
 /// Each object comes with its handle, whose `index` is below the limit in `info`, so a driver can keep its
 /// objects in arrays. It never sees a stale handle, a range outside its region, a missing local right, a
 /// size above its limits or an illegal transition, and it is never asked to destroy an object that another
-/// still uses. The peers' keys and ranges are the hardware's to check.
+/// object uses. The peers' keys and ranges are the hardware's to check.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_driver {
@@ -105,9 +105,10 @@ pub struct verbcore_driver {
             path: *const verbcore_path,
         ) -> verbcore_result,
     >,
-    /// Optional.
+    /// Optional. A queued send may still name it, so copy its path when the send is posted.
     pub ah_destroy: Option<unsafe extern "C" fn(context: *mut c_void, ah: verbcore_ah) -> verbcore_result>,
     /// Creates a queue pair in RESET, and gives it a number of 24 bits. The defaults in `spec` are filled in.
+    /// It has no shared queue if `spec->srq.generation` is 0.
     pub qp_create: Option<
         unsafe extern "C" fn(
             context: *mut c_void,
@@ -133,7 +134,8 @@ pub struct verbcore_driver {
     pub qp_post_recv: Option<
         unsafe extern "C" fn(context: *mut c_void, qp: verbcore_qp, request: *const verbcore_recv) -> verbcore_result,
     >,
-    /// Optional. Takes the next event, or returns `VERBCORE_NOTHING`. `event->size` is set, and the rest is 0.
+    /// Takes the next event, or returns `VERBCORE_NOTHING`. `event->size` is set, and the rest is 0. It comes with
+    /// `cq_arm`, with shared queues and with SQD.
     pub poll_event: Option<unsafe extern "C" fn(context: *mut c_void, event: *mut verbcore_event) -> verbcore_result>,
     /// Optional. It follows each batch of sends, for a driver that rings its doorbell once.
     pub qp_start_sends: Option<unsafe extern "C" fn(context: *mut c_void, qp: verbcore_qp)>,
@@ -162,6 +164,7 @@ fn read(call: Call<'_>, driver: *const verbcore_driver) -> Outcome<(CHardware, u
     require!(true; qp_create, qp_destroy, qp_modify, qp_state, qp_post_send, qp_post_recv);
     require!(capabilities.features.contains(Features::SRQ); srq_create, srq_destroy, srq_post_recv);
     require!(capabilities.features.contains(Features::UD); ah_create);
+    require!(table.cq_arm.is_some() || capabilities.features.contains(Features::SRQ); poll_event);
     let fixed = Storage::room_for::<Lent<LentDevice>>(1) + Storage::room_for::<Vendor>(1);
     Ok((hardware, Storage::total(&[fixed, vendor::storage_size(&capabilities)])))
 }

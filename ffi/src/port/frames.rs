@@ -23,6 +23,7 @@ pub struct verbcore_link {
     /// The longest IP packet that fits a frame: from 340 to 65,535. It is 1,500 on standard Ethernet.
     pub mtu: u32,
     /// How many bytes of frames it holds before it drops some, or 0. Peers fit their send windows to it.
+    /// For a ring, give the number of descriptors times `mtu`.
     pub receive_capacity: u32,
     /// Returns the next frame that has arrived and sets its length, or returns NULL. The bytes must stay as they
     /// are until the next callback. Bytes after its payload, such as a checksum, do no harm.

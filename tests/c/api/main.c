@@ -25,6 +25,7 @@ int main(void) {
     ASSERT(strcmp(verbcore_version(), VERSION) == 0);
     RUN(test_every_null);
     RUN(test_misuse);
+    RUN(test_driver);
     RUN(test_verbs);
     RUN(test_policy);
     RUN(test_cm);

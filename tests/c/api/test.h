@@ -43,6 +43,7 @@ verbcore_qp new_qp(verbcore_device *device, uint32_t transport, verbcore_qp_spec
 
 void test_every_null(void);
 void test_misuse(void);
+void test_driver(void);
 void test_verbs(void);
 void test_policy(void);
 void test_cm(void);
