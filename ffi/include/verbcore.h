@@ -126,6 +126,65 @@
 
 #define VERBCORE_ATTR_DEST_QPN 1048576
 
+// The types of elements. A complex number is two `float`s.
+#define VERBCORE_TYPE_BOOL 1
+
+#define VERBCORE_TYPE_I8 2
+
+#define VERBCORE_TYPE_I16 3
+
+#define VERBCORE_TYPE_I32 4
+
+#define VERBCORE_TYPE_I64 5
+
+#define VERBCORE_TYPE_U8 6
+
+#define VERBCORE_TYPE_U16 7
+
+#define VERBCORE_TYPE_U32 8
+
+#define VERBCORE_TYPE_U64 9
+
+#define VERBCORE_TYPE_F16 10
+
+#define VERBCORE_TYPE_BF16 11
+
+#define VERBCORE_TYPE_F32 12
+
+#define VERBCORE_TYPE_F64 13
+
+#define VERBCORE_TYPE_COMPLEX64 14
+
+// The reductions.
+#define VERBCORE_SUM 1
+
+#define VERBCORE_MIN 2
+
+#define VERBCORE_MAX 3
+
+// Every rank is linked to every other.
+#define VERBCORE_MESH 1
+
+// Each rank is linked to two neighbours.
+#define VERBCORE_RING 2
+
+// The operations of a team. Each does what the `verbcore_group_*` of its name does.
+#define VERBCORE_BARRIER 1
+
+#define VERBCORE_ALL_REDUCE 2
+
+#define VERBCORE_REDUCE_SCATTER 3
+
+#define VERBCORE_ALL_GATHER 4
+
+#define VERBCORE_ALL_TO_ALL 5
+
+#define VERBCORE_BROADCAST 6
+
+#define VERBCORE_SEND_TO 7
+
+#define VERBCORE_RECEIVE_FROM 8
+
 // How a request ended, with libibverbs' names and numbers. A NIC may give others.
 #define VERBCORE_STATUS_SUCCESS 0
 
@@ -316,48 +375,6 @@
 #define VERBCORE_FAMILY_IPV6 6
 
 #if defined(VERBCORE_HOSTED)
-// The types of elements. A complex number is two `float`s.
-#define VERBCORE_TYPE_BOOL 1
-
-#define VERBCORE_TYPE_I8 2
-
-#define VERBCORE_TYPE_I16 3
-
-#define VERBCORE_TYPE_I32 4
-
-#define VERBCORE_TYPE_I64 5
-
-#define VERBCORE_TYPE_U8 6
-
-#define VERBCORE_TYPE_U16 7
-
-#define VERBCORE_TYPE_U32 8
-
-#define VERBCORE_TYPE_U64 9
-
-#define VERBCORE_TYPE_F16 10
-
-#define VERBCORE_TYPE_BF16 11
-
-#define VERBCORE_TYPE_F32 12
-
-#define VERBCORE_TYPE_F64 13
-
-#define VERBCORE_TYPE_COMPLEX64 14
-
-// The reductions.
-#define VERBCORE_SUM 1
-
-#define VERBCORE_MIN 2
-
-#define VERBCORE_MAX 3
-
-// Every rank is linked to every other.
-#define VERBCORE_MESH 1
-
-// Each rank is linked to two neighbours.
-#define VERBCORE_RING 2
-
 // It reads no `VERBCORE_*` variable.
 #define VERBCORE_NO_ENVIRONMENT 1
 
@@ -391,6 +408,9 @@
 
 // What a frame has beyond its IP packet: the Ethernet header and a VLAN tag.
 #define VERBCORE_FRAME_OVERHEAD 18
+
+// The bytes of a team's offer. They are the same on any processor.
+#define VERBCORE_OFFER_SIZE 128
 
 #if defined(VERBCORE_HOSTED)
 // Waits for connections. A stranger neither ends the wait nor delays a real peer.
@@ -442,6 +462,13 @@ typedef struct verbcore_peer verbcore_peer;
 // Drive it in a loop: give it the letters that have come, run the device's progress and its own, and take its
 // events. A hosted program may prefer `verbcore_node`, which does all that itself.
 typedef struct verbcore_peer_table verbcore_peer_table;
+
+// One rank of a group, on any device and in lent storage. No call blocks. A hosted program may prefer
+// `verbcore_group`, which finds its ranks and its devices by itself.
+//
+// Open it, carry an offer to each neighbour and accept theirs, and start it when every rank has done that.
+// Then begin one operation at a time, and call its progress after the device's, also between operations.
+typedef struct verbcore_team verbcore_team;
 
 // `VERBCORE_OK`, `VERBCORE_NOTHING`, `VERBCORE_END`, or below zero a `VERBCORE_ERROR_*`. A later release may add errors.
 typedef int verbcore_result;
@@ -1246,6 +1273,47 @@ typedef struct verbcore_soft_config {
     // How many frames can wait while their next hop is being found. Default: 1.
     uint8_t held_frames;
 } verbcore_soft_config;
+
+// The settings of a team. `ranks`, `topology` and `scratch` must be the same on every rank.
+typedef struct verbcore_team_config {
+    size_t size;
+    // A rank that calls `verbcore_team_progress` less often than their `timeout` is taken for dead.
+    const struct verbcore_channel_options *channel;
+    const struct verbcore_connect_options *connect;
+    // How long an operation waits for live ranks while no byte moves. Default: 10 minutes.
+    uint64_t timeout;
+    // The bytes through which large operations are pipelined: at least 320. Default: 80 KiB.
+    uint32_t scratch;
+    // From 0.
+    uint32_t rank;
+    // At most 1,024.
+    uint32_t ranks;
+    // `VERBCORE_MESH`, or `VERBCORE_RING` in the order of the ranks. Default: a mesh.
+    uint32_t topology;
+    // The first PSN of its queue pairs. Draw it at random.
+    uint32_t psn;
+    // The address that it sends from, from `verbcore_device_query_gid` or `verbcore_gid_rank`.
+    struct verbcore_gid_slot source;
+    // Default: 1.
+    uint8_t port;
+} verbcore_team_config;
+
+// An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
+typedef struct verbcore_collective {
+    size_t size;
+    const void *input;
+    void *output;
+    // The elements in a block.
+    size_t count;
+    // From `VERBCORE_BARRIER` to `VERBCORE_RECEIVE_FROM`.
+    uint32_t operation;
+    // A `VERBCORE_TYPE_*`. A barrier needs none.
+    uint32_t data_type;
+    // For the two that reduce: `VERBCORE_SUM`, `VERBCORE_MIN` or `VERBCORE_MAX`.
+    uint32_t reduction;
+    // The root of a broadcast, or the other side of a send or a receive.
+    uint32_t rank;
+} verbcore_collective;
 
 // All that a peer needs to know to connect to a queue pair. Its numbers are in the processor's byte order.
 typedef struct verbcore_endpoint {
@@ -2179,6 +2247,74 @@ verbcore_result verbcore_soft_open(void *storage,
                                    const struct verbcore_soft_config *config,
                                    struct verbcore_device **device,
                                    struct verbcore_error *error);
+
+// The bytes of storage that `verbcore_team_open` needs on this device, at any alignment.
+//
+// Ownership: it keeps nothing. Threads: as the device.
+verbcore_result verbcore_team_storage_size(struct verbcore_device *device,
+                                           const struct verbcore_team_config *config,
+                                           size_t *size,
+                                           struct verbcore_error *error);
+
+// Opens a team, with a queue pair and a region for each neighbour.
+//
+// Ownership: it copies `config`. The caller lends the storage until `verbcore_team_close`, which must come
+// before the device closes. Threads: as the device.
+verbcore_result verbcore_team_open(void *storage,
+                                   size_t storage_size,
+                                   struct verbcore_device *device,
+                                   const struct verbcore_team_config *config,
+                                   struct verbcore_team **team,
+                                   struct verbcore_error *error);
+
+// Writes the `VERBCORE_OFFER_SIZE` bytes that `rank` must accept. It returns `VERBCORE_NOTHING` if that is no
+// neighbour, or the team has started.
+//
+// Ownership: it keeps nothing. Threads: one call at a time, and as its device.
+verbcore_result verbcore_team_offer(struct verbcore_team *team,
+                                    uint32_t rank,
+                                    uint8_t *offer,
+                                    struct verbcore_error *error);
+
+// Connects to the neighbour that wrote these `VERBCORE_OFFER_SIZE` bytes.
+//
+// Ownership: it keeps nothing. Threads: one call at a time, and as its device.
+verbcore_result verbcore_team_accept(struct verbcore_team *team, const uint8_t *offer, struct verbcore_error *error);
+
+// Starts the team. Every neighbour must have accepted this rank's offer by now.
+//
+// Ownership: it keeps nothing. Threads: one call at a time, and as its device.
+verbcore_result verbcore_team_start(struct verbcore_team *team, uint64_t now, struct verbcore_error *error);
+
+// Begins an operation. If its rank or its sizes do not fit the team, that ends the team on every rank.
+//
+// Ownership: the caller lends the buffers until `verbcore_team_progress` returns anything but
+// `VERBCORE_NOTHING` or `VERBCORE_ERROR_BUSY`, or the rank leaves. Threads: one call at a time, and as its device.
+verbcore_result verbcore_team_begin(struct verbcore_team *team,
+                                    const struct verbcore_collective *collective,
+                                    struct verbcore_error *error);
+
+// Does a bounded amount of work. It returns `VERBCORE_NOTHING` while an operation or the leaving goes on,
+// `VERBCORE_OK` when none does, and `VERBCORE_END` when the rank has left. A failure on any rank is
+// `VERBCORE_ERROR_DISCONNECTED`, with the first cause. Go on for a moment then, so that the neighbours hear of it.
+//
+// `deadline`, unless it is NULL, gets the time of the next call at the latest, even with that error.
+//
+// Ownership: it keeps nothing. Threads: one call at a time, and as its device.
+verbcore_result verbcore_team_progress(struct verbcore_team *team,
+                                       uint64_t now,
+                                       uint64_t *deadline,
+                                       struct verbcore_error *error);
+
+// Says that this rank begins no more operations. If one is running, that ends the team on every rank.
+//
+// Ownership: the caller has that operation's buffers back. Threads: one call at a time, and as its device.
+verbcore_result verbcore_team_leave(struct verbcore_team *team, struct verbcore_error *error);
+
+// Closes a team without a word to any rank. Leave first, or they take this one for dead.
+//
+// Ownership: if it succeeds, the caller has the storage back. Threads: one call at a time, and as its device.
+verbcore_result verbcore_team_close(struct verbcore_team *team, struct verbcore_error *error);
 
 // Creates an address handle.
 //

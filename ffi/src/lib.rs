@@ -25,6 +25,7 @@ mod gid;
 mod hosted;
 mod peers;
 mod port;
+mod team;
 mod verbs;
 
 #[doc(hidden)]

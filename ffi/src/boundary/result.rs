@@ -7,6 +7,7 @@ use verbcore_core::channel::ChannelError;
 use verbcore_core::connect::Reason;
 use verbcore_core::connect::handshake::HandshakeError;
 use verbcore_core::gid::GidError;
+use verbcore_core::group::GroupError;
 use verbcore_core::qp::TransitionError;
 use verbcore_core::verbs::{self, Cause, PostError};
 
@@ -134,6 +135,12 @@ impl Explain for ChannelError {
             Self::Device(error) => error.code(),
             _ => VERBCORE_ERROR_DISCONNECTED,
         }
+    }
+}
+
+impl Explain for GroupError {
+    fn code(&self) -> verbcore_result {
+        if matches!(self, Self::Misuse(_)) { VERBCORE_ERROR_INVALID } else { VERBCORE_ERROR_DISCONNECTED }
     }
 }
 

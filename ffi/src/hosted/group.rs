@@ -5,12 +5,13 @@ use std::ptr;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use verbcore::group::{DataType, DeviceFile, Launch, Operation, Reduction, Topology};
+use verbcore::group::{DeviceFile, Launch, Operation};
 use verbcore::{Canceller, Group};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
+use crate::values::collective::{REDUCTIONS, TOPOLOGIES, TYPES, Work};
 use crate::values::overlay;
 
 /// One rank of a job. All ranks make the same collective calls in the same order, and get the same bits. A
@@ -19,40 +20,6 @@ use crate::values::overlay;
 /// A block is `count` elements. An operation is in place if its input is NULL, or is where it would be in place.
 /// Otherwise input and output must not overlap.
 pub struct verbcore_group(());
-
-/// The types of elements. A complex number is two `float`s.
-pub const VERBCORE_TYPE_BOOL: u32 = 1;
-pub const VERBCORE_TYPE_I8: u32 = 2;
-pub const VERBCORE_TYPE_I16: u32 = 3;
-pub const VERBCORE_TYPE_I32: u32 = 4;
-pub const VERBCORE_TYPE_I64: u32 = 5;
-pub const VERBCORE_TYPE_U8: u32 = 6;
-pub const VERBCORE_TYPE_U16: u32 = 7;
-pub const VERBCORE_TYPE_U32: u32 = 8;
-pub const VERBCORE_TYPE_U64: u32 = 9;
-pub const VERBCORE_TYPE_F16: u32 = 10;
-pub const VERBCORE_TYPE_BF16: u32 = 11;
-pub const VERBCORE_TYPE_F32: u32 = 12;
-pub const VERBCORE_TYPE_F64: u32 = 13;
-pub const VERBCORE_TYPE_COMPLEX64: u32 = 14;
-codes!(TYPES: DataType, "data_type is not a VERBCORE_TYPE_*";
-    VERBCORE_TYPE_BOOL = Bool, VERBCORE_TYPE_I8 = I8, VERBCORE_TYPE_I16 = I16, VERBCORE_TYPE_I32 = I32,
-    VERBCORE_TYPE_I64 = I64, VERBCORE_TYPE_U8 = U8, VERBCORE_TYPE_U16 = U16, VERBCORE_TYPE_U32 = U32,
-    VERBCORE_TYPE_U64 = U64, VERBCORE_TYPE_F16 = F16, VERBCORE_TYPE_BF16 = Bf16, VERBCORE_TYPE_F32 = F32,
-    VERBCORE_TYPE_F64 = F64, VERBCORE_TYPE_COMPLEX64 = Complex64);
-
-/// The reductions.
-pub const VERBCORE_SUM: u32 = 1;
-pub const VERBCORE_MIN: u32 = 2;
-pub const VERBCORE_MAX: u32 = 3;
-codes!(REDUCTIONS: Reduction, "reduction is not VERBCORE_SUM, VERBCORE_MIN or VERBCORE_MAX";
-    VERBCORE_SUM = Sum, VERBCORE_MIN = Min, VERBCORE_MAX = Max);
-
-/// Every rank is linked to every other.
-pub const VERBCORE_MESH: u32 = 1;
-/// Each rank is linked to two neighbours.
-pub const VERBCORE_RING: u32 = 2;
-codes!(TOPOLOGIES: Topology, "topology is not VERBCORE_MESH or VERBCORE_RING"; VERBCORE_MESH = Mesh, VERBCORE_RING = Ring);
 
 /// What a launcher tells a rank. All but `rank` must be the same on every rank.
 #[repr(C)]
@@ -83,15 +50,6 @@ impl Hosted for OpenGroup {
     const NAME: &str = "group";
 }
 
-/// Which of an operation's buffers have a block for each rank.
-#[derive(PartialEq)]
-enum Blocks {
-    Neither,
-    Input,
-    Output,
-    Both,
-}
-
 fn with_group<T>(
     call: Call<'_>,
     group: *mut verbcore_group,
@@ -118,32 +76,11 @@ fn run(
     data_type: u32,
     (input, output): (*const c_void, *mut c_void),
     count: usize,
-    blocks: Blocks,
 ) -> Outcome {
-    let data_type = call.check(TYPES.value(data_type))?;
+    let work = Work { operation, data_type: call.check(TYPES.value(data_type))?, input, output, count };
     with_group(call, group, |group| {
-        // A length that overflows is refused as too long.
-        let block = count.saturating_mul(data_type.size());
-        let (all, own_offset) = (block.saturating_mul(group.size()), block.saturating_mul(group.rank()));
-        let (input_length, output_length, is_in_place) = match blocks {
-            Blocks::Neither => (block, block, input == output),
-            Blocks::Both => (all, all, input == output),
-            Blocks::Input => (all, block, input.wrapping_byte_add(own_offset) == output),
-            Blocks::Output => (block, all, input == output.wrapping_byte_add(own_offset)),
-        };
-        if input.is_null() || is_in_place {
-            let start = if blocks == Blocks::Input && !input.is_null() { input.cast_mut() } else { output };
-            let data = call.buffer(start, input_length.max(output_length), "output")?;
-            return call.check(group.run(operation, data_type, None, data));
-        }
-        if input.addr().wrapping_sub(output.addr()) < output_length
-            || output.addr().wrapping_sub(input.addr()) < input_length
-        {
-            return call.check(Err("input and output overlap, but not as they would in place"));
-        }
-        let (input, output) =
-            (call.bytes(input, input_length, "input")?, call.buffer(output, output_length, "output")?);
-        call.check(group.run(operation, data_type, Some(input), output))
+        let (input, output) = work.buffers(call, group.rank(), group.size())?;
+        call.check(group.run(operation, work.data_type, input, output))
     })
 }
 
@@ -213,7 +150,7 @@ pub unsafe extern "C" fn verbcore_group_all_reduce(
 ) -> verbcore_result {
     enter(error, |call| {
         let reduction = call.check(REDUCTIONS.value(reduction))?;
-        run(call, group, Operation::AllReduce(reduction), data_type, (input, output), count, Blocks::Neither)
+        run(call, group, Operation::AllReduce(reduction), data_type, (input, output), count)
     })
 }
 
@@ -233,7 +170,7 @@ pub unsafe extern "C" fn verbcore_group_reduce_scatter(
 ) -> verbcore_result {
     enter(error, |call| {
         let reduction = call.check(REDUCTIONS.value(reduction))?;
-        run(call, group, Operation::ReduceScatter(reduction), data_type, (input, output), count, Blocks::Input)
+        run(call, group, Operation::ReduceScatter(reduction), data_type, (input, output), count)
     })
 }
 
@@ -249,7 +186,7 @@ pub unsafe extern "C" fn verbcore_group_all_gather(
     data_type: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| run(call, group, Operation::AllGather, data_type, (input, output), count, Blocks::Output))
+    enter(error, |call| run(call, group, Operation::AllGather, data_type, (input, output), count))
 }
 
 /// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
@@ -264,7 +201,7 @@ pub unsafe extern "C" fn verbcore_group_all_to_all(
     data_type: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| run(call, group, Operation::AllToAll, data_type, (input, output), count, Blocks::Both))
+    enter(error, |call| run(call, group, Operation::AllToAll, data_type, (input, output), count))
 }
 
 /// Every rank's output gets the root's input. Each is one block.
@@ -281,15 +218,7 @@ pub unsafe extern "C" fn verbcore_group_broadcast(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        run(
-            call,
-            group,
-            Operation::Broadcast { root: root as usize },
-            data_type,
-            (input, output),
-            count,
-            Blocks::Neither,
-        )
+        run(call, group, Operation::Broadcast { root: root as usize }, data_type, (input, output), count)
     })
 }
 
@@ -306,9 +235,7 @@ pub unsafe extern "C" fn verbcore_group_send(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let (operation, data_type) = (Operation::Send { to: to as usize }, call.check(TYPES.value(data_type))?);
-        let input = call.bytes(input, count.saturating_mul(data_type.size()), "input")?;
-        with_group(call, group, |its| call.check(its.run(operation, data_type, Some(input), &mut [])))
+        run(call, group, Operation::Send { to: to as usize }, data_type, (input, ptr::null_mut()), count)
     })
 }
 
@@ -325,15 +252,7 @@ pub unsafe extern "C" fn verbcore_group_receive(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        run(
-            call,
-            group,
-            Operation::Receive { from: from as usize },
-            data_type,
-            (ptr::null(), output),
-            count,
-            Blocks::Neither,
-        )
+        run(call, group, Operation::Receive { from: from as usize }, data_type, (ptr::null(), output), count)
     })
 }
 

@@ -1,7 +1,7 @@
 //! Channels to many peers, on any device and with no operating system.
 
 mod channel;
-mod config;
+pub mod config;
 mod environment;
 mod messages;
 mod table;

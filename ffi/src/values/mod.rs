@@ -14,6 +14,7 @@ macro_rules! copy_fields {
 
 pub mod address;
 pub mod attrs;
+pub mod collective;
 pub mod completion;
 pub mod event;
 pub mod handles;

@@ -1,0 +1,130 @@
+//! One collective operation, and its buffers.
+
+use core::ffi::c_void;
+
+use verbcore_core::group::{DataType, Operation, Reduction, Topology};
+
+use super::Converted;
+use crate::boundary::{Call, Outcome};
+
+/// The types of elements. A complex number is two `float`s.
+pub const VERBCORE_TYPE_BOOL: u32 = 1;
+pub const VERBCORE_TYPE_I8: u32 = 2;
+pub const VERBCORE_TYPE_I16: u32 = 3;
+pub const VERBCORE_TYPE_I32: u32 = 4;
+pub const VERBCORE_TYPE_I64: u32 = 5;
+pub const VERBCORE_TYPE_U8: u32 = 6;
+pub const VERBCORE_TYPE_U16: u32 = 7;
+pub const VERBCORE_TYPE_U32: u32 = 8;
+pub const VERBCORE_TYPE_U64: u32 = 9;
+pub const VERBCORE_TYPE_F16: u32 = 10;
+pub const VERBCORE_TYPE_BF16: u32 = 11;
+pub const VERBCORE_TYPE_F32: u32 = 12;
+pub const VERBCORE_TYPE_F64: u32 = 13;
+pub const VERBCORE_TYPE_COMPLEX64: u32 = 14;
+codes!(TYPES: DataType, "data_type is not a VERBCORE_TYPE_*";
+    VERBCORE_TYPE_BOOL = Bool, VERBCORE_TYPE_I8 = I8, VERBCORE_TYPE_I16 = I16, VERBCORE_TYPE_I32 = I32,
+    VERBCORE_TYPE_I64 = I64, VERBCORE_TYPE_U8 = U8, VERBCORE_TYPE_U16 = U16, VERBCORE_TYPE_U32 = U32,
+    VERBCORE_TYPE_U64 = U64, VERBCORE_TYPE_F16 = F16, VERBCORE_TYPE_BF16 = Bf16, VERBCORE_TYPE_F32 = F32,
+    VERBCORE_TYPE_F64 = F64, VERBCORE_TYPE_COMPLEX64 = Complex64);
+
+/// The reductions.
+pub const VERBCORE_SUM: u32 = 1;
+pub const VERBCORE_MIN: u32 = 2;
+pub const VERBCORE_MAX: u32 = 3;
+codes!(REDUCTIONS: Reduction, "reduction is not VERBCORE_SUM, VERBCORE_MIN or VERBCORE_MAX";
+    VERBCORE_SUM = Sum, VERBCORE_MIN = Min, VERBCORE_MAX = Max);
+
+/// Every rank is linked to every other.
+pub const VERBCORE_MESH: u32 = 1;
+/// Each rank is linked to two neighbours.
+pub const VERBCORE_RING: u32 = 2;
+codes!(TOPOLOGIES: Topology, "topology is not VERBCORE_MESH or VERBCORE_RING"; VERBCORE_MESH = Mesh, VERBCORE_RING = Ring);
+
+/// The operations of a team. Each does what the `verbcore_group_*` of its name does.
+pub const VERBCORE_BARRIER: u32 = 1;
+pub const VERBCORE_ALL_REDUCE: u32 = 2;
+pub const VERBCORE_REDUCE_SCATTER: u32 = 3;
+pub const VERBCORE_ALL_GATHER: u32 = 4;
+pub const VERBCORE_ALL_TO_ALL: u32 = 5;
+pub const VERBCORE_BROADCAST: u32 = 6;
+pub const VERBCORE_SEND_TO: u32 = 7;
+pub const VERBCORE_RECEIVE_FROM: u32 = 8;
+
+/// An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct verbcore_collective {
+    pub size: usize,
+    pub input: *const c_void,
+    pub output: *mut c_void,
+    /// The elements in a block.
+    pub count: usize,
+    /// From `VERBCORE_BARRIER` to `VERBCORE_RECEIVE_FROM`.
+    pub operation: u32,
+    /// A `VERBCORE_TYPE_*`. A barrier needs none.
+    pub data_type: u32,
+    /// For the two that reduce: `VERBCORE_SUM`, `VERBCORE_MIN` or `VERBCORE_MAX`.
+    pub reduction: u32,
+    /// The root of a broadcast, or the other side of a send or a receive.
+    pub rank: u32,
+}
+growing!(verbcore_collective);
+
+impl verbcore_collective {
+    pub fn convert(&self) -> Converted<Work> {
+        let rank = self.rank as usize;
+        let operation = match self.operation {
+            VERBCORE_BARRIER => Operation::Barrier,
+            VERBCORE_ALL_REDUCE => Operation::AllReduce(REDUCTIONS.value(self.reduction)?),
+            VERBCORE_REDUCE_SCATTER => Operation::ReduceScatter(REDUCTIONS.value(self.reduction)?),
+            VERBCORE_ALL_GATHER => Operation::AllGather,
+            VERBCORE_ALL_TO_ALL => Operation::AllToAll,
+            VERBCORE_BROADCAST => Operation::Broadcast { root: rank },
+            VERBCORE_SEND_TO => Operation::Send { to: rank },
+            VERBCORE_RECEIVE_FROM => Operation::Receive { from: rank },
+            _ => return Err("operation is not one from VERBCORE_BARRIER to VERBCORE_RECEIVE_FROM"),
+        };
+        let data_type = if operation == Operation::Barrier { DataType::U8 } else { TYPES.value(self.data_type)? };
+        Ok(Work { operation, data_type, input: self.input, output: self.output, count: self.count })
+    }
+}
+
+/// An operation on buffers that a C caller has vouched for, until it ends.
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub operation: Operation,
+    pub data_type: DataType,
+    pub input: *const c_void,
+    pub output: *mut c_void,
+    pub count: usize,
+}
+
+impl Work {
+    /// The input, unless it is in place, and the output.
+    pub fn buffers<'c>(&self, call: Call<'c>, rank: usize, ranks: usize) -> Outcome<(Option<&'c [u8]>, &'c mut [u8])> {
+        let Self { operation, input, output, .. } = *self;
+        // A length that overflows is refused as too long.
+        let block = self.count.saturating_mul(self.data_type.size());
+        let (all, own_offset) = (block.saturating_mul(ranks), block.saturating_mul(rank));
+        let (input_length, output_length, is_in_place) = match operation {
+            Operation::Barrier => return Ok((None, &mut [])),
+            Operation::Send { .. } => return Ok((Some(call.bytes(input, block, "input")?), &mut [])),
+            Operation::Receive { .. } => (block, block, true),
+            Operation::AllToAll => (all, all, input == output),
+            Operation::ReduceScatter(_) => (all, block, input.wrapping_byte_add(own_offset) == output),
+            Operation::AllGather => (block, all, input == output.wrapping_byte_add(own_offset)),
+            _ => (block, block, input == output),
+        };
+        if input.is_null() || is_in_place {
+            let start = if input_length > output_length && !input.is_null() { input.cast_mut() } else { output };
+            return Ok((None, call.buffer(start, input_length.max(output_length), "output")?));
+        }
+        if input.addr().wrapping_sub(output.addr()) < output_length
+            || output.addr().wrapping_sub(input.addr()) < input_length
+        {
+            return call.check(Err("input and output overlap, but not as they would in place"));
+        }
+        Ok((Some(call.bytes(input, input_length, "input")?), call.buffer(output, output_length, "output")?))
+    }
+}

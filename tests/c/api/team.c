@@ -1,0 +1,109 @@
+// Teams of three ranks, on two devices over links in C.
+#include "test.h"
+
+enum { RANKS = 3, COUNT = 3001 };
+static Host *hosts;
+static verbcore_team *teams[RANKS];
+static void *storage[RANKS];
+static verbcore_error why[RANKS];
+
+#define EACH_RANK for (uint32_t r = 0; r < RANKS; r++)
+
+static void open_teams(uint32_t topology) {
+    hosts = hosts_open();
+    EACH_RANK {
+        Host *host = &hosts[r % 2];
+        verbcore_channel_options channel = {.size = sizeof channel, .frame_size = 512, .frames = 4};
+        verbcore_team_config config = {.size = sizeof config, .channel = &channel, .timeout = VERBCORE_MS(200),
+            .scratch = 5120, .rank = r, .ranks = RANKS, .topology = topology, .psn = 0xfffff0 + r, .source = host->source};
+        size_t size;
+        OK(verbcore_team_storage_size(host->device, &config, &size, &error));
+        OK(verbcore_team_open(storage[r] = malloc(size), size, host->device, &config, &teams[r], &error));
+    }
+    GIVES(VERBCORE_ERROR_STATE, "rank 1 is missing", verbcore_team_start(teams[0], now, &error));
+    GIVES(VERBCORE_ERROR_STATE, "not started", verbcore_team_progress(teams[0], now, NULL, &error));
+    EACH_RANK for (uint32_t to = 0; to < RANKS; to++) {
+        uint8_t offer[VERBCORE_OFFER_SIZE];
+        GIVES((to == r ? VERBCORE_NOTHING : VERBCORE_OK), "", verbcore_team_offer(teams[r], to, offer, &error));
+        if (to == r) continue;
+        GIVES(VERBCORE_ERROR_INVALID, "another rank", verbcore_team_accept(teams[RANKS - r - to], offer, &error));
+        OK(verbcore_team_accept(teams[to], offer, &error));
+        GIVES(VERBCORE_ERROR_INVALID, "already", verbcore_team_accept(teams[to], offer, &error));
+    }
+    EACH_RANK OK(verbcore_team_start(teams[r], now, &error));
+}
+
+static void close_teams(void) {
+    EACH_RANK {
+        OK(verbcore_team_close(teams[r], &error));
+        GIVES(VERBCORE_ERROR_STALE, "team", verbcore_team_leave(teams[r], &error));
+        free(storage[r]);
+    }
+    hosts_close(hosts);
+}
+
+static void await_all(verbcore_result result) {
+    for (int arrived = 0; arrived < RANKS;) {
+        hosts_turn(hosts);
+        arrived = 0;
+        EACH_RANK {
+            verbcore_result got = verbcore_team_progress(teams[r], now, NULL, &why[r]);
+            if (got < 0 && got != result) FAIL("rank %u: %s\n", (unsigned)r, why[r].message);
+            arrived += got == result;
+        }
+    }
+}
+
+static void begin(uint32_t rank, uint32_t operation, const int32_t *input, int32_t *output, size_t count, uint32_t other) {
+    verbcore_collective collective = {sizeof collective, input, output, count, operation, VERBCORE_TYPE_I32, VERBCORE_SUM, other};
+    OK(verbcore_team_begin(teams[rank], &collective, &error));
+}
+
+static void run_each_operation(uint32_t topology) {
+    static int32_t in[RANKS][RANKS * COUNT], out[RANKS][RANKS * COUNT];
+    open_teams(topology);
+    EACH_RANK for (int32_t i = 0; i < RANKS * COUNT; i++) in[r][i] = i + 100000 * (int32_t)r;
+#define EXPECT(operation, length, value)                                                          \
+    EACH_RANK begin(r, operation, in[r], out[r], COUNT, 2);                                       \
+    await_all(VERBCORE_OK);                                                                       \
+    EACH_RANK for (int32_t i = 0; i < (length); i++) ASSERT(out[r][i] == (int32_t)(value))
+    EXPECT(VERBCORE_ALL_REDUCE, COUNT, 3 * i + 300000);
+    EXPECT(VERBCORE_REDUCE_SCATTER, COUNT, 3 * (i + COUNT * r) + 300000);
+    EXPECT(VERBCORE_ALL_GATHER, RANKS * COUNT, in[i / COUNT][i % COUNT]);
+    EXPECT(VERBCORE_ALL_TO_ALL, RANKS * COUNT, in[i / COUNT][COUNT * r + i % COUNT]);
+    EXPECT(VERBCORE_BROADCAST, COUNT, in[2][i]);
+    EXPECT(VERBCORE_BARRIER, COUNT, in[2][i]);
+    begin(0, VERBCORE_SEND_TO, in[0], NULL, COUNT, 1);
+    begin(1, VERBCORE_RECEIVE_FROM, NULL, out[1], COUNT, 0);
+    verbcore_collective barrier = {.size = sizeof barrier, .operation = VERBCORE_BARRIER};
+    GIVES(VERBCORE_ERROR_STATE, "is running", verbcore_team_begin(teams[0], &barrier, &error));
+    await_all(VERBCORE_OK);
+    ASSERT(memcmp(out[1], in[0], COUNT * sizeof(int32_t)) == 0);
+    EACH_RANK OK(verbcore_team_leave(teams[r], &error));
+    await_all(VERBCORE_END);
+    close_teams();
+}
+
+void test_team(void) {
+    run_each_operation(VERBCORE_MESH);
+    run_each_operation(VERBCORE_RING);
+
+    open_teams(VERBCORE_MESH);
+    begin(0, VERBCORE_BARRIER, NULL, NULL, 0, 0);
+    begin(2, VERBCORE_BARRIER, NULL, NULL, 0, 0);
+    await_all(VERBCORE_ERROR_DISCONNECTED);
+    EACH_RANK if (!strstr(why[r].message, "rank 1")) FAIL("%s\n", why[r].message);
+    close_teams();
+
+    // An open that runs out of queue pairs leaves nothing behind.
+    hosts = hosts_open();
+    verbcore_channel_options channel = {.size = sizeof channel, .frame_size = 128, .frames = 1};
+    verbcore_team_config config = {.size = sizeof config, .channel = &channel, .ranks = 10, .source = hosts->source};
+    void *room = malloc(1 << 20);
+    GIVES(VERBCORE_ERROR_LIMIT, "queue pairs", verbcore_team_open(room, 1 << 20, hosts->device, &config, teams, &error));
+    config.ranks = 9;
+    OK(verbcore_team_open(room, 1 << 20, hosts->device, &config, teams, &error));
+    OK(verbcore_team_close(teams[0], &error));
+    free(room);
+    hosts_close(hosts);
+}
