@@ -26,6 +26,8 @@ use crate::{Context, Error, Result};
 const SPIN: Duration = Duration::from_micros(100);
 /// How often the thread looks whether the program still waits.
 const TICK: Duration = Duration::from_millis(2);
+/// This many calls with a timeout of zero count as one wait. Fewer in a tick would throttle the peer.
+const POLLS_TO_A_WAIT: u32 = 4;
 /// How long the thread rests after a failure of the device, which the program's next call meets too.
 const REST: Duration = Duration::from_millis(100);
 
@@ -44,7 +46,7 @@ struct Shared {
     changed: Condvar,
     devices: Vec<Context>,
     for_leader: Bell,
-    /// It rises whenever a call waits, which tells the thread to stand back.
+    /// It rises whenever a call waits or polls, which tells the thread to stand back.
     waits: AtomicU32,
 }
 
@@ -103,7 +105,8 @@ impl Shared {
         let mut seen = 0;
         loop {
             let waits = self.waits.load(Ordering::Relaxed);
-            if mem::replace(&mut seen, waits) != waits {
+            if waits.wrapping_sub(seen) >= POLLS_TO_A_WAIT {
+                seen = waits;
                 thread::park_timeout(TICK);
                 continue;
             }
@@ -245,10 +248,12 @@ impl Waiter {
                 return Err(Error::Cancelled);
             }
             let Some(left) = left else {
+                // An event loop sleeps next, and needs the thread to ring its descriptor.
+                shared.waits.fetch_add(state.engine.bells.is_empty().into(), Ordering::Relaxed);
                 let liveness = peer.and_then(|peer| state.engine.liveness(peer));
                 return Err(Error::Stalled { after: self.timeout, liveness });
             };
-            shared.waits.fetch_add(1, Ordering::Relaxed);
+            shared.waits.fetch_add(POLLS_TO_A_WAIT, Ordering::Relaxed);
             if has_news {
                 spin = Deadline::after(SPIN);
             }
