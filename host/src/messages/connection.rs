@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -38,11 +39,12 @@ pub struct Connection {
     pub(super) waiter: Waiter,
     pub(super) peer: PeerId,
     met_at: Option<SocketAddr>,
+    has_aborted: AtomicBool,
 }
 
 impl Connection {
     pub(super) fn new(waiter: Waiter, peer: PeerId) -> Self {
-        Self { waiter, peer, met_at: None }
+        Self { waiter, peer, met_at: None, has_aborted: AtomicBool::new(false) }
     }
 
     /// Calls the [`Acceptor`](super::Acceptor) at `HOST[:PORT]`, in the way that [`Options::via`]
@@ -189,9 +191,14 @@ impl Connection {
     }
 
     /// Fails the connection, and waits up to a second to tell the peer the first 63 bytes of `reason`.
+    /// It does not wait for a peer that is [silent](Liveness::Silent), nor a second time.
     pub fn abort(&self, reason: &str) {
+        // Otherwise each connection to a host that has died would take its second, one after another.
+        let is_futile =
+            self.has_aborted.swap(true, Ordering::Relaxed) || matches!(self.liveness(), Ok(Liveness::Silent));
+        let patience = if is_futile { Duration::ZERO } else { FAREWELL };
         // It fails only if the connection is over already, or the peer is past telling.
-        _ = Waiter::new(self.waiter.running.clone(), FAREWELL).wait(None, |engine| {
+        _ = Waiter::new(self.waiter.running.clone(), patience).wait(None, |engine| {
             engine.with_channel(self.peer, |channel, device| {
                 channel.abort(device, reason);
                 Ok(channel.is_closed().then_some(()))

@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { SIZE = 1 << 20 };
@@ -37,6 +38,23 @@ void dead_peer(void) {
     REFUSED(net_isend(ends[0].comm, ends[0].memory, 1, 0, ends[0].region, &request), REMOTE_ERROR, "the connection to");
     CHECK(request == NULL);
     close_both_ways(ends);
+}
+
+/* Rank 0 aborts before it has noticed the death. It must not wait for each connection in turn. */
+void abandoned_peer(void) {
+    enum { COUNT = 32 };
+    end ends[COUNT];
+    connect_ends(ends, COUNT);
+    for (int i = 0; i < COUNT; i++) {
+        give_memory(&ends[i], SIZE);
+        (ends[i].sends ? send_one : receive_one)(&ends[i], 0, SIZE, 0);
+    }
+    barrier();
+    if (rank == 1) raise(SIGKILL);
+    CHECK(WIFSIGNALED(await_child()));
+    time_t start = time(NULL);
+    for (int i = 0; i < COUNT; i++) close_end(&ends[i]);
+    CHECK(time(NULL) - start < COUNT / 2);
 }
 
 /* It pauses for longer than a peer may by default. */

@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 /* Only a hang reaches it, even in an emulated guest. */
-enum { PATIENCE = 240 };
+enum { PATIENCE = 290 };
 
 static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     {"exchange", exchange}, {"exchange-all-large", exchange_all_large}, {"full-depth", full_depth},
     {"running-ahead", running_ahead}, {"one-message", one_message}, {"dead-peer", dead_peer},
     {"paused-peer", paused_peer}, {"silent-listener", silent_listener}, {"late-accept", late_accept},
     {"too-large", too_large}, {"bad-handles", bad_handles}, {"bad-arguments", bad_arguments}, {"aborted", aborted},
+    {"abandoned-peer", abandoned_peer},
 };
 
 static void list_devices(void) {

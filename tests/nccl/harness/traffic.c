@@ -43,7 +43,8 @@ static void prepare(flow *flow, bool has_largest) {
         step *step = &flow->plan[s];
         step->count = s < SMALL_STEPS ? 1 + (flow->index + s) % GROUP : 1;
         for (int part = 0; part < step->count; part++) {
-            step->sizes[part] = s < SMALL_STEPS ? SIZES[(s + part) % SMALL_STEPS] : s == SMALL_STEPS ? (1 << 20) + 3 : LARGEST;
+            size_t large = s == SMALL_STEPS ? (1 << 20) + 3 : LARGEST;
+            step->sizes[part] = s < SMALL_STEPS ? SIZES[(s + part) % SMALL_STEPS] : large;
             step->offsets[part] = size;
             size += step->sizes[part] + SLACK;
         }
@@ -125,7 +126,8 @@ static void exchange_with(int large_connections) {
         flows[i] = (flow){.end = &ends[i], .index = i};
         prepare(&flows[i], i < large_connections);
     }
-    for (int t = 0; t < THREADS; t++) CHECK(pthread_create(&threads[t], NULL, proxy, &flows[t * CONNECTIONS / THREADS]) == 0);
+    for (int t = 0; t < THREADS; t++)
+        CHECK(pthread_create(&threads[t], NULL, proxy, &flows[t * CONNECTIONS / THREADS]) == 0);
     /* NCCL's other thread registers memory on connections that are busy. */
     for (int i = 0; i < CONNECTIONS; i++) {
         end same = {.comm = ends[i].comm};
