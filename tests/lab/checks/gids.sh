@@ -1,25 +1,6 @@
 # shellcheck shell=bash
 # GID tables that are not as other tools expect them.
 
-# fill_table PLACE ADDRESS...: they take the slots from 1 on, in order. `-` leaves a hole.
-fill_table() {
-    local place=$1 address script='ip addr flush dev eth0 scope global' holes='' slot=0
-    local table=/sys/class/infiniband/rxe0/ports/1/gid_attrs/ndevs
-    shift
-    # The kernel changes the table a moment after the address.
-    script+="; while cat $table/1 || cat $table/2 || cat $table/3; do sleep 0.1; done &>/dev/null"
-    for address in "$@"; do
-        slot=$((slot + 1))
-        if [[ $address == - ]]; then
-            address=198.51.100.$slot/32
-            holes+="; ip addr del $address dev eth0; while cat $table/$slot; do sleep 0.1; done &>/dev/null"
-        fi
-        script+="; ip addr add $address dev eth0 $([[ $address != *:* ]] || echo nodad)"
-        script+="; until cat $table/$slot; do sleep 0.1; done &>/dev/null"
-    done
-    at "$place" "$script$holes"
-}
-
 # late_connect PLACE PATTERN [OPTION...]: `left` listens, and its line must match.
 late_connect() {
     says "$2" between left "verbcore-lab late-connect --listen 0.0.0.0 ${*:3}" "$1" 'verbcore-lab late-connect 192.0.2.2'

@@ -22,6 +22,8 @@ use crate::rendezvous::Secret;
 const SOFT: &str = "soft";
 /// A channel copies what fits one frame, so frames are as small as can be: 96 bytes of a message.
 const CHANNEL: ChannelOptions = ChannelOptions::new(128, 128);
+/// NCCL's default, which gives up after 30 s. A job must outlast the congestion that it did without the plugin.
+const NCCL_TIMEOUT: u32 = 20;
 
 pub struct Network {
     pub adapters: Vec<Adapter>,
@@ -103,7 +105,10 @@ fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
     // NCCL closes its connections one by one. A lost last ACK only slows the peer's own close.
     (options.linger, options.hold_acks) = (Duration::ZERO, false);
     options.channel = CHANNEL;
-    if let Some(code) = variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")? {
+    let is_rdma = matches!(options.device, DeviceChoice::Auto | DeviceChoice::Named(_));
+    if let Some(code) =
+        variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")?.or(is_rdma.then_some(NCCL_TIMEOUT))
+    {
         set_patience(&mut options, code);
     }
     Ok(options)
