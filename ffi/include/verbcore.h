@@ -375,7 +375,7 @@
 #define VERBCORE_FAMILY_IPV6 6
 
 #if defined(VERBCORE_HOSTED)
-// It reads no `VERBCORE_*` variable.
+// No option comes from a `VERBCORE_*` variable.
 #define VERBCORE_NO_ENVIRONMENT 1
 
 // No thread answers peers while the program does not poll: see `verbcore_device_descriptor`.
@@ -409,6 +409,8 @@
 // What a frame has beyond its IP packet: the Ethernet header and a VLAN tag.
 #define VERBCORE_FRAME_OVERHEAD 18
 
+#define COMMON_SIZE 7
+
 // The bytes of a team's offer. They are the same on any processor.
 #define VERBCORE_OFFER_SIZE 128
 
@@ -433,6 +435,9 @@ typedef struct verbcore_connection verbcore_connection;
 //
 // Any threads may use one from `verbcore_device_open` or `verbcore_peer_open_device` at once. One in lent
 // storage takes one call at a time, from any thread, and refuses a second with `VERBCORE_ERROR_BUSY`.
+//
+// Close a connection manager, a peer table or a team before its device. If it outlives the device, it can only be
+// closed, and only while any storage that the device was lent can still be read.
 typedef struct verbcore_device verbcore_device;
 
 #if defined(VERBCORE_HOSTED)
@@ -779,7 +784,7 @@ typedef struct verbcore_gid_pair {
 // How many of each thing a software device has room for. The queues draw their depths from shared totals.
 typedef struct verbcore_limits {
     size_t size;
-    // Queue pairs: at most 2^20.
+    // Queue pairs: at most 2^20. For `verbcore_soft_open`, this and `depth` have no default.
     uint32_t qps;
     // The usual depth of a queue. It only sets the defaults below.
     uint32_t depth;
@@ -838,6 +843,7 @@ typedef struct verbcore_options {
     const void *key;
     size_t key_length;
     const struct verbcore_gid_filter *filter;
+    // The software device's. Here `qps` has the default 16,384, and `depth` 8.
     const struct verbcore_limits *limits;
     const struct verbcore_channel_options *channel;
     const struct verbcore_connect_options *connect;
@@ -1140,7 +1146,8 @@ typedef struct verbcore_send {
 } verbcore_send;
 
 // The driver of an RDMA device. No callback may block, and one that fails must change nothing. Pointers
-// that it is given are valid only during the call, except for registered memory.
+// that it is given are valid only during the call, except for registered memory. Any result but `VERBCORE_OK` is a
+// failure, except `VERBCORE_NOTHING` from the three that look for something.
 //
 // Each object comes with its handle, whose `index` is below the limit in `info`, so a driver can keep its
 // objects in arrays. It never sees a stale handle, a range outside its region, a missing local right, a
@@ -1444,8 +1451,7 @@ verbcore_result verbcore_cm_storage_size(const struct verbcore_cm_config *config
 
 // Opens a connection manager on the first port of a device that has `VERBCORE_FEATURE_MANAGEMENT_QP`.
 //
-// Ownership: the caller lends the storage until `verbcore_cm_close`, which must come before the device closes.
-// Threads: as the device.
+// Ownership: the caller lends the storage until `verbcore_cm_close`. Threads: as the device.
 verbcore_result verbcore_cm_open(void *storage,
                                  size_t storage_size,
                                  struct verbcore_device *device,
@@ -1455,7 +1461,8 @@ verbcore_result verbcore_cm_open(void *storage,
 
 // Closes a connection manager without a word to any peer.
 //
-// Ownership: the caller has the storage back. Threads: one call at a time, and as its device.
+// Ownership: the caller has the storage back. If the device refuses, the manager closes all the same, but the
+// storage stays lent until the device closes. Threads: one call at a time, and as its device.
 verbcore_result verbcore_cm_close(struct verbcore_cm *cm, struct verbcore_error *error);
 
 // Starts a call for an RC queue pair in RESET, or in INIT with its receives posted. The private data has at
@@ -1526,7 +1533,8 @@ verbcore_result verbcore_cm_poll(struct verbcore_cm *cm,
 // another. If it is NULL, another process makes the same call at the other end of the suite's stream, and may
 // read and write this end's memory.
 //
-// It blocks until the checks are over. `VERBCORE_OK` says that they ran, and `summary` how they ended.
+// The devices must hold no other objects, or the checks of their limits fail. It blocks until the checks are
+// over. `VERBCORE_OK` says that they ran, and `summary` how they ended.
 //
 // Ownership: it uses the memory during the call, or until a device closes that refused to deregister it.
 // Threads: nothing else may use the devices meanwhile.
@@ -1538,8 +1546,8 @@ verbcore_result verbcore_conformance_run(const struct verbcore_suite *suite,
 
 // Closes a device, and destroys the objects that are left on it.
 //
-// Ownership: the caller has the storage and all registered memory back. Threads: any, with no other call on
-// the device under way.
+// Ownership: the caller has the storage back, and all registered memory that a driver does not refuse to
+// deregister. Threads: any, with no other call on the device under way.
 verbcore_result verbcore_device_close(struct verbcore_device *device, struct verbcore_error *error);
 
 // Says what the device is, and what it can do.
@@ -2141,7 +2149,7 @@ verbcore_result verbcore_peer_table_storage_size(struct verbcore_device *device,
 // Opens a table that knows nobody.
 //
 // Ownership: it copies `config`. The caller lends the storage and the context until
-// `verbcore_peer_table_close`, which must come before the device closes. Threads: as the device.
+// `verbcore_peer_table_close`. Threads: as the device.
 verbcore_result verbcore_peer_table_open(void *storage,
                                          size_t storage_size,
                                          struct verbcore_device *device,
@@ -2152,8 +2160,8 @@ verbcore_result verbcore_peer_table_open(void *storage,
 // Closes a table. No peer is told, and waiting messages are dropped. Deregister the regions in its domain
 // first.
 //
-// Ownership: the caller has the storage and every message back. Threads: one call at a time, and as its
-// device.
+// Ownership: the caller has the storage and every message back. If the device refuses, the table closes all the
+// same, but the storage stays lent until the device closes. Threads: one call at a time, and as its device.
 verbcore_result verbcore_peer_table_close(struct verbcore_peer_table *table, struct verbcore_error *error);
 
 // The protection domain in which to register buffers for messages.
@@ -2258,8 +2266,7 @@ verbcore_result verbcore_team_storage_size(struct verbcore_device *device,
 
 // Opens a team, with a queue pair and a region for each neighbour.
 //
-// Ownership: it copies `config`. The caller lends the storage until `verbcore_team_close`, which must come
-// before the device closes. Threads: as the device.
+// Ownership: it copies `config`. The caller lends the storage until `verbcore_team_close`. Threads: as the device.
 verbcore_result verbcore_team_open(void *storage,
                                    size_t storage_size,
                                    struct verbcore_device *device,
@@ -2276,7 +2283,7 @@ verbcore_result verbcore_team_offer(struct verbcore_team *team,
                                     uint8_t *offer,
                                     struct verbcore_error *error);
 
-// Connects to the neighbour that wrote these `VERBCORE_OFFER_SIZE` bytes.
+// Connects to the neighbour that wrote these `VERBCORE_OFFER_SIZE` bytes, unless its settings disagree.
 //
 // Ownership: it keeps nothing. Threads: one call at a time, and as its device.
 verbcore_result verbcore_team_accept(struct verbcore_team *team, const uint8_t *offer, struct verbcore_error *error);
@@ -2288,8 +2295,8 @@ verbcore_result verbcore_team_start(struct verbcore_team *team, uint64_t now, st
 
 // Begins an operation. If its rank or its sizes do not fit the team, that ends the team on every rank.
 //
-// Ownership: the caller lends the buffers until `verbcore_team_progress` returns anything but
-// `VERBCORE_NOTHING` or `VERBCORE_ERROR_BUSY`, or the rank leaves. Threads: one call at a time, and as its device.
+// Ownership: the caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
+// `VERBCORE_ERROR_DISCONNECTED`, or the rank leaves or closes. Threads: one call at a time, and as its device.
 verbcore_result verbcore_team_begin(struct verbcore_team *team,
                                     const struct verbcore_collective *collective,
                                     struct verbcore_error *error);

@@ -11,7 +11,7 @@ use crate::boundary::result::{VERBCORE_ERROR_DISCONNECTED, VERBCORE_ERROR_TIMEOU
 use crate::boundary::{
     Call, Explain, Growing, Lent, LentKind, Outcome, Storage, enter, verbcore_error, verbcore_result,
 };
-use crate::device::verbcore_device;
+use crate::device::{Parent, verbcore_device};
 use crate::values::address::verbcore_gid;
 use crate::values::handles::verbcore_qp;
 use crate::values::{self, given, overlay, overlay_time};
@@ -73,7 +73,7 @@ pub struct verbcore_cm_event {
 growing!(verbcore_cm_config, verbcore_cm_event);
 
 struct LentManager {
-    device: *mut verbcore_device,
+    parent: Parent,
     manager: Manager<'static>,
 }
 
@@ -111,7 +111,9 @@ fn with_manager<T>(
     cm: *mut verbcore_cm,
     work: impl FnOnce(&mut Manager<'static>, &mut dyn Device) -> verbs::Result<T>,
 ) -> Outcome<T> {
-    call.with_lent(cm, |own: &mut LentManager| call.verb(own.device, |device| work(&mut own.manager, device)))
+    call.with_lent(cm, |LentManager { parent, manager }| {
+        call.with_parent(*parent, |device| call.check(work(manager, device)))
+    })
 }
 
 fn describe(call: Call<'_>, event: &Event<'_>) -> verbcore_cm_event {
@@ -148,8 +150,7 @@ pub unsafe extern "C" fn verbcore_cm_storage_size(
 
 /// Opens a connection manager on the first port of a device that has `VERBCORE_FEATURE_MANAGEMENT_QP`.
 ///
-/// Ownership: the caller lends the storage until `verbcore_cm_close`, which must come before the device closes.
-/// Threads: as the device.
+/// Ownership: the caller lends the storage until `verbcore_cm_close`. Threads: as the device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_cm_open(
     storage: *mut c_void,
@@ -164,21 +165,27 @@ pub unsafe extern "C" fn verbcore_cm_open(
         let mut storage = call.storage(storage, storage_size, needed)?;
         let (place, tables) = (storage.one()?, storage.take(config.storage_size(), 1)?);
         let buffers = storage.memory(config.buffer_size(), 1)?;
+        let parent = call.parent(device)?;
         let manager = call.verb(device, |device| Manager::new(tables, buffers, device, &config))?;
-        cm.put(Lent::open(place, LentManager { device, manager }));
+        cm.put(Lent::open(place, LentManager { parent, manager }));
         Ok(())
     })
 }
 
 /// Closes a connection manager without a word to any peer.
 ///
-/// Ownership: the caller has the storage back. Threads: one call at a time, and as its device.
+/// Ownership: the caller has the storage back. If the device refuses, the manager closes all the same, but the
+/// storage stays lent until the device closes. Threads: one call at a time, and as its device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_cm_close(cm: *mut verbcore_cm, error: *mut verbcore_error) -> verbcore_result {
     enter(error, |call| {
         call.close_lent(cm, |own: &mut Option<LentManager>| {
-            let device = own.as_ref().map_or(core::ptr::null_mut(), |own| own.device);
-            call.verb(device, |device| own.take().map(|own| own.manager.close(device)).transpose()).map(drop)
+            if let Some(LentManager { parent, .. }) = *own {
+                let mut close = |device: &mut dyn Device| own.take().map(|own| own.manager.close(device)).transpose();
+                call.leave_parent(parent, |device| call.check(close(device)).map(drop))?;
+            }
+            *own = None;
+            Ok(())
         })
     })
 }

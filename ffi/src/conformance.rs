@@ -5,7 +5,7 @@ use core::ffi::{c_char, c_void};
 use verbcore_conformance::{End, Host, Outcome as Verdict, Report, Stream, StreamError, Suite, Turn};
 use verbcore_core::types::{Instant, PortNumber};
 
-use crate::boundary::result::VERBCORE_ERROR_DISCONNECTED;
+use crate::boundary::result::{VERBCORE_ERROR_DISCONNECTED, VERBCORE_ERROR_STORAGE};
 use crate::boundary::{Call, Explain, Outcome, enter, verbcore_error, verbcore_result, with_line};
 use crate::device::verbcore_device;
 use crate::values::address::verbcore_gid_slot;
@@ -135,6 +135,10 @@ impl Explain for StreamError {
 
 fn read_end(call: Call<'_>, end: *const verbcore_conformance_end, name: &str) -> Outcome<(*mut verbcore_device, End)> {
     let own = call.growing(end, name)?;
+    if own.length < VERBCORE_CONFORMANCE_MEMORY {
+        let words = format_args!("{name} has {} bytes of memory, and needs {VERBCORE_CONFORMANCE_MEMORY}", own.length);
+        return Err(call.refuse(VERBCORE_ERROR_STORAGE, &words));
+    }
     let (memory, port) = (call.memory(own.memory, own.length, "an end's memory")?, given(own.port).unwrap_or(1));
     Ok((own.device, End::new(memory, PortNumber(port), call.check(own.source.convert())?)))
 }
@@ -143,7 +147,8 @@ fn read_end(call: Call<'_>, end: *const verbcore_conformance_end, name: &str) ->
 /// another. If it is NULL, another process makes the same call at the other end of the suite's stream, and may
 /// read and write this end's memory.
 ///
-/// It blocks until the checks are over. `VERBCORE_OK` says that they ran, and `summary` how they ended.
+/// The devices must hold no other objects, or the checks of their limits fail. It blocks until the checks are
+/// over. `VERBCORE_OK` says that they ran, and `summary` how they ended.
 ///
 /// Ownership: it uses the memory during the call, or until a device closes that refused to deregister it.
 /// Threads: nothing else may use the devices meanwhile.

@@ -1,9 +1,11 @@
 //! A device of any kind.
 
+use core::sync::atomic::{AtomicUsize, Ordering};
+
 use verbcore_core::types::{Instant, PortNumber};
 use verbcore_core::verbs::Device;
 
-use crate::boundary::result::{VERBCORE_ERROR_UNSUPPORTED, VERBCORE_NOTHING};
+use crate::boundary::result::{VERBCORE_ERROR_STALE, VERBCORE_ERROR_UNSUPPORTED, VERBCORE_NOTHING};
 use crate::boundary::{Call, Explain, LentKind, Outcome, Placed, enter, verbcore_error, verbcore_result};
 use crate::values;
 use crate::values::event::verbcore_event;
@@ -14,9 +16,30 @@ use crate::values::port::{verbcore_gid_entry, verbcore_port};
 ///
 /// Any threads may use one from `verbcore_device_open` or `verbcore_peer_open_device` at once. One in lent
 /// storage takes one call at a time, from any thread, and refuses a second with `VERBCORE_ERROR_BUSY`.
+///
+/// Close a connection manager, a peer table or a team before its device. If it outlives the device, it can only be
+/// closed, and only while any storage that the device was lent can still be read.
 pub struct verbcore_device(());
 
-pub struct LentDevice(pub Placed<dyn Device>);
+pub struct LentDevice {
+    device: Placed<dyn Device>,
+    /// Tells it from an earlier device in the same storage, whose handles may be the same.
+    serial: usize,
+}
+
+/// The device that an object in lent storage was opened on.
+#[derive(Clone, Copy)]
+pub struct Parent {
+    device: *mut verbcore_device,
+    serial: usize,
+}
+
+impl LentDevice {
+    pub fn new(device: &'static mut dyn Device) -> Self {
+        static OPENED: AtomicUsize = AtomicUsize::new(0);
+        Self { device: Placed(device), serial: OPENED.fetch_add(1, Ordering::Relaxed) }
+    }
+}
 
 impl LentKind for LentDevice {
     type Opaque = verbcore_device;
@@ -35,7 +58,33 @@ impl Call<'_> {
         if crate::hosted::is_handle(device) {
             return work(&mut self.context(device)?);
         }
-        self.with_lent(device, |device: &mut LentDevice| work(&mut *device.0))
+        self.with_lent(device, |own: &mut LentDevice| work(&mut *own.device))
+    }
+
+    #[inline(never)]
+    pub fn parent(self, device: *mut verbcore_device) -> Outcome<Parent> {
+        #[cfg(feature = "hosted")]
+        if crate::hosted::is_handle(device) {
+            return Ok(Parent { device, serial: 0 });
+        }
+        self.with_lent(device, |own: &mut LentDevice| Ok(Parent { device, serial: own.serial }))
+    }
+
+    #[inline]
+    pub fn with_parent<T>(self, parent: Parent, work: impl FnOnce(&mut dyn Device) -> Outcome<T>) -> Outcome<T> {
+        if self.parent(parent.device)?.serial != parent.serial {
+            return Err(self.stale(LentDevice::NAME));
+        }
+        self.with_device(parent.device, work)
+    }
+
+    /// Runs `tidy`, unless the device has closed and left nothing to tidy.
+    #[inline]
+    pub fn leave_parent(self, parent: Parent, tidy: impl FnOnce(&mut dyn Device) -> Outcome) -> Outcome {
+        match self.with_parent(parent, |device| Ok(tidy(device))) {
+            Err(VERBCORE_ERROR_STALE) => Ok(()),
+            outcome => outcome?,
+        }
     }
 
     #[inline]
@@ -50,8 +99,8 @@ impl Call<'_> {
 
 /// Closes a device, and destroys the objects that are left on it.
 ///
-/// Ownership: the caller has the storage and all registered memory back. Threads: any, with no other call on
-/// the device under way.
+/// Ownership: the caller has the storage back, and all registered memory that a driver does not refuse to
+/// deregister. Threads: any, with no other call on the device under way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_device_close(
     device: *mut verbcore_device,

@@ -56,7 +56,7 @@ impl Call<'_> {
 
     #[inline(never)]
     fn write(self, code: verbcore_result, os_error: c_int, message: Line<'_>) -> verbcore_result {
-        if !self.error.is_null() {
+        if !self.error.is_null() && self.error.is_aligned() {
             // SAFETY: the caller of `enter` vouched for it, and it is written before it is borrowed.
             let error = unsafe {
                 self.error.write_bytes(0, 1);

@@ -46,6 +46,15 @@ impl<T> Out<'_, T> {
         // SAFETY: the caller vouched for these bytes of the place, and they lie inside `value` too.
         unsafe { ptr::copy_nonoverlapping(from.add(self.bytes.start), to.add(self.bytes.start), self.bytes.len()) }
     }
+
+    /// For a struct that programs send to their peers. The padding from `end` on gets zeros, not bytes of the stack.
+    #[inline]
+    pub fn put_padded(&self, value: T, end: usize) {
+        self.put(value);
+        let padding = end.clamp(self.bytes.start, self.bytes.end)..self.bytes.end;
+        // SAFETY: it lies inside the bytes that the caller vouched for.
+        unsafe { self.place.cast::<u8>().add(padding.start).write_bytes(0, padding.len()) }
+    }
 }
 
 impl<'c> Call<'c> {

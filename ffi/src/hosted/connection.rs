@@ -9,6 +9,7 @@ use verbcore::{Canceller, Connection};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
+use super::registered::Regions;
 use crate::boundary::result::VERBCORE_END;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 
@@ -22,6 +23,8 @@ pub struct OpenConnection {
     connection: RwLock<Connection>,
     /// Held from a look at a message's length until it is taken.
     receiving: Mutex<()>,
+    /// It is dropped after the connection, when no request uses them.
+    pub regions: Regions,
 }
 
 impl Hosted for OpenConnection {
@@ -31,7 +34,8 @@ impl Hosted for OpenConnection {
 
 impl OpenConnection {
     pub fn new(connection: Connection) -> Self {
-        Self { canceller: connection.canceller(), connection: RwLock::new(connection), receiving: Mutex::new(()) }
+        let (canceller, regions) = (connection.canceller(), Regions::new(connection.context()));
+        Self { canceller, connection: RwLock::new(connection), receiving: Mutex::new(()), regions }
     }
 }
 
@@ -94,9 +98,10 @@ pub unsafe extern "C" fn verbcore_connection_receive(
         let own = call.hosted::<OpenConnection>(connection)?;
         let _receiving = call.alone(&*own, own.receiving.try_lock())?;
         let label = with_connection(call, connection, Connection::peek)?.ok_or(VERBCORE_END)?;
-        length.put(label.length.try_into().unwrap_or(usize::MAX));
-        call.fits(label.length, capacity)?;
-        call.copy_out(&with_connection(call, connection, Connection::receive)?.ok_or(VERBCORE_END)?, into)
+        call.fits(label.length, capacity).inspect_err(|_| length.put(label.length.try_into().unwrap_or(usize::MAX)))?;
+        let message = with_connection(call, connection, Connection::receive)?.ok_or(VERBCORE_END)?;
+        length.put(message.len());
+        call.copy_out(&message, into)
     })
 }
 

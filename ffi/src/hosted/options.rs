@@ -10,10 +10,10 @@ use crate::boundary::{Call, Outcome};
 use crate::gid::verbcore_gid_filter;
 use crate::peers::verbcore_channel_options;
 use crate::port::limits::verbcore_limits;
-use crate::values::{overlay, overlay_time};
+use crate::values::{given, overlay, overlay_time};
 use crate::verbs::connect::verbcore_connect_options;
 
-/// It reads no `VERBCORE_*` variable.
+/// No option comes from a `VERBCORE_*` variable.
 pub const VERBCORE_NO_ENVIRONMENT: u32 = 0x1;
 /// No thread answers peers while the program does not poll: see `verbcore_device_descriptor`.
 pub const VERBCORE_NO_THREAD: u32 = 0x2;
@@ -42,6 +42,7 @@ pub struct verbcore_options {
     pub key: *const c_void,
     pub key_length: usize,
     pub filter: *const verbcore_gid_filter,
+    /// The software device's. Here `qps` has the default 16,384, and `depth` 8.
     pub limits: *const verbcore_limits,
     pub channel: *const verbcore_channel_options,
     pub connect: *const verbcore_connect_options,
@@ -79,7 +80,10 @@ impl verbcore_options {
         overlay(&mut options.key, call.bytes(own.key, own.key_length, "options->key")?.to_vec());
         overlay(&mut options.gid, verbcore_gid_filter::read(call, own.filter)?);
         if !own.limits.is_null() {
-            options.limits = call.growing(own.limits, "options->limits")?.into();
+            let (mut limits, usual) = (call.growing(own.limits, "options->limits")?, options.limits);
+            limits.qps = given(limits.qps).unwrap_or(usual.qps);
+            limits.depth = given(limits.depth).unwrap_or(usual.sends / usual.qps);
+            options.limits = limits.into();
         }
         verbcore_channel_options::overlay(call, own.channel, &mut options.channel)?;
         options.connect = verbcore_connect_options::read(call, own.connect)?;

@@ -17,7 +17,7 @@ use crate::values::handles::verbcore_mr;
 
 /// A range of a registered region. Unlike a `verbcore_sge`, it may exceed 4 GiB.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_buffer {
     pub mr: verbcore_mr,
     pub offset: usize,
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn verbcore_peer_table_send(
         let own = call.growing(message, "message")?;
         let (bytes, buffer) = (
             ptr::from_ref(call.bytes(own.data, own.length, "message->data")?),
-            given(own.buffer.mr).map(|_| Buffer::from(&own.buffer)),
+            given(own.buffer).as_ref().map(Buffer::from),
         );
         if buffer.is_some() && own.length > 0 {
             return call.check(Err("a message has both data and a buffer"));

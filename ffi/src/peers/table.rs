@@ -11,9 +11,9 @@ use verbcore_core::verbs::{Device, Memory};
 use super::config::verbcore_peer_table_config;
 use super::environment::Surroundings;
 use super::messages::Posted;
-use crate::boundary::result::{VERBCORE_ERROR_IN_USE, VERBCORE_ERROR_STALE};
+use crate::boundary::result::{VERBCORE_ERROR_DEVICE, VERBCORE_ERROR_IN_USE, VERBCORE_ERROR_STALE};
 use crate::boundary::{Call, Lent, LentKind, Outcome, Storage, enter, verbcore_error, verbcore_result};
-use crate::device::verbcore_device;
+use crate::device::{Parent, verbcore_device};
 use crate::values;
 use crate::values::address::verbcore_identity;
 use crate::values::handles::verbcore_pd;
@@ -31,7 +31,7 @@ pub type verbcore_peer_id = u64;
 pub type Peers = Node<'static, Posted>;
 
 struct LentTable {
-    device: *mut verbcore_device,
+    parent: Parent,
     node: Peers,
     blocks: &'static mut [Option<Memory>],
     config: verbcore_peer_table_config,
@@ -41,6 +41,17 @@ impl LentKind for LentTable {
     type Opaque = verbcore_peer_table;
     const NAME: &str = "peer table";
     const SEAL: usize = 0x58c1_d2a7;
+}
+
+impl LentTable {
+    fn close(self, call: Call<'_>, device: &mut dyn Device) -> Outcome {
+        let Self { node, blocks, config, .. } = self;
+        node.close(&mut Surroundings { device, blocks, config: &config });
+        if blocks.iter().all(Option::is_some) {
+            return Ok(());
+        }
+        Err(call.refuse(VERBCORE_ERROR_DEVICE, &"the device did not deregister the table's storage; close the device"))
+    }
 }
 
 struct Plan {
@@ -70,8 +81,8 @@ pub fn with_table<T>(
     table: *mut verbcore_peer_table,
     work: impl FnOnce(&mut Peers, &mut Surroundings<'_>) -> Outcome<T>,
 ) -> Outcome<T> {
-    call.with_lent(table, |LentTable { device, node, blocks, config }| {
-        call.with_device(*device, |device| work(node, &mut Surroundings { device, blocks, config }))
+    call.with_lent(table, |LentTable { parent, node, blocks, config }| {
+        call.with_parent(*parent, |device| work(node, &mut Surroundings { device, blocks, config }))
     })
 }
 
@@ -99,7 +110,7 @@ pub unsafe extern "C" fn verbcore_peer_table_storage_size(
 /// Opens a table that knows nobody.
 ///
 /// Ownership: it copies `config`. The caller lends the storage and the context until
-/// `verbcore_peer_table_close`, which must come before the device closes. Threads: as the device.
+/// `verbcore_peer_table_close`. Threads: as the device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_peer_table_open(
     storage: *mut c_void,
@@ -111,6 +122,7 @@ pub unsafe extern "C" fn verbcore_peer_table_open(
 ) -> verbcore_result {
     enter(error, |call| {
         let (config, table) = (call.growing(config, "config")?, call.out(table, "table")?);
+        let parent = call.parent(device)?;
         call.with_device(device, |opened| {
             let plan = Plan::new(call, &config, opened)?;
             let mut storage = call.storage(storage, storage_size, plan.storage_size())?;
@@ -118,7 +130,7 @@ pub unsafe extern "C" fn verbcore_peer_table_open(
             let block = |storage: &mut Storage<'_>, _| storage.memory(plan.block, plan.alignment).map(Some);
             let blocks = storage.list_of(plan.config.connections as usize, block)?;
             let node = Node::new(tables, &plan.config, &mut Surroundings { device: opened, blocks, config: &config });
-            table.put(Lent::open(place, LentTable { device, node: call.check(node)?, blocks, config }));
+            table.put(Lent::open(place, LentTable { parent, node: call.check(node)?, blocks, config }));
             Ok(())
         })
     })
@@ -127,8 +139,8 @@ pub unsafe extern "C" fn verbcore_peer_table_open(
 /// Closes a table. No peer is told, and waiting messages are dropped. Deregister the regions in its domain
 /// first.
 ///
-/// Ownership: the caller has the storage and every message back. Threads: one call at a time, and as its
-/// device.
+/// Ownership: the caller has the storage and every message back. If the device refuses, the table closes all the
+/// same, but the storage stays lent until the device closes. Threads: one call at a time, and as its device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_peer_table_close(
     table: *mut verbcore_peer_table,
@@ -136,12 +148,11 @@ pub unsafe extern "C" fn verbcore_peer_table_close(
 ) -> verbcore_result {
     enter(error, |call| {
         call.close_lent(table, |own: &mut Option<LentTable>| {
-            call.with_device(own.as_ref().map_or(core::ptr::null_mut(), |own| own.device), |device| {
-                if let Some(LentTable { node, blocks, config, .. }) = own.take() {
-                    node.close(&mut Surroundings { device, blocks, config: &config });
-                }
-                Ok(())
-            })
+            if let Some(LentTable { parent, .. }) = *own {
+                call.leave_parent(parent, |device| own.take().map_or(Ok(()), |table| table.close(call, device)))?;
+            }
+            *own = None;
+            Ok(())
         })
     })
 }

@@ -6,7 +6,7 @@ use verbcore_core::vendor::{self, Hardware, VendorDevice};
 use verbcore_core::verbs::Features;
 
 use super::hardware::CHardware;
-use crate::boundary::{Call, Lent, Outcome, Placed, Storage, enter, verbcore_error, verbcore_result};
+use crate::boundary::{Call, Lent, Outcome, Storage, enter, verbcore_error, verbcore_result};
 use crate::device::{LentDevice, verbcore_device};
 use crate::values::address::{verbcore_path, verbcore_remote};
 use crate::values::attrs::verbcore_qp_attrs;
@@ -21,7 +21,8 @@ use crate::values::spec::{verbcore_qp_spec, verbcore_srq_spec};
 type Vendor = VendorDevice<'static, CHardware>;
 
 /// The driver of an RDMA device. No callback may block, and one that fails must change nothing. Pointers
-/// that it is given are valid only during the call, except for registered memory.
+/// that it is given are valid only during the call, except for registered memory. Any result but `VERBCORE_OK` is a
+/// failure, except `VERBCORE_NOTHING` from the three that look for something.
 ///
 /// Each object comes with its handle, whose `index` is below the limit in `info`, so a driver can keep its
 /// objects in arrays. It never sees a stale handle, a range outside its region, a missing local right, a
@@ -151,7 +152,7 @@ growing!(verbcore_driver);
 
 fn read(call: Call<'_>, driver: *const verbcore_driver) -> Outcome<(CHardware, usize)> {
     let table = call.growing(driver, "driver")?;
-    let hardware = CHardware { info: call.growing(table.info, "driver->info")?.into(), table };
+    let hardware = CHardware { info: call.growing(table.info, "driver->info")?.into(), table, garbled: None };
     let capabilities = hardware.info().capabilities;
     macro_rules! require {
         ($is_needed:expr; $($name:ident),*) => {$(
@@ -202,7 +203,7 @@ pub unsafe extern "C" fn verbcore_driver_open(
         let (place, seed) = (storage.one()?, hardware.table.seed);
         let tables = storage.take(vendor::storage_size(&hardware.info.capabilities), 1)?;
         let vendor = storage.one()?.write(call.check(Vendor::new(tables, hardware, seed))?);
-        device.put(Lent::open(place, LentDevice(Placed(vendor))));
+        device.put(Lent::open(place, LentDevice::new(vendor)));
         Ok(())
     })
 }

@@ -27,6 +27,9 @@ type Result<T = ()> = core::result::Result<T, Cause>;
 pub struct CHardware {
     pub table: verbcore_driver,
     pub info: DeviceInfo,
+    /// A queue that gave a completion which made no sense. A batch hides a failure after its first
+    /// completion, so each later poll has to meet it again.
+    pub garbled: Option<(Cq, &'static str)>,
 }
 
 /// Runs a callback if it is set. The arguments live until it has returned.
@@ -40,10 +43,13 @@ macro_rules! run {
 impl CHardware {
     /// Whether the callback has found something. One that is not set has not.
     fn found(&self, code: Option<verbcore_result>) -> Result<bool> {
-        let code = code.unwrap_or(VERBCORE_NOTHING);
-        if code >= 0 {
-            return Ok(code == VERBCORE_OK);
-        }
+        let code = code.filter(|code| *code != VERBCORE_NOTHING);
+        self.done(code).map(|()| code.is_some())
+    }
+
+    /// A result above zero fails too, as it may be an `errno` in the manner of libibverbs.
+    fn done(&self, code: Option<verbcore_result>) -> Result {
+        let Some(code) = code.and_then(given) else { return Ok(()) };
         // SAFETY: the header says that the text is static.
         let text = run!(self.explain(code)).and_then(given).and_then(|text| unsafe { until_nul(text) }.to_str().ok());
         Err(match code {
@@ -54,10 +60,6 @@ impl CHardware {
             VERBCORE_ERROR_INVALID => Cause::Invalid(text.unwrap_or("the driver refused an argument")),
             _ => Cause::Driver(text.unwrap_or("the driver refused, and did not say why")),
         })
-    }
-
-    fn done(&self, code: Option<verbcore_result>) -> Result {
-        self.found(code).map(drop)
     }
 }
 
@@ -147,9 +149,13 @@ impl Hardware for CHardware {
     }
 
     fn poll_cq(&mut self, cq: Cq) -> Result<Option<Completion>> {
+        if let Some((_, why)) = self.garbled.filter(|(garbled, _)| *garbled == cq) {
+            return Err(Cause::Driver(why));
+        }
         let mut completion = verbcore_completion::default();
         let is_found = self.found(run!(self.cq_poll(cq.into(), &raw mut completion)))?;
-        is_found.then(|| completion.convert().map_err(Cause::Driver)).transpose()
+        let converted = is_found.then(|| completion.convert()).transpose();
+        converted.inspect_err(|why| self.garbled = Some((cq, why))).map_err(Cause::Driver)
     }
 
     fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result {

@@ -9,7 +9,7 @@ use crate::values::overlay;
 #[derive(Clone, Copy)]
 pub struct verbcore_limits {
     pub size: usize,
-    /// Queue pairs: at most 2^20.
+    /// Queue pairs: at most 2^20. For `verbcore_soft_open`, this and `depth` have no default.
     pub qps: u32,
     /// The usual depth of a queue. It only sets the defaults below.
     pub depth: u32,

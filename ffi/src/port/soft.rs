@@ -9,7 +9,7 @@ use verbcore_core::wire::MacAddress;
 
 use super::frames::{CFrames, verbcore_link};
 use super::limits::verbcore_limits;
-use crate::boundary::{Call, Lent, Outcome, Placed, Storage, enter, verbcore_error, verbcore_result};
+use crate::boundary::{Call, Lent, Outcome, Storage, enter, verbcore_error, verbcore_result};
 use crate::device::{LentDevice, verbcore_device};
 use crate::values::address::{verbcore_cidr, verbcore_gid};
 use crate::values::{Converted, given};
@@ -141,7 +141,7 @@ pub unsafe extern "C" fn verbcore_soft_open(
     enter(error, |call| {
         let device = call.out(device, "device")?;
         let Site { mut storage, place, config, link } = place_link(call, (storage, storage_size), config)?;
-        device.put(Lent::open(place, LentDevice(Placed(place_device(call, &mut storage, &config, link)?))));
+        device.put(Lent::open(place, LentDevice::new(place_device(call, &mut storage, &config, link)?)));
         Ok(())
     })
 }

@@ -10,7 +10,7 @@ use super::links::VERBCORE_OFFER_SIZE;
 use super::state::Team;
 use crate::boundary::result::VERBCORE_NOTHING;
 use crate::boundary::{Call, Lent, LentKind, Outcome, Storage, enter, verbcore_error, verbcore_result};
-use crate::device::verbcore_device;
+use crate::device::{Parent, verbcore_device};
 use crate::values;
 use crate::values::collective::verbcore_collective;
 
@@ -22,7 +22,7 @@ use crate::values::collective::verbcore_collective;
 pub struct verbcore_team(());
 
 struct LentTeam {
-    device: *mut verbcore_device,
+    parent: Parent,
     team: Team,
 }
 
@@ -41,7 +41,7 @@ fn with_team(
     team: *mut verbcore_team,
     work: impl FnOnce(&mut Team, &mut dyn Device) -> Outcome,
 ) -> Outcome {
-    call.with_lent(team, |LentTeam { device, team }| call.with_device(*device, |device| work(team, device)))
+    call.with_lent(team, |LentTeam { parent, team }| call.with_parent(*parent, |device| work(team, device)))
 }
 
 /// The bytes of storage that `verbcore_team_open` needs on this device, at any alignment.
@@ -62,8 +62,7 @@ pub unsafe extern "C" fn verbcore_team_storage_size(
 
 /// Opens a team, with a queue pair and a region for each neighbour.
 ///
-/// Ownership: it copies `config`. The caller lends the storage until `verbcore_team_close`, which must come
-/// before the device closes. Threads: as the device.
+/// Ownership: it copies `config`. The caller lends the storage until `verbcore_team_close`. Threads: as the device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_team_open(
     storage: *mut c_void,
@@ -75,11 +74,12 @@ pub unsafe extern "C" fn verbcore_team_open(
 ) -> verbcore_result {
     enter(error, |call| {
         let (config, team) = (call.growing(config, "config")?, call.out(team, "team")?);
+        let parent = call.parent(device)?;
         call.with_device(device, |opened| {
             let plan = Plan::new(call, &config, opened)?;
             let mut storage = call.storage(storage, storage_size, self::storage_size(&plan))?;
             let place = storage.one()?;
-            team.put(Lent::open(place, LentTeam { device, team: Team::open(call, opened, plan, &mut storage)? }));
+            team.put(Lent::open(place, LentTeam { parent, team: Team::open(call, opened, plan, &mut storage)? }));
             Ok(())
         })
     })
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn verbcore_team_offer(
     })
 }
 
-/// Connects to the neighbour that wrote these `VERBCORE_OFFER_SIZE` bytes.
+/// Connects to the neighbour that wrote these `VERBCORE_OFFER_SIZE` bytes, unless its settings disagree.
 ///
 /// Ownership: it keeps nothing. Threads: one call at a time, and as its device.
 #[unsafe(no_mangle)]
@@ -131,8 +131,8 @@ pub unsafe extern "C" fn verbcore_team_start(
 
 /// Begins an operation. If its rank or its sizes do not fit the team, that ends the team on every rank.
 ///
-/// Ownership: the caller lends the buffers until `verbcore_team_progress` returns anything but
-/// `VERBCORE_NOTHING` or `VERBCORE_ERROR_BUSY`, or the rank leaves. Threads: one call at a time, and as its device.
+/// Ownership: the caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
+/// `VERBCORE_ERROR_DISCONNECTED`, or the rank leaves or closes. Threads: one call at a time, and as its device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_team_begin(
     team: *mut verbcore_team,
@@ -162,10 +162,7 @@ pub unsafe extern "C" fn verbcore_team_progress(
     enter(error, |call| {
         let deadline = call.optional_out(deadline, "deadline")?;
         with_team(call, team, |team, device| {
-            let mut due = None;
-            let outcome = team.turn(call, device, Instant::from_nanos(now), &mut due);
-            deadline.put(values::deadline(due));
-            outcome
+            team.turn(call, device, Instant::from_nanos(now), |due| deadline.put(values::deadline(due)))
         })
     })
 }
@@ -185,8 +182,8 @@ pub unsafe extern "C" fn verbcore_team_leave(team: *mut verbcore_team, error: *m
 pub unsafe extern "C" fn verbcore_team_close(team: *mut verbcore_team, error: *mut verbcore_error) -> verbcore_result {
     enter(error, |call| {
         call.close_lent(team, |own: &mut Option<LentTeam>| {
-            if let Some(LentTeam { device, team }) = own {
-                call.with_device(*device, |device| team.close(call, device))?;
+            if let Some(LentTeam { parent, team }) = own {
+                call.leave_parent(*parent, |device| team.close(call, device))?;
             }
             *own = None;
             Ok(())

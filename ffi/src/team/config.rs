@@ -43,6 +43,8 @@ pub struct verbcore_team_config {
 }
 growing!(verbcore_team_config);
 
+pub const COMMON_SIZE: usize = 7;
+
 pub struct Plan {
     pub shape: Shape,
     pub layout: Layout,
@@ -56,6 +58,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// What all ranks must have in common. Otherwise their schedules would differ, and so might their results.
+    pub fn common(&self) -> [u8; COMMON_SIZE] {
+        let ([a, b], [c, d, e, f]) = ((self.shape.size() as u16).to_be_bytes(), (self.scratch as u32).to_be_bytes());
+        [a, b, TOPOLOGIES.code(self.shape.topology()) as u8, c, d, e, f]
+    }
+
     pub fn new(call: Call<'_>, own: &verbcore_team_config, device: &dyn Device) -> Outcome<Self> {
         let (rank, ranks) = (own.rank as usize, own.ranks as usize);
         let is_ring = call.check(TOPOLOGIES.optional(own.topology))? == Some(Topology::Ring);
@@ -68,13 +76,15 @@ impl Plan {
         (channel.direct, connect.access) = (false, Access::empty());
         let capabilities = device.info().capabilities;
         let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
+        let scratch = given(own.scratch).unwrap_or(80 << 10);
+        call.check(if scratch < 320 { Err("config->scratch is below 320") } else { Ok(()) })?;
         let mut timeout = Duration::from_secs(600);
         overlay_time(&mut timeout, own.timeout);
         Ok(Self {
             shape,
             layout: call.check(Layout::new(&channel, transport, &capabilities))?,
             alignment: capabilities.region_alignment.unwrap_or(0).max(8) as usize,
-            scratch: given(own.scratch).unwrap_or(80 << 10) as usize,
+            scratch: scratch as usize,
             connect,
             timeout,
             port: PortNumber(given(own.port).unwrap_or(1)),

@@ -6,7 +6,7 @@ use verbcore_core::group::Hop;
 use verbcore_core::types::{Instant, PortNumber, Psn};
 use verbcore_core::verbs::{Cq, Device, Mr, Pd, Qp};
 
-use super::config::Plan;
+use super::config::{COMMON_SIZE, Plan};
 use crate::boundary::result::VERBCORE_ERROR_STATE;
 use crate::boundary::{Call, Outcome, Storage};
 
@@ -26,6 +26,7 @@ pub struct Link {
 /// Whatever has been made so far, so that one function undoes an open that fails half-way.
 pub struct Links {
     rank: u16,
+    common: [u8; COMMON_SIZE],
     port: PortNumber,
     layout: Layout,
     connect: ConnectOptions,
@@ -37,7 +38,7 @@ pub struct Links {
 impl Links {
     pub fn new(plan: &Plan, links: &'static mut [Link]) -> Self {
         let Plan { port, layout, connect, .. } = *plan;
-        Self { rank: plan.shape.rank() as u16, port, layout, connect, pd: None, cq: None, links }
+        Self { rank: plan.shape.rank() as u16, common: plan.common(), port, layout, connect, pd: None, cq: None, links }
     }
 
     pub fn create(
@@ -62,20 +63,25 @@ impl Links {
         Ok(())
     }
 
-    /// Its terms are the channel's hello, and the ranks that it is from and for.
+    /// Its terms are the channel's hello, the ranks that it is from and for, and the common settings.
     pub fn offer(&self, peer: u32) -> Option<[u8; VERBCORE_OFFER_SIZE]> {
         let link = self.links.iter().find(|link| u32::from(link.peer) == peer)?;
         let ([a, b, c, d], [e, f], [g, h]) = (self.layout.hello(), self.rank.to_be_bytes(), link.peer.to_be_bytes());
+        let [i, j, k, l, m, n, o] = self.common;
         let mut bytes = [0; VERBCORE_OFFER_SIZE];
         let mut room = bytes.iter_mut();
-        Offer::new(link.ends.as_ref()?.1, &[a, b, c, d, e, f, g, h])
+        Offer::new(link.ends.as_ref()?.1, &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o])
             .emit(|piece| piece.iter().zip(&mut room).for_each(|(byte, place)| *place = *byte));
         Some(bytes)
     }
 
     pub fn accept(&mut self, call: Call<'_>, device: &mut dyn Device, offer: &[u8]) -> Outcome {
         let Offer { terms, endpoint: theirs, .. } = call.check(Offer::parse(offer))?;
-        let &[a, b, c, d, e, f, g, h] = call.check(terms.first_chunk().ok_or("that is not a team's offer"))?;
+        let (&[a, b, c, d, e, f, g, h], rest) =
+            call.check(terms.split_first_chunk().ok_or("that is not a team's offer"))?;
+        if !rest.starts_with(&self.common) {
+            return call.check(Err("the offer's team has other ranks, topology or scratch; give all ranks the same"));
+        }
         let (hello, from, to) = ([a, b, c, d], u16::from_be_bytes([e, f]), u16::from_be_bytes([g, h]));
         let link = self.links.iter_mut().find(|link| link.peer == from && to == self.rank);
         let Some(Link { qp: Some(qp), ends: Some((channel, own)), peers_hello: peers_hello @ None, .. }) = link else {
@@ -89,13 +95,13 @@ impl Links {
         Ok(())
     }
 
+    pub fn check_accepted(&self, call: Call<'_>) -> Outcome {
+        let Some(Link { peer, .. }) = self.links.iter().find(|link| link.peers_hello.is_none()) else { return Ok(()) };
+        Err(call.refuse(VERBCORE_ERROR_STATE, &format_args!("the offer of rank {peer} is missing; accept it")))
+    }
+
     /// Moves each channel into its neighbour's hop.
     pub fn start(&mut self, call: Call<'_>, device: &mut dyn Device, hops: &mut [Hop], now: Instant) -> Outcome {
-        if let Some(Link { peer, .. }) = self.links.iter().find(|link| link.peers_hello.is_none()) {
-            return Err(
-                call.refuse(VERBCORE_ERROR_STATE, &format_args!("the offer of rank {peer} is missing; accept it"))
-            );
-        }
         for (link, hop) in self.links.iter_mut().zip(hops) {
             let Some(((mut channel, _), hello)) = link.ends.take().zip(link.peers_hello) else { continue };
             let role = if self.rank < link.peer { Role::Initiator } else { Role::Responder };

@@ -9,7 +9,7 @@ use verbcore_core::verbs::{Completion, Device};
 use super::config::Plan;
 use super::links::{Link, Links};
 use crate::boundary::result::{VERBCORE_END, VERBCORE_ERROR_STATE, VERBCORE_NOTHING};
-use crate::boundary::{Call, Outcome, Storage};
+use crate::boundary::{Call, Outcome, Storage, verbcore_result};
 use crate::values::collective::Work;
 
 /// The most completions that one turn takes.
@@ -21,7 +21,7 @@ type Core = Group<&'static mut [Hop], &'static mut [u8]>;
 enum Stage {
     Meeting(Shape, &'static mut [Hop], &'static mut [u8]),
     Started(Core),
-    /// The start has failed.
+    /// The start or the close has failed.
     Broken,
 }
 
@@ -45,10 +45,20 @@ impl Devices for Only<'_> {
 
 impl Stage {
     fn core(&mut self, call: Call<'_>) -> Outcome<&mut Core> {
-        let Self::Started(core) = self else {
-            return Err(call.refuse(VERBCORE_ERROR_STATE, &"the team has not started; call verbcore_team_start"));
+        match self {
+            Self::Started(core) => Ok(core),
+            other => Err(other.refuse(call)),
+        }
+    }
+
+    /// For a call that belongs to another stage.
+    fn refuse(&self, call: Call<'_>) -> verbcore_result {
+        let why = match self {
+            Self::Meeting(..) => "the team has not started; call verbcore_team_start",
+            Self::Started(_) => "the team has been started before",
+            Self::Broken => "the team has failed to start or to close; close it",
         };
-        Ok(core)
+        call.refuse(VERBCORE_ERROR_STATE, &why)
     }
 }
 
@@ -60,7 +70,6 @@ impl Team {
     }
 
     pub fn open(call: Call<'_>, device: &mut dyn Device, plan: Plan, storage: &mut Storage<'_>) -> Outcome<Self> {
-        call.check(if plan.scratch < 320 { Err("config->scratch is below 320") } else { Ok(()) })?;
         let (count, mut peers) = (plan.shape.neighbours().count(), plan.shape.neighbours());
         let hops = storage.list_of(count, |_, _| Ok(Hop::new(peers.next().unwrap_or(0))))?;
         let scratch = storage.zeros(plan.scratch, 1)?;
@@ -71,11 +80,12 @@ impl Team {
     }
 
     pub fn start(&mut self, call: Call<'_>, device: &mut dyn Device, now: Instant) -> Outcome {
-        let Stage::Meeting(_, hops, _) = &mut self.stage else {
-            return Err(call.refuse(VERBCORE_ERROR_STATE, &"the team has been started before"));
-        };
-        self.links.start(call, device, hops, now)?;
+        if !matches!(self.stage, Stage::Meeting(..)) {
+            return Err(self.stage.refuse(call));
+        }
+        self.links.check_accepted(call)?;
         if let Stage::Meeting(shape, hops, scratch) = core::mem::replace(&mut self.stage, Stage::Broken) {
+            self.links.start(call, device, hops, now)?;
             self.stage = Stage::Started(call.check(Core::new(shape, hops, scratch))?);
         }
         Ok(())
@@ -85,6 +95,9 @@ impl Team {
         let core = self.stage.core(call)?;
         if self.work.is_some() {
             return Err(call.refuse(VERBCORE_ERROR_STATE, &"an operation is running; call progress until it is done"));
+        }
+        if self.is_leaving {
+            return Err(call.refuse(VERBCORE_ERROR_STATE, &"the rank has left the team; open another"));
         }
         let (input, output) = work.buffers(call, core.shape().rank(), core.shape().size())?;
         let lengths = (input.map(<[u8]>::len), output.len());
@@ -99,13 +112,13 @@ impl Team {
         Ok(())
     }
 
-    /// `due` is set whatever the outcome, because a team that has failed still has to tell its neighbours.
+    /// `set_due` is called after a fault too, because a team that has failed still has to tell its neighbours.
     pub fn turn(
         &mut self,
         call: Call<'_>,
         device: &mut dyn Device,
         now: Instant,
-        due: &mut Option<Instant>,
+        set_due: impl FnOnce(Option<Instant>),
     ) -> Outcome {
         let (core, devices) = (self.stage.core(call)?, &mut Only(device));
         let (mut completion, mut is_busy) = ([Completion::default()], false);
@@ -136,7 +149,7 @@ impl Team {
         if give_up_at.is_some_and(|time| time <= now) {
             core.time_out(devices);
         }
-        *due = [core.progress(devices, now), give_up_at, is_busy.then_some(now)].into_iter().flatten().min();
+        set_due([core.progress(devices, now), give_up_at, is_busy.then_some(now)].into_iter().flatten().min());
 
         if let Some(fault) = core.fault() {
             self.work = None;

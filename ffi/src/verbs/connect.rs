@@ -1,5 +1,7 @@
 //! Connects two queue pairs whose owners swap endpoints in a way of their own.
 
+use core::mem::offset_of;
+
 use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
 use verbcore_core::types::{Lid, PortNumber, Psn};
 
@@ -115,7 +117,7 @@ pub unsafe extern "C" fn verbcore_qp_describe(
             (verbcore_connect_options::read(call, options)?, call.growing_out(endpoint, "endpoint")?);
         let (port, psn) = (PortNumber(port), Psn::new(psn));
         let described = call.verb(device, |device| Endpoint::describe(device, qp.into(), port, source, psn, &options));
-        described.map(|its| endpoint.put(its.into()))
+        described.map(|its| endpoint.put_padded(its.into(), offset_of!(verbcore_endpoint, max_dest_rd_atomic) + 1))
     })
 }
 

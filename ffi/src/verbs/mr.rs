@@ -1,6 +1,7 @@
 //! Memory regions.
 
 use core::ffi::c_void;
+use core::mem::offset_of;
 
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
@@ -58,7 +59,8 @@ pub unsafe extern "C" fn verbcore_mr_remote(
 ) -> verbcore_result {
     enter(error, |call| {
         let remote = call.out(remote, "remote")?;
-        call.verb(device, |device| device.region(mr.into())).map(|region| remote.put(region.remote.into()))
+        let end = offset_of!(verbcore_remote, key) + size_of::<u32>();
+        call.verb(device, |device| device.region(mr.into())).map(|its| remote.put_padded(its.remote.into(), end))
     })
 }
 

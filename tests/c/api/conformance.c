@@ -28,6 +28,8 @@ void test_conformance(void) {
     OK(verbcore_conformance_run(&suite, &ends[0], &ends[1], &summary, &error));
     ASSERT(summary.passed == lines && lines > 140 && summary.failed + summary.not_supported == 0);
 
+    ends[1].length--;
+    GIVES(VERBCORE_ERROR_STORAGE, "far_end has 32767", verbcore_conformance_run(&suite, &ends[0], &ends[1], &summary, &error));
     GIVES(VERBCORE_ERROR_INVALID, "read and write", verbcore_conformance_run(&suite, &ends[0], NULL, &summary, &error));
     suite.read = read_nothing;
     suite.write = write_all;

@@ -28,6 +28,15 @@ static void devices(void) {
     ASSERT(count == 0);
     GIVES(VERBCORE_NOTHING, "", verbcore_device_wait_event(second, 0, &(verbcore_event)VERBCORE_INIT(verbcore_event), &error));
     OK(verbcore_device_close(second, &error));
+
+    verbcore_limits limits = {.size = sizeof limits, .max_inline = 512};
+    verbcore_options roomy = {.size = sizeof roomy, .device = "soft", .limits = &limits};
+    verbcore_device_info info = VERBCORE_INIT(verbcore_device_info);
+    OK(verbcore_device_open(&roomy, &first, &error));
+    OK(verbcore_device_query(first, &info, &error));
+    ASSERT(info.max_inline == 512 && info.max_qps == 16384);
+    new_qp(first, VERBCORE_RC, &(verbcore_qp_spec){0});
+    OK(verbcore_device_close(first, &error));
 }
 
 static void *call(void *connection) {
@@ -88,6 +97,38 @@ static void connections(void) {
     GIVES(VERBCORE_ERROR_DISCONNECTED, "the disk is full", verbcore_connection_close(ends[0], &error));
     GIVES(VERBCORE_ERROR_DISCONNECTED, "", verbcore_connection_close(ends[1], &error));
     GIVES(VERBCORE_ERROR_STALE, "closed", verbcore_connection_drain(ends[0], &error));
+}
+
+static const verbcore_options managed = {
+    .size = sizeof managed, .device = "soft", .timeout = VERBCORE_MS(60000), .flags = VERBCORE_VIA_CM};
+
+static void *call_manager(void *connection) {
+    OK(verbcore_connection_connect(address, &managed, connection, &error));
+    return NULL;
+}
+
+// These connections share a device, which must not keep the regions of one that has closed.
+static void managed_connections(void) {
+    verbcore_acceptor *acceptor;
+    verbcore_connection *callers[2], *accepted[2];
+    OK(verbcore_acceptor_bind("127.0.0.1:0", &managed, &acceptor, &error));
+    OK(verbcore_acceptor_address(acceptor, address, sizeof address, &error));
+    for (int i = 0; i < 2; i++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, call_manager, &callers[i]);
+        OK(verbcore_acceptor_accept(acceptor, &accepted[i], &error));
+        pthread_join(thread, NULL);
+    }
+    static uint8_t memory[64];
+    verbcore_buffer buffer = {.length = sizeof memory};
+    OK(verbcore_connection_register(accepted[0], memory, sizeof memory, &buffer.mr, &error));
+    for (int i = 0; i < 2; i++) {
+        OK(verbcore_connection_abort(callers[i], "enough", &error));
+        GIVES(VERBCORE_ERROR_DISCONNECTED, "", verbcore_connection_close(accepted[i], &error));
+        GIVES(VERBCORE_ERROR_DISCONNECTED, "", verbcore_connection_close(callers[i], &error));
+        if (i == 0) GIVES(VERBCORE_ERROR_STALE, "region", verbcore_connection_send_from(accepted[1], &buffer, &error));
+    }
+    OK(verbcore_acceptor_close(acceptor, &error));
 }
 
 static void *meet_and_leave(void *unused) {
@@ -158,6 +199,7 @@ void test_hosted(void) {
     for (int number = 1; number < 32; number++) signal(number, SIG_DFL);
     devices();
     connections();
+    managed_connections();
     peers();
     nodes();
     for (int number = 1; number < 32; number++) {

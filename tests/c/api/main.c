@@ -31,6 +31,7 @@ int main(void) {
     RUN(test_cm);
     RUN(test_peer_table);
     RUN(test_team);
+    RUN(test_orphans);
     RUN(test_conformance);
     RUN(test_hosted);
     RUN(test_group);

@@ -66,6 +66,8 @@ void test_peer_table(void) {
 
     verbcore_message small = {.size = sizeof small, .id = 1, .tag = 11, .data = "hello", .length = 6};
     verbcore_message large = {.size = sizeof large, .id = 2, .tag = 12, .buffer = buffers[0]};
+    verbcore_message unregistered = {.size = sizeof unregistered, .buffer = {.length = 5}};
+    GIVES(VERBCORE_ERROR_STALE, "region", verbcore_peer_table_send(caller, now, to, &unregistered, &error));
     OK(verbcore_peer_table_send(caller, now, to, &small, &error));
     verbcore_peer_event failed = await(0, VERBCORE_PEER_FAILED);
     ASSERT(failed.id == 1 && !failed.may_have_arrived && strstr(why.message, "does not admit"));

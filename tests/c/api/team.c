@@ -21,7 +21,9 @@ static void open_teams(uint32_t topology) {
         OK(verbcore_team_open(storage[r] = malloc(size), size, host->device, &config, &teams[r], &error));
     }
     GIVES(VERBCORE_ERROR_STATE, "rank 1 is missing", verbcore_team_start(teams[0], now, &error));
-    GIVES(VERBCORE_ERROR_STATE, "not started", verbcore_team_progress(teams[0], now, NULL, &error));
+    uint64_t deadline = 7;
+    GIVES(VERBCORE_ERROR_STATE, "not started", verbcore_team_progress(teams[0], now, &deadline, &error));
+    ASSERT(deadline == 7);
     EACH_RANK for (uint32_t to = 0; to < RANKS; to++) {
         uint8_t offer[VERBCORE_OFFER_SIZE];
         GIVES((to == r ? VERBCORE_NOTHING : VERBCORE_OK), "", verbcore_team_offer(teams[r], to, offer, &error));
@@ -80,11 +82,37 @@ static void run_each_operation(uint32_t topology) {
     await_all(VERBCORE_OK);
     ASSERT(memcmp(out[1], in[0], COUNT * sizeof(int32_t)) == 0);
     EACH_RANK OK(verbcore_team_leave(teams[r], &error));
+    GIVES(VERBCORE_ERROR_STATE, "has left", verbcore_team_begin(teams[0], &barrier, &error));
     await_all(VERBCORE_END);
     close_teams();
 }
 
+// Of three ranks, a ring and a mesh have the same neighbours, but not the same schedules.
+static void disagree(void) {
+    hosts = hosts_open();
+    verbcore_channel_options channel = {.size = sizeof channel, .frame_size = 128, .frames = 1};
+    verbcore_team_config own = {.size = sizeof own, .channel = &channel, .ranks = 3, .source = hosts->source};
+    verbcore_team_config others[] = {own, own, own};
+    others[0].topology = VERBCORE_RING, others[1].ranks = 2, others[2].scratch = 320;
+    static uint8_t room[2][1 << 18];
+    OK(verbcore_team_open(room[0], sizeof room[0], hosts->device, &own, &teams[0], &error));
+    for (int i = 0; i < 3; i++) {
+        uint8_t offer[VERBCORE_OFFER_SIZE];
+        others[i].rank = 1;
+        OK(verbcore_team_open(room[1], sizeof room[1], hosts->device, &others[i], &teams[1], &error));
+        OK(verbcore_team_offer(teams[1], 0, offer, &error));
+        GIVES(VERBCORE_ERROR_INVALID, "give all ranks the same", verbcore_team_accept(teams[0], offer, &error));
+        OK(verbcore_team_close(teams[1], &error));
+    }
+    OK(verbcore_team_close(teams[0], &error));
+    size_t size;
+    own.scratch = 319;
+    GIVES(VERBCORE_ERROR_INVALID, "below 320", verbcore_team_storage_size(hosts->device, &own, &size, &error));
+    hosts_close(hosts);
+}
+
 void test_team(void) {
+    disagree();
     run_each_operation(VERBCORE_MESH);
     run_each_operation(VERBCORE_RING);
 

@@ -49,6 +49,7 @@ void test_policy(void);
 void test_cm(void);
 void test_peer_table(void);
 void test_team(void);
+void test_orphans(void);
 void test_conformance(void);
 void test_hosted(void);
 void test_group(void);

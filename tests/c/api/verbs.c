@@ -17,6 +17,7 @@ static void connected(Host *hosts) {
     verbcore_endpoint end[2] = {VERBCORE_INIT(verbcore_endpoint), VERBCORE_INIT(verbcore_endpoint)};
     static uint64_t memory[2][4] = {{0}, {40, 50}};
     verbcore_connect_options options = {.size = sizeof options, .max_mtu = 512};
+    memset(&end[1].transport, 0xff, sizeof end[1] - sizeof end[1].size);
     for (int i = 0; i < 2; i++) {
         qp[i] = new_qp(hosts[i].device, VERBCORE_RC, &spec[i]);
         OK(verbcore_mr_register(hosts[i].device, spec[i].pd, memory[i], 32, 15, &mr[i], &error));
@@ -28,7 +29,11 @@ static void connected(Host *hosts) {
     ASSERT(info.state == VERBCORE_QP_RTS && info.path_mtu == 512 && info.dest_qpn == end[0].qpn && info.qpn == end[1].qpn);
 
     verbcore_remote there;
+    memset(&there, 0xff, sizeof there);
     OK(verbcore_mr_remote(b, mr[1], &there, &error));
+    // Programs send these two whole, so their padding must not come from the stack.
+    for (uint8_t *byte = (uint8_t *)(&there.key + 1); byte < (uint8_t *)(&there + 1); byte++) ASSERT(*byte == 0);
+    for (uint8_t *byte = &end[1].max_dest_rd_atomic + 1; byte < (uint8_t *)(end + 2); byte++) ASSERT(*byte == 0);
     verbcore_sge first = {mr[0], 0, 8}, halves[2] = {{mr[0], 24, 8}, {mr[0], 16, 8}}, landing = {mr[1], 16, 16};
     OK(verbcore_qp_post_recv(b, qp[1], &(verbcore_recv){9, &landing, 1}, 1, NULL, &error));
     OK(verbcore_cq_arm(b, spec[1].send_cq, true, &error));
