@@ -250,7 +250,7 @@ impl Channel {
 
     fn keep_alive(&mut self, device: &mut dyn Device) -> Result<()> {
         // The next frame's number also shows the peer whether the one before was lost.
-        self.owes_ping = !self.is_direct;
+        self.owes_ping |= !self.is_direct;
         self.lane.bulk.watch(device, &self.lane.layout.options)?;
         if self.is_direct { self.lane.probe(device) } else { Ok(()) }
     }

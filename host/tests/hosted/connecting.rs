@@ -1,14 +1,19 @@
-//! Calling and accepting with no wait.
+//! Calling and accepting with no wait, and over a slow line.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use verbcore::{Acceptor, Connection, Error, Options, Via};
+use verbcore::connect::handshake::Role;
+use verbcore::{Acceptor, Connection, Error, Options, Peer, Via};
 
 use crate::connection::{WAYS, listen, meeting};
-use crate::support::PATIENCE;
+use crate::handshake::both;
+use crate::support::{MOMENT, PATIENCE};
 
 pub fn is_readable(descriptor: BorrowedFd<'_>, within: Duration) -> bool {
     poll(&mut [PollFd::from_borrowed_fd(descriptor, PollFlags::IN)], Some(&Timespec::try_from(within).unwrap()))
@@ -75,4 +80,25 @@ fn a_call_is_pending_until_it_is_greeted_and_can_fail_at_once_if_nobody_listens(
     assert!(is_readable(call.descriptor(), PATIENCE) && call.poll().is_err());
     let refused = Connection::connect(&address, &options);
     assert!(matches!(&refused, Err(Error::Io { error, .. }) if error.kind() == ErrorKind::ConnectionRefused));
+}
+
+#[test]
+fn a_keep_alive_that_is_due_before_the_first_frame_does_not_strand_the_listener() {
+    let mut options = meeting(Via::Tcp);
+    options.channel.keep_alive = MOMENT / 10;
+    let ((near, near_relay), (far, far_relay)) = (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+    let delay = |mut from: &UnixStream, mut to: &UnixStream| {
+        let mut bytes = [0; 4096];
+        while let Ok(count @ 1..) = from.read(&mut bytes) {
+            thread::sleep(MOMENT);
+            _ = to.write_all(&bytes[..count]);
+        }
+        _ = to.shutdown(Shutdown::Write);
+    };
+    let over = |stream, role| Connection::over(Peer::over(stream, role, &options)?);
+    let (_, (caller, listener)) = both(
+        || both(|| delay(&near_relay, &far_relay), || delay(&far_relay, &near_relay)),
+        || both(|| over(near, Role::Caller), || over(far, Role::Listener)),
+    );
+    assert!(caller.is_ok() && listener.is_ok(), "{caller:?} {listener:?}");
 }
