@@ -4,6 +4,7 @@ use std::error::Error;
 use std::fmt::Debug;
 use std::fs::File;
 use std::io::BufWriter;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -12,7 +13,10 @@ use verbcore_sim::{Script, Simulator, Violation, attack, calls, seeded_bytes, tr
 
 const USAGE: &str = "\
 usage: scenarios run COUNT [FIRST_SEED]
-       scenarios replay traffic|attack|calls SEED|INPUT_FILE [PCAP_FILE]";
+       scenarios replay traffic|attack|calls SEED|INPUT_FILE [PCAP_FILE]
+The fuzz targets' names serve too: engine_pair, hostile_peer and qp_state.";
+
+const COMMAND: &str = "cargo run -p verbcore-sim --example scenarios --";
 
 /// Traffic has the most oracles, so it gets half of the seeds.
 const KINDS: [&str; 4] = ["traffic", "attack", "traffic", "calls"];
@@ -40,12 +44,14 @@ fn main() -> ExitCode {
 }
 
 fn run(count: &str, first: &str) -> Outcome {
-    let (count, first, start): (usize, u64, _) = (count.parse()?, first.parse()?, Instant::now());
-    for seed in (first..=u64::MAX).take(count) {
+    let count: NonZeroUsize = count.parse().map_err(|_| format!("COUNT must be a number from 1, not `{count}`"))?;
+    let first: u64 = first.parse().map_err(|_| format!("FIRST_SEED must be a number, not `{first}`"))?;
+    let start = Instant::now();
+    for seed in (0..count.get() as u64).map(|offset| first.wrapping_add(offset)) {
         let kind = KINDS[seed as usize % KINDS.len()];
         let outcome = check_kind(kind, &seeded_bytes(seed), &Mode::Quiet);
         outcome
-            .map_err(|failure| format!("{failure}\nto see it again: scenarios replay {kind} {seed} failure.pcap"))?;
+            .map_err(|failure| format!("{failure}\nto see it again: {COMMAND} replay {kind} {seed} failure.pcap"))?;
     }
     println!("{count} scenarios from seed {first} passed in {:.1?}", start.elapsed());
     Ok(())
@@ -58,10 +64,10 @@ fn replay(kind: &str, input: &str, pcap: Option<&str>) -> Outcome {
 
 fn check_kind(kind: &str, bytes: &[u8], mode: &Mode<'_>) -> Outcome {
     match kind {
-        "traffic" => check(bytes, mode, traffic::run),
-        "attack" => check(bytes, mode, attack::run),
-        "calls" => check(bytes, mode, calls::run_simulated),
-        _ => Err(USAGE.into()),
+        "traffic" | "engine_pair" => check(bytes, mode, traffic::run),
+        "attack" | "hostile_peer" => check(bytes, mode, attack::run),
+        "calls" | "qp_state" => check(bytes, mode, calls::run_simulated),
+        _ => Err(format!("`{kind}` is no kind of scenario\n{USAGE}").into()),
     }
 }
 
@@ -78,7 +84,10 @@ where
     let outcome = script.check(|script, sim| run(script, sim).map(|_| sim.take_capture()));
     if let Mode::Replay { pcap } = mode {
         let capture = outcome.as_ref().unwrap_or_else(|failure| &failure.capture);
-        pcap.map_or(Ok(()), |path| capture.write_pcap(BufWriter::new(File::create(path)?)))?;
+        if let Some(path) = pcap {
+            let written = File::create(path).and_then(|file| capture.write_pcap(BufWriter::new(file)));
+            written.map_err(|error| format!("cannot write {path}: {error}"))?;
+        }
         if outcome.is_ok() {
             println!("{script}\npassed, with {} packets", capture.0.len());
         }

@@ -5,6 +5,7 @@
 //! request completes once and in order, all work ends, and all storage is free again.
 
 use arbitrary::{Arbitrary, Unstructured};
+use verbcore_core::qp::Access;
 use verbcore_core::types::{Msn, Psn, Transport};
 use verbcore_core::wire::{
     Aeth, AtomicEth, Bth, Deth, Envelope, Headers, MAX_PACKET, Opcode, Packet, PacketKind, Position, Reth, Syndrome,
@@ -15,7 +16,7 @@ use crate::script::Draw;
 use crate::simulator::crc32;
 use crate::traffic::{self, End, LONGEST, Reached, Trust, World};
 use crate::violation::Verdict;
-use crate::{Script, Simulator, Violation};
+use crate::{Script, Sent, Simulator, Violation};
 
 /// A run of this kind.
 pub type Attack = Script<Setup, Step>;
@@ -160,14 +161,28 @@ pub fn run(script: &Attack, sim: &mut Simulator) -> Result<Reached, Violation> {
     }
     let reached = world.finish()?;
     for (index, sent) in sim.capture().0.iter().enumerate().filter(|(_, sent)| !sent.forged) {
-        let Some(Packet { headers, payload }) = sent.packet() else { continue };
-        let has_run = |bytes: &[u8]| bytes.windows(4).any(|run| run == [SECRET; 4]);
-        let is_request = headers.bth.opcode.info().is_some_and(|info| !info.kind.is_response());
-        let leaks = payload.contains(&SECRET) && (is_request || index < plain_packets || has_run(payload));
-        let leaks = leaks || has_run(&headers.atomic_ack.unwrap_or(0).to_be_bytes());
-        ensure!(!leaks, "a packet holds bytes that no peer may read: {headers:?}");
+        check_sent(sent, script.setup.traffic.denied, index < plain_packets)?;
     }
     Ok(reached)
+}
+
+/// `is_plain` says that no forgery so far can have made a byte that looks secret.
+fn check_sent(sent: &Sent, denied: Access, is_plain: bool) -> Verdict {
+    let Packet { headers, payload } =
+        sent.packet().ok_or_else(|| violation!("a device sent a malformed packet: {:02x?}", sent.bytes))?;
+    let kind = headers.bth.opcode.info().map(|info| info.kind);
+    let needs = match kind {
+        Some(PacketKind::ReadResponse) => Access::REMOTE_READ,
+        Some(PacketKind::AtomicAcknowledge) => Access::REMOTE_ATOMIC,
+        _ => Access::empty(),
+    };
+    ensure!(!denied.intersects(needs), "a queue pair answered what it does not allow: {headers:?}");
+    let has_run = |bytes: &[u8]| bytes.windows(4).any(|run| run == [SECRET; 4]);
+    let is_request = kind.is_some_and(|kind| !kind.is_response());
+    let leaks = payload.contains(&SECRET) && (is_request || is_plain || has_run(payload));
+    let leaks = leaks || has_run(&headers.atomic_ack.unwrap_or(0).to_be_bytes());
+    ensure!(!leaks, "a packet holds bytes that no peer may read: {headers:?}");
+    Ok(())
 }
 
 /// After such a forgery a READ may lawfully return one byte that looks secret. Only a run of them is a leak.
@@ -274,5 +289,16 @@ impl Shown {
             }
         }
         shown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packet_that_does_not_parse_cannot_hide_a_leak() {
+        let sent = Sent { time: Default::default(), bytes: [SECRET; 60].into(), forged: false, lost: false };
+        assert!(check_sent(&sent, Access::empty(), true).unwrap_err().0.contains("malformed"));
     }
 }

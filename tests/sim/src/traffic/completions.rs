@@ -48,16 +48,28 @@ impl World<'_> {
 
     fn handle_event(&mut self, side: usize, event: Event) -> Verdict {
         let (qp, accusation) = match event {
-            Event::QpAccessViolation(qp) => (qp, Status::RemoteAccess),
-            Event::QpInvalidRequest(qp) => (qp, Status::RemoteInvalidRequest),
-            Event::Drained(_) => return Ok(()),
-            Event::LastReceive(_) if self.setup.shared_receives => return Ok(()),
+            Event::QpAccessViolation(qp) => (qp, Some(Status::RemoteAccess)),
+            Event::QpInvalidRequest(qp) => (qp, Some(Status::RemoteInvalidRequest)),
+            Event::Drained(qp) | Event::LastReceive(qp) => (qp, None),
             _ => return Err(violation!("{event:?} has no cause")),
         };
         let index = (side..self.ends.len()).step_by(2).find(|index| self.ends[*index].qp == qp);
         let index = index.ok_or_else(|| violation!("{event:?} names no queue pair"))?;
-        self.ends[index].state = QpState::Error;
-        self.ends[index ^ 1].flow.accusations.push(accusation);
+        let has_cause = match event {
+            Event::Drained(_) => std::mem::take(&mut self.ends[index].awaits_drained),
+            // The completion that explains the state is polled after this event.
+            Event::LastReceive(_) => {
+                let state = self.sim.device(self.sides[side].host).query_qp(qp)?.state;
+                self.setup.shared_receives && state == QpState::Error
+            }
+            // The audit looks for the cause among the peer's requests.
+            _ => true,
+        };
+        ensure!(has_cause, "{event:?} has no cause");
+        if let Some(accusation) = accusation {
+            self.ends[index].state = QpState::Error;
+            self.ends[index ^ 1].flow.accusations.push(accusation);
+        }
         Ok(())
     }
 

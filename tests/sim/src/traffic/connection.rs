@@ -49,6 +49,8 @@ pub(crate) struct End {
     /// What the calls, completions and events so far say that it is.
     pub(super) state: QpState,
     pub(super) has_failed_send: bool,
+    /// It asked to hear when its send queue has drained, and has not heard yet.
+    pub(super) awaits_drained: bool,
     /// What it sends.
     pub(super) flow: Flow,
     /// The buffers of the flow's last requests, which have not ended. An inline one has none.
@@ -88,6 +90,7 @@ impl World<'_> {
                 qp,
                 state,
                 has_failed_send,
+                awaits_drained: false,
                 flow,
                 sends,
                 receives,
@@ -109,6 +112,7 @@ impl World<'_> {
         let end = &mut self.ends[index];
         self.sim.device(self.sides[index % 2].host).modify_qp(end.qp, attrs)?;
         end.state = attrs.state.unwrap_or(end.state);
+        end.awaits_drained |= attrs.notify_drained == Some(true);
         self.check_state(index)
     }
 

@@ -22,6 +22,9 @@ enum Fault {
     CallsSuccessesFlushes,
     BlamesTheNetwork,
     LosesSharedReceives,
+    IgnoresQueuePairRights,
+    SaysDrainedForLastReceive,
+    SaysLastReceiveForDrained,
 }
 
 struct Faulty {
@@ -62,7 +65,6 @@ impl Device for Faulty {
         fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp>;
         fn destroy_qp(&mut self, qp: Qp) -> Result<()>;
         fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError>;
-        fn poll_event(&mut self) -> Result<Option<Event>>;
         fn progress(&mut self, now: Instant) -> Option<Instant>;
     }
 
@@ -89,8 +91,21 @@ impl Device for Faulty {
         match (self.fault, self.query_qp(qp)?.state, attrs.state) {
             (Fault::TakesRtrToRtr, QpState::Rtr, Some(QpState::Rtr)) => Ok(()),
             (Fault::IgnoresSqd, QpState::Rts, Some(QpState::Sqd)) => Ok(()),
+            (Fault::IgnoresQueuePairRights, ..) => {
+                let mut attrs = *attrs;
+                attrs.access = attrs.access.map(|_| Access::all());
+                self.inner.modify_qp(qp, &attrs)
+            }
             _ => self.inner.modify_qp(qp, attrs),
         }
+    }
+
+    fn poll_event(&mut self) -> Result<Option<Event>> {
+        Ok(self.inner.poll_event()?.map(|event| match (self.fault, event) {
+            (Fault::SaysDrainedForLastReceive, Event::LastReceive(qp)) => Event::Drained(qp),
+            (Fault::SaysLastReceiveForDrained, Event::Drained(qp)) => Event::LastReceive(qp),
+            _ => event,
+        }))
     }
 
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
@@ -159,6 +174,8 @@ fn traffic_catches_each_fault() {
         ("fetched a wrong byte", Fault::IgnoresFences),
         ("has room for", Fault::LosesSharedReceives),
         ("should have been refused", Fault::LetsPeersRead),
+        ("should have been refused", Fault::IgnoresQueuePairRights),
+        ("has no cause", Fault::SaysDrainedForLastReceive),
     ] {
         caught(words, traffic::run, plant(fault));
     }
@@ -178,7 +195,19 @@ fn a_message_that_had_a_shared_receive_must_arrive() {
 }
 
 #[test]
+fn only_a_failed_queue_pair_has_a_last_receive() {
+    let mut script = traffic::Traffic::from_bytes(&[]).unwrap();
+    (script.setup.shared_receives, script.steps) = (true, vec![traffic::Step::Drain(0)]);
+    script.check(traffic::run).unwrap();
+    let mut sim = Simulator::new(0);
+    plant(Fault::SaysLastReceiveForDrained)(&mut sim);
+    let violation = traffic::run(&script, &mut sim).unwrap_err();
+    assert!(violation.0.starts_with("LastReceive") && violation.0.ends_with("has no cause"), "{violation}");
+}
+
+#[test]
 fn a_forger_finds_memory_that_is_not_protected() {
     caught("no peer may read", attack::run, plant(Fault::LetsPeersRead));
     caught("no peer may write", attack::run, plant(Fault::LetsPeersWrite));
+    caught("what it does not allow", attack::run, plant(Fault::IgnoresQueuePairRights));
 }
