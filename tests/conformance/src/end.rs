@@ -1,7 +1,7 @@
 //! One end of a check: the objects that it has on its device, and the calls that it answers.
 
 use verbcore_core::qp::{Access, Path, QpAttrs, QpState};
-use verbcore_core::types::{GidSlot, Instant, PKey, PortNumber, QKey, RnrTimer, Transport};
+use verbcore_core::types::{GidSlot, Instant, PKey, PortNumber, QKey, Transport};
 use verbcore_core::verbs::{
     Ah, Completion, Cq, Destination, Device, Memory, Mr, Pd, Qp, QpSpec, RecvRequest, Result, SendRequest, Sge, Srq,
     SrqSpec,
@@ -11,8 +11,6 @@ use crate::protocol::{Address, Answer, Call, Connection, Description, Opened, Se
 use crate::verdict::{Stop, Verdict};
 
 pub(crate) const QKEY: QKey = QKey(0x1357_9bdf);
-/// 0.64 ms.
-const RNR_TIMER: RnrTimer = RnrTimer::new(12).unwrap();
 pub(crate) const MAX_OBJECTS: usize = 32;
 
 /// Where one end of the checks sends from, and the memory that it may use.
@@ -195,7 +193,7 @@ impl End {
             (QpState::Init, Transport::Ud) => QpAttrs::init_ud(self.port, self.partition(device)?, QKEY),
             (QpState::Init, _) => QpAttrs::init(self.port, self.partition(device)?, tuning.access),
             (QpState::Rtr, Transport::Rc) => {
-                QpAttrs::rtr_rc(path, tuning.mtu, peer_qpn, peer_psn, tuning.rd_atomic, RNR_TIMER)
+                QpAttrs::rtr_rc(path, tuning.mtu, peer_qpn, peer_psn, tuning.rd_atomic, tuning.rnr_timer)
             }
             (QpState::Rtr, Transport::Uc) => QpAttrs::rtr_uc(path, tuning.mtu, peer_qpn, peer_psn),
             (QpState::Rts, Transport::Rc) => {

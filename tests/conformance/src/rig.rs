@@ -1,7 +1,7 @@
 //! What a check works with: two ends, what they have in common, and the ways to set them up.
 
 use verbcore_core::qp::{Access, QpAttrs, QpState};
-use verbcore_core::types::{AckTimeout, Psn, RemoteAddress, RetryCount, Transport};
+use verbcore_core::types::{AckTimeout, Psn, RemoteAddress, RetryCount, RnrTimer, Transport};
 use verbcore_core::verbs::{Capabilities, Device, Features, Result, SendRequest, Sge, UD_HEADER};
 
 use crate::End;
@@ -82,6 +82,8 @@ impl<'r, 'a> Rig<'r, 'a> {
                 timeout: const { AckTimeout::new(17).unwrap() },
                 retries: const { RetryCount::new(6).unwrap() },
                 rnr_retries: RetryCount::MAX,
+                // 0.64 ms.
+                rnr_timer: const { RnrTimer::new(12).unwrap() },
                 rd_atomic: near.rd_atomic.min(far.rd_atomic).min(4),
             },
             address: end.address,

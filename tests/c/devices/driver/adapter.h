@@ -106,6 +106,12 @@ typedef struct {
     verbcore_qp_attrs attrs;
     verbcore_path path;
     bool established;
+    // What the last atomic found. One is enough, because a peer has one message under way at a time.
+    struct {
+        bool valid;
+        uint32_t psn;
+        uint64_t value;
+    } last_atomic;
     // These three are about the oldest send.
     uint8_t retries;
     uint8_t rnr_retries;

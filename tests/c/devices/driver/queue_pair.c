@@ -33,7 +33,7 @@ static void reset(queue_pair *qp) {
     qp->sends.freed = qp->sends.completed = qp->sends.posted;
     qp->receives.taken = qp->receives.posted;
     qp->attrs = (verbcore_qp_attrs){.state = VERBCORE_QP_RESET};
-    qp->established = false;
+    qp->established = qp->last_atomic.valid = false;
     qp->retries = qp->rnr_retries = 0;
     qp->resume_at = 0;
 }

@@ -103,6 +103,9 @@ static answer take_atomic(adapter *self, queue_pair *qp, const message *message)
 
     memcpy(self->wire, target, sizeof value);
     memcpy(&value, target, sizeof value);
+    qp->last_atomic.valid = true;
+    qp->last_atomic.psn = message->psn;
+    qp->last_atomic.value = value;
     if (request->opcode == VERBCORE_OP_FETCH_ADD) {
         value += request->operand;
     } else if (value == request->compare) {
@@ -126,14 +129,30 @@ static bool accepts(const adapter *self, const queue_pair *qp, const message *me
     if (qp->qpn != message->dest_qpn || qp->transport != message->transport) return false;
     if (qp->attrs.state < VERBCORE_QP_RTR || qp->attrs.state == VERBCORE_QP_ERROR) return false;
     if (qp->transport == VERBCORE_UD) return message->qkey == qp->attrs.qkey;
-    if (qp->attrs.dest_qpn != message->source_qpn) return false;
-    // UC must get past lost messages, so it takes any PSN.
-    return qp->transport == VERBCORE_UC || message->psn == qp->attrs.rq_psn;
+    return qp->attrs.dest_qpn == message->source_qpn;
+}
+
+// A message after a gap gets no answer. One from the past is answered again, and only a READ runs again.
+static answer answer_out_of_sequence(adapter *self, queue_pair *qp, const message *message) {
+    if (((message->psn - qp->attrs.rq_psn) & NUMBER_MASK) <= NUMBER_MASK / 2) return silence;
+    switch (message->request->opcode) {
+    case VERBCORE_OP_SEND:
+    case VERBCORE_OP_WRITE: return success;
+    case VERBCORE_OP_READ: return take_read(self, qp, message);
+    default:
+        if (!qp->last_atomic.valid || qp->last_atomic.psn != message->psn) return silence;
+        memcpy(self->wire, &qp->last_atomic.value, sizeof qp->last_atomic.value);
+        return success;
+    }
 }
 
 answer respond(adapter *self, const message *message) {
     queue_pair *qp = &self->qps[message->dest_qpn % MAX_OBJECTS];
     if (!accepts(self, qp, message)) return silence;
+    // UC must get past lost messages, so it takes any PSN.
+    if (qp->transport == VERBCORE_RC && message->psn != qp->attrs.rq_psn) {
+        return answer_out_of_sequence(self, qp, message);
+    }
 
     if (qp->attrs.state == VERBCORE_QP_RTR && qp->transport != VERBCORE_UD && !qp->established) {
         qp->established = true;

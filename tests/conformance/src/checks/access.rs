@@ -18,6 +18,7 @@ pub(super) const CHECKS: &[Check] = &[
     Check::new("read-disabled", RC, |rig| disabled(rig, Access::REMOTE_READ)).needs(Features::READ),
     Check::new("atomic-disabled", RC, |rig| disabled(rig, Access::REMOTE_ATOMIC)).needs(Features::ATOMICS),
     Check::new("write-access", UC, unreliable_write).needs(Features::WRITE),
+    Check::new("responder-survives", UC, unreliable_responder_survives).needs(Features::WRITE),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +106,19 @@ fn unreliable_write(rig: &mut Rig) -> Verdict {
             rig.expect_success(Near, 1, CompletionKind::Write)?;
             rig.pause()?;
             expect_untouched(rig, violation)
+        };
+        case().map_err(|stop| stop.during(format_args!("{violation:?}")))
+    })
+}
+
+/// A refused WRITE is dropped like a lost one, and the next message arrives.
+fn unreliable_responder_survives(rig: &mut Rig) -> Verdict {
+    [Violation::MissingRight, Violation::WrongKey, Violation::PastTheEnd].into_iter().try_for_each(|violation| {
+        let mut case = || {
+            violate(rig, Access::REMOTE_WRITE, violation)?;
+            rig.expect_success(Near, 1, CompletionKind::Write)?;
+            rig.pause()?;
+            rig.expect_working()
         };
         case().map_err(|stop| stop.during(format_args!("{violation:?}")))
     })

@@ -23,6 +23,9 @@ pub(super) const CHECKS: &[Check] = &[
     Check::new("responder-fails-too", RC, responder_fails_too).needs(Features::WRITE),
 ];
 
+/// 17 ms.
+pub(super) const SHORT_TIMEOUT: AckTimeout = AckTimeout::new(12).unwrap();
+
 /// A queue pair in INIT drops every packet.
 pub(super) fn connect_to_silence(rig: &mut Rig) -> Verdict {
     rig.open()?;
@@ -31,8 +34,7 @@ pub(super) fn connect_to_silence(rig: &mut Rig) -> Verdict {
 }
 
 fn silent_peer(rig: &mut Rig, retries: u8) -> Verdict {
-    // 17 ms.
-    rig.near.tuning.timeout = const { AckTimeout::new(12).unwrap() };
+    rig.near.tuning.timeout = SHORT_TIMEOUT;
     rig.near.tuning.retries = RetryCount::new(retries).unwrap_or_default();
     connect_to_silence(rig)?;
     rig.send(Near, 1, slot(0))?;

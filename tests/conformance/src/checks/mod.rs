@@ -3,6 +3,7 @@
 mod access;
 mod atomics;
 mod datagrams;
+mod deregistration;
 mod events;
 mod failures;
 mod flush;
@@ -11,7 +12,9 @@ mod mistakes;
 mod objects;
 mod rdma;
 mod send;
+mod sequence;
 mod shared;
+mod timers;
 mod transitions;
 
 use verbcore_core::types::Transport;
@@ -92,7 +95,10 @@ const SUBJECTS: &[&[Check]] = &[
     limits::CHECKS,
     mistakes::CHECKS,
     access::CHECKS,
+    deregistration::CHECKS,
     failures::CHECKS,
+    timers::CHECKS,
+    sequence::CHECKS,
     flush::CHECKS,
 ];
 

@@ -1,7 +1,7 @@
 //! Values as bytes. Numbers are big-endian, and a value that does not exist fails to parse.
 
 use verbcore_core::qp::{Access, QpState};
-use verbcore_core::types::{AckTimeout, Gid, Lid, Mtu, Psn, Qpn, RemoteAddress, RetryCount, Transport};
+use verbcore_core::types::{AckTimeout, Gid, Lid, Mtu, Psn, Qpn, RemoteAddress, RetryCount, RnrTimer, Transport};
 use verbcore_core::verbs::{Completion, CompletionKind, Features, Status};
 
 use crate::verdict::Text;
@@ -103,6 +103,7 @@ converted! {
     Features as u32: |features| features.bits(), |bits| Some(Self::from_bits_truncate(bits));
     AckTimeout as u8: AckTimeout::get, Self::new;
     RetryCount as u8: RetryCount::get, Self::new;
+    RnrTimer as u8: RnrTimer::get, Self::new;
     Status as u8: Status::code, |code| Some(Self::from_code(code));
     RemoteAddress as [u8; 12]: RemoteAddress::to_bytes, |bytes| Self::from_bytes(&bytes);
 }

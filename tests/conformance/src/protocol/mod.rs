@@ -6,13 +6,13 @@ mod session;
 
 pub(crate) use session::Session;
 use verbcore_core::qp::{Access, QpState};
-use verbcore_core::types::{AckTimeout, Gid, Lid, Mtu, Psn, Qpn, RemoteAddress, RetryCount, Transport};
+use verbcore_core::types::{AckTimeout, Gid, Lid, Mtu, Psn, Qpn, RemoteAddress, RetryCount, RnrTimer, Transport};
 use verbcore_core::verbs::{Completion, Features};
 
 use crate::verdict::Text;
 
 /// Raise it whenever the bytes or the meaning of a message change.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 records! {
     /// A range of an end's region.
@@ -59,6 +59,7 @@ records! {
         timeout: AckTimeout,
         retries: RetryCount,
         rnr_retries: RetryCount,
+        rnr_timer: RnrTimer,
         rd_atomic: u8,
     }
 

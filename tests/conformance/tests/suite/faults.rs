@@ -1,9 +1,11 @@
 //! Each planted fault fails the check that looks for it, and leaves the later checks able to run.
 
+use std::cell::Cell;
+
 use verbcore_core::qp::{Access, QpAttrs, QpState, Refusal};
-use verbcore_core::types::{Qpn, RetryCount};
+use verbcore_core::types::{Psn, Qpn, RetryCount, RnrTimer, Transport};
 use verbcore_core::verbs::{
-    Cause, Completion, CompletionKind, Device, Event, Notify, Operation, Payload, PostError, Qp, SendFlags,
+    Cause, Completion, CompletionKind, Device, DropReason, Event, Notify, Operation, Payload, PostError, Qp, SendFlags,
     SendRequest, Status,
 };
 
@@ -54,6 +56,18 @@ fn overlook(device: &mut Soft, qp: Qp, attrs: QpAttrs, kind: fn(Refusal) -> bool
         Cause::Transition(refused) if kind(refused.refusal) => Ok(()),
         _ => Err(error),
     })
+}
+
+/// The responder gets as new what should be a duplicate, because the PSNs go on after a reset.
+fn hide_duplicates(device: &mut Soft, qp: Qp, mut attrs: QpAttrs) -> verbcore_core::verbs::Result<()> {
+    thread_local!(static WAS_RESET: Cell<bool> = const { Cell::new(false) });
+    WAS_RESET.set(WAS_RESET.get() || attrs.state == Some(QpState::Reset));
+    attrs.sq_psn = attrs.sq_psn.map(|psn| psn.plus(WAS_RESET.take().into()));
+    device.modify_qp(qp, &attrs)
+}
+
+fn one_fewer(count: RetryCount) -> RetryCount {
+    RetryCount::new(count.get().saturating_sub(1)).unwrap()
 }
 
 faults! {
@@ -148,6 +162,41 @@ faults! {
     endless_rnr_retries: "rc/no-receive", "nothing did", modify_qp = |device, qp, mut attrs| {
         attrs.rnr_retry = attrs.rnr_retry.map(|_| RetryCount::MAX);
         device.modify_qp(qp, &attrs)
+    };
+    one_retry_too_few: "rc/retry-time", "after 3 x 67", modify_qp = |device, qp, mut attrs| {
+        attrs.retry_count = attrs.retry_count.map(one_fewer);
+        device.modify_qp(qp, &attrs)
+    };
+    one_rnr_retry_too_few: "rc/rnr-time", "after 2 x 81", modify_qp = |device, qp, mut attrs| {
+        attrs.rnr_retry = attrs.rnr_retry.map(one_fewer);
+        device.modify_qp(qp, &attrs)
+    };
+    an_ignored_rnr_timer: "rc/rnr-time", "after 2 x 81", modify_qp = |device, qp, mut attrs| {
+        attrs.min_rnr_timer = attrs.min_rnr_timer.and(RnrTimer::new(12));
+        device.modify_qp(qp, &attrs)
+    };
+    rnr_code_zero_as_the_shortest: "rc/rnr-time-code-zero", "after 1 x 655", modify_qp = |device, qp, mut attrs| {
+        attrs.min_rnr_timer = attrs.min_rnr_timer.and_then(|timer| RnrTimer::new(timer.get().max(1)));
+        device.modify_qp(qp, &attrs)
+    };
+    ignored_psns: "rc/psn-gap", "got Success", modify_qp = |device, qp, mut attrs| {
+        [attrs.sq_psn, attrs.rq_psn] = [attrs.sq_psn, attrs.rq_psn].map(|psn| psn.and(Some(Psn::new(0))));
+        device.modify_qp(qp, &attrs)
+    };
+    a_send_that_is_delivered_twice: "rc/duplicate-send", "expected no completion", modify_qp = hide_duplicates;
+    an_atomic_that_runs_twice: "rc/duplicate-atomic", "the duplicate: far end", modify_qp = hide_duplicates;
+    a_fatal_write_on_uc: "uc/responder-survives", "got Flushed", post_recv = |device, qp, request| {
+        let has_refused = device.counters().unwrap().dropped(DropReason::AccessDenied) > 0;
+        if has_refused && device.query_qp(qp).unwrap().spec.transport == Transport::Uc {
+            device.modify_qp(qp, &QpAttrs::to(QpState::Error)).unwrap();
+        }
+        device.post_recv(qp, &[request])
+    };
+    a_send_that_succeeds_without_its_region: "rc/deregister-under-send", "nothing did", completions = |completions| {
+        replace_status(completions, Status::LocalProtection, Status::Success);
+    };
+    a_receive_that_succeeds_without_its_region: "rc/deregister-under-receive", "got Success", completions = |all| {
+        replace_status(all, Status::LocalProtection, Status::Success);
     };
     an_error_state_that_discards: "rc/flush-receives", "nothing did", modify_qp = |device, qp, mut attrs| {
         attrs.state = attrs.state.map(|state| if state == QpState::Error { QpState::Reset } else { state });
