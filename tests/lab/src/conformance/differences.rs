@@ -23,6 +23,11 @@ const DIFFERENCES: &[Difference] = &[
     },
     Difference { checks: &["rc/event-established"], shows_as: "none came", reason: "it raises no COMM_EST event" },
     Difference {
+        checks: &["rc/deregister-under-send"],
+        shows_as: "got LocalOperation",
+        reason: "a send whose region has gone fails with LOC_QP_OP_ERR, not LOC_PROT_ERR",
+    },
+    Difference {
         checks: &["rc/silent-peer-seven-retries"],
         shows_as: "nothing did",
         reason: "it takes a retry_cnt of 7 as endless",
