@@ -9,7 +9,6 @@ use verbcore::{Canceller, Connection};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
-use super::registered::Regions;
 use crate::boundary::result::VERBCORE_END;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 
@@ -23,8 +22,6 @@ pub struct OpenConnection {
     connection: RwLock<Connection>,
     /// Held from a look at a message's length until it is taken.
     receiving: Mutex<()>,
-    /// It is dropped after the connection, when no request uses them.
-    pub regions: Regions,
 }
 
 impl Hosted for OpenConnection {
@@ -34,8 +31,7 @@ impl Hosted for OpenConnection {
 
 impl OpenConnection {
     pub fn new(connection: Connection) -> Self {
-        let (canceller, regions) = (connection.canceller(), Regions::new(connection.context()));
-        Self { canceller, connection: RwLock::new(connection), receiving: Mutex::new(()), regions }
+        Self { canceller: connection.canceller(), connection: RwLock::new(connection), receiving: Mutex::new(()) }
     }
 }
 

@@ -1,37 +1,14 @@
 //! A connection's messages between registered buffers, which RC does not copy.
 
-use std::collections::HashSet;
 use std::ffi::c_void;
-use std::sync::Mutex;
 
 use verbcore::{Context, Device};
-use verbcore_core::verbs::Mr;
 
-use super::connection::{OpenConnection, verbcore_connection, with_connection};
-use super::handles::lock;
+use super::connection::{verbcore_connection, with_connection};
 use crate::boundary::result::VERBCORE_END;
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::peers::verbcore_buffer;
 use crate::values::handles::verbcore_mr;
-
-/// What a connection has registered. Connections that a connection manager has accepted share a device, which
-/// would keep these regions open to peers after the program has freed them.
-pub struct Regions {
-    context: Context,
-    registered: Mutex<HashSet<Mr>>,
-}
-
-impl Regions {
-    pub fn new(context: &Context) -> Self {
-        Self { context: context.clone(), registered: Mutex::default() }
-    }
-}
-
-impl Drop for Regions {
-    fn drop(&mut self) {
-        lock(&self.registered).drain().for_each(|mr| _ = self.context.deregister(mr));
-    }
-}
 
 /// Registers memory, so that on RC its messages are not copied. Once part of a region was sent, the peer can
 /// read all of it, and on iWARP write it too.
@@ -48,11 +25,7 @@ pub unsafe extern "C" fn verbcore_connection_register(
 ) -> verbcore_result {
     enter(error, |call| {
         let (memory, mr) = (call.memory(start, length, "start")?, call.out(mr, "mr")?);
-        let own = call.hosted::<OpenConnection>(connection)?;
-        let region = with_connection(call, connection, |its| its.register(memory))?;
-        lock(&own.regions.registered).insert(region);
-        mr.put(region.into());
-        Ok(())
+        with_connection(call, connection, |its| its.register(memory)).map(|its| mr.put(its.into()))
     })
 }
 
@@ -66,8 +39,7 @@ pub unsafe extern "C" fn verbcore_connection_deregister(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let Regions { context, registered } = &call.hosted::<OpenConnection>(connection)?.regions;
-        call.check(context.clone().deregister(mr.into())).map(|_| _ = lock(registered).remove(&mr.into()))
+        with_connection(call, connection, |its| Ok(Context::clone(its.context()).deregister(mr.into())?)).map(drop)
     })
 }
 

@@ -252,7 +252,13 @@ impl Engine {
     /// Ends a connection that no handle stands for any more. The peer is forgotten once it has been told.
     pub fn abandon(&mut self, peer: PeerId) {
         self.disconnect(peer);
-        self.talks.remove(&peer);
+        let regions = self.talks.remove(&peer).map(|talk| talk.regions).unwrap_or_default();
+        if !regions.is_empty() {
+            // The device may outlive the connection. A NIC keeps a region for as long as a READ names it.
+            let now = self.now();
+            self.core.node.sever(&mut self.site, now, peer);
+            regions.into_iter().for_each(|mr| _ = self.site.devices[0].deregister(mr));
+        }
         self.bells.remove(&Some(peer));
         self.site.hung_up.push(peer);
     }

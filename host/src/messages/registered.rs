@@ -6,7 +6,7 @@ use verbcore_core::verbs::Memory;
 use super::Connection;
 use super::site::Parcel;
 use super::talk::healthy;
-use crate::{Context, Mr, Result};
+use crate::{Context, Device, Mr, Result};
 
 /// A send or a receive that goes on after its call. It means something only to the connection that started it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,9 +29,17 @@ impl Connection {
     }
 
     /// Registers memory for the calls below. Once part of a region was sent, the peer can read all
-    /// of it, and on iWARP write it too.
+    /// of it, and on iWARP write it too. Dropping the connection deregisters it.
     pub fn register(&self, memory: Memory) -> Result<Mr> {
-        self.waiter.running.call(|engine| engine.register(self.peer, memory))
+        self.waiter.running.call(|engine| {
+            let mr = engine.register(self.peer, memory)?;
+            let regions = &mut engine.talks.entry(self.peer).or_default().regions;
+            if regions.len() == regions.capacity() {
+                regions.retain(|mr| self.context().region(*mr).is_ok());
+            }
+            regions.push(mr);
+            Ok(mr)
+        })
     }
 
     /// Sends a buffer as one message. Leave it alone until [`Connection::drain`] has succeeded.

@@ -44,6 +44,8 @@ pub(super) struct Talk {
     pub has_written: bool,
     pub wants_finish: bool,
     pub inbox: Inbox,
+    /// What a connection has registered. The program may have deregistered some.
+    pub regions: Vec<Mr>,
     pub ending: Option<Ending>,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use verbcore::channel::{Buffer, ChannelError, Label};
 use verbcore::{Connection, Device, Error, Result, Via, allocate};
 
-use crate::connection::{WAYS, meeting, pair};
+use crate::connection::{WAYS, call, listen, meeting, pair};
 use crate::handshake::both;
 use crate::support::{eventually, pattern};
 
@@ -73,4 +73,27 @@ fn a_message_that_does_not_fit_stays_next_and_a_peer_that_leaves_fails_only_what
     let (_, outcome) = both(move || drop(b), || a.complete(unread));
     assert!(matches!(outcome, Err(Error::Disconnected { .. })), "{outcome:?}");
     a.complete(received).unwrap();
+}
+
+#[test]
+fn a_connection_takes_its_regions_along_and_leaves_those_of_others_on_its_device() {
+    for via in WAYS {
+        let options = meeting(via);
+        let mut acceptor = listen(&options);
+        let [(caller, leaving), (other_caller, staying)] = [(); 2].map(|()| call(&mut acceptor, &options));
+        let mut device = leaving.context().clone();
+        let own: Vec<_> = (0..9).map(|_| places(&leaving, 1)[0]).collect();
+        // The next region takes the place of one that the program has deregistered.
+        device.deregister(own[0].mr).unwrap();
+        let kept = places(&staying, 1)[0];
+        leaving.send_from(own[1]).unwrap();
+        caller.send_from(places(&caller, 1)[0]).unwrap();
+        let _in_flight = leaving.start_receive(own[2]).unwrap().unwrap();
+
+        drop(leaving);
+        assert!(own.iter().all(|buffer| device.region(buffer.mr).is_err()), "{via:?}");
+        eventually("the caller is told", || matches!(caller.liveness(), Err(Error::Disconnected { .. })));
+        staying.send_from(kept).unwrap();
+        assert_eq!(other_caller.receive().unwrap().map(|message| message.len()), Some(PLACE));
+    }
 }

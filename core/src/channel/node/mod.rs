@@ -286,6 +286,15 @@ impl<M: Message> Node<'_, M> {
         }
     }
 
+    /// As [`Node::disconnect`], but it destroys the queue pair now, so that no request uses a buffer
+    /// afterwards. The peer may not be told.
+    pub fn sever(&mut self, environment: &mut dyn Environment, now: Instant, peer: PeerId) {
+        self.disconnect(environment, now, peer);
+        if let Some(key) = self.key_of(peer).filter(|key| self.connections[*key].phase == Phase::Leaving) {
+            self.end(environment, now, key);
+        }
+    }
+
     /// Takes the bytes of another node's [`Letter`]. `dialled` is as for [`PeerTable::handle`].
     pub fn handle(
         &mut self,
