@@ -16,7 +16,7 @@ BUILD := $(CARGO_TARGET_DIR)/c
 RUST := $(CARGO_TARGET_DIR)/release
 # Cargo runs only if one of these has changed, so `sudo make install` after `make` needs no Rust.
 CRATES := ../core ../host-linux ../host-macos ../host ../cli ../tests/conformance . nccl
-SOURCES := ../Cargo.toml ../Cargo.lock $(addsuffix /Cargo.toml,$(CRATES)) \
+SOURCES := ../Cargo.toml ../Cargo.lock nccl/build.rs $(addsuffix /Cargo.toml,$(CRATES)) \
 	$(shell find $(addsuffix /src,$(CRATES)) -name '*.rs')
 
 ifeq ($(shell uname -s),Darwin)

@@ -166,6 +166,11 @@ impl Channel {
         !can_tell && (self.failure.is_some() || self.is_complete())
     }
 
+    /// Whether the peer waits for a report that could not leave yet, such as a message's receipt.
+    pub fn owes_receipt(&self) -> bool {
+        self.lane.credits.report_wanted && self.failure.is_none() && !self.is_complete()
+    }
+
     /// Whether the peer is stalled or dead.
     pub fn liveness(&self) -> Liveness {
         if self.failure.is_some() { Liveness::Dead } else { self.watch.liveness(&self.lane.layout.options) }

@@ -7,6 +7,7 @@
 //! | `abi` | the five exported tables, and every pointer that NCCL passes |
 //! | `plugin` | the calls, and the objects behind NCCL's handles |
 //! | `comm` | NCCL's requests on one `verbcore::Connection` |
+//! | `pairing` | connections that are on their way |
 //! | `network`, `rendezvous` | the devices that the variables choose; the listen handle |
 //! | `logger`, `table`, `failure` | NCCL's logger; numbered objects; results |
 
@@ -15,6 +16,7 @@ mod comm;
 mod failure;
 mod logger;
 mod network;
+mod pairing;
 mod plugin;
 mod rendezvous;
 mod table;

@@ -5,13 +5,13 @@ use std::collections::btree_map::Entry;
 use std::ffi::c_int;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
-use std::time::Duration;
 
-use verbcore::{Acceptor, Connecting, Connection, Error};
+use verbcore::{Acceptor, Connection};
 
 use crate::comm::{Comm, Direction};
 use crate::failure::{Failure, Result, Status};
 use crate::network::Network;
+use crate::pairing::{Call, Listener};
 use crate::rendezvous::{Rendezvous, Secret};
 use crate::table::{Handle, Key, Table};
 
@@ -24,18 +24,18 @@ pub struct Communicator {
 
 #[derive(Clone)]
 enum Object {
-    Communicator { traffic_class: Option<u8> },
-    Listener(Arc<Mutex<Acceptor>>),
+    Communicator,
+    Listener(Arc<Mutex<Listener>>),
     Comm(Arc<Mutex<Comm>>),
 }
 
 /// `connect` is called again and again with these, until it has an outcome.
-type Call = (Option<Key>, c_int, Rendezvous);
+type Arguments = (Option<Key>, c_int, Rendezvous);
 
 static NETWORK: Mutex<Option<Arc<Network>>> = Mutex::new(None);
 /// It is locked only to find, add or remove one, so that connections do not wait for each other.
 static OBJECTS: RwLock<Table<Object>> = RwLock::new(Table::new());
-static CALLS: Mutex<BTreeMap<Call, Connecting>> = Mutex::new(BTreeMap::new());
+static CALLS: Mutex<BTreeMap<Arguments, Call>> = Mutex::new(BTreeMap::new());
 
 /// A panic was reported by the call that met it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -74,26 +74,28 @@ pub fn network() -> Result<Arc<Network>> {
     lock(&NETWORK).clone().ok_or_else(|| Failure::new(Status::InvalidUsage, "init has not succeeded"))
 }
 
+/// The handle itself holds the traffic class.
 pub fn add_communicator(traffic_class: Option<u8>) -> Handle {
-    add(Object::Communicator { traffic_class })
+    Handle::of_part(add(Object::Communicator).split().0, Key::holding(traffic_class))
 }
 
-pub fn communicator(handle: Handle) -> Result<Communicator> {
-    match find(handle.object()) {
-        Some(Object::Communicator { traffic_class }) => Ok(Communicator { handle: handle.object(), traffic_class }),
-        _ => Err(not_open("context")),
-    }
+/// It need not be open. A split communicator that shares its parent's proxy goes on with the parent's
+/// context, which some releases of NCCL finalize with the parent.
+pub fn communicator(handle: Handle) -> Communicator {
+    let (key, part) = handle.split();
+    Communicator { handle: Some(key), traffic_class: part.held() }
 }
 
 /// NCCL calls it after a failed `init` too, with no context.
 pub fn finalize(handle: Handle) -> Result<()> {
     if handle != Handle::NULL {
-        let key = communicator(handle)?.handle;
+        let (key, _) = handle.split();
+        let Some(Object::Communicator) = find(Some(key)) else { return Err(not_open("context")) };
         let abandoned: BTreeMap<_, _>;
         let mut calls = lock(&CALLS);
-        (abandoned, *calls) = std::mem::take(&mut *calls).into_iter().partition(|((owner, ..), _)| *owner == key);
+        (abandoned, *calls) = std::mem::take(&mut *calls).into_iter().partition(|((owner, ..), _)| *owner == Some(key));
         drop(calls);
-        drop((abandoned, remove(handle)));
+        drop((abandoned, remove(Handle::of(key))));
     }
     Ok(())
 }
@@ -103,9 +105,9 @@ pub fn listen(communicator: Communicator, device: c_int) -> Result<(Rendezvous, 
     getrandom::fill(&mut secret).map_err(|error| Failure::new(Status::SystemError, error).of("no random bytes"))?;
     let options = network.options(device, communicator.traffic_class, &secret)?;
     // A rank may call `accept` long after its peer's `connect`, whose handshake has a deadline.
-    let mut acceptor = Acceptor::bind_attended(&SocketAddr::new(network.address, 0).to_string(), &options)?;
-    acceptor.set_timeout(Duration::ZERO);
-    Ok((Rendezvous { address: acceptor.address(), secret }, add(Object::Listener(Arc::new(Mutex::new(acceptor))))))
+    let acceptor = Acceptor::bind_attended(&SocketAddr::new(network.address, 0).to_string(), &options)?;
+    let rendezvous = Rendezvous { address: acceptor.address(), secret };
+    Ok((rendezvous, add(Object::Listener(Arc::new(Mutex::new(Listener::new(acceptor)))))))
 }
 
 pub fn connect(communicator: Communicator, device: c_int, to: Rendezvous) -> Result<Option<Handle>> {
@@ -113,24 +115,20 @@ pub fn connect(communicator: Communicator, device: c_int, to: Rendezvous) -> Res
     let outcome = match calls.entry((communicator.handle, device, to)) {
         Entry::Vacant(place) => {
             let options = network()?.options(device, communicator.traffic_class, &to.secret)?;
-            place.insert(Connection::start_connect(&to.address.to_string(), &options)?);
+            place.insert(Call::Going(Connection::start_connect(&to.address.to_string(), &options)?));
             None
         }
-        Entry::Occupied(mut call) => call.get_mut().poll().transpose().inspect(|_| drop(call.remove())),
+        Entry::Occupied(mut call) => call.get_mut().advance().then(|| call.remove()),
     };
     drop(calls);
-    let connection =
-        outcome.transpose().map_err(|error| Failure::from(error).of(format!("the call to {}", to.address)));
+    let connection = outcome.map_or(Ok(None), Call::choose).map_err(|it| it.of(format!("the call to {}", to.address)));
     connection?.map(|connection| add_comm(connection, Direction::Send)).transpose()
 }
 
 pub fn accept(listener: Handle) -> Result<Option<Handle>> {
-    let Some(Object::Listener(acceptor)) = find(listener.object()) else { return Err(not_open("listener")) };
-    let outcome = lock(&acceptor).accept();
-    match outcome {
-        Err(Error::Timeout { .. }) => Ok(None),
-        outcome => add_comm(outcome?, Direction::Receive).map(Some),
-    }
+    let Some(Object::Listener(listener)) = find(listener.object()) else { return Err(not_open("listener")) };
+    let connection = lock(&listener).accept()?;
+    connection.map(|connection| add_comm(connection, Direction::Receive)).transpose()
 }
 
 fn add_comm(connection: Connection, direction: Direction) -> Result<Handle> {
@@ -157,6 +155,8 @@ pub fn close_comm(handle: Handle, direction: Direction) -> Result<()> {
     if handle != Handle::NULL {
         with_comm(handle.object(), Some(direction), |_, _| Ok(()))?;
         drop(remove(handle));
+        // Before version 11 no `finalize` ends the calls that NCCL has left.
+        lock(&CALLS).values_mut().for_each(Call::tidy);
     }
     Ok(())
 }

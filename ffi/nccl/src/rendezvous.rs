@@ -12,8 +12,8 @@ pub type Bytes = [u8; 128];
 pub type Secret = [u8; 16];
 
 const NAME: &[u8; 8] = b"verbcore";
-/// It also stands for the invitations' format.
-const VERSION: u8 = 1;
+/// It also stands for what the two ends say to each other.
+const VERSION: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rendezvous {

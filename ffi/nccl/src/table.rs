@@ -9,6 +9,17 @@ const LAST_KEY: usize = (1 << KEY_BITS) - 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(usize);
 
+impl Key {
+    /// A part that carries a value, and names nothing.
+    pub fn holding(value: Option<u8>) -> Self {
+        Self(value.map_or(LAST_KEY, |value| usize::from(value) + 1))
+    }
+
+    pub fn held(self) -> Option<u8> {
+        self.0.checked_sub(1)?.try_into().ok()
+    }
+}
+
 /// What NCCL holds as a `void *`: an object, or one of a connection's regions or requests.
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq, Eq)]

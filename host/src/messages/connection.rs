@@ -163,6 +163,16 @@ impl Connection {
         })
     }
 
+    /// Waits until the receipts for all that this side has received have left. They leave by themselves,
+    /// so only a program that may exit without closing needs it. They can still be lost on the way.
+    pub fn acknowledge(&self) -> Result<()> {
+        self.wait(|engine| {
+            engine.with_channel(self.peer, |channel, _| {
+                healthy(channel).map(|()| (!channel.owes_receipt()).then_some(()))
+            })
+        })
+    }
+
     /// Says that this side will send no more. It does not wait.
     pub fn finish(&self) -> Result<()> {
         self.waiter.running.call(|engine| {

@@ -106,6 +106,53 @@ void late_accept(void) {
     close_end(&end);
 }
 
+/* Two ranks are to share a connection, so NCCL calls two listeners. Each side keeps the first connection that
+ * it gets, and leaves the other call. Here the sender asks in the opposite order to the receiver. */
+void rival_calls(void) {
+    unsigned char handles[2][HANDLE_SIZE];
+    void *listeners[2] = {share_listener(handles[0]), share_listener(handles[1])};
+    end end = {.sends = rank == 0};
+    if (rank == 0) {
+        OK(net_connect(0, handles[0], &end.comm));
+        CHECK(end.comm == NULL);
+        /* The first handshake has the time to finish. */
+        sleep(2);
+        OK(await_connect(handles[1], &end.comm));
+    }
+    barrier();
+    for (int i = 0; !end.comm; i = !i) OK(net->accept(listeners[i], &end.comm, NULL));
+    for (int i = 0; rank == 1 && i < 2; i++) OK(net->close_listen(listeners[i]));
+    give_memory(&end, SIZE);
+    fill(end.memory, SIZE, rank);
+    OK(await_request((end.sends ? send_one : receive_one)(&end, 0, SIZE, 0), NULL));
+    CHECK(holds(end.memory, SIZE, 0));
+    close_end(&end);
+}
+
+/* Many programs never destroy their communicators. What the receiver has must be complete for the sender too. */
+void early_exit(void) {
+    enum { COUNT = 8 };
+    end ends[2 * COUNT];
+    void *requests[COUNT][MAX_REQUESTS];
+    connect_ends(ends, 2 * COUNT);
+    for (int i = 0; i < COUNT; i++) give_memory(&ends[2 * i], SIZE);
+    /* Even connections go to rank 1. Some carry messages that are copied, and some those that are read. */
+    for (int i = 0; i < COUNT; i++)
+        for (int n = 0; n < MAX_REQUESTS; n++)
+            requests[i][n] = (rank == 0 ? send_one : receive_one)(&ends[2 * i], n * 4096, i % 2 ? 4096 : 8, 0);
+    for (int left = COUNT * MAX_REQUESTS, done; left > 0;) {
+        for (int at = 0; at < COUNT * MAX_REQUESTS; at++) {
+            void **request = &requests[at % COUNT][at / COUNT];
+            if (!*request) continue;
+            OK(net->test(*request, &done, NULL));
+            if (done) *request = NULL, left--;
+        }
+    }
+    if (rank == 1) _exit(0);
+    CHECK(await_child() == 0);
+    for (int i = 0; i < 2 * COUNT; i++) close_end(&ends[i]);
+}
+
 /* Both ranks hear of it, and the receiver's memory is not touched. */
 void too_large(void) {
     static const size_t CAPACITIES[] = {0, 50, SIZE - 1};

@@ -35,6 +35,8 @@ extern int version;
 extern const table *net;
 result load(const char *path);
 void unload(void);
+/* Finalizes the context, which the calls below go on using. Another stays open. */
+void outlive_context(void);
 /* Whether this thread's latest warning has these words. It is then forgotten. */
 bool was_warned(const char *words);
 properties_v12 properties_of(int device);
@@ -66,6 +68,8 @@ bool holds(const unsigned char *bytes, size_t length, uint64_t seed);
 
 /* traffic.c */
 void exchange(void), exchange_all_large(void), full_depth(void), running_ahead(void), one_message(void);
+void outlived_context(void);
 /* faults.c */
 void dead_peer(void), paused_peer(void), silent_listener(void), late_accept(void), too_large(void);
 void bad_handles(void), bad_arguments(void), aborted(void), abandoned_peer(void);
+void rival_calls(void), early_exit(void);

@@ -17,7 +17,8 @@ static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     {"running-ahead", running_ahead}, {"one-message", one_message}, {"dead-peer", dead_peer},
     {"paused-peer", paused_peer}, {"silent-listener", silent_listener}, {"late-accept", late_accept},
     {"too-large", too_large}, {"bad-handles", bad_handles}, {"bad-arguments", bad_arguments}, {"aborted", aborted},
-    {"abandoned-peer", abandoned_peer},
+    {"abandoned-peer", abandoned_peer}, {"rival-calls", rival_calls}, {"early-exit", early_exit},
+    {"outlived-context", outlived_context},
 };
 
 static void list_devices(void) {

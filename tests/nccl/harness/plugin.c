@@ -6,7 +6,7 @@
 
 int version;
 const table *net;
-static void *library, *context;
+static void *library, *context, *open_context;
 static config settings = {.traffic_class = -1};
 static _Thread_local char warning[2048];
 
@@ -47,13 +47,18 @@ result load(const char *path) {
     /* An earlier communicator comes and goes. NCCL finalizes one whose init failed, too. */
     void *earlier = NULL;
     result outcome = init(&earlier);
-    if (version >= 11 && outcome == SUCCESS) OK(init(&context));
+    if (version >= 11 && outcome == SUCCESS) OK(init(&context)), open_context = context;
     if (version >= 11) OK(net->finalize(earlier));
     return outcome;
 }
 
+void outlive_context(void) {
+    OK(init(&open_context));
+    OK(net->finalize(context));
+}
+
 void unload(void) {
-    if (version >= 11) OK(net->finalize(context));
+    if (version >= 11) OK(net->finalize(open_context));
     CHECK(dlclose(library) == 0);
 }
 

@@ -238,3 +238,9 @@ void one_message(void) {
     CHECK(size == 0);
     close_end(&real);
 }
+
+/* A split communicator shares the proxy of its parent, which has been destroyed. */
+void outlived_context(void) {
+    outlive_context();
+    one_message();
+}

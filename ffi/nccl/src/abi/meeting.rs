@@ -52,18 +52,18 @@ pub extern "C" fn finalize(context: Handle) -> Status {
     enter("finalize", || plugin::finalize(context))
 }
 
-fn listen(owner: Result<Communicator>, device: c_int, handle: Out<'_, Bytes>, listener: Out<'_, Handle>) -> Status {
+fn listen(owner: Communicator, device: c_int, handle: Out<'_, Bytes>, listener: Out<'_, Handle>) -> Status {
     enter("listen", || {
         let (listener, handle) = (required(listener, "listenComm")?.write(Handle::NULL), required(handle, "handle")?);
         let rendezvous;
-        (rendezvous, *listener) = plugin::listen(owner?, device)?;
+        (rendezvous, *listener) = plugin::listen(owner, device)?;
         handle.write(rendezvous.to_bytes());
         Ok(())
     })
 }
 
 pub extern "C" fn listen_v8(device: c_int, handle: Out<'_, Bytes>, listener: Out<'_, Handle>) -> Status {
-    listen(Ok(Communicator::default()), device, handle, listener)
+    listen(Communicator::default(), device, handle, listener)
 }
 
 pub extern "C" fn listen_v11(
@@ -110,7 +110,7 @@ pub extern "C" fn connect_v11(
     comm: Out<'_, Handle>,
     _offload: Unused,
 ) -> Status {
-    connect(plugin::communicator(context), device, handle, comm)
+    connect(Ok(plugin::communicator(context)), device, handle, comm)
 }
 
 pub extern "C" fn accept(listener: Handle, comm: Out<'_, Handle>, _offload: Unused) -> Status {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use matching::{Seat, TOO_LARGE};
 pub use requests::MOST_PARTS;
-use requests::{MOST_RECEIVES, MOST_SENDS, Part, Requests};
+use requests::{MOST_RECEIVES, MOST_SENDS, Part, Requests, at_once};
 use verbcore::channel::Buffer;
 use verbcore::verbs::Memory;
 use verbcore::{Connection, Device, Error, Mr, allocate};
@@ -144,7 +144,16 @@ impl Comm {
         if is_complete(self) != Some(true) {
             return self.connection().map(|_| None);
         }
+        if self.keeps_sender_waiting() {
+            return Ok(None);
+        }
         Ok(self.requests.all.remove(key).map(|request| request.parts.into_iter().filter_map(|part| part.moved)))
+    }
+
+    /// A program may exit after its last receive, and never close. Without the receipt, the send would fail.
+    fn keeps_sender_waiting(&self) -> bool {
+        let is_last_receive = self.direction == Direction::Receive && self.requests.count() == 1;
+        is_last_receive && self.connection.as_ref().is_ok_and(|its| matches!(at_once(its.acknowledge()), Ok(None)))
     }
 
     fn connection(&self) -> Result<&Connection> {

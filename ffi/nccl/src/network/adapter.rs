@@ -34,7 +34,7 @@ impl Adapter {
             folder.as_ref().and_then(|it| fs::read_to_string(it.join(format!("ports/{}/rate", port.number))).ok());
         let device = folder.and_then(|folder| folder.join("device").canonicalize().ok());
         Self {
-            name: for_good(port.device.as_str().as_bytes()),
+            name: for_good(name(port.device.as_str(), port.number.0).as_bytes()),
             pci_path: device.map(|path| for_good(path.as_os_str().as_bytes())),
             // NCCL takes ports with one GUID and one number for the same.
             guid: port.node_guid.unwrap_or_else(|| crc32fast::hash(port.device.as_str().as_bytes()).into()),
@@ -45,6 +45,11 @@ impl Adapter {
             options,
         }
     }
+}
+
+/// NCCL's topology has one node for each name, so a second port under its device's name would hide the first.
+fn name(device: &str, port: u8) -> String {
+    if port == 1 { device.into() } else { format!("{device}:{port}") }
 }
 
 /// From the kernel's words, such as `100 Gb/sec (4X EDR)`.

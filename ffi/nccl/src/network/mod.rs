@@ -169,7 +169,8 @@ mod tests {
                 vec![GidEntry::new(0, "fe80::1".parse().unwrap()), GidEntry::new(2, "192.0.2.1".parse().unwrap())];
             let mut port = PortInfo::new(Name::new("nic0"), PortNumber(2), link_layer, gids);
             port.state = state;
-            let options = adapt(&port, &NameList::default(), slot, Options::default()).ok()?.0.options;
+            let Adapter { name, options, .. } = adapt(&port, &NameList::default(), slot, Options::default()).ok()?.0;
+            assert_eq!(name, c"nic0:2", "port 1 has the device's own name");
             assert_eq!((options.device, options.gid.port), (DeviceChoice::Named(port.device), Some(port.number)));
             Some(options.gid.slot)
         };
