@@ -289,11 +289,15 @@ mod costs {
         let connects: u32 = std::env::var("CONNECTS").map_or(200, |connects| connects.parse().unwrap());
         let (descriptors, threads) = (count("fd"), count("task"));
         (0..50).for_each(&cycle);
-        let before = status("RssAnon");
-        (0..connects).for_each(&cycle);
-        let growth = status("RssAnon").saturating_sub(before);
-        println!("{name}: {connects} connects grew the memory by {growth} bytes");
-        assert!(growth < 128 << 10, "{name}: {growth} bytes");
+        // A leak grows in every quarter. The heap also grows once, when two connections first overlap.
+        let mut growths = [0, 1, 2, 3].map(|quarter| {
+            let before = status("RssAnon");
+            (quarter * connects / 4..(quarter + 1) * connects / 4).for_each(&cycle);
+            status("RssAnon").saturating_sub(before)
+        });
+        println!("{name}: the quarters of {connects} connects grew the memory by {growths:?} bytes");
+        growths.sort_unstable();
+        assert!(growths[1] < 32 << 10 && growths[3] < 1 << 20, "{name}: {growths:?} bytes");
         eventually("every descriptor and thread is freed", || count("fd") == descriptors && count("task") == threads);
     }
 
