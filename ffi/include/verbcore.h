@@ -409,8 +409,6 @@
 // What a frame has beyond its IP packet: the Ethernet header and a VLAN tag.
 #define VERBCORE_FRAME_OVERHEAD 18
 
-#define COMMON_SIZE 7
-
 // The bytes of a team's offer. They are the same on any processor.
 #define VERBCORE_OFFER_SIZE 128
 

@@ -43,7 +43,7 @@ pub struct verbcore_team_config {
 }
 growing!(verbcore_team_config);
 
-pub const COMMON_SIZE: usize = 7;
+pub(super) const COMMON_SIZE: usize = 7;
 
 pub struct Plan {
     pub shape: Shape,
