@@ -45,6 +45,12 @@ impl Model<'_> {
         attrs.state = to;
 
         let is_legal = rule.is_some_and(|rule| rule.allows(given)) && flaw.is_none();
+        // Chance seldom leaves out just one attribute in just the right state. A refusal changes nothing.
+        for missing in rule.filter(|_| is_legal).into_iter().flat_map(|rule| (rule.required - AttrMask::STATE).iter()) {
+            let mut lacking = self.attributes(&before, given - missing, None, peer);
+            lacking.state = to;
+            Expect::Refusal.judge(self.device.modify_qp(qp, &lacking))?;
+        }
         let expect = Expect::new(is_legal, !given.contains(AttrMask::ALT_PATH));
         let was_taken = expect.judge(self.device.modify_qp(qp, &attrs))?.is_some();
         let after = self.device.query_qp(qp)?;
