@@ -1,79 +1,67 @@
 //! Runs verbcore and its peers in interleaved rounds, and prints the ratios of their medians.
 //!
-//! Figures that cross cores drift severalfold within minutes, so only a ratio from one run counts.
+//! A trial starts contenders, each as processes of its own. Those that no stock tool can play are
+//! this program again, as `work`. It expects the `verbcore` command beside itself.
 
 mod contenders;
+mod process;
+mod rounds;
+mod statistics;
+mod table;
+mod trials;
+mod work;
 
-use anyhow::{Context, Result, ensure};
-use contenders::{Measure, ucx, verbcore};
+use std::process::ExitCode;
+use std::time::Instant;
 
-struct Comparison {
-    title: &'static str,
-    measure: Measure,
-    /// verbcore's operation.
-    op: &'static str,
-    size: u32,
-    /// About a second's worth, for a peer that counts messages instead of time.
-    messages: u32,
-    /// The worst ratio of verbcore's figure to the peer's that is good enough.
-    target: f64,
+use anyhow::Result;
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use rounds::Rounds;
+use table::{Row, Table};
+use trials::TRIALS;
+
+/// Compares verbcore with its peers on CPUs 0 and 1, and fails if it misses a target
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+struct Arguments {
+    /// How often each contender runs
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Show each command that it runs, and what that prints
+    #[arg(long)]
+    verbose: bool,
+    /// The default is all
+    #[arg(value_name = "TRIAL", value_parser = PossibleValuesParser::new(TRIALS.iter().map(|trial| trial.name)))]
+    trials: Vec<String>,
+    #[command(subcommand)]
+    command: Option<Command>,
 }
 
-const COMPARISONS: [Comparison; 2] = [
-    Comparison {
-        title: "64 B send latency, µs",
-        measure: Measure::Latency,
-        op: "send",
-        size: 64,
-        messages: 100_000,
-        target: 1.0,
-    },
-    Comparison {
-        title: "1 MiB WRITE bandwidth, GB/s",
-        measure: Measure::Bandwidth,
-        op: "write",
-        size: 1 << 20,
-        messages: 4000,
-        target: 0.5,
-    },
-];
-
-fn main() -> Result<()> {
-    let mut arguments = std::env::args().skip(1);
-    let program = arguments.next().context("usage: verbcore-compare VERBCORE ROUNDS")?;
-    let rounds = arguments.next().and_then(|text| text.parse().ok()).filter(|rounds| *rounds > 0);
-    let rounds: u32 = rounds.context("the number of rounds must be above 0")?;
-
-    let mut figures = COMPARISONS.map(|_| (Vec::new(), Vec::new()));
-    for round in 1..=rounds {
-        eprintln!("round {round} of {rounds}");
-        for (comparison, (ours, theirs)) in COMPARISONS.iter().zip(&mut figures) {
-            ours.push(verbcore(&program, comparison.measure, comparison.op, comparison.size)?);
-            theirs.push(ucx(comparison.measure, comparison.size, comparison.messages)?);
-        }
-    }
-
-    println!("| Work | verbcore | UCX over TCP | Ratio | Target |\n|---|---|---|---|---|");
-    let mut all_met = true;
-    for (Comparison { title, measure, target, .. }, (ours, theirs)) in COMPARISONS.iter().zip(figures) {
-        let ((ours, our_text), (theirs, their_text)) = (summarise(ours), summarise(theirs));
-        let ratio = ours / theirs;
-        let (bound, met) = match measure {
-            Measure::Latency => ("at most", ratio <= *target),
-            Measure::Bandwidth => ("at least", ratio >= *target),
-        };
-        let verdict = if met { "met" } else { "MISSED" };
-        println!("| {title} | {our_text} | {their_text} | {ratio:.2} | {bound} {target:.1}: {verdict} |");
-        all_met &= met;
-    }
-    ensure!(all_met, "a target was missed");
-    Ok(())
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Be one process of a contender, for instance under a profiler
+    #[command(subcommand)]
+    Work(work::Work),
 }
 
-/// The median, and it with the range as text.
-fn summarise(mut figures: Vec<f64>) -> (f64, String) {
-    figures.sort_by(f64::total_cmp);
-    let last = figures.len() - 1;
-    let median = f64::midpoint(figures[last / 2], figures[last.div_ceil(2)]);
-    (median, format!("{median:.2} ({:.2} to {:.2})", figures[0], figures[last]))
+fn main() -> Result<ExitCode> {
+    let arguments = Arguments::parse();
+    if let Some(Command::Work(work)) = arguments.command {
+        return work.run().map(|()| ExitCode::SUCCESS);
+    }
+    process::set_verbose(arguments.verbose);
+    let is_chosen = |name| arguments.trials.is_empty() || arguments.trials.iter().any(|chosen| chosen == name);
+    let mut table = Table::default();
+    for trial in TRIALS.iter().filter(|trial| is_chosen(trial.name)) {
+        let start = Instant::now();
+        // One that breaks does not cost the figures of the others.
+        table.extend((trial.run)(Rounds(arguments.rounds.into())).unwrap_or_else(|error| {
+            eprintln!("{} failed: {error:#}", trial.name);
+            vec![Row::failed(trial.name)]
+        }));
+        eprintln!("{} took {:.0} s", trial.name, start.elapsed().as_secs_f64());
+    }
+    print!("{table}");
+    Ok(if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

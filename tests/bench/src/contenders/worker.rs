@@ -1,0 +1,35 @@
+//! This program's own `work`.
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+
+use super::{Load, Pattern};
+use crate::process::{Cpus, Job, free_port};
+
+pub fn job(cpus: Cpus, work: &str) -> Result<Job> {
+    Ok(Job::new(std::env::current_exe()?, cpus).words("work").words(work))
+}
+
+pub fn parse<T: DeserializeOwned>(output: &str) -> Result<T> {
+    serde_json::from_str(output).with_context(|| format!("this is no result: {output}"))
+}
+
+/// Runs both ends of `work`, and returns what the one that connects has printed.
+pub fn pair<T: DeserializeOwned>(work: &str) -> Result<T> {
+    let port = free_port()?;
+    let listener = job(Cpus::First, work)?.words(format!("--port {port} --listen")).start()?.once_listening(port)?;
+    let output = job(Cpus::Second, work)?.words(format!("--port {port}")).output();
+    // Where one end fails, the other says only that it has gone.
+    match (output, listener.output()) {
+        (Err(error), Err(other)) => Err(error.context(other)),
+        (output, other) => parse(&other.and(output)?),
+    }
+}
+
+pub fn bare_udp(Load { pattern, size, seconds }: Load) -> Result<f64> {
+    let pattern = match pattern {
+        Pattern::PingPong => "--ping-pong",
+        Pattern::Stream => "",
+    };
+    pair(&format!("bare-udp {pattern} --size {size} --seconds {seconds}"))
+}

@@ -1,0 +1,40 @@
+//! Interleaves contenders, because figures that cross cores drift severalfold within minutes.
+
+use anyhow::Result;
+
+use crate::statistics::Sample;
+
+#[derive(Clone, Copy)]
+pub struct Rounds(pub usize);
+
+/// Runs once, and returns its figure.
+pub type Contender<'a, T = f64> = &'a dyn Fn() -> Result<T>;
+
+impl Rounds {
+    /// What each contender returned in each round. They take turns at going first.
+    pub fn collect<T, const N: usize>(self, contenders: [Contender<'_, T>; N]) -> Result<[Vec<T>; N]> {
+        let mut results = [const { Vec::new() }; N];
+        for round in 0..self.0 {
+            for turn in (0..N).map(|turn| (round + turn) % N) {
+                results[turn].push(contenders[turn]()?);
+            }
+        }
+        Ok(results)
+    }
+
+    pub fn sample<const N: usize>(self, contenders: [Contender<'_>; N]) -> Result<[Sample; N]> {
+        Ok(self.collect(contenders)?.map(Sample::from_iter))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    #[test]
+    fn each_contender_runs_once_a_round_and_the_first_place_moves_on() {
+        let calls = Cell::new(0);
+        let count = || Ok(calls.replace(calls.get() + 1));
+        assert_eq!(super::Rounds(3).collect([&count, &count, &count]).unwrap(), [[0, 5, 7], [1, 3, 8], [2, 4, 6]]);
+    }
+}

@@ -1,0 +1,39 @@
+//! Who runs against whom, and the targets.
+
+mod pressure;
+mod speed;
+
+use anyhow::Result;
+
+use crate::rounds::Rounds;
+use crate::statistics::Sample;
+use crate::table::Row;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+/// How long a contender is timed in each round.
+const SECONDS: f64 = 0.5;
+
+pub struct Trial {
+    pub name: &'static str,
+    pub run: fn(Rounds) -> Result<Vec<Row>>,
+}
+
+pub const TRIALS: &[Trial] = &[
+    Trial { name: "latency", run: speed::latency },
+    Trial { name: "bandwidth", run: speed::bandwidth },
+    Trial { name: "rate", run: speed::rate },
+    Trial { name: "engine", run: speed::engine },
+    Trial { name: "loss", run: pressure::loss },
+    Trial { name: "idle-pairs", run: pressure::idle_pairs },
+    Trial { name: "small-buffer", run: pressure::small_buffer },
+];
+
+/// From messages of `size` bytes a second.
+fn gigabytes(rate: &Sample, size: usize) -> Sample {
+    rate.scaled(size as f64 / 1e9)
+}
+
+fn millions(rate: &Sample) -> Sample {
+    rate.scaled(1e-6)
+}

@@ -1,0 +1,163 @@
+//! What UDP can do with no protocol: no header, no CRC, and no copy but the kernel's.
+//!
+//! The sockets are connected and polled. Bytes go from one real buffer straight into another, in
+//! segments of 4 KiB or of one message, as many to a call as the kernel takes (GSO and GRO).
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, UdpSocket};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::meeting::{Meeting, PATIENCE, options, parse_seconds, swap, warm_up};
+use super::{hosted, sys};
+use crate::statistics::Sample;
+
+const SEGMENT: usize = 4096;
+const MAX_SEGMENTS: usize = 64;
+const MAX_DATAGRAM: usize = 65_507;
+/// How many sends may be unread, if the socket holds that many.
+const WINDOW: usize = 32;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    meeting: Meeting,
+    /// Print the median of half a round trip in µs, instead of a stream's messages a second
+    #[arg(long)]
+    ping_pong: bool,
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    size: u32,
+    #[arg(long, value_parser = parse_seconds)]
+    seconds: Duration,
+}
+
+struct End {
+    socket: UdpSocket,
+    /// The bytes of one full send.
+    run: usize,
+    /// How many bytes may be unread.
+    window: u64,
+    source: Vec<u8>,
+    sink: Vec<u8>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<f64> {
+    let (size, time) = (arguments.size as usize, arguments.seconds);
+    let (mut peer, (socket, room)) = (arguments.meeting.meet(&options())?, hosted::socket()?);
+    let segment = size.min(SEGMENT);
+    let run = segment * (MAX_DATAGRAM / segment).min(MAX_SEGMENTS);
+    let length = if arguments.ping_pong { size } else { size.max(run) };
+    if length > segment {
+        sys::set_udp_option(&socket, libc::UDP_SEGMENT, segment as i32)?;
+        sys::set_udp_option(&socket, libc::UDP_GRO, 1)?;
+    }
+    let window = (run * (room / MAX_DATAGRAM).clamp(1, WINDOW)) as u64;
+    let mut end = End { socket, run, window, source: vec![1; length], sink: vec![2; length] };
+    end.socket.connect((Ipv4Addr::LOCALHOST, swap(&mut peer, &end.socket.local_addr()?.port())?))?;
+    swap(&mut peer, &())?;
+
+    if arguments.ping_pong {
+        return if arguments.meeting.listen { end.echo().map(|()| 0.0) } else { end.ping(time) };
+    }
+    let (bytes, rate) = if arguments.meeting.listen { end.count(warm_up(time))? } else { (end.stream(time)?, 0.0) };
+    let (their_bytes, their_rate) = swap(&mut peer, &(bytes, rate))?;
+    ensure!(bytes == their_bytes, "the stream lost bytes: one side counts {bytes}, and the other {their_bytes}");
+    Ok(rate.max(their_rate) / size as f64)
+}
+
+/// Spins, and looks at the clock too seldom to slow that.
+fn receive(socket: &UdpSocket, into: &mut [u8]) -> Result<usize> {
+    let mut since = None;
+    loop {
+        for _ in 0..10_000 {
+            match socket.recv(into) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        ensure!(since.get_or_insert_with(Instant::now).elapsed() < PATIENCE, "a datagram was lost");
+    }
+}
+
+/// An empty datagram ends a run.
+impl End {
+    fn send_message(&self) -> Result<()> {
+        Ok(self.source.chunks(self.run).try_for_each(|run| self.socket.send(run).map(drop))?)
+    }
+
+    /// Returns false at the end.
+    fn receive_message(&mut self) -> Result<bool> {
+        let mut filled = 0;
+        while filled < self.sink.len() {
+            match receive(&self.socket, &mut self.sink[filled..])? {
+                0 => return Ok(false),
+                length => filled += length,
+            }
+        }
+        Ok(true)
+    }
+
+    fn echo(&mut self) -> Result<()> {
+        while self.receive_message()? {
+            self.send_message()?;
+        }
+        Ok(())
+    }
+
+    fn ping(&mut self, time: Duration) -> Result<f64> {
+        let (mut halves, start) = (Vec::with_capacity(1 << 20), Instant::now() + warm_up(time));
+        self.send_message()?;
+        let mut last = Instant::now();
+        while halves.is_empty() || last < start + time {
+            self.receive_message()?;
+            // As in `verbcore bench`, the books are kept while the next message travels.
+            self.send_message()?;
+            let before = std::mem::replace(&mut last, Instant::now());
+            if before >= start {
+                halves.push((last - before).as_secs_f64() * 1e6 / 2.0);
+            }
+        }
+        self.receive_message()?;
+        self.socket.send(&[])?;
+        ensure!(self.sink == self.source, "the message did not arrive");
+        Ok(Sample::from_iter(halves).summary().median)
+    }
+
+    /// Returns how many bytes it sent.
+    fn stream(&mut self, time: Duration) -> Result<u64> {
+        let (mut sent, mut read, end) = (0, [0; 8], Instant::now() + warm_up(time) + time);
+        while Instant::now() < end {
+            for run in self.source.chunks(self.run) {
+                while sent - u64::from_ne_bytes(read) >= self.window {
+                    receive(&self.socket, &mut read)?;
+                }
+                sent += self.socket.send(run)? as u64;
+            }
+        }
+        self.socket.send(&[])?;
+        Ok(sent)
+    }
+
+    /// Returns how many bytes came, and how many a second after the warm-up.
+    fn count(&mut self, warm_up: Duration) -> Result<(u64, f64)> {
+        let (mut read, mut told, warm_at, mut timed_from) = (0, 0, Instant::now() + warm_up, None);
+        loop {
+            let offset = (read % self.sink.len() as u64) as usize;
+            match receive(&self.socket, &mut self.sink[offset..])? {
+                0 => break,
+                length => read += length as u64,
+            }
+            if read - told >= self.window / 2 {
+                told = read;
+                self.socket.send(&read.to_ne_bytes())?;
+            }
+            if timed_from.is_none() {
+                timed_from = Some((Instant::now(), read)).filter(|(now, _)| *now >= warm_at);
+            }
+        }
+        let rate = timed_from.map_or(0.0, |(start, before)| (read - before) as f64 / start.elapsed().as_secs_f64());
+        ensure!(self.sink == self.source, "the stream did not fill the buffer");
+        Ok((read, rate))
+    }
+}
