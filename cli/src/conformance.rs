@@ -31,7 +31,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         (Some(address), _) => (host::accept(address, &options)?, Turn::First),
         (None, address) => (Peer::connect(address.as_deref().unwrap_or_default(), &options)?, Turn::Second),
     };
-    let mut context = peer.open()?;
+    let mut context = peer.open_device()?;
     tell(format_args!("using {}", context.description()));
     let mut end = choose_end(&mut context, &mut peer)?;
 

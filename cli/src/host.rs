@@ -8,7 +8,7 @@ use crate::tell;
 
 /// The override for a saved table, from which a named device is picked as from this host.
 pub fn filter_for_file(options: &Options) -> Filter {
-    let mut filter = options.gid.clone();
+    let mut filter = options.gid_filter.clone();
     if let DeviceChoice::Named(name) = &options.device {
         filter.device = Some(name.clone());
     }

@@ -15,11 +15,13 @@
 //! | [`gid`] | chooses the ports and GIDs that connect two hosts |
 //! | [`verbs`] | the [`Device`](verbs::Device) trait that every kind of device implements |
 //! | [`soft`] | the software device, over any [`Link`](soft::Link) that carries packets |
-//! | [`ibv`] | a device that libibverbs drives, over a table of its functions |
-//! | [`vendor`] | any other hardware, over a driver of your own |
-//! | [`connect`] | the handshake's messages, and the walk from RESET to RTS |
+//! | [`vendor`] | RDMA hardware, over a driver of your own |
+//! | [`connect`] | what two queue pairs must agree on, the walk from RESET to RTS, and IB CM |
 //! | [`channel`] | ordered messages of any length, with credits and keep-alives |
 //! | [`group`] | collective operations over a mesh or a ring of channels |
+//!
+//! What these pages do not show serves verbcore's other crates, and any release may change it. That
+//! includes `ibv`, the device over libibverbs.
 //!
 //! # Failures
 //!
@@ -41,6 +43,7 @@ pub mod channel;
 pub mod connect;
 pub mod gid;
 pub mod group;
+#[doc(hidden)]
 pub mod ibv;
 mod mem;
 pub mod qp;

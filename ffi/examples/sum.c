@@ -10,7 +10,7 @@ int main(void) {
     CHECK(verbcore_group_join(NULL, NULL, &group, &error));
     CHECK(verbcore_group_query(group, &rank, &ranks, &error));
     float value = (float)rank + 1;
-    CHECK(verbcore_group_all_reduce(group, NULL, &value, 1, VERBCORE_TYPE_F32, VERBCORE_SUM, &error));
+    CHECK(verbcore_group_all_reduce(group, NULL, &value, 1, VERBCORE_TYPE_F32, VERBCORE_REDUCTION_SUM, &error));
     printf("rank %u of %u has the sum %g\n", (unsigned)rank, (unsigned)ranks, value);
     CHECK(verbcore_group_close(group, &error));
     return 0;

@@ -8,6 +8,8 @@
 //   unless the function says so. A refused call changes nothing.
 // - A struct that starts with `size` may grow. Zero it and set `size` to its sizeof, also for an output:
 //   `verbcore_port port = VERBCORE_INIT(verbcore_port);`. A field that is 0 or NULL has its default.
+// - No other struct ever changes its size. Zero it too, and leave a field named `reserved` alone.
+// - A later release may add constants to any family, so expect results, events and statuses that you do not know.
 // - A handle whose object is gone is an error, and so is a handle of zeros. So is a pointer to an object that was
 //   closed, for as long as any storage that it was lent can still be read.
 // - Lent storage may have any alignment and any contents. Leave it alone while its object is open.
@@ -156,34 +158,34 @@
 #define VERBCORE_TYPE_COMPLEX64 14
 
 // The reductions.
-#define VERBCORE_SUM 1
+#define VERBCORE_REDUCTION_SUM 1
 
-#define VERBCORE_MIN 2
+#define VERBCORE_REDUCTION_MIN 2
 
-#define VERBCORE_MAX 3
+#define VERBCORE_REDUCTION_MAX 3
 
 // Every rank is linked to every other.
-#define VERBCORE_MESH 1
+#define VERBCORE_TOPOLOGY_MESH 1
 
 // Each rank is linked to two neighbours.
-#define VERBCORE_RING 2
+#define VERBCORE_TOPOLOGY_RING 2
 
 // The operations of a team. Each does what the `verbcore_group_*` of its name does.
-#define VERBCORE_BARRIER 1
+#define VERBCORE_COLLECTIVE_BARRIER 1
 
-#define VERBCORE_ALL_REDUCE 2
+#define VERBCORE_COLLECTIVE_ALL_REDUCE 2
 
-#define VERBCORE_REDUCE_SCATTER 3
+#define VERBCORE_COLLECTIVE_REDUCE_SCATTER 3
 
-#define VERBCORE_ALL_GATHER 4
+#define VERBCORE_COLLECTIVE_ALL_GATHER 4
 
-#define VERBCORE_ALL_TO_ALL 5
+#define VERBCORE_COLLECTIVE_ALL_TO_ALL 5
 
-#define VERBCORE_BROADCAST 6
+#define VERBCORE_COLLECTIVE_BROADCAST 6
 
-#define VERBCORE_SEND_TO 7
+#define VERBCORE_COLLECTIVE_SEND 7
 
-#define VERBCORE_RECEIVE_FROM 8
+#define VERBCORE_COLLECTIVE_RECEIVE 8
 
 // How a request ended, with libibverbs' names and numbers. A NIC may give others.
 #define VERBCORE_STATUS_SUCCESS 0
@@ -329,16 +331,16 @@
 #define VERBCORE_OP_COMPARE_SWAP 5
 
 // The request starts only when all earlier READs and atomics have completed.
-#define VERBCORE_FENCE 1
+#define VERBCORE_FLAG_FENCE 1
 
 // It gets a completion only if it fails. Its slot stays taken until a later one is polled.
-#define VERBCORE_UNSIGNALLED 2
+#define VERBCORE_FLAG_UNSIGNALLED 2
 
 // Its receive wakes a peer that waits for solicited completions.
-#define VERBCORE_SOLICITED 4
+#define VERBCORE_FLAG_SOLICITED 4
 
 // It has immediate data.
-#define VERBCORE_IMMEDIATE 8
+#define VERBCORE_FLAG_IMMEDIATE 8
 
 // Reliable connection: every operation, exactly once and in order.
 #define VERBCORE_RC 1
@@ -520,6 +522,7 @@ typedef struct verbcore_cm_config {
 
 // An IPv6 address, or an IPv4 address as `VERBCORE_IPV4` writes it.
 typedef struct verbcore_gid {
+    // In network order.
     uint8_t bytes[16];
 } verbcore_gid;
 
@@ -554,6 +557,7 @@ typedef uint64_t verbcore_cm_id;
 // A step in the life of a connection. Each happens at most once.
 typedef struct verbcore_cm_event {
     size_t size;
+    // The connection that it is about.
     verbcore_cm_id id;
     // The peer's private data, padded with zeros. It is valid until the next call on the manager.
     const uint8_t *data;
@@ -562,14 +566,16 @@ typedef struct verbcore_cm_event {
     uint32_t kind;
     // At the end: `VERBCORE_OK` if the peer disconnected. Any other is explained in the poll's `error`.
     verbcore_result result;
+    // The other side's address.
     struct verbcore_gid peer;
+    // Its port, in rdma_cm's TCP port space.
     uint16_t peer_port;
     // At the end: InfiniBand's code, if the peer rejected the call.
     uint16_t reject_reason;
 } verbcore_cm_event;
 
 // The system that the suite runs on. No callback may call a device under test.
-typedef struct verbcore_suite {
+typedef struct verbcore_conformance_suite {
     size_t size;
     // Passed to each callback.
     void *context;
@@ -594,7 +600,7 @@ typedef struct verbcore_suite {
     uint32_t seed;
     // Of two processes, exactly one sets it.
     uint8_t goes_second;
-} verbcore_suite;
+} verbcore_conformance_suite;
 
 // An address, and where it is in a port's GID table.
 typedef struct verbcore_gid_slot {
@@ -607,9 +613,11 @@ typedef struct verbcore_gid_slot {
 // One end of the checks.
 typedef struct verbcore_conformance_end {
     size_t size;
+    // The device that it is on.
     struct verbcore_device *device;
     // Aligned to 8 bytes, and as the device asks.
     void *memory;
+    // Of `memory`: at least `VERBCORE_CONFORMANCE_MEMORY`.
     size_t length;
     // The address that it sends from, from `verbcore_device_query_gid`.
     struct verbcore_gid_slot source;
@@ -619,6 +627,8 @@ typedef struct verbcore_conformance_end {
 
 // How many checks ended in each way.
 typedef struct verbcore_conformance_summary {
+    size_t size;
+    // The three add up to the checks that ran.
     uint32_t passed;
     uint32_t failed;
     uint32_t not_supported;
@@ -627,11 +637,13 @@ typedef struct verbcore_conformance_summary {
 // What a device is, and what it can do.
 typedef struct verbcore_device_info {
     size_t size;
+    // Such as "mlx5_0".
     char name[VERBCORE_NAME_SIZE];
     // Tells this device from all others.
     uint64_t node_guid;
     // `VERBCORE_FEATURE_*` bits.
     uint32_t features;
+    // This and the next five say how many objects of each kind there can be.
     uint32_t max_pds;
     uint32_t max_regions;
     uint32_t max_cqs;
@@ -640,6 +652,7 @@ typedef struct verbcore_device_info {
     uint32_t max_ahs;
     // Of one send or receive queue.
     uint32_t max_queue_depth;
+    // The completions in one queue.
     uint32_t max_cq_depth;
     // The entries in one scatter list.
     uint32_t max_sges;
@@ -692,17 +705,27 @@ typedef struct verbcore_gid_entry {
 // Totals since the device was opened.
 typedef struct verbcore_counters {
     size_t size;
+    // Every packet, resends and ACKs included.
     uint64_t packets_sent;
+    // Every packet, dropped ones included.
     uint64_t packets_received;
+    // Request packets that were sent again.
     uint64_t retransmits;
+    // How often the early timer ran out, which spends no retry.
     uint64_t early_resends;
+    // How often the ACK timeout ran out.
     uint64_t timeouts;
+    // Request packets that came again.
     uint64_t duplicates;
+    // This and the next leave out RNR NAKs.
     uint64_t naks_sent;
     uint64_t naks_received;
+    // This and the next count the NAKs that say that no receive was posted.
     uint64_t rnr_naks_sent;
     uint64_t rnr_naks_received;
+    // Congestion notifications.
     uint64_t cnps_received;
+    // Packets that the link could not send, and failures to receive.
     uint64_t link_errors;
     // Received packets that were dropped, for any reason.
     uint64_t dropped;
@@ -737,6 +760,7 @@ typedef struct verbcore_port_table {
     const char *device;
     // The device's, or 0 if it is not known.
     uint64_t node_guid;
+    // Its state, from `verbcore_device_query_port`.
     const struct verbcore_port *port;
     // In any order. Empty slots may be listed or not.
     const struct verbcore_gid_entry *entries;
@@ -756,9 +780,13 @@ typedef struct verbcore_cidr {
 // field that is not 0. NULL admits all.
 typedef struct verbcore_gid_filter {
     size_t size;
+    // The device's name.
     const char *device;
+    // The network interface's name.
     const char *netdev;
+    // The address must be in it.
     struct verbcore_cidr subnet;
+    // The port's number.
     uint8_t port;
     // If not 0, only the GID index `index`.
     uint8_t has_index;
@@ -775,8 +803,12 @@ typedef struct verbcore_gid_pair {
     size_t local_table;
     // An index into the peer's. This and `peer` are 0 if those were not given.
     size_t peer_table;
+    // The address to send from.
     struct verbcore_gid_slot local;
+    // The address to send to.
     struct verbcore_gid_slot peer;
+    // Zeros. A later release may give them a meaning.
+    uint8_t reserved[4];
 } verbcore_gid_pair;
 
 // How many of each thing a software device has room for. The queues draw their depths from shared totals.
@@ -840,10 +872,13 @@ typedef struct verbcore_options {
     // The job's key. A peer with another is refused. Default: `VERBCORE_KEY`.
     const void *key;
     size_t key_length;
-    const struct verbcore_gid_filter *filter;
+    // Optional. Default: `VERBCORE_GID_INDEX`, or the policy's choice.
+    const struct verbcore_gid_filter *gid_filter;
     // The software device's. Here `qps` has the default 16,384, and `depth` 8.
     const struct verbcore_limits *limits;
+    // Optional: for connections, nodes and groups.
     const struct verbcore_channel_options *channel;
+    // Optional: for the queue pairs of connections, nodes and groups.
     const struct verbcore_connect_options *connect;
     // The deadline of each step of a handshake, and the first timeout of each object. Default:
     // `VERBCORE_TIMEOUT`, or 10 s.
@@ -865,6 +900,7 @@ typedef struct verbcore_completion {
     uint32_t qpn;
     // The bytes received, written here or fetched. On UD it includes a header of 40.
     uint32_t length;
+    // The sender's number, in the processor's byte order.
     uint32_t immediate;
     // The queue pair that sent a UD message, or 0.
     uint32_t source_qpn;
@@ -874,8 +910,10 @@ typedef struct verbcore_completion {
     uint8_t status;
     // A `VERBCORE_OP_*`.
     uint8_t opcode;
-    // `VERBCORE_IMMEDIATE` if `immediate` is valid.
+    // `VERBCORE_FLAG_IMMEDIATE` if `immediate` is valid.
     uint8_t flags;
+    // Zeros. A later release may give them a meaning, with a flag.
+    uint8_t reserved[11];
 } verbcore_completion;
 
 #if defined(VERBCORE_HOSTED)
@@ -890,7 +928,7 @@ typedef struct verbcore_launch {
     uint32_t rank;
     // At most 1,024.
     uint32_t ranks;
-    // `VERBCORE_MESH` or `VERBCORE_RING`. Default: a mesh, if the cables allow one and the ranks are few.
+    // A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
     uint32_t topology;
 } verbcore_launch;
 #endif
@@ -911,7 +949,9 @@ typedef struct verbcore_mr {
 // A range of a registered region. Unlike a `verbcore_sge`, it may exceed 4 GiB.
 typedef struct verbcore_buffer {
     struct verbcore_mr mr;
+    // In bytes, from the region's start.
     size_t offset;
+    // In bytes.
     size_t length;
 } verbcore_buffer;
 
@@ -920,7 +960,9 @@ typedef uint64_t verbcore_peer_id;
 
 // What a receiver knows of a message before it takes any of its bytes.
 typedef struct verbcore_label {
+    // In bytes.
     uint64_t length;
+    // What the sender chose, or 0.
     uint64_t tag;
 } verbcore_label;
 
@@ -945,10 +987,13 @@ typedef struct verbcore_message {
 // What a peer table reports. Each message comes back exactly once, and those to one peer in order.
 typedef struct verbcore_peer_event {
     size_t size;
+    // Whom it is about.
     verbcore_peer_id peer;
+    // For a message: the id that it was sent with.
     uint64_t id;
     // A `VERBCORE_PEER_*`. Ignore one that you do not know.
     uint32_t kind;
+    // The peer's.
     struct verbcore_identity identity;
     // For a message that failed: if 0, none of it has left, so it is safe to send again.
     uint8_t may_have_arrived;
@@ -967,9 +1012,10 @@ typedef struct verbcore_peer_table_config {
     // The job's key. A peer with another is refused.
     const void *key;
     size_t key_length;
+    // This and the next two are optional.
     const struct verbcore_channel_options *channel;
     const struct verbcore_connect_options *connect;
-    const struct verbcore_gid_filter *filter;
+    const struct verbcore_gid_filter *gid_filter;
     // Tells this run from earlier ones. Best is the time of day at its start.
     uint64_t incarnation;
     // How long it makes attempts for one connection. Default: 10 s.
@@ -996,13 +1042,16 @@ typedef struct verbcore_pd {
 typedef struct verbcore_remote {
     // What the peer's device calls the byte. It need not be a pointer.
     uint64_t address;
+    // The key of the region.
     uint32_t key;
 } verbcore_remote;
 
 // A shared receive queue to create.
 typedef struct verbcore_srq_spec {
     size_t size;
+    // The domain of the regions that its receives name.
     struct verbcore_pd pd;
+    // How many receives it holds.
     uint32_t depth;
     // Default: 1.
     uint32_t max_sges;
@@ -1011,7 +1060,9 @@ typedef struct verbcore_srq_spec {
 // A range of a local region: one entry of a scatter or gather list.
 typedef struct verbcore_sge {
     struct verbcore_mr mr;
+    // In bytes, from the region's start.
     size_t offset;
+    // In bytes.
     uint32_t length;
 } verbcore_sge;
 
@@ -1035,17 +1086,21 @@ typedef struct verbcore_path {
     size_t size;
     // The device looks it up again, in case its slot has moved.
     struct verbcore_gid_slot source;
+    // The peer's address.
     struct verbcore_gid destination;
     // The local port. Default: 1.
     uint8_t port;
     // Default: 64.
     uint8_t hop_limit;
+    // DSCP and ECN.
     uint8_t traffic_class;
+    // InfiniBand's, from 0 to 15.
     uint8_t service_level;
     // The peer's, on InfiniBand.
     uint16_t lid;
     // The peer's. Default: 4791.
     uint16_t udp_port;
+    // IPv6's: 20 bits.
     uint32_t flow_label;
     // The peer's `verbcore_port.receive_buffer`.
     uint32_t receive_buffer;
@@ -1056,7 +1111,9 @@ typedef struct verbcore_qp_spec {
     size_t size;
     // `VERBCORE_RC`, `VERBCORE_UC` or `VERBCORE_UD`.
     uint32_t transport;
+    // The domain of the regions that its requests name.
     struct verbcore_pd pd;
+    // Where its sends complete.
     struct verbcore_cq send_cq;
     // Default: `send_cq`.
     struct verbcore_cq recv_cq;
@@ -1064,6 +1121,7 @@ typedef struct verbcore_qp_spec {
     struct verbcore_srq srq;
     // A slot is free when its completion, or a later one, is polled.
     uint32_t send_depth;
+    // How many receives it holds.
     uint32_t recv_depth;
     // Default: 1.
     uint32_t max_send_sges;
@@ -1128,19 +1186,24 @@ typedef struct verbcore_send {
     // Instead of `sges`: unregistered bytes, which are copied when a SEND or a WRITE is posted.
     const void *inline_data;
     size_t inline_length;
+    // For a WRITE, a READ or an atomic. An atomic needs eight aligned bytes.
     struct verbcore_remote remote;
+    // What an atomic adds, or swaps in.
     uint64_t operand;
+    // What a compare-and-swap expects.
     uint64_t compare;
     // For UD, and only for UD: the way to the peer, its queue pair, and that queue pair's key.
     struct verbcore_ah ah;
     uint32_t dest_qpn;
     uint32_t qkey;
-    // With `VERBCORE_IMMEDIATE`: a number for the peer's completion, in the processor's byte order.
+    // With `VERBCORE_FLAG_IMMEDIATE`: a number for the peer's completion, in the processor's byte order.
     uint32_t immediate;
     // A `VERBCORE_OP_*`.
     uint8_t opcode;
-    // `VERBCORE_FENCE`, `VERBCORE_UNSIGNALLED`, `VERBCORE_SOLICITED` and `VERBCORE_IMMEDIATE`.
+    // `VERBCORE_FLAG_*` bits.
     uint8_t flags;
+    // Ignored. A later release may give them a meaning, with a flag or an opcode.
+    uint8_t reserved[10];
 } verbcore_send;
 
 // The driver of an RDMA device. No callback may block, and one that fails must change nothing. Pointers
@@ -1155,6 +1218,7 @@ typedef struct verbcore_driver {
     size_t size;
     // Passed to each callback.
     void *context;
+    // What the device is. Its limits size the storage.
     const struct verbcore_device_info *info;
     // If it differs between devices, the handles of one are stale on the other. It need not be secret.
     uint32_t seed;
@@ -1261,7 +1325,9 @@ typedef struct verbcore_link {
 // A software device on raw Ethernet. It answers ARP and neighbour discovery itself.
 typedef struct verbcore_soft_config {
     size_t size;
+    // How many objects it has room for.
     const struct verbcore_limits *limits;
+    // The Ethernet driver.
     const struct verbcore_link *link;
     // Random bytes, from which keys, addresses and QPNs come. A peer must not be able to guess them.
     uint8_t seed[16];
@@ -1284,6 +1350,7 @@ typedef struct verbcore_team_config {
     size_t size;
     // A rank that calls `verbcore_team_progress` less often than their `timeout` is taken for dead.
     const struct verbcore_channel_options *channel;
+    // Optional. Its `denied` is ignored: nothing is open to a peer.
     const struct verbcore_connect_options *connect;
     // How long an operation waits for live ranks while no byte moves. Default: 10 minutes.
     uint64_t timeout;
@@ -1293,7 +1360,7 @@ typedef struct verbcore_team_config {
     uint32_t rank;
     // At most 1,024.
     uint32_t ranks;
-    // `VERBCORE_MESH`, or `VERBCORE_RING` in the order of the ranks. Default: a mesh.
+    // A `VERBCORE_TOPOLOGY_*`. A ring has the order of the ranks. Default: a mesh.
     uint32_t topology;
     // The first PSN of its queue pairs. Draw it at random.
     uint32_t psn;
@@ -1306,15 +1373,17 @@ typedef struct verbcore_team_config {
 // An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
 typedef struct verbcore_collective {
     size_t size;
+    // NULL if the operation is in place, or has no input.
     const void *input;
+    // NULL if it has no output.
     void *output;
     // The elements in a block.
     size_t count;
-    // From `VERBCORE_BARRIER` to `VERBCORE_RECEIVE_FROM`.
+    // A `VERBCORE_COLLECTIVE_*`.
     uint32_t operation;
     // A `VERBCORE_TYPE_*`. A barrier needs none.
     uint32_t data_type;
-    // For the two that reduce: `VERBCORE_SUM`, `VERBCORE_MIN` or `VERBCORE_MAX`.
+    // For the two that reduce: a `VERBCORE_REDUCTION_*`.
     uint32_t reduction;
     // The root of a broadcast, or the other side of a send or a receive.
     uint32_t rank;
@@ -1323,18 +1392,25 @@ typedef struct verbcore_collective {
 // All that a peer needs to know to connect to a queue pair. Its numbers are in the processor's byte order.
 typedef struct verbcore_endpoint {
     size_t size;
+    // `VERBCORE_RC` or `VERBCORE_UC`.
     uint32_t transport;
+    // The queue pair's number.
     uint32_t qpn;
     // The first that it will send.
     uint32_t psn;
     // The largest path MTU that it accepts, in bytes.
     uint32_t mtu;
+    // This and the next two are those of its `verbcore_port`.
     uint32_t receive_buffer;
     uint16_t lid;
     uint16_t udp_port;
+    // The address that it sends from.
     struct verbcore_gid_slot source;
+    // The number of its port.
     uint8_t port;
+    // The READs and atomics that it may have outstanding.
     uint8_t max_rd_atomic;
+    // Those that its peer may.
     uint8_t max_dest_rd_atomic;
 } verbcore_endpoint;
 
@@ -1536,7 +1612,7 @@ verbcore_result verbcore_cm_poll(struct verbcore_cm *cm,
 //
 // Ownership: it uses the memory during the call, or until a device closes that refused to deregister it.
 // Threads: nothing else may use the devices meanwhile.
-verbcore_result verbcore_conformance_run(const struct verbcore_suite *suite,
+verbcore_result verbcore_conformance_run(const struct verbcore_conformance_suite *suite,
                                          const struct verbcore_conformance_end *near_end,
                                          const struct verbcore_conformance_end *far_end,
                                          struct verbcore_conformance_summary *summary,

@@ -57,6 +57,7 @@ pub const VERBCORE_CM_ENDED: u32 = 3;
 #[derive(Clone, Copy)]
 pub struct verbcore_cm_event {
     pub size: usize,
+    /// The connection that it is about.
     pub id: verbcore_cm_id,
     /// The peer's private data, padded with zeros. It is valid until the next call on the manager.
     pub data: *const u8,
@@ -65,12 +66,14 @@ pub struct verbcore_cm_event {
     pub kind: u32,
     /// At the end: `VERBCORE_OK` if the peer disconnected. Any other is explained in the poll's `error`.
     pub result: verbcore_result,
+    /// The other side's address.
     pub peer: verbcore_gid,
+    /// Its port, in rdma_cm's TCP port space.
     pub peer_port: u16,
     /// At the end: InfiniBand's code, if the peer rejected the call.
     pub reject_reason: u16,
 }
-growing!(verbcore_cm_config, verbcore_cm_event);
+growing!(verbcore_cm_config: port, verbcore_cm_event: reject_reason);
 
 struct LentManager {
     parent: Parent,

@@ -6,7 +6,7 @@ use verbcore_conformance::{End, Host, Outcome as Verdict, Report, Stream, Stream
 use verbcore_core::types::{Instant, PortNumber};
 
 use crate::boundary::result::{VERBCORE_ERROR_DISCONNECTED, VERBCORE_ERROR_STORAGE};
-use crate::boundary::{Call, Explain, Outcome, enter, verbcore_error, verbcore_result, with_line};
+use crate::boundary::{Call, Explain, Growing, Outcome, enter, verbcore_error, verbcore_result, with_line};
 use crate::device::verbcore_device;
 use crate::values::address::verbcore_gid_slot;
 use crate::values::{given, overlay_time};
@@ -26,9 +26,11 @@ same! { VERBCORE_CONFORMANCE_MEMORY = End::MIN_MEMORY, }
 #[derive(Clone, Copy)]
 pub struct verbcore_conformance_end {
     pub size: usize,
+    /// The device that it is on.
     pub device: *mut verbcore_device,
     /// Aligned to 8 bytes, and as the device asks.
     pub memory: *mut c_void,
+    /// Of `memory`: at least `VERBCORE_CONFORMANCE_MEMORY`.
     pub length: usize,
     /// The address that it sends from, from `verbcore_device_query_gid`.
     pub source: verbcore_gid_slot,
@@ -39,7 +41,7 @@ pub struct verbcore_conformance_end {
 /// The system that the suite runs on. No callback may call a device under test.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct verbcore_suite {
+pub struct verbcore_conformance_suite {
     pub size: usize,
     /// Passed to each callback.
     pub context: *mut c_void,
@@ -65,19 +67,23 @@ pub struct verbcore_suite {
     /// Of two processes, exactly one sets it.
     pub goes_second: u8,
 }
-growing!(verbcore_conformance_end, verbcore_suite);
+growing!(verbcore_conformance_end: port, verbcore_conformance_suite: goes_second);
 
 /// How many checks ended in each way.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct verbcore_conformance_summary {
+    pub size: usize,
+    /// The three add up to the checks that ran.
     pub passed: u32,
     pub failed: u32,
     pub not_supported: u32,
 }
+growing!(verbcore_conformance_summary: not_supported);
 
 /// Callbacks that a C caller has vouched for.
 #[derive(Clone, Copy)]
-struct System(verbcore_suite);
+struct System(verbcore_conformance_suite);
 
 impl Host for System {
     fn now(&mut self) -> Instant {
@@ -154,14 +160,14 @@ fn read_end(call: Call<'_>, end: *const verbcore_conformance_end, name: &str) ->
 /// Threads: nothing else may use the devices meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_conformance_run(
-    suite: *const verbcore_suite,
+    suite: *const verbcore_conformance_suite,
     near_end: *const verbcore_conformance_end,
     far_end: *const verbcore_conformance_end,
     summary: *mut verbcore_conformance_summary,
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let (mut system, summary) = (System(call.growing(suite, "suite")?), call.out(summary, "summary")?);
+        let (mut system, summary) = (System(call.growing(suite, "suite")?), call.growing_out(summary, "summary")?);
         if system.0.now.is_none() || (far_end.is_null() && (system.0.read.is_none() || system.0.write.is_none())) {
             return call.check(Err("the suite needs now, and with no far end also read and write"));
         }
@@ -184,6 +190,7 @@ pub unsafe extern "C" fn verbcore_conformance_run(
             passed: totals.passed,
             failed: totals.failed,
             not_supported: totals.not_supported,
+            ..Growing::blank()
         });
         Ok(())
     })

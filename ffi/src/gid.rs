@@ -23,9 +23,13 @@ codes!(FAMILIES: Family, "family is not a VERBCORE_FAMILY_*"; VERBCORE_FAMILY_IP
 #[derive(Clone, Copy)]
 pub struct verbcore_gid_filter {
     pub size: usize,
+    /// The device's name.
     pub device: *const c_char,
+    /// The network interface's name.
     pub netdev: *const c_char,
+    /// The address must be in it.
     pub subnet: verbcore_cidr,
+    /// The port's number.
     pub port: u8,
     /// If not 0, only the GID index `index`.
     pub has_index: u8,
@@ -35,7 +39,7 @@ pub struct verbcore_gid_filter {
     /// A `VERBCORE_FAMILY_*`.
     pub family: u8,
 }
-growing!(verbcore_gid_filter);
+growing!(verbcore_gid_filter: family);
 
 /// A port and its GID table.
 #[repr(C)]
@@ -44,6 +48,7 @@ pub struct verbcore_port_table {
     pub device: *const c_char,
     /// The device's, or 0 if it is not known.
     pub node_guid: u64,
+    /// Its state, from `verbcore_device_query_port`.
     pub port: *const verbcore_port,
     /// In any order. Empty slots may be listed or not.
     pub entries: *const verbcore_gid_entry,
@@ -59,8 +64,12 @@ pub struct verbcore_gid_pair {
     pub local_table: usize,
     /// An index into the peer's. This and `peer` are 0 if those were not given.
     pub peer_table: usize,
+    /// The address to send from.
     pub local: verbcore_gid_slot,
+    /// The address to send to.
     pub peer: verbcore_gid_slot,
+    /// Zeros. A later release may give them a meaning.
+    pub reserved: [u8; 4],
 }
 
 impl verbcore_gid_filter {
@@ -68,7 +77,7 @@ impl verbcore_gid_filter {
         let (own, mut filter) = (call.growing_or_blank(pointer, "filter")?, Filter::default());
         filter.device = call.optional_text(own.device, "filter->device")?.map(Name::new);
         filter.interface = call.optional_text(own.netdev, "filter->netdev")?.map(Name::new);
-        (filter.port, filter.slot) = (given(own.port).map(PortNumber), given(own.has_index).map(|_| own.index));
+        (filter.port, filter.index) = (given(own.port).map(PortNumber), given(own.has_index).map(|_| own.index));
         filter.subnet = call.check(own.subnet.convert())?;
         filter.version = call.check(VERSIONS.optional(own.version))?;
         filter.family = call.check(FAMILIES.optional(own.family))?;
@@ -141,6 +150,7 @@ pub unsafe extern "C" fn verbcore_gid_rank(
                 peer_table,
                 local: pair.local.slot.into(),
                 peer,
+                reserved: [0; 4],
             });
         });
         count.put(stored.count());

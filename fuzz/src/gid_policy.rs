@@ -67,7 +67,7 @@ fn filter(u: &mut Unstructured<'_>) -> Filter {
         match byte(u) % 7 {
             0 => filter.device = Some(Name::new(pick(u, &["mlx5_0", "soft", "other"]))),
             1 => filter.port = Some(PortNumber(byte(u) % 3)),
-            2 => filter.slot = Some(byte(u) % 5),
+            2 => filter.index = Some(byte(u) % 5),
             3 => filter.interface = Some(Name::new(pick(u, &["eth0", "eth0.5"]))),
             4 => filter.subnet = Cidr::new(gid(u).to_ip(), byte(u) % 129),
             5 => filter.version = Some(pick(u, &[RoceVersion::V1, RoceVersion::V2])),

@@ -1,4 +1,5 @@
 //! The Linux parts of verbcore. Programs use the `verbcore` crate, which picks them by itself.
+//! This crate has no stable API: any release may change it.
 //!
 //! On other systems this crate is empty.
 

@@ -1,4 +1,5 @@
 //! RDMA over Thunderbolt. Programs use the `verbcore` crate, which picks it by itself.
+//! This crate has no stable API: any release may change it.
 //!
 //! It builds on any Unix, where it can load another library with Apple's interface. It has been
 //! tested only against such an emulator, and never on a Mac.

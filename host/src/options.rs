@@ -19,10 +19,10 @@ use crate::{DeviceChoice, Error, LogLevel, Result, choice};
 pub struct Options {
     /// Which device to open. `VERBCORE_DEVICE` sets it.
     pub device: DeviceChoice,
-    /// Narrows the GID policy's choice, which is rarely needed. `VERBCORE_GID_INDEX` sets its slot.
-    pub gid: Filter,
+    /// Narrows the GID policy's choice, which is rarely needed. `VERBCORE_GID_INDEX` sets its index.
+    pub gid_filter: Filter,
     /// The software device's own address: loopback by default. It cannot be a wildcard. Port 0
-    /// means 4791 if that is free, and else any. [`Peer::open`](crate::Peer::open) chooses it for you.
+    /// means 4791 if that is free, and else any. [`Peer::open_device`](crate::Peer::open_device) chooses it for you.
     pub address: SocketAddr,
     /// The deadline of each step of a handshake: 10 s by default. `VERBCORE_TIMEOUT` sets it, in seconds.
     pub timeout: Duration,
@@ -57,9 +57,10 @@ pub struct Options {
     /// Whether a caller on TCP tries again while nobody listens, so that the two sides may start in
     /// either order. On by default. Without it, a listener that has gone is an error at once.
     pub waits_for_listener: bool,
-    /// The size and the keep-alives of their channels.
+    /// The size and the keep-alives of their channels, and of a [`Group`](crate::Group)'s.
     pub channel: ChannelOptions,
     /// The settings of their queue pairs, such as the traffic class. A channel needs the default `access`.
+    /// A group opens nothing to its peers, and raises `timeout` to outlast that of its channels.
     pub connect: ConnectOptions,
     /// How many peers a node can know: 65,536 by default. Memory is mostly touched as it is used.
     pub max_peers: u32,
@@ -84,7 +85,7 @@ impl Default for Options {
         (limits.reads, limits.max_sges, limits.max_inline) = (16 * limits.qps, 8, 256);
         Self {
             device: DeviceChoice::Auto,
-            gid: Filter::default(),
+            gid_filter: Filter::default(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             timeout: Duration::from_secs(10),
             key: Vec::new(),
@@ -119,10 +120,10 @@ impl Options {
             "debug" | "trace" => Some(LogLevel::Debug),
             _ => None,
         };
-        let mut gid = Filter::default();
-        gid.slot = parsed("VERBCORE_GID_INDEX", "a number from 0 to 255", |text| text.parse().ok())?;
+        let mut gid_filter = Filter::default();
+        gid_filter.index = parsed("VERBCORE_GID_INDEX", "a number from 0 to 255", |text| text.parse().ok())?;
         Ok(Self {
-            gid,
+            gid_filter,
             device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
             timeout: parsed("VERBCORE_TIMEOUT", "a number of seconds above 0", seconds)?.unwrap_or(default.timeout),
             log: parsed("VERBCORE_LOG", "off, warn, info or debug", level)?.unwrap_or_default(),

@@ -71,12 +71,12 @@ impl Preferred {
             DeviceChoice::Named(name) => open_rdma(name, options),
             DeviceChoice::Auto => {
                 let Survey { ports, problems } = survey_rdma(options);
-                match (ports::offer(ports, &options.gid), problems.into_iter().next()) {
+                match (ports::offer(ports, &options.gid_filter), problems.into_iter().next()) {
                     (Ok(ports), _) => return Ok(Self::AnyOf(ports)),
                     // Someone who names a GID means to use the RDMA port.
                     (Err(error @ Error::Gid(GidError::FilterMatchesNothing(_))), _) => Err(error),
                     // The software device has only slot 0, and would fail with a cause that hides this one.
-                    (Err(unusable), problem) if options.gid.slot > Some(0) => Err(problem.unwrap_or(unusable)),
+                    (Err(unusable), problem) if options.gid_filter.index > Some(0) => Err(problem.unwrap_or(unusable)),
                     (Err(_), Some(problem)) => open_soft(options, Some(&problem)),
                     (Err(unusable), None) => open_soft(options, Some(&unusable)),
                 }
@@ -88,7 +88,7 @@ impl Preferred {
 
     pub fn offer(&self, options: &Options) -> Result<Vec<PortInfo>> {
         match self {
-            Self::Open(context) => ports::offer(context.ports()?, &options.gid),
+            Self::Open(context) => ports::offer(context.ports()?, &options.gid_filter),
             Self::AnyOf(ports) => Ok(ports.clone()),
         }
     }

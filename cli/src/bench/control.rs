@@ -32,7 +32,8 @@ impl Control {
         // A peer that has gone may have left its reason, which says more than a failed send.
         self.listen(self.patience())?;
         sent?;
-        let silent = || format!("the peer at {} did not answer in {:?}", self.peer.address(), self.patience());
+        let place = self.peer.peer_address().map(|address| format!(" at {address}")).unwrap_or_default();
+        let silent = || format!("the peer{place} did not answer in {:?}", self.patience());
         let theirs = self.early.clone().with_context(silent)?;
         self.early = None;
         serde_json::from_slice(&theirs).context("the other side is not `verbcore bench`")

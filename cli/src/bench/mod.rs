@@ -76,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn run_cases(arguments: &Arguments, role: Role, control: &mut Control) -> Result<()> {
-    let mut context = control.peer.open()?;
+    let mut context = control.peer.open_device()?;
     let theirs = control.swap(&arguments.choices)?;
     let choices = if role == Role::Initiator { arguments.choices.or(theirs) } else { theirs.or(arguments.choices) };
     let has_rc = context.info().capabilities.supports(Transport::Rc);
@@ -128,7 +128,7 @@ mod tests {
     fn verdicts(op: Op, size_moved: u32) -> [(bool, Option<String>); 2] {
         let side = move |mut peer: Peer, role, size| {
             let case = Case { op, mode: Mode::Bandwidth, size, seconds: Duration::from_millis(1) };
-            let (mut context, mut control) = (peer.open().unwrap(), Control::new(peer, Duration::from_secs(30)));
+            let (mut context, mut control) = (peer.open_device().unwrap(), Control::new(peer, Duration::from_secs(30)));
             let (outcome, mismatch) = run_case(&mut context, &mut control, case, role).unwrap();
             (outcome.verified, mismatch)
         };

@@ -61,7 +61,7 @@ fn examine(arguments: &Arguments) -> Result<()> {
         None => {
             let unavailable =
                 |error: verbcore::Error| Failure { code: "device-unavailable", message: error.to_string() };
-            (host::ports(&options).map_err(unavailable)?, options.gid.clone())
+            (host::ports(&options).map_err(unavailable)?, options.gid_filter.clone())
         }
     };
     let peer = arguments.peer.as_deref().map(load).transpose()?;

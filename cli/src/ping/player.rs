@@ -48,7 +48,8 @@ impl Player {
         tell(format_args!("using {}", context.description()));
         let ports = context.ports()?;
         // The stock programs send no table, so one address can only guide the choice.
-        let pair = rank(&ports, Some(&peer), &options.gid).or_else(|_| rank(&ports, None, &options.gid))?.best();
+        let pair =
+            rank(&ports, Some(&peer), &options.gid_filter).or_else(|_| rank(&ports, None, &options.gid_filter))?.best();
         let port = &ports[pair.local.port];
 
         let (size, transport) = (arguments.size(), arguments.transport());
@@ -73,7 +74,7 @@ impl Player {
             size,
             local,
             is_ethernet,
-            tells_gid: is_ethernet || options.gid.slot.is_some(),
+            tells_gid: is_ethernet || options.gid_filter.index.is_some(),
             destination: None,
             timeout,
             arrived: None,

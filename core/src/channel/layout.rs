@@ -105,6 +105,12 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// As [`Layout::new`], on RC if the device has it, and else on UC.
+    pub fn best(options: &ChannelOptions, capabilities: &Capabilities) -> Result<Self> {
+        let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
+        Self::new(options, transport, capabilities)
+    }
+
     /// Lowers the options to what the device can do. One that counts its queues in frames, as
     /// Thunderbolt does, gets frames of at most its own size.
     pub fn new(options: &ChannelOptions, transport: Transport, capabilities: &Capabilities) -> Result<Self> {

@@ -167,6 +167,7 @@ impl Channel {
     }
 
     /// Whether the peer waits for a report that could not leave yet, such as a message's receipt.
+    #[doc(hidden)]
     pub fn owes_receipt(&self) -> bool {
         self.lane.credits.report_wanted && self.failure.is_none() && !self.is_complete()
     }

@@ -88,6 +88,7 @@ pub struct Ticket(pub(super) Milestone);
 
 impl Ticket {
     /// For passing a ticket through C.
+    #[doc(hidden)]
     pub const fn to_bits(self) -> u64 {
         match self.0 {
             Milestone::MessagesSent(count) => count << 2,
@@ -98,6 +99,7 @@ impl Ticket {
     }
 
     /// The inverse of `to_bits`.
+    #[doc(hidden)]
     pub const fn from_bits(bits: u64) -> Self {
         Self(match bits & 3 {
             0 => Milestone::MessagesSent(bits >> 2),

@@ -193,10 +193,10 @@ fn number24(reader: &mut Reader<'_>) -> Result<u32, HandshakeError> {
 }
 
 impl Endpoint {
-    /// Its length in an [`Offer`](super::Offer).
+    /// The length of [`Endpoint::to_bytes`]. A later release may raise it.
     pub const LENGTH: usize = 39;
 
-    /// Its bytes in an [`Offer`](super::Offer).
+    /// Its bytes, to send to a peer. They are the same on any processor.
     pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
         Writer::fixed(|writer| self.emit(writer))
     }

@@ -4,13 +4,13 @@
 //! like. [`negotiate`] gives both the same [`Agreement`], and [`establish`] walks a queue pair to
 //! RTS.
 //!
-//! A [`PeerTable`] runs the handshake that swaps them, with any number of peers and however its
-//! messages travel. Each message is a [`Signal`] and a body. [`handshake`] carries them over a byte
-//! stream. docs/handshake.md has the bytes.
+//! A [`Node`](crate::channel::node::Node) does that by itself with any number of peers, and [`cm`]
+//! does it with rdma_cm programs. docs/handshake.md has the bytes of a node's handshake.
 
 pub mod cm;
 mod endpoint;
 mod establish;
+#[doc(hidden)]
 pub mod handshake;
 mod identity;
 mod offer;
@@ -21,8 +21,17 @@ mod table;
 
 pub use endpoint::{ConnectOptions, Endpoint};
 pub use establish::{Agreement, establish, negotiate};
+#[doc(inline)]
+pub use handshake::{HandshakeError, Role};
 pub use identity::Identity;
-pub use offer::{Answer, Offer, Source, choose_pair};
 pub use reason::Reason;
-pub use signal::{Signal, Step};
-pub use table::{Action, Actions, PeerId, PeerTable, Stage, TableConfig};
+pub use signal::Step;
+pub use table::{PeerId, TableConfig};
+
+// The parts of the handshake, for verbcore's other crates and its tests.
+#[doc(hidden)]
+pub use {
+    offer::{Answer, Offer, Source, choose_pair},
+    signal::Signal,
+    table::{Action, Actions, PeerTable, Stage},
+};

@@ -14,14 +14,14 @@ const TAGGED_LENGTH: usize = Signal::LENGTH - size_of::<u64>();
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Step {
-    /// The caller's hello. Its body is the caller's [ports](super::handshake::emit_ports).
+    /// The caller's hello. Its body is the caller's ports.
     Call {
         /// How many pairs of GIDs have failed, and are to be passed over.
         pair: u8,
     },
-    /// The listener has a queue pair. Its body is an [`Answer`](super::Answer).
+    /// The listener has a queue pair. Its body has the chosen GIDs and that endpoint.
     Answer,
-    /// The caller's queue pair is in RTS. Its body is an [`Offer`](super::Offer).
+    /// The caller's queue pair is in RTS. Its body has that endpoint.
     Offer,
     /// The listener's is too. It has no body.
     Ready,

@@ -7,7 +7,7 @@ use crate::types::{Gid, GidEntry, Lid, LinkLayer, PortState};
 
 /// What the peer's tables are read with: it has applied its own override.
 pub(super) static NO_FILTER: Filter =
-    Filter { device: None, port: None, slot: None, interface: None, subnet: None, version: None, family: None };
+    Filter { device: None, port: None, index: None, interface: None, subnet: None, version: None, family: None };
 
 /// The entries of `port` that the policy would try to pair.
 ///

@@ -33,7 +33,7 @@ pub struct Filter {
     /// Only ports with this number.
     pub port: Option<PortNumber>,
     /// Only this GID index.
-    pub slot: Option<u8>,
+    pub index: Option<u8>,
     /// Only addresses of this network interface.
     pub interface: Option<Name>,
     /// Only addresses in this subnet.
@@ -53,8 +53,8 @@ pub enum FilterPart {
     Device,
     /// [`Filter::port`], and its value.
     Port(PortNumber),
-    /// [`Filter::slot`], and its value.
-    Slot(u8),
+    /// [`Filter::index`], and its value.
+    Index(u8),
     /// [`Filter::interface`].
     Interface,
     /// [`Filter::subnet`].
@@ -77,7 +77,7 @@ impl Filter {
         let other_interface = self.interface.is_some() && self.interface != entry.interface;
         let other_version = self.version.zip(entry.slot.version).is_some_and(|(wanted, version)| wanted != version);
         self.objection_to_port(port)
-            .or(self.slot.filter(|&slot| slot != entry.slot.index).map(FilterPart::Slot))
+            .or(self.index.filter(|&index| index != entry.slot.index).map(FilterPart::Index))
             .or(other_interface.then_some(FilterPart::Interface))
             .or(self.subnet.filter(|subnet| !subnet.contains(gid.to_ip())).map(|_| FilterPart::Subnet))
             .or(other_version.then_some(FilterPart::Version))
@@ -109,7 +109,7 @@ impl fmt::Display for FilterPart {
         match self {
             Self::Device => f.write_str("device"),
             Self::Port(number) => write!(f, "port {number}"),
-            Self::Slot(index) => write!(f, "GID index {index}"),
+            Self::Index(index) => write!(f, "GID index {index}"),
             Self::Interface => f.write_str("network interface"),
             Self::Subnet => f.write_str("subnet"),
             Self::Version => f.write_str("RoCE version"),

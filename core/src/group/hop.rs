@@ -6,7 +6,7 @@ use crate::channel::{Channel, ChannelError, Label, Next};
 use crate::types::PortNumber;
 use crate::verbs::Device;
 
-/// The most cables between two ranks.
+/// The most cables between two ranks. A later release may raise it.
 pub const MAX_CABLES: usize = 8;
 
 /// The devices of one rank, which may be of different kinds.

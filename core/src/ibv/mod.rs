@@ -24,8 +24,7 @@ mod qp_verbs;
 mod raw;
 mod requests;
 mod shim;
-/// C's layouts, for verbcore's own shims. They are not part of the stable API.
-#[doc(hidden)]
+/// C's layouts.
 pub mod sys;
 mod tables;
 

@@ -79,7 +79,7 @@ impl Tables<'_> {
             }
             completion.length = raw.byte_len;
             completion.immediate = (raw.wc_flags & sys::IBV_WC_WITH_IMM != 0).then(|| u32::from_be(raw.imm_data));
-            completion.source = datagram.then(|| Qpn::new(raw.src_qp));
+            completion.source_qpn = datagram.then(|| Qpn::new(raw.src_qp));
         }
         Some(completion)
     }

@@ -96,12 +96,14 @@ impl<'s, L: Link> SoftDevice<'s, L> {
 
     /// When the device last had to answer a peer. That answer may have been lost, so keep calling
     /// [`Device::progress`] for a moment after this time before dropping the device.
+    #[doc(hidden)]
     pub fn last_request(&self) -> Option<Instant> {
         self.engine.last_request
     }
 
     /// How many packets it has sent and received. Unlike [`Device::counters`], this is cheap enough for every poll.
     #[inline]
+    #[doc(hidden)]
     pub fn packets_moved(&self) -> u64 {
         self.engine.store.counters.packets_sent + self.engine.store.counters.packets_received
     }

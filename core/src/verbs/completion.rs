@@ -106,7 +106,7 @@ pub struct Completion {
     /// The immediate data that a receive got.
     pub immediate: Option<u32>,
     /// The queue pair that sent a UD message.
-    pub source: Option<Qpn>,
+    pub source_qpn: Option<Qpn>,
     /// The UDP port that a UD message came from, if the device tells. Only verbcore's software
     /// device receives on the port that it sends from; answer any other on 4791.
     pub source_udp_port: Option<u16>,

@@ -17,7 +17,7 @@ fn a_send_fills_a_receive() {
         let (sent, got) = (a.completion(), b.completion());
         assert_eq!((sent.id, sent.kind, sent.qpn), (1, CompletionKind::Send, a.qpn()));
         assert_eq!((got.id, got.kind, got.qpn), (7, CompletionKind::Recv, b.qpn()));
-        assert_eq!((got.length, got.immediate, got.source), (length, immediate, None));
+        assert_eq!((got.length, got.immediate, got.source_qpn), (length, immediate, None));
         let mut expected = b.original.clone();
         expected[10..][..length as usize].copy_from_slice(&a.bytes(5, length as usize));
         assert!(b.bytes(0, REGION) == expected);

@@ -80,7 +80,7 @@ fn a_ud_receive_starts_with_forty_bytes_that_end_with_the_ip_header() {
         assert_eq!((summary(&sent), a.successes()), (vec!["SendOnly 0".into()], vec![0]));
         assert_silent(b.feed(&sent));
         let got = b.completion();
-        assert_eq!((got.id, got.length, got.source, got.immediate), (7, 40 + length, Some(a.qpn()), Some(3)));
+        assert_eq!((got.id, got.length, got.source_qpn, got.immediate), (7, 40 + length, Some(a.qpn()), Some(3)));
         assert_eq!(b.bytes(40, length as usize), a.bytes(0, length as usize));
 
         let (header, udp_length) = (b.bytes(0, 40), 8 + sent[0].bytes.len() as u16);
@@ -141,7 +141,7 @@ fn qp1_uses_the_management_key_whatever_it_was_given() {
     assert_eq!(sent[0].headers().deth.unwrap().qkey, QKey(0x8001_0000));
     b.assert_drops(&a.start(empty_send(1).to(to))[0], DropReason::WrongQKey);
     b.feed(&sent);
-    assert_eq!(b.completion().source, Some(Qpn::MANAGEMENT));
+    assert_eq!(b.completion().source_qpn, Some(Qpn::MANAGEMENT));
 
     let spec = b.info().spec;
     assert!(matches!(cause(b.create_qp(&spec)), Cause::Invalid(_)));

@@ -25,7 +25,7 @@ fn each_part_narrows_the_choice() {
     assert_eq!(best(|filter| filter.subnet = "10.9.0.0/16".parse().ok()), Ok((0, 3)));
     assert_eq!(best(|filter| filter.device = Some(Name::new("ib0"))), Ok((1, 0)));
     assert_eq!(best(|filter| filter.port = Some(PortNumber(2))), Ok((1, 0)));
-    assert_eq!(best(|filter| filter.slot = Some(7)), Ok((1, 7)));
+    assert_eq!(best(|filter| filter.index = Some(7)), Ok((1, 7)));
 }
 
 #[test]
@@ -33,16 +33,16 @@ fn the_error_names_the_part_that_left_nothing() {
     let nothing = |part| Err(GidError::FilterMatchesNothing(part));
     assert_eq!(best(|filter| filter.device = Some(Name::new("ib9"))), nothing(FilterPart::Device));
     assert_eq!(best(|filter| filter.port = Some(PortNumber(3))), nothing(FilterPart::Port(PortNumber(3))));
-    assert_eq!(best(|filter| filter.slot = Some(4)), nothing(FilterPart::Slot(4)));
+    assert_eq!(best(|filter| filter.index = Some(4)), nothing(FilterPart::Index(4)));
     assert_eq!(best(|filter| filter.interface = Some(Name::new("eth9"))), nothing(FilterPart::Interface));
     assert_eq!(best(|filter| filter.subnet = "192.0.2.0/24".parse().ok()), nothing(FilterPart::Subnet));
     assert_eq!(
-        best(|filter| (filter.slot, filter.version) = (Some(2), Some(RoceVersion::V1))),
+        best(|filter| (filter.index, filter.version) = (Some(2), Some(RoceVersion::V1))),
         nothing(FilterPart::Version)
     );
     assert_eq!(
-        best(|filter| (filter.slot, filter.family) = (Some(2), Some(Family::Ipv4))),
+        best(|filter| (filter.index, filter.family) = (Some(2), Some(Family::Ipv4))),
         nothing(FilterPart::Family)
     );
-    assert!(best(|filter| filter.slot = Some(4)).unwrap_err().to_string().contains("GID index 4"));
+    assert!(best(|filter| filter.index = Some(4)).unwrap_err().to_string().contains("GID index 4"));
 }

@@ -141,7 +141,7 @@ proptest! {
     #[test]
     fn a_peer_that_is_sent_the_usable_entries_need_not_know_the_filter(local in host(), peer in host(), slot in 0..6u8) {
         let mut filter = Filter::default();
-        filter.slot = Some(slot);
+        filter.index = Some(slot);
         let mut sent = local.clone();
         sent.iter_mut().for_each(|port| port.gids = usable(port, &filter).cloned().collect());
         prop_assert_eq!(ranking(&local, Some(&peer), &filter).ok(), peers_ranking(&sent, &peer));

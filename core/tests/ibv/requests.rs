@@ -53,7 +53,7 @@ fn datagrams_have_a_destination_and_a_source() {
     let [datagram_qpn, connected_qpn] = [qp, connected].map(|qp| rig.device.query_qp(qp).unwrap().qpn);
     fake::complete(2, |raw| (raw.qp_num, raw.src_qp) = (datagram_qpn.get(), 77));
     fake::complete(1, |raw| (raw.qp_num, raw.src_qp) = (connected_qpn.get(), 78));
-    let polled: Vec<_> = rig.poll().iter().map(|done| (done.id, done.qpn, done.source)).collect();
+    let polled: Vec<_> = rig.poll().iter().map(|done| (done.id, done.qpn, done.source_qpn)).collect();
     assert_eq!(polled, [(11, datagram_qpn, Some(Qpn::new(77))), (10, connected_qpn, None)]);
 }
 

@@ -30,7 +30,7 @@ pub struct verbcore_hooks {
     /// processor spins for ever. In the hosted one it may, and the call then fails with `VERBCORE_ERROR_BUG`.
     pub fatal: Option<unsafe extern "C" fn(context: *mut c_void, line: *const c_char)>,
 }
-growing!(verbcore_hooks);
+growing!(verbcore_hooks: fatal);
 
 struct Hooks(verbcore_hooks);
 // SAFETY: the header says that the callbacks run on any thread.

@@ -8,11 +8,18 @@ macro_rules! same {
 }
 
 /// Implements [`Growing`] for structs of integers, pointers and optional functions.
+///
+/// Each comes with the field that was last in the first release that had the struct. That never changes.
 macro_rules! growing {
-    ($($name:ident),*) => {$(
+    ($($name:ident: $last:ident),*) => {$(
         const _: () = assert!(core::mem::offset_of!($name, size) == 0);
         // SAFETY: `size` is first, and no field of a struct in the header has an invalid value of zeros.
-        unsafe impl $crate::boundary::Growing for $name {}
+        unsafe impl $crate::boundary::Growing for $name {
+            const FIRST_SIZE: usize = {
+                let size = $crate::boundary::field_size(|value: &$name| &value.$last);
+                (core::mem::offset_of!($name, $last) + size).next_multiple_of(align_of::<$name>())
+            };
+        }
     )*};
 }
 
@@ -28,3 +35,7 @@ pub use lent::{Lent, LentKind, Placed, Storage};
 pub use pointers::{Growing, until_nul};
 pub use result::{Explain, verbcore_error, verbcore_result};
 pub use text::{from_chars, to_chars, with_line};
+
+pub const fn field_size<T, F>(_: fn(&T) -> &F) -> usize {
+    size_of::<F>()
+}

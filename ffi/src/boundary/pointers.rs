@@ -15,9 +15,9 @@ use super::{Call, Outcome};
 ///
 /// It starts with `size: usize`, and all zeros are a value.
 pub unsafe trait Growing: Copy {
-    /// Its size in the first release that had it. Set it when the struct first grows, and start the
-    /// new fields after that size, not in the old padding.
-    const FIRST_SIZE: usize = size_of::<Self>();
+    /// Its size in the first release that had it. New fields start after the size of the release before,
+    /// not in its padding.
+    const FIRST_SIZE: usize;
 
     /// All zeros, but for its size.
     fn blank() -> Self {

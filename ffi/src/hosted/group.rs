@@ -34,10 +34,10 @@ pub struct verbcore_launch {
     pub rank: u32,
     /// At most 1,024.
     pub ranks: u32,
-    /// `VERBCORE_MESH` or `VERBCORE_RING`. Default: a mesh, if the cables allow one and the ranks are few.
+    /// A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
     pub topology: u32,
 }
-growing!(verbcore_launch);
+growing!(verbcore_launch: topology);
 
 struct OpenGroup {
     canceller: Canceller,

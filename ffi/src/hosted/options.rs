@@ -41,10 +41,13 @@ pub struct verbcore_options {
     /// The job's key. A peer with another is refused. Default: `VERBCORE_KEY`.
     pub key: *const c_void,
     pub key_length: usize,
-    pub filter: *const verbcore_gid_filter,
+    /// Optional. Default: `VERBCORE_GID_INDEX`, or the policy's choice.
+    pub gid_filter: *const verbcore_gid_filter,
     /// The software device's. Here `qps` has the default 16,384, and `depth` 8.
     pub limits: *const verbcore_limits,
+    /// Optional: for connections, nodes and groups.
     pub channel: *const verbcore_channel_options,
+    /// Optional: for the queue pairs of connections, nodes and groups.
     pub connect: *const verbcore_connect_options,
     /// The deadline of each step of a handshake, and the first timeout of each object. Default:
     /// `VERBCORE_TIMEOUT`, or 10 s.
@@ -56,7 +59,7 @@ pub struct verbcore_options {
     /// How many of those can be connected at once. Default: 1,024, or what the device allows.
     pub max_connections: u32,
 }
-growing!(verbcore_options);
+growing!(verbcore_options: max_connections);
 
 impl verbcore_options {
     pub fn read(call: Call<'_>, pointer: *const Self) -> Outcome<Options> {
@@ -78,7 +81,7 @@ impl verbcore_options {
         }
         overlay(&mut options.pcap, call.optional_text(own.pcap, "options->pcap")?.map(Into::into));
         overlay(&mut options.key, call.bytes(own.key, own.key_length, "options->key")?.to_vec());
-        overlay(&mut options.gid, verbcore_gid_filter::read(call, own.filter)?);
+        overlay(&mut options.gid_filter, verbcore_gid_filter::read(call, own.gid_filter)?);
         if !own.limits.is_null() {
             let (mut limits, usual) = (call.growing(own.limits, "options->limits")?, options.limits);
             limits.qps = given(limits.qps).unwrap_or(usual.qps);

@@ -130,7 +130,7 @@ pub unsafe extern "C" fn verbcore_peer_open_device(
 ) -> verbcore_result {
     enter(error, |call| {
         let device = call.out(device, "device")?;
-        call.give(with_peer(call, peer, |met| call.check(met.peer.open()))?).map(|handle| device.put(handle))
+        call.give(with_peer(call, peer, |met| call.check(met.peer.open_device()))?).map(|handle| device.put(handle))
     })
 }
 

@@ -13,7 +13,9 @@ use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 /// What a receiver knows of a message before it takes any of its bytes.
 #[repr(C)]
 pub struct verbcore_label {
+    /// In bytes.
     pub length: u64,
+    /// What the sender chose, or 0.
     pub tag: u64,
 }
 

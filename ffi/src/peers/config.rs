@@ -44,9 +44,10 @@ pub struct verbcore_peer_table_config {
     /// The job's key. A peer with another is refused.
     pub key: *const c_void,
     pub key_length: usize,
+    /// This and the next two are optional.
     pub channel: *const verbcore_channel_options,
     pub connect: *const verbcore_connect_options,
-    pub filter: *const verbcore_gid_filter,
+    pub gid_filter: *const verbcore_gid_filter,
     /// Tells this run from earlier ones. Best is the time of day at its start.
     pub incarnation: u64,
     /// How long it makes attempts for one connection. Default: 10 s.
@@ -62,7 +63,7 @@ pub struct verbcore_peer_table_config {
     /// This program's name.
     pub identity: verbcore_identity,
 }
-growing!(verbcore_channel_options, verbcore_peer_table_config);
+growing!(verbcore_channel_options: frames, verbcore_peer_table_config: identity);
 
 impl verbcore_channel_options {
     pub fn overlay(call: Call<'_>, pointer: *const Self, options: &mut ChannelOptions) -> Outcome {
@@ -87,7 +88,7 @@ impl verbcore_peer_table_config {
         let mut config = NodeConfig::new(table, connections, messages);
         verbcore_channel_options::overlay(call, self.channel, &mut config.channel)?;
         config.connect = verbcore_connect_options::read(call, self.connect)?;
-        config.gid = verbcore_gid_filter::read(call, self.filter)?;
+        config.gid_filter = verbcore_gid_filter::read(call, self.gid_filter)?;
         Ok(config)
     }
 }

@@ -20,7 +20,9 @@ use crate::values::handles::verbcore_mr;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_buffer {
     pub mr: verbcore_mr,
+    /// In bytes, from the region's start.
     pub offset: usize,
+    /// In bytes.
     pub length: usize,
 }
 
@@ -63,15 +65,18 @@ pub const VERBCORE_PEER_DISCONNECTED: u32 = 5;
 #[derive(Clone, Copy)]
 pub struct verbcore_peer_event {
     pub size: usize,
+    /// Whom it is about.
     pub peer: verbcore_peer_id,
+    /// For a message: the id that it was sent with.
     pub id: u64,
     /// A `VERBCORE_PEER_*`. Ignore one that you do not know.
     pub kind: u32,
+    /// The peer's.
     pub identity: verbcore_identity,
     /// For a message that failed: if 0, none of it has left, so it is safe to send again.
     pub may_have_arrived: u8,
 }
-growing!(verbcore_message, verbcore_peer_event);
+growing!(verbcore_message: buffer, verbcore_peer_event: may_have_arrived);
 
 /// A message whose bytes a C caller lends until its event.
 pub struct Posted {
@@ -150,7 +155,7 @@ pub unsafe extern "C" fn verbcore_peer_table_poll(
             };
             reason.iter().for_each(|reason| _ = call.report(reason));
             (own.kind, own.peer, own.id) = (kind, peer.to_bits(), id);
-            own.identity = node.table().identity(peer).map(Into::into).unwrap_or_default();
+            own.identity = node.identity(peer).map(Into::into).unwrap_or_default();
             Ok(())
         })?;
         event.put(own);

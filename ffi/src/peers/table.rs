@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use verbcore_core::channel::Layout;
 use verbcore_core::channel::node::{Node, NodeConfig};
 use verbcore_core::connect::PeerId;
-use verbcore_core::types::{Instant, Transport};
+use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Device, Memory};
 
 use super::config::verbcore_peer_table_config;
@@ -63,8 +63,7 @@ struct Plan {
 impl Plan {
     fn new(call: Call<'_>, own: &verbcore_peer_table_config, device: &dyn Device) -> Outcome<Self> {
         let (config, capabilities) = (own.read(call)?, device.info().capabilities);
-        let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
-        let block = call.check(Layout::new(&config.channel, transport, &capabilities))?.block_size();
+        let block = call.check(Layout::best(&config.channel, &capabilities))?.block_size();
         Ok(Self { config, block, alignment: capabilities.region_alignment.unwrap_or(0).max(8) as usize })
     }
 
@@ -87,7 +86,7 @@ pub fn with_table<T>(
 }
 
 pub fn known(call: Call<'_>, node: &Peers, peer: verbcore_peer_id) -> Outcome<PeerId> {
-    let found = Some(PeerId::from_bits(peer)).filter(|peer| node.table().identity(*peer).is_some());
+    let found = Some(PeerId::from_bits(peer)).filter(|peer| node.identity(*peer).is_some());
     found.ok_or_else(|| call.refuse(VERBCORE_ERROR_STALE, &"the peer was forgotten, or belongs to another table"))
 }
 

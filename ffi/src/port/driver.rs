@@ -34,6 +34,7 @@ pub struct verbcore_driver {
     pub size: usize,
     /// Passed to each callback.
     pub context: *mut c_void,
+    /// What the device is. Its limits size the storage.
     pub info: *const verbcore_device_info,
     /// If it differs between devices, the handles of one are stale on the other. It need not be secret.
     pub seed: u32,
@@ -148,7 +149,7 @@ pub struct verbcore_driver {
     /// Optional. It follows a failure, and returns static UTF-8 with the cause and the cure, or NULL.
     pub explain: Option<unsafe extern "C" fn(context: *mut c_void, code: verbcore_result) -> *const c_char>,
 }
-growing!(verbcore_driver);
+growing!(verbcore_driver: explain);
 
 fn read(call: Call<'_>, driver: *const verbcore_driver) -> Outcome<(CHardware, usize)> {
     let table = call.growing(driver, "driver")?;

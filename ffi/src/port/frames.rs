@@ -41,7 +41,7 @@ pub struct verbcore_link {
     /// Optional. Says whether there is a carrier.
     pub is_up: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
 }
-growing!(verbcore_link);
+growing!(verbcore_link: is_up);
 
 /// A link whose callbacks a C caller has vouched for, until its device closes.
 pub struct CFrames(verbcore_link);

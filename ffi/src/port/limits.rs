@@ -38,7 +38,7 @@ pub struct verbcore_limits {
     /// The bytes in one inline send: at most 4,096. Default: 64.
     pub max_inline: u32,
 }
-growing!(verbcore_limits);
+growing!(verbcore_limits: max_inline);
 
 impl From<verbcore_limits> for Limits {
     fn from(own: verbcore_limits) -> Self {

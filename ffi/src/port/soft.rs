@@ -23,7 +23,9 @@ type Soft = SoftDevice<'static, &'static mut Link>;
 #[derive(Clone, Copy)]
 pub struct verbcore_soft_config {
     pub size: usize,
+    /// How many objects it has room for.
     pub limits: *const verbcore_limits,
+    /// The Ethernet driver.
     pub link: *const verbcore_link,
     /// Random bytes, from which keys, addresses and QPNs come. A peer must not be able to guess them.
     pub seed: [u8; 16],
@@ -40,7 +42,7 @@ pub struct verbcore_soft_config {
     /// How many frames can wait while their next hop is being found. Default: 1.
     pub held_frames: u8,
 }
-growing!(verbcore_soft_config);
+growing!(verbcore_soft_config: held_frames);
 
 struct Plan {
     own: verbcore_soft_config,

@@ -6,7 +6,7 @@ use verbcore_core::channel::{ChannelOptions, Layout};
 use verbcore_core::connect::ConnectOptions;
 use verbcore_core::group::{Shape, Topology};
 use verbcore_core::qp::Access;
-use verbcore_core::types::{GidSlot, PortNumber, Transport};
+use verbcore_core::types::{GidSlot, PortNumber};
 use verbcore_core::verbs::Device;
 
 use crate::boundary::{Call, Outcome};
@@ -23,6 +23,7 @@ pub struct verbcore_team_config {
     pub size: usize,
     /// A rank that calls `verbcore_team_progress` less often than their `timeout` is taken for dead.
     pub channel: *const verbcore_channel_options,
+    /// Optional. Its `denied` is ignored: nothing is open to a peer.
     pub connect: *const verbcore_connect_options,
     /// How long an operation waits for live ranks while no byte moves. Default: 10 minutes.
     pub timeout: u64,
@@ -32,7 +33,7 @@ pub struct verbcore_team_config {
     pub rank: u32,
     /// At most 1,024.
     pub ranks: u32,
-    /// `VERBCORE_MESH`, or `VERBCORE_RING` in the order of the ranks. Default: a mesh.
+    /// A `VERBCORE_TOPOLOGY_*`. A ring has the order of the ranks. Default: a mesh.
     pub topology: u32,
     /// The first PSN of its queue pairs. Draw it at random.
     pub psn: u32,
@@ -41,7 +42,7 @@ pub struct verbcore_team_config {
     /// Default: 1.
     pub port: u8,
 }
-growing!(verbcore_team_config);
+growing!(verbcore_team_config: port);
 
 pub(super) const COMMON_SIZE: usize = 7;
 
@@ -75,14 +76,13 @@ impl Plan {
         // A peer only ever SENDs, so nothing is open to it.
         (channel.direct, connect.access) = (false, Access::empty());
         let capabilities = device.info().capabilities;
-        let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
         let scratch = given(own.scratch).unwrap_or(80 << 10);
         call.check(if scratch < 320 { Err("config->scratch is below 320") } else { Ok(()) })?;
         let mut timeout = Duration::from_secs(600);
         overlay_time(&mut timeout, own.timeout);
         Ok(Self {
             shape,
-            layout: call.check(Layout::new(&channel, transport, &capabilities))?,
+            layout: call.check(Layout::best(&channel, &capabilities))?,
             alignment: capabilities.region_alignment.unwrap_or(0).max(8) as usize,
             scratch: scratch as usize,
             connect,

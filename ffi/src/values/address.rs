@@ -17,6 +17,7 @@ codes!(VERSIONS: RoceVersion, "a version is not a VERBCORE_ROCE_*"; VERBCORE_ROC
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_gid {
+    /// In network order.
     pub bytes: [u8; 16],
 }
 
@@ -82,6 +83,7 @@ impl From<GidSlot> for verbcore_gid_slot {
 pub struct verbcore_remote {
     /// What the peer's device calls the byte. It need not be a pointer.
     pub address: u64,
+    /// The key of the region.
     pub key: u32,
 }
 
@@ -104,22 +106,26 @@ pub struct verbcore_path {
     pub size: usize,
     /// The device looks it up again, in case its slot has moved.
     pub source: verbcore_gid_slot,
+    /// The peer's address.
     pub destination: verbcore_gid,
     /// The local port. Default: 1.
     pub port: u8,
     /// Default: 64.
     pub hop_limit: u8,
+    /// DSCP and ECN.
     pub traffic_class: u8,
+    /// InfiniBand's, from 0 to 15.
     pub service_level: u8,
     /// The peer's, on InfiniBand.
     pub lid: u16,
     /// The peer's. Default: 4791.
     pub udp_port: u16,
+    /// IPv6's: 20 bits.
     pub flow_label: u32,
     /// The peer's `verbcore_port.receive_buffer`.
     pub receive_buffer: u32,
 }
-growing!(verbcore_path);
+growing!(verbcore_path: receive_buffer);
 
 impl verbcore_path {
     pub fn convert(&self) -> Converted<Path> {

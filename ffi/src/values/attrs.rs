@@ -121,7 +121,7 @@ pub struct verbcore_qp_attrs {
     /// MAX_DEST_RD_ATOMIC
     pub max_dest_rd_atomic: u8,
 }
-growing!(verbcore_qp_attrs);
+growing!(verbcore_qp_attrs: max_dest_rd_atomic);
 
 pub fn timeout(code: u8) -> Converted<AckTimeout> {
     AckTimeout::new(code).ok_or("timeout is above 31")

@@ -29,61 +29,64 @@ codes!(TYPES: DataType, "data_type is not a VERBCORE_TYPE_*";
     VERBCORE_TYPE_F64 = F64, VERBCORE_TYPE_COMPLEX64 = Complex64);
 
 /// The reductions.
-pub const VERBCORE_SUM: u32 = 1;
-pub const VERBCORE_MIN: u32 = 2;
-pub const VERBCORE_MAX: u32 = 3;
-codes!(REDUCTIONS: Reduction, "reduction is not VERBCORE_SUM, VERBCORE_MIN or VERBCORE_MAX";
-    VERBCORE_SUM = Sum, VERBCORE_MIN = Min, VERBCORE_MAX = Max);
+pub const VERBCORE_REDUCTION_SUM: u32 = 1;
+pub const VERBCORE_REDUCTION_MIN: u32 = 2;
+pub const VERBCORE_REDUCTION_MAX: u32 = 3;
+codes!(REDUCTIONS: Reduction, "reduction is not a VERBCORE_REDUCTION_*";
+    VERBCORE_REDUCTION_SUM = Sum, VERBCORE_REDUCTION_MIN = Min, VERBCORE_REDUCTION_MAX = Max);
 
 /// Every rank is linked to every other.
-pub const VERBCORE_MESH: u32 = 1;
+pub const VERBCORE_TOPOLOGY_MESH: u32 = 1;
 /// Each rank is linked to two neighbours.
-pub const VERBCORE_RING: u32 = 2;
-codes!(TOPOLOGIES: Topology, "topology is not VERBCORE_MESH or VERBCORE_RING"; VERBCORE_MESH = Mesh, VERBCORE_RING = Ring);
+pub const VERBCORE_TOPOLOGY_RING: u32 = 2;
+codes!(TOPOLOGIES: Topology, "topology is not a VERBCORE_TOPOLOGY_*";
+    VERBCORE_TOPOLOGY_MESH = Mesh, VERBCORE_TOPOLOGY_RING = Ring);
 
 /// The operations of a team. Each does what the `verbcore_group_*` of its name does.
-pub const VERBCORE_BARRIER: u32 = 1;
-pub const VERBCORE_ALL_REDUCE: u32 = 2;
-pub const VERBCORE_REDUCE_SCATTER: u32 = 3;
-pub const VERBCORE_ALL_GATHER: u32 = 4;
-pub const VERBCORE_ALL_TO_ALL: u32 = 5;
-pub const VERBCORE_BROADCAST: u32 = 6;
-pub const VERBCORE_SEND_TO: u32 = 7;
-pub const VERBCORE_RECEIVE_FROM: u32 = 8;
+pub const VERBCORE_COLLECTIVE_BARRIER: u32 = 1;
+pub const VERBCORE_COLLECTIVE_ALL_REDUCE: u32 = 2;
+pub const VERBCORE_COLLECTIVE_REDUCE_SCATTER: u32 = 3;
+pub const VERBCORE_COLLECTIVE_ALL_GATHER: u32 = 4;
+pub const VERBCORE_COLLECTIVE_ALL_TO_ALL: u32 = 5;
+pub const VERBCORE_COLLECTIVE_BROADCAST: u32 = 6;
+pub const VERBCORE_COLLECTIVE_SEND: u32 = 7;
+pub const VERBCORE_COLLECTIVE_RECEIVE: u32 = 8;
 
 /// An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_collective {
     pub size: usize,
+    /// NULL if the operation is in place, or has no input.
     pub input: *const c_void,
+    /// NULL if it has no output.
     pub output: *mut c_void,
     /// The elements in a block.
     pub count: usize,
-    /// From `VERBCORE_BARRIER` to `VERBCORE_RECEIVE_FROM`.
+    /// A `VERBCORE_COLLECTIVE_*`.
     pub operation: u32,
     /// A `VERBCORE_TYPE_*`. A barrier needs none.
     pub data_type: u32,
-    /// For the two that reduce: `VERBCORE_SUM`, `VERBCORE_MIN` or `VERBCORE_MAX`.
+    /// For the two that reduce: a `VERBCORE_REDUCTION_*`.
     pub reduction: u32,
     /// The root of a broadcast, or the other side of a send or a receive.
     pub rank: u32,
 }
-growing!(verbcore_collective);
+growing!(verbcore_collective: rank);
 
 impl verbcore_collective {
     pub fn convert(&self) -> Converted<Work> {
         let rank = self.rank as usize;
         let operation = match self.operation {
-            VERBCORE_BARRIER => Operation::Barrier,
-            VERBCORE_ALL_REDUCE => Operation::AllReduce(REDUCTIONS.value(self.reduction)?),
-            VERBCORE_REDUCE_SCATTER => Operation::ReduceScatter(REDUCTIONS.value(self.reduction)?),
-            VERBCORE_ALL_GATHER => Operation::AllGather,
-            VERBCORE_ALL_TO_ALL => Operation::AllToAll,
-            VERBCORE_BROADCAST => Operation::Broadcast { root: rank },
-            VERBCORE_SEND_TO => Operation::Send { to: rank },
-            VERBCORE_RECEIVE_FROM => Operation::Receive { from: rank },
-            _ => return Err("operation is not one from VERBCORE_BARRIER to VERBCORE_RECEIVE_FROM"),
+            VERBCORE_COLLECTIVE_BARRIER => Operation::Barrier,
+            VERBCORE_COLLECTIVE_ALL_REDUCE => Operation::AllReduce(REDUCTIONS.value(self.reduction)?),
+            VERBCORE_COLLECTIVE_REDUCE_SCATTER => Operation::ReduceScatter(REDUCTIONS.value(self.reduction)?),
+            VERBCORE_COLLECTIVE_ALL_GATHER => Operation::AllGather,
+            VERBCORE_COLLECTIVE_ALL_TO_ALL => Operation::AllToAll,
+            VERBCORE_COLLECTIVE_BROADCAST => Operation::Broadcast { root: rank },
+            VERBCORE_COLLECTIVE_SEND => Operation::Send { to: rank },
+            VERBCORE_COLLECTIVE_RECEIVE => Operation::Receive { from: rank },
+            _ => return Err("operation is not a VERBCORE_COLLECTIVE_*"),
         };
         let data_type = if operation == Operation::Barrier { DataType::U8 } else { TYPES.value(self.data_type)? };
         Ok(Work { operation, data_type, input: self.input, output: self.output, count: self.count })

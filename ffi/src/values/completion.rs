@@ -52,6 +52,7 @@ pub struct verbcore_completion {
     pub qpn: u32,
     /// The bytes received, written here or fetched. On UD it includes a header of 40.
     pub length: u32,
+    /// The sender's number, in the processor's byte order.
     pub immediate: u32,
     /// The queue pair that sent a UD message, or 0.
     pub source_qpn: u32,
@@ -61,8 +62,10 @@ pub struct verbcore_completion {
     pub status: u8,
     /// A `VERBCORE_OP_*`.
     pub opcode: u8,
-    /// `VERBCORE_IMMEDIATE` if `immediate` is valid.
+    /// `VERBCORE_FLAG_IMMEDIATE` if `immediate` is valid.
     pub flags: u8,
+    /// Zeros. A later release may give them a meaning, with a flag.
+    pub reserved: [u8; 11],
 }
 
 impl From<&Completion> for verbcore_completion {
@@ -73,11 +76,12 @@ impl From<&Completion> for verbcore_completion {
             qpn: completion.qpn.get(),
             length: completion.length,
             immediate: completion.immediate.unwrap_or(0),
-            source_qpn: completion.source.map_or(0, Qpn::get),
+            source_qpn: completion.source_qpn.map_or(0, Qpn::get),
             source_udp_port: completion.source_udp_port.unwrap_or(0),
             status: completion.status.code(),
             opcode: KINDS.code(completion.kind) as u8,
-            flags: completion.immediate.map_or(0, |_| VERBCORE_IMMEDIATE),
+            flags: completion.immediate.map_or(0, |_| VERBCORE_FLAG_IMMEDIATE),
+            reserved: [0; 11],
         }
     }
 }
@@ -89,8 +93,8 @@ impl verbcore_completion {
         completion.status = Status::from_code(self.status);
         if completion.status == Status::Success {
             (completion.kind, completion.length) = (KINDS.value(self.opcode)?, self.length);
-            completion.immediate = (self.flags & VERBCORE_IMMEDIATE != 0).then_some(self.immediate);
-            completion.source = given(self.source_qpn).map(Qpn::new);
+            completion.immediate = (self.flags & VERBCORE_FLAG_IMMEDIATE != 0).then_some(self.immediate);
+            completion.source_qpn = given(self.source_qpn).map(Qpn::new);
             completion.source_udp_port = given(self.source_udp_port);
         }
         Ok(completion)

@@ -50,7 +50,7 @@ pub struct verbcore_event {
     pub qp: verbcore_qp,
     pub srq: verbcore_srq,
 }
-growing!(verbcore_event);
+growing!(verbcore_event: srq);
 
 macro_rules! conversions {
     (objects: $($kind:ident = $variant:ident($field:ident),)* ; ports: $($port_kind:ident = $port_variant:ident,)*) => {

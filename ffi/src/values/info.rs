@@ -45,11 +45,13 @@ same! {
 #[derive(Clone, Copy)]
 pub struct verbcore_device_info {
     pub size: usize,
+    /// Such as "mlx5_0".
     pub name: [c_char; VERBCORE_NAME_SIZE],
     /// Tells this device from all others.
     pub node_guid: u64,
     /// `VERBCORE_FEATURE_*` bits.
     pub features: u32,
+    /// This and the next five say how many objects of each kind there can be.
     pub max_pds: u32,
     pub max_regions: u32,
     pub max_cqs: u32,
@@ -58,6 +60,7 @@ pub struct verbcore_device_info {
     pub max_ahs: u32,
     /// Of one send or receive queue.
     pub max_queue_depth: u32,
+    /// The completions in one queue.
     pub max_cq_depth: u32,
     /// The entries in one scatter list.
     pub max_sges: u32,
@@ -82,22 +85,32 @@ pub struct verbcore_device_info {
 #[derive(Clone, Copy)]
 pub struct verbcore_counters {
     pub size: usize,
+    /// Every packet, resends and ACKs included.
     pub packets_sent: u64,
+    /// Every packet, dropped ones included.
     pub packets_received: u64,
+    /// Request packets that were sent again.
     pub retransmits: u64,
+    /// How often the early timer ran out, which spends no retry.
     pub early_resends: u64,
+    /// How often the ACK timeout ran out.
     pub timeouts: u64,
+    /// Request packets that came again.
     pub duplicates: u64,
+    /// This and the next leave out RNR NAKs.
     pub naks_sent: u64,
     pub naks_received: u64,
+    /// This and the next count the NAKs that say that no receive was posted.
     pub rnr_naks_sent: u64,
     pub rnr_naks_received: u64,
+    /// Congestion notifications.
     pub cnps_received: u64,
+    /// Packets that the link could not send, and failures to receive.
     pub link_errors: u64,
     /// Received packets that were dropped, for any reason.
     pub dropped: u64,
 }
-growing!(verbcore_device_info, verbcore_counters);
+growing!(verbcore_device_info: max_dest_rd_atomic, verbcore_counters: dropped);
 
 macro_rules! limits {
     ($to:expr, $from:expr) => {

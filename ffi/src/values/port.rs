@@ -57,7 +57,7 @@ pub struct verbcore_port {
     /// Where it receives RoCEv2. Default: 4791.
     pub udp_port: u16,
 }
-growing!(verbcore_port);
+growing!(verbcore_port: udp_port);
 
 impl verbcore_port {
     pub fn convert(&self) -> Converted<Port> {

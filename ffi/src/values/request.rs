@@ -24,17 +24,17 @@ pub const VERBCORE_OP_FETCH_ADD: u8 = 4;
 pub const VERBCORE_OP_COMPARE_SWAP: u8 = 5;
 
 /// The request starts only when all earlier READs and atomics have completed.
-pub const VERBCORE_FENCE: u8 = 0x1;
+pub const VERBCORE_FLAG_FENCE: u8 = 0x1;
 /// It gets a completion only if it fails. Its slot stays taken until a later one is polled.
-pub const VERBCORE_UNSIGNALLED: u8 = 0x2;
+pub const VERBCORE_FLAG_UNSIGNALLED: u8 = 0x2;
 /// Its receive wakes a peer that waits for solicited completions.
-pub const VERBCORE_SOLICITED: u8 = 0x4;
+pub const VERBCORE_FLAG_SOLICITED: u8 = 0x4;
 /// It has immediate data.
-pub const VERBCORE_IMMEDIATE: u8 = 0x8;
+pub const VERBCORE_FLAG_IMMEDIATE: u8 = 0x8;
 same! {
-    VERBCORE_FENCE = SendFlags::FENCE.bits(),
-    VERBCORE_UNSIGNALLED = SendFlags::SIGNALLED.bits(),
-    VERBCORE_SOLICITED = SendFlags::SOLICITED.bits(),
+    VERBCORE_FLAG_FENCE = SendFlags::FENCE.bits(),
+    VERBCORE_FLAG_UNSIGNALLED = SendFlags::SIGNALLED.bits(),
+    VERBCORE_FLAG_SOLICITED = SendFlags::SOLICITED.bits(),
 }
 
 /// A range of a local region: one entry of a scatter or gather list.
@@ -42,7 +42,9 @@ same! {
 #[derive(Clone, Copy)]
 pub struct verbcore_sge {
     pub mr: verbcore_mr,
+    /// In bytes, from the region's start.
     pub offset: usize,
+    /// In bytes.
     pub length: u32,
 }
 
@@ -66,19 +68,24 @@ pub struct verbcore_send {
     /// Instead of `sges`: unregistered bytes, which are copied when a SEND or a WRITE is posted.
     pub inline_data: *const c_void,
     pub inline_length: usize,
+    /// For a WRITE, a READ or an atomic. An atomic needs eight aligned bytes.
     pub remote: verbcore_remote,
+    /// What an atomic adds, or swaps in.
     pub operand: u64,
+    /// What a compare-and-swap expects.
     pub compare: u64,
     /// For UD, and only for UD: the way to the peer, its queue pair, and that queue pair's key.
     pub ah: verbcore_ah,
     pub dest_qpn: u32,
     pub qkey: u32,
-    /// With `VERBCORE_IMMEDIATE`: a number for the peer's completion, in the processor's byte order.
+    /// With `VERBCORE_FLAG_IMMEDIATE`: a number for the peer's completion, in the processor's byte order.
     pub immediate: u32,
     /// A `VERBCORE_OP_*`.
     pub opcode: u8,
-    /// `VERBCORE_FENCE`, `VERBCORE_UNSIGNALLED`, `VERBCORE_SOLICITED` and `VERBCORE_IMMEDIATE`.
+    /// `VERBCORE_FLAG_*` bits.
     pub flags: u8,
+    /// Ignored. A later release may give them a meaning, with a flag or an opcode.
+    pub reserved: [u8; 10],
 }
 
 /// A request for a receive queue.
@@ -115,9 +122,9 @@ impl verbcore_send {
             _ => return Err("a request's opcode is not a VERBCORE_OP_* that can be sent"),
         };
         let mut request = SendRequest::new(self.id, operation, payload);
-        let flags = SendFlags::from_bits((self.flags & !VERBCORE_IMMEDIATE) ^ VERBCORE_UNSIGNALLED);
+        let flags = SendFlags::from_bits((self.flags & !VERBCORE_FLAG_IMMEDIATE) ^ VERBCORE_FLAG_UNSIGNALLED);
         request.flags = flags.ok_or("a request has a flag that does not exist")?;
-        request.immediate = (self.flags & VERBCORE_IMMEDIATE != 0).then_some(self.immediate);
+        request.immediate = (self.flags & VERBCORE_FLAG_IMMEDIATE != 0).then_some(self.immediate);
         if let Some(ah) = given(self.ah) {
             request.destination = Some(Destination { ah: ah.into(), qpn: qpn(self.dest_qpn)?, qkey: QKey(self.qkey) });
         }
@@ -140,7 +147,8 @@ impl verbcore_send {
             }
             _ => (VERBCORE_OP_SEND, own.remote, 0, 0),
         };
-        own.flags = request.flags.bits() ^ VERBCORE_UNSIGNALLED | request.immediate.map_or(0, |_| VERBCORE_IMMEDIATE);
+        own.flags =
+            request.flags.bits() ^ VERBCORE_FLAG_UNSIGNALLED | request.immediate.map_or(0, |_| VERBCORE_FLAG_IMMEDIATE);
         own.immediate = request.immediate.unwrap_or(0);
         if let Some(Destination { ah, qpn, qkey }) = request.destination {
             (own.ah, own.dest_qpn, own.qkey) = (ah.into(), qpn.get(), qkey.0);

@@ -23,7 +23,9 @@ pub struct verbcore_qp_spec {
     pub size: usize,
     /// `VERBCORE_RC`, `VERBCORE_UC` or `VERBCORE_UD`.
     pub transport: u32,
+    /// The domain of the regions that its requests name.
     pub pd: verbcore_pd,
+    /// Where its sends complete.
     pub send_cq: verbcore_cq,
     /// Default: `send_cq`.
     pub recv_cq: verbcore_cq,
@@ -31,6 +33,7 @@ pub struct verbcore_qp_spec {
     pub srq: verbcore_srq,
     /// A slot is free when its completion, or a later one, is polled.
     pub send_depth: u32,
+    /// How many receives it holds.
     pub recv_depth: u32,
     /// Default: 1.
     pub max_send_sges: u32,
@@ -47,12 +50,14 @@ pub struct verbcore_qp_spec {
 #[derive(Clone, Copy)]
 pub struct verbcore_srq_spec {
     pub size: usize,
+    /// The domain of the regions that its receives name.
     pub pd: verbcore_pd,
+    /// How many receives it holds.
     pub depth: u32,
     /// Default: 1.
     pub max_sges: u32,
 }
-growing!(verbcore_qp_spec, verbcore_srq_spec);
+growing!(verbcore_qp_spec: management, verbcore_srq_spec: max_sges);
 
 impl verbcore_qp_spec {
     pub fn convert(&self) -> Converted<QpSpec> {

@@ -39,21 +39,28 @@ pub struct verbcore_connect_options {
 #[derive(Clone, Copy)]
 pub struct verbcore_endpoint {
     pub size: usize,
+    /// `VERBCORE_RC` or `VERBCORE_UC`.
     pub transport: u32,
+    /// The queue pair's number.
     pub qpn: u32,
     /// The first that it will send.
     pub psn: u32,
     /// The largest path MTU that it accepts, in bytes.
     pub mtu: u32,
+    /// This and the next two are those of its `verbcore_port`.
     pub receive_buffer: u32,
     pub lid: u16,
     pub udp_port: u16,
+    /// The address that it sends from.
     pub source: verbcore_gid_slot,
+    /// The number of its port.
     pub port: u8,
+    /// The READs and atomics that it may have outstanding.
     pub max_rd_atomic: u8,
+    /// Those that its peer may.
     pub max_dest_rd_atomic: u8,
 }
-growing!(verbcore_connect_options, verbcore_endpoint);
+growing!(verbcore_connect_options: traffic_class, verbcore_endpoint: max_dest_rd_atomic);
 
 impl verbcore_connect_options {
     pub fn read(call: Call<'_>, pointer: *const Self) -> Outcome<ConnectOptions> {

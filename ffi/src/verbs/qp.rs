@@ -23,7 +23,7 @@ pub struct verbcore_qp_info {
     /// It is valid from RTR on.
     pub dest_qpn: u32,
 }
-growing!(verbcore_qp_info);
+growing!(verbcore_qp_info: dest_qpn);
 
 /// Creates a queue pair in RESET.
 ///

@@ -15,7 +15,7 @@ pub enum Event {
     /// A caller waits to be accepted or rejected.
     Request(Request),
     /// Both queue pairs are in RTS.
-    Connected(Connection),
+    Connected(Connected),
     /// It is over, or it never came about. Its id is stale, and its queue pair is yours to destroy.
     Ended(Ended),
 }
@@ -25,7 +25,7 @@ impl Event {
     pub fn id(&self) -> ConnectionId {
         match self {
             Self::Request(Request { id, .. })
-            | Self::Connected(Connection { id, .. })
+            | Self::Connected(Connected { id, .. })
             | Self::Ended(Ended { id, .. }) => *id,
         }
     }
@@ -46,7 +46,7 @@ pub struct Request {
 /// Two queue pairs that are ready for data.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Connection {
+pub struct Connected {
     /// Pass it to `disconnect`.
     pub id: ConnectionId,
     /// The other side's address.

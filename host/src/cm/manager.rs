@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use super::protocol::Protocol;
-use super::{Connection, ConnectionId, Event, Request, open};
+use super::{Connected, ConnectionId, Event, Request, open};
 use crate::tcp::Deadline;
 use crate::{Completion, ConnectOptions, Context, Cq, Error, Options, Qp, Result};
 
@@ -28,13 +28,13 @@ impl Manager {
     ///
     /// Port 0 means any. With [`DeviceChoice::Auto`](crate::DeviceChoice::Auto) the device is an
     /// RDMA device if one has the address, and else the software device.
-    pub fn listen(address: &str, default_port: u16, options: &Options) -> Result<Self> {
+    pub fn bind(address: &str, default_port: u16, options: &Options) -> Result<Self> {
         let address = open::resolve(address, default_port, options)?;
         Ok(Self::new(open::listening(address, options)?, options))
     }
 
     /// Opens the device that reaches `HOST[:PORT]`, and returns that address for [`Manager::connect`].
-    pub fn towards(address: &str, default_port: u16, options: &Options) -> Result<(Self, SocketAddr)> {
+    pub fn open_towards(address: &str, default_port: u16, options: &Options) -> Result<(Self, SocketAddr)> {
         let peer = open::resolve(address, default_port, options)?;
         Ok((Self::new(open::towards(peer, options)?, options), peer))
     }
@@ -136,7 +136,7 @@ impl Manager {
     /// Waits until a call or an accepted request is connected. Other events are kept for later.
     ///
     /// A caller may never finish, so a listener that is open to strangers uses [`Manager::wait`].
-    pub fn wait_connected(&mut self, id: ConnectionId) -> Result<Connection> {
+    pub fn wait_connected(&mut self, id: ConnectionId) -> Result<Connected> {
         // The connection's own deadline comes first, and has the better explanation.
         let deadline = Deadline::after(self.timeout.saturating_add(Duration::from_secs(1)));
         match self.wait_for(deadline, |event| event.id() == id && !matches!(event, Event::Request(_)))? {
@@ -147,6 +147,7 @@ impl Manager {
     }
 
     /// The error for a listener that has waited in vain. It says so if a stock peer could not have reached it.
+    #[doc(hidden)]
     pub fn nobody_called(&self) -> Error {
         let cure = self.protocol.handicap().unwrap_or("start the other side, or check the address that it calls");
         Error::Timeout { after: self.timeout, reason: format!("nobody connected to {}; {cure}", self.address()) }

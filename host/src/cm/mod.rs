@@ -14,10 +14,10 @@
 //!     Ok(context.create_qp(&QpSpec::new(Transport::Rc, pd, cq, 8))?)
 //! }
 //!
-//! let mut listener = Manager::listen("127.0.0.1", 0, &Options::default())?;
+//! let mut listener = Manager::bind("127.0.0.1", 0, &Options::default())?;
 //! let address = listener.address().to_string();
 //! let caller = std::thread::spawn(move || {
-//!     let (mut caller, peer) = Manager::towards(&address, 0, &Options::default())?;
+//!     let (mut caller, peer) = Manager::open_towards(&address, 0, &Options::default())?;
 //!     let id = caller.connect(peer, queue_pair(&caller)?, b"hello", &ConnectOptions::default())?;
 //!     caller.wait_connected(id)
 //! });
@@ -38,6 +38,6 @@ mod protocol;
 mod rdma;
 mod soft;
 
-pub use event::{Connection, Ended, Event, FirstSender, Request};
+pub use event::{Connected, Ended, Event, FirstSender, Request};
 pub use manager::Manager;
 pub use verbcore_core::connect::cm::{ACCEPT_DATA, ConnectionId, REJECT_DATA, REQUEST_DATA};

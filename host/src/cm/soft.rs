@@ -13,7 +13,7 @@ use verbcore_core::connect::cm::{self, Config, Ending, EventKind, Target};
 use verbcore_core::types::{Instant, PortNumber, ROCE_UDP_PORT};
 
 use super::protocol::Protocol;
-use super::{Connection, ConnectionId, Ended, Event, FirstSender, Request};
+use super::{Connected, ConnectionId, Ended, Event, FirstSender, Request};
 use crate::select::open_soft;
 use crate::tcp::Deadline;
 use crate::{Completion, ConnectOptions, Context, Cq, Device, DeviceChoice, Error, Options, Qp, Result, allocate, os};
@@ -119,7 +119,7 @@ fn translate(event: &cm::Event<'_>, timeout: Duration, handicap: Option<&str>) -
     Some(match kind {
         EventKind::Request(_) => Event::Request(Request { id, peer, data: data.to_vec() }),
         EventKind::Connected(agreement) => {
-            Event::Connected(Connection { id, peer, data: data.to_vec(), agreement, first_sender: FirstSender::Either })
+            Event::Connected(Connected { id, peer, data: data.to_vec(), agreement, first_sender: FirstSender::Either })
         }
         EventKind::Ended(ending) => {
             let mut ended = Ended::new(id, peer, ending, data, timeout);

@@ -43,7 +43,7 @@ struct Owner {
 impl Context {
     /// Opens a device. Use [`Options::from_env`] to honour the `VERBCORE_*` variables.
     ///
-    /// With a [`Peer`](crate::Peer), [`Peer::open`](crate::Peer::open) makes a better choice.
+    /// With a [`Peer`](crate::Peer), [`Peer::open_device`](crate::Peer::open_device) makes a better choice.
     pub fn open(options: &Options) -> Result<Self> {
         Preferred::find(options)?.open(None, options)
     }

@@ -8,7 +8,7 @@ use verbcore_core::group::Devices;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{self, Notify};
 
-use crate::{Completion, Context, Cq, Device, Pd, Qp, Result, Transport, os};
+use crate::{Completion, Context, Cq, Device, Pd, Qp, Result, os};
 
 /// The most devices that one rank uses.
 pub(super) const MOST_DEVICES: usize = 16;
@@ -53,8 +53,7 @@ impl Fabric {
         }
         let context = &mut self.contexts[device];
         let capabilities = context.info().capabilities;
-        let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
-        let layout = Layout::new(options, transport, &capabilities)?;
+        let layout = Layout::best(options, &capabilities)?;
         let pd = context.create_pd()?;
         let cq = context.create_cq(layout.cq_depth().saturating_mul(links as u32));
         let cq = cq.inspect_err(|_| _ = context.destroy_pd(pd))?;

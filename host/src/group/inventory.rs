@@ -31,7 +31,7 @@ impl Inventory {
             None => vec![options.device.clone()],
         };
         let open = |device| Context::open(&Options { device, ..options.clone() });
-        let inventory = Self::share(rendezvous, launch, choices.into_iter().map(open).collect(), &options.gid)?;
+        let inventory = Self::share(rendezvous, launch, choices.into_iter().map(open).collect(), &options.gid_filter)?;
         let Some(because) = launch.devices.is_none().then(|| inventory.why_software()).flatten() else {
             return Ok(inventory);
         };
@@ -40,7 +40,7 @@ impl Inventory {
         if is_free && !is_software(&inventory.listings[launch.rank]) {
             devices = vec![select::open_soft(&options, Some(&because))];
         }
-        Self::share(rendezvous, launch, devices, &options.gid)
+        Self::share(rendezvous, launch, devices, &options.gid_filter)
     }
 
     fn share(
@@ -116,7 +116,7 @@ fn is_software(listings: &[Listing]) -> bool {
 
 /// Each RDMA device that has a usable port. With none it is `Auto`, which says why it falls back.
 fn rdma_devices(options: &Options) -> Vec<DeviceChoice> {
-    let usable = ports::offer(select::survey_rdma(options).ports, &options.gid).unwrap_or_default();
+    let usable = ports::offer(select::survey_rdma(options).ports, &options.gid_filter).unwrap_or_default();
     let mut choices: Vec<_> = usable.into_iter().map(|port| DeviceChoice::Named(port.device)).collect();
     choices.dedup();
     choices.truncate(MOST_DEVICES);

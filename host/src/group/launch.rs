@@ -6,7 +6,7 @@ use super::{DeviceFile, MAX_RANKS, Topology, hostlist};
 use crate::{Error, Result};
 
 /// The TCP port of a coordinator's address that names none. It is JACCL's.
-pub const COORDINATOR_PORT: u16 = 32323;
+pub(super) const COORDINATOR_PORT: u16 = 32323;
 
 /// The variables in which a launcher gives the rank, the size, and how many ranks are on this host.
 struct Launcher {
@@ -33,7 +33,7 @@ pub struct Launch {
     pub rank: usize,
     /// How many ranks there are: from 1 to 1,024.
     pub size: usize,
-    /// `HOST[:PORT]`, where rank 0 listens.
+    /// `HOST[:PORT]`, where rank 0 listens. The default port is 32323.
     pub coordinator: String,
     /// Which device each rank uses towards each other. It overrides [`Options::device`](crate::Options::device).
     /// Without it, the cabling is found from the GID tables.

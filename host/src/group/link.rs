@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use verbcore_core::channel::{Buffer, Channel, HELLO_SIZE, Label, Next, Role};
-use verbcore_core::connect::handshake::HandshakeError;
+use verbcore_core::connect::HandshakeError;
 use verbcore_core::connect::{Endpoint, Offer, establish, negotiate};
 use verbcore_core::types::{AckTimeout, Instant, PortNumber};
 use verbcore_core::verbs::{self, Cause};
@@ -32,8 +32,7 @@ type Terms = ([u8; HELLO_SIZE], [u8; 8]);
 
 /// The peer only ever SENDs. A stopped process's software device sends no ACK, so RC must wait as
 /// long as the channel does.
-fn connect_options(silence: Duration) -> ConnectOptions {
-    let mut options = ConnectOptions::default();
+pub(super) fn connect_options(mut options: ConnectOptions, silence: Duration) -> ConnectOptions {
     let each_try = silence / (u32::from(options.retry_count.get()) + 1);
     let mut codes = (options.timeout.get()..=u8::MAX).map_while(AckTimeout::new);
     // Beyond the longest it waits for ever, and the keep-alives decide.
@@ -43,8 +42,13 @@ fn connect_options(silence: Duration) -> ConnectOptions {
 }
 
 impl Link {
-    pub fn create(context: &mut Context, domain: Domain, own: &End, peer: usize, silence: Duration) -> Result<Self> {
-        let options = connect_options(silence);
+    pub fn create(
+        context: &mut Context,
+        domain: Domain,
+        own: &End,
+        peer: usize,
+        options: ConnectOptions,
+    ) -> Result<Self> {
         let Domain { pd, cq, layout, .. } = domain;
         let (own_terms, psn) = ((layout.hello(), os::random()?), os::random_psn()?);
         let block = context.register(pd, allocate(layout.block_size())?, layout.access())?;

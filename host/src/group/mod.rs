@@ -19,7 +19,8 @@ mod topology;
 
 pub use api::Group;
 pub use device_file::DeviceFile;
-pub use launch::{COORDINATOR_PORT, Launch};
+use launch::COORDINATOR_PORT;
+pub use launch::Launch;
 pub use verbcore_core::group::{
     Call, Cause, DataType, Element, Fault, MAX_RANKS, Operation, Reduction, Topology, Trouble, bf16, f16,
 };

@@ -71,8 +71,8 @@ impl Rendezvous {
                     Ok(None) => silent.push(peer),
                     Ok(Some(Ok(seat))) => *seat = Some(peer),
                     Ok(Some(Err(reason))) => {
-                        note!(Warn, "refused the caller at {}: {reason}", peer.address());
-                        last_refusal = format!("the caller at {} was refused ({reason})", peer.address());
+                        note!(Warn, "refused the caller at {}: {reason}", peer.stream.peer);
+                        last_refusal = format!("the caller at {} was refused ({reason})", peer.stream.peer);
                         _ = peer.reject(&reason);
                     }
                     Err(error) => note!(Warn, "refused a caller: {error}"),

@@ -10,11 +10,11 @@ use super::cabling::{Cable, Cabling, End};
 use super::engine::{Core, Engine};
 use super::fabric::{self, Fabric};
 use super::inventory::Inventory;
-use super::link::Link;
+use super::link::{Link, connect_options};
 use super::rendezvous::{Rendezvous, Verdict, malformed, parse_verdict, verdict_to_bytes};
 use super::{Launch, cannot_start};
 use crate::tcp::Deadline;
-use crate::{Options, Result};
+use crate::{ConnectOptions, Options, Result};
 
 /// With the channel's default timeout, a dead rank is found in 4 s, which leaves time to tell the others.
 const LONGEST_KEEP_ALIVE: Duration = Duration::from_millis(500);
@@ -34,6 +34,7 @@ pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Op
         places: (0..contexts.len()).map(open_before).collect(),
         site: Site { fabric: Fabric::new(contexts.into_iter().flatten().collect()), links: BTreeMap::new() },
         channel,
+        connect: connect_options(options.connect, channel.timeout),
         patience: options.timeout / 5,
     };
     while setup.try_round()? {}
@@ -103,6 +104,7 @@ struct Setup<'a> {
     places: Vec<usize>,
     site: Site,
     channel: ChannelOptions,
+    connect: ConnectOptions,
     /// How long a link that has connected may stay silent.
     patience: Duration,
 }
@@ -147,7 +149,7 @@ impl Setup<'_> {
         let (device, links) = (self.places[own.device], self.cabling.links_on(self.rank, own.device));
         let domain = self.site.fabric.domain(device, &self.channel, links)?;
         let (context, own) = (&mut self.site.fabric.contexts[device], End { device, ..own.clone() });
-        let link = Link::create(context, domain, &own, peer, self.channel.timeout)?;
+        let link = Link::create(context, domain, &own, peer, self.connect)?;
         Ok(self.site.links.entry(trial.number).or_insert(link).offer())
     }
 

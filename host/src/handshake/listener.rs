@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::event::PollFd;
 use rustix::process::{Resource, getrlimit};
-use verbcore_core::connect::handshake::Role;
+use verbcore_core::connect::Role;
 
 use super::{DEFAULT_PORT, Greeting, Peer};
 use crate::tcp::{self, Deadline, Stream};

@@ -63,9 +63,9 @@ impl Peer {
         Ok(Self::new(stream, role, options))
     }
 
-    /// The other side's TCP address, or `0.0.0.0:0` on a stream of your own.
-    pub fn address(&self) -> SocketAddr {
-        self.stream.peer
+    /// The other side's TCP address, or `None` on a stream of your own.
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        Some(self.stream.peer).filter(|address| !address.ip().is_unspecified())
     }
 
     /// Opens the device that best reaches this peer, which makes the same call.
@@ -73,7 +73,7 @@ impl Peer {
     /// The software device takes the stream's local address. With
     /// [`DeviceChoice::Auto`](crate::DeviceChoice::Auto) it is also used where the two hosts' RDMA
     /// ports cannot pair.
-    pub fn open(&mut self) -> Result<Context> {
+    pub fn open_device(&mut self) -> Result<Context> {
         let mut options = self.options.clone();
         options.address = self.stream.local;
         options.address.set_port(self.options.address.port());

@@ -77,7 +77,7 @@ impl Peer {
     /// Returns the message to send, if the action has one.
     fn perform(&self, action: Action, body: &[u8], setup: &mut Setup<'_>) -> Result<Option<Vec<u8>>> {
         let refuse = |error| self.stream.refuse(error);
-        let own_ports = |device: &dyn Device| ports::offer(ports::of_device(device)?, &self.options.gid);
+        let own_ports = |device: &dyn Device| ports::offer(ports::of_device(device)?, &self.options.gid_filter);
         let (device, qp, options) = (&mut *setup.device, setup.qp, setup.options);
         let theirs = match action {
             Action::Send(_, signal) => {

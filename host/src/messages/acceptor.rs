@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use verbcore_core::channel::ChannelError;
-use verbcore_core::connect::handshake::Role;
+use verbcore_core::connect::Role;
 
 use super::doorway::Doorway;
 use super::engine::{Engine, Owner};
@@ -58,7 +58,7 @@ impl Acceptor {
             let listener = Listener::bind(address, options)?;
             return Ok(Self { address: listener.address(), way: on_tcp(Doorway::new(listener))?, timeout });
         }
-        let manager = Manager::listen(address, DEFAULT_PORT, &Options { progress_thread: false, ..options.clone() })?;
+        let manager = Manager::bind(address, DEFAULT_PORT, &Options { progress_thread: false, ..options.clone() })?;
         let (address, devices, [identity, _]) =
             (manager.address(), vec![manager.context().clone()], identities(Role::Listener));
         let carrier = Box::new(Managed::new(manager, options)?);

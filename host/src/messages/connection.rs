@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use verbcore_core::channel::{ChannelError, Label, Liveness, Next};
-use verbcore_core::connect::handshake::Role;
+use verbcore_core::connect::Role;
 use verbcore_core::connect::{Identity, PeerId};
 
 use super::Canceller;
@@ -38,13 +38,13 @@ const WRITE_SIZE: usize = 128 << 10;
 pub struct Connection {
     pub(super) waiter: Waiter,
     pub(super) peer: PeerId,
-    met_at: Option<SocketAddr>,
+    peer_address: Option<SocketAddr>,
     has_aborted: AtomicBool,
 }
 
 impl Connection {
     pub(super) fn new(waiter: Waiter, peer: PeerId) -> Self {
-        Self { waiter, peer, met_at: None, has_aborted: AtomicBool::new(false) }
+        Self { waiter, peer, peer_address: None, has_aborted: AtomicBool::new(false) }
     }
 
     /// Calls the [`Acceptor`](super::Acceptor) at `HOST[:PORT]`, in the way that [`Options::via`]
@@ -54,7 +54,7 @@ impl Connection {
             return Self::over(Peer::connect(address, options)?);
         }
         let options = Options { progress_thread: false, max_peers: 1, max_connections: 1, ..options.clone() };
-        let (manager, address) = Manager::towards(address, DEFAULT_PORT, &options)?;
+        let (manager, address) = Manager::open_towards(address, DEFAULT_PORT, &options)?;
         // All of an acceptor's callers are in one table.
         let identity = Identity::new(&os::random::<16>()?).unwrap_or_default();
         let (devices, carrier) = (vec![manager.context().clone()], Box::new(Managed::new(manager, &options)?));
@@ -68,14 +68,14 @@ impl Connection {
     pub fn over(mut met: Peer) -> Result<Self> {
         met.options =
             Options { progress_thread: false, via: Via::Tcp, max_peers: 1, max_connections: 1, ..met.options };
-        let (devices, [own, other]) = (vec![met.open()?], identities(met.role));
+        let (devices, [own, other]) = (vec![met.open_device()?], identities(met.role));
         let carrier = Box::new(Lines::empty(&met.options));
         let mut engine = Engine::new(devices, carrier, own, Owner::Connections, &met.options)?;
         let peer = engine.add_peer(other, None)?;
-        let met_at = Some(met.address()).filter(|address| !address.ip().is_unspecified());
+        let peer_address = met.peer_address();
         engine.site.carrier = Box::new(Lines::only(met.stream, peer, &met.options));
         let mut connection = Self::establish(engine, peer, met.role, &met.options)?;
-        connection.met_at = met_at;
+        connection.peer_address = peer_address;
         Ok(connection)
     }
 
@@ -101,8 +101,8 @@ impl Connection {
     }
 
     /// The other side's address, if the two met over TCP.
-    pub fn met_at(&self) -> Option<SocketAddr> {
-        self.met_at
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        self.peer_address
     }
 
     /// Sets how long each call may wait. It starts as [`Options::timeout`]. With zero no call waits.
@@ -165,7 +165,7 @@ impl Connection {
 
     /// Waits until the receipts for all that this side has received have left. They leave by themselves,
     /// so only a program that may exit without closing needs it. They can still be lost on the way.
-    pub fn acknowledge(&self) -> Result<()> {
+    pub fn flush_receipts(&self) -> Result<()> {
         self.wait(|engine| {
             engine.with_channel(self.peer, |channel, _| {
                 healthy(channel).map(|()| (!channel.owes_receipt()).then_some(()))

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::event::PollFlags;
 use verbcore_core::channel::node::{Environment, NodeConfig};
-use verbcore_core::connect::handshake::HandshakeError;
+use verbcore_core::connect::HandshakeError;
 use verbcore_core::connect::{Identity, PeerId, Reason, Stage, TableConfig};
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::Notify;
@@ -77,7 +77,8 @@ impl Engine {
             table.timeout -= options.timeout / 50;
         }
         let mut config = NodeConfig::new(table, options.max_connections, ALL_MESSAGES);
-        (config.channel, config.connect, config.gid) = (options.channel, options.connect, options.gid.clone());
+        (config.channel, config.connect, config.gid_filter) =
+            (options.channel, options.connect, options.gid_filter.clone());
         config.uses_manager = options.via == Via::Cm;
         config.devices = devices.len().try_into().unwrap_or(u8::MAX);
         config.ports = config.devices.max(16);
@@ -229,7 +230,7 @@ impl Engine {
     }
 
     pub fn identity(&self, peer: PeerId) -> Identity {
-        self.core.node.table().identity(peer).unwrap_or_default()
+        self.core.node.identity(peer).unwrap_or_default()
     }
 
     pub fn connect(&mut self, peer: PeerId) {

@@ -68,7 +68,7 @@ impl Node {
         logging::enable(options.log);
         let mut options = Options { progress_thread: false, ..options.clone() };
         let (devices, address, carrier): (_, _, Box<dyn Carrier>) = if options.via == Via::Cm {
-            let manager = Manager::listen(address, DEFAULT_PORT, &options)?;
+            let manager = Manager::bind(address, DEFAULT_PORT, &options)?;
             (vec![manager.context().clone()], manager.address(), Box::new(Managed::new(manager, &options)?))
         } else {
             let (listener, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
@@ -277,7 +277,7 @@ fn take_undelivered(engine: &mut Engine) -> Result<()> {
 
 fn find(engine: &Engine, identity: Identity) -> Result<PeerId> {
     let unknown = ChannelError::Misuse("that peer is not known; give its address to add_peer first");
-    engine.core.node.table().find(identity).ok_or(Error::Channel(unknown))
+    engine.core.node.find(identity).ok_or(Error::Channel(unknown))
 }
 
 /// A channel that is well again is a new one, which the peer has made since.

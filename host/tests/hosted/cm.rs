@@ -4,7 +4,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use verbcore::cm::{ACCEPT_DATA, Connection, Event, FirstSender, Manager, REJECT_DATA, REQUEST_DATA};
+use verbcore::cm::{ACCEPT_DATA, Connected, Event, FirstSender, Manager, REJECT_DATA, REQUEST_DATA};
 use verbcore::types::Mtu;
 use verbcore::{
     Access, Completion, ConnectOptions, Cq, Device, DeviceChoice, Error, Mr, Options, Qp, QpSpec, RecvRequest,
@@ -20,11 +20,11 @@ fn options(timeout: Duration) -> Options {
 }
 
 fn listen(host: &str) -> Manager {
-    Manager::listen(host, 0, &options(PATIENCE)).unwrap()
+    Manager::bind(host, 0, &options(PATIENCE)).unwrap()
 }
 
 fn towards(address: SocketAddr, timeout: Duration) -> Manager {
-    Manager::towards(&address.to_string(), 0, &options(timeout)).unwrap().0
+    Manager::open_towards(&address.to_string(), 0, &options(timeout)).unwrap().0
 }
 
 fn queue_pair(manager: &Manager) -> (Qp, Cq, Mr) {
@@ -34,12 +34,12 @@ fn queue_pair(manager: &Manager) -> (Qp, Cq, Mr) {
     (context.create_qp(&QpSpec::new(Transport::Rc, pd, cq, 2)).unwrap(), cq, mr)
 }
 
-fn call(caller: &mut Manager, address: SocketAddr, data: &[u8]) -> verbcore::Result<Connection> {
+fn call(caller: &mut Manager, address: SocketAddr, data: &[u8]) -> verbcore::Result<Connected> {
     let id = caller.connect(address, queue_pair(caller).0, data, &ConnectOptions::default())?;
     caller.wait_connected(id)
 }
 
-fn answer(listener: &mut Manager) -> Connection {
+fn answer(listener: &mut Manager) -> Connected {
     let id = listener.wait_request().unwrap().id;
     listener.accept(id, queue_pair(listener).0, b"", &ConnectOptions::default()).unwrap();
     listener.wait_connected(id).unwrap()
@@ -111,14 +111,14 @@ fn silence_ends_at_the_deadline_on_both_sides() {
     let error = call(&mut towards(address, timeout), address, b"").unwrap_err();
     assert!(matches!(error, Error::Timeout { .. }) && error.to_string().contains("does not answer"), "{error}");
     assert!(start.elapsed() >= timeout);
-    let error = Manager::listen("127.0.0.1", 0, &options(timeout)).unwrap().wait_request().unwrap_err();
+    let error = Manager::bind("127.0.0.1", 0, &options(timeout)).unwrap().wait_request().unwrap_err();
     assert!(error.to_string().contains("nobody connected to 127.0.0.1:"), "{error}");
 }
 
 #[test]
 fn an_address_that_cannot_be_had_is_explained() {
     let first = listen("127.0.0.1");
-    let refusal = |address: &str| Manager::listen(address, 0, &options(PATIENCE)).unwrap_err().to_string();
+    let refusal = |address: &str| Manager::bind(address, 0, &options(PATIENCE)).unwrap_err().to_string();
     assert!(refusal(&first.address().to_string()).contains("choose another port"));
     assert!(refusal("0.0.0.0").contains("one address of this machine"));
 }

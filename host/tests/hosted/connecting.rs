@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use verbcore::connect::handshake::Role;
+use verbcore::connect::Role;
 use verbcore::{Acceptor, Connection, Error, Options, Peer, Via};
 
 use crate::connection::{WAYS, listen, meeting};
@@ -40,7 +40,7 @@ fn one_thread_makes_both_ends_by_their_descriptors() {
             assert!(is_readable(call.descriptor(), PATIENCE), "it needs no call of accept");
             let caller = call.poll().unwrap().unwrap();
             assert!(matches!(call.poll(), Err(Error::Channel(_))), "the outcome is given once");
-            assert_eq!(caller.met_at(), (via == Via::Tcp).then(|| acceptor.address()));
+            assert_eq!(caller.peer_address(), (via == Via::Tcp).then(|| acceptor.address()));
 
             acceptor.set_timeout(PATIENCE);
             assert!(is_readable(acceptor.descriptor().unwrap(), PATIENCE));

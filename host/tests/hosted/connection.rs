@@ -8,7 +8,7 @@ use std::time::Duration;
 use verbcore::channel::{self, Buffer, Channel, Layout, Liveness};
 use verbcore::cm::Manager;
 use verbcore::connect::Reason;
-use verbcore::connect::handshake::Role;
+use verbcore::connect::Role;
 use verbcore::{
     Acceptor, Completion, ConnectOptions, Connection, Device, Error, Options, Peer, Transport, Via, allocate,
 };
@@ -233,7 +233,7 @@ fn a_caller_with_the_key_that_leaves_or_strays_or_falls_silent_neither_fails_nor
     let address = acceptor.address().to_string();
     let callers = || {
         let [left, mut left_later, mut stray, silent] = [(); 4].map(|()| Peer::connect(&address, &options).unwrap());
-        drop((left, left_later.open().unwrap(), left_later));
+        drop((left, left_later.open_device().unwrap(), left_later));
         stray.send(b"another program's first message").unwrap();
         (Connection::connect(&address, &options).unwrap(), stray, silent)
     };
@@ -287,7 +287,7 @@ fn silent_callers_leave_a_process_with_few_descriptors_enough_for_a_real_peer() 
 /// Plays a hello to an acceptor, and then all that a real caller would do, until its channel fails.
 fn replay(hello: &[u8], address: &str) {
     let options = meeting(Via::Cm);
-    let (mut manager, address) = Manager::towards(address, 0, &options).unwrap();
+    let (mut manager, address) = Manager::open_towards(address, 0, &options).unwrap();
     let (mut device, now) = (manager.context().clone(), Default::default());
     let layout = Layout::new(&options.channel, Transport::Rc, &device.info().capabilities).unwrap();
     let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
@@ -309,7 +309,7 @@ fn replay(hello: &[u8], address: &str) {
 fn a_recorded_hello_gives_no_connection_and_takes_no_place() {
     let mut options = meeting(Via::Cm);
     (options.key, options.max_peers) = (b"the job's key".to_vec(), 1);
-    let mut recorder = Manager::listen(&options.address.to_string(), 0, &options).unwrap();
+    let mut recorder = Manager::bind(&options.address.to_string(), 0, &options).unwrap();
     let address = recorder.address().to_string();
     let record = || recorder.wait_request().and_then(|call| recorder.reject(call.id, b"no").map(|()| call.data));
     let hello = both(|| Connection::connect(&address, &options).unwrap_err(), record).1.unwrap();

@@ -69,7 +69,7 @@ fn descriptors_close_on_exec_and_on_drop() {
         let address = listener.address().to_string();
         let calling = std::thread::spawn(move || Peer::connect(&address, &options).unwrap());
         let mut peers = (listener.accept().unwrap(), calling.join().unwrap());
-        let context = crate::handshake::both(|| peers.0.open().unwrap(), || peers.1.open().unwrap());
+        let context = crate::handshake::both(|| peers.0.open_device().unwrap(), || peers.1.open_device().unwrap());
 
         let opened: Vec<_> = descriptors().difference(&before).copied().collect();
         assert!(opened.len() >= 5 && opened.iter().all(|(_, closes_on_exec)| *closes_on_exec), "{opened:?}");

@@ -86,7 +86,7 @@ fn refusal(listener: &mut Listener) -> String {
 }
 
 fn connect_qp(peer: &mut Peer, transport: Transport, options: &ConnectOptions) -> Result<(Side, Agreement)> {
-    let mut side = Side::on(peer.open()?, transport, 1 << 16);
+    let mut side = Side::on(peer.open_device()?, transport, 1 << 16);
     peer.connect_qp(&mut side.context, side.qp, options).map(|agreement| (side, agreement))
 }
 
@@ -155,7 +155,7 @@ fn silent_callers_do_not_delay_a_real_peer() {
     let start = Instant::now();
     let (accepted, _) = meet(&mut listener, "");
     assert!(start.elapsed() < PATIENCE);
-    assert!(silent.iter().all(|stream| stream.local_addr().unwrap() != accepted.address()));
+    assert!(silent.iter().all(|stream| stream.local_addr().unwrap() != accepted.peer_address().unwrap()));
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn ud_sends() {
             b.post_receive(9, 8192);
             a.run(SendRequest::send(1, a.mr.slice(0, size as u32)).to(destination));
             let got = b.success();
-            assert_eq!((got.length as usize, got.source), (ROUTE_HEADER + size, Some(from)));
+            assert_eq!((got.length as usize, got.source_qpn), (ROUTE_HEADER + size, Some(from)));
             assert!(b.load(ROUTE_HEADER, size) == data);
         }
     });

@@ -23,8 +23,8 @@ void test_conformance(void) {
     for (int i = 0; i < 2; i++) {
         ends[i] = (verbcore_conformance_end){sizeof ends[i], hosts[i].device, memory[i], sizeof memory[i], hosts[i].source, 1};
     }
-    verbcore_suite suite = {.size = sizeof suite, .now = read_clock, .idle = idle, .report = report};
-    verbcore_conformance_summary summary;
+    verbcore_conformance_suite suite = {.size = sizeof suite, .now = read_clock, .idle = idle, .report = report};
+    verbcore_conformance_summary summary = VERBCORE_INIT(verbcore_conformance_summary);
     OK(verbcore_conformance_run(&suite, &ends[0], &ends[1], &summary, &error));
     ASSERT(summary.passed == lines && lines > 140 && summary.failed + summary.not_supported == 0);
 

@@ -20,9 +20,9 @@ static void *run_rank(void *argument) {
     ASSERT(rank == launch.rank && ranks == RANKS);
 
     int32_t r = (int32_t)rank, own[RANKS] = {10 * r, 10 * r + 1, 10 * r + 2}, out[RANKS];
-    OK(verbcore_group_all_reduce(group, own, out, 3, type, VERBCORE_SUM, &error));
+    OK(verbcore_group_all_reduce(group, own, out, 3, type, VERBCORE_REDUCTION_SUM, &error));
     SAME(out, 30, 33, 36);
-    OK(verbcore_group_reduce_scatter(group, own, out, 1, type, VERBCORE_MAX, &error));
+    OK(verbcore_group_reduce_scatter(group, own, out, 1, type, VERBCORE_REDUCTION_MAX, &error));
     SAME(out, 20 + r);
     OK(verbcore_group_all_gather(group, &own[1], out, 1, type, &error));
     SAME(out, 1, 11, 21);
@@ -31,11 +31,12 @@ static void *run_rank(void *argument) {
     OK(verbcore_group_broadcast(group, own, out, 3, type, 2, &error));
     SAME(out, 20, 21, 22);
 
-    GIVES(VERBCORE_ERROR_INVALID, "overlap", verbcore_group_all_reduce(group, own, &own[1], 2, type, VERBCORE_SUM, &error));
+    GIVES(VERBCORE_ERROR_INVALID, "overlap",
+          verbcore_group_all_reduce(group, own, &own[1], 2, type, VERBCORE_REDUCTION_SUM, &error));
     GIVES(VERBCORE_ERROR_INVALID, "too long", verbcore_group_all_gather(group, NULL, out, SIZE_MAX / 2, type, &error));
-    OK(verbcore_group_reduce_scatter(group, own, &own[rank], 1, type, VERBCORE_MIN, &error));
+    OK(verbcore_group_reduce_scatter(group, own, &own[rank], 1, type, VERBCORE_REDUCTION_MIN, &error));
     OK(verbcore_group_all_gather(group, &own[rank], own, 1, type, &error));
-    OK(verbcore_group_all_reduce(group, NULL, own, 3, type, VERBCORE_SUM, &error));
+    OK(verbcore_group_all_reduce(group, NULL, own, 3, type, VERBCORE_REDUCTION_SUM, &error));
     SAME(own, 0, 3, 6);
 
     if (rank == 0) OK(verbcore_group_send(group, &(int32_t){-5}, 1, type, 1, &error));

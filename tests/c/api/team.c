@@ -57,7 +57,8 @@ static void await_all(verbcore_result result) {
 }
 
 static void begin(uint32_t rank, uint32_t operation, const int32_t *input, int32_t *output, size_t count, uint32_t other) {
-    verbcore_collective collective = {sizeof collective, input, output, count, operation, VERBCORE_TYPE_I32, VERBCORE_SUM, other};
+    verbcore_collective collective = {
+        sizeof collective, input, output, count, operation, VERBCORE_TYPE_I32, VERBCORE_REDUCTION_SUM, other};
     OK(verbcore_team_begin(teams[rank], &collective, &error));
 }
 
@@ -69,15 +70,15 @@ static void run_each_operation(uint32_t topology) {
     EACH_RANK begin(r, operation, in[r], out[r], COUNT, 2);                                       \
     await_all(VERBCORE_OK);                                                                       \
     EACH_RANK for (int32_t i = 0; i < (length); i++) ASSERT(out[r][i] == (int32_t)(value))
-    EXPECT(VERBCORE_ALL_REDUCE, COUNT, 3 * i + 300000);
-    EXPECT(VERBCORE_REDUCE_SCATTER, COUNT, 3 * (i + COUNT * r) + 300000);
-    EXPECT(VERBCORE_ALL_GATHER, RANKS * COUNT, in[i / COUNT][i % COUNT]);
-    EXPECT(VERBCORE_ALL_TO_ALL, RANKS * COUNT, in[i / COUNT][COUNT * r + i % COUNT]);
-    EXPECT(VERBCORE_BROADCAST, COUNT, in[2][i]);
-    EXPECT(VERBCORE_BARRIER, COUNT, in[2][i]);
-    begin(0, VERBCORE_SEND_TO, in[0], NULL, COUNT, 1);
-    begin(1, VERBCORE_RECEIVE_FROM, NULL, out[1], COUNT, 0);
-    verbcore_collective barrier = {.size = sizeof barrier, .operation = VERBCORE_BARRIER};
+    EXPECT(VERBCORE_COLLECTIVE_ALL_REDUCE, COUNT, 3 * i + 300000);
+    EXPECT(VERBCORE_COLLECTIVE_REDUCE_SCATTER, COUNT, 3 * (i + COUNT * r) + 300000);
+    EXPECT(VERBCORE_COLLECTIVE_ALL_GATHER, RANKS * COUNT, in[i / COUNT][i % COUNT]);
+    EXPECT(VERBCORE_COLLECTIVE_ALL_TO_ALL, RANKS * COUNT, in[i / COUNT][COUNT * r + i % COUNT]);
+    EXPECT(VERBCORE_COLLECTIVE_BROADCAST, COUNT, in[2][i]);
+    EXPECT(VERBCORE_COLLECTIVE_BARRIER, COUNT, in[2][i]);
+    begin(0, VERBCORE_COLLECTIVE_SEND, in[0], NULL, COUNT, 1);
+    begin(1, VERBCORE_COLLECTIVE_RECEIVE, NULL, out[1], COUNT, 0);
+    verbcore_collective barrier = {.size = sizeof barrier, .operation = VERBCORE_COLLECTIVE_BARRIER};
     GIVES(VERBCORE_ERROR_STATE, "is running", verbcore_team_begin(teams[0], &barrier, &error));
     await_all(VERBCORE_OK);
     ASSERT(memcmp(out[1], in[0], COUNT * sizeof(int32_t)) == 0);
@@ -93,7 +94,7 @@ static void disagree(void) {
     verbcore_channel_options channel = {.size = sizeof channel, .frame_size = 128, .frames = 1};
     verbcore_team_config own = {.size = sizeof own, .channel = &channel, .ranks = 3, .source = hosts->source};
     verbcore_team_config others[] = {own, own, own};
-    others[0].topology = VERBCORE_RING, others[1].ranks = 2, others[2].scratch = 320;
+    others[0].topology = VERBCORE_TOPOLOGY_RING, others[1].ranks = 2, others[2].scratch = 320;
     static uint8_t room[2][1 << 18];
     OK(verbcore_team_open(room[0], sizeof room[0], hosts->device, &own, &teams[0], &error));
     for (int i = 0; i < 3; i++) {
@@ -113,12 +114,12 @@ static void disagree(void) {
 
 void test_team(void) {
     disagree();
-    run_each_operation(VERBCORE_MESH);
-    run_each_operation(VERBCORE_RING);
+    run_each_operation(VERBCORE_TOPOLOGY_MESH);
+    run_each_operation(VERBCORE_TOPOLOGY_RING);
 
-    open_teams(VERBCORE_MESH);
-    begin(0, VERBCORE_BARRIER, NULL, NULL, 0, 0);
-    begin(2, VERBCORE_BARRIER, NULL, NULL, 0, 0);
+    open_teams(VERBCORE_TOPOLOGY_MESH);
+    begin(0, VERBCORE_COLLECTIVE_BARRIER, NULL, NULL, 0, 0);
+    begin(2, VERBCORE_COLLECTIVE_BARRIER, NULL, NULL, 0, 0);
     await_all(VERBCORE_ERROR_DISCONNECTED);
     EACH_RANK if (!strstr(why[r].message, "rank 1")) FAIL("%s\n", why[r].message);
     close_teams();

@@ -43,14 +43,15 @@ static void connected(Host *hosts) {
         {.opcode = VERBCORE_OP_READ, .sges = halves, .sge_count = 2, .remote = there},
         {.opcode = VERBCORE_OP_SEND, .inline_data = "hello", .inline_length = 6, .immediate = 0x01020304},
     };
-    for (int i = 0; i < 3; i++) requests[i].flags = VERBCORE_UNSIGNALLED;
-    requests[3].flags = VERBCORE_FENCE | VERBCORE_IMMEDIATE | VERBCORE_SOLICITED;
+    for (int i = 0; i < 3; i++) requests[i].flags = VERBCORE_FLAG_UNSIGNALLED;
+    requests[3].flags = VERBCORE_FLAG_FENCE | VERBCORE_FLAG_IMMEDIATE | VERBCORE_FLAG_SOLICITED;
     requests[3].id = UINT64_MAX;
     OK(verbcore_qp_post_send(a, qp[0], requests, 4, NULL, &error));
     verbcore_completion sent = next(hosts, 0, spec[0].send_cq), got = next(hosts, 1, spec[1].send_cq);
     ASSERT(sent.id == UINT64_MAX && sent.opcode == VERBCORE_OP_SEND && sent.status == 0 && sent.qpn == end[0].qpn);
     ASSERT(got.id == 9 && got.opcode == VERBCORE_OP_RECV && got.length == 6);
-    ASSERT(got.flags == VERBCORE_IMMEDIATE && got.immediate == 0x01020304 && strcmp((char *)&memory[1][2], "hello") == 0);
+    ASSERT(got.flags == VERBCORE_FLAG_IMMEDIATE && got.immediate == 0x01020304);
+    ASSERT(strcmp((char *)&memory[1][2], "hello") == 0);
     ASSERT(memory[0][0] == 42 && memory[0][3] == 7 && memory[0][2] == 50);
     verbcore_event event = VERBCORE_INIT(verbcore_event);
     OK(verbcore_device_poll_event(b, &event, &error));

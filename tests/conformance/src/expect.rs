@@ -75,7 +75,7 @@ impl Rig<'_, '_> {
     pub fn expect_received(&mut self, side: Side, id: u64, length: u32, immediate: Option<u32>) -> Verdict {
         let completion = self.expect_success(side, id, CompletionKind::Recv)?;
         check_arrival(side, &completion, length + self.header(), immediate)?;
-        let (sender, source) = (self.plan(side.other()).opened.qpn, completion.source);
+        let (sender, source) = (self.plan(side.other()).opened.qpn, completion.source_qpn);
         let is_right = self.transport != Transport::Ud || source == Some(sender);
         ensure!(is_right, "{side}: expected the datagram to come from queue pair {}, got {source:?}", sender.get());
         Ok(())

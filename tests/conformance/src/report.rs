@@ -4,6 +4,7 @@ use core::fmt;
 
 /// How a check ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome<'a> {
     /// The device did what the check expects.
     Passed,

@@ -28,7 +28,7 @@ pub fn run(Arguments { address, listen, ip }: &Arguments) -> Result<()> {
     let options = Options::from_env()?;
     let mut peer =
         if *listen { Listener::bind(address, &options)?.accept()? } else { Peer::connect(address, &options)? };
-    let mut device = peer.open()?;
+    let mut device = peer.open_device()?;
     let at_first = device.ports()?;
     let pd = device.create_pd()?;
     let cq = device.create_cq(2)?;

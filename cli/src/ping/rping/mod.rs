@@ -32,7 +32,7 @@ pub struct Played {
 }
 
 pub fn client(address: &str, size: u32, rounds: u32, options: &Options) -> Result<Played> {
-    let (mut manager, server) = Manager::towards(address, DEFAULT_PORT, options)?;
+    let (mut manager, server) = Manager::open_towards(address, DEFAULT_PORT, options)?;
     tell(format_args!("using {}", manager.context().description()));
     let mut session = Session::new(&manager, size, options.timeout)?;
     let id = manager.connect(server, session.qp(), &[], &ConnectOptions::default())?;
@@ -54,7 +54,7 @@ pub fn client(address: &str, size: u32, rounds: u32, options: &Options) -> Resul
 
 /// It serves one client until that leaves. With `expected`, any other number of rounds is a failure.
 pub fn server(address: &str, size: u32, expected: Option<u32>, options: &Options) -> Result<Played> {
-    let mut manager = Manager::listen(address, DEFAULT_PORT, options)?;
+    let mut manager = Manager::bind(address, DEFAULT_PORT, options)?;
     tell(format_args!("using {}", manager.context().description()));
     let udp_port = manager.context().port(PortNumber::FIRST)?.udp_port;
     if udp_port != ROCE_UDP_PORT && !manager.address().ip().is_loopback() {

@@ -59,8 +59,10 @@ impl<'s> Tables<'s> {
         for index in 0..config.devices.into() {
             let device = environment.device(index);
             for table in (1..=device.info().ports).filter_map(|number| describe(device, PortNumber(number), config)) {
-                match rank(core::slice::from_ref(&table), None, &config.gid) {
-                    Ok(_) => self.push(Table { gids: usable(&table, &config.gid).cloned().collect(), ..table }, index),
+                match rank(core::slice::from_ref(&table), None, &config.gid_filter) {
+                    Ok(_) => {
+                        self.push(Table { gids: usable(&table, &config.gid_filter).cloned().collect(), ..table }, index)
+                    }
                     Err(error) => unusable = Some(error),
                 }
             }
@@ -82,7 +84,7 @@ fn describe(device: &dyn Device, number: PortNumber, config: &NodeConfig) -> Opt
     for entry in (0..=u8::MAX).take(port.gid_slots.into()).filter_map(|index| device.gid(number, index).ok()?) {
         if let Err(entry) = table.gids.push(entry) {
             // An entry that the filter names must not be crowded out by ones that it excludes.
-            let is_usable = |known: &GidEntry| usable(&table, &config.gid).any(|usable| usable == known);
+            let is_usable = |known: &GidEntry| usable(&table, &config.gid_filter).any(|usable| usable == known);
             if let Some(place) = table.gids.iter().position(|known| !is_usable(known)) {
                 table.gids[place] = entry;
             }

@@ -25,7 +25,7 @@ pub struct NodeConfig {
     /// The settings of each queue pair.
     pub connect: ConnectOptions,
     /// Narrows the GID policy's choice.
-    pub gid: Filter,
+    pub gid_filter: Filter,
     /// Whether a connection manager connects the queue pairs, all on the first device. Calls, answers
     /// and rejections are then its private data, and [`Node::ready`] stands for the other steps.
     pub uses_manager: bool,
@@ -42,7 +42,7 @@ impl NodeConfig {
             ports: 4,
             channel: ChannelOptions::default(),
             connect: ConnectOptions::default(),
-            gid: Filter::default(),
+            gid_filter: Filter::default(),
             uses_manager: false,
         }
     }

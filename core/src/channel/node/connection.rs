@@ -6,7 +6,7 @@ use crate::channel::{Buffer, Channel, HELLO_SIZE, Layout, Role};
 use crate::connect::{Endpoint, PeerId, Source};
 use crate::mem::Key;
 use crate::qp::Access;
-use crate::types::{LinkLayer, PortNumber, Transport};
+use crate::types::{LinkLayer, PortNumber};
 use crate::verbs::{self, Cq, Device, Mr, Pd, Qp, RegisterError};
 
 /// The bits of a token that hold a connection's slot. The rest tell its occupants apart.
@@ -34,8 +34,7 @@ pub(super) struct Domain {
 impl Domain {
     pub fn new(device: &dyn Device, config: &NodeConfig) -> crate::channel::Result<Self> {
         let capabilities = device.info().capabilities;
-        let transport = if capabilities.supports(Transport::Rc) { Transport::Rc } else { Transport::Uc };
-        let layout = Layout::new(&config.channel, transport, &capabilities)?;
+        let layout = Layout::best(&config.channel, &capabilities)?;
         let room = config.connections.min(capabilities.max_cq_depth / layout.cq_depth()).max(1);
         Ok(Self { layout, objects: None, room })
     }

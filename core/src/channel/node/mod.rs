@@ -1,6 +1,6 @@
 //! Channels to any number of peers, each made when it is first used.
 //!
-//! A [`Node`] joins a [`PeerTable`] to one channel for each connected peer, on one device or on
+//! A [`Node`] runs the handshake, and keeps one channel for each connected peer, on one device or on
 //! several. Its owner is an [`Environment`], and drives it in a loop:
 //!
 //! 1. Give each handshake message that has come to [`Node::handle`].
@@ -28,7 +28,7 @@ use queue::{Messages, Queue};
 use setup::Input;
 
 use super::{Channel, ChannelError, Result};
-use crate::connect::handshake::HandshakeError;
+use crate::connect::HandshakeError;
 use crate::connect::{Identity, PeerId, PeerTable, Reason, Signal, Stage, Step};
 use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, KeyedHeap, Slab};
 use crate::types::Instant;
@@ -144,7 +144,18 @@ impl<'s, M> Node<'s, M> {
         self.domains.iter().enumerate().for_each(|(index, domain)| domain.close(environment.device(index)));
     }
 
+    /// The peer of this identity, if it is known.
+    pub fn find(&self, identity: Identity) -> Option<PeerId> {
+        self.table.find(identity)
+    }
+
+    /// A peer's identity, or `None` if the id is stale.
+    pub fn identity(&self, peer: PeerId) -> Option<Identity> {
+        self.table.identity(peer)
+    }
+
     /// Who is known, and how far each connection has come.
+    #[doc(hidden)]
     pub fn table(&self) -> &PeerTable<'s> {
         &self.table
     }
@@ -288,6 +299,7 @@ impl<M: Message> Node<'_, M> {
 
     /// As [`Node::disconnect`], but it destroys the queue pair now, so that no request uses a buffer
     /// afterwards. The peer may not be told.
+    #[doc(hidden)]
     pub fn sever(&mut self, environment: &mut dyn Environment, now: Instant, peer: PeerId) {
         self.disconnect(environment, now, peer);
         if let Some(key) = self.key_of(peer).filter(|key| self.connections[*key].phase == Phase::Leaving) {
@@ -295,7 +307,10 @@ impl<M: Message> Node<'_, M> {
         }
     }
 
-    /// Takes the bytes of another node's [`Letter`]. `dialled` is as for [`PeerTable::handle`].
+    /// Takes the bytes of another node's [`Letter`].
+    ///
+    /// If they came back on a line that was opened to call a peer, `dialled` names that peer. Otherwise a
+    /// rejection from a program with another identity is taken for silence.
     pub fn handle(
         &mut self,
         environment: &mut dyn Environment,

@@ -14,11 +14,13 @@ pub struct ConnectionId(pub(super) Key);
 
 impl ConnectionId {
     /// For other connection managers, and for passing an id through C.
+    #[doc(hidden)]
     pub const fn from_bits(bits: u64) -> Self {
         Self(Key::from_bits(bits))
     }
 
     /// The inverse of `from_bits`.
+    #[doc(hidden)]
     pub const fn to_bits(self) -> u64 {
         self.0.to_bits()
     }

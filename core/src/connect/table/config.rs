@@ -7,7 +7,7 @@ use siphasher::sip128::SipHasher24;
 
 use crate::connect::Identity;
 
-/// The settings of a [`PeerTable`](super::PeerTable).
+/// Who a [`Node`](crate::channel::node::Node) is, how many peers it can know, and how long it tries to reach one.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct TableConfig {

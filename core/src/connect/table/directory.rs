@@ -16,11 +16,13 @@ impl PeerId {
     }
 
     /// For passing an id through C. No peer is 0.
+    #[doc(hidden)]
     pub const fn to_bits(self) -> u64 {
         self.0.to_bits()
     }
 
     /// The inverse of `to_bits`.
+    #[doc(hidden)]
     pub const fn from_bits(bits: u64) -> Self {
         Self(Key::from_bits(bits))
     }

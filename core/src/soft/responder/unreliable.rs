@@ -46,7 +46,7 @@ impl Responder {
             kind,
             length: UD_HEADER + packet.payload.len() as u32,
             immediate: packet.headers.immediate,
-            source: Some(deth.source),
+            source_qpn: Some(deth.source),
             source_udp_port: Some(datagram.envelope.source_port),
             ..Completion::default()
         };

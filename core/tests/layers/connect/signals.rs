@@ -1,6 +1,6 @@
 //! The bytes of version 1 of the peer table's messages.
 
-use verbcore_core::connect::handshake::HandshakeError;
+use verbcore_core::connect::HandshakeError;
 use verbcore_core::connect::{Answer, Offer, Reason, Signal, Step};
 
 use super::table::{Side, config, converse};

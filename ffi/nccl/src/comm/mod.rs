@@ -56,7 +56,7 @@ impl Comm {
     pub fn new(mut connection: Connection, direction: Direction) -> Result<Self> {
         connection.set_timeout(Duration::ZERO);
         let way = if direction == Direction::Send { "to" } else { "from" };
-        let peer = connection.met_at().map(|address| address.to_string()).unwrap_or_default();
+        let peer = connection.peer_address().map(|address| address.to_string()).unwrap_or_default();
         let mut comm = Self {
             direction,
             name: format!("the connection {way} {peer} on {}", connection.context().info().name),
@@ -153,7 +153,7 @@ impl Comm {
     /// A program may exit after its last receive, and never close. Without the receipt, the send would fail.
     fn keeps_sender_waiting(&self) -> bool {
         let is_last_receive = self.direction == Direction::Receive && self.requests.count() == 1;
-        is_last_receive && self.connection.as_ref().is_ok_and(|its| matches!(at_once(its.acknowledge()), Ok(None)))
+        is_last_receive && self.connection.as_ref().is_ok_and(|its| matches!(at_once(its.flush_receipts()), Ok(None)))
     }
 
     fn connection(&self) -> Result<&Connection> {

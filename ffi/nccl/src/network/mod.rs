@@ -132,7 +132,7 @@ fn adapt(
 ) -> std::result::Result<(Adapter, String), String> {
     let item = wanted.admit(port.device.as_str(), Some(port.number.0)).ok_or("NCCL_IB_HCA does not choose it")?;
     match port.link_layer {
-        LinkLayer::Ethernet => options.gid.slot = slot.or(options.gid.slot),
+        LinkLayer::Ethernet => options.gid_filter.index = slot.or(options.gid_filter.index),
         // NCCL applies its index only to RoCE.
         LinkLayer::InfiniBand => {}
         _ => return Err("it is neither RoCE nor InfiniBand".into()),
@@ -140,8 +140,8 @@ fn adapt(
     if !is_soft(port) {
         options.device = DeviceChoice::Named(port.device.clone());
     }
-    options.gid.port = Some(port.number);
-    let best = rank(std::slice::from_ref(port), None, &options.gid).map_err(|error| error.to_string())?.best();
+    options.gid_filter.port = Some(port.number);
+    let best = rank(std::slice::from_ref(port), None, &options.gid_filter).map_err(|error| error.to_string())?.best();
     let choice = format!("and prefers GID index {} ({})", best.local.slot.index, best.local.slot.gid);
     Ok((Adapter::new(port, &item, options), choice))
 }
@@ -171,8 +171,11 @@ mod tests {
             port.state = state;
             let Adapter { name, options, .. } = adapt(&port, &NameList::default(), slot, Options::default()).ok()?.0;
             assert_eq!(name, c"nic0:2", "port 1 has the device's own name");
-            assert_eq!((options.device, options.gid.port), (DeviceChoice::Named(port.device), Some(port.number)));
-            Some(options.gid.slot)
+            assert_eq!(
+                (options.device, options.gid_filter.port),
+                (DeviceChoice::Named(port.device), Some(port.number))
+            );
+            Some(options.gid_filter.index)
         };
         assert_eq!(offer(LinkLayer::Ethernet, PortState::Active, Some(2)), Some(Some(2)));
         assert_eq!(offer(LinkLayer::Ethernet, PortState::Active, Some(3)), None);

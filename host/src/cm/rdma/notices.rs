@@ -9,7 +9,7 @@ use verbcore_core::connect::cm::{Ending, RejectReason};
 use verbcore_linux::cm::{Depths, Notice, NoticeKind};
 
 use super::{Call, Link, MOST_UNFINISHED, RdmaManager, Stage, explain, padded};
-use crate::cm::{ACCEPT_DATA, Connection, ConnectionId, Event, FirstSender, REQUEST_DATA, Request};
+use crate::cm::{ACCEPT_DATA, Connected, ConnectionId, Event, FirstSender, REQUEST_DATA, Request};
 use crate::{Device, Error, Result};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -130,7 +130,7 @@ impl RdmaManager {
         };
         let data = data.map(|data| padded(data, ACCEPT_DATA)).unwrap_or_default();
         self.enter(id, peer, Stage::Connected);
-        self.events.push_back(Event::Connected(Connection { id, peer, data, agreement, first_sender }));
+        self.events.push_back(Event::Connected(Connected { id, peer, data, agreement, first_sender }));
     }
 
     pub(super) fn handle_timer(&mut self, id: ConnectionId, now: Duration) {

@@ -47,9 +47,9 @@ static verbcore_conformance_summary run_suite(verbcore_device *device) {
     }
 
     uint64_t now = 0;
-    verbcore_suite suite = {
+    verbcore_conformance_suite suite = {
         .size = sizeof suite, .context = &now, .now = read_clock, .idle = tick, .report = print_failure};
-    verbcore_conformance_summary summary;
+    verbcore_conformance_summary summary = VERBCORE_INIT(verbcore_conformance_summary);
     require(verbcore_conformance_run(&suite, &ends[0], &ends[1], &summary, &error), &error);
     return summary;
 }

@@ -28,7 +28,7 @@ void complete_send(adapter *self, queue_pair *qp, uint8_t status) {
     qp->sends.completed++;
     qp->retries = qp->rnr_retries = 0;
     qp->resume_at = 0;
-    if (status == VERBCORE_STATUS_SUCCESS && (entry->request.flags & VERBCORE_UNSIGNALLED)) return;
+    if (status == VERBCORE_STATUS_SUCCESS && (entry->request.flags & VERBCORE_FLAG_UNSIGNALLED)) return;
 
     verbcore_completion completion = {.id = entry->request.id, .qpn = qp->qpn, .status = status,
                                       .opcode = entry->request.opcode, .length = send_length(entry)};

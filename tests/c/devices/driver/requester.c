@@ -108,7 +108,7 @@ static bool has_work(queue_pair *qp) {
     return qp->attrs.state == VERBCORE_QP_RTS && oldest_send(qp);
 }
 
-// Each send ends before the next one starts, so `VERBCORE_FENCE` always holds.
+// Each send ends before the next one starts, so `VERBCORE_FLAG_FENCE` always holds.
 uint64_t run_send_queues(void *context, uint64_t now) {
     adapter *self = context;
     uint64_t deadline = VERBCORE_NEVER;

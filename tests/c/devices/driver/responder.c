@@ -32,11 +32,11 @@ static void finish_receive(adapter *self, queue_pair *qp, const message *message
     verbcore_completion completion = {
         .opcode = opcode,
         .length = length,
-        .flags = request->flags & VERBCORE_IMMEDIATE,
-        .immediate = request->flags & VERBCORE_IMMEDIATE ? request->immediate : 0,
+        .flags = request->flags & VERBCORE_FLAG_IMMEDIATE,
+        .immediate = request->flags & VERBCORE_FLAG_IMMEDIATE ? request->immediate : 0,
         .source_qpn = qp->transport == VERBCORE_UD ? message->source_qpn : 0,
     };
-    complete_receive(self, qp, completion, request->flags & VERBCORE_SOLICITED);
+    complete_receive(self, qp, completion, request->flags & VERBCORE_FLAG_SOLICITED);
 }
 
 // The port has an IPv6 address, so a datagram's header is IPv6's.
@@ -78,7 +78,7 @@ static answer take_write(adapter *self, queue_pair *qp, const message *message) 
     uint8_t *target = find_target(self, qp, message, VERBCORE_ACCESS_REMOTE_WRITE);
     if (!target) return refuse(self, qp, VERBCORE_STATUS_REM_ACCESS_ERR);
 
-    bool needs_receive = message->request->flags & VERBCORE_IMMEDIATE;
+    bool needs_receive = message->request->flags & VERBCORE_FLAG_IMMEDIATE;
     if (needs_receive && !oldest_receive(qp)) return not_ready(qp);
     memmove(target, self->wire, message->length);
     if (needs_receive) finish_receive(self, qp, message, VERBCORE_OP_RECV_WRITE, message->length);

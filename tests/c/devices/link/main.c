@@ -86,9 +86,9 @@ static void print_failure(void *context, uint32_t outcome, const char *line) {
 }
 
 static void run_suite(network *net, const station *near, const station *far, verbcore_conformance_summary *total) {
-    verbcore_suite suite = {
+    verbcore_conformance_suite suite = {
         .size = sizeof suite, .context = net, .now = read_clock, .idle = tick, .report = print_failure};
-    verbcore_conformance_summary summary;
+    verbcore_conformance_summary summary = VERBCORE_INIT(verbcore_conformance_summary);
     verbcore_error error;
     require(verbcore_conformance_run(&suite, &near->end, &far->end, &summary, &error), &error);
     total->passed += summary.passed;

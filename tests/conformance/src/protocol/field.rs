@@ -149,7 +149,7 @@ impl Field for Completion {
         self.kind.put(out)?;
         self.length.put(out)?;
         self.immediate.put(out)?;
-        self.source.put(out)
+        self.source_qpn.put(out)
     }
 
     fn take(input: &mut &[u8]) -> Option<Self> {
@@ -160,7 +160,7 @@ impl Field for Completion {
         completion.kind = Field::take(input)?;
         completion.length = Field::take(input)?;
         completion.immediate = Field::take(input)?;
-        completion.source = Field::take(input)?;
+        completion.source_qpn = Field::take(input)?;
         Some(completion)
     }
 }

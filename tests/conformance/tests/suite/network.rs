@@ -104,6 +104,7 @@ impl Results {
             Outcome::Passed => self.passed.push(name),
             Outcome::Failed(why) => drop(self.failed.insert(name, why.into())),
             Outcome::NotSupported(why) => drop(self.not_supported.insert(name, why.into())),
+            other => panic!("{name}: {other:?}"),
         }
     }
 

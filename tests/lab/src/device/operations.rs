@@ -48,7 +48,10 @@ fn sends(rig: &mut Rig, from: End, to: End) -> Result<()> {
     rig.receive(to, 3, 64)?;
     rig.run(from, SendRequest::send(4, Payload::Inline(b"not registered")).with_immediate(0x0102_0304))?;
     let received = rig.success(to, 3)?;
-    assert_eq!((received.kind, received.immediate, received.source), (CompletionKind::Recv, Some(0x0102_0304), None));
+    assert_eq!(
+        (received.kind, received.immediate, received.source_qpn),
+        (CompletionKind::Recv, Some(0x0102_0304), None)
+    );
     assert_eq!(rig.bytes(to, 0, received.length as usize)?, b"not registered");
 
     rig.device.write_region(from.mr, 0, b"0123456789")?;
@@ -124,7 +127,10 @@ fn datagrams(rig: &mut Rig, family: Family) -> Result<()> {
         let send = SendRequest::send(1, from.mr.slice(0, 4096)).with_immediate(9);
         rig.run(from, send.to(Destination { ah, qpn: to.qpn, qkey }))?;
         let received = rig.success(to, 2)?;
-        assert_eq!((received.length, received.immediate, received.source), (4096 + UD_HEADER, Some(9), Some(from.qpn)));
+        assert_eq!(
+            (received.length, received.immediate, received.source_qpn),
+            (4096 + UD_HEADER, Some(9), Some(from.qpn))
+        );
         assert_eq!(rig.bytes(to, UD_HEADER as usize, 4096)?, message);
     }
     let address = rig.path.destination.octets();
@@ -145,7 +151,7 @@ fn shared_queue(rig: &mut Rig) -> Result<()> {
     for (id, (from, to)) in (0..).zip([(first, first_peer), (second, second_peer), (first, first_peer)]) {
         assert_eq!(rig.device.poll_event()?, None);
         rig.run(from, SendRequest::send(9, Payload::Inline(&[b'a' + id])))?;
-        assert_eq!(rig.success(to, id.into())?.source, None);
+        assert_eq!(rig.success(to, id.into())?.source_qpn, None);
     }
     rig.await_event(Event::SrqLimit(srq))?;
     assert_eq!(rig.bytes(first_peer, 0, 3)?, b"abc");

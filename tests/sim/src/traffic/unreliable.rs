@@ -48,7 +48,7 @@ fn check_receives(flow: &Flow, setup: &Setup, header: usize) -> Verdict {
             earliest += skipped + 1;
         }
         if header > 0 {
-            ensure!(completion.source == Some(flow.sender), "a datagram names the wrong sender: {completion:?}");
+            ensure!(completion.source_qpn == Some(flow.sender), "a datagram names the wrong sender: {completion:?}");
             ensure!(receive.is_clean_after(completion.length as usize, setup), "a datagram wrote past its end");
         }
     }

@@ -172,9 +172,9 @@ impl World {
                 Event::Failed { message, reason, may_have_arrived, .. } => {
                     self.outcomes.push((message, Outcome::Failed { reason, may_have_arrived }));
                 }
-                Event::Disconnected(peer, _) => drop(partial.remove(&rank_of(node.table().identity(peer).unwrap()))),
+                Event::Disconnected(peer, _) => drop(partial.remove(&rank_of(node.identity(peer).unwrap()))),
                 Event::Active(peer) | Event::Closed(peer) => {
-                    let (from, mut bytes) = (rank_of(node.table().identity(peer).unwrap()), [0; 300]);
+                    let (from, mut bytes) = (rank_of(node.identity(peer).unwrap()), [0; 300]);
                     let (channel, device) = node.channel(peer).unwrap();
                     while let Ok(Next::Ready(piece)) = channel.read(site.device(device), &mut bytes) {
                         partial.entry(from).or_default().extend(&bytes[..piece.length]);
