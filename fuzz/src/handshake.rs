@@ -1,7 +1,8 @@
 //! The handshake's messages. Every parser gets the whole input.
 
-use verbcore_core::connect::handshake::{FrameHeader, FrameKind, Hello, Proof, Role, emit_ports, parse_ports};
-use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
+use verbcore_core::connect::{
+    ConnectOptions, Endpoint, FrameHeader, FrameKind, Hello, Proof, Role, emit_ports, establish, negotiate, parse_ports,
+};
 use verbcore_core::gid::{Family, Filter, rank};
 use verbcore_core::qp::QpState;
 use verbcore_core::types::{PortNumber, Psn, Transport};

@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use verbcore_core::channel::{ChannelError, Liveness};
-use verbcore_core::connect::HandshakeError;
-use verbcore_core::connect::{Identity, Reason};
+use verbcore_core::connect::{HandshakeError, Identity, Reason};
 use verbcore_core::gid::GidError;
 use verbcore_core::verbs::{self, PostError, RegisterError};
 

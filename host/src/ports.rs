@@ -1,6 +1,6 @@
 //! A device's ports with their GID tables, for the policy and for the peer.
 
-use verbcore_core::connect::handshake::{HandshakeError, emit_ports, parse_ports};
+use verbcore_core::connect::{HandshakeError, emit_ports, parse_ports};
 use verbcore_core::gid::{Filter, PortTable, rank, usable};
 use verbcore_core::types::{GidEntry, PortNumber};
 use verbcore_core::verbs::Device;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use socket2::SockRef;
-use verbcore_core::connect::handshake::{FrameHeader, FrameKind, HandshakeError};
+use verbcore_core::connect::{FrameHeader, FrameKind, HandshakeError};
 use verbcore_core::verbs::{self, Cause};
 
 use crate::{Error, Result, address, os};

@@ -8,7 +8,6 @@ use core::hash::Hasher;
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::Endpoint;
-pub use super::ports::{emit_ports, parse_ports};
 use crate::types::{Gid, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, Transport};
 use crate::wire::{Reader, WireError, Writer};
 

@@ -10,8 +10,7 @@
 pub mod cm;
 mod endpoint;
 mod establish;
-#[doc(hidden)]
-pub mod handshake;
+mod handshake;
 mod identity;
 mod offer;
 mod ports;
@@ -21,7 +20,6 @@ mod table;
 
 pub use endpoint::{ConnectOptions, Endpoint};
 pub use establish::{Agreement, establish, negotiate};
-#[doc(inline)]
 pub use handshake::{HandshakeError, Role};
 pub use identity::Identity;
 pub use reason::Reason;
@@ -31,7 +29,9 @@ pub use table::{PeerId, TableConfig};
 // The parts of the handshake, for verbcore's other crates and its tests.
 #[doc(hidden)]
 pub use {
+    handshake::{FrameHeader, FrameKind, Hello, Proof},
     offer::{Answer, Offer, Source, choose_pair},
+    ports::{emit_ports, parse_ports},
     signal::Signal,
     table::{Action, Actions, PeerTable, Stage},
 };

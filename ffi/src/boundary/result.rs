@@ -4,8 +4,7 @@ use core::ffi::{c_char, c_int};
 use core::fmt::Display;
 
 use verbcore_core::channel::ChannelError;
-use verbcore_core::connect::HandshakeError;
-use verbcore_core::connect::Reason;
+use verbcore_core::connect::{HandshakeError, Reason};
 use verbcore_core::gid::GidError;
 use verbcore_core::group::GroupError;
 use verbcore_core::qp::TransitionError;

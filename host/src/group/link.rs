@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use verbcore_core::channel::{Buffer, Channel, HELLO_SIZE, Label, Next, Role};
-use verbcore_core::connect::HandshakeError;
-use verbcore_core::connect::{Endpoint, Offer, establish, negotiate};
+use verbcore_core::connect::{Endpoint, HandshakeError, Offer, establish, negotiate};
 use verbcore_core::types::{AckTimeout, Instant, PortNumber};
 use verbcore_core::verbs::{self, Cause};
 

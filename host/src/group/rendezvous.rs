@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use verbcore_core::connect::handshake::FrameHeader;
+use verbcore_core::connect::FrameHeader;
 
 use super::{COORDINATOR_PORT, Launch, cannot_start};
 use crate::tcp::Deadline;

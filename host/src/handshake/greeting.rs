@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbcore_core::connect::handshake::{Hello, Proof, Role};
+use verbcore_core::connect::{Hello, Proof, Role};
 
 use crate::tcp::{Deadline, Stream};
 use crate::{Result, os};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use verbcore_core::connect::handshake::{FrameKind, HandshakeError, Role};
+use verbcore_core::connect::{FrameKind, HandshakeError, Role};
 
 use super::{DEFAULT_PORT, Greeting};
 use crate::select::Preferred;

@@ -2,10 +2,9 @@
 
 use std::mem::MaybeUninit;
 
-use verbcore_core::connect::handshake::{FrameKind, HandshakeError, Role};
 use verbcore_core::connect::{
-    Action, Actions, Agreement, Answer, ConnectOptions, Endpoint, Identity, Offer, PeerTable, Reason, Signal, Source,
-    Step, TableConfig, choose_pair, establish, negotiate,
+    Action, Actions, Agreement, Answer, ConnectOptions, Endpoint, FrameKind, HandshakeError, Identity, Offer,
+    PeerTable, Reason, Role, Signal, Source, Step, TableConfig, choose_pair, establish, negotiate,
 };
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Device, Qp};

@@ -7,8 +7,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use verbcore_core::channel::{ChannelError, Label, Liveness, Next};
-use verbcore_core::connect::Role;
-use verbcore_core::connect::{Identity, PeerId};
+use verbcore_core::connect::{Identity, PeerId, Role};
 
 use super::Canceller;
 use super::engine::{Engine, Owner};

@@ -8,8 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::event::PollFlags;
 use verbcore_core::channel::node::{Environment, NodeConfig};
-use verbcore_core::connect::HandshakeError;
-use verbcore_core::connect::{Identity, PeerId, Reason, Stage, TableConfig};
+use verbcore_core::connect::{HandshakeError, Identity, PeerId, Reason, Stage, TableConfig};
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::Notify;
 

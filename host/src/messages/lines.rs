@@ -9,8 +9,7 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use socket2::{Domain, Socket, Type};
 use verbcore_core::channel::node::Letter;
-use verbcore_core::connect::handshake::{FrameKind, HandshakeError, Role};
-use verbcore_core::connect::{PeerId, Step};
+use verbcore_core::connect::{FrameKind, HandshakeError, PeerId, Role, Step};
 
 use super::carrier::{Arrival, Carrier, no_address};
 use crate::handshake::{Greeting, most_callers, printable};

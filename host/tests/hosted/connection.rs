@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use verbcore::channel::{self, Buffer, Channel, Layout, Liveness};
 use verbcore::cm::Manager;
-use verbcore::connect::Reason;
-use verbcore::connect::Role;
+use verbcore::connect::{Reason, Role};
 use verbcore::{
     Acceptor, Completion, ConnectOptions, Connection, Device, Error, Options, Peer, Transport, Via, allocate,
 };

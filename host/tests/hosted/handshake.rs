@@ -6,8 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
-use verbcore::connect::Agreement;
-use verbcore::connect::handshake::{FrameHeader, HandshakeError, Hello, Proof, Role};
+use verbcore::connect::{Agreement, FrameHeader, HandshakeError, Hello, Proof, Role};
 use verbcore::types::Mtu;
 use verbcore::{ConnectOptions, Error, Listener, Options, Peer, Result, Transport};
 

@@ -1,7 +1,7 @@
 //! Room for the GID tables of this host and of one caller.
 
 use super::{Environment, NodeConfig};
-use crate::connect::handshake::{HandshakeError, parse_ports};
+use crate::connect::{HandshakeError, parse_ports};
 use crate::gid::{GidError, PortTable, rank, usable};
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{GidEntry, LinkLayer, Name, PortNumber};

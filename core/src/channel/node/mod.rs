@@ -28,8 +28,7 @@ use queue::{Messages, Queue};
 use setup::Input;
 
 use super::{Channel, ChannelError, Result};
-use crate::connect::HandshakeError;
-use crate::connect::{Identity, PeerId, PeerTable, Reason, Signal, Stage, Step};
+use crate::connect::{HandshakeError, Identity, PeerId, PeerTable, Reason, Signal, Stage, Step};
 use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, KeyedHeap, Slab};
 use crate::types::Instant;
 use crate::verbs::{self, Cq, Pd};

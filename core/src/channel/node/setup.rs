@@ -7,9 +7,9 @@ use siphasher::sip::SipHasher13;
 use super::connection::{Connection, Phase};
 use super::{Environment, Letter, Message, Node};
 use crate::channel::{ChannelError, HELLO_SIZE, Role};
-use crate::connect::handshake::{HandshakeError, emit_ports};
 use crate::connect::{
-    Action, Actions, Answer, Endpoint, Offer, PeerId, Reason, Signal, Source, Step, choose_pair, establish, negotiate,
+    Action, Actions, Answer, Endpoint, HandshakeError, Offer, PeerId, Reason, Signal, Source, Step, choose_pair,
+    emit_ports, establish, negotiate,
 };
 use crate::gid::GidError;
 use crate::mem::Key;

@@ -1,7 +1,6 @@
 //! The bytes of version 1. Programs built years apart must still agree on them.
 
-use verbcore_core::connect::Endpoint;
-use verbcore_core::connect::handshake::{FrameHeader, FrameKind, HandshakeError, Hello, Proof, Role};
+use verbcore_core::connect::{Endpoint, FrameHeader, FrameKind, HandshakeError, Hello, Proof, Role};
 use verbcore_core::types::{Mtu, Transport};
 
 use super::{OFFER, endpoint};

@@ -1,6 +1,6 @@
 //! The bytes of a side's ports and GID tables.
 
-use verbcore_core::connect::handshake::{HandshakeError, emit_ports, parse_ports};
+use verbcore_core::connect::{HandshakeError, emit_ports, parse_ports};
 use verbcore_core::gid::PortTable;
 use verbcore_core::types::{GidEntry, Lid, LinkLayer, Name, PortNumber, RoceVersion};
 

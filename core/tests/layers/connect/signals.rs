@@ -1,7 +1,6 @@
 //! The bytes of version 1 of the peer table's messages.
 
-use verbcore_core::connect::HandshakeError;
-use verbcore_core::connect::{Answer, Offer, Reason, Signal, Step};
+use verbcore_core::connect::{Answer, HandshakeError, Offer, Reason, Signal, Step};
 
 use super::table::{Side, config, converse};
 use super::{OFFER, endpoint};

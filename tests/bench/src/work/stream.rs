@@ -48,7 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<f64> {
     // Both sides know when all has arrived.
     options.linger = Duration::ZERO;
     let mut peer = arguments.meeting.meet(&options)?;
-    let Some(share) = arguments.loss else { return play(&mut Side::new(peer.open()?)?, &mut peer, arguments) };
+    let Some(share) = arguments.loss else { return play(&mut Side::new(peer.open_device()?)?, &mut peer, arguments) };
 
     let seed = u8::from(arguments.meeting.listen);
     let device = hosted::device(Lossy::new(hosted::udp_link()?, share, seed), seed)?;
