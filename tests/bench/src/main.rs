@@ -4,6 +4,7 @@
 //! this program again, as `work`. It expects the `verbcore` command beside itself.
 
 mod contenders;
+mod plot;
 mod process;
 mod rounds;
 mod statistics;
@@ -43,13 +44,22 @@ enum Command {
     /// Be one process of a contender, for instance under a profiler
     #[command(subcommand)]
     Work(work::Work),
+    /// The part of the trial `guest` that runs inside it
+    #[command(hide = true)]
+    InGuest { rounds: usize },
 }
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    if let Some(Command::Work(work)) = arguments.command {
-        return work.run().map(|()| ExitCode::SUCCESS);
+    match arguments.command {
+        Some(Command::Work(work)) => work.run()?,
+        Some(Command::InGuest { rounds }) => trials::guest::inside(Rounds(rounds))?,
+        None => return Ok(compare(&arguments)),
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn compare(arguments: &Arguments) -> ExitCode {
     process::set_verbose(arguments.verbose);
     let is_chosen = |name| arguments.trials.is_empty() || arguments.trials.iter().any(|chosen| chosen == name);
     let mut table = Table::default();
@@ -63,5 +73,5 @@ fn main() -> Result<ExitCode> {
         eprintln!("{} took {:.0} s", trial.name, start.elapsed().as_secs_f64());
     }
     print!("{table}");
-    Ok(if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

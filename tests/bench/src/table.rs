@@ -8,6 +8,7 @@ use crate::statistics::{Sample, Summary};
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    Under(f64),
     /// The figure is only there to be read.
     None,
 }
@@ -18,6 +19,7 @@ impl Target {
         let (words, bound, is_met) = match self {
             Self::AtMost(bound) => ("at most", bound, figure <= bound),
             Self::AtLeast(bound) => ("at least", bound, figure >= bound),
+            Self::Under(bound) => ("under", bound, figure < bound),
             Self::None => return (String::new(), true),
         };
         let is_met = is_met && figure.is_finite();
@@ -44,6 +46,11 @@ impl Row {
     /// The target is for the figure itself.
     pub fn alone(work: &str, ours: &Sample, target: Target) -> Self {
         Self::new([work.into(), ours.summary().to_string(), String::new(), String::new()], ours.summary(), target)
+    }
+
+    /// Figures that have no target, as text.
+    pub fn remark(work: &str, text: &str) -> Self {
+        Self { cells: [work, text, "", "", ""].map(String::from), is_met: true }
     }
 
     pub fn failed(trial: &str) -> Self {
@@ -85,6 +92,7 @@ mod tests {
         let verdicts = |target: Target| [0.9999, 1.0, 1.0001, f64::NAN, f64::INFINITY].map(|it| target.judge(it).1);
         assert_eq!(verdicts(Target::AtMost(1.0)), [true, true, false, false, false]);
         assert_eq!(verdicts(Target::AtLeast(1.0)), [false, true, true, false, false]);
+        assert_eq!(verdicts(Target::Under(1.0)), [true, false, false, false, false]);
     }
 
     #[test]

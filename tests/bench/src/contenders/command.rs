@@ -16,7 +16,7 @@ pub fn bench(device: &str, op: &str, Load { pattern, size, seconds }: Load) -> R
     verified_figure(&job.output()?, field)
 }
 
-fn verified_figure(line: &str, field: &str) -> Result<f64> {
+pub fn verified_figure(line: &str, field: &str) -> Result<f64> {
     let result: Value = serde_json::from_str(line).with_context(|| format!("this is no result: {line}"))?;
     ensure!(result["verified"] == true, "the data was not verified: {result}");
     result[field].as_f64().with_context(|| format!("{result} has no {field}"))

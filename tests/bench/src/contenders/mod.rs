@@ -2,8 +2,11 @@
 //!
 //! Latencies are in microseconds, and rates in messages a second.
 
+pub mod all_reduce;
 pub mod callgrind;
 pub mod command;
+pub mod libfabric;
+pub mod perftest;
 pub mod ucx;
 pub mod worker;
 

@@ -5,29 +5,40 @@ use anyhow::{Context, Result};
 use super::{Load, Pattern};
 use crate::process::{Cpus, Job, free_port};
 
-/// What it sends from.
 #[derive(Clone, Copy)]
-pub enum Source {
+pub struct Settings {
     /// `ucx_perftest` never writes its buffer, so the kernel copies one page of zeros again and again.
-    Untouched,
-    /// The buffer comes from `malloc`, which is told to fill it.
-    Written,
+    /// With this the buffer comes from `malloc`, which is told to fill it.
+    pub writes_memory: bool,
+    /// Nagle's algorithm lets TCP merge a stream's small messages, as a list of requests lets verbcore.
+    pub merges: bool,
 }
 
-pub fn run(source: Source, Load { pattern, size, seconds }: Load) -> Result<f64> {
+impl Settings {
+    pub const DEFAULT: Self = Self { writes_memory: false, merges: false };
+
+    /// The fastest that we found for the same work as verbcore's.
+    pub fn best_for(load: Load) -> Self {
+        Self { writes_memory: load.size > 4096, merges: matches!(load.pattern, Pattern::Stream) && load.size <= 4096 }
+    }
+
+    fn variables(self) -> Vec<(&'static str, &'static str)> {
+        let mut variables = vec![("UCX_NET_DEVICES", "lo"), ("UCX_TLS", "tcp")];
+        if self.writes_memory {
+            variables.extend([("UCX_ALLOC_PRIO", "heap"), ("MALLOC_PERTURB_", "165")]);
+        }
+        variables.extend(self.merges.then_some(("UCX_TCP_NODELAY", "n")));
+        variables
+    }
+}
+
+pub fn run(settings: Settings, Load { pattern, size, seconds }: Load) -> Result<f64> {
     let (test, column, seconds_each) = match pattern {
-        Pattern::PingPong => ("tag_lat", "50.0_percentile_lat", 10e-6 + size as f64 / 1e9),
-        Pattern::Stream => ("tag_bw", "overall_mr", 4e-6 + size as f64 / 4e9),
-    };
-    let memory: &[_] = match source {
-        Source::Untouched => &[],
-        Source::Written => &[("UCX_ALLOC_PRIO", "heap"), ("MALLOC_PERTURB_", "165")],
+        Pattern::PingPong => ("tag_lat", "50.0_percentile_lat", 12e-6 + size as f64 / 1e9),
+        Pattern::Stream => ("tag_bw", "overall_mr", if settings.merges { 2e-6 } else { 5e-6 } + size as f64 / 4e9),
     };
     let port = free_port()?;
-    let side = |cpus| {
-        let job = Job::new("ucx_perftest", cpus).variables([("UCX_NET_DEVICES", "lo"), ("UCX_TLS", "tcp")]);
-        job.variables(memory.iter().copied()).words(format!("-p {port}"))
-    };
+    let side = |cpus| Job::new("ucx_perftest", cpus).variables(settings.variables()).words(format!("-p {port}"));
     // It counts messages, and not time.
     let messages = (seconds / seconds_each).ceil() as u64;
     let server = side(Cpus::First).start()?.once_listening(port)?;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::{Load, Pattern};
 use crate::process::{Cpus, Job, free_port};
 
-pub fn job(cpus: Cpus, work: &str) -> Result<Job> {
+fn job(cpus: Cpus, work: &str) -> Result<Job> {
     Ok(Job::new(std::env::current_exe()?, cpus).words("work").words(work))
 }
 
@@ -32,4 +32,13 @@ pub fn bare_udp(Load { pattern, size, seconds }: Load) -> Result<f64> {
         Pattern::Stream => "",
     };
     pair(&format!("bare-udp {pattern} --size {size} --seconds {seconds}"))
+}
+
+/// Runs one listener and `count` of the other end, and returns what the listener has printed.
+pub fn many_to_one<T: DeserializeOwned>(work: &str, count: usize) -> Result<T> {
+    let port = free_port()?;
+    let listener = job(Cpus::First, work)?.words(format!("--port {port} --listen")).start()?.once_listening(port)?;
+    let start = |_| job(Cpus::Both, work)?.words(format!("--port {port}")).start();
+    (0..count).map(start).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(|other| other.output().map(drop))?;
+    parse(&listener.output()?)
 }

@@ -1,7 +1,10 @@
 //! Who runs against whom, and the targets.
 
+pub mod guest;
 mod pressure;
+mod scale;
 mod speed;
+mod sweep;
 
 use anyhow::Result;
 
@@ -13,6 +16,8 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 /// How long a contender is timed in each round.
 const SECONDS: f64 = 0.5;
+const UCX: &str = "UCX over TCP";
+const BARE_UDP: &str = "bare UDP";
 
 pub struct Trial {
     pub name: &'static str,
@@ -23,10 +28,18 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "latency", run: speed::latency },
     Trial { name: "bandwidth", run: speed::bandwidth },
     Trial { name: "rate", run: speed::rate },
+    Trial { name: "channel", run: speed::channel },
+    Trial { name: "allreduce", run: speed::all_reduce },
+    Trial { name: "guest", run: guest::run },
     Trial { name: "engine", run: speed::engine },
     Trial { name: "loss", run: pressure::loss },
     Trial { name: "idle-pairs", run: pressure::idle_pairs },
     Trial { name: "small-buffer", run: pressure::small_buffer },
+    Trial { name: "incast", run: pressure::incast },
+    Trial { name: "idle", run: pressure::idle },
+    Trial { name: "crowd", run: pressure::crowd },
+    Trial { name: "scale", run: scale::run },
+    Trial { name: "sweep", run: sweep::run },
 ];
 
 /// From messages of `size` bytes a second.

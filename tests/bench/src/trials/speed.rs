@@ -2,22 +2,22 @@
 
 use anyhow::Result;
 
-use super::{MIB, SECONDS, gigabytes, millions};
-use crate::contenders::ucx::{self, Source};
-use crate::contenders::{Load, Pattern, callgrind, command, worker};
+use super::{BARE_UDP, KIB, MIB, SECONDS, UCX, gigabytes, millions};
+use crate::contenders::all_reduce::{AllReduce, MpiProgram, Waiting};
+use crate::contenders::ucx::{self, Settings};
+use crate::contenders::{Load, Pattern, callgrind, command, libfabric, worker};
 use crate::rounds::Rounds;
 use crate::statistics::Sample;
 use crate::table::{Row, Target};
-
-const UCX: &str = "UCX over TCP";
-const BARE_UDP: &str = "bare UDP";
+use crate::work::Cost;
 
 pub fn latency(rounds: Rounds) -> Result<Vec<Row>> {
     let load = Load { pattern: Pattern::PingPong, size: 64, seconds: SECONDS };
-    let [ours, ucx, bare] =
-        rounds.sample([&|| command::bench("soft", "send", load), &|| ucx::run(Source::Untouched, load), &|| {
-            worker::bare_udp(load)
-        }])?;
+    let [ours, ucx, bare] = rounds.sample([
+        &|| command::bench("soft", "send", load),
+        &|| ucx::run(Settings::best_for(load), load),
+        &|| worker::bare_udp(load),
+    ])?;
     let row = |against, target| Row::ratio("64 B send latency, µs", &ours, against, target);
     Ok(vec![row((UCX, &ucx), Target::AtMost(0.85)), row((BARE_UDP, &bare), Target::AtMost(1.25))])
 }
@@ -26,8 +26,8 @@ pub fn bandwidth(rounds: Rounds) -> Result<Vec<Row>> {
     let load = Load { pattern: Pattern::Stream, size: MIB, seconds: SECONDS };
     let rates = rounds.sample([
         &|| command::bench("soft", "write", load),
-        &|| ucx::run(Source::Written, load),
-        &|| ucx::run(Source::Untouched, load),
+        &|| ucx::run(Settings::best_for(load), load),
+        &|| ucx::run(Settings::DEFAULT, load),
         &|| worker::bare_udp(load),
     ])?;
     let [ours, ucx, ucx_untouched, bare] = rates.map(|rate| gigabytes(&rate, MIB));
@@ -44,13 +44,38 @@ pub fn rate(rounds: Rounds) -> Result<Vec<Row>> {
     let rates = rounds.sample([
         &|| command::bench("soft", "send", load),
         &|| worker::pair(&format!("stream --send --singly --size 64 --seconds {SECONDS}")),
-        &|| ucx::run(Source::Untouched, load),
+        &|| ucx::run(Settings::best_for(load), load),
+        &|| ucx::run(Settings::DEFAULT, load),
     ])?;
-    let [in_lists, singly, ucx] = rates.each_ref().map(millions);
+    let [in_lists, singly, merged, unmerged] = rates.each_ref().map(millions);
+    let (work, as_it_comes) = ("64 B messages, M/s", (UCX, &unmerged));
     Ok(vec![
-        Row::ratio("64 B messages, M/s", &in_lists, (UCX, &ucx), Target::AtLeast(5.0)),
-        Row::ratio("The same, one request a post", &singly, (UCX, &ucx), Target::None),
+        Row::ratio(work, &in_lists, ("UCX over TCP with Nagle", &merged), Target::AtLeast(5.0)),
+        Row::ratio(work, &in_lists, as_it_comes, Target::None),
+        Row::ratio("The same, one request a post", &singly, as_it_comes, Target::None),
     ])
+}
+
+pub fn channel(rounds: Rounds) -> Result<Vec<Row>> {
+    let rates = rounds.sample([
+        &|| Ok(worker::pair::<Cost>(&format!("channel --size {MIB} --seconds {SECONDS}"))?.seconds.recip()),
+        &|| libfabric::ping_pong(MIB, 100),
+    ])?;
+    let [ours, theirs] = rates.map(|rate| gigabytes(&rate, MIB));
+    let against = ("libfabric's reliable UDP", &theirs);
+    Ok(vec![Row::ratio("1 MiB ping-pong on a channel, GB/s", &ours, against, Target::AtLeast(5.0))])
+}
+
+pub fn all_reduce(rounds: Rounds) -> Result<Vec<Row>> {
+    let program = MpiProgram::build()?;
+    let row = |(size, name)| {
+        let job = AllReduce { ranks: 2, size, seconds: SECONDS };
+        let [ours, theirs] =
+            rounds.sample([&|| Ok(job.verbcore()?.median), &|| Ok(job.open_mpi(&program, Waiting::Spin)?.median)])?;
+        let work = format!("f32 all-reduce of {name} on two ranks, µs");
+        Ok(Row::ratio(&work, &ours, ("Open MPI over TCP", &theirs), Target::AtMost(1.0)))
+    };
+    [(KIB, "1 KiB"), (16 * MIB, "16 MiB")].into_iter().map(row).collect()
 }
 
 /// The count is the same every time, so it takes no rounds.

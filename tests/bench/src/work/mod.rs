@@ -1,16 +1,24 @@
 //! The contenders that no stock tool can play. Each process prints its result as JSON.
 
 mod bare_udp;
+mod channel;
 mod engine;
 mod hosted;
+mod idle;
+mod incast;
 mod lossy;
 mod meeting;
 mod pair;
+mod peers;
+mod regions;
 mod stream;
 mod sys;
+mod usage;
 
 use anyhow::Result;
+pub use incast::Outcome;
 use serde::Serialize;
+pub use usage::Cost;
 
 #[derive(clap::Subcommand)]
 pub enum Work {
@@ -20,6 +28,16 @@ pub enum Work {
     BareUdp(bare_udp::Arguments),
     /// A stream on one queue pair
     Stream(stream::Arguments),
+    /// A ping-pong on a connection
+    Channel(channel::Arguments),
+    /// Many senders to one receiver
+    Incast(incast::Arguments),
+    /// A connection that carries nothing
+    Idle(idle::Arguments),
+    /// A node with many peers
+    Peers(peers::Arguments),
+    /// A device with many regions
+    Regions(regions::Arguments),
 }
 
 impl Work {
@@ -28,6 +46,11 @@ impl Work {
             Self::Engine(arguments) => print(engine::run(&arguments)?),
             Self::BareUdp(arguments) => print(bare_udp::run(&arguments)?),
             Self::Stream(arguments) => print(stream::run(&arguments)?),
+            Self::Channel(arguments) => print(channel::run(&arguments)?),
+            Self::Incast(arguments) => print(incast::run(&arguments)?),
+            Self::Idle(arguments) => print(idle::run(&arguments)?),
+            Self::Peers(arguments) => print(peers::run(&arguments)?),
+            Self::Regions(arguments) => print(regions::run(&arguments)?),
         }
     }
 }

@@ -11,6 +11,10 @@ use verbcore_core::soft::{Link, SoftDevice};
 use super::meeting::{PATIENCE, swap};
 
 pub const QUEUE_DEPTH: usize = 512;
+/// What a sender's region holds.
+pub const SENT: u8 = 1;
+/// How often a receiver looks whether the sender is done.
+const GLANCE: Duration = Duration::from_millis(20);
 
 /// A device that can be waited on.
 pub trait Host {
@@ -97,7 +101,7 @@ impl<H: Host> Side<H> {
     }
 
     /// Successful completions, or none after `timeout`.
-    pub fn poll(&mut self, timeout: Duration) -> Result<&[Completion]> {
+    fn poll(&mut self, timeout: Duration) -> Result<&[Completion]> {
         let count = self.host.wait(self.cq, &mut self.completions, timeout)?;
         for completion in &self.completions[..count] {
             ensure!(completion.status == Status::Success, "a request failed: {}", completion.status);
@@ -106,10 +110,26 @@ impl<H: Host> Side<H> {
     }
 
     /// Returns how many requests completed: at least one.
-    pub fn wait(&mut self) -> Result<usize> {
+    fn wait(&mut self) -> Result<usize> {
         let count = self.poll(PATIENCE)?.len();
         ensure!(count > 0, "nothing completed in {PATIENCE:?}");
         Ok(count)
+    }
+
+    /// Moves packets until the peer sends a message, and returns that. `completed` hears how many requests did.
+    pub fn serve_until_told(
+        &mut self,
+        peer: &mut Peer,
+        mut completed: impl FnMut(&mut dyn Device, usize) -> Result<()>,
+    ) -> Result<Vec<u8>> {
+        loop {
+            let count = self.poll(GLANCE)?.len();
+            if count > 0 {
+                completed(self.host.device(), count)?;
+            } else if let Some(message) = peer.receive_within(Duration::ZERO)? {
+                return Ok(message);
+            }
+        }
     }
 
     /// Posts each request to its queue pair, and waits for all.
@@ -125,7 +145,7 @@ impl<H: Host> Side<H> {
         self.drain(in_flight)
     }
 
-    pub fn drain(&mut self, mut in_flight: usize) -> Result<()> {
+    fn drain(&mut self, mut in_flight: usize) -> Result<()> {
         while in_flight > 0 {
             in_flight -= self.wait()?;
         }

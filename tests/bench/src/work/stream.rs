@@ -10,12 +10,7 @@ use verbcore_core::types::Qpn;
 use super::hosted;
 use super::lossy::Lossy;
 use super::meeting::{Meeting, options, parse_seconds, swap, warm_up};
-use super::pair::{Host, Polled, QUEUE_DEPTH, Side};
-
-/// What the sender's region holds.
-pub const SENT: u8 = 1;
-/// How often the receiver looks whether the sender is done.
-const GLANCE: Duration = Duration::from_millis(20);
+use super::pair::{Host, Polled, QUEUE_DEPTH, SENT, Side};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,8 +40,6 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<f64> {
     let mut options = options();
     options.socket_buffer = arguments.socket_buffer.unwrap_or(options.socket_buffer);
-    // Both sides know when all has arrived.
-    options.linger = Duration::ZERO;
     let mut peer = arguments.meeting.meet(&options)?;
     let Some(share) = arguments.loss else { return play(&mut Side::new(peer.open_device()?)?, &mut peer, arguments) };
 
@@ -72,12 +65,7 @@ fn play(side: &mut Side<impl Host>, peer: &mut Peer, arguments: &Arguments) -> R
         let receives = [RecvRequest::new(0, bytes); QUEUE_DEPTH];
         side.host.device().post_recv(qp, &receives)?;
         swap(peer, &())?;
-        loop {
-            match side.poll(GLANCE)?.len() {
-                0 if peer.receive_within(Duration::ZERO)?.is_some() => break,
-                count => side.host.device().post_recv(qp, &receives[..count])?,
-            }
-        }
+        side.serve_until_told(peer, |device, count| Ok(device.post_recv(qp, &receives[..count])?))?;
         ensure!(side.holds_only(mr, SENT)?, "the data did not arrive");
         return Ok(0.0);
     }
