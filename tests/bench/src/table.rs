@@ -78,7 +78,9 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "| Work | verbcore | Against | Ratio | Target |\n|---|---|---|---|---|")?;
+        if !self.0.is_empty() {
+            writeln!(f, "| Work | verbcore | Against | Ratio | Target |\n|---|---|---|---|---|")?;
+        }
         self.0.iter().try_for_each(|row| writeln!(f, "| {} |", row.cells.join(" | ")))
     }
 }

@@ -17,9 +17,11 @@ pub struct Settings {
 impl Settings {
     pub const DEFAULT: Self = Self { writes_memory: false, merges: false };
 
-    /// The fastest that we found for the same work as verbcore's.
+    /// The fastest ordinary settings for the same work as verbcore's.
     pub fn best_for(load: Load) -> Self {
-        Self { writes_memory: load.size > 4096, merges: matches!(load.pattern, Pattern::Stream) && load.size <= 4096 }
+        // Longer messages go by rendezvous, which Nagle's algorithm stalls.
+        let merges = matches!(load.pattern, Pattern::Stream) && load.size <= 16 << 10;
+        Self { writes_memory: load.size > 4096, merges }
     }
 
     fn variables(self) -> Vec<(&'static str, &'static str)> {

@@ -27,7 +27,11 @@ pub fn run(rounds: Rounds) -> Result<Vec<Row>> {
             let [ten_times, usual] = costs.each_ref().map(|costs| costs.iter().map(figure).collect::<Sample>());
             Row::ratio(&format!("{ten_times_name}, {unit}"), &ten_times, (usual_name, &usual), target)
         };
-        rows.push(row("ms", |cost| cost.seconds * 1e3, TIME));
+        let has_processor_time = costs.iter().flatten().all(|cost| cost.processor_seconds.is_some());
+        if has_processor_time {
+            rows.push(row("ms of processor", |cost| cost.processor_seconds.unwrap_or(f64::NAN) * 1e3, TIME));
+        }
+        rows.push(row("ms", |cost| cost.seconds * 1e3, if has_processor_time { Target::None } else { TIME }));
         rows.push(row("peak MiB", |cost| cost.peak_bytes / MIB as f64, MEMORY));
     }
     Ok(rows)

@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use verbcore::allocate;
 
 use super::meeting::{Meeting, PATIENCE, options, parse_seconds, swap, warm_up};
 use super::{hosted, sys};
@@ -32,14 +33,14 @@ pub struct Arguments {
     seconds: Duration,
 }
 
-struct End {
+struct End<'a> {
     socket: UdpSocket,
     /// The bytes of one full send.
     run: usize,
     /// How many bytes may be unread.
     window: u64,
-    source: Vec<u8>,
-    sink: Vec<u8>,
+    source: &'a [u8],
+    sink: &'a mut [u8],
 }
 
 pub fn run(arguments: &Arguments) -> Result<f64> {
@@ -53,7 +54,11 @@ pub fn run(arguments: &Arguments) -> Result<f64> {
         sys::set_udp_option(&socket, libc::UDP_GRO, 1)?;
     }
     let window = (run * (room / MAX_DATAGRAM).clamp(1, WINDOW)) as u64;
-    let mut end = End { socket, run, window, source: vec![1; length], sink: vec![2; length] };
+    // Whole pages, as verbcore's regions are.
+    let (mut source, mut sink) = (allocate(length)?, allocate(length)?);
+    source.as_mut_slice().fill(1);
+    sink.as_mut_slice().fill(2);
+    let mut end = End { socket, run, window, source: source.as_slice(), sink: sink.as_mut_slice() };
     end.socket.connect((Ipv4Addr::LOCALHOST, swap(&mut peer, &end.socket.local_addr()?.port())?))?;
     swap(&mut peer, &())?;
 
@@ -81,7 +86,7 @@ fn receive(socket: &UdpSocket, into: &mut [u8]) -> Result<usize> {
 }
 
 /// An empty datagram ends a run.
-impl End {
+impl End<'_> {
     fn send_message(&self) -> Result<()> {
         Ok(self.source.chunks(self.run).try_for_each(|run| self.socket.send(run).map(drop))?)
     }
