@@ -136,7 +136,7 @@ pub enum FrameKind {
     Reject = 3,
     /// The application's own bytes.
     Message,
-    /// The sender's ports and their GID tables: see [`emit_ports`].
+    /// The sender's ports and their GID tables: see [`emit_ports`](super::emit_ports).
     Ports,
 }
 

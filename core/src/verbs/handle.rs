@@ -9,13 +9,18 @@ use crate::mem::{Key, Slab};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-#[allow(missing_docs)] // Each is the handle of its name.
 pub enum ObjectKind {
+    /// A protection domain.
     Pd,
+    /// A memory region.
     Mr,
+    /// A completion queue.
     Cq,
+    /// A shared receive queue.
     Srq,
+    /// A queue pair.
     Qp,
+    /// An address handle.
     Ah,
 }
 

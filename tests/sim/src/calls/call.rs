@@ -21,12 +21,16 @@ pub enum Pick {
 /// What a send request does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)] // Each is the operation of its name.
 pub enum Kind {
+    /// A SEND.
     Send,
+    /// An RDMA WRITE.
     Write,
+    /// An RDMA READ.
     Read,
+    /// A fetch-and-add.
     FetchAdd,
+    /// A compare-and-swap.
     CompareSwap,
 }
 
@@ -66,71 +70,112 @@ pub struct Work {
 /// A value that no device accepts. It counts only if its attribute is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)] // Each is the attribute of its name.
 pub enum Flaw {
+    /// A state that the queue pair is not in.
     CurrentState,
+    /// A port that the device lacks.
     Port,
+    /// An index beyond the partition table.
     PKeyIndex,
+    /// An address that the port lacks.
     SourceGid,
+    /// More outstanding READs than the device allows.
     RdAtomic,
+    /// The same, for the peer.
     DestRdAtomic,
 }
 
 /// One call, or a few that belong together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)] // Each is the method of its name, with that method's arguments.
 pub enum Call {
+    /// Creates a protection domain.
     CreatePd,
+    /// Registers new memory.
     Register {
+        /// The domain.
         pd: Pick,
+        /// In bytes.
         length: u16,
+        /// The rights.
         access: Access,
     },
+    /// Creates a completion queue.
     CreateCq {
+        /// How many entries it holds.
         depth: u32,
     },
+    /// Creates a shared receive queue.
     CreateSrq {
+        /// The domain.
         pd: Pick,
+        /// How many entries it holds.
         depth: u32,
     },
+    /// Creates an address handle.
     CreateAh {
+        /// The domain.
         pd: Pick,
     },
+    /// Creates a queue pair.
     CreateQp {
+        /// The service.
         transport: Transport,
+        /// The domain.
         pd: Pick,
+        /// Where its sends and its receives complete.
         cqs: [Pick; 2],
+        /// The shared receive queue.
         srq: Option<Pick>,
+        /// How many entries it holds.
         depth: u32,
+        /// Whether it is QP1.
         management: bool,
     },
+    /// Destroys or deregisters an object of this kind.
     Destroy(ObjectKind, Pick),
     /// Gives the attributes that the transition requires, with those of `toggled` added or left out.
     Modify {
+        /// The queue pair.
         qp: Pick,
+        /// The state to go to, or `None` to stay.
         to: Option<QpState>,
+        /// The attributes to add or to leave out.
         toggled: AttrMask,
+        /// One wrong value.
         flaw: Option<Flaw>,
+        /// The queue pair to connect to.
         peer: Pick,
     },
     /// Takes the legal steps to RTS, for a queue pair and its peer.
     Connect(Pick, Pick),
+    /// Posts these sends to a queue pair.
     PostSend(Pick, Vec<Work>),
+    /// Posts a receive with this list to a queue pair.
     PostRecv(Pick, Vec<Entry>),
+    /// The same, to a shared queue.
     PostSrqRecv(Pick, Vec<Entry>),
     /// Writes a range and reads it back.
     Copy(Entry),
+    /// Takes completions.
     Poll {
+        /// The completion queue.
         cq: Pick,
+        /// The most to take.
         room: u8,
     },
+    /// Asks for a completion event.
     ArmCq {
+        /// The completion queue.
         cq: Pick,
+        /// Whether only a solicited completion raises it.
         solicited: bool,
     },
+    /// Asks for a limit event.
     ArmSrq {
+        /// The shared receive queue.
         srq: Pick,
+        /// The number of receives below which it is raised.
         limit: u32,
     },
     /// Lets time pass, and takes all events.

@@ -1,0 +1,43 @@
+//! An API in which planted.sh makes its changes. It is only documented, never run.
+
+mod inner {
+    pub struct Handle(u32);
+}
+pub use inner::Handle;
+
+mod secret {
+    pub struct Secret;
+}
+
+#[derive(Clone)]
+pub struct Point {
+    pub x: u32,
+}
+
+#[non_exhaustive]
+pub struct Settings {
+    pub depth: u32,
+}
+
+pub enum Side {
+    Near,
+    Far { hops: u8 },
+}
+
+#[non_exhaustive]
+pub enum Code {
+    First = 1,
+    Second,
+}
+
+pub trait Link {
+    fn send(&mut self, byte: u8);
+    fn flush(&mut self) {}
+}
+
+pub struct Holder<T>(T);
+
+impl<T: Clone> Holder<T> {
+    pub const fn size(&self) -> usize { 0 }
+    pub fn open(&self, handle: Handle) -> u32 { 0 }
+}
