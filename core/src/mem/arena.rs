@@ -110,6 +110,13 @@ impl<T: Copy> FixedVec<'_, T> {
     /// Appends `filler` until the vector has `length` elements or is full.
     #[inline]
     pub fn grow_to(&mut self, length: usize, filler: T) {
+        if self.length < length {
+            self.fill_to(length, filler);
+        }
+    }
+
+    #[cold]
+    fn fill_to(&mut self, length: usize, filler: T) {
         while self.length < length && self.push(filler).is_ok() {}
     }
 

@@ -25,6 +25,16 @@ impl<'s, K: Copy + Ord> KeyedHeap<'s, K> {
     /// Gives the slot a new key, or with `None` takes it out.
     #[inline]
     pub fn set(&mut self, slot: u32, key: Option<K>) {
+        // Most often no other slot has a key.
+        match (&*self.heap, key) {
+            ([], None) => {}
+            ([only], Some(key)) if only.1 == slot => self.heap[0].0 = key,
+            _ => self.rearrange(slot, key),
+        }
+    }
+
+    #[inline(never)]
+    fn rearrange(&mut self, slot: u32, key: Option<K>) {
         self.positions.grow_to(slot as usize + 1, NONE);
         let position = self.positions[slot as usize] as usize;
         match (self.heap.get(position), key) {

@@ -85,6 +85,14 @@ impl Memory {
         unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.length) }
     }
 
+    /// Borrows some bytes and no others, which foreign code may be using.
+    #[inline]
+    pub(crate) fn part(&self, offset: usize, length: usize) -> Result<&[u8], OutOfBounds> {
+        OutOfBounds::check(offset, length, self.length)?;
+        // SAFETY: the range was just checked, and writing it takes `&mut self`.
+        Ok(unsafe { core::slice::from_raw_parts(self.start.as_ptr().add(offset), length) })
+    }
+
     /// Copies bytes out, and touches no others.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {

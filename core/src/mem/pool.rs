@@ -49,7 +49,7 @@ pub(crate) struct Pool<'s, T> {
     unreserved: u32,
 }
 
-impl<'s, T: Copy> Pool<'s, T> {
+impl<'s, T: Copy + Default> Pool<'s, T> {
     pub const fn footprint(capacity: u32) -> Footprint {
         Footprint::of::<Linked<T>>(capacity as usize)
     }
@@ -72,20 +72,14 @@ impl<'s, T: Copy> Pool<'s, T> {
     }
 
     /// The caller has checked that the queue is within the depth that it reserved.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, queue: &mut Fifo, value: T) -> Node {
-        let linked = Linked { value, next: NONE };
-        let index = match self.nodes.get_mut(self.first_free as usize) {
-            Some(free) => {
-                let next = core::mem::replace(free, linked).next;
-                core::mem::replace(&mut self.first_free, next)
-            }
-            None => {
-                let index = self.nodes.len() as u32;
-                assert!(self.nodes.push(linked).is_ok(), "a queue stays within its reservation");
-                index
-            }
-        };
+        if self.first_free == NONE {
+            self.grow();
+        }
+        let (index, linked) = (self.first_free, &mut self.nodes[self.first_free as usize]);
+        self.first_free = core::mem::replace(&mut linked.next, NONE);
+        linked.value = value;
         match self.nodes.get_mut(queue.tail as usize) {
             Some(tail) => tail.next = index,
             None => queue.head = index,
@@ -93,6 +87,16 @@ impl<'s, T: Copy> Pool<'s, T> {
         queue.tail = index;
         queue.length += 1;
         Node(index)
+    }
+
+    /// Nodes are first written here, so storage that is never needed is never touched.
+    #[cold]
+    fn grow(&mut self) {
+        self.first_free = self.nodes.len() as u32;
+        assert!(
+            self.nodes.push(Linked { value: T::default(), next: NONE }).is_ok(),
+            "a queue stays within its reservation"
+        );
     }
 
     /// Takes the first node out of the queue. It stays valid until it is freed.
@@ -179,7 +183,11 @@ impl<'s, T: Copy + Default> Rows<'s, T> {
     pub fn set(&mut self, node: Node, values: &[T]) {
         let start = node.0 as usize * self.width;
         self.elements.grow_to(start + self.width, T::default());
-        self.elements[start..][..values.len()].copy_from_slice(values);
+        match values {
+            // The usual scatter list needs no call.
+            [only] => self.elements[start] = *only,
+            _ => self.elements[start..][..values.len()].copy_from_slice(values),
+        }
     }
 
     /// The first `count` elements of a row that was set.

@@ -23,6 +23,8 @@ impl Key {
     }
 }
 
+/// A tag of its own is quicker to test than one that hides in `T`.
+#[repr(u8)]
 enum Entry<T> {
     Used { generation: u32, value: T },
     Free { next: u32 },
@@ -111,7 +113,10 @@ impl<'s, T> Slab<'s, T> {
 
     /// The slot's present occupant.
     pub fn at_mut(&mut self, slot: u32) -> Option<&mut T> {
-        self.get_mut(self.key_at(slot)?)
+        match self.entries.get_mut(slot as usize)? {
+            Entry::Used { value, .. } => Some(value),
+            Entry::Free { .. } => None,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::mem::Key;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Psn, QKey, Qpn, Transport};
 use crate::verbs::{Completion, Cq, Event, Qp, QpSpec};
-use crate::wire::{Bth, Headers, Opcode, PacketKind, Position};
+use crate::wire::{Bth, Opcode, PacketKind, Position};
 
 /// The events of a queue pair, in the order in which they are reported.
 #[derive(Clone, Copy)]
@@ -64,11 +64,12 @@ impl Common {
 
     /// The start of a packet to the connected peer.
     #[inline]
-    pub fn headers(&self, kind: PacketKind, position: Position, immediate: bool, psn: Psn) -> Headers {
+    pub fn bth(&self, kind: PacketKind, position: Position, immediate: bool, psn: Psn) -> Bth {
         let opcode = Opcode::new(self.spec.transport, kind, position, immediate);
-        Headers::new(Bth { migrated: true, ..Bth::new(opcode, self.settings.dest_qpn, psn) })
+        Bth { migrated: true, ..Bth::new(opcode, self.settings.dest_qpn, psn) }
     }
 
+    #[cold]
     pub fn raise(&mut self, event: QpEvent, store: &mut Store<'_>) {
         self.events |= 1 << event as u8;
         store.eventful.push(self.key.slot);

@@ -3,12 +3,12 @@
 //! A program often destroys its queue pair as soon as the last message has arrived. If the ACK
 //! for that is unsent or lost, the peer would fail a send that was delivered.
 
-use super::outgoing::{Outgoing, Route};
+use super::outgoing::{Described, Outgoing, Route};
 use super::queue_pair::QueuePair;
 use super::store::Store;
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
-use crate::wire::{Aeth, Bth, Envelope, Headers};
+use crate::wire::{Aeth, Bth, Envelope, View};
 
 /// It outlasts a peer's default patience.
 const REMEMBERED_NANOS: u64 = 5_000_000_000;
@@ -18,7 +18,7 @@ struct LastAck {
     qpn: Qpn,
     route: Route,
     bth: Bth,
-    aeth: Option<Aeth>,
+    aeth: Aeth,
     until: Instant,
     due: bool,
 }
@@ -43,7 +43,7 @@ impl<'s> Departed<'s> {
     pub fn add(&mut self, qp: &QueuePair, store: &Store<'_>) {
         // The peer may have started again with the same PSNs, so an ACK from before would be false.
         self.acks.iter_mut().filter(|ack| ack.qpn == qp.common.qpn).for_each(|ack| ack.until = store.now);
-        let Some((Headers { bth, aeth, .. }, due)) = qp.responder.last_ack(&qp.common, store) else { return };
+        let Some((bth, aeth, due)) = qp.responder.last_ack(&qp.common, store) else { return };
         let until = store.now.plus_nanos(REMEMBERED_NANOS);
         if let Err(ack) =
             self.acks.push(LastAck { qpn: qp.common.qpn, route: qp.common.route(), bth, aeth, until, due })
@@ -56,11 +56,12 @@ impl<'s> Departed<'s> {
     }
 
     /// Returns whether the packet repeats a SEND or a WRITE that was executed.
-    pub fn answer(&mut self, envelope: &Envelope, bth: &Bth, now: Instant) -> bool {
+    #[cold]
+    pub fn answer(&mut self, envelope: &Envelope, packet: &View<'_>, now: Instant) -> bool {
         // A READ response has a payload too, but is no request.
-        let repeatable = bth
-            .opcode
-            .info()
+        let bth = packet.bth();
+        let repeatable = packet
+            .info
             .is_some_and(|info| info.transport == Transport::Rc && info.kind.has_payload() && !info.kind.is_response());
         let executed = |last: Psn| (0..=1 << 16).contains(&last.since(bth.psn));
         let matches = |ack: &&mut LastAck| {
@@ -76,14 +77,14 @@ impl<'s> Departed<'s> {
         self.any_due
     }
 
-    #[inline]
-    pub fn poll_transmit(&mut self) -> Option<Outgoing> {
+    #[cold]
+    pub fn poll_transmit(&mut self, outgoing: &mut Outgoing) -> Option<Described> {
         if !self.any_due {
             return None;
         }
         let ack = self.acks.iter_mut().find(|ack| ack.due).map(|ack| {
             ack.due = false;
-            Outgoing::without_payload(ack.route, Headers { aeth: ack.aeth, ..Headers::new(ack.bth) })
+            outgoing.acknowledgement(ack.route, &ack.bth, ack.aeth)
         });
         self.any_due = self.acks.iter().any(|ack| ack.due);
         ack

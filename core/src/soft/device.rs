@@ -4,9 +4,9 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use super::engine::Engine;
-use super::outgoing::Outgoing;
+use super::outgoing::Described;
 use super::queue_pair::earliest;
-use super::{Link, SoftConfig, Transmit};
+use super::{Link, Payloads, SoftConfig, Transmit};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Instant, Name, Port, PortNumber};
@@ -15,7 +15,7 @@ use crate::verbs::{
     QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
 };
 
-/// The most packets that one call sends, so that receiving gets its turn.
+/// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
 const TRANSMIT_BUDGET: u32 = 64;
 /// How soon to ask a link again that had no room.
 const BUSY_LINK_NANOS: u64 = 50_000;
@@ -58,7 +58,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
 
     #[inline(always)]
     fn join(mut engine: InStorage<Engine<'s>>, link: L) -> Self {
-        engine.store.udp_port = link.port().udp_port;
+        engine.store.outgoing.envelope.source_port = link.port().udp_port;
         Self { node_guid: engine.entropy.u64(), engine, link, blocked_since: None }
     }
 
@@ -76,22 +76,26 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     /// time on looking for packets.
     pub fn transmit(&mut self, now: Instant) -> Option<Instant> {
         self.engine.set_time(now);
-        let mut budget = TRANSMIT_BUDGET;
-        while budget > 0 && self.engine.has_output() {
+        let (mut sent, mut more) = (0, None);
+        while self.engine.has_output() {
+            if sent >= TRANSMIT_BUDGET && (sent >= 2 * TRANSMIT_BUDGET || !self.link.is_mid_batch()) {
+                more = Some(now);
+                break;
+            }
             let is_ready = self.link.is_ready();
             self.blocked_since = if is_ready { None } else { self.blocked_since.or(Some(now)) };
             if self.blocked_since.is_some_and(|since| now.nanos_since(since) < STUCK_LINK_NANOS) {
+                more = Some(now.plus_nanos(BUSY_LINK_NANOS));
                 break;
             }
             match self.engine.poll_transmit() {
-                Some(outgoing) if is_ready => self.send(&outgoing),
+                Some(described) if is_ready => self.send(described),
                 Some(_) => self.engine.store.counters.link_errors += 1,
                 None => break,
             }
-            budget -= 1;
+            sent += 1;
         }
-        let more = self.engine.has_output().then(|| now.plus_nanos(if budget == 0 { 0 } else { BUSY_LINK_NANOS }));
-        earliest(earliest(more, self.link.flush(now)), self.engine.poll_timeout())
+        earliest(earliest(more, self.flush(now)), self.engine.poll_timeout())
     }
 
     /// When the device last had to answer a peer. That answer may have been lost, so keep calling
@@ -109,18 +113,24 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     }
 
     #[inline]
-    fn send(&mut self, outgoing: &Outgoing) {
+    fn send(&mut self, _: Described) {
         self.engine.store.counters.packets_sent += 1;
-        self.link.send(self.engine.store.now, &Transmit { outgoing, store: &self.engine.store });
+        self.link.send(self.engine.store.now, &Transmit { store: &self.engine.store });
+    }
+
+    #[inline]
+    fn flush(&mut self, now: Instant) -> Option<Instant> {
+        self.link.flush(now, Payloads(&self.engine.store.regions))
     }
 
     /// Sends an ACK that a queue pair still owed when it went, in case no `progress` follows.
     fn send_farewell(&mut self) {
+        let engine = &mut *self.engine;
         if self.link.is_ready()
-            && let Some(ack) = self.engine.departed.poll_transmit()
+            && let Some(ack) = engine.departed.poll_transmit(&mut engine.store.outgoing)
         {
-            self.send(&ack);
-            self.link.flush(self.engine.store.now);
+            self.send(ack);
+            self.flush(self.engine.store.now);
         }
     }
 }

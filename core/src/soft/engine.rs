@@ -3,13 +3,13 @@
 use super::config::{Limits, SoftConfig};
 use super::departed::Departed;
 use super::entropy::{Entropy, SlotMask};
-use super::outgoing::{Outgoing, Route};
+use super::outgoing::{Described, Route};
 use super::queue_pair::QueuePair;
 use super::store::Store;
 use crate::mem::{Arena, Footprint, Slab};
 use crate::types::{Instant, PKey, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
-use crate::wire::{Datagram, Envelope, Packet, WireError};
+use crate::wire::{Datagram, View, WireError};
 
 /// How many packets a queue pair sends before the next ready one gets its turn.
 const TURN: u32 = 32;
@@ -79,8 +79,8 @@ impl<'s> Engine<'s> {
         let store = &mut self.store;
         let unreadable = |error| if error == WireError::BadIcrc { DropReason::BadIcrc } else { DropReason::Malformed };
         let ipv4_id = datagram.verify(store.crc).map_err(unreadable)?;
-        let packet = Packet::parse(datagram.payload).map_err(unreadable)?;
-        let bth = &packet.headers.bth;
+        let packet = View::of(datagram.payload).map_err(unreadable)?;
+        let bth = packet.bth();
         if bth.version != 0 {
             return Err(DropReason::WrongVersion);
         }
@@ -92,15 +92,14 @@ impl<'s> Engine<'s> {
             _ => self.qpns.slot(bth.destination.get()),
         };
         let Some(qp) = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == bth.destination) else {
-            if !self.departed.answer(&datagram.envelope, bth, store.now) {
+            if !self.departed.answer(&datagram.envelope, &packet, store.now) {
                 return Err(DropReason::UnknownQp);
             }
             store.counters.duplicates += 1;
             self.last_request = Some(store.now);
             return Ok(());
         };
-        let datagram = Datagram { envelope: Envelope { ipv4_id, ..datagram.envelope }, ..*datagram };
-        let outcome = qp.handle_packet(&datagram, &packet, store);
+        let outcome = qp.handle_packet(datagram, ipv4_id, &packet, store);
         if outcome.is_ok() && qp.responder.owes_answer() {
             self.last_request = Some(store.now);
         }
@@ -127,11 +126,11 @@ impl<'s> Engine<'s> {
         self.store.ready.front().is_some() || self.departed.any_due()
     }
 
-    /// The next packet. Its payload must be copied before the engine is called again.
+    /// Describes the next packet, if there is one, in the store's `outgoing`.
     #[inline]
-    pub fn poll_transmit(&mut self) -> Option<Outgoing> {
+    pub fn poll_transmit(&mut self) -> Option<Described> {
         if self.departed.any_due() {
-            return self.departed.poll_transmit();
+            return self.departed.poll_transmit(&mut self.store.outgoing);
         }
         loop {
             let slot = self.store.ready.front()?;

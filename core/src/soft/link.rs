@@ -1,6 +1,6 @@
 //! What the software device needs from a network.
 
-use super::Transmit;
+use super::{Payloads, Transmit};
 use crate::types::{GidEntry, Instant, Port};
 use crate::wire::Datagram;
 
@@ -24,8 +24,16 @@ pub trait Link {
     /// Takes a packet, which [`Transmit::write`] builds in a place that the link chooses.
     fn send(&mut self, now: Instant, packet: &Transmit<'_>);
 
+    /// Whether more packets would travel cheaply with those that it holds. The device then sends a
+    /// few beyond its budget for one call.
+    fn is_mid_batch(&self) -> bool {
+        false
+    }
+
     /// Ends a batch of sends. Returns when the link needs the next call, if it still holds packets.
-    fn flush(&mut self, _now: Instant) -> Option<Instant> {
+    ///
+    /// Only a link that uses [`Transmit::write_around`] needs `payloads`.
+    fn flush(&mut self, _now: Instant, _payloads: Payloads<'_>) -> Option<Instant> {
         None
     }
 
@@ -57,8 +65,12 @@ impl<P: core::ops::DerefMut<Target: Link>> Link for P {
         (**self).send(now, packet);
     }
 
-    fn flush(&mut self, now: Instant) -> Option<Instant> {
-        (**self).flush(now)
+    fn is_mid_batch(&self) -> bool {
+        (**self).is_mid_batch()
+    }
+
+    fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
+        (**self).flush(now, payloads)
     }
 
     fn errors(&self) -> u64 {

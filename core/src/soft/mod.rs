@@ -23,9 +23,10 @@ mod queue_pair;
 mod requester;
 mod responder;
 mod store;
+mod transmit;
 
 pub use config::{Limits, SoftConfig};
 pub use device::SoftDevice;
 pub use ethernet::{EthernetConfig, EthernetCounters, EthernetLink, Frames};
 pub use link::Link;
-pub use outgoing::Transmit;
+pub use transmit::{Gap, Payloads, Transmit};

@@ -1,12 +1,10 @@
-//! A packet on its way from the engine to the link.
+//! The engine's description of the packet that leaves next.
 
-use core::fmt;
-
-use super::store::{Place, Store};
+use super::store::Place;
 use crate::mem::Node;
 use crate::qp::Path;
 use crate::types::Gid;
-use crate::wire::{Envelope, Headers, WireError};
+use crate::wire::{Aeth, Bth, Envelope, HeaderBytes};
 
 /// The part of a path that goes into packets.
 #[derive(Clone, Copy)]
@@ -34,68 +32,45 @@ impl Route {
 /// Where a payload is. The engine has checked that its regions exist.
 #[derive(Clone, Copy)]
 pub(super) enum Source {
-    Nothing,
+    /// In one region. It `is_steady` unless the packet is sent again, which may be because the
+    /// program changed it between the ICRC and the link's reading it.
+    Region { place: Place, is_steady: bool },
+    /// Inline, or in a list.
     Request { node: Node, offset: u32 },
-    Region(Place),
 }
 
+/// It is written in place, because moving it would cost more than filling it.
 pub(super) struct Outgoing {
-    pub route: Route,
-    pub headers: Headers,
+    pub envelope: Envelope,
+    pub headers: HeaderBytes,
+    /// It means nothing in a packet with no payload.
     pub source: Source,
-    pub length: u32,
 }
+
+/// Says that the device's [`Outgoing`] holds a new packet.
+pub(super) struct Described;
 
 impl Outgoing {
-    pub fn without_payload(route: Route, headers: Headers) -> Self {
-        Self { route, headers, source: Source::Nothing, length: 0 }
+    pub fn new() -> Self {
+        let source = Source::Region { place: Place::default(), is_steady: false };
+        Self { envelope: Envelope::new(Gid::default(), Gid::default()), headers: HeaderBytes::EMPTY, source }
     }
-}
 
-/// A packet that is not built yet, so that its payload is copied only once: into the link's buffer.
-pub struct Transmit<'a> {
-    pub(super) outgoing: &'a Outgoing,
-    pub(super) store: &'a Store<'a>,
-}
+    /// Begins a packet with `payload` bytes. Further headers and the source are the caller's to add.
+    #[inline(always)]
+    pub fn start(&mut self, route: Route, bth: &Bth, payload: u32) -> Described {
+        let Route { source, destination, flow_label, udp_port: destination_port, traffic_class, hop_limit } = route;
+        let envelope = &mut self.envelope;
+        (envelope.source, envelope.destination, envelope.destination_port) = (source, destination, destination_port);
+        (envelope.flow_label, envelope.traffic_class, envelope.hop_limit) = (flow_label, traffic_class, hop_limit);
+        self.headers.start(bth, payload as usize);
+        Described
+    }
 
-impl Transmit<'_> {
-    /// The IP and UDP headers that it must travel in, with an IPv4 ID of 0.
     #[inline]
-    pub fn envelope(&self) -> Envelope {
-        let Route { source, destination, flow_label, udp_port, traffic_class, hop_limit } = self.outgoing.route;
-        Envelope {
-            source_port: self.store.udp_port,
-            destination_port: udp_port,
-            flow_label,
-            traffic_class,
-            hop_limit,
-            ..Envelope::new(source, destination)
-        }
-    }
-
-    /// The length of the UDP payload: at most [`MAX_PACKET`](crate::wire::MAX_PACKET).
-    #[inline]
-    pub fn length(&self) -> usize {
-        self.outgoing.headers.packet_length(self.outgoing.length as usize)
-    }
-
-    /// Builds the UDP payload at the start of `buffer`, and returns its length.
-    ///
-    /// The ICRC covers `envelope`, so pass the one that the packet will really have: that of
-    /// [`Transmit::envelope`], with the IPv4 ID that the link or its kernel gives it.
-    pub fn write(&self, envelope: &Envelope, buffer: &mut [u8]) -> Result<usize, WireError> {
-        let Store { regions, sends, crc, .. } = self.store;
-        let fill = |payload: &mut [u8]| match self.outgoing.source {
-            Source::Nothing => {}
-            Source::Request { node, offset } => sends.copy_payload(node, offset, regions, payload),
-            Source::Region(place) => regions.read(place, payload),
-        };
-        self.outgoing.headers.emit_packet(self.outgoing.length as usize, fill, envelope, *crc, buffer)
-    }
-}
-
-impl fmt::Debug for Transmit<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transmit").field("headers", &self.outgoing.headers).finish_non_exhaustive()
+    pub fn acknowledgement(&mut self, route: Route, bth: &Bth, aeth: Aeth) -> Described {
+        let described = self.start(route, bth, 0);
+        self.headers.push(Some(aeth));
+        described
     }
 }

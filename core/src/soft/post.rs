@@ -3,7 +3,8 @@
 use super::common::Common;
 use super::engine::{AddressHandle, Engine};
 use super::qp_verbs::STALE_QP;
-use super::store::{Addressee, Regions, SendWork};
+use super::queue_pair::QueuePair;
+use super::store::{Addressee, SendWork, Store};
 use crate::mem::Slab;
 use crate::qp::{Access, QpState};
 use crate::verbs::{Cause, ObjectKind, Payload, Qp, RecvRequest, SendRequest, Srq, SrqSpec, check};
@@ -15,18 +16,14 @@ impl Engine<'_> {
     #[inline]
     pub fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), Refused> {
         let qp = self.qps.get_mut(qp.0).ok_or((0, STALE_QP))?;
-        let outcome = post_each(requests, |request| {
-            let work = check_send(request, &qp.common, &self.store.regions, &self.ahs)?;
-            if qp.requester.is_full(&qp.common) {
-                return Err(Cause::QueueFull);
+        let (store, mut outcome) = (&mut self.store, Ok(()));
+        for (index, request) in requests.iter().enumerate() {
+            if let Err(cause) = post_send(request, qp, store, &self.ahs) {
+                outcome = Err((index, cause));
+                break;
             }
-            qp.requester.push(work, &request.payload, &mut self.store);
-            Ok(())
-        });
-        if matches!(qp.common.state, QpState::Sqe | QpState::Error) {
-            qp.common.failing = Some(qp.common.state);
         }
-        qp.settle(&mut self.store);
+        qp.settle_posts(store);
         outcome
     }
 
@@ -56,15 +53,16 @@ fn post_each<R>(requests: &[R], mut post: impl FnMut(&R) -> Result<(), Cause>) -
     requests.iter().enumerate().try_for_each(|(index, request)| post(request).map_err(|cause| (index, cause)))
 }
 
-#[inline]
-fn check_send(
+#[inline(always)]
+fn post_send(
     request: &SendRequest<'_>,
-    qp: &Common,
-    regions: &Regions<'_>,
+    pair: &mut QueuePair,
+    store: &mut Store<'_>,
     ahs: &Slab<'_, AddressHandle>,
-) -> Result<SendWork, Cause> {
+) -> Result<(), Cause> {
+    let (qp, regions) = (&pair.common, &store.regions);
     let length = check::send(request, qp.state, &qp.spec, &qp.settings)?;
-    let SendRequest { id, operation, payload, immediate, flags, destination } = *request;
+    let SendRequest { id, operation, ref payload, immediate, flags, ref destination } = *request;
     let (sges, inline) = (payload.sges(), matches!(payload, Payload::Inline(_)));
     let addressee = match destination {
         Some(destination) => {
@@ -77,6 +75,11 @@ fn check_send(
         None => None,
     };
     regions.check_list(sges, qp.spec.pd, if operation.fetches() { Access::LOCAL_WRITE } else { Access::empty() })?;
+    if pair.requester.is_full(qp) {
+        return Err(Cause::QueueFull);
+    }
     let (sge_count, packets) = (sges.len() as u8, qp.settings.path_mtu.packets(length));
-    Ok(SendWork { id, first: 0, packets, length, operation, immediate, flags, addressee, sge_count, inline })
+    let work = SendWork { id, first: 0, packets, length, operation, immediate, flags, addressee, sge_count, inline };
+    pair.requester.push(work, payload, store);
+    Ok(())
 }

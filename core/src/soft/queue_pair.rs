@@ -1,14 +1,14 @@
 //! One queue pair: it admits packets, gives its two halves their turns, and fails as a whole.
 
 use super::common::{Common, QpEvent};
-use super::outgoing::Outgoing;
+use super::outgoing::Described;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::store::Store;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Instant, Transport};
 use crate::verbs::DropReason;
-use crate::wire::{Datagram, Opcode, Packet};
+use crate::wire::{Datagram, Opcode, View};
 
 pub(super) struct QueuePair {
     pub common: Common,
@@ -27,15 +27,15 @@ impl QueuePair {
     pub fn handle_packet(
         &mut self,
         datagram: &Datagram<'_>,
-        packet: &Packet<'_>,
+        ipv4_id: u16,
+        packet: &View<'_>,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
         let Self { common: qp, requester, responder, .. } = self;
-        let opcode = packet.headers.bth.opcode;
+        let (opcode, info) = (packet.bth().opcode, packet.info);
         if opcode != Opcode::CNP && opcode.transport() != Some(qp.spec.transport) {
             return Err(DropReason::WrongTransport);
         }
-        let info = opcode.info();
         let response = info.filter(|info| info.kind.is_response());
         if !if response.is_some() { qp.state.requests() } else { qp.state.responds() } {
             return Err(DropReason::WrongState);
@@ -50,27 +50,27 @@ impl QueuePair {
         }
         match response {
             Some(info) => requester.handle_response(packet, info, qp, store),
-            None => responder.handle_request(datagram, packet, info, qp, store),
+            None => responder.handle_request(datagram, ipv4_id, packet, qp, store),
         }
     }
 
     /// Returns `None` only if there is nothing to send, or if a request or a reply has just lost its region.
     #[inline]
-    pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Outgoing> {
+    pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Described> {
         const RUN: u8 = 16;
         let Self { common: qp, requester, responder, packets_sent } = self;
         *packets_sent = packets_sent.wrapping_add(1);
         if responder.has_acknowledgement() {
-            return responder.poll_acknowledgement(qp, store);
+            return Some(responder.describe_acknowledgement(qp, store));
         }
         if responder.has_reply() && (*packets_sent & RUN == 0 || requester.sendable(qp, store).is_none()) {
             return responder.poll_reply(qp, store);
         }
-        let outgoing = requester.poll_transmit(qp, store)?;
-        if outgoing.headers.bth.ack_request {
+        let (described, asks_for_ack) = requester.poll_transmit(qp, store)?;
+        if asks_for_ack {
             responder.note_answer(store.now);
         }
-        Some(outgoing)
+        Some(described)
     }
 
     pub fn handle_timeout(&mut self, store: &mut Store<'_>) {
@@ -81,12 +81,10 @@ impl QueuePair {
     /// Follows every change: finishes a failure, and tells the device when to come back.
     #[inline]
     pub fn settle(&mut self, store: &mut Store<'_>) {
-        // Flushing can overflow a completion queue, which turns SQE into ERR.
-        while let Some(state) = self.common.failing.take() {
-            self.enter_failed(state, store);
+        if self.common.failing.is_some() || self.requester.owes_drained() {
+            self.finish_transitions(store);
         }
         let Self { common: qp, requester, responder, .. } = self;
-        requester.report_drained(qp, store);
         if responder.has_acknowledgement() || responder.has_reply() || requester.sendable(qp, store).is_some() {
             store.ready.push(qp.key.slot);
         } else {
@@ -95,7 +93,28 @@ impl QueuePair {
         store.timers.set(qp.key.slot, earliest(requester.deadline(), responder.deadline()));
     }
 
+    /// The part of `settle` that a post can make necessary.
+    #[inline]
+    pub fn settle_posts(&mut self, store: &mut Store<'_>) {
+        if matches!(self.common.state, QpState::Sqe | QpState::Error) {
+            self.common.failing = Some(self.common.state);
+            self.settle(store);
+        } else if self.requester.sendable(&self.common, store).is_some() {
+            store.ready.push(self.common.key.slot);
+        }
+    }
+
+    #[cold]
+    fn finish_transitions(&mut self, store: &mut Store<'_>) {
+        // Flushing can overflow a completion queue, which turns SQE into ERR.
+        while let Some(state) = self.common.failing.take() {
+            self.enter_failed(state, store);
+        }
+        self.requester.report_drained(&mut self.common, store);
+    }
+
     /// Goes to SQE or ERR, or stays there, and flushes what that state does not run.
+    #[cold]
     pub fn enter_failed(&mut self, state: QpState, store: &mut Store<'_>) {
         let qp = &mut self.common;
         let was = core::mem::replace(&mut qp.state, state);

@@ -28,12 +28,10 @@ impl Gid {
     }
 
     /// Whether it holds an IPv4 address.
+    #[inline]
     pub const fn is_ipv4(self) -> bool {
-        self.to_ipv4().is_some()
-    }
-
-    pub(crate) const fn to_ipv4(self) -> Option<Ipv4Addr> {
-        self.to_ipv6().to_ipv4_mapped()
+        // Every packet asks, and `to_ipv4_mapped` compares byte by byte.
+        u128::from_le_bytes(self.0) << 32 == 0xffff << 112
     }
 
     pub(crate) const fn to_ipv6(self) -> Ipv6Addr {

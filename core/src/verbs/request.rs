@@ -79,11 +79,12 @@ impl<'a, const N: usize> From<&'a [Sge; N]> for Payload<'a> {
 }
 
 /// What a send request does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Operation {
     /// Fills the peer's next receive.
+    #[default]
     Send,
     /// Writes to the peer's memory. With immediate data it also completes a receive there.
     Write(RemoteAddress),

@@ -1,6 +1,6 @@
 //! The ACK extended transport header.
 
-use super::{Reader, WireError, Writer};
+use super::{Extension, Reader, WireError, Writer};
 use crate::types::{Msn, RnrTimer};
 
 /// Why a responder refused a request. The discriminant is the syndrome on the wire.
@@ -81,9 +81,11 @@ impl Aeth {
         let word = reader.u32()?;
         Ok(Self { syndrome: Syndrome::from_byte((word >> 24) as u8), msn: Msn::new(word) })
     }
+}
 
+impl Extension for Aeth {
     #[inline]
-    pub(super) fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
         writer.u32(u32::from(self.syndrome.to_byte()) << 24 | self.msn.get())
     }
 }

@@ -1,6 +1,6 @@
 //! The atomic extended transport header. Its answer is one `u64`, in [`Headers`](super::Headers).
 
-use super::{Reader, WireError, Writer};
+use super::{Extension, Reader, WireError, Writer};
 use crate::types::{RemoteAddress, RemoteKey};
 
 /// The target and the operands of an atomic.
@@ -23,9 +23,11 @@ impl AtomicEth {
         let remote = RemoteAddress { address: reader.u64()?, key: RemoteKey(reader.u32()?) };
         Ok(Self { remote, swap_or_add: reader.u64()?, compare: reader.u64()? })
     }
+}
 
+impl Extension for AtomicEth {
     #[inline]
-    pub(super) fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
         writer.u64(self.remote.address)?;
         writer.u32(self.remote.key.0)?;
         writer.u64(self.swap_or_add)?;

@@ -1,6 +1,6 @@
 //! The base transport header.
 
-use super::{Opcode, Reader, WireError, Writer};
+use super::{Opcode, Writer};
 use crate::types::{PKey, Psn, Qpn};
 
 /// The base transport header, which starts every packet.
@@ -51,32 +51,37 @@ impl Bth {
         }
     }
 
-    /// Returns the header and its pad count.
+    /// How many bytes pad the payload.
     #[inline]
-    pub(super) fn parse(reader: &mut Reader<'_>) -> Result<(Self, usize), WireError> {
-        let [opcode, flags] = reader.take()?;
-        let (pkey, destination, sequence) = (reader.u16()?, reader.u32()?, reader.u32()?);
-        let header = Self {
-            opcode: Opcode(opcode),
-            solicited: flags & 0x80 != 0,
-            migrated: flags & 0x40 != 0,
-            version: flags & 0x0f,
-            pkey: PKey(pkey),
-            congestion: (destination >> 24) as u8,
-            destination: Qpn::new(destination),
-            ack_request: sequence >> 31 == 1,
-            reserved: (sequence >> 24) as u8 & 0x7f,
-            psn: Psn::new(sequence),
-        };
-        Ok((header, usize::from(flags >> 4 & 3)))
+    pub(super) fn pad(bytes: &[u8; Self::LENGTH]) -> usize {
+        usize::from(bytes[1] >> 4 & 3)
     }
 
-    #[inline]
-    pub(super) fn emit(&self, pad: usize, writer: &mut Writer<'_>) -> Result<(), WireError> {
+    #[inline(always)]
+    pub(super) fn from_bytes(bytes: &[u8; Self::LENGTH]) -> Self {
+        let word = |at: usize| u32::from_be_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+        Self {
+            opcode: Opcode(bytes[0]),
+            solicited: bytes[1] & 0x80 != 0,
+            migrated: bytes[1] & 0x40 != 0,
+            version: bytes[1] & 0x0f,
+            pkey: PKey(u16::from_be_bytes([bytes[2], bytes[3]])),
+            congestion: bytes[4],
+            destination: Qpn::new(word(4)),
+            ack_request: bytes[8] & 0x80 != 0,
+            reserved: bytes[8] & 0x7f,
+            psn: Psn::new(word(8)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn to_bytes(self, pad: usize) -> [u8; Self::LENGTH] {
         let flags = u8::from(self.solicited) << 7 | u8::from(self.migrated) << 6;
-        writer.put(&[self.opcode.0, flags | (pad as u8) << 4 | self.version & 0x0f])?;
-        writer.u16(self.pkey.0)?;
-        writer.u32(u32::from(self.congestion) << 24 | self.destination.get())?;
-        writer.u32(u32::from(self.ack_request) << 31 | u32::from(self.reserved & 0x7f) << 24 | self.psn.get())
+        Writer::fixed(|writer| {
+            writer.put(&[self.opcode.0, flags | (pad as u8) << 4 | self.version & 0x0f])?;
+            writer.u16(self.pkey.0)?;
+            writer.u32(u32::from(self.congestion) << 24 | self.destination.get())?;
+            writer.u32(u32::from(self.ack_request) << 31 | u32::from(self.reserved & 0x7f) << 24 | self.psn.get())
+        })
     }
 }

@@ -33,7 +33,7 @@ impl<'a> Datagram<'a> {
     #[inline]
     pub fn verify(&self, crc: Crc32) -> Result<u16, WireError> {
         let (covered, trailer) = self.payload.split_last_chunk().ok_or(WireError::Truncated)?;
-        let difference = icrc::compute(&self.envelope, covered, crc)? ^ u32::from_le_bytes(*trailer);
+        let difference = icrc::compute(&self.envelope, covered, &[], crc)? ^ u32::from_le_bytes(*trailer);
         if difference == 0 {
             return Ok(self.envelope.ipv4_id);
         }

@@ -1,6 +1,6 @@
 //! The datagram extended transport header.
 
-use super::{Reader, WireError, Writer};
+use super::{Extension, Reader, WireError, Writer};
 use crate::types::{QKey, Qpn};
 
 /// Says who sent a UD packet, and presents its key.
@@ -20,9 +20,11 @@ impl Deth {
     pub(super) fn parse(reader: &mut Reader<'_>) -> Result<Self, WireError> {
         Ok(Self { qkey: QKey(reader.u32()?), source: Qpn::new(reader.u32()?) })
     }
+}
 
+impl Extension for Deth {
     #[inline]
-    pub(super) fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
         writer.u32(self.qkey.0)?;
         writer.u32(self.source.get())
     }

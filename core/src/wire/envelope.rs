@@ -64,43 +64,45 @@ impl Envelope {
 
     /// Writes the IP and UDP headers for a packet of `packet_length` bytes. Returns their length.
     pub fn emit(&self, packet_length: usize, buffer: &mut [u8]) -> Result<usize, WireError> {
-        self.emit_with(packet_length, None, &mut Writer(buffer))?;
+        let (udp_length, writer) = (udp_length(packet_length)?, &mut Writer(buffer));
+        if self.is_ipv4() {
+            ipv4::emit(self, udp_length, 0, writer)?;
+        } else {
+            ipv6::emit(self, udp_length, writer)?;
+        }
+        udp::emit(self, udp_length, writer)?;
         if self.is_ipv4() {
             ipv4::fill_checksum(buffer);
         }
         Ok(self.length())
     }
 
-    /// With `mask`, that value stands in for the fields that routers may change.
+    /// Writes the headers at the end of `buffer`, with ones in the fields that routers may change.
+    /// Returns where they start.
     #[inline(always)]
-    pub(super) fn emit_with(
-        &self,
-        packet_length: usize,
-        mask: Option<u32>,
-        writer: &mut Writer<'_>,
-    ) -> Result<(), WireError> {
-        let udp_length = packet_length.saturating_add(udp::LENGTH);
-        let udp_length = u16::try_from(udp_length).map_err(|_| WireError::BadLength)?;
-        let fields = mask.map_or(*self, |mask| Self {
-            traffic_class: mask as u8,
-            hop_limit: mask as u8,
-            flow_label: mask,
-            udp_checksum: mask as u16,
-            ..*self
-        });
+    pub(super) fn emit_masked(&self, packet_length: usize, buffer: &mut [u8]) -> Result<usize, WireError> {
+        let masked = Self { traffic_class: !0, hop_limit: !0, flow_label: !0, udp_checksum: !0, ..*self };
+        let (udp_length, udp_at) = (udp_length(packet_length)?, buffer.len() - udp::LENGTH);
+        udp::emit(&masked, udp_length, &mut Writer(&mut buffer[udp_at..]))?;
         if self.is_ipv4() {
-            ipv4::emit(&fields, udp_length, mask.unwrap_or(0) as u16, writer)?;
+            let start = udp_at - ipv4::LENGTH;
+            ipv4::emit(&masked, udp_length, !0, &mut Writer(&mut buffer[start..])).map(|()| start)
         } else {
-            ipv6::emit(&fields, udp_length, writer)?;
+            let start = udp_at - ipv6::LENGTH;
+            ipv6::emit(&masked, udp_length, &mut Writer(&mut buffer[start..])).map(|()| start)
         }
-        udp::emit(&fields, udp_length, writer)
     }
 
     /// Rewrites the last four bytes of `packet` with the ICRC that it needs inside this envelope.
     #[inline]
     pub fn seal(&self, crc: Crc32, packet: &mut [u8]) -> Result<(), WireError> {
         let (covered, trailer) = packet.split_last_chunk_mut().ok_or(WireError::Truncated)?;
-        *trailer = icrc::compute(self, covered, crc)?.to_le_bytes();
+        *trailer = icrc::compute(self, covered, &[], crc)?.to_le_bytes();
         Ok(())
     }
+}
+
+#[inline]
+fn udp_length(packet_length: usize) -> Result<u16, WireError> {
+    u16::try_from(packet_length.saturating_add(udp::LENGTH)).map_err(|_| WireError::BadLength)
 }

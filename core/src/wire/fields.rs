@@ -33,6 +33,7 @@ pub(crate) struct Writer<'a>(pub &'a mut [u8]);
 
 impl<'a> Writer<'a> {
     /// The bytes of a format whose fields always take `N`.
+    #[inline]
     pub fn fixed<const N: usize>(emit: impl FnOnce(&mut Writer<'_>) -> Result<(), WireError>) -> [u8; N] {
         let mut bytes = [0; N];
         let written = emit(&mut Writer(&mut bytes));

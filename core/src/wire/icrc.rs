@@ -1,6 +1,6 @@
 //! The invariant CRC, which covers all of a packet that routers leave alone.
 
-use super::{Bth, Envelope, WireError, Writer, ipv4};
+use super::{Bth, Envelope, WireError, ipv4};
 
 pub(super) const LENGTH: usize = 4;
 
@@ -16,21 +16,30 @@ pub fn portable_crc32(so_far: u32, bytes: &[u8]) -> u32 {
     digest.finalize()
 }
 
-/// The ICRC of `covered`, which is a packet without its last four bytes.
+/// The ICRC of a packet that is `head`, `tail` and four more bytes. The BTH is in `head`.
 #[inline]
-pub(super) fn compute(envelope: &Envelope, covered: &[u8], crc: Crc32) -> Result<u32, WireError> {
+pub(super) fn compute(envelope: &Envelope, head: &[u8], tail: &[u8], crc: Crc32) -> Result<u32, WireError> {
     // It stands in for InfiniBand's local route header.
     const ONES: usize = 8;
+    const BTH_AT: usize = ONES + Envelope::MAX_LENGTH;
     const CONGESTION_BYTE: usize = 4;
-    let (bth, rest) = covered.split_first_chunk::<{ Bth::LENGTH }>().ok_or(WireError::Truncated)?;
-    let mut masked_bth = *bth;
-    masked_bth[CONGESTION_BYTE] = 0xff;
+    /// Up to here, a copy behind the masked headers is cheaper than a second call.
+    const SHORT: usize = 120;
 
-    let mut prefix = [0xff; ONES + Envelope::MAX_LENGTH + Bth::LENGTH];
-    let mut writer = Writer(&mut prefix[ONES..]);
-    envelope.emit_with(covered.len() + LENGTH, Some(u32::MAX), &mut writer)?;
-    writer.put(&masked_bth)?;
-    Ok(crc(crc(0, &prefix[..ONES + envelope.length() + Bth::LENGTH]), rest))
+    let (bth, rest) = head.split_first_chunk::<{ Bth::LENGTH }>().ok_or(WireError::Truncated)?;
+    let mut bytes = [0xff; BTH_AT + SHORT];
+    let (before, packet) = bytes.split_at_mut(BTH_AT);
+    let start = envelope.emit_masked(head.len() + tail.len() + LENGTH, before)? - ONES;
+    let (copied, rest) = if let Some(place) = packet.get_mut(..head.len()) {
+        place.copy_from_slice(head);
+        (head.len(), &[][..])
+    } else {
+        packet[..Bth::LENGTH].copy_from_slice(bth);
+        (Bth::LENGTH, rest)
+    };
+    packet[CONGESTION_BYTE] = 0xff;
+    let extend = |so_far, bytes: &[u8]| if bytes.is_empty() { so_far } else { crc(so_far, bytes) };
+    Ok(extend(extend(crc(0, &bytes[start..BTH_AT + copied]), rest), tail))
 }
 
 /// The change to the IPv4 ID that changes the ICRC of `covered_length` bytes by `difference`.

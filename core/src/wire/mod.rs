@@ -19,6 +19,7 @@ pub(crate) mod discovery;
 mod envelope;
 pub(crate) mod ethernet;
 mod fields;
+mod header_bytes;
 mod icrc;
 mod ipv4;
 mod ipv6;
@@ -26,6 +27,7 @@ mod opcode;
 mod packet;
 mod reth;
 mod udp;
+mod view;
 
 pub use aeth::{Aeth, NakCode, Syndrome};
 pub use atomic::AtomicEth;
@@ -40,6 +42,9 @@ pub use packet::{Headers, Packet};
 pub use reth::Reth;
 
 pub(crate) use fields::{Reader, Writer};
+use header_bytes::Extension;
+pub(crate) use header_bytes::HeaderBytes;
+pub(crate) use view::View;
 
 /// The longest UDP payload that a RoCEv2 packet has: 4,096 bytes with the longest headers.
 pub const MAX_PACKET: usize = 12 + 16 + 4 + 4096 + 4;

@@ -1,5 +1,6 @@
 //! The opcode table: what each opcode means, and which headers follow it.
 
+use super::{Aeth, AtomicEth, Deth, Reth};
 use crate::types::Transport;
 
 /// What a packet does.
@@ -103,6 +104,15 @@ impl OpcodeInfo {
     pub(super) const fn has_aeth(self) -> bool {
         self.kind.is_response() && !matches!(self.position, Position::Middle)
     }
+
+    const fn extension_length(self) -> usize {
+        self.has_deth() as usize * Deth::LENGTH
+            + self.has_reth() as usize * Reth::LENGTH
+            + self.has_atomic_eth() as usize * AtomicEth::LENGTH
+            + self.has_aeth() as usize * Aeth::LENGTH
+            + matches!(self.kind, PacketKind::AtomicAcknowledge) as usize * size_of::<u64>()
+            + self.immediate as usize * size_of::<u32>()
+    }
 }
 
 /// The first byte of a packet: three bits of transport, and five of operation.
@@ -110,8 +120,10 @@ impl OpcodeInfo {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Opcode(pub u8);
 
+const OPERATION_COUNT: usize = 21;
+
 /// Kind, position and immediate data, by the opcode's low five bits.
-const OPERATIONS: [(PacketKind, Position, bool); 21] = {
+const OPERATIONS: [(PacketKind, Position, bool); OPERATION_COUNT] = {
     use PacketKind::*;
     use Position::*;
     [
@@ -182,13 +194,35 @@ impl Opcode {
     /// What it means. `None` for a CNP, and for opcodes that are reserved or not supported.
     #[inline]
     pub fn info(self) -> Option<OpcodeInfo> {
-        let transport = self.transport()?;
-        let (kind, position, immediate) = *OPERATIONS.get(usize::from(self.0 & 0x1f))?;
+        self.look_up().0
+    }
+
+    /// Its meaning, and the length of the headers between the BTH and the payload.
+    #[inline]
+    pub(super) fn look_up(self) -> (Option<OpcodeInfo>, u8) {
+        static TABLE: [(Option<OpcodeInfo>, u8); 0x66] = {
+            let (mut table, mut code) = ([(None, 0); 0x66], 0);
+            while code < table.len() {
+                if let Some(info) = Opcode(code as u8).meaning() {
+                    table[code] = (Some(info), info.extension_length() as u8);
+                }
+                code += 1;
+            }
+            table
+        };
+        TABLE.get(usize::from(self.0)).copied().unwrap_or((None, 0))
+    }
+
+    const fn meaning(self) -> Option<OpcodeInfo> {
+        let (Some(transport), operation @ ..OPERATION_COUNT) = (self.transport(), self.0 as usize & 0x1f) else {
+            return None;
+        };
+        let (kind, position, immediate) = OPERATIONS[operation];
         let exists = match transport {
             Transport::Rc => true,
             Transport::Uc => matches!(kind, PacketKind::Send | PacketKind::Write),
-            Transport::Ud => kind == PacketKind::Send && position == Position::Only,
+            Transport::Ud => matches!((kind, position), (PacketKind::Send, Position::Only)),
         };
-        exists.then_some(OpcodeInfo { transport, kind, position, immediate })
+        if exists { Some(OpcodeInfo { transport, kind, position, immediate }) } else { None }
     }
 }

@@ -1,10 +1,10 @@
 //! The RDMA extended transport header.
 
-use super::{Reader, WireError, Writer};
+use super::{Extension, Reader, WireError, Writer};
 use crate::types::{RemoteAddress, RemoteKey};
 
 /// Names the memory of a WRITE or a READ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Reth {
     /// Where it starts.
@@ -21,9 +21,11 @@ impl Reth {
         let remote = RemoteAddress { address: reader.u64()?, key: RemoteKey(reader.u32()?) };
         Ok(Self { remote, length: reader.u32()? })
     }
+}
 
+impl Extension for Reth {
     #[inline]
-    pub(super) fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
         writer.u64(self.remote.address)?;
         writer.u32(self.remote.key.0)?;
         writer.u32(self.length)

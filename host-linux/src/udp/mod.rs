@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use incoming::Incoming;
 use outgoing::Outgoing;
-use verbcore_core::soft::{Link, Transmit};
+use verbcore_core::soft::{Link, Payloads, Transmit};
 use verbcore_core::types::{GidEntry, Instant, Port};
 use verbcore_core::wire::{Crc32, Datagram};
 
@@ -79,18 +79,26 @@ impl Link for BatchedUdp {
     }
 
     fn is_ready(&mut self) -> bool {
-        self.outgoing.has_room() || self.outgoing.flush(&self.socket, &mut self.failures)
+        self.outgoing.has_room() || self.outgoing.flush(&self.socket, None, &mut self.failures)
     }
 
     fn send(&mut self, _now: Instant, packet: &Transmit<'_>) {
         if !self.outgoing.push(packet) {
             self.failures.add(1, &io::ErrorKind::WouldBlock.into());
         }
+        // `is_ready` cannot send payloads that are only lent.
+        if !self.outgoing.has_room() {
+            self.outgoing.flush(&self.socket, Some(packet.payloads()), &mut self.failures);
+        }
     }
 
-    fn flush(&mut self, now: Instant) -> Option<Instant> {
+    fn is_mid_batch(&self) -> bool {
+        self.outgoing.is_mid_run()
+    }
+
+    fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
         const SOCKET_FULL: std::time::Duration = std::time::Duration::from_micros(50);
-        (!self.outgoing.flush(&self.socket, &mut self.failures)).then(|| now + SOCKET_FULL)
+        (!self.outgoing.flush(&self.socket, Some(payloads), &mut self.failures)).then(|| now + SOCKET_FULL)
     }
 
     fn errors(&self) -> u64 {

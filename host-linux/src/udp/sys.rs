@@ -49,20 +49,20 @@ impl Control {
     }
 }
 
-fn header<A>(address: *mut A, address_length: usize, bytes: *mut iovec, controls: &mut [Control]) -> mmsghdr {
+fn header<A>(address: *mut A, address_length: usize, pieces: *mut [iovec], controls: &mut [Control]) -> mmsghdr {
     // SAFETY: it holds only integers and raw pointers, for which zero is a value.
     let mut header: mmsghdr = unsafe { std::mem::zeroed() };
     let message = &mut header.msg_hdr;
     (message.msg_name, message.msg_namelen) = (address.cast(), address_length as _);
-    (message.msg_iov, message.msg_iovlen) = (bytes, 1);
+    (message.msg_iov, message.msg_iovlen) = (pieces.cast(), pieces.len() as _);
     (message.msg_controllen, message.msg_control) = (size_of_val(controls) as _, controls.as_mut_ptr().cast());
     header
 }
 
 pub(super) struct Message<'a> {
-    pub bytes: &'a [u8],
+    pub pieces: &'a [IoSlice<'a>],
     pub to: SocketAddr,
-    /// Has the kernel cut `bytes` into datagrams of this size.
+    /// Has the kernel cut the bytes into datagrams of this size.
     pub segment: Option<u16>,
     pub traffic_class: u8,
     pub hop_limit: u8,
@@ -84,13 +84,14 @@ impl Message<'_> {
     }
 }
 
-/// Sends one datagram a third of a microsecond sooner than [`send`] would. `None` if it needs a control message.
+/// Sends one datagram a third of a microsecond sooner than [`send`] would. `None` if it needs a control message or gathering.
 #[inline]
 pub(super) fn send_plain(socket: &UdpSocket, message: &Message<'_>) -> Option<io::Result<usize>> {
     if message.segment.is_some() || message.traffic_class != 0 || message.hop_limit != DEFAULT_HOP_LIMIT {
         return None;
     }
-    let (fd, bytes, to) = (c_long::from(socket.as_raw_fd()), message.bytes, SockAddr::from(message.to));
+    let [bytes] = message.pieces else { return None };
+    let (fd, to) = (c_long::from(socket.as_raw_fd()), SockAddr::from(message.to));
     // SAFETY: each pointer comes with its true length, and the kernel only reads.
     let result = unsafe {
         libc::syscall(libc::SYS_sendto, fd, bytes.as_ptr(), bytes.len(), DONT_WAIT, to.as_ptr(), to.len() as usize)
@@ -101,13 +102,13 @@ pub(super) fn send_plain(socket: &UdpSocket, message: &Message<'_>) -> Option<io
 /// Returns how many messages were sent. An error is about the first.
 pub(super) fn send<'a>(socket: &UdpSocket, messages: impl Iterator<Item = Message<'a>>) -> io::Result<usize> {
     let (mut parts, mut headers) = (Vec::<_, MAX_MESSAGES>::new(), Vec::<_, MAX_MESSAGES>::new());
-    let prepare = |message: Message<'a>| (SockAddr::from(message.to), IoSlice::new(message.bytes), message.controls());
+    let prepare = |message: Message<'a>| (SockAddr::from(message.to), message.pieces, message.controls());
     parts.extend(messages.take(MAX_MESSAGES).map(prepare));
-    headers.extend(parts.iter_mut().map(|(to, bytes, controls)| {
-        header(to.as_ptr().cast_mut(), to.len() as usize, std::ptr::from_mut(bytes).cast(), controls)
+    headers.extend(parts.iter_mut().map(|(to, pieces, controls)| {
+        header(to.as_ptr().cast_mut(), to.len() as usize, std::ptr::from_ref(*pieces) as *mut [iovec], controls)
     }));
     let fd = c_long::from(socket.as_raw_fd());
-    // SAFETY: each header points into `parts`, which outlives the call and is only read. An
+    // SAFETY: each header points into `parts` and at its pieces, which outlive the call and are only read. An
     // `IoSlice` is an `iovec`, and borrows the bytes that it names.
     check(unsafe { libc::syscall(libc::SYS_sendmmsg, fd, headers.as_mut_ptr(), headers.len(), DONT_WAIT) })
 }
@@ -123,7 +124,7 @@ pub(super) fn receive<'a, const N: usize>(
         |buffer| ([0u8; size_of::<libc::sockaddr_in6>()], io::IoSliceMut::new(buffer), [Control::new(0, 0, &[])]);
     parts.extend(buffers.take(N).map(prepare));
     headers.extend(parts.iter_mut().map(|(from, buffer, control)| {
-        header(from.as_mut_ptr(), from.len(), std::ptr::from_mut(buffer).cast(), control)
+        header(from.as_mut_ptr(), from.len(), std::ptr::from_mut(std::slice::from_mut(buffer)) as *mut [iovec], control)
     }));
     let (fd, no_timeout) = (c_long::from(socket.as_raw_fd()), std::ptr::null_mut::<libc::timespec>());
     // SAFETY: each header points into `parts`, with the true lengths, and `parts` outlives the

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use verbcore_core::soft::{Link, Transmit};
+use verbcore_core::soft::{Link, Payloads, Transmit};
 use verbcore_core::types::{GidEntry, Instant, Port, ROCE_UDP_PORT};
 use verbcore_core::wire::{Datagram, Envelope, MAX_PACKET};
 
@@ -127,10 +127,14 @@ impl Link for Capture {
         self.link.send(now, packet);
     }
 
+    fn is_mid_batch(&self) -> bool {
+        self.link.is_mid_batch()
+    }
+
     /// The file is whole after every batch, so a program that is killed leaves a usable one.
-    fn flush(&mut self, now: Instant) -> Option<Instant> {
+    fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
         write_with(&mut self.file, Write::flush);
-        self.link.flush(now)
+        self.link.flush(now, payloads)
     }
 
     fn errors(&self) -> u64 {

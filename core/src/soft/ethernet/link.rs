@@ -8,7 +8,7 @@ use super::interface::Interface;
 use super::neighbours::{Neighbours, Reach};
 use super::{EthernetConfig, Frames};
 use crate::soft::queue_pair::earliest;
-use crate::soft::{Link, Transmit};
+use crate::soft::{Link, Payloads, Transmit};
 use crate::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortState, RoceVersion};
 use crate::verbs::{Cause, Error, Result};
 use crate::wire::{Datagram, Envelope, MAX_PACKET, Writer};
@@ -222,7 +222,7 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
         self.counters.unsent += u64::from(!is_taken);
     }
 
-    fn flush(&mut self, now: Instant) -> Option<Instant> {
+    fn flush(&mut self, now: Instant, _payloads: Payloads<'_>) -> Option<Instant> {
         self.now = now;
         let (caught_up, flushed) = (self.catch_up(), self.interface.frames.flush());
         let next =

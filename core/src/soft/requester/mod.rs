@@ -86,7 +86,7 @@ impl Requester {
     }
 
     /// Queues a checked request, and gives it its packets.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, mut work: SendWork, payload: &Payload<'_>, store: &mut Store<'_>) {
         work.first = self.posted;
         self.posted = work.end();
@@ -111,12 +111,14 @@ impl Requester {
     }
 
     /// Fails the oldest request. The queue pair flushes the others when it settles.
+    #[cold]
     fn fail(&mut self, status: Status, qp: &mut Common, store: &mut Store<'_>) {
         debug!("queue pair {} fails a send: {}", qp.qpn, status);
         self.retire(status, qp, store);
         qp.failing.get_or_insert(if qp.is_reliable() { QpState::Error } else { QpState::Sqe });
     }
 
+    #[cold]
     pub fn flush(&mut self, qp: &mut Common, store: &mut Store<'_>) {
         while self.retire(Status::Flushed, qp, store) {}
         self.skip_to(self.posted);
@@ -137,6 +139,10 @@ impl Requester {
     }
 
     #[inline]
+    pub fn owes_drained(&self) -> bool {
+        self.notify_drained
+    }
+
     pub fn report_drained(&mut self, qp: &mut Common, store: &mut Store<'_>) {
         if self.notify_drained && self.queue.front().is_none_or(|head| store.sends.pool[head].first >= self.sent) {
             self.notify_drained = false;

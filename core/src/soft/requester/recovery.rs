@@ -55,6 +55,7 @@ impl Requester {
         }
     }
 
+    #[cold]
     pub fn handle_timeout(&mut self, qp: &mut Common, store: &mut Store<'_>) {
         let now = store.now;
         match self.timer {
@@ -106,6 +107,7 @@ impl Requester {
     }
 
     /// The responder has missed packet `unacked`, or its response to that was lost.
+    #[cold]
     pub(super) fn repair_gap(&mut self, qp: &mut Common, store: &mut Store<'_>) {
         // Linux's Soft-RoCE may follow an RNR NAK with a sequence NAK.
         if self.gap_reported || matches!(self.timer, Timer::ReceiverNotReady(_)) {
@@ -119,6 +121,7 @@ impl Requester {
         }
     }
 
+    #[cold]
     pub(super) fn wait_for_receiver(&mut self, wait: RnrTimer, qp: &mut Common, store: &mut Store<'_>) {
         if matches!(self.timer, Timer::ReceiverNotReady(_)) {
             return;
@@ -161,6 +164,7 @@ impl Requester {
     }
 
     /// Puts the cursor at `next`, as if the packets before it had just been sent.
+    #[cold]
     fn seek(&mut self, next: u64, solicited: u64, store: &Store<'_>) {
         (self.next, self.solicited, self.stalled) = (next, solicited, false);
         (self.cursor, self.fetches_in_flight) = (self.queue.front(), 0);

@@ -4,13 +4,13 @@ use super::{Requester, psn_of};
 use crate::soft::common::Common;
 use crate::soft::store::Store;
 use crate::verbs::{DropReason, Operation, Status};
-use crate::wire::{NakCode, OpcodeInfo, Packet, PacketKind, Syndrome};
+use crate::wire::{NakCode, OpcodeInfo, PacketKind, Syndrome, View};
 
 impl Requester {
     #[inline]
     pub fn handle_response(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: OpcodeInfo,
         qp: &mut Common,
         store: &mut Store<'_>,
@@ -18,10 +18,10 @@ impl Requester {
         if !info.kind.has_payload() && !packet.payload.is_empty() {
             return Err(DropReason::Malformed);
         }
-        let ahead = u64::try_from(packet.headers.bth.psn.since(psn_of(self.unacked))).ok();
+        let ahead = u64::try_from(packet.bth().psn.since(psn_of(self.unacked))).ok();
         let number = ahead.map(|ahead| self.unacked + ahead).filter(|number| *number < self.sent);
         let number = number.ok_or(DropReason::StaleResponse)?;
-        let syndrome = packet.headers.aeth.map_or(Syndrome::ACK, |aeth| aeth.syndrome);
+        let syndrome = packet.aeth().map_or(Syndrome::ACK, |aeth| aeth.syndrome);
 
         match (info.kind, syndrome) {
             (PacketKind::Acknowledge, Syndrome::Ack(_)) => self.acknowledge(number + 1, qp, store),
@@ -43,6 +43,7 @@ impl Requester {
         }
     }
 
+    #[cold]
     fn handle_nak(
         &mut self,
         code: NakCode,
@@ -86,10 +87,10 @@ impl Requester {
     }
 
     /// Stores a response to packet `unacked`.
-    #[inline]
+    #[inline(never)]
     fn accept_data(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: OpcodeInfo,
         qp: &mut Common,
         store: &mut Store<'_>,
@@ -98,7 +99,7 @@ impl Requester {
         let work = &store.sends.pool[head];
         let number = self.unacked;
         let offset = (number - work.first) as u32 * qp.mtu();
-        let found = packet.headers.atomic_ack.map(u64::to_ne_bytes);
+        let found = packet.atomic_ack().map(u64::to_ne_bytes);
         let data = match (work.operation, &found) {
             (Operation::Read(_), None) => packet.payload,
             (Operation::FetchAdd { .. } | Operation::CompareSwap { .. }, Some(found)) => found,

@@ -1,17 +1,19 @@
 //! Makes the next packet of the send queue.
 
+use core::ops::Range;
+
 use super::{Requester, Timer, psn_of};
 use crate::mem::Node;
 use crate::qp::QpState;
 use crate::soft::common::Common;
-use crate::soft::outgoing::{Outgoing, Source};
-use crate::soft::store::{SendWork, Store};
+use crate::soft::outgoing::{Described, Outgoing, Source};
+use crate::soft::store::{Addressee, Place, SendWork, Store};
 use crate::verbs::{Operation, SendFlags, Status};
-use crate::wire::{AtomicEth, Deth, PacketKind, Position, Reth};
+use crate::wire::{AtomicEth, Bth, Deth, PacketKind, Position, Reth};
 
 impl Requester {
     /// The request whose next packet may go out now.
-    #[inline]
+    #[inline(always)]
     pub fn sendable(&self, qp: &Common, store: &Store<'_>) -> Option<Node> {
         let node = self.cursor?;
         let work = &store.sends.pool[node];
@@ -43,44 +45,55 @@ impl Requester {
         self.unacked + if self.probe.is_some() { 0 } else { self.window.size(store.senders) }
     }
 
+    /// Also returns whether the packet asks for an answer.
     #[inline]
-    pub fn poll_transmit(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<Outgoing> {
+    pub fn poll_transmit(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<(Described, bool)> {
         let node = self.sendable(qp, store)?;
-        if !store.regions.are_registered(store.sends.sges(node)) {
-            if self.queue.front() == Some(node) {
-                self.fail(Status::LocalProtection, qp, store);
-            } else {
-                self.stalled = true;
-            }
+        let (work, sges) = (&store.sends.pool[node], store.sends.sges(node));
+        if !store.regions.are_registered(sges) {
+            self.stall(node, qp, store);
             return None;
         }
-        let work = &store.sends.pool[node];
         let (start, fetches) = (self.next, work.operation.fetches());
         let end = if fetches { self.piece_end(work, start) } else { start + 1 };
-        let mut outgoing = build(work, node, start, end, qp);
-        let finished = end == work.end();
+        let (finished, is_new) = (end == work.end(), start >= self.sent);
         if finished {
             self.cursor = store.sends.pool.next(node);
         }
-        let is_new = start >= self.sent;
         store.counters.retransmits += u64::from(!is_new);
         (self.next, self.sent) = (end, self.sent.max(end));
 
-        if !qp.is_reliable() {
-            self.unacked = end;
-            if finished {
-                self.retire(Status::Success, qp, store);
-            }
-        } else if finished || fetches || self.wants_ack(store) {
-            outgoing.headers.bth.ack_request = true;
+        let asks = qp.is_reliable() && (finished || fetches || self.wants_ack(store));
+        let offset = (start - work.first) as u32 * qp.mtu();
+        let described = describe(work, start..end, offset, asks, qp, &mut store.outgoing);
+        store.outgoing.source = match sges {
+            [sge] => Source::Region { place: Place::within(sge, offset), is_steady: is_new },
+            _ => Source::Request { node, offset },
+        };
+        if asks {
             self.solicited = end;
             self.fetches_in_flight += u32::from(fetches);
             if is_new {
                 self.round_trip.start(start, store.now);
             }
             self.start_timer(qp, store);
+        } else if !qp.is_reliable() {
+            self.unacked = end;
+            if finished {
+                self.retire(Status::Success, qp, store);
+            }
         }
-        Some(outgoing)
+        Some((described, asks))
+    }
+
+    /// A region of the request has gone.
+    #[cold]
+    fn stall(&mut self, node: Node, qp: &mut Common, store: &mut Store<'_>) {
+        if self.queue.front() == Some(node) {
+            self.fail(Status::LocalProtection, qp, store);
+        } else {
+            self.stalled = true;
+        }
     }
 
     #[inline]
@@ -90,42 +103,53 @@ impl Requester {
     }
 }
 
-/// The one packet that stands for the PSNs from `start` to `end` of a request.
-#[inline]
-fn build(work: &SendWork, node: Node, start: u64, end: u64, qp: &Common) -> Outgoing {
-    let offset = (start - work.first) as u32 * qp.mtu();
-    let length = (work.length - offset).min((end - start) as u32 * qp.mtu());
-    let (kind, reth, atomic) = match work.operation {
-        Operation::Send => (PacketKind::Send, None, None),
-        Operation::Write(remote) => {
-            (PacketKind::Write, (start == work.first).then_some(Reth { remote, length: work.length }), None)
-        }
-        Operation::Read(remote) => {
-            (PacketKind::ReadRequest, Some(Reth { remote: remote.plus(offset.into()), length }), None)
-        }
-        Operation::FetchAdd { remote, add } => {
-            (PacketKind::FetchAdd, None, Some(AtomicEth { remote, swap_or_add: add, compare: 0 }))
-        }
-        Operation::CompareSwap { remote, compare, swap } => {
-            (PacketKind::CompareSwap, None, Some(AtomicEth { remote, swap_or_add: swap, compare }))
+/// The headers of the one packet that stands for these PSNs of a request, and starts at its byte `offset`.
+#[inline(always)]
+fn describe(
+    work: &SendWork,
+    packets: Range<u64>,
+    offset: u32,
+    asks: bool,
+    qp: &Common,
+    outgoing: &mut Outgoing,
+) -> Described {
+    let length = (work.length - offset).min((packets.end - packets.start) as u32 * qp.mtu());
+    let in_message = Position::new(packets.start == work.first, packets.end == work.end());
+    let (kind, position, payload) = match work.operation {
+        Operation::Send => (PacketKind::Send, in_message, length),
+        Operation::Write(_) => (PacketKind::Write, in_message, length),
+        Operation::Read(_) => (PacketKind::ReadRequest, Position::Only, 0),
+        Operation::FetchAdd { .. } => (PacketKind::FetchAdd, Position::Only, 0),
+        Operation::CompareSwap { .. } => (PacketKind::CompareSwap, Position::Only, 0),
+    };
+    let immediate = work.immediate.filter(|_| position.ends());
+    let mut bth = Bth { ack_request: asks, ..qp.bth(kind, position, immediate.is_some(), psn_of(packets.start)) };
+    if work.flags.contains(SendFlags::SOLICITED) {
+        bth.solicited = position.ends() && (kind == PacketKind::Send || immediate.is_some());
+    }
+    let described = match &work.addressee {
+        None => outgoing.start(qp.route(), &bth, payload),
+        Some(addressee) => {
+            describe_datagram(addressee, Bth { destination: addressee.qpn, ..bth }, payload, qp, outgoing)
         }
     };
-    let position =
-        if kind.has_payload() { Position::new(start == work.first, end == work.end()) } else { Position::Only };
-    let immediate = work.immediate.filter(|_| position.ends());
-    let mut headers = qp.headers(kind, position, immediate.is_some(), psn_of(start));
-    (headers.reth, headers.atomic, headers.immediate) = (reth, atomic, immediate);
-    let completes_receive = position.ends() && (kind == PacketKind::Send || immediate.is_some());
-    headers.bth.solicited = completes_receive && work.flags.contains(SendFlags::SOLICITED);
+    let headers = &mut outgoing.headers;
+    match work.operation {
+        Operation::Send => {}
+        Operation::Write(remote) => headers.push(position.starts().then_some(Reth { remote, length: work.length })),
+        Operation::Read(remote) => headers.push(Some(Reth { remote: remote.plus(offset.into()), length })),
+        Operation::FetchAdd { remote, add } => headers.push(Some(AtomicEth { remote, swap_or_add: add, compare: 0 })),
+        Operation::CompareSwap { remote, compare, swap } => {
+            headers.push(Some(AtomicEth { remote, swap_or_add: swap, compare }))
+        }
+    }
+    headers.push(immediate);
+    described
+}
 
-    let mut outgoing = Outgoing::without_payload(qp.route(), headers);
-    if let Some(addressee) = &work.addressee {
-        outgoing.route = addressee.route;
-        outgoing.headers.bth.destination = addressee.qpn;
-        outgoing.headers.deth = Some(Deth { qkey: addressee.qkey.or_own(qp.qkey()), source: qp.qpn });
-    }
-    if kind.has_payload() {
-        (outgoing.source, outgoing.length) = (Source::Request { node, offset }, length);
-    }
-    outgoing
+#[inline(never)]
+fn describe_datagram(to: &Addressee, bth: Bth, payload: u32, qp: &Common, outgoing: &mut Outgoing) -> Described {
+    let described = outgoing.start(to.route, &bth, payload);
+    outgoing.headers.push(Some(Deth { qkey: to.qkey.or_own(qp.qkey()), source: qp.qpn }));
+    described
 }

@@ -6,7 +6,7 @@ use crate::soft::common::Common;
 use crate::soft::store::Store;
 use crate::types::{MAX_MESSAGE, RemoteAddress, RemoteKey};
 use crate::verbs::{Completion, CompletionKind};
-use crate::wire::{OpcodeInfo, Packet, PacketKind, Position, Reth};
+use crate::wire::{OpcodeInfo, PacketKind, Position, Reth, View};
 
 /// A message whose last packet has not come. An `Option<Reth>` would cost each queue pair 16 bytes more.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl Responder {
     #[inline]
     pub(super) fn deliver(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: OpcodeInfo,
         qp: &mut Common,
         store: &mut Store<'_>,
@@ -50,7 +50,7 @@ impl Responder {
             Position::Only => 0,
         };
         let message = match (self.message, info.position.starts()) {
-            (None, true) => Message::start(packet.headers.reth),
+            (None, true) => Message::start(packet.reth()),
             (Some(message), false) if message.is_write == (info.kind == PacketKind::Write) => message,
             _ => return Err(Fault::Invalid),
         };
@@ -66,9 +66,9 @@ impl Responder {
         self.message = (!info.position.ends()).then_some(Message { placed, ..message });
         let completes = info.position.ends() && (kind == CompletionKind::Recv || info.immediate);
         if completes {
-            let immediate = packet.headers.immediate;
+            let immediate = packet.immediate();
             let completion = Completion { kind, length: placed, immediate, ..Completion::default() };
-            self.complete(completion, packet.headers.bth.solicited, qp, store);
+            self.complete(completion, packet.bth().solicited, qp, store);
         }
         Ok(completes)
     }
@@ -94,7 +94,7 @@ impl Responder {
         &mut self,
         reth: Reth,
         offset: u32,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: OpcodeInfo,
         qp: &Common,
         store: &mut Store<'_>,

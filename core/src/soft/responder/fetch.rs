@@ -6,15 +6,16 @@ use crate::soft::common::Common;
 use crate::soft::store::{Record, Reply, Store};
 use crate::types::{MAX_MESSAGE, Psn};
 use crate::verbs::DropReason;
-use crate::wire::{AtomicEth, OpcodeInfo, Packet, PacketKind, Reth};
+use crate::wire::{AtomicEth, OpcodeInfo, PacketKind, Reth, View};
 
 const ATOMIC_LENGTH: u32 = 8;
 
 impl Responder {
     /// Returns how many PSNs the request takes.
+    #[inline(never)]
     pub(super) fn start_fetch(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: OpcodeInfo,
         qp: &Common,
         store: &mut Store<'_>,
@@ -68,14 +69,15 @@ impl Responder {
         }
     }
 
+    #[inline(never)]
     pub(super) fn repeat_fetch(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         qp: &Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
         let (range, atomic) = target(packet).ok_or(DropReason::Malformed)?;
-        let psn = packet.headers.bth.psn;
+        let psn = packet.bth().psn;
         let repeats = |record: &Record| record.found.is_some() == atomic.is_some() && covers(record, psn, range, qp);
         // The newest, because an old record's PSNs come round again.
         let node = store.records.iter(&self.records).filter(|node| repeats(&store.records[*node])).last();
@@ -88,9 +90,9 @@ impl Responder {
 }
 
 /// The memory that a well-formed READ or atomic names.
-fn target(packet: &Packet<'_>) -> Option<(Reth, Option<AtomicEth>)> {
-    let atomic = packet.headers.atomic;
-    let range = packet.headers.reth.or(atomic.map(|atomic| Reth { remote: atomic.remote, length: ATOMIC_LENGTH }))?;
+fn target(packet: &View<'_>) -> Option<(Reth, Option<AtomicEth>)> {
+    let atomic = packet.atomic();
+    let range = packet.reth().or(atomic.map(|atomic| Reth { remote: atomic.remote, length: ATOMIC_LENGTH }))?;
     packet.payload.is_empty().then_some((range, atomic))
 }
 

@@ -15,7 +15,7 @@ const MERGED: u32 = 8;
 const PROOF: u32 = 16;
 const MOST_DOUBLINGS: u8 = 10;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub(super) enum Ack {
     #[default]
     None,

@@ -16,7 +16,7 @@ use crate::mem::{Fifo, Node};
 use crate::qp::QpState;
 use crate::types::{Msn, Psn, Transport};
 use crate::verbs::{Completion, CompletionKind, DropReason, Status};
-use crate::wire::{Datagram, OpcodeInfo, Packet, Syndrome};
+use crate::wire::{Datagram, Envelope, Syndrome, View};
 
 /// Why a request was not executed. What follows depends on the transport.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,13 +66,13 @@ impl Responder {
         self.expected = qp.settings.rq_psn;
     }
 
-    /// `info` is `None` for an opcode that is not supported.
+    /// `ipv4_id` is the true one, where the datagram has a guess.
     #[inline]
     pub fn handle_request(
         &mut self,
         datagram: &Datagram<'_>,
-        packet: &Packet<'_>,
-        info: Option<OpcodeInfo>,
+        ipv4_id: u16,
+        packet: &View<'_>,
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
@@ -82,10 +82,13 @@ impl Responder {
         {
             qp.raise(QpEvent::Established, store);
         }
-        match (qp.spec.transport, info) {
-            (Transport::Rc, _) => self.handle_reliable(packet, info, qp, store),
+        match (qp.spec.transport, packet.info) {
+            (Transport::Rc, info) => self.handle_reliable(packet, info, qp, store),
             (Transport::Uc, Some(info)) => self.handle_unreliable(packet, info, qp, store),
-            (Transport::Ud, Some(_)) => self.handle_datagram(datagram, packet, qp, store),
+            (Transport::Ud, Some(_)) => {
+                let envelope = Envelope { ipv4_id, ..datagram.envelope };
+                self.handle_datagram(&Datagram { envelope, ..*datagram }, packet, qp, store)
+            }
             (_, None) => Err(DropReason::WrongTransport),
         }
     }
@@ -116,6 +119,7 @@ impl Responder {
     }
 
     /// Fails the queue pair. The receive in use says why, or else an event does.
+    #[cold]
     fn fail(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) {
         let (status, event) = match fault {
             Fault::ReceiveTooSmall => (Status::LocalLength, QpEvent::InvalidRequest),

@@ -4,18 +4,18 @@ use super::{Ack, Fault, Responder};
 use crate::soft::common::Common;
 use crate::soft::store::Store;
 use crate::verbs::DropReason;
-use crate::wire::{NakCode, OpcodeInfo, Packet, PacketKind, Syndrome};
+use crate::wire::{NakCode, OpcodeInfo, PacketKind, Syndrome, View};
 
 impl Responder {
     #[inline]
     pub(super) fn handle_reliable(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: Option<OpcodeInfo>,
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
-        match packet.headers.bth.psn.since(self.expected) {
+        match packet.bth().psn.since(self.expected) {
             0 => {
                 (self.silenced, self.nak) = (false, None);
                 self.execute(packet, info, qp, store).map_err(|fault| self.refuse(fault, qp, store))
@@ -41,7 +41,7 @@ impl Responder {
     #[inline]
     fn execute(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: Option<OpcodeInfo>,
         qp: &mut Common,
         store: &mut Store<'_>,
@@ -55,7 +55,7 @@ impl Responder {
                 self.nak = Some((self.expected, Syndrome::Nak(NakCode::RemoteOperation)));
                 return Ok(());
             }
-            if packet.headers.bth.ack_request {
+            if packet.bth().ack_request {
                 self.owe_ack(completed_receive, store);
             }
         } else {
@@ -68,6 +68,7 @@ impl Responder {
         Ok(())
     }
 
+    #[cold]
     fn refuse(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) -> DropReason {
         let syndrome = match fault {
             Fault::NoReceive => Syndrome::ReceiverNotReady(qp.settings.min_rnr_timer),

@@ -3,10 +3,10 @@
 use super::{Ack, Fault, Responder};
 use crate::qp::{Access, QpState};
 use crate::soft::common::{Common, QpEvent};
-use crate::soft::outgoing::{Outgoing, Source};
+use crate::soft::outgoing::{Described, Source};
 use crate::soft::store::{Reply, Store};
 use crate::types::{Instant, Psn};
-use crate::wire::{Aeth, Headers, NakCode, PacketKind, Position, Reth, Syndrome};
+use crate::wire::{Aeth, Bth, NakCode, PacketKind, Position, Reth, Syndrome};
 
 impl Responder {
     #[inline]
@@ -34,12 +34,12 @@ impl Responder {
     /// An ACK that passed unsent READ data would look like a loss, so it waits for that.
     #[inline]
     pub fn has_acknowledgement(&self) -> bool {
-        self.unsent_replies == 0 && (self.ack == Ack::Due || self.nak.is_some())
+        self.unsent_replies == 0 && (matches!(self.ack, Ack::Due) || self.nak.is_some())
     }
 
     #[inline]
     pub fn owes_answer(&self) -> bool {
-        self.ack != Ack::None || self.has_reply()
+        !matches!(self.ack, Ack::None) || self.has_reply()
     }
 
     #[inline]
@@ -47,11 +47,9 @@ impl Responder {
         self.unsent_replies > 0
     }
 
+    /// There must be one.
     #[inline]
-    pub fn poll_acknowledgement(&mut self, qp: &Common, store: &mut Store<'_>) -> Option<Outgoing> {
-        if !self.has_acknowledgement() {
-            return None;
-        }
+    pub fn describe_acknowledgement(&mut self, qp: &Common, store: &mut Store<'_>) -> Described {
         let (psn, syndrome) = self.nak.take().unwrap_or((self.expected.minus(1), Syndrome::ACK));
         // A NAK acknowledges only what is before it.
         if syndrome == Syndrome::ACK || psn == self.expected || qp.state == QpState::Error {
@@ -59,27 +57,22 @@ impl Responder {
         }
         store.counters.naks_sent += u64::from(matches!(syndrome, Syndrome::Nak(_)));
         store.counters.rnr_naks_sent += u64::from(matches!(syndrome, Syndrome::ReceiverNotReady(_)));
-        Some(Outgoing::without_payload(qp.route(), self.acknowledgement(psn, syndrome, qp)))
+        store.outgoing.acknowledgement(qp.route(), &acknowledgement(psn, qp), Aeth { syndrome, msn: self.msn })
     }
 
     /// For a queue pair that is about to go: the ACK of all that it executed, and whether that is
     /// still owed.
-    pub fn last_ack(&self, qp: &Common, store: &Store<'_>) -> Option<(Headers, bool)> {
+    pub fn last_ack(&self, qp: &Common, store: &Store<'_>) -> Option<(Bth, Aeth, bool)> {
         // An unfinished reply to a duplicate does not count: the peer may well have the first one.
         let all_answered = store.records.iter(&self.records).all(|node| store.records[node].answered);
         let has_one = qp.is_reliable() && self.established && all_answered;
-        has_one.then(|| (self.acknowledgement(self.expected.minus(1), Syndrome::ACK, qp), self.ack != Ack::None))
-    }
-
-    #[inline]
-    fn acknowledgement(&self, psn: Psn, syndrome: Syndrome, qp: &Common) -> Headers {
-        let mut headers = qp.headers(PacketKind::Acknowledge, Position::Only, false, psn);
-        headers.aeth = Some(Aeth { syndrome, msn: self.msn });
-        headers
+        let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
+        has_one.then(|| (acknowledgement(self.expected.minus(1), qp), aeth, !matches!(self.ack, Ack::None)))
     }
 
     /// The next packet of the oldest reply.
-    pub fn poll_reply(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<Outgoing> {
+    #[inline(never)]
+    pub fn poll_reply(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<Described> {
         if !self.has_reply() {
             return None;
         }
@@ -90,10 +83,12 @@ impl Responder {
         let length = rest.length.min(qp.mtu());
         let position = Position::new(starts, length == rest.length);
         let kind = if record.found.is_some() { PacketKind::AtomicAcknowledge } else { PacketKind::ReadResponse };
-        let mut outgoing = Outgoing::without_payload(qp.route(), qp.headers(kind, position, false, psn));
-        outgoing.headers.atomic_ack = record.found;
-        outgoing.headers.aeth =
-            (position != Position::Middle).then_some(Aeth { syndrome: Syndrome::ACK, msn: record.msn });
+        let (outgoing, payload) = (&mut store.outgoing, if record.found.is_some() { 0 } else { length });
+        let described = outgoing.start(qp.route(), &qp.bth(kind, position, false, psn), payload);
+        outgoing
+            .headers
+            .push((position != Position::Middle).then_some(Aeth { syndrome: Syndrome::ACK, msn: record.msn }));
+        outgoing.headers.push(record.found);
         if record.found.is_none() {
             let Some(place) = store.regions.resolve(rest.remote, length, qp.spec.pd, Access::REMOTE_READ) else {
                 if dispensable {
@@ -108,14 +103,14 @@ impl Responder {
                 }
                 return None;
             };
-            (outgoing.source, outgoing.length) = (Source::Region(place), length);
+            outgoing.source = Source::Region { place, is_steady: !record.answered };
         }
 
         let rest = Reth { remote: rest.remote.plus(length.into()), length: rest.length - length };
         record.reply = (!position.ends()).then_some(Reply { psn: psn.plus(1), rest, starts: false, ..reply });
         record.answered |= position.ends();
         self.unsent_replies -= u8::from(position.ends());
-        Some(outgoing)
+        Some(described)
     }
 
     /// A READ's region is gone, or a duplicate has a wrong key.
@@ -129,4 +124,9 @@ impl Responder {
             qp.failing = Some(QpState::Error);
         }
     }
+}
+
+#[inline]
+fn acknowledgement(psn: Psn, qp: &Common) -> Bth {
+    qp.bth(PacketKind::Acknowledge, Position::Only, false, psn)
 }

@@ -4,17 +4,18 @@ use super::{Fault, Responder};
 use crate::soft::common::Common;
 use crate::soft::store::Store;
 use crate::verbs::{Completion, DropReason, UD_HEADER};
-use crate::wire::{Datagram, Envelope, OpcodeInfo, Packet};
+use crate::wire::{Datagram, Envelope, OpcodeInfo, View};
 
 impl Responder {
+    #[inline(never)]
     pub(super) fn handle_unreliable(
         &mut self,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         info: OpcodeInfo,
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
-        let psn = packet.headers.bth.psn;
+        let psn = packet.bth().psn;
         let in_sequence = core::mem::replace(&mut self.expected, psn.plus(1)) == psn;
         if info.position.starts() || !in_sequence {
             self.abandon_message(qp, store);
@@ -25,14 +26,15 @@ impl Responder {
         self.deliver(packet, info, qp, store).map(drop).map_err(|fault| self.drop_message(fault, qp, store))
     }
 
+    #[inline(never)]
     pub(super) fn handle_datagram(
         &mut self,
         datagram: &Datagram<'_>,
-        packet: &Packet<'_>,
+        packet: &View<'_>,
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
-        let deth = packet.headers.deth.filter(|deth| deth.qkey == qp.qkey()).ok_or(DropReason::WrongQKey)?;
+        let deth = packet.deth().filter(|deth| deth.qkey == qp.qkey()).ok_or(DropReason::WrongQKey)?;
         if packet.payload.len() > qp.mtu() as usize {
             return Err(DropReason::InvalidRequest);
         }
@@ -45,12 +47,12 @@ impl Responder {
         let completion = Completion {
             kind,
             length: UD_HEADER + packet.payload.len() as u32,
-            immediate: packet.headers.immediate,
+            immediate: packet.immediate(),
             source_qpn: Some(deth.source),
             source_udp_port: Some(datagram.envelope.source_port),
             ..Completion::default()
         };
-        self.complete(completion, packet.headers.bth.solicited, qp, store);
+        self.complete(completion, packet.bth().solicited, qp, store);
         Ok(())
     }
 

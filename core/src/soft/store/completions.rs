@@ -14,7 +14,7 @@ pub(in crate::soft) struct Ticket {
     pub retired: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(in crate::soft) struct Entry {
     pub completion: Completion,
     pub ticket: Option<Ticket>,
@@ -81,7 +81,7 @@ impl<'s> Completions<'s> {
     }
 
     /// Returns false if the completion was lost because the queue has overflowed.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn push(&mut self, cq: Cq, entry: Entry, solicited: bool) -> bool {
         let queue = &mut self.queues[cq.0];

@@ -14,8 +14,9 @@ pub(super) use sends::{Addressee, SendWork, Sends};
 
 use super::config::{Limits, SoftConfig};
 use super::entropy::Entropy;
+use super::outgoing::Outgoing;
 use crate::mem::{Arena, Footprint, IndexList, KeyedHeap, Pool};
-use crate::types::{Instant, ROCE_UDP_PORT};
+use crate::types::Instant;
 use crate::verbs::Counters;
 use crate::wire::Crc32;
 
@@ -34,7 +35,7 @@ pub(super) struct Store<'s> {
     pub counters: Counters,
     /// The latest time that the caller passed in.
     pub now: Instant,
-    pub udp_port: u16,
+    pub outgoing: Outgoing,
     pub crc: Crc32,
     pub early_resend: bool,
     pub hold_acks: bool,
@@ -67,7 +68,7 @@ impl<'s> Store<'s> {
             timers: KeyedHeap::new(arena, limits.qps)?,
             counters: Counters::default(),
             now: Instant::default(),
-            udp_port: ROCE_UDP_PORT,
+            outgoing: Outgoing::new(),
             crc: config.crc,
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,

@@ -9,7 +9,7 @@ use crate::verbs::{Cause, Event, ObjectKind, Pd, RecvRequest, Sge, Srq, SrqSpec,
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Srq);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct ReceiveWork {
     id: u64,
     capacity: u32,

@@ -15,7 +15,7 @@ pub(in crate::soft) struct Reply {
     pub dispensable: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(in crate::soft) struct Record {
     pub first_psn: Psn,
     pub msn: Msn,

@@ -25,11 +25,19 @@ impl Region {
     }
 }
 
-/// The start of a range that a peer's key has been checked for.
-#[derive(Clone, Copy, Default)]
+/// The start of a range that has been checked.
+#[derive(Clone, Copy, Debug, Default)]
 pub(in crate::soft) struct Place {
     mr: Mr,
     offset: usize,
+}
+
+impl Place {
+    /// `offset` bytes into an entry of a posted list.
+    #[inline]
+    pub fn within(sge: &Sge, offset: u32) -> Self {
+        Self { mr: sge.mr, offset: sge.offset + offset as usize }
+    }
 }
 
 pub(in crate::soft) struct Regions<'s> {
@@ -105,6 +113,11 @@ impl<'s> Regions<'s> {
     }
 
     #[inline]
+    pub fn lend(&self, place: Place, length: usize) -> Option<&[u8]> {
+        self.table.get(place.mr.0)?.memory.part(place.offset, length).ok()
+    }
+
+    #[inline]
     pub fn write(&mut self, place: Place, from: &[u8]) {
         let region = self.table.get_mut(place.mr.0);
         let copied = region.is_some_and(|region| region.memory.write(place.offset, from).is_ok());
@@ -117,10 +130,19 @@ impl<'s> Regions<'s> {
         for_each_piece(sges, offset, into.len(), |place, piece| self.read(place, &mut into[piece]));
     }
 
-    /// Copies to `offset` bytes into a list. Returns false, and writes nothing, if a region is gone.
+    /// Copies to `offset` bytes into a list that has room. Returns false, and writes nothing, if a region is gone.
     #[inline]
     #[must_use]
     pub fn scatter(&mut self, sges: &[Sge], offset: u32, from: &[u8]) -> bool {
+        if let [sge] = sges {
+            let Place { mr, offset } = Place::within(sge, offset);
+            return self.table.get_mut(mr.0).is_some_and(|region| region.memory.write(offset, from).is_ok());
+        }
+        self.scatter_to_list(sges, offset, from)
+    }
+
+    #[inline(never)]
+    fn scatter_to_list(&mut self, sges: &[Sge], offset: u32, from: &[u8]) -> bool {
         let registered = self.are_registered(sges);
         if registered {
             for_each_piece(sges, offset, from.len(), |place, piece| self.write(place, &from[piece]));
@@ -138,7 +160,7 @@ fn for_each_piece(sges: &[Sge], mut offset: u32, length: usize, mut visit: impl 
         offset -= skipped;
         let count = ((sge.length - skipped) as usize).min(length - done);
         if count > 0 {
-            visit(Place { mr: sge.mr, offset: sge.offset + skipped as usize }, done..done + count);
+            visit(Place::within(sge, skipped), done..done + count);
             done += count;
         }
     }

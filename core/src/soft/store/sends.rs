@@ -15,7 +15,7 @@ pub(in crate::soft) struct Addressee {
     pub qkey: QKey,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(in crate::soft) struct SendWork {
     pub id: u64,
     /// Its first packet, on the requester's count that never wraps.
@@ -59,7 +59,7 @@ impl<'s> Sends<'s> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, queue: &mut Fifo, work: SendWork, payload: &Payload<'_>) -> Node {
         let node = self.pool.push(queue, work);
         self.sges.set(node, payload.sges());
@@ -76,7 +76,7 @@ impl<'s> Sends<'s> {
 
     /// An unreliable send is freed before its last packet is built. That is safe, because only a
     /// post reuses a node, and none can run while a `Transmit` borrows the device.
-    #[inline]
+    #[inline(never)]
     pub fn copy_payload(&self, node: Node, offset: u32, regions: &Regions<'_>, into: &mut [u8]) {
         if self.pool[node].inline {
             into.copy_from_slice(&self.inline.get(node, offset as usize + into.len())[offset as usize..]);

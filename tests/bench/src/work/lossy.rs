@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use verbcore_core::soft::{Link, Transmit};
+use verbcore_core::soft::{Link, Payloads, Transmit};
 use verbcore_core::types::{GidEntry, Instant, Port};
 use verbcore_core::wire::Datagram;
 
@@ -79,8 +79,12 @@ impl<L: Link> Link for Lossy<L> {
         self.link.send(now, packet);
     }
 
-    fn flush(&mut self, now: Instant) -> Option<Instant> {
-        self.link.flush(now)
+    fn is_mid_batch(&self) -> bool {
+        self.link.is_mid_batch()
+    }
+
+    fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
+        self.link.flush(now, payloads)
     }
 
     fn errors(&self) -> u64 {
