@@ -62,6 +62,7 @@ impl<'s> Engine<'s> {
     }
 
     /// A clock that steps back is taken to stand still.
+    #[inline]
     pub fn set_time(&mut self, now: Instant) {
         self.store.now = self.store.now.max(now);
     }
@@ -107,6 +108,7 @@ impl<'s> Engine<'s> {
         outcome
     }
 
+    #[inline]
     pub fn handle_timeout(&mut self) {
         // Each queue pair's next deadline is later than now, so this ends.
         while let Some((deadline, slot)) = self.store.timers.first()
@@ -118,10 +120,12 @@ impl<'s> Engine<'s> {
         }
     }
 
+    #[inline]
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.store.timers.first().map(|(deadline, _)| deadline)
     }
 
+    #[inline]
     pub fn has_output(&self) -> bool {
         self.store.ready.front().is_some() || self.departed.any_due()
     }

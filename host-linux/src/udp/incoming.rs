@@ -4,7 +4,8 @@ use std::net::{SocketAddr, UdpSocket};
 
 use verbcore_core::wire::{Datagram, Envelope};
 
-use super::{Failures, sys};
+use super::Failures;
+use super::sys::{self, Coalesced};
 
 /// Holds any datagram, coalesced or not.
 const BUFFER: usize = 64 * 1024;
@@ -31,19 +32,12 @@ impl Incoming {
     ) -> bool {
         // The first packet after a pause is the one that someone waits for. Looking for a second would delay it.
         let wanted = if self.was_idle { 1 } else { BUFFERS };
-        let buffers = self.buffers.chunks_exact_mut(BUFFER).take(wanted);
-        let outcome = sys::receive::<BUFFERS>(socket, buffers, |from, bytes, segment| {
-            let mut envelope = Envelope::new(from.ip().into(), self.local.ip().into());
-            (envelope.source_port, envelope.destination_port) = (from.port(), self.local.port());
-            if bytes.is_empty() {
-                deliver(&Datagram { envelope, header_known: false, payload: bytes });
-            }
-            for (index, payload) in bytes.chunks(segment.max(1)).enumerate() {
-                // Right for our own sends. For another sender's, the engine works the ID out.
-                envelope.ipv4_id = index as u16;
-                deliver(&Datagram { envelope, header_known: false, payload });
-            }
-        });
+        let split = |coalesced: Coalesced<'_>| split(&coalesced, self.local, deliver);
+        let outcome = if self.was_idle {
+            sys::receive_one(socket, &mut self.buffers[..BUFFER], split)
+        } else {
+            sys::receive::<BUFFERS>(socket, self.buffers.chunks_exact_mut(BUFFER), split)
+        };
         let count = outcome.unwrap_or_else(|error| {
             if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) {
                 failures.add(1, &error);
@@ -52,5 +46,26 @@ impl Incoming {
         });
         self.was_idle = count == 0;
         count == wanted
+    }
+}
+
+#[inline]
+fn split(
+    &Coalesced { from, bytes, segment }: &Coalesced<'_>,
+    local: SocketAddr,
+    deliver: &mut dyn FnMut(&Datagram<'_>),
+) {
+    let mut datagram =
+        Datagram { envelope: Envelope::new(from.ip().into(), local.ip().into()), header_known: false, payload: bytes };
+    (datagram.envelope.source_port, datagram.envelope.destination_port) = (from.port(), local.port());
+    let mut rest = bytes;
+    loop {
+        (datagram.payload, rest) = rest.split_at(segment.max(1).min(rest.len()));
+        deliver(&datagram);
+        if rest.is_empty() {
+            return;
+        }
+        // Right for our own sends. For another sender's, the engine works the ID out.
+        datagram.envelope.ipv4_id = datagram.envelope.ipv4_id.wrapping_add(1);
     }
 }

@@ -121,7 +121,12 @@ impl Outgoing {
     /// Returns false if the socket is full. A packet that it refuses is lost, as on any network.
     ///
     /// `payloads` is needed if a packet has come since the last flush.
+    #[inline]
     pub fn flush(&mut self, socket: &UdpSocket, payloads: Option<Payloads<'_>>, failures: &mut Failures) -> bool {
+        self.runs.is_empty() || self.send_all(socket, payloads, failures)
+    }
+
+    fn send_all(&mut self, socket: &UdpSocket, payloads: Option<Payloads<'_>>, failures: &mut Failures) -> bool {
         while let Some(&first) = self.runs.get(self.sent) {
             self.sent += match self.send_runs(socket, payloads) {
                 Ok(count) => count.max(1),
@@ -155,6 +160,12 @@ impl Outgoing {
         {
             return outcome;
         }
+        self.gather(runs, socket, payloads)
+    }
+
+    /// Its tables take pages of stack, which a lone packet must not pay for.
+    #[inline(never)]
+    fn gather(&self, runs: &[Run], socket: &UdpSocket, payloads: Option<Payloads<'_>>) -> io::Result<usize> {
         let (mut pieces, mut ranges) = (Pieces::new(), heapless::Vec::<_, { sys::MAX_MESSAGES }>::new());
         for run in runs {
             let (first, mut at) = (pieces.len(), run.start);
@@ -169,6 +180,7 @@ impl Outgoing {
     }
 
     /// For packets that stay longer than their payloads are lent.
+    #[cold]
     fn fill_gaps(&mut self, payloads: Option<Payloads<'_>>) {
         while let Some((packet, gap)) = self.gaps.pop() {
             self.buffer[packet..][gap.range()].copy_from_slice(payload(&gap, payloads));
@@ -176,6 +188,7 @@ impl Outgoing {
     }
 
     /// If that works where the run failed, segmentation is to blame, and is not tried again.
+    #[cold]
     fn send_singly(&mut self, run: Run, socket: &UdpSocket, failures: &mut Failures) {
         for start in (run.start..run.end).step_by(run.segment) {
             let single = Run { start, end: run.end.min(start + run.segment), packets: 1, ..run };

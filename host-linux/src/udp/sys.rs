@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
@@ -113,36 +113,75 @@ pub(super) fn send<'a>(socket: &UdpSocket, messages: impl Iterator<Item = Messag
     check(unsafe { libc::syscall(libc::SYS_sendmmsg, fd, headers.as_mut_ptr(), headers.len(), DONT_WAIT) })
 }
 
-/// Fills up to `N` buffers, and passes each sender, its bytes and their segment size to `visit`.
+/// What the kernel fills in for one datagram.
+struct Arrival<'a> {
+    from: [u8; size_of::<libc::sockaddr_in6>()],
+    buffer: [IoSliceMut<'a>; 1],
+    control: [Control; 1],
+}
+
+impl<'a> Arrival<'a> {
+    #[inline]
+    fn new(buffer: &'a mut [u8]) -> Self {
+        Self { from: [0; _], buffer: [IoSliceMut::new(buffer)], control: [Control::new(0, 0, &[])] }
+    }
+
+    /// It points into `self`, with the true lengths. An `IoSliceMut` is an `iovec`, and borrows its buffer exclusively.
+    #[inline]
+    fn header(&mut self) -> mmsghdr {
+        let buffer = std::ptr::from_mut(self.buffer.as_mut_slice()) as *mut [iovec];
+        header(self.from.as_mut_ptr(), self.from.len(), buffer, &mut self.control)
+    }
+
+    #[inline]
+    fn datagram(&self, length: usize) -> Coalesced<'_> {
+        let ([buffer], [control]) = (&self.buffer, &self.control);
+        let bytes = &buffer[..buffer.len().min(length)];
+        let coalesced = (control.header.cmsg_level, control.header.cmsg_type) == (libc::SOL_UDP, libc::UDP_GRO);
+        let segment = if coalesced { u32::from_ne_bytes(control.data) as usize } else { bytes.len() };
+        Coalesced { from: socket_address(&self.from), bytes, segment }
+    }
+}
+
+/// Packets from one sender. All but the last have `segment` bytes.
+pub(super) struct Coalesced<'a> {
+    pub from: SocketAddr,
+    pub bytes: &'a [u8],
+    pub segment: usize,
+}
+
+/// Quicker than [`receive`] with one buffer.
+#[inline]
+pub(super) fn receive_one(
+    socket: &UdpSocket,
+    buffer: &mut [u8],
+    visit: impl FnOnce(Coalesced<'_>),
+) -> io::Result<usize> {
+    let mut arrival = Arrival::new(buffer);
+    let (fd, mut header) = (c_long::from(socket.as_raw_fd()), arrival.header().msg_hdr);
+    // SAFETY: the header describes `arrival`, which outlives the call.
+    let length = check(unsafe { libc::syscall(libc::SYS_recvmsg, fd, &raw mut header, DONT_WAIT) })?;
+    visit(arrival.datagram(length));
+    Ok(1)
+}
+
+/// Fills up to `N` buffers, and returns how many.
+#[inline(never)]
 pub(super) fn receive<'a, const N: usize>(
     socket: &UdpSocket,
     buffers: impl Iterator<Item = &'a mut [u8]>,
-    mut visit: impl FnMut(SocketAddr, &[u8], usize),
+    mut visit: impl FnMut(Coalesced<'_>),
 ) -> io::Result<usize> {
-    let (mut parts, mut headers) = (Vec::<_, N>::new(), Vec::<_, N>::new());
-    let prepare =
-        |buffer| ([0u8; size_of::<libc::sockaddr_in6>()], io::IoSliceMut::new(buffer), [Control::new(0, 0, &[])]);
-    parts.extend(buffers.take(N).map(prepare));
-    headers.extend(parts.iter_mut().map(|(from, buffer, control)| {
-        header(from.as_mut_ptr(), from.len(), std::ptr::from_mut(std::slice::from_mut(buffer)) as *mut [iovec], control)
-    }));
+    let (mut arrivals, mut headers) = (Vec::<_, N>::new(), Vec::<_, N>::new());
+    arrivals.extend(buffers.take(N).map(Arrival::new));
+    headers.extend(arrivals.iter_mut().map(Arrival::header));
     let (fd, no_timeout) = (c_long::from(socket.as_raw_fd()), std::ptr::null_mut::<libc::timespec>());
-    // SAFETY: each header points into `parts`, with the true lengths, and `parts` outlives the
-    // call. An `IoSliceMut` is an `iovec`, and borrows its buffer exclusively.
-    let count = unsafe {
-        if let [only] = headers.as_mut_slice() {
-            // The call for one is quicker.
-            only.msg_len = check(libc::syscall(libc::SYS_recvmsg, fd, &raw mut only.msg_hdr, DONT_WAIT))? as _;
-            1
-        } else {
-            check(libc::syscall(libc::SYS_recvmmsg, fd, headers.as_mut_ptr(), headers.len(), DONT_WAIT, no_timeout))?
-        }
-    };
-    for ((from, buffer, [control]), header) in parts.iter().zip(&headers).take(count) {
-        let bytes = &buffer[..buffer.len().min(header.msg_len as usize)];
-        let coalesced = (control.header.cmsg_level, control.header.cmsg_type) == (libc::SOL_UDP, libc::UDP_GRO);
-        let segment = if coalesced { u32::from_ne_bytes(control.data) as usize } else { bytes.len() };
-        visit(socket_address(from), bytes, segment);
+    // SAFETY: each header describes one of `arrivals`, which outlives the call.
+    let count = check(unsafe {
+        libc::syscall(libc::SYS_recvmmsg, fd, headers.as_mut_ptr(), headers.len(), DONT_WAIT, no_timeout)
+    })?;
+    for (arrival, header) in arrivals.iter().zip(&headers).take(count) {
+        visit(arrival.datagram(header.msg_len as usize));
     }
     Ok(count)
 }

@@ -20,6 +20,8 @@ use crate::{Error, Result};
 const SPIN: Duration = Duration::from_micros(20);
 /// Until then it offers its core to others, such as a peer that shares it.
 const YIELD: Duration = Duration::from_micros(200);
+/// How often a spinning wait looks for packets before it reads the clock and offers the lock.
+const QUICK_LOOKS: u32 = 4;
 
 pub(super) struct State {
     pub device: Backend,
@@ -163,7 +165,8 @@ impl Shared {
                 // Before the last look, or a completion could slip between the two.
                 state.device.wake_on(cq)?;
             }
-            let moved = self.poll(&mut state, now);
+            let looks = if is_polled && now < give_up && now.since(busy_at) < SPIN { QUICK_LOOKS } else { 1 };
+            let moved = (0..looks).any(|_| self.poll(&mut state, now));
             let found = look(&mut state)?;
             if found.is_some() || now >= give_up {
                 return Ok(found);
