@@ -30,6 +30,7 @@ mod ports;
 mod rdma;
 mod select;
 mod soft;
+mod spin;
 mod tcp;
 
 pub use choice::DeviceChoice;

@@ -174,9 +174,12 @@ impl Outgoing {
                 at = packet + gap.range().end;
             }
             pieces.extend([IoSlice::new(&self.buffer[at..run.end])]);
-            ranges.extend([first..pieces.len()]);
+            ranges.extend([(first, pieces.len())]);
         }
-        sys::send(socket, runs.iter().zip(ranges).map(|(run, range)| run.message(&pieces[range], self.local)))
+        sys::send(
+            socket,
+            runs.iter().zip(ranges).map(|(run, (first, end))| run.message(&pieces[first..end], self.local)),
+        )
     }
 
     /// For packets that stay longer than their payloads are lent.

@@ -103,6 +103,13 @@ impl Context {
         self.0.is_polled
     }
 
+    /// `progress` for this crate's waits. Returns whether any packet moved.
+    #[inline]
+    pub(crate) fn move_packets(&self) -> bool {
+        let shared = &self.0.shared;
+        shared.lock().is_ok_and(|mut state| shared.poll(&mut state, shared.now()))
+    }
+
     /// How soon it needs `progress`. Unlike that, it moves no packet, so nothing can complete unseen.
     pub(crate) fn time_left(&self) -> Option<Duration> {
         Some(self.0.shared.lock().ok()?.deadline?.since(self.0.shared.now()))

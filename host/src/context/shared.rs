@@ -14,14 +14,8 @@ use verbcore_core::verbs::{self, Cause, Cq, Device};
 
 use super::Backend;
 use crate::os::{self, Lineage};
+use crate::spin::{self, YIELD};
 use crate::{Error, Result};
-
-/// Longer than a round trip on a fast network, which waking from sleep would double.
-const SPIN: Duration = Duration::from_micros(20);
-/// Until then it offers its core to others, such as a peer that shares it.
-const YIELD: Duration = Duration::from_micros(200);
-/// How often a spinning wait looks for packets before it reads the clock and offers the lock.
-const QUICK_LOOKS: u32 = 4;
 
 pub(super) struct State {
     pub device: Backend,
@@ -165,8 +159,7 @@ impl Shared {
                 // Before the last look, or a completion could slip between the two.
                 state.device.wake_on(cq)?;
             }
-            let looks = if is_polled && now < give_up && now.since(busy_at) < SPIN { QUICK_LOOKS } else { 1 };
-            let moved = (0..looks).any(|_| self.poll(&mut state, now));
+            let moved = self.poll(&mut state, now);
             let found = look(&mut state)?;
             if found.is_some() || now >= give_up {
                 return Ok(found);
@@ -180,9 +173,10 @@ impl Shared {
             } else {
                 drop(state);
                 self.give_way();
-                if now.since(busy_at) >= SPIN {
-                    std::thread::yield_now();
-                } else if !is_polled {
+                if !moved {
+                    spin::pause(now.since(busy_at));
+                }
+                if !is_polled {
                     // The software device's system call is pause enough.
                     std::hint::spin_loop();
                 }

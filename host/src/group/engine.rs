@@ -7,12 +7,9 @@ use verbcore_core::types::Instant;
 
 use super::cabling::Cable;
 use super::fabric::{self, Fabric};
+use crate::spin::{self, YIELD};
 use crate::{Canceller, Context, Error, Options, Result};
 
-/// Longer than a round trip on a fast network, which waking from sleep would double.
-const SPIN: Duration = Duration::from_micros(20);
-/// Until then a wait offers its core to others, such as a rank that shares it. Then it sleeps.
-const YIELD: Duration = Duration::from_micros(200);
 /// A wait looks this often whether it was cancelled.
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 /// How long a rank goes on after a fault, so that the news leaves even if the program exits at once.
@@ -97,7 +94,7 @@ impl Engine {
     #[inline]
     fn turn(&mut self, now: Instant) -> bool {
         let core = &mut self.core;
-        let polled = self.fabric.poll(now, |devices, device, completion| core.handle(devices, device, completion));
+        let polled = self.fabric.poll(|devices, device, completion| core.handle(devices, device, completion));
         let has_news = polled.unwrap_or_else(|(device, error)| {
             core.fail_device(&mut self.fabric, device, error);
             false
@@ -155,8 +152,8 @@ impl Engine {
             has_news = self.turn(now) || had_fault != self.core.fault().is_some();
             if !has_news && idle >= YIELD {
                 fabric::sleep(&self.fabric.contexts, None, self.sleep_limit(now).min(left).min(LONGEST_SLEEP));
-            } else if !has_news && idle >= SPIN {
-                std::thread::yield_now();
+            } else if !has_news {
+                spin::pause(idle);
             }
         }
     }

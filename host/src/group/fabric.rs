@@ -64,13 +64,12 @@ impl Fabric {
     #[inline]
     pub fn poll(
         &mut self,
-        now: Instant,
         mut handle: impl FnMut(&mut Self, usize, &Completion),
     ) -> Result<bool, (usize, verbs::Error)> {
         let (mut completions, mut outcome) = ([Completion::default(); BATCH], Ok(false));
         for device in 0..self.domains.len() {
             let Some(Domain { cq, .. }) = self.domains[device] else { continue };
-            self.contexts[device].progress(now);
+            self.contexts[device].move_packets();
             for _ in 0..BATCHES {
                 // The other devices must go on, to carry the news of this one.
                 let polled = self.contexts[device].poll_cq(cq, &mut completions);

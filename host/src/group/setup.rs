@@ -77,7 +77,7 @@ impl Site {
     /// A software device must go on answering while its rank waits for the others.
     fn turn(&mut self) {
         // A device that fails proves no link, and the first operation names one that had.
-        _ = self.fabric.poll(self.fabric.now(), |fabric, device, completion| {
+        _ = self.fabric.poll(|fabric, device, completion| {
             let is_its = |link: &&mut Link| (link.device, link.peer) == (device, token(completion) as usize);
             self.links
                 .values_mut()

@@ -116,9 +116,10 @@ impl Engine {
     }
 
     /// Takes in what has come. Before a sleep it must be thorough, so that all that follows wakes it.
-    pub fn turn(&mut self, is_thorough: bool) -> Result<()> {
+    /// Returns whether packets moved, as they do for a long time with no news in a long message.
+    pub fn turn(&mut self, is_thorough: bool) -> Result<bool> {
         let now = self.now();
-        self.site.devices.iter_mut().for_each(|device| _ = device.progress(now));
+        let has_moved = self.site.devices.iter().fold(false, |has_moved, device| device.move_packets() | has_moved);
         if is_thorough || now >= self.carrier_due {
             self.carrier_due = now + self.carrier_interval;
             while let Some(arrival) = self.site.carrier.receive()? {
@@ -131,7 +132,7 @@ impl Engine {
         if is_thorough {
             self.arm()?;
         }
-        self.settle()
+        self.settle().map(|()| has_moved)
     }
 
     fn arm(&mut self) -> Result<()> {

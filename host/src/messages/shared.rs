@@ -19,11 +19,10 @@ use verbcore_core::verbs::{self, Cause};
 use super::bell::Bell;
 use super::engine::Engine;
 use crate::os::{self, Lineage};
+use crate::spin::YIELD;
 use crate::tcp::Deadline;
 use crate::{Context, Error, Result};
 
-/// A wait offers its core to others for this long after the last news, and then sleeps.
-const SPIN: Duration = Duration::from_micros(100);
 /// How often the thread looks whether the program still waits.
 const TICK: Duration = Duration::from_millis(2);
 /// This many calls with a timeout of zero count as one wait. Fewer in a tick would throttle the peer.
@@ -114,7 +113,7 @@ impl Shared {
             if state.is_closing {
                 return;
             }
-            let outcome = if state.leader_wakes_at.is_none() { state.engine.turn(true) } else { Ok(()) };
+            let outcome = if state.leader_wakes_at.is_none() { state.engine.turn(true) } else { Ok(false) };
             self.announce(&mut state);
             if outcome.is_ok() {
                 drop(self.sleep(state, Duration::MAX));
@@ -228,13 +227,14 @@ impl Waiter {
         mut attempt: impl FnMut(&mut Engine) -> Result<Option<T>>,
     ) -> Result<T> {
         let (shared, deadline, mut spin) =
-            (&*self.running.shared, Deadline::after(self.timeout), Deadline::after(SPIN));
+            (&*self.running.shared, Deadline::after(self.timeout), Deadline::after(YIELD));
         let (mut state, mut is_first) = (self.running.lock()?, true);
         loop {
             let (left, may_sleep) = (deadline.left(), spin.left().is_none());
-            let turned = if is_first { Ok(()) } else { state.engine.turn(may_sleep) };
+            let turned = if is_first { Ok(false) } else { state.engine.turn(may_sleep) };
+            let turned_busy = matches!(turned, Ok(true));
             let mut has_news = shared.announce(&mut state);
-            let outcome = turned.and_then(|()| attempt(&mut state.engine));
+            let outcome = turned.and_then(|_| attempt(&mut state.engine));
             let settled = state.engine.settle();
             has_news |= shared.announce(&mut state);
             if let Some(found) = outcome? {
@@ -254,10 +254,11 @@ impl Waiter {
                 return Err(Error::Stalled { after: self.timeout, liveness });
             };
             shared.waits.fetch_add(POLLS_TO_A_WAIT, Ordering::Relaxed);
-            if has_news {
-                spin = Deadline::after(SPIN);
+            let is_busy = has_news || turned_busy;
+            if is_busy {
+                spin = Deadline::after(YIELD);
             }
-            if may_sleep && !has_news {
+            if may_sleep && !is_busy {
                 state = shared.sleep(state, left);
             } else {
                 drop(state);
