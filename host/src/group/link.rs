@@ -126,3 +126,17 @@ fn release(context: &mut Context, qp: Qp, block: Mr) {
     _ = context.destroy_qp(qp);
     _ = context.deregister(block);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_keeps_the_traffic_class_opens_nothing_and_outlasts_the_silence() {
+        let (mut wanted, silence) = (ConnectOptions::default(), Duration::from_secs(60));
+        wanted.traffic_class = 106;
+        let used = connect_options(wanted, silence);
+        assert_eq!((used.traffic_class, used.access), (106, Access::empty()));
+        assert!(used.timeout.duration().unwrap() * (u32::from(used.retry_count.get()) + 1) >= silence);
+    }
+}
