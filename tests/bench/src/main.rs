@@ -4,6 +4,7 @@
 //! this program again, as `work`. It expects the `verbcore` command beside itself.
 
 mod contenders;
+mod disturbance;
 mod plot;
 mod process;
 mod rounds;
@@ -18,6 +19,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use disturbance::Ticks;
 use rounds::Rounds;
 use table::{Row, Table};
 use trials::TRIALS;
@@ -54,24 +56,28 @@ fn main() -> Result<ExitCode> {
     match arguments.command {
         Some(Command::Work(work)) => work.run()?,
         Some(Command::InGuest { rounds }) => trials::guest::inside(Rounds(rounds))?,
-        None => return Ok(compare(&arguments)),
+        None => return compare(&arguments),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn compare(arguments: &Arguments) -> ExitCode {
+fn compare(arguments: &Arguments) -> Result<ExitCode> {
     process::set_verbose(arguments.verbose);
     let is_chosen = |name| arguments.trials.is_empty() || arguments.trials.iter().any(|chosen| chosen == name);
     let mut table = Table::default();
     for trial in TRIALS.iter().filter(|trial| is_chosen(trial.name)) {
-        let start = Instant::now();
+        let (start, ticks) = (Instant::now(), Ticks::now()?);
         // One that breaks does not cost the figures of the others.
         table.extend((trial.run)(Rounds(arguments.rounds.into())).unwrap_or_else(|error| {
             eprintln!("{} failed: {error:#}", trial.name);
             vec![Row::failed(trial.name)]
         }));
         eprintln!("{} took {:.0} s", trial.name, start.elapsed().as_secs_f64());
+        let others = Ticks::now()?.share_of_others(ticks);
+        if others > 0.05 {
+            eprintln!("warning: other programs took {:.0}% of the two CPUs, so do not trust its times", 100.0 * others);
+        }
     }
     print!("{table}");
-    if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    Ok(if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
