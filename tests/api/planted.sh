@@ -42,6 +42,7 @@ done <<'TABLE'
 rust|same|a type moves to another private module|s/inner/deeper/
 rust|same|a parameter's name|s/handle:/which:/
 rust|same|private fields|s/Handle\(u32\);/Handle { bits: u64 }/
+rust|same|an impl names its lifetime|s/impl View<'_>/impl<'a> View<'a>/
 rust|addition|a function|$a pub fn close() {}
 rust|addition|a field in a struct that may grow|s/pub depth: u32,/& pub width: u32,/
 rust|addition|a variant in an enum that may grow|s/Second,/& Third,/

@@ -35,6 +35,12 @@ pub trait Link {
     fn flush(&mut self) {}
 }
 
+pub struct View<'a>(&'a u8);
+
+impl View<'_> {
+    pub fn byte(&self) -> u8 { 0 }
+}
+
 pub struct Holder<T>(T);
 
 impl<T: Clone> Holder<T> {

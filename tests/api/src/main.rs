@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use names::Names;
 use public_api::PublicItem;
-use rustdoc_types::{Crate, FORMAT_VERSION, ItemEnum};
+use rustdoc_types::{Crate, FORMAT_VERSION, GenericParamDef, GenericParamDefKind, ItemEnum};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -57,7 +57,8 @@ impl Api {
     fn bounds(&self, item: &PublicItem) -> Option<&PublicItem> {
         let parent = item.parent_id()?;
         let ItemEnum::Impl(block) = self.kind(parent)? else { return None };
-        let is_generic = block.trait_.is_none() && !block.generics.params.is_empty();
+        let is_lifetime = |parameter: &GenericParamDef| matches!(parameter.kind, GenericParamDefKind::Lifetime { .. });
+        let is_generic = block.trait_.is_none() && !block.generics.params.iter().all(is_lifetime);
         self.items.iter().find(|other| is_generic && other.id() == parent)
     }
 
@@ -66,6 +67,12 @@ impl Api {
         for item in self.items.iter().filter(|item| self.is_promised(item)) {
             // A tuple of one private field is as opaque as any other struct.
             let mut line = item.to_string().replace("(_)", "");
+            // An impl may name its type's lifetime for the sake of another method.
+            if let Some(end) = line.find(">::")
+                && let Some(start) = line[..end].find("<'").filter(|start| !line[*start..end].contains([',', '(', ' ']))
+            {
+                line.replace_range(start..=end, "");
+            }
             // The derive repeats the type of each field, private or not.
             if line.contains(" defmt::") && line.starts_with("impl") {
                 line.truncate(line.find(" where ").unwrap_or(line.len()));
