@@ -3,8 +3,9 @@
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
-use std::net::UdpSocket;
-use std::os::fd::AsRawFd;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
@@ -25,6 +26,8 @@ struct Side {
     device: SoftDevice<'static, BatchedUdp>,
     /// The link's own socket.
     socket: UdpSocket,
+    /// The link's number for it.
+    descriptor: RawFd,
     cq: Cq,
     qp: Qp,
     mr: Mr,
@@ -44,7 +47,9 @@ impl Side {
         let (mut port, entry) = (Port::new(LinkLayer::Ethernet, Mtu::B4096), GidEntry::new(0, local.ip().into()));
         port.udp_port = local.port();
         let source = entry.slot;
-        let link = BatchedUdp::new(socket.try_clone().unwrap(), port, entry, portable_crc32, |_| {}).unwrap();
+        let for_link = socket.try_clone().unwrap();
+        let descriptor = for_link.as_raw_fd();
+        let link = BatchedUdp::new(for_link, port, entry, portable_crc32, |_| {}).unwrap();
         let config = SoftConfig::new(Limits::new(1, 4), [1; 16]);
         let storage = Box::leak(Box::new_uninit_slice(config.limits.storage_size()));
         let mut device = SoftDevice::new(storage, &config, link).unwrap();
@@ -52,7 +57,7 @@ impl Side {
         let qp = device.create_qp(&QpSpec::new(Transport::Rc, pd, cq, 4)).unwrap();
         let mr = device.register(pd, memory.leak().into(), Access::all()).unwrap();
         let endpoint = Endpoint::describe(&device, qp, PortNumber::FIRST, source, Psn::new(0), &Default::default());
-        Self { device, socket, cq, qp, mr, endpoint: endpoint.unwrap() }
+        Self { device, socket, descriptor, cq, qp, mr, endpoint: endpoint.unwrap() }
     }
 
     /// Returns whether the kernel has the option.
@@ -67,6 +72,11 @@ impl Side {
         let (level, name) =
             if is_ipv4 { (libc::SOL_SOCKET, libc::SO_NO_CHECK) } else { (libc::SOL_UDP, libc::UDP_NO_CHECK6_TX) };
         assert!(self.set(level, name, 1));
+    }
+
+    fn replace_links_socket(&self, with: &impl AsRawFd) {
+        // SAFETY: the link's descriptor stays open, and the link's to close.
+        assert_eq!(unsafe { libc::dup2(with.as_raw_fd(), self.descriptor) }, self.descriptor);
     }
 
     fn start_write(&mut self, to: &Self) {
@@ -139,6 +149,26 @@ fn no_packet_is_lost_when_segmentation_fails() {
             a.finish_write(&mut b);
         }
     }
+}
+
+/// UDP on loopback is never full, so a TCP stream that nobody reads stands in for the socket.
+#[test]
+fn packets_that_wait_for_room_no_longer_need_their_region() {
+    let (mut a, mut b) = pair(LOOPBACKS[0]);
+    let listener = TcpListener::bind(LOOPBACKS[0]).unwrap();
+    let mut full = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    // Far less than is about to be queued, so that late ACKs cannot make room again.
+    let shrink = |stream: &TcpStream, bytes| socket2::SockRef::from(stream).set_send_buffer_size(bytes).unwrap();
+    shrink(&full, 1 << 20);
+    full.set_nonblocking(true).unwrap();
+    while full.write(&[0; 1 << 16]).is_ok() {}
+    shrink(&full, 1);
+
+    a.replace_links_socket(&full);
+    a.start_write(&b);
+    a.device.write_region(a.mr, 0, &[0; LENGTH]).unwrap();
+    a.replace_links_socket(&a.socket);
+    a.finish_write(&mut b);
 }
 
 /// Our own receiver works the ID out, and would hide an ICRC that a NIC refuses.

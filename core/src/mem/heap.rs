@@ -25,16 +25,9 @@ impl<'s, K: Copy + Ord> KeyedHeap<'s, K> {
     /// Gives the slot a new key, or with `None` takes it out.
     #[inline]
     pub fn set(&mut self, slot: u32, key: Option<K>) {
-        // Most often no other slot has a key.
-        match (&*self.heap, key) {
-            ([], None) => {}
-            ([only], Some(key)) if only.1 == slot => self.heap[0].0 = key,
-            _ => self.rearrange(slot, key),
+        if key.is_none() && self.heap.is_empty() {
+            return;
         }
-    }
-
-    #[inline(never)]
-    fn rearrange(&mut self, slot: u32, key: Option<K>) {
         self.positions.grow_to(slot as usize + 1, NONE);
         let position = self.positions[slot as usize] as usize;
         match (self.heap.get(position), key) {
@@ -43,8 +36,10 @@ impl<'s, K: Copy + Ord> KeyedHeap<'s, K> {
             (Some(_), Some(key)) => self.place((key, slot), position),
             (None, Some(key)) => {
                 let end = self.heap.len();
-                self.heap.grow_to(end + 1, (key, slot));
-                self.place((key, slot), end);
+                self.positions[slot as usize] = end as u32;
+                if self.heap.push((key, slot)).is_ok() && end > 0 {
+                    self.place((key, slot), end);
+                }
             }
             (Some(_), None) => {
                 self.positions[slot as usize] = NONE;
@@ -56,6 +51,7 @@ impl<'s, K: Copy + Ord> KeyedHeap<'s, K> {
     }
 
     /// Moves the hole up or down to where `entry` belongs, and fills it.
+    #[inline(never)]
     fn place(&mut self, entry: (K, u32), mut hole: usize) {
         while hole > 0 && entry.0 < self.heap[(hole - 1) / 2].0 {
             let parent = (hole - 1) / 2;

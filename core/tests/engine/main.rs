@@ -5,6 +5,7 @@ mod admission;
 mod bad_requests;
 mod duplicates;
 mod failures;
+mod gaps;
 mod harness;
 mod limits;
 mod not_ready;

@@ -104,6 +104,17 @@ fn one_call_does_bounded_work_and_asks_for_the_next_at_once() {
 }
 
 #[test]
+fn a_call_fills_the_links_batch_but_at_most_doubles_its_work() {
+    for (batch, sent) in [(15, 75), (1000, 128)] {
+        let (mut a, b) = Setup { peer_buffer: Some(u32::MAX), ..Setup::default() }.pair();
+        a.link_mut().batch = batch;
+        a.post(long_write(&a, &b));
+        let now = a.clock.get();
+        assert_eq!((a.transmit(now), a.link().outbox.len()), (Some(now), sent));
+    }
+}
+
+#[test]
 fn a_busy_link_is_asked_again_shortly_and_loses_nothing() {
     let (mut a, mut b) = pair();
     a.link_mut().room = 0;

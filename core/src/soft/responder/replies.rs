@@ -34,7 +34,7 @@ impl Responder {
     /// An ACK that passed unsent READ data would look like a loss, so it waits for that.
     #[inline]
     pub fn has_acknowledgement(&self) -> bool {
-        self.unsent_replies == 0 && (matches!(self.ack, Ack::Due) || self.nak.is_some())
+        (matches!(self.ack, Ack::Due) || self.nak.is_some()) && self.unsent_replies == 0
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use verbcore_core::soft::{Link, Transmit};
+use verbcore_core::soft::{Gap, Link, Payloads, Transmit};
 use verbcore_core::wire::{Datagram, Envelope};
 
 use super::*;
@@ -21,12 +21,19 @@ pub struct MemoryLink {
     /// How many more packets it takes.
     pub room: usize,
     pub header_known: bool,
+    /// It is in the middle of a batch unless the outbox holds a multiple of this.
+    pub batch: usize,
+    /// How many payloads it has gathered from registered memory.
+    pub gathered: usize,
+    /// Each with its packet's place in the outbox, and the bytes that `Transmit::write` gave.
+    pub gaps: Vec<(usize, Gap, Vec<u8>)>,
 }
 
 impl MemoryLink {
     pub fn new(gid: Gid) -> Self {
         let port = Port::new(LinkLayer::Ethernet, Mtu::B1024);
-        Self { gid, port, inbox: VecDeque::new(), outbox: Vec::new(), room: usize::MAX, header_known: true }
+        let (inbox, outbox, gaps) = Default::default();
+        Self { gid, port, inbox, outbox, room: usize::MAX, header_known: true, batch: 1, gathered: 0, gaps }
     }
 }
 
@@ -54,7 +61,25 @@ impl Link for MemoryLink {
         self.room = self.room.checked_sub(1).expect("the device sends only when the link is ready");
         // Not zeros, so that padding which was never written shows.
         let (envelope, mut bytes) = (packet.envelope(), vec![0xee; packet.length()]);
-        assert_eq!(packet.write(&envelope, &mut bytes), Ok(packet.length()));
+        let mut whole = bytes.clone();
+        assert_eq!(packet.write(&envelope, &mut whole), Ok(packet.length()));
+        match packet.write_around(&envelope, &mut bytes).unwrap() {
+            Some(gap) => self.gaps.push((self.outbox.len(), gap, whole)),
+            None => assert_eq!(bytes, whole),
+        }
         self.outbox.push(Frame { envelope, bytes });
+    }
+
+    fn is_mid_batch(&self) -> bool {
+        !self.outbox.len().is_multiple_of(self.batch)
+    }
+
+    fn flush(&mut self, _now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
+        for (index, gap, whole) in self.gaps.drain(..) {
+            self.outbox[index].bytes[gap.range()].copy_from_slice(payloads.get(&gap).unwrap());
+            assert_eq!(self.outbox[index].bytes, whole);
+            self.gathered += 1;
+        }
+        None
     }
 }

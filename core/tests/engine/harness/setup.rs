@@ -13,6 +13,7 @@ use super::*;
 pub struct Setup {
     pub transport: Transport,
     pub ipv6: bool,
+    pub mtu: Mtu,
     pub timeout: u8,
     pub retry_count: u8,
     pub rnr_retry: u8,
@@ -31,6 +32,7 @@ impl Default for Setup {
         Self {
             transport: Transport::Rc,
             ipv6: false,
+            mtu: Mtu::B256,
             timeout: 14,
             retry_count: 7,
             rnr_retry: 7,
@@ -88,10 +90,10 @@ impl Setup {
         match self.transport {
             Transport::Rc => [
                 init,
-                QpAttrs::rtr_rc(path, Mtu::B256, qpn, FIRST_PSN, self.rd_atomic, rnr_timer),
+                QpAttrs::rtr_rc(path, self.mtu, qpn, FIRST_PSN, self.rd_atomic, rnr_timer),
                 QpAttrs::rts_rc(FIRST_PSN, timeout, count(self.retry_count), count(self.rnr_retry), self.rd_atomic),
             ],
-            Transport::Uc => [init, QpAttrs::rtr_uc(path, Mtu::B256, qpn, FIRST_PSN), QpAttrs::rts(FIRST_PSN)],
+            Transport::Uc => [init, QpAttrs::rtr_uc(path, self.mtu, qpn, FIRST_PSN), QpAttrs::rts(FIRST_PSN)],
             _ => [QpAttrs::init_ud(PortNumber::FIRST, 0, QKEY), QpAttrs::to(QpState::Rtr), QpAttrs::rts(FIRST_PSN)],
         }
     }
