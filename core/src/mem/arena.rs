@@ -85,6 +85,11 @@ impl<'s> Arena<'s> {
         let slots = unsafe { core::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), capacity) };
         Some(FixedVec { slots, length: 0 })
     }
+
+    /// A home for one value. Here it is not copied with its owner, which on a small stack counts.
+    pub fn place<T: Copy>(&mut self, value: T) -> Option<&'s mut T> {
+        Some(core::mem::take(&mut self.vec(1)?.slots).first_mut()?.write(value))
+    }
 }
 
 /// A vector that never moves. The first `length` slots are initialised.

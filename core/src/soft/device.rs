@@ -127,7 +127,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     fn send_farewell(&mut self) {
         let engine = &mut *self.engine;
         if self.link.is_ready()
-            && let Some(ack) = engine.departed.poll_transmit(&mut engine.store.outgoing)
+            && let Some(ack) = engine.departed.poll_transmit(engine.store.outgoing)
         {
             self.send(ack);
             self.flush(self.engine.store.now);

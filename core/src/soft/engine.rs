@@ -134,7 +134,7 @@ impl<'s> Engine<'s> {
     #[inline]
     pub fn poll_transmit(&mut self) -> Option<Described> {
         if self.departed.any_due() {
-            return self.departed.poll_transmit(&mut self.store.outgoing);
+            return self.departed.poll_transmit(self.store.outgoing);
         }
         loop {
             let slot = self.store.ready.front()?;

@@ -40,6 +40,7 @@ pub(super) enum Source {
 }
 
 /// It is written in place, because moving it would cost more than filling it.
+#[derive(Clone, Copy)]
 pub(super) struct Outgoing {
     pub envelope: Envelope,
     pub headers: HeaderBytes,
@@ -57,7 +58,7 @@ impl Outgoing {
     }
 
     /// Begins a packet with `payload` bytes. Further headers and the source are the caller's to add.
-    #[inline(always)]
+    #[inline]
     pub fn start(&mut self, route: Route, bth: &Bth, payload: u32) -> Described {
         let Route { source, destination, flow_label, udp_port: destination_port, traffic_class, hop_limit } = route;
         let envelope = &mut self.envelope;

@@ -74,7 +74,7 @@ impl Bth {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn to_bytes(self, pad: usize) -> [u8; Self::LENGTH] {
         let flags = u8::from(self.solicited) << 7 | u8::from(self.migrated) << 6;
         Writer::fixed(|writer| {

@@ -27,7 +27,7 @@ impl Extension for u64 {
 }
 
 /// The headers of one packet, and the length of its payload. One value serves packet after packet.
-#[derive(Debug)]
+#[derive(Clone, Copy)]
 pub(crate) struct HeaderBytes {
     bytes: [u8; LONGEST],
     length: usize,
@@ -38,14 +38,14 @@ impl HeaderBytes {
     pub const EMPTY: Self = Self { bytes: [0; LONGEST], length: Bth::LENGTH, payload: 0 };
 
     /// Begins a packet with `payload` bytes.
-    #[inline(always)]
+    #[inline]
     pub fn start(&mut self, bth: &Bth, payload: usize) {
         self.bytes[..Bth::LENGTH].copy_from_slice(&bth.to_bytes(payload.wrapping_neg() % 4));
         (self.length, self.payload) = (Bth::LENGTH, payload);
     }
 
     /// Appends the header, if there is one. Each kind comes at most once.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, header: Option<impl Extension>) {
         if let Some(header) = header {
             let mut writer = Writer(&mut self.bytes[self.length..]);

@@ -13,7 +13,7 @@ use crate::wire::{AtomicEth, Bth, Deth, PacketKind, Position, Reth};
 
 impl Requester {
     /// The request whose next packet may go out now.
-    #[inline(always)]
+    #[inline]
     pub fn sendable(&self, qp: &Common, store: &Store<'_>) -> Option<Node> {
         let node = self.cursor?;
         let work = &store.sends.pool[node];
@@ -65,7 +65,7 @@ impl Requester {
 
         let asks = qp.is_reliable() && (finished || fetches || self.wants_ack(store));
         let offset = (start - work.first) as u32 * qp.mtu();
-        let described = describe(work, start..end, offset, asks, qp, &mut store.outgoing);
+        let described = describe(work, start..end, offset, asks, qp, store.outgoing);
         store.outgoing.source = match sges {
             [sge] => Source::Region { place: Place::within(sge, offset), is_steady: is_new },
             _ => Source::Request { node, offset },

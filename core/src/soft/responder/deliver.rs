@@ -73,7 +73,7 @@ impl Responder {
         Ok(completes)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn place_send(
         &mut self,
         offset: u32,

@@ -83,7 +83,7 @@ impl Responder {
         let length = rest.length.min(qp.mtu());
         let position = Position::new(starts, length == rest.length);
         let kind = if record.found.is_some() { PacketKind::AtomicAcknowledge } else { PacketKind::ReadResponse };
-        let (outgoing, payload) = (&mut store.outgoing, if record.found.is_some() { 0 } else { length });
+        let (outgoing, payload) = (&mut *store.outgoing, if record.found.is_some() { 0 } else { length });
         let described = outgoing.start(qp.route(), &qp.bth(kind, position, false, psn), payload);
         outgoing
             .headers

@@ -35,7 +35,7 @@ pub(super) struct Store<'s> {
     pub counters: Counters,
     /// The latest time that the caller passed in.
     pub now: Instant,
-    pub outgoing: Outgoing,
+    pub outgoing: &'s mut Outgoing,
     pub crc: Crc32,
     pub early_resend: bool,
     pub hold_acks: bool,
@@ -53,6 +53,7 @@ impl<'s> Store<'s> {
             .and(IndexList::footprint(limits.qps))
             .and(IndexList::footprint(limits.qps))
             .and(KeyedHeap::<Instant>::footprint(limits.qps))
+            .and(Footprint::of::<Outgoing>(1))
     }
 
     pub fn new(arena: &mut Arena<'s>, config: &SoftConfig, entropy: &mut Entropy) -> Option<Self> {
@@ -68,7 +69,7 @@ impl<'s> Store<'s> {
             timers: KeyedHeap::new(arena, limits.qps)?,
             counters: Counters::default(),
             now: Instant::default(),
-            outgoing: Outgoing::new(),
+            outgoing: arena.place(Outgoing::new())?,
             crc: config.crc,
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,
