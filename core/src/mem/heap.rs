@@ -23,7 +23,7 @@ impl<'s, K: Copy + Ord> KeyedHeap<'s, K> {
     }
 
     /// Gives the slot a new key, or with `None` takes it out.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn set(&mut self, slot: u32, key: Option<K>) {
         if key.is_none() && self.heap.is_empty() {
             return;

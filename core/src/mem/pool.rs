@@ -72,7 +72,7 @@ impl<'s, T: Copy + Default> Pool<'s, T> {
     }
 
     /// The caller has checked that the queue is within the depth that it reserved.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, queue: &mut Fifo, value: T) -> Node {
         if self.first_free == NONE {
             self.grow();

@@ -84,18 +84,18 @@ impl Common {
         Some(event(Qp(self.key)))
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn complete_send(&mut self, completion: Completion, retired: u32, store: &mut Store<'_>) {
         let entry = Entry { completion, ticket: Some(Ticket { qp: self.key, retired }) };
         self.complete(self.spec.send_cq, entry, false, store);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn complete_receive(&mut self, completion: Completion, solicited: bool, store: &mut Store<'_>) {
         self.complete(self.spec.recv_cq, Entry { completion, ticket: None }, solicited, store);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn complete(&mut self, cq: Cq, mut entry: Entry, solicited: bool, store: &mut Store<'_>) {
         entry.completion.qpn = self.qpn;
         if !store.completions.push(cq, entry, solicited) && self.state != QpState::Error {

@@ -7,6 +7,8 @@
 //! The engine stores no packets. A request gets its range of PSNs when it is posted, and each
 //! packet is a function of the request and the PSN, so a retry only moves a cursor back.
 
+// The steps of every packet are `inline(always)`, except on bare metal, where flash is dearer than time.
+
 mod common;
 mod config;
 mod departed;

@@ -79,7 +79,7 @@ impl QueuePair {
     }
 
     /// Follows every change: finishes a failure, and tells the device when to come back.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn settle(&mut self, store: &mut Store<'_>) {
         if self.common.failing.is_some() || self.requester.owes_drained() {
             self.finish_transitions(store);

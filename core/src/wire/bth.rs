@@ -57,7 +57,7 @@ impl Bth {
         usize::from(bytes[1] >> 4 & 3)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn from_bytes(bytes: &[u8; Self::LENGTH]) -> Self {
         let word = |at: usize| u32::from_be_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
         Self {

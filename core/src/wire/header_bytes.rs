@@ -102,7 +102,7 @@ impl HeaderBytes {
     }
 
     /// Returns the part of `buffer` that the packet takes.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn write_headers<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b mut [u8], WireError> {
         /// No packet is shorter, and most have no more headers. A copy of a fixed size needs no call.
         const USUAL: usize = Bth::LENGTH + icrc::LENGTH;

@@ -26,13 +26,13 @@ impl<'a> View<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn bth(&self) -> Bth {
         Bth::from_bytes(self.bth)
     }
 
     /// No opcode has two of the headers that come first.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn first<T>(
         &self,
         is_present: impl FnOnce(OpcodeInfo) -> bool,

@@ -97,7 +97,7 @@ impl Requester {
     }
 
     /// Ends the oldest request. Returns false if there is none.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn retire(&mut self, status: Status, qp: &mut Common, store: &mut Store<'_>) -> bool {
         let Some(work) = store.sends.pool.pop(&mut self.queue) else { return false };
         store.senders -= u32::from(self.queue.len() == 0);

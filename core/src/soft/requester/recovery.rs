@@ -83,7 +83,7 @@ impl Requester {
     }
 
     /// `unacked` has moved on from `before`.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn note_progress(&mut self, before: u64, qp: &Common, store: &Store<'_>) {
         (self.retries_spent, self.rnr_retries_spent) = (0, 0);
         (self.gap_reported, self.stalled) = (false, false);

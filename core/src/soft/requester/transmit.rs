@@ -13,7 +13,7 @@ use crate::wire::{AtomicEth, Bth, Deth, PacketKind, Position, Reth};
 
 impl Requester {
     /// The request whose next packet may go out now.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn sendable(&self, qp: &Common, store: &Store<'_>) -> Option<Node> {
         let node = self.cursor?;
         let work = &store.sends.pool[node];

@@ -35,7 +35,7 @@ impl Message {
 
 impl Responder {
     /// Returns whether the packet completed a receive. After a fault, the message is as it was.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn deliver(
         &mut self,
         packet: &View<'_>,
@@ -73,7 +73,7 @@ impl Responder {
         Ok(completes)
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn place_send(
         &mut self,
         offset: u32,

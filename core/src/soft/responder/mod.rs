@@ -110,7 +110,7 @@ impl Responder {
     }
 
     /// Completes the receive in use. Returns false if there is none.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn complete(&mut self, completion: Completion, solicited: bool, qp: &mut Common, store: &mut Store<'_>) -> bool {
         let Some(node) = self.receive.take() else { return false };
         let id = store.receives.finish(node, &mut self.queue, qp.spec.srq);

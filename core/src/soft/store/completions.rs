@@ -81,7 +81,7 @@ impl<'s> Completions<'s> {
     }
 
     /// Returns false if the completion was lost because the queue has overflowed.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     #[must_use]
     pub fn push(&mut self, cq: Cq, entry: Entry, solicited: bool) -> bool {
         let queue = &mut self.queues[cq.0];

@@ -121,7 +121,7 @@ impl<'s> Receives<'s> {
     }
 
     /// Takes the oldest receive, from `srq` if there is one and else from `own`.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn take(&mut self, own: &mut ReceiveQueue, srq: Option<Srq>) -> Option<Node> {
         let queue = srq.map_or(own, |srq| &mut self.shared[srq.0].queue);
         let node = self.pool.detach(&mut queue.waiting)?;
