@@ -26,12 +26,12 @@ pub fn pair<T: DeserializeOwned>(work: &str) -> Result<T> {
     }
 }
 
-pub fn bare_udp(Load { pattern, size, seconds }: Load) -> Result<f64> {
+pub fn bare_udp(Load { pattern, size, seconds }: Load, flags: &str) -> Result<f64> {
     let pattern = match pattern {
         Pattern::PingPong => "--ping-pong",
         Pattern::Stream => "",
     };
-    pair(&format!("bare-udp {pattern} --size {size} --seconds {seconds}"))
+    pair(&format!("bare-udp {pattern} {flags} --size {size} --seconds {seconds}"))
 }
 
 /// Runs one listener and `count` of the other end, and returns what the listener has printed.

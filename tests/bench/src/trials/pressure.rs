@@ -76,7 +76,7 @@ pub fn crowd(rounds: Rounds) -> Result<Vec<Row>> {
         rounds.sample([&|| Ok(job.verbcore()?.mean), &|| mpi(Waiting::Yield), &|| mpi(Waiting::Spin)])?;
     let row = |against, target| Row::ratio("1 KiB all-reduce, eight ranks on two cores, µs", &ours, against, target);
     Ok(vec![
-        row(("Open MPI, yielding", &yielding), Target::AtMost(2.0)),
-        row(("Open MPI, spinning", &spinning), Target::None),
+        row(("Open MPI, spinning", &spinning), Target::AtMost(0.1)),
+        row(("Open MPI, yielding", &yielding), Target::None),
     ])
 }

@@ -18,7 +18,8 @@ pub fn run(rounds: Rounds) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (work, usual, [ten_times_name, usual_name]) in [
         (&*channel, MIB, ["A 10 MiB message", "1 MiB"]),
-        ("peers --count", 10, ["100 peers", "10"]),
+        // Ten would still be awake when their turn comes again, and a hundred would not.
+        ("peers --count", 30, ["300 peers", "30"]),
         ("regions --count", 1000, ["10,000 regions", "1,000"]),
     ] {
         let cost = |amount| worker::pair::<Cost>(&format!("{work} {amount}"));
@@ -27,11 +28,7 @@ pub fn run(rounds: Rounds) -> Result<Vec<Row>> {
             let [ten_times, usual] = costs.each_ref().map(|costs| costs.iter().map(figure).collect::<Sample>());
             Row::ratio(&format!("{ten_times_name}, {unit}"), &ten_times, (usual_name, &usual), target)
         };
-        let has_processor_time = costs.iter().flatten().all(|cost| cost.processor_seconds.is_some());
-        if has_processor_time {
-            rows.push(row("ms of processor", |cost| cost.processor_seconds.unwrap_or(f64::NAN) * 1e3, TIME));
-        }
-        rows.push(row("ms", |cost| cost.seconds * 1e3, if has_processor_time { Target::None } else { TIME }));
+        rows.push(row("ms", |cost| cost.seconds * 1e3, TIME));
         rows.push(row("peak MiB", |cost| cost.peak_bytes / MIB as f64, MEMORY));
     }
     Ok(rows)

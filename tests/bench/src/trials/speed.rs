@@ -11,15 +11,23 @@ use crate::statistics::Sample;
 use crate::table::{Row, Target};
 use crate::work::Cost;
 
+/// It bears two costs that RoCEv2 cannot avoid, so it shows how much of a gap is verbcore's own.
+const BURDENED_UDP: &str = "bare UDP, unconnected, with a CRC";
+
 pub fn latency(rounds: Rounds) -> Result<Vec<Row>> {
     let load = Load { pattern: Pattern::PingPong, size: 64, seconds: SECONDS };
-    let [ours, ucx, bare] = rounds.sample([
+    let [ours, ucx, bare, burdened] = rounds.sample([
         &|| command::bench("soft", "send", load),
         &|| ucx::run(Settings::best_for(load), load),
-        &|| worker::bare_udp(load),
+        &|| worker::bare_udp(load, ""),
+        &|| worker::bare_udp(load, "--unconnected --crc"),
     ])?;
     let row = |against, target| Row::ratio("64 B send latency, µs", &ours, against, target);
-    Ok(vec![row((UCX, &ucx), Target::AtMost(0.85)), row((BARE_UDP, &bare), Target::AtMost(1.25))])
+    Ok(vec![
+        row((UCX, &ucx), Target::AtMost(0.85)),
+        row((BARE_UDP, &bare), Target::AtMost(1.25)),
+        row((BURDENED_UDP, &burdened), Target::None),
+    ])
 }
 
 pub fn bandwidth(rounds: Rounds) -> Result<Vec<Row>> {
@@ -28,14 +36,16 @@ pub fn bandwidth(rounds: Rounds) -> Result<Vec<Row>> {
         &|| command::bench("soft", "write", load),
         &|| ucx::run(Settings::best_for(load), load),
         &|| ucx::run(Settings::DEFAULT, load),
-        &|| worker::bare_udp(load),
+        &|| worker::bare_udp(load, ""),
+        &|| worker::bare_udp(load, "--unconnected --crc"),
     ])?;
-    let [ours, ucx, ucx_untouched, bare] = rates.map(|rate| gigabytes(&rate, MIB));
+    let [ours, ucx, ucx_untouched, bare, burdened] = rates.map(|rate| gigabytes(&rate, MIB));
     let row = |against, target| Row::ratio("1 MiB WRITE bandwidth, GB/s", &ours, against, target);
     Ok(vec![
         row((UCX, &ucx), Target::AtLeast(1.0)),
         row(("UCX, from memory never written", &ucx_untouched), Target::None),
         row((BARE_UDP, &bare), Target::AtLeast(0.7)),
+        row((BURDENED_UDP, &burdened), Target::None),
     ])
 }
 

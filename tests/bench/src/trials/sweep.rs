@@ -34,7 +34,7 @@ fn panel(rounds: Rounds, title: &'static str, pattern: Pattern, sizes: &[usize])
         let samples = rounds.sample([
             &|| command::bench("soft", if is_stream { "write" } else { "send" }, load),
             &|| ucx::run(Settings::best_for(load), load),
-            &|| worker::bare_udp(load),
+            &|| worker::bare_udp(load, ""),
         ])?;
         Ok((size, samples.map(|sample| if is_stream { gigabytes(&sample, size) } else { sample }.summary())))
     };

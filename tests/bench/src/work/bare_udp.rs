@@ -3,8 +3,8 @@
 //! The sockets are connected and polled. Bytes go from one real buffer straight into another, in
 //! segments of 4 KiB or of one message, as many to a call as the kernel takes (GSO and GRO).
 
-use std::io::ErrorKind;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -27,6 +27,12 @@ pub struct Arguments {
     /// Print the median of half a round trip in µs, instead of a stream's messages a second
     #[arg(long)]
     ping_pong: bool,
+    /// Name the other end in each call, as a RoCEv2 device must
+    #[arg(long)]
+    unconnected: bool,
+    /// Compute each segment's CRC at both ends, as a RoCEv2 device must, and throw it away
+    #[arg(long)]
+    crc: bool,
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     size: u32,
     #[arg(long, value_parser = parse_seconds)]
@@ -34,7 +40,7 @@ pub struct Arguments {
 }
 
 struct End<'a> {
-    socket: UdpSocket,
+    socket: Socket,
     /// The bytes of one full send.
     run: usize,
     /// How many bytes may be unread.
@@ -58,8 +64,12 @@ pub fn run(arguments: &Arguments) -> Result<f64> {
     let (mut source, mut sink) = (allocate(length)?, allocate(length)?);
     source.as_mut_slice().fill(1);
     sink.as_mut_slice().fill(2);
+    let other = SocketAddr::from((Ipv4Addr::LOCALHOST, swap(&mut peer, &socket.local_addr()?.port())?));
+    if !arguments.unconnected {
+        socket.connect(other)?;
+    }
+    let socket = Socket { socket, unconnected: arguments.unconnected.then_some(other), has_crc: arguments.crc };
     let mut end = End { socket, run, window, source: source.as_slice(), sink: sink.as_mut_slice() };
-    end.socket.connect((Ipv4Addr::LOCALHOST, swap(&mut peer, &end.socket.local_addr()?.port())?))?;
     swap(&mut peer, &())?;
 
     if arguments.ping_pong {
@@ -71,17 +81,40 @@ pub fn run(arguments: &Arguments) -> Result<f64> {
     Ok(rate.max(their_rate) / size as f64)
 }
 
-/// Spins, and looks at the clock too seldom to slow that.
-fn receive(socket: &UdpSocket, into: &mut [u8]) -> Result<usize> {
-    let mut since = None;
-    loop {
-        for _ in 0..10_000 {
-            match socket.recv(into) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                outcome => return Ok(outcome?),
+struct Socket {
+    socket: UdpSocket,
+    /// The other end, if the socket is not connected to it.
+    unconnected: Option<SocketAddr>,
+    has_crc: bool,
+}
+
+impl Socket {
+    fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.compute_crcs(bytes);
+        self.unconnected.map_or_else(|| self.socket.send(bytes), |to| self.socket.send_to(bytes, to))
+    }
+
+    /// Spins, and looks at the clock too seldom to slow that.
+    fn receive(&self, into: &mut [u8]) -> Result<usize> {
+        let mut since = None;
+        loop {
+            for _ in 0..10_000 {
+                let outcome = match self.unconnected {
+                    Some(_) => self.socket.recv_from(into).map(|(length, _)| length),
+                    None => self.socket.recv(into),
+                };
+                if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                    return Ok(outcome.inspect(|length| self.compute_crcs(&into[..*length]))?);
+                }
             }
+            ensure!(since.get_or_insert_with(Instant::now).elapsed() < PATIENCE, "a datagram was lost");
         }
-        ensure!(since.get_or_insert_with(Instant::now).elapsed() < PATIENCE, "a datagram was lost");
+    }
+
+    fn compute_crcs(&self, bytes: &[u8]) {
+        if self.has_crc {
+            bytes.chunks(SEGMENT).for_each(|segment| _ = std::hint::black_box(crc32fast::hash(segment)));
+        }
     }
 }
 
@@ -95,7 +128,7 @@ impl End<'_> {
     fn receive_message(&mut self) -> Result<bool> {
         let mut filled = 0;
         while filled < self.sink.len() {
-            match receive(&self.socket, &mut self.sink[filled..])? {
+            match self.socket.receive(&mut self.sink[filled..])? {
                 0 => return Ok(false),
                 length => filled += length,
             }
@@ -135,7 +168,7 @@ impl End<'_> {
         while Instant::now() < end {
             for run in self.source.chunks(self.run) {
                 while sent - u64::from_ne_bytes(read) >= self.window {
-                    receive(&self.socket, &mut read)?;
+                    self.socket.receive(&mut read)?;
                 }
                 sent += self.socket.send(run)? as u64;
             }
@@ -149,7 +182,7 @@ impl End<'_> {
         let (mut read, mut told, warm_at, mut timed_from) = (0, 0, Instant::now() + warm_up, None);
         loop {
             let offset = (read % self.sink.len() as u64) as usize;
-            match receive(&self.socket, &mut self.sink[offset..])? {
+            match self.socket.receive(&mut self.sink[offset..])? {
                 0 => break,
                 length => read += length as u64,
             }

@@ -1,4 +1,4 @@
-//! One `Node` that meets many, and swaps messages with each.
+//! One `Node` that meets many, and swaps messages with each in turn.
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -7,7 +7,6 @@ use anyhow::{Result, anyhow, ensure};
 use verbcore::Node;
 
 use super::meeting::{Meeting, options, swap};
-use super::sys::processor_time;
 use super::usage::{Cost, Meter};
 
 const MESSAGE: [u8; 4096] = [1; 4096];
@@ -37,16 +36,15 @@ pub fn run(arguments: &Arguments) -> Result<Cost> {
     }
     let node = bind(arguments.count)?;
     let addresses = swap(&mut control, &Vec::<SocketAddr>::new())?;
-    let (start, used) = (Instant::now(), processor_time()?);
+    let start = Instant::now();
     (0u32..).zip(addresses).try_for_each(|(number, address)| node.add_peer(number.into(), address))?;
     for _ in 0..ROUND_TRIPS {
-        (0..arguments.count).try_for_each(|number| node.send(number.into(), &MESSAGE))?;
-        for _ in 0..arguments.count {
+        for number in 0..arguments.count {
+            node.send(number.into(), &MESSAGE)?;
             ensure!(node.receive()?.1 == MESSAGE, "a peer gave a wrong answer");
         }
     }
-    let processor_seconds = Some((processor_time()? - used).as_secs_f64());
-    let cost = Cost { processor_seconds, ..meter.cost(start.elapsed().as_secs_f64())? };
+    let cost = meter.cost(start.elapsed().as_secs_f64())?;
     swap(&mut control, &cost).map(|_| cost)
 }
 

@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Cost {
     pub seconds: f64,
-    /// Only where the clock would mostly show the other side's work.
-    pub processor_seconds: Option<f64>,
     /// How far resident memory rose above that of the program alone.
     pub peak_bytes: f64,
 }
@@ -22,7 +20,7 @@ impl Meter {
     }
 
     pub fn cost(&self, seconds: f64) -> Result<Cost> {
-        Ok(Cost { seconds, processor_seconds: None, peak_bytes: own_status("VmHWM")? - self.resident_at_start })
+        Ok(Cost { seconds, peak_bytes: own_status("VmHWM")? - self.resident_at_start })
     }
 }
 
