@@ -43,7 +43,8 @@ static verbcore_peer_event await(int side, uint32_t kind) {
 
 void test_peer_table(void) {
     hosts = hosts_open();
-    static uint8_t memory[2][50000];
+    // A driver may demand whole cache lines, and only verbcore's copies keep its cache right.
+    static uint8_t memory[2][50048] __attribute__((aligned(64))), sent[50048], received[50048];
     verbcore_buffer buffers[2];
     for (uint8_t i = 0; i < 2; i++) {
         verbcore_channel_options channel = {.size = sizeof channel, .frame_size = 256, .frames = 4};
@@ -58,7 +59,8 @@ void test_peer_table(void) {
         uint32_t access = VERBCORE_ACCESS_LOCAL_WRITE | VERBCORE_ACCESS_REMOTE_READ;
         OK(verbcore_mr_register(hosts[i].device, pd, memory[i], sizeof memory[i], access, &buffers[i].mr, &error));
     }
-    for (size_t i = 0; i < sizeof memory[0]; i++) memory[0][i] = (uint8_t)(i % 251);
+    for (size_t i = 0; i < sizeof sent; i++) sent[i] = (uint8_t)(i % 251);
+    OK(verbcore_mr_write(hosts[0].device, buffers[0].mr, 0, sent, sizeof sent, &error));
     verbcore_peer_table *caller = sides[0].table, *listener = sides[1].table;
     verbcore_peer_id to;
     OK(verbcore_peer_table_add(caller, &(verbcore_identity){1, "b"}, &to, &error));
@@ -92,7 +94,8 @@ void test_peer_table(void) {
     while (verbcore_channel_receive_into(listener, active.peer, &buffers[1], &label, &ticket, NULL) == VERBCORE_NOTHING) turn();
     GIVES(VERBCORE_NOTHING, "", verbcore_channel_is_done(listener, active.peer, ticket, &error));
     while (verbcore_channel_is_done(listener, active.peer, ticket, NULL) == VERBCORE_NOTHING) turn();
-    ASSERT(label.tag == 12 && memcmp(memory[0], memory[1], sizeof memory[0]) == 0);
+    OK(verbcore_mr_read(hosts[1].device, buffers[1].mr, 0, received, sizeof received, &error));
+    ASSERT(label.tag == 12 && memcmp(sent, received, sizeof sent) == 0);
     ASSERT(await(0, VERBCORE_PEER_DELIVERED).id == 1 && await(0, VERBCORE_PEER_DELIVERED).id == 2);
 
     GIVES(VERBCORE_ERROR_IN_USE, "disconnect it", verbcore_peer_table_forget(caller, to, &error));

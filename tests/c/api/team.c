@@ -124,12 +124,12 @@ void test_team(void) {
     EACH_RANK if (!strstr(why[r].message, "rank 1")) FAIL("%s\n", why[r].message);
     close_teams();
 
-    // An open that runs out of queue pairs leaves nothing behind.
+    // An open that runs out of objects leaves nothing behind.
     hosts = hosts_open();
     verbcore_channel_options channel = {.size = sizeof channel, .frame_size = 128, .frames = 1};
     verbcore_team_config config = {.size = sizeof config, .channel = &channel, .ranks = 10, .source = hosts->source};
     void *room = malloc(1 << 20);
-    GIVES(VERBCORE_ERROR_LIMIT, "queue pairs", verbcore_team_open(room, 1 << 20, hosts->device, &config, teams, &error));
+    GIVES(VERBCORE_ERROR_LIMIT, "are used up", verbcore_team_open(room, 1 << 20, hosts->device, &config, teams, &error));
     config.ranks = 9;
     OK(verbcore_team_open(room, 1 << 20, hosts->device, &config, teams, &error));
     OK(verbcore_team_close(teams[0], &error));

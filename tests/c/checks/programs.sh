@@ -97,3 +97,11 @@ conforms() {
 for device in devices/*/; do
     check "the device in $device passes the conformance suite" conforms "${device%/}"
 done
+
+on_a_driver() {
+    local sources
+    mapfile -t sources < <(find devices/driver -name '*.c' ! -name main.c)
+    "${strict[@]}" other/on_driver.c api/{peer_table,team}.c "${sources[@]}" "${static[@]}" -o on-driver
+    "${memcheck[@]}" ./on-driver
+}
+check 'peer tables and teams on that driver' on_a_driver
