@@ -9,7 +9,7 @@ use verbcore::verbs::Features;
 use verbcore::{ConnectOptions, Context, Device, Peer, QpSpec, Transport, allocate};
 use verbcore_conformance::{End, StdHost, Stream, StreamError, Suite, Turn};
 
-use crate::device::DeviceArgument;
+use crate::device_argument::DeviceArgument;
 use crate::{host, tell};
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use anyhow::Result;
 use verbcore::types::{GidEntry, LinkLayer, ROCE_UDP_PORT};
 use verbcore_cli::tables::{Port, json};
 
-use crate::device::DeviceArgument;
+use crate::device_argument::DeviceArgument;
 use crate::host;
 
 #[derive(clap::Args)]

@@ -1,8 +1,8 @@
 //! What the commands know of this host.
 
+use verbcore::gid::Filter;
 use verbcore::{DeviceChoice, Listener, Options, Peer, Result};
 use verbcore_cli::tables::Port;
-use verbcore_core::gid::Filter;
 
 use crate::tell;
 

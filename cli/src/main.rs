@@ -2,7 +2,7 @@
 
 mod bench;
 mod conformance;
-mod device;
+mod device_argument;
 mod devices;
 mod doctor;
 mod group;

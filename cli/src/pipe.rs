@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use verbcore::{Acceptor, Connection, Via};
 
-use crate::device::DeviceArgument;
+use crate::device_argument::DeviceArgument;
 use crate::tell;
 
 const CHUNK: usize = 256 << 10;

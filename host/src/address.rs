@@ -1,8 +1,10 @@
-//! Turns `HOST[:PORT]` into socket addresses.
+//! Socket addresses: those of `HOST[:PORT]`, and this host's own.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::sync::mpsc;
 use std::time::Duration;
+
+use verbcore_core::types::ROCE_UDP_PORT;
 
 use crate::{Error, Result, os};
 
@@ -21,12 +23,28 @@ pub(crate) fn resolve(text: &str, default_port: u16, timeout: Duration) -> Resul
     let name = host.to_owned();
     let look_up = move || sender.send((name.as_str(), port).to_socket_addrs());
     let failed = || Error::io(format!("find the host {host:?}"));
-    let thread = os::with_signals_blocked(|| std::thread::Builder::new().spawn(look_up)).map_err(failed())?;
+    let thread = os::spawn(look_up).map_err(failed())?;
     let late = |_| Error::Timeout { after: timeout, reason: format!("no name server answered for {host:?}") };
     let found = receiver.recv_timeout(timeout).map_err(late)?;
     drop(thread.join());
     let addresses: Vec<_> = found.map_err(failed())?.collect();
     if addresses.is_empty() { Err(failed()(std::io::ErrorKind::NotFound.into())) } else { Ok(addresses) }
+}
+
+/// The address with which this host reaches `peer`, and port 0.
+pub fn source_towards(mut peer: SocketAddr) -> Result<SocketAddr> {
+    let failed = Error::io(format!("find the route to {}", peer.ip()));
+    peer.set_port(ROCE_UDP_PORT);
+    // Connecting a UDP socket asks the routing table, and sends nothing.
+    let routed = UdpSocket::bind(wildcard(peer.ip())).and_then(|socket| socket.connect(peer).and(socket.local_addr()));
+    let mut source = routed.map_err(failed)?;
+    source.set_port(0);
+    Ok(source)
+}
+
+/// Any address of the same family, and any port.
+pub(crate) fn wildcard(like: IpAddr) -> SocketAddr {
+    SocketAddr::new(if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }, 0)
 }
 
 fn split(text: &str) -> Option<(&str, Option<u16>)> {
@@ -41,7 +59,7 @@ fn split(text: &str) -> Option<(&str, Option<u16>)> {
     let port = port.map(str::parse).transpose().ok()?;
     let is_host = |c: char| c.is_alphanumeric() || ".-_:%".contains(c);
     let unscoped = host.split('%').next()?;
-    let colons_fit = !host.contains(':') || unscoped.parse::<std::net::Ipv6Addr>().is_ok();
+    let colons_fit = !host.contains(':') || unscoped.parse::<Ipv6Addr>().is_ok();
     (!host.is_empty() && host.chars().all(is_host) && colons_fit).then_some((host, port))
 }
 

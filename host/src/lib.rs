@@ -16,6 +16,7 @@
 mod logging;
 
 mod address;
+mod bell;
 mod choice;
 pub mod cm;
 mod context;
@@ -32,6 +33,8 @@ mod select;
 mod soft;
 mod spin;
 mod tcp;
+mod time;
+mod words;
 
 pub use choice::DeviceChoice;
 pub use context::Context;
@@ -54,8 +57,10 @@ pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 /// What the `verbcore` command shares with this crate. It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::address::source_towards;
     pub use crate::os::random_psn;
-    pub use crate::tcp::{Deadline, Stream};
+    pub use crate::tcp::Stream;
+    pub use crate::time::Deadline;
 }
 
 /// Compiles and runs the README's example as a test.

@@ -6,10 +6,12 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use verbcore_core::types::Psn;
+use verbcore_core::verbs::{self, Cause};
 
 use crate::{Error, Result};
 
@@ -72,6 +74,11 @@ pub(crate) fn forbid_fragments(socket: &std::net::UdpSocket) -> io::Result<()> {
     if returned == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// Starts a thread that never gets a signal, because those belong to the program.
+pub(crate) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+    with_signals_blocked(|| thread::Builder::new().name("verbcore".into()).spawn(work))
+}
+
 /// A thread inherits its creator's signal mask, so one started in here never gets a signal.
 pub(crate) fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     // SAFETY: zero is a value of `sigset_t`, and both calls get pointers to live sets.
@@ -109,6 +116,12 @@ impl Lineage {
     #[inline]
     pub fn has_forked(self) -> bool {
         self.0 != FORKS.load(Ordering::Relaxed)
+    }
+
+    /// Refuses in a child. `action` completes the sentence "cannot ...".
+    #[inline]
+    pub fn check(self, action: &'static str) -> verbs::Result<()> {
+        if self.has_forked() { Err(verbs::Error::new(action, Cause::Forked)) } else { Ok(()) }
     }
 }
 

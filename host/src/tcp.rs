@@ -5,39 +5,17 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use socket2::SockRef;
 use verbcore_core::connect::{FrameHeader, FrameKind, HandshakeError};
 use verbcore_core::verbs::{self, Cause};
 
+use crate::time::Deadline;
 use crate::{Error, Result, address, os};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-
-/// The end of a wait.
-#[derive(Clone, Copy, Debug)]
-pub struct Deadline {
-    start: Instant,
-    length: Duration,
-}
-
-impl Deadline {
-    /// This long from now.
-    pub fn after(length: Duration) -> Self {
-        Self { start: Instant::now(), length }
-    }
-
-    /// `None` once it has passed.
-    pub fn left(self) -> Option<Duration> {
-        self.length.checked_sub(self.start.elapsed()).filter(|left| !left.is_zero())
-    }
-
-    pub(crate) fn missed(self, reason: String) -> Error {
-        Error::Timeout { after: self.length, reason }
-    }
-}
 
 /// A descriptor that stays open while a thread sleeps on it, whoever else closes it.
 pub(crate) type Watched = Arc<dyn AsFd + Send + Sync>;

@@ -17,7 +17,7 @@ use processes::{OtherEnd, Pins};
 use report::{Outcome, Report};
 use verbcore::{Context, Device, Peer, Transport};
 
-use crate::device::DeviceArgument;
+use crate::device_argument::DeviceArgument;
 use crate::{Reported, host};
 
 #[derive(clap::Args)]

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
+use verbcore::gid::{self, Choice, Filter, GidError, Pair, Reason, Side};
 use verbcore::types::{GidEntry, LinkLayer};
 use verbcore_cli::tables::Port;
-use verbcore_core::gid::{self, Choice, Filter, GidError, Pair, Reason, Side};
 
 /// Two large hosts have thousands of pairs, and nobody reads that far.
 const MAX_ALTERNATIVES: usize = 16;

@@ -1,8 +1,8 @@
 //! The answer for programs.
 
 use serde_json::{Map, Value, json};
+use verbcore::gid::Warning;
 use verbcore_cli::tables::json::{full_gid, type_name};
-use verbcore_core::gid::Warning;
 
 use super::diagnosis::{Choices, End, LeftOut, Route};
 use super::settings::for_other_tools;

@@ -13,7 +13,7 @@ use anyhow::Result;
 use diagnosis::Diagnosis;
 use verbcore_cli::tables::{self, Port, ReadError};
 
-use crate::device::DeviceArgument;
+use crate::device_argument::DeviceArgument;
 use crate::{Usage, host, tell};
 
 const STANDARD_INPUT: &str = "-";

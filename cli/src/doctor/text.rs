@@ -4,8 +4,8 @@ use std::fmt;
 use std::io::{self, Write};
 use std::net::IpAddr;
 
+use verbcore::gid::Reason;
 use verbcore::types::{Cidr, LinkLayer, RoceVersion};
-use verbcore_core::gid::Reason;
 
 use super::diagnosis::{Choices, End, Lack, LeftOut, Route};
 use super::settings::for_other_tools;

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use verbcore::Group;
 use verbcore::group::{DataType, Launch, MAX_RANKS, Topology};
 
-use crate::device::DeviceArgument;
+use crate::device_argument::DeviceArgument;
 use crate::units::{parse_seconds, parse_size};
 use crate::{Reported, Usage, tell};
 use case::{Case, Op};

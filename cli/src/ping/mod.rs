@@ -5,17 +5,17 @@ mod player;
 mod rping;
 
 use std::io::Write;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use address::Address;
 use anyhow::{Context as _, Result};
 use player::Player;
-use verbcore::internal::{Deadline, Stream};
+use verbcore::internal::{Deadline, Stream, source_towards};
 use verbcore::types::{Mtu, ROCE_UDP_PORT};
 use verbcore::{Options, Transport};
 
-use crate::device::DeviceArgument;
+use crate::device_argument::DeviceArgument;
 use crate::units::{parse_size, show_size};
 
 const DEFAULT_PORT: u16 = 18515;
@@ -96,7 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let start = Instant::now();
     let played =
-        if arguments.connect.is_some() { player.serve(arguments.count()) } else { player.echo(arguments.count()) };
+        if arguments.connect.is_some() { player.lead(arguments.count()) } else { player.echo(arguments.count()) };
     match player.udp_port() {
         ROCE_UDP_PORT => played?,
         port => played.with_context(|| format!("UDP port 4791 was taken, and only verbcore can reach port {port}"))?,
@@ -131,7 +131,7 @@ fn meet_client(address: &str, arguments: &Arguments, mut options: Options) -> Re
     let client = Address::parse(&stream.take_by(Address::LENGTH, Deadline::after(options.timeout))?)?;
     // The stock client's GID need not be of the family that its TCP stream has.
     let same_family = stream.local.is_ipv4() == client.gid.is_ipv4();
-    let routed = if same_family { None } else { source_towards(client.gid.to_ip()) };
+    let routed = if same_family { None } else { source_towards((client.gid.to_ip(), 0).into()).ok() };
     options.address = without_port(routed.unwrap_or(stream.local));
     let mut player = Player::open(arguments, &options, client.gid, Some(client.lid))?;
     player.connect(&client)?;
@@ -144,10 +144,4 @@ fn meet_client(address: &str, arguments: &Arguments, mut options: Options) -> Re
 fn without_port(mut address: SocketAddr) -> SocketAddr {
     address.set_port(0);
     address
-}
-
-/// Connecting a UDP socket asks the routing table, and sends nothing.
-fn source_towards(peer: IpAddr) -> Option<SocketAddr> {
-    let socket = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
-    socket.connect((peer, ROCE_UDP_PORT)).and_then(|()| socket.local_addr()).ok()
 }

@@ -123,7 +123,7 @@ impl Player {
 
     /// The client's part. The stock server answers from the buffer that it received into, so each
     /// answer can be checked.
-    pub fn serve(&mut self, count: u32) -> Result<()> {
+    pub fn lead(&mut self, count: u32) -> Result<()> {
         let (mut sent, mut answer) = (vec![0; self.size as usize], Vec::new());
         for round in 0..count {
             pattern::fill(round.into(), 0, &mut sent);

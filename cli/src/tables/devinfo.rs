@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 
-use verbcore_core::types::{GidEntry, Lid, LinkLayer, Mtu, Name, PortNumber, PortState, RoceVersion};
+use verbcore::types::{GidEntry, Lid, LinkLayer, Mtu, Name, PortNumber, PortState, RoceVersion};
 
 use super::json::parse_guid;
 use super::ports::{FULL_GID_LENGTH, Ports, add_entry};

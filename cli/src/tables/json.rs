@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use verbcore_core::types::{
+use verbcore::types::{
     Cidr, Gid, GidEntry, Lid, LinkLayer, Mtu, Name, PortNumber, PortState, ROCE_UDP_PORT, RoceVersion,
 };
 

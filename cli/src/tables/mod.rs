@@ -10,8 +10,8 @@ mod show_gids;
 use std::io::Read;
 
 pub use error::{Flaw, ReadError};
-use verbcore_core::gid::PortTable;
-use verbcore_core::types::GidEntry;
+use verbcore::gid::PortTable;
+use verbcore::types::GidEntry;
 
 /// The most input that is read, in bytes.
 pub const MAX_INPUT: usize = 16 << 20;

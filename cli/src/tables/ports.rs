@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use verbcore_core::types::{GidEntry, LinkLayer, Name, PortNumber};
+use verbcore::types::{GidEntry, LinkLayer, Name, PortNumber};
 
 use super::{Flaw, Port};
 

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use verbcore_core::types::{Gid, GidEntry, LinkLayer, Name, PortNumber, RoceVersion};
+use verbcore::types::{Gid, GidEntry, LinkLayer, Name, PortNumber, RoceVersion};
 
 use super::ports::{FULL_GID_LENGTH, Ports, add_entry};
 use super::{Flaw, Notes, paste};

@@ -7,6 +7,7 @@ use verbcore_core::connect::Agreement;
 use verbcore_core::connect::cm::{ConnectionId, Ending, RejectReason};
 
 use crate::Error;
+use crate::words::as_text;
 
 /// A step in the life of a connection. Each happens at most once, and in this order.
 #[derive(Debug)]
@@ -98,10 +99,4 @@ impl Ended {
         };
         Self { id, error, data: data.to_vec() }
     }
-}
-
-/// A reason that is fit to be shown.
-fn as_text(data: &[u8]) -> Option<String> {
-    let text = str::from_utf8(data).ok()?.trim_end_matches('\0');
-    (!text.is_empty() && !text.contains(char::is_control)).then(|| text.to_owned())
 }

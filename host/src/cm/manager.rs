@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::protocol::Protocol;
 use super::{Connected, ConnectionId, Event, Request, open};
-use crate::tcp::Deadline;
+use crate::time::Deadline;
 use crate::{Completion, ConnectOptions, Context, Cq, Error, Options, Qp, Result};
 
 /// A device, and the connections of its RC queue pairs.

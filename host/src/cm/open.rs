@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::protocol::Protocol;
-use super::soft::{SoftManager, source_towards};
+use super::soft::SoftManager;
 use crate::{DeviceChoice, Error, Options, Result, address, logging};
 
 /// Both sides prefer IPv4, so a name with several addresses means the same to them.
@@ -23,7 +23,7 @@ pub(super) fn listening(address: SocketAddr, options: &Options) -> Result<Box<dy
 }
 
 pub(super) fn towards(peer: SocketAddr, options: &Options) -> Result<Box<dyn Protocol>> {
-    let kernel = || kernel(source_towards(peer)?, false, options);
+    let kernel = || kernel(address::source_towards(peer)?, false, options);
     choose(peer, options, kernel, |because| SoftManager::towards(peer, options, because))
 }
 

@@ -5,17 +5,18 @@
 //! loopback there are no stock peers, so both sides use only the second.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use verbcore_core::connect::cm::{self, Config, Ending, EventKind, Target};
-use verbcore_core::types::{Instant, PortNumber, ROCE_UDP_PORT};
+use verbcore_core::types::{PortNumber, ROCE_UDP_PORT};
 
 use super::protocol::Protocol;
 use super::{Connected, ConnectionId, Ended, Event, FirstSender, Request};
+use crate::address::{source_towards, wildcard};
 use crate::select::open_soft;
-use crate::tcp::Deadline;
+use crate::time::{Clock, Deadline};
 use crate::{Completion, ConnectOptions, Context, Cq, Device, DeviceChoice, Error, Options, Qp, Result, allocate, os};
 
 const MOST_UNFINISHED: u32 = 1024;
@@ -26,7 +27,7 @@ pub(super) struct SoftManager {
     context: Context,
     address: SocketAddr,
     handicap: Option<String>,
-    epoch: std::time::Instant,
+    clock: Clock,
     timeout: Duration,
     linger: Duration,
 }
@@ -74,12 +75,8 @@ impl SoftManager {
             )
         });
         handicap.iter().for_each(|handicap| note!(Warn, "{handicap}"));
-        let (address, epoch) = (SocketAddr::new(ip, port.unwrap_or(0)), std::time::Instant::now());
-        Ok(Self { manager, context, address, handicap, epoch, timeout: options.timeout, linger: options.linger })
-    }
-
-    fn now(&self) -> Instant {
-        Instant::default() + self.epoch.elapsed()
+        let (address, clock) = (SocketAddr::new(ip, port.unwrap_or(0)), Clock::start());
+        Ok(Self { manager, context, address, handicap, clock, timeout: options.timeout, linger: options.linger })
     }
 }
 
@@ -95,23 +92,9 @@ fn is_taken(opened: &Result<Context>) -> bool {
     matches!(opened, Err(Error::Io { error, .. }) if error.kind() == ErrorKind::AddrInUse)
 }
 
-fn wildcard(like: IpAddr) -> SocketAddr {
-    SocketAddr::new(if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }, 0)
-}
-
 fn free_port(ip: IpAddr) -> Result<u16> {
     let bound = UdpSocket::bind(wildcard(ip)).and_then(|socket| socket.local_addr());
     bound.map(|address| address.port()).map_err(Error::io("find a free port"))
-}
-
-/// Connecting a UDP socket asks the routing table, and sends nothing.
-pub(super) fn source_towards(mut peer: SocketAddr) -> Result<SocketAddr> {
-    let failed = Error::io(format!("find the route to {}", peer.ip()));
-    peer.set_port(ROCE_UDP_PORT);
-    let routed = UdpSocket::bind(wildcard(peer.ip())).and_then(|socket| socket.connect(peer).and(socket.local_addr()));
-    let mut source = routed.map_err(failed)?;
-    source.set_port(0);
-    Ok(source)
 }
 
 fn translate(event: &cm::Event<'_>, timeout: Duration, handicap: Option<&str>) -> Option<Event> {
@@ -144,19 +127,19 @@ impl Protocol for SoftManager {
     }
 
     fn connect(&mut self, peer: SocketAddr, qp: Qp, data: &[u8], options: &ConnectOptions) -> Result<ConnectionId> {
-        let (mut target, now) = (Target::from(peer), self.now());
+        let (mut target, now) = (Target::from(peer), self.clock.now());
         target.udp_ports =
             [if peer.ip().to_canonical().is_loopback() { peer.port() } else { ROCE_UDP_PORT }, peer.port()];
         Ok(self.manager.connect(&mut self.context, now, &target, qp, data, options)?)
     }
 
     fn accept(&mut self, id: ConnectionId, qp: Qp, data: &[u8], options: &ConnectOptions) -> Result<()> {
-        let now = self.now();
+        let now = self.clock.now();
         Ok(self.manager.accept(&mut self.context, now, id, qp, data, options)?)
     }
 
     fn reject(&mut self, id: ConnectionId, reason: &[u8]) -> Result<()> {
-        let now = self.now();
+        let now = self.clock.now();
         Ok(self.manager.reject(&mut self.context, now, id, reason)?)
     }
 
@@ -165,12 +148,12 @@ impl Protocol for SoftManager {
     }
 
     fn disconnect(&mut self, id: ConnectionId) {
-        let now = self.now();
+        let now = self.clock.now();
         self.manager.disconnect(&mut self.context, now, id);
     }
 
     fn poll(&mut self) -> Result<Option<Event>> {
-        let now = self.now();
+        let now = self.clock.now();
         let event = self.manager.poll(&mut self.context, now)?;
         Ok(event.and_then(|event| translate(&event, self.timeout, self.handicap.as_deref())))
     }
@@ -180,7 +163,7 @@ impl Protocol for SoftManager {
     }
 
     fn time_left(&self) -> Option<Duration> {
-        self.manager.deadline().map(|deadline| deadline.since(self.now()))
+        self.manager.deadline().map(|deadline| deadline.since(self.clock.now()))
     }
 
     fn sleep(&mut self, cq: Option<Cq>, completions: &mut [Completion], timeout: Duration) -> Result<usize> {
@@ -200,7 +183,7 @@ impl Protocol for SoftManager {
 /// It stays a moment, to repeat a DREQ that is lost.
 impl Drop for SoftManager {
     fn drop(&mut self) {
-        let (now, deadline) = (self.now(), Deadline::after(self.linger));
+        let (now, deadline) = (self.clock.now(), Deadline::after(self.linger));
         self.manager.shut_down(&mut self.context, now);
         while let Some(left) = deadline.left().filter(|_| self.manager.is_disconnecting()) {
             let pause = self.time_left().map_or(left, |timer| timer.min(left));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
 
-use super::keeper::Kept;
+use super::keeper::Keeper;
 use super::rendezvous::{self, Rendezvous};
 use super::{DataType, Element, Launch, Operation, Reduction, Topology, setup};
 use crate::{Canceller, Listener, Options, Result, logging};
@@ -31,7 +31,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// # ?; Ok::<(), verbcore::Error>(())
 /// ```
 pub struct Group {
-    kept: Kept,
+    keeper: Keeper,
     shape: Shape,
     description: String,
     timeout: Duration,
@@ -66,7 +66,7 @@ impl Group {
         let (engine, description) = connected.inspect_err(|error| rendezvous.give_up(error))?;
         note!(Info, "{description}");
         let (shape, canceller) = (engine.shape().clone(), Canceller::unattached());
-        Ok(Self { kept: Kept::start(engine)?, shape, description, timeout: DEFAULT_TIMEOUT, canceller })
+        Ok(Self { keeper: Keeper::start(engine)?, shape, description, timeout: DEFAULT_TIMEOUT, canceller })
     }
 
     /// This rank, from 0.
@@ -178,7 +178,7 @@ impl Group {
         input: Option<&[u8]>,
         output: &mut [u8],
     ) -> Result<()> {
-        self.kept.call(|engine| engine.run(operation, data_type, (input, output), self.timeout, &self.canceller))?
+        self.keeper.call(|engine| engine.run(operation, data_type, (input, output), self.timeout, &self.canceller))?
     }
 
     fn typed<T: Element>(&mut self, operation: Operation, input: Option<&[T]>, output: &mut [T]) -> Result<()> {
@@ -188,7 +188,7 @@ impl Group {
     /// Leaves the group. It succeeds when the neighbours have all that this rank sent, and does not wait
     /// for their programs. The other ranks can still send to each other.
     pub fn close(mut self) -> Result<()> {
-        self.kept.close()
+        self.keeper.close()
     }
 }
 

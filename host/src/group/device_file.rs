@@ -9,7 +9,7 @@ use serde_json::Value;
 use verbcore_core::group::{MAX_CABLES, MAX_RANKS};
 
 use super::fabric::MOST_DEVICES;
-use super::launch::mistake;
+use super::mistake;
 use crate::{DeviceChoice, Error, Result};
 
 /// The largest group with a name in every cell fits.

@@ -8,6 +8,7 @@ use verbcore_core::group::Devices;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{self, Notify};
 
+use crate::time::Clock;
 use crate::{Completion, Context, Cq, Device, Pd, Qp, Result, os};
 
 /// The most devices that one rank uses.
@@ -32,18 +33,17 @@ pub(super) struct Fabric {
     domains: Vec<Option<Domain>>,
     /// Those of the group's links, each with its device.
     pub queue_pairs: Vec<(usize, Qp)>,
-    epoch: std::time::Instant,
+    clock: Clock,
 }
 
 impl Fabric {
     pub fn new(contexts: Vec<Context>) -> Self {
-        let (domains, epoch) = (vec![None; contexts.len()], std::time::Instant::now());
-        Self { contexts, domains, queue_pairs: Vec::new(), epoch }
+        Self { domains: vec![None; contexts.len()], contexts, queue_pairs: Vec::new(), clock: Clock::start() }
     }
 
     #[inline]
     pub fn now(&self) -> Instant {
-        Instant::default() + self.epoch.elapsed()
+        self.clock.now()
     }
 
     /// `links` is the most that the device will have at once.

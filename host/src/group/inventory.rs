@@ -4,7 +4,8 @@ use verbcore_core::gid::{Filter, rank};
 use verbcore_core::types::LinkLayer;
 
 use super::fabric::MOST_DEVICES;
-use super::rendezvous::{Rendezvous, malformed, parse_verdict, verdict_to_bytes};
+use super::fields::{parse_verdict, verdict_to_bytes};
+use super::rendezvous::{Rendezvous, malformed};
 use super::topology::LARGEST_MESH;
 use super::{Launch, Topology, cannot_start};
 use crate::{Context, DeviceChoice, Options, PortInfo, Result, ports, select};

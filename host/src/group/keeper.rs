@@ -8,11 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use verbcore_core::verbs::{self, Cause};
-
 use super::engine::Engine;
 use super::fabric;
-use crate::messages::Bell;
+use crate::bell::Bell;
 use crate::os::{self, Lineage};
 use crate::{Context, Error, Result};
 
@@ -63,24 +61,20 @@ impl Shared {
 }
 
 /// An engine and its thread. Dropping it leaves the group.
-pub(super) struct Kept {
+pub(super) struct Keeper {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
     lineage: Lineage,
 }
 
-impl Kept {
+impl Keeper {
     pub fn start(engine: Engine) -> Result<Self> {
         let contexts = engine.contexts().to_vec();
         let state = Mutex::new(State { engine, is_watched: false, is_closed: false });
         let shared = Arc::new(Shared { state, calls: AtomicU32::new(0), bell: Bell::new()? });
-        let (builder, kept) = (thread::Builder::new().name("verbcore".into()), shared.clone());
-        let thread = os::with_signals_blocked(|| builder.spawn(move || kept.keep(&contexts)));
-        Ok(Self {
-            shared,
-            thread: Some(thread.map_err(Error::io("start a group's thread"))?),
-            lineage: Lineage::current(),
-        })
+        let kept = shared.clone();
+        let thread = os::spawn(move || kept.keep(&contexts)).map_err(Error::io("start a group's thread"))?;
+        Ok(Self { shared, thread: Some(thread), lineage: Lineage::current() })
     }
 
     #[inline]
@@ -90,9 +84,7 @@ impl Kept {
 
     #[inline]
     fn with_state<T>(&mut self, work: impl FnOnce(&mut State) -> T) -> Result<T> {
-        if self.lineage.has_forked() {
-            return Err(verbs::Error::new("use the group", Cause::Forked).into());
-        }
+        self.lineage.check("use the group")?;
         // Only this thread writes it.
         let count =
             || self.shared.calls.store(self.shared.calls.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
@@ -123,7 +115,7 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for Keeper {
     fn drop(&mut self) {
         // The other ranks have been told of any failure.
         drop(self.close());

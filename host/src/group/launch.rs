@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::{DeviceFile, MAX_RANKS, Topology, hostlist};
+use super::{DeviceFile, MAX_RANKS, Topology, hostlist, mistake};
 use crate::{Error, Result};
 
 /// The TCP port of a coordinator's address that names none. It is JACCL's.
@@ -137,8 +137,4 @@ impl Launch {
             _ => return Ok(()),
         }))
     }
-}
-
-pub(super) fn mistake(explanation: String) -> Error {
-    Error::Launch { explanation }
 }

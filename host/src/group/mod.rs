@@ -8,6 +8,7 @@ mod cabling;
 mod device_file;
 mod engine;
 mod fabric;
+mod fields;
 mod hostlist;
 mod inventory;
 mod keeper;
@@ -19,7 +20,6 @@ mod topology;
 
 pub use api::Group;
 pub use device_file::DeviceFile;
-use launch::COORDINATOR_PORT;
 pub use launch::Launch;
 pub use verbcore_core::group::{
     Call, Cause, DataType, Element, Fault, MAX_RANKS, Operation, Reduction, Topology, Trouble, bf16, f16,
@@ -30,4 +30,9 @@ use crate::Error;
 /// The group cannot start, on this rank or on another.
 fn cannot_start(explanation: String) -> Error {
     Error::Group { fault: None, explanation }
+}
+
+/// A launcher's variables or the device file cannot be used.
+fn mistake(explanation: String) -> Error {
+    Error::Launch { explanation }
 }

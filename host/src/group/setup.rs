@@ -9,11 +9,12 @@ use verbcore_core::group::{GroupError, Hop, SCRATCH_SIZE, Shape};
 use super::cabling::{Cable, Cabling, End};
 use super::engine::{Core, Engine};
 use super::fabric::{self, Fabric};
+use super::fields::{Verdict, parse_verdict, verdict_to_bytes};
 use super::inventory::Inventory;
 use super::link::{Link, connect_options};
-use super::rendezvous::{Rendezvous, Verdict, malformed, parse_verdict, verdict_to_bytes};
+use super::rendezvous::{Rendezvous, malformed};
 use super::{Launch, cannot_start};
-use crate::tcp::Deadline;
+use crate::time::Deadline;
 use crate::{ConnectOptions, Options, Result};
 
 /// With the channel's default timeout, a dead rank is found in 4 s, which leaves time to tell the others.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use verbcore_core::connect::{Hello, Proof, Role};
 
-use crate::tcp::{Deadline, Stream};
+use crate::tcp::Stream;
+use crate::time::Deadline;
 use crate::{Result, os};
 
 /// It never waits: a new stream has room for its few bytes.

@@ -11,7 +11,8 @@ use rustix::process::{Resource, getrlimit};
 use verbcore_core::connect::Role;
 
 use super::{DEFAULT_PORT, Greeting, Peer};
-use crate::tcp::{self, Deadline, Stream};
+use crate::tcp::{self, Stream};
+use crate::time::Deadline;
 use crate::{Error, Options, Result, logging, os};
 
 /// Beyond this many callers that have not finished their greeting, the oldest is dropped.

@@ -9,7 +9,6 @@ pub(crate) use greeting::Greeting;
 pub use listener::Listener;
 pub(crate) use listener::most_callers;
 pub use peer::Peer;
-pub(crate) use peer::printable;
 pub(crate) use queue_pair::identities;
 
 /// The TCP port of an address that names none.

@@ -9,11 +9,10 @@ use verbcore_core::connect::{FrameKind, HandshakeError, Role};
 
 use super::{DEFAULT_PORT, Greeting};
 use crate::select::Preferred;
-use crate::tcp::{Deadline, Stream};
+use crate::tcp::Stream;
+use crate::time::Deadline;
+use crate::words::{LONGEST_REASON, printable};
 use crate::{Context, Error, Options, Result, logging, ports};
-
-/// The most characters of a peer's reason that are shown.
-const LONGEST_REASON: usize = 500;
 
 /// A byte stream to another verbcore program, which connects queue pairs and carries small messages.
 ///
@@ -132,9 +131,4 @@ impl Peer {
             };
         }
     }
-}
-
-/// A peer's own words, as one short line.
-pub(crate) fn printable(words: &[u8]) -> String {
-    String::from_utf8_lossy(words).chars().take(LONGEST_REASON).map(|c| if c.is_control() { '?' } else { c }).collect()
 }

@@ -10,7 +10,7 @@ use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Device, Qp};
 
 use super::Peer;
-use super::peer::printable;
+use crate::words::printable;
 use crate::{Error, Result, os, ports};
 
 /// The stream's own deadlines bound each step, so the table's clock stands still.

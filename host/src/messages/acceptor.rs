@@ -12,11 +12,12 @@ use super::doorway::Doorway;
 use super::engine::{Engine, Owner};
 use super::managed::Managed;
 use super::porter::Porter;
-use super::shared::{Running, Waiter};
+use super::shared::Running;
+use super::waiter::Waiter;
 use super::{Canceller, Connection};
 use crate::cm::Manager;
 use crate::handshake::identities;
-use crate::tcp::Deadline;
+use crate::time::Deadline;
 use crate::{DEFAULT_PORT, Error, Listener, Options, Result, Via, os};
 
 /// How soon a wait on TCP notices that it was cancelled.

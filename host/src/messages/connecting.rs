@@ -4,11 +4,10 @@ use std::io::Read;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::{fmt, mem, panic};
 
 use verbcore_core::channel::ChannelError;
-use verbcore_core::verbs::{self, Cause};
 
 use super::Connection;
 use crate::os::{self, Lineage};
@@ -42,17 +41,14 @@ impl Connecting {
                 _ = other_end.shutdown(Shutdown::Both);
                 outcome
             };
-            let thread = os::with_signals_blocked(|| thread::Builder::new().name("verbcore".into()).spawn(work))?;
-            Ok(Self { thread: Some(thread), signal, lineage: Lineage::current() })
+            Ok(Self { thread: Some(os::spawn(work)?), signal, lineage: Lineage::current() })
         });
         started.map_err(Error::io("start a thread for a connection"))
     }
 
     /// The connection or the error, once, and `None` before that. It does not wait.
     pub fn poll(&mut self) -> Result<Option<Connection>> {
-        if self.lineage.has_forked() {
-            return Err(verbs::Error::new("finish connecting", Cause::Forked).into());
-        }
+        self.lineage.check("finish connecting")?;
         self.has_outcome().then(|| self.outcome()).transpose()
     }
 

@@ -12,11 +12,12 @@ use verbcore_core::connect::{HandshakeError, Identity, PeerId, Reason, Stage, Ta
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::Notify;
 
-use super::bell::Bell;
 use super::carrier::{Arrival, Carrier};
 use super::site::{Parcel, Site};
 use super::storage::StoredNode;
 use super::talk::{Ending, Talk, Vigil};
+use crate::bell::Bell;
+use crate::time::Clock;
 use crate::{Context, Device, Error, Options, Result, Via, os};
 
 /// The messages to all peers together.
@@ -50,7 +51,7 @@ pub(super) struct Engine {
     pub has_news: bool,
     /// Whether the node has yet to act on a disconnect.
     has_disconnected: bool,
-    epoch: std::time::Instant,
+    clock: Clock,
     node_due: Option<Instant>,
     carrier_due: Instant,
     carrier_interval: Duration,
@@ -98,7 +99,7 @@ impl Engine {
             messages: 0,
             has_news: false,
             has_disconnected: false,
-            epoch: std::time::Instant::now(),
+            clock: Clock::start(),
             node_due: None,
             carrier_due: Instant::default(),
             carrier_interval: if shares_socket { Duration::ZERO } else { CARRIER_INTERVAL },
@@ -107,7 +108,7 @@ impl Engine {
     }
 
     pub fn now(&self) -> Instant {
-        Instant::default() + self.epoch.elapsed()
+        self.clock.now()
     }
 
     /// When it next needs a turn, whatever its descriptors say.

@@ -12,8 +12,10 @@ use verbcore_core::channel::node::Letter;
 use verbcore_core::connect::{FrameKind, HandshakeError, PeerId, Role, Step};
 
 use super::carrier::{Arrival, Carrier, no_address};
-use crate::handshake::{Greeting, most_callers, printable};
-use crate::tcp::{self, Deadline, Stream, Watched};
+use crate::handshake::{Greeting, most_callers};
+use crate::tcp::{self, Stream, Watched};
+use crate::time::Deadline;
+use crate::words::printable;
 use crate::{Error, Options, Result};
 
 /// How long the listener rests when the process has no descriptor left.

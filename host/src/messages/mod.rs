@@ -1,7 +1,6 @@
 //! Ordered messages to one peer or to many: the core's node, with sockets, a thread and waits.
 
 mod acceptor;
-mod bell;
 mod carrier;
 mod connecting;
 mod connection;
@@ -18,11 +17,11 @@ mod shared;
 mod site;
 mod storage;
 mod talk;
+mod waiter;
 
 pub use acceptor::Acceptor;
-pub(crate) use bell::Bell;
 pub use connecting::Connecting;
 pub use connection::Connection;
 pub use node::Node;
 pub use registered::Transfer;
-pub use shared::Canceller;
+pub use waiter::Canceller;

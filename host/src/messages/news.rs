@@ -7,11 +7,11 @@ use verbcore_core::channel::Next;
 use verbcore_core::channel::node::Event;
 use verbcore_core::connect::{PeerId, Reason};
 
-use super::bell::Bell;
 use super::engine::{Engine, Owner};
 use super::site::Parcel;
 use super::talk::Ending;
 use crate::Error;
+use crate::bell::Bell;
 
 impl Engine {
     pub fn note(&mut self, event: Event<Parcel>) {

@@ -4,14 +4,12 @@ use std::collections::VecDeque;
 use std::mem;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use verbcore_core::verbs::{self, Cause};
-
 use super::Connection;
-use super::bell::Bell;
 use super::doorway::Doorway;
+use crate::bell::Bell;
 use crate::os::{self, Lineage};
 use crate::{Error, Result};
 
@@ -71,9 +69,9 @@ pub(super) struct Porter {
 impl Porter {
     pub fn start(doorway: Doorway) -> Result<Self> {
         let lobby = Arc::new(Lobby { state: Mutex::default(), for_program: Bell::new()?, for_porter: Bell::new()? });
-        let (builder, served) = (thread::Builder::new().name("verbcore".into()), lobby.clone());
-        let thread = os::with_signals_blocked(|| builder.spawn(move || served.serve(doorway)));
-        let thread = Some(thread.map_err(Error::io("start a thread for the callers"))?);
+        let served = lobby.clone();
+        let thread =
+            Some(os::spawn(move || served.serve(doorway)).map_err(Error::io("start a thread for the callers"))?);
         Ok(Self { lobby, thread, lineage: Lineage::current() })
     }
 
@@ -84,9 +82,7 @@ impl Porter {
 
     /// As [`Doorway::poll`].
     pub fn poll(&self, last_refusal: &mut Option<Error>) -> Result<Option<Connection>> {
-        if self.lineage.has_forked() {
-            return Err(verbs::Error::new("accept a connection", Cause::Forked).into());
-        }
+        self.lineage.check("accept a connection")?;
         let mut state = self.lobby.lock();
         *last_refusal = state.last_refusal.take().or(last_refusal.take());
         if state.waiting.len() == MOST_WAITING {

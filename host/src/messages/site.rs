@@ -10,7 +10,7 @@ use verbcore_core::connect::{Identity, PeerId};
 use verbcore_core::verbs::Memory;
 
 use super::carrier::Carrier;
-use crate::handshake::printable;
+use crate::words::printable;
 use crate::{Context, Device, Error, allocate};
 
 pub(super) type Admit = Box<dyn FnMut(Identity) -> bool + Send>;

@@ -88,7 +88,7 @@ fn padded(data: &[u8], room: usize) -> Vec<u8> {
 impl RdmaManager {
     /// A child shares the channel, and would take the parent's events.
     fn check_owner(&self) -> Result<()> {
-        if self.lineage.has_forked() { Err(verbs::Error::new("use the device", Cause::Forked).into()) } else { Ok(()) }
+        Ok(self.lineage.check("use the device")?)
     }
 
     /// Enters a stage, with a fresh deadline unless it is `Connected`.

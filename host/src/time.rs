@@ -1,0 +1,45 @@
+//! Deadlines, and the clock that the core's state machines are given.
+
+use std::time::{Duration, Instant};
+
+use verbcore_core::types;
+
+use crate::Error;
+
+/// A monotonic clock that starts at zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Clock(Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    #[inline]
+    pub fn now(self) -> types::Instant {
+        types::Instant::default() + self.0.elapsed()
+    }
+}
+
+/// The end of a wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    start: Instant,
+    pub(crate) length: Duration,
+}
+
+impl Deadline {
+    /// This long from now.
+    pub fn after(length: Duration) -> Self {
+        Self { start: Instant::now(), length }
+    }
+
+    /// `None` once it has passed.
+    pub fn left(self) -> Option<Duration> {
+        self.length.checked_sub(self.start.elapsed()).filter(|left| !left.is_zero())
+    }
+
+    pub(crate) fn missed(self, reason: String) -> Error {
+        Error::Timeout { after: self.length, reason }
+    }
+}
