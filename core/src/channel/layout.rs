@@ -6,7 +6,7 @@ use super::credits::CONTROL_CREDITS;
 use super::frame::{MAX_CONTROL_FRAME, VERSION};
 use super::{ChannelError, Result};
 use crate::qp::Access;
-use crate::types::{Mtu, Transport};
+use crate::types::{Mtu, PACKET_OVERHEAD, Transport};
 use crate::verbs::{Capabilities, Cq, Features, Pd, QpSpec};
 
 /// The bytes of [`Layout::hello`].
@@ -14,8 +14,6 @@ pub const HELLO_SIZE: usize = 4;
 
 pub(super) const MAX_FRAMES: u32 = 128;
 const FRAME_SIZES: core::ops::RangeInclusive<u32> = 128..=1 << 20;
-/// Headers and a kernel's bookkeeping, for each packet in a socket buffer.
-const PACKET_OVERHEAD: u32 = 512;
 const DIRECT_FLAG: u8 = 1;
 pub(super) const MAX_INLINE: u32 = 128;
 /// The most READs in the send queue.

@@ -1,8 +1,10 @@
 //! What one side of a connection tells the other.
 
+use super::HandshakeError;
 use crate::qp::Access;
-use crate::types::{AckTimeout, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, RetryCount, RnrTimer, Transport};
+use crate::types::{AckTimeout, Gid, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, RetryCount, RnrTimer, Transport};
 use crate::verbs::{Device, Qp, Result};
+use crate::wire::{Reader, WireError, Writer};
 
 /// The choices for one side of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +117,57 @@ impl Endpoint {
             max_rd_atomic: capabilities.max_rd_atomic.min(options.max_rd_atomic),
             max_dest_rd_atomic: capabilities.max_dest_rd_atomic.min(options.max_rd_atomic),
             receive_buffer: state.receive_buffer,
+        })
+    }
+}
+
+/// The transports, by their number in libibverbs.
+const TRANSPORTS: [(u8, Transport); 3] = [(2, Transport::Rc), (3, Transport::Uc), (4, Transport::Ud)];
+
+/// Dropping the high byte would connect to the wrong queue pair, and fail only at the first send.
+fn number24(reader: &mut Reader<'_>) -> Result<u32, HandshakeError> {
+    Some(reader.u32()?).filter(|number| number >> 24 == 0).ok_or(HandshakeError::Malformed)
+}
+
+impl Endpoint {
+    /// The length of [`Endpoint::to_bytes`]. A later release may raise it.
+    pub const LENGTH: usize = 39;
+
+    /// Its bytes, to send to a peer. They are the same on any processor.
+    pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
+        Writer::fixed(|writer| self.emit(writer))
+    }
+
+    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+        let transport = TRANSPORTS.into_iter().find(|(_, transport)| *transport == self.transport);
+        writer.put(&[transport.map_or(0, |(code, _)| code), self.port.0, self.source.index])?;
+        writer.put(&[self.max_rd_atomic, self.max_dest_rd_atomic])?;
+        writer.u16(self.mtu.bytes() as u16)?;
+        writer.u32(self.qpn.get())?;
+        writer.u32(self.psn.get())?;
+        writer.put(&self.source.gid.octets())?;
+        writer.u16(self.lid.0)?;
+        writer.u16(self.udp_port)?;
+        writer.u32(self.receive_buffer.unwrap_or(0))
+    }
+
+    /// Reads those bytes. Later versions may append fields, which it ignores.
+    pub fn parse(bytes: &[u8]) -> Result<Self, HandshakeError> {
+        let mut reader = Reader(bytes);
+        let [transport, port, index, max_rd_atomic, max_dest_rd_atomic] = reader.take()?;
+        let transport = TRANSPORTS.into_iter().find(|(code, _)| *code == transport);
+        Ok(Self {
+            transport: transport.ok_or(HandshakeError::Malformed)?.1,
+            port: PortNumber(port),
+            max_rd_atomic,
+            max_dest_rd_atomic,
+            mtu: Mtu::from_bytes(reader.u16()?.into()).ok_or(HandshakeError::Malformed)?,
+            qpn: Qpn::new(number24(&mut reader)?),
+            psn: Psn::new(number24(&mut reader)?),
+            source: GidSlot::new(index, Gid::new(reader.take()?)),
+            lid: Lid(reader.u16()?),
+            udp_port: reader.u16()?,
+            receive_buffer: Some(reader.u32()?).filter(|bytes| *bytes != 0),
         })
     }
 }

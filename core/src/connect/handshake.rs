@@ -7,9 +7,7 @@ use core::hash::Hasher;
 
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-use super::Endpoint;
-use crate::types::{Gid, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, Transport};
-use crate::wire::{Reader, WireError, Writer};
+use crate::wire::{Reader, WireError};
 
 const MAGIC: [u8; 8] = *b"verbcore";
 const VERSION: u16 = 1;
@@ -180,56 +178,5 @@ impl FrameHeader {
     /// How many bytes follow.
     pub const fn body_length(self) -> usize {
         self.body_length as usize
-    }
-}
-
-/// The transports, by their number in libibverbs.
-const TRANSPORTS: [(u8, Transport); 3] = [(2, Transport::Rc), (3, Transport::Uc), (4, Transport::Ud)];
-
-/// Dropping the high byte would connect to the wrong queue pair, and fail only at the first send.
-fn number24(reader: &mut Reader<'_>) -> Result<u32, HandshakeError> {
-    Some(reader.u32()?).filter(|number| number >> 24 == 0).ok_or(HandshakeError::Malformed)
-}
-
-impl Endpoint {
-    /// The length of [`Endpoint::to_bytes`]. A later release may raise it.
-    pub const LENGTH: usize = 39;
-
-    /// Its bytes, to send to a peer. They are the same on any processor.
-    pub fn to_bytes(&self) -> [u8; Self::LENGTH] {
-        Writer::fixed(|writer| self.emit(writer))
-    }
-
-    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
-        let transport = TRANSPORTS.into_iter().find(|(_, transport)| *transport == self.transport);
-        writer.put(&[transport.map_or(0, |(code, _)| code), self.port.0, self.source.index])?;
-        writer.put(&[self.max_rd_atomic, self.max_dest_rd_atomic])?;
-        writer.u16(self.mtu.bytes() as u16)?;
-        writer.u32(self.qpn.get())?;
-        writer.u32(self.psn.get())?;
-        writer.put(&self.source.gid.octets())?;
-        writer.u16(self.lid.0)?;
-        writer.u16(self.udp_port)?;
-        writer.u32(self.receive_buffer.unwrap_or(0))
-    }
-
-    /// Reads those bytes. Later versions may append fields, which it ignores.
-    pub fn parse(bytes: &[u8]) -> Result<Self, HandshakeError> {
-        let mut reader = Reader(bytes);
-        let [transport, port, index, max_rd_atomic, max_dest_rd_atomic] = reader.take()?;
-        let transport = TRANSPORTS.into_iter().find(|(code, _)| *code == transport);
-        Ok(Self {
-            transport: transport.ok_or(HandshakeError::Malformed)?.1,
-            port: PortNumber(port),
-            max_rd_atomic,
-            max_dest_rd_atomic,
-            mtu: Mtu::from_bytes(reader.u16()?.into()).ok_or(HandshakeError::Malformed)?,
-            qpn: Qpn::new(number24(&mut reader)?),
-            psn: Psn::new(number24(&mut reader)?),
-            source: GidSlot::new(index, Gid::new(reader.take()?)),
-            lid: Lid(reader.u16()?),
-            udp_port: reader.u16()?,
-            receive_buffer: Some(reader.u32()?).filter(|bytes| *bytes != 0),
-        })
     }
 }

@@ -10,8 +10,8 @@ use crate::qp::{Access, QpState};
 use crate::types::RemoteAddress;
 use crate::verbs::check::{self, Grant};
 use crate::verbs::{
-    Capabilities, Cause, CompletionKind, Features, Find, ObjectKind, Operation, Payload, Pd, Qp, RecvRequest,
-    SendFlags, SendRequest, Sge, Srq,
+    Capabilities, Cause, CompletionKind, Find, ObjectKind, Operation, Payload, Pd, Qp, RecvRequest, SendFlags,
+    SendRequest, Sge, Srq,
 };
 
 impl<S: Shim> IbvDevice<'_, S> {
@@ -119,7 +119,7 @@ impl Tables<'_> {
     ) -> Result<(), Cause> {
         let qp = &mut self.qps[handle.0];
         let length = check::send(request, qp.state, &qp.spec, &qp.settings)?;
-        check_capable(request, length, capabilities)?;
+        check::capable(request, length, capabilities)?;
         let (opcode, mut target) = operation_to_c(request);
         if let Some(destination) = request.destination {
             let ah = self.ahs.find(destination.ah)?;
@@ -200,20 +200,6 @@ fn stage_entries<W>(
         }
     }
     Ok(())
-}
-
-/// Some drivers accept what they cannot do, and then do something else.
-#[inline]
-fn check_capable(request: &SendRequest<'_>, length: u32, capabilities: &Capabilities) -> Result<(), Cause> {
-    let lacks = |feature| !capabilities.features.contains(feature);
-    Err(Cause::Unsupported(match request.operation {
-        Operation::Write(_) if lacks(Features::WRITE) => "WRITE",
-        Operation::Read(_) if lacks(Features::READ) => "READ",
-        Operation::FetchAdd { .. } | Operation::CompareSwap { .. } if lacks(Features::ATOMICS) => "atomics",
-        _ if request.immediate.is_some() && lacks(Features::IMMEDIATE) => "immediate data",
-        _ if length == 0 && lacks(Features::EMPTY_MESSAGES) => "empty messages",
-        _ => return Cause::at_most("the message's length", length, capabilities.max_message),
-    }))
 }
 
 #[inline]

@@ -15,12 +15,12 @@ pub(super) struct Ticket(Key);
 impl Ticket {
     #[inline]
     pub fn from_id(id: u64) -> Self {
-        Self(Key { slot: id as u32, generation: (id >> 32) as u32 })
+        Self(Key::from_bits(id))
     }
 
     #[inline]
     pub fn id(self) -> u64 {
-        u64::from(self.0.generation) << 32 | u64::from(self.0.slot)
+        self.0.to_bits()
     }
 }
 

@@ -25,3 +25,6 @@ pub const ROCE_UDP_PORT: u16 = 4791;
 
 /// The longest message that the protocol allows, in bytes.
 pub const MAX_MESSAGE: u32 = 1 << 31;
+
+/// What a packet takes of a [`Port::receive_buffer`] beyond its payload: headers, and a kernel's bookkeeping.
+pub(crate) const PACKET_OVERHEAD: u32 = 512;

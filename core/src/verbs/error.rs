@@ -122,7 +122,8 @@ pub enum Cause {
 impl Cause {
     /// Checks a value against its limit.
     #[inline]
-    pub(crate) fn at_most(what: &'static str, value: impl Into<u64>, limit: impl Into<u64>) -> Result<(), Self> {
+    #[doc(hidden)]
+    pub fn at_most(what: &'static str, value: impl Into<u64>, limit: impl Into<u64>) -> Result<(), Self> {
         let (value, limit) = (value.into(), limit.into());
         if value <= limit { Ok(()) } else { Err(Self::TooLarge { what, value, limit }) }
     }
@@ -143,7 +144,9 @@ impl Error {
         Self { action, cause, os_error: None }
     }
 
-    pub(crate) fn of(action: &'static str) -> impl Fn(Cause) -> Self {
+    /// For `map_err`.
+    #[doc(hidden)]
+    pub fn of(action: &'static str) -> impl Fn(Cause) -> Self {
         move |cause| Self::new(action, cause)
     }
 

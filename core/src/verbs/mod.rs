@@ -1,7 +1,8 @@
 //! The [`Device`] trait, and all that goes into it and comes out of it.
 
 mod capabilities;
-pub(crate) mod check;
+#[doc(hidden)]
+pub mod check;
 mod completion;
 mod counters;
 mod device;

@@ -14,8 +14,8 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use queue::{CompletionQueue, QueuePair};
-use verbcore_core::qp::Access;
-use verbcore_core::verbs::{Cause, Completion, Device, DeviceInfo, Mr, ObjectKind, Pd};
+use verbcore_core::verbs::check::Grant;
+use verbcore_core::verbs::{Cause, Completion, Device, DeviceInfo, Mr, ObjectKind};
 use watch::Watch;
 
 use crate::lease::{self, Lease};
@@ -23,12 +23,6 @@ use crate::lease::{self, Lease};
 /// The completion queues are this crate's own, and take memory only for what they hold.
 const MAX_CQ_DEPTH: u32 = 1 << 20;
 const POLL_BATCH: usize = 32;
-
-struct Region {
-    pd: Pd,
-    access: Access,
-    length: usize,
-}
 
 /// Objects of one kind, by the bits of their handles.
 type Table<T> = BTreeMap<u64, T>;
@@ -54,7 +48,7 @@ fn find_mut<T>(table: &mut Table<T>, bits: u64, kind: ObjectKind) -> Result<&mut
 pub struct ThunderboltDevice {
     info: DeviceInfo,
     pds: BTreeSet<u64>,
-    regions: Table<Region>,
+    regions: Table<Grant>,
     cqs: Table<CompletionQueue>,
     qps: Table<QueuePair>,
     watch: Watch,

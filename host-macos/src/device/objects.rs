@@ -4,21 +4,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use verbcore_core::qp::{Access, QpState};
 use verbcore_core::types::Transport;
-use verbcore_core::verbs::{Cause, Cq, Device, Error, Memory, Mr, ObjectKind, Pd, Qp, QpSpec, RegisterError, Result};
+use verbcore_core::verbs::check::Grant;
+use verbcore_core::verbs::{
+    Cause, Cq, Device, Error, Memory, Mr, ObjectKind, Pd, Qp, QpSpec, RegisterError, Result, check,
+};
 
 use super::queue::{CompletionQueue, QueuePair};
-use super::{Region, ThunderboltDevice, find, find_mut};
+use super::{ThunderboltDevice, find, find_mut};
 use crate::{REGION_ALIGNMENT, crosses_boundary};
 
 /// No two objects of a process ever have the same.
 fn new_handle() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1 << 32);
     NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-pub(super) fn at_most(what: &'static str, value: impl Into<u64>, limit: impl Into<u64>) -> Result<(), Cause> {
-    let (value, limit) = (value.into(), limit.into());
-    if value <= limit { Ok(()) } else { Err(Cause::TooLarge { what, value, limit }) }
 }
 
 impl ThunderboltDevice {
@@ -46,15 +44,15 @@ impl ThunderboltDevice {
         if let Err(cause) = self.check_pd(pd).and_then(|()| check_region(&memory, access)) {
             return Err(RegisterError { memory, error: Error::new(ACTION, cause) });
         }
-        let region = Region { pd, access, length: memory.len() };
+        let region = Grant { pd, access, length: memory.len() };
         let mr = self.lease.lock().register(ACTION, memory)?;
         self.regions.insert(mr.to_bits(), region);
         Ok(mr)
     }
 
     /// The driver's device also knows the regions of this port's other users.
-    pub(super) fn own_region(&self, action: &'static str, mr: Mr) -> Result<&Region> {
-        find(&self.regions, mr.to_bits(), ObjectKind::Mr).map_err(|cause| Error::new(action, cause))
+    pub(super) fn own_region(&self, action: &'static str, mr: Mr) -> Result<&Grant> {
+        find(&self.regions, mr.to_bits(), ObjectKind::Mr).map_err(Error::of(action))
     }
 
     pub(super) fn remove_region(&mut self, mr: Mr) -> Result<Memory> {
@@ -69,10 +67,7 @@ impl ThunderboltDevice {
     }
 
     pub(super) fn add_cq(&mut self, depth: u32) -> Result<Cq, Cause> {
-        if depth == 0 {
-            return Err(Cause::Invalid("its depth must be at least 1"));
-        }
-        at_most("the depth", depth, self.info.capabilities.max_cq_depth)?;
+        check::cq_depth(depth, &self.info.capabilities)?;
         let handle = new_handle();
         self.cqs.insert(handle, CompletionQueue::default());
         Ok(Cq::from_bits(handle))
@@ -87,7 +82,7 @@ impl ThunderboltDevice {
 
     pub(super) fn add_qp(&mut self, spec: &QpSpec) -> Result<Qp> {
         const ACTION: &str = "create a queue pair";
-        self.check_spec(spec).map_err(|cause| Error::new(ACTION, cause))?;
+        self.check_spec(spec).map_err(Error::of(ACTION))?;
         let (wire, qpn) = self.lease.lock().create_wire(ACTION, spec.send_depth, spec.recv_depth)?;
         let (handle, state, (settings, queues)) = (new_handle(), QpState::Reset, Default::default());
         let qp = QueuePair { handle, qpn, spec: *spec, state, settings, wire: Some(wire), is_spent: false, queues };
@@ -106,14 +101,14 @@ impl ThunderboltDevice {
         if spec.srq.is_some() {
             return Err(Cause::Unsupported("shared receive queues"));
         }
-        at_most("the number of scatter entries", spec.max_send_sges.max(spec.max_recv_sges), 1u32)?;
-        at_most("the number of inline bytes", spec.max_inline, 0u32)?;
-        at_most("the depth", spec.send_depth.max(spec.recv_depth), self.info.capabilities.max_queue_depth)
+        Cause::at_most("the number of scatter entries", spec.max_send_sges.max(spec.max_recv_sges), 1u32)?;
+        Cause::at_most("the number of inline bytes", spec.max_inline, 0u32)?;
+        Cause::at_most("the depth", spec.send_depth.max(spec.recv_depth), self.info.capabilities.max_queue_depth)
     }
 
     pub(super) fn remove_qp(&mut self, handle: Qp) -> Result<()> {
         let qp = find_mut(&mut self.qps, handle.to_bits(), ObjectKind::Qp);
-        let qp = qp.map_err(|cause| Error::new("destroy a queue pair", cause))?;
+        let qp = qp.map_err(Error::of("destroy a queue pair"))?;
         qp.wire.iter().try_for_each(|wire| self.lease.lock().destroy_wire(wire))?;
         qp.discard(&mut self.cqs);
         self.qps.remove(&handle.to_bits());
@@ -123,9 +118,8 @@ impl ThunderboltDevice {
 
 fn check_region(memory: &Memory, access: Access) -> Result<(), Cause> {
     let start = memory.as_ptr().addr().get();
-    Err(if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) && !access.contains(Access::LOCAL_WRITE) {
-        Cause::MissingAccess(Access::LOCAL_WRITE)
-    } else if !memory.is_empty() && !start.is_multiple_of(REGION_ALIGNMENT) {
+    check::region_access(access)?;
+    Err(if !memory.is_empty() && !start.is_multiple_of(REGION_ALIGNMENT) {
         Cause::Invalid("on Thunderbolt a region must start at a multiple of 16 KiB; get it from `allocate`")
     } else if crosses_boundary(start, memory.len()) {
         Cause::Invalid(

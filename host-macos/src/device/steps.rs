@@ -4,7 +4,6 @@ use verbcore_core::qp::{self, MigrationState, QpAttrs, QpSettings, QpState};
 use verbcore_core::types::PortNumber;
 use verbcore_core::verbs::{Cause, Device, Error, ObjectKind, Qp, RecvRequest, Result};
 
-use super::objects::at_most;
 use super::queue::{QueuePair, Side};
 use super::watch::BEFORE_POST;
 use super::{ThunderboltDevice, find_mut};
@@ -65,7 +64,7 @@ fn check(qp: &QueuePair, attrs: &QpAttrs) -> Result<QpState, Cause> {
     {
         return Err(Cause::NoSuchPort(port));
     }
-    at_most("pkey_index", attrs.pkey_index.unwrap_or(0), 0u16)?;
+    Cause::at_most("pkey_index", attrs.pkey_index.unwrap_or(0), 0u16)?;
     let migrates = attrs.migration_state.is_some_and(|state| state != MigrationState::Migrated);
     Err(Cause::Unsupported(match to {
         _ if attrs.alternate_path.is_some() || migrates => "alternate paths",

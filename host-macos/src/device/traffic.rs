@@ -1,15 +1,15 @@
 //! Posts requests and collects completions.
 
 use verbcore_core::qp::{Access, QpState};
+use verbcore_core::verbs::check::Grant;
 use verbcore_core::verbs::{
-    Cause, Completion, Cq, Device, Error, ObjectKind, Operation, OutOfBounds, Payload, PostError, Qp, RecvRequest,
-    SendFlags, SendRequest, Status,
+    Cause, Completion, Cq, Device, Error, ObjectKind, Operation, Payload, PostError, Qp, RecvRequest, SendFlags,
+    SendRequest, Status,
 };
 
-use super::objects::at_most;
 use super::queue::{CompletionQueue, QueuePair, Request, Side};
 use super::watch::{BEFORE_POLL, BEFORE_POST};
-use super::{Region, Table, ThunderboltDevice, find, find_mut};
+use super::{Table, ThunderboltDevice, find, find_mut};
 use crate::hardware::Hardware;
 
 /// Some drivers take a WRITE and deliver it as a SEND.
@@ -40,7 +40,7 @@ fn describe(id: u64, payload: &Payload<'_>, is_signalled: bool) -> Result<Reques
 }
 
 impl QueuePair {
-    fn check(&self, side: Side, request: &Request, regions: &Table<Region>) -> Result<(), Cause> {
+    fn check(&self, side: Side, request: &Request, regions: &Table<Grant>) -> Result<(), Cause> {
         let (is_ready, needed, depth) = match side {
             Side::Send => (self.state.accepts_sends(), Access::empty(), self.spec.send_depth),
             Side::Receive => (self.state.accepts_receives(), Access::LOCAL_WRITE, self.spec.recv_depth),
@@ -49,14 +49,12 @@ impl QueuePair {
             return Err(Cause::WrongState(self.state));
         }
         let (sge, region) = (request.sge, find(regions, request.sge.mr.to_bits(), ObjectKind::Mr)?);
-        if region.pd != self.spec.pd {
-            return Err(Cause::WrongDomain(ObjectKind::Mr));
-        }
-        if !region.access.contains(needed) {
-            return Err(Cause::MissingAccess(needed));
-        }
-        OutOfBounds::check(sge.offset, sge.length as usize, region.length).map_err(Cause::OutOfBounds)?;
-        at_most("the number of 4 KiB frames in the message, which the queue's depth counts,", request.frames(), depth)?;
+        region.covers(&sge, self.spec.pd, needed)?;
+        Cause::at_most(
+            "the number of 4 KiB frames in the message, which the queue's depth counts,",
+            request.frames(),
+            depth,
+        )?;
         if self.queues[side as usize].frames + request.frames() <= depth { Ok(()) } else { Err(Cause::QueueFull) }
     }
 

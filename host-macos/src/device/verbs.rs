@@ -3,17 +3,13 @@
 use verbcore_core::qp::{Access, QpAttrs};
 use verbcore_core::types::{GidEntry, Instant, Port, PortNumber};
 use verbcore_core::verbs::{
-    Cause, Completion, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, ObjectKind, Pd, PostError, Qp, QpInfo,
+    Completion, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, ObjectKind, Pd, PostError, Qp, QpInfo,
     QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest,
 };
 
 use super::queue::Side;
 use super::traffic::{describe_receive, describe_send};
 use super::{ThunderboltDevice, find};
-
-fn failed(action: &'static str) -> impl Fn(Cause) -> Error {
-    move |cause| Error::new(action, cause)
-}
 
 impl Device for ThunderboltDevice {
     fn info(&self) -> DeviceInfo {
@@ -33,7 +29,7 @@ impl Device for ThunderboltDevice {
     }
 
     fn destroy_pd(&mut self, pd: Pd) -> Result<()> {
-        self.remove_pd(pd).map_err(failed("destroy a protection domain"))
+        self.remove_pd(pd).map_err(Error::of("destroy a protection domain"))
     }
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
@@ -62,19 +58,19 @@ impl Device for ThunderboltDevice {
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {
-        self.add_cq(depth).map_err(failed("create a completion queue"))
+        self.add_cq(depth).map_err(Error::of("create a completion queue"))
     }
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
-        self.remove_cq(cq).map_err(failed("destroy a completion queue"))
+        self.remove_cq(cq).map_err(Error::of("destroy a completion queue"))
     }
 
     fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize> {
-        self.take_completions(cq, completions).map_err(failed("poll a completion queue"))
+        self.take_completions(cq, completions).map_err(Error::of("poll a completion queue"))
     }
 
     fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()> {
-        self.arm(cq, notify).map_err(failed("arm a completion queue"))
+        self.arm(cq, notify).map_err(Error::of("arm a completion queue"))
     }
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp> {
@@ -90,7 +86,7 @@ impl Device for ThunderboltDevice {
     }
 
     fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
-        let qp = find(&self.qps, qp.to_bits(), ObjectKind::Qp).map_err(failed("query a queue pair"))?;
+        let qp = find(&self.qps, qp.to_bits(), ObjectKind::Qp).map_err(Error::of("query a queue pair"))?;
         Ok(QpInfo::new(qp.qpn, qp.state, qp.spec, qp.settings))
     }
 

@@ -7,6 +7,7 @@ use siphasher::sip::SipHasher13;
 use super::connection::{Connection, Phase};
 use super::{Environment, Letter, Message, Node};
 use crate::channel::{ChannelError, HELLO_SIZE, Role};
+use crate::connect::cm::REJECT_DATA;
 use crate::connect::{
     Action, Actions, Answer, Endpoint, HandshakeError, Offer, PeerId, Reason, Signal, Source, Step, choose_pair,
     emit_ports, establish, negotiate,
@@ -18,7 +19,7 @@ use crate::types::{GidSlot, Instant, PortNumber, Psn};
 use crate::verbs::{Cause, Error};
 
 /// It fits a connection manager's rejection, behind the signal.
-const WORDS_FOR_A_MANAGER: usize = 148 - Signal::LENGTH;
+const WORDS_FOR_A_MANAGER: usize = REJECT_DATA - Signal::LENGTH;
 const WORDS: usize = 500;
 
 #[derive(Debug, thiserror::Error)]

@@ -2,8 +2,8 @@
 //!
 //! The steps with large locals are not inlined, so that only one of them is on the stack at a time.
 
+use super::machine::{MOST_DOUBLINGS, Machine, find_source, set_up};
 use super::mailbox::Postmark;
-use super::manager::{MOST_DOUBLINGS, Parts, find_source, set_up};
 use super::table::{Connection, State};
 use super::{Ending, Event, EventKind, REQUEST_DATA, RejectReason, compose};
 use crate::mem::Key;
@@ -32,7 +32,7 @@ enum Outcome {
     First(Event<'static>),
 }
 
-impl Parts<'_> {
+impl Machine<'_> {
     /// Handles the message that has arrived. Returns its event, and the length of its private data.
     pub(super) fn read_mail(
         &mut self,

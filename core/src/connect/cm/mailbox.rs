@@ -89,7 +89,6 @@ impl<'s> Mailbox<'s> {
         self.arrived.is_some()
     }
 
-    #[doc(hidden)]
     pub fn has_mail(&mut self, device: &mut dyn Device) -> Result<bool> {
         if self.arrived.is_none() {
             self.arrived = next_completion(device, self.recv_cq)?;

@@ -1,24 +1,18 @@
-//! The program's calls, and the timers.
+//! The program's calls.
 
 use core::fmt;
 use core::mem::MaybeUninit;
 use core::net::SocketAddr;
 
-use super::mailbox::Mailbox;
-use super::table::{Connection, State, Table};
-use super::{
-    ACCEPT_DATA, Config, ConnectionId, Ending, Event, EventKind, REJECT_DATA, REQUEST_DATA, RejectReason, compose,
-};
-use crate::connect::{Agreement, ConnectOptions, Endpoint, establish, negotiate};
-use crate::mem::{Arena, InStorage, Key};
+use super::machine::{Machine, find_source, set_up};
+use super::table::{Connection, State};
+use super::{ACCEPT_DATA, Config, ConnectionId, Event, REJECT_DATA, REQUEST_DATA, RejectReason, compose};
+use crate::connect::{ConnectOptions, Endpoint};
+use crate::mem::InStorage;
 use crate::qp::QpState;
 use crate::types::{Gid, GidSlot, Instant, PortNumber, Psn, ROCE_UDP_PORT, Transport};
-use crate::verbs::{Cause, Device, Error, Features, Memory, Qp, Result};
-use crate::wire::cm::{Body, LENGTH, Message, Subject};
-
-/// The first wait for an answer, in nanoseconds. It doubles `MOST_DOUBLINGS` times.
-const FIRST_WAIT: u64 = 25_000_000;
-pub(super) const MOST_DOUBLINGS: u8 = 4;
+use crate::verbs::{Cause, Device, Error, Memory, Qp, Result};
+use crate::wire::cm::{Body, LENGTH, Subject};
 
 /// A listener to call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,23 +36,13 @@ impl From<SocketAddr> for Target {
 /// Pass the same device to every method. Call [`Manager::poll`] after the device's `progress` and
 /// at [`Manager::deadline`]. Any method may post messages, which the next `progress` sends.
 pub struct Manager<'s> {
-    parts: InStorage<Parts<'s>>,
-}
-
-pub(super) struct Parts<'s> {
-    pub table: Table<'s>,
-    pub mailbox: Mailbox<'s>,
-    pub port: Option<u16>,
-    pub node_guid: u64,
-    pub timeout_nanos: u64,
-    /// The last message that was read, into which events point.
-    pub inbox: [u8; LENGTH],
+    machine: InStorage<Machine<'s>>,
 }
 
 impl Manager<'static> {
     /// Like [`Manager::new`], but it owns its storage.
     pub fn in_memory(storage: Memory, buffers: Memory, device: &mut dyn Device, config: &Config) -> Result<Self> {
-        InStorage::owned(storage, |arena| Parts::new(arena, buffers, device, config)).map(|parts| Self { parts })
+        InStorage::owned(storage, |arena| Machine::new(arena, buffers, device, config)).map(|machine| Self { machine })
     }
 }
 
@@ -71,7 +55,7 @@ impl<'s> Manager<'s> {
         device: &mut dyn Device,
         config: &Config,
     ) -> Result<Self> {
-        InStorage::lent(storage, |arena| Parts::new(arena, buffers, device, config)).map(|parts| Self { parts })
+        InStorage::lent(storage, |arena| Machine::new(arena, buffers, device, config)).map(|machine| Self { machine })
     }
 
     /// Starts a call for an RC queue pair in RESET, or in INIT with its receives posted.
@@ -86,7 +70,7 @@ impl<'s> Manager<'s> {
         data: &[u8],
         options: &ConnectOptions,
     ) -> Result<ConnectionId> {
-        let (parts, refuse) = (&mut *self.parts, |cause| Error::new("call a listener", cause));
+        let (machine, refuse) = (&mut *self.machine, |cause| Error::new("call a listener", cause));
         check_data(data, REQUEST_DATA).map_err(refuse)?;
         let shared_receives = check_qp(device, qp)?;
         let (address, destination) = (target.address.ip().to_canonical(), Gid::from(target.address.ip()));
@@ -100,17 +84,18 @@ impl<'s> Manager<'s> {
         let source = find_source(device, &suits).ok_or(refuse(no_source))?;
         // Each side chooses the PSN that the other starts with, so ours comes in the REP.
         let local = Endpoint::describe(device, qp, PortNumber::FIRST, source, Psn::default(), options)?;
-        let (slot, psn) = (GidSlot::new(0, destination), Psn::new(parts.table.random()));
+        let (slot, psn) = (GidSlot::new(0, destination), Psn::new(machine.table.random()));
         let peer = compose::endpoint_at(slot, target.udp_ports[0], local.mtu, psn);
 
-        let limit = parts.table.connections.capacity().into();
-        let key = parts.table.vacancy().ok_or(refuse(Cause::Exhausted { what: "connections", limit }))?;
-        parts.table.insert(key, Connection::new(State::Calling, local, peer, target.address.port()));
-        let call = &mut parts.table.connections[key];
+        let limit = machine.table.connections.capacity().into();
+        let key = machine.table.vacancy().ok_or(refuse(Cause::Exhausted { what: "connections", limit }))?;
+        machine.table.insert(key, Connection::new(State::Calling, local, peer, target.address.port()));
+        let call = &mut machine.table.connections[key];
         (call.qp, call.options, call.other_udp_port) = (qp, *options, target.udp_ports[1]);
         call.transaction = compose::own_transaction(call.local_id);
-        let request = compose::request(call, parts.port.unwrap_or(local.udp_port), parts.node_guid, shared_receives);
-        parts.ask(device, now, key, &request, data);
+        let request =
+            compose::request(call, machine.port.unwrap_or(local.udp_port), machine.node_guid, shared_receives);
+        machine.ask(device, now, key, &request, data);
         Ok(ConnectionId(key))
     }
 
@@ -127,55 +112,55 @@ impl<'s> Manager<'s> {
         data: &[u8],
         options: &ConnectOptions,
     ) -> Result<()> {
-        let (parts, refuse) = (&mut *self.parts, |cause| Error::new("accept a request", cause));
-        check_data(data, ACCEPT_DATA).and(parts.check_waiting(id)).map_err(refuse)?;
+        let (machine, refuse) = (&mut *self.machine, |cause| Error::new("accept a request", cause));
+        check_data(data, ACCEPT_DATA).and(machine.check_waiting(id)).map_err(refuse)?;
         let shared_receives = check_qp(device, qp)?;
-        let request = &mut parts.table.connections[id.0];
+        let request = &mut machine.table.connections[id.0];
         let local =
             Endpoint::describe(device, qp, PortNumber::FIRST, request.local.source, request.local.psn, options)?;
         // A REP has no field with which to lower it.
         if let Err(cause) = Cause::at_most("the caller's path MTU", request.peer.mtu.bytes(), local.mtu.bytes()) {
-            parts.refuse(device, now, id.0, &compose::reject_mtu(local.mtu), &[]);
+            machine.refuse(device, now, id.0, &compose::reject_mtu(local.mtu), &[]);
             return Err(refuse(cause));
         }
         (request.local, request.qp, request.options) = (local, qp, *options);
         let agreement = set_up(device, request)?;
-        parts.table.set_state(id.0, State::Accepted);
-        let reply = compose::reply(&agreement, options.rnr_retry.get(), parts.node_guid, shared_receives);
-        parts.ask(device, now, id.0, &reply, data);
+        machine.table.set_state(id.0, State::Accepted);
+        let reply = compose::reply(&agreement, options.rnr_retry.get(), machine.node_guid, shared_receives);
+        machine.ask(device, now, id.0, &reply, data);
         Ok(())
     }
 
     /// Refuses a request, with `data` as the reason. No event follows.
     pub fn reject(&mut self, device: &mut dyn Device, now: Instant, id: ConnectionId, data: &[u8]) -> Result<()> {
-        let checked = check_data(data, REJECT_DATA).and(self.parts.check_waiting(id));
+        let checked = check_data(data, REJECT_DATA).and(self.machine.check_waiting(id));
         checked.map_err(|cause| Error::new("reject a request", cause))?;
-        self.parts.refuse(device, now, id.0, &compose::reject(Subject::Request, RejectReason::APPLICATION), data);
+        self.machine.refuse(device, now, id.0, &compose::reject(Subject::Request, RejectReason::APPLICATION), data);
         Ok(())
     }
 
     /// Takes a completed receive or [`Established`](crate::verbs::Event::Established) on an accepted
     /// queue pair in place of the caller's RTU, which may be lost.
     ///
-    /// Returns the [`EventKind::Connected`] that was still to come, if it was.
+    /// Returns the [`EventKind::Connected`](super::EventKind::Connected) that was still to come, if it was.
     pub fn confirm(&mut self, id: ConnectionId) -> Option<Event<'static>> {
-        self.parts.table.connections.get(id.0).filter(|connection| connection.state == State::Accepted)?;
-        self.parts.enter_connected(id.0)
+        self.machine.table.connections.get(id.0).filter(|connection| connection.state == State::Accepted)?;
+        self.machine.enter_connected(id.0)
     }
 
     /// Ends a connection, a call or a request, and tells the peer. No event follows. A stale id is ignored.
     pub fn disconnect(&mut self, device: &mut dyn Device, now: Instant, id: ConnectionId) {
-        let (parts, key) = (&mut *self.parts, id.0);
-        match parts.table.connections.get(key).map(|connection| connection.state) {
-            Some(State::Calling) => parts.refuse(device, now, key, &compose::give_up(parts.node_guid), &[]),
+        let (machine, key) = (&mut *self.machine, id.0);
+        match machine.table.connections.get(key).map(|connection| connection.state) {
+            Some(State::Calling) => machine.refuse(device, now, key, &compose::give_up(machine.node_guid), &[]),
             Some(State::Requested) => _ = self.reject(device, now, id, &[]),
             Some(State::Accepted | State::Connected) => {
-                parts.table.set_state(key, State::Closing);
-                let transaction = compose::own_transaction(parts.table.random());
-                let connection = &mut parts.table.connections[key];
+                machine.table.set_state(key, State::Closing);
+                let transaction = compose::own_transaction(machine.table.random());
+                let connection = &mut machine.table.connections[key];
                 connection.transaction = transaction;
                 let request = Body::Disconnect(connection.peer.qpn);
-                parts.ask(device, now, key, &request, &[]);
+                machine.ask(device, now, key, &request, &[]);
             }
             Some(State::Closing | State::TimeWait) | None => {}
         }
@@ -183,9 +168,9 @@ impl<'s> Manager<'s> {
 
     /// Stops listening, and disconnects everything.
     pub fn shut_down(&mut self, device: &mut dyn Device, now: Instant) {
-        self.parts.port = None;
-        for slot in 0..self.parts.table.slots_used() {
-            if let Some(key) = self.parts.table.connections.key_at(slot) {
+        self.machine.port = None;
+        for slot in 0..self.machine.table.slots_used() {
+            if let Some(key) = self.machine.table.connections.key_at(slot) {
                 self.disconnect(device, now, ConnectionId(key));
             }
         }
@@ -193,157 +178,52 @@ impl<'s> Manager<'s> {
 
     /// Whether some peer has yet to acknowledge a disconnect.
     pub fn is_disconnecting(&self) -> bool {
-        self.parts.table.closing_count > 0
+        self.machine.table.closing_count > 0
     }
 
     /// Frees QP1 and its other objects without a word to any peer, and gives the buffers back.
     pub fn close(mut self, device: &mut dyn Device) -> Result<Memory> {
-        self.parts.mailbox.close(device)
+        self.machine.mailbox.close(device)
     }
 
     /// Handles a bounded number of messages and timers, and stops at the first event.
     pub fn poll(&mut self, device: &mut dyn Device, now: Instant) -> Result<Option<Event<'_>>> {
-        let parts = &mut *self.parts;
+        let machine = &mut *self.machine;
         // Messages go first, because an answer that has come makes its timer void.
-        for _ in 0..parts.mailbox.depth() {
-            if !parts.mailbox.has_mail(device)? {
+        for _ in 0..machine.mailbox.depth() {
+            if !machine.mailbox.has_mail(device)? {
                 break;
             }
-            if let Some((event, data_length)) = parts.read_mail(device, now)? {
-                return Ok(Some(Event { data: &parts.inbox[LENGTH - data_length..], ..event }));
+            if let Some((event, data_length)) = machine.read_mail(device, now)? {
+                return Ok(Some(Event { data: &machine.inbox[LENGTH - data_length..], ..event }));
             }
         }
-        for _ in 0..parts.mailbox.depth() {
-            let due = parts.table.timers.first().filter(|(time, _)| *time <= now);
-            let Some(key) = due.and_then(|(_, slot)| parts.table.connections.key_at(slot)) else { break };
-            if let Some(event) = parts.handle_timer(device, now, key) {
+        for _ in 0..machine.mailbox.depth() {
+            let due = machine.table.timers.first().filter(|(time, _)| *time <= now);
+            let Some(key) = due.and_then(|(_, slot)| machine.table.connections.key_at(slot)) else { break };
+            if let Some(event) = machine.handle_timer(device, now, key) {
                 return Ok(Some(event));
             }
         }
-        parts.mailbox.has_mail(device).map(|_| None)
+        machine.mailbox.has_mail(device).map(|_| None)
     }
 
     /// Whether a message waits for [`Manager::poll`]. It posts nothing, so it suits the test of a wait.
     pub fn has_mail(&mut self, device: &mut dyn Device) -> Result<bool> {
-        self.parts.mailbox.has_mail(device)
+        self.machine.mailbox.has_mail(device)
     }
 
     /// When to poll again at the latest, once a poll has found nothing. A time that has passed means at once.
     pub fn deadline(&self) -> Option<Instant> {
-        let timer = self.parts.table.timers.first().map(|(time, _)| time);
-        if self.parts.mailbox.is_holding() { Some(Instant::default()) } else { timer }
-    }
-}
-
-impl<'s> Parts<'s> {
-    fn new(arena: &mut Arena<'s>, buffers: Memory, device: &mut dyn Device, config: &Config) -> Result<Self> {
-        let (info, refuse) = (device.info(), |cause| Error::new("create a connection manager", cause));
-        if !info.capabilities.features.contains(Features::MANAGEMENT_QP) {
-            return Err(refuse(Cause::Unsupported("a management queue pair; use its own connection manager")));
-        }
-        config.check(arena.bytes_left(), buffers.len()).map_err(refuse)?;
-        let tables = Table::new(arena, config).zip(Mailbox::new(arena, config.depth));
-        let (table, mut mailbox) = tables.ok_or(refuse(Cause::Invalid("the storage is too small")))?;
-        mailbox.open(device, buffers).inspect_err(|_| _ = mailbox.close(device))?;
-        let timeout_nanos = (Instant::default() + config.timeout).as_nanos();
-        Ok(Self { table, mailbox, port: config.port, node_guid: info.node_guid, timeout_nanos, inbox: [0; LENGTH] })
-    }
-
-    fn check_waiting(&self, id: ConnectionId) -> Result<(), Cause> {
-        let request = self.table.connections.get(id.0).filter(|connection| connection.state == State::Requested);
-        request.map(drop).ok_or(Cause::Invalid("it has been answered already, or has ended"))
-    }
-
-    /// Makes this the message that the connection repeats.
-    pub fn store(&mut self, key: Key, body: &Body, data: &[u8]) {
-        let Connection { transaction, local_id, peer_id, message, .. } = &mut self.table.connections[key];
-        Message { transaction: *transaction, sender: *local_id, receiver: *peer_id, body: *body }.emit(data, message);
-    }
-
-    pub fn repeat(&mut self, device: &mut dyn Device, key: Key) {
-        let connection = &self.table.connections[key];
-        self.mailbox.send(device, &connection.path(), &connection.message);
-    }
-
-    /// Sends a message that needs an answer.
-    fn ask(&mut self, device: &mut dyn Device, now: Instant, key: Key, body: &Body, data: &[u8]) {
-        self.store(key, body, data);
-        self.start_deadline(now, key);
-        self.table.connections[key].repeats = 0;
-        self.repeat_and_wait(device, now, key);
-    }
-
-    fn repeat_and_wait(&mut self, device: &mut dyn Device, now: Instant, key: Key) {
-        self.repeat(device, key);
-        let Connection { repeats, give_up, .. } = &mut self.table.connections[key];
-        let next = now.plus_nanos(FIRST_WAIT << *repeats).min(*give_up);
-        *repeats = MOST_DOUBLINGS.min(*repeats + 1);
-        self.table.timers.set(key.slot, Some(next));
-    }
-
-    pub fn start_deadline(&mut self, now: Instant, key: Key) {
-        let give_up = now.plus_nanos(self.timeout_nanos);
-        self.table.connections[key].give_up = give_up;
-        self.table.timers.set(key.slot, Some(give_up));
-    }
-
-    /// Ends a connection with a REJ, which also answers whatever comes late.
-    pub fn refuse(&mut self, device: &mut dyn Device, now: Instant, key: Key, rejection: &Body, data: &[u8]) {
-        self.enter_time_wait(now, key);
-        self.store(key, rejection, data);
-        self.repeat(device, key);
-    }
-
-    pub fn enter_time_wait(&mut self, now: Instant, key: Key) {
-        self.table.set_state(key, State::TimeWait);
-        self.start_deadline(now, key);
-        let subject = if self.table.connections[key].is_caller { Subject::Reply } else { Subject::Request };
-        self.store(key, &compose::reject(subject, RejectReason::STALE), &[]);
-    }
-
-    pub fn enter_connected(&mut self, key: Key) -> Option<Event<'static>> {
-        self.table.set_state(key, State::Connected);
-        let Connection { local, peer, .. } = &self.table.connections[key];
-        Some(self.table.event(key, EventKind::Connected(negotiate(local, peer).ok()?)))
-    }
-
-    #[inline(never)]
-    fn handle_timer(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Option<Event<'static>> {
-        let connection = &mut self.table.connections[key];
-        match connection.state {
-            _ if now < connection.give_up => {
-                if connection.state == State::Calling {
-                    core::mem::swap(&mut connection.peer.udp_port, &mut connection.other_udp_port);
-                }
-                self.repeat_and_wait(device, now, key);
-            }
-            State::Closing => self.enter_time_wait(now, key),
-            State::TimeWait => self.table.remove(key),
-            _ => {
-                let ending = connection.refusal.map_or(Ending::TimedOut, Ending::Rejected);
-                self.refuse(device, now, key, &compose::give_up(self.node_guid), &[]);
-                return Some(self.table.event(key, EventKind::Ended(ending)));
-            }
-        }
-        None
+        let timer = self.machine.table.timers.first().map(|(time, _)| time);
+        if self.machine.mailbox.is_holding() { Some(Instant::default()) } else { timer }
     }
 }
 
 impl fmt::Debug for Manager<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Manager").field("port", &self.parts.port).finish_non_exhaustive()
+        f.debug_struct("Manager").field("port", &self.machine.port).finish_non_exhaustive()
     }
-}
-
-/// Takes the queue pair to RTS.
-pub(super) fn set_up(device: &mut dyn Device, connection: &Connection) -> Result<Agreement> {
-    let agreement = negotiate(&connection.local, &connection.peer)?;
-    establish(device, connection.qp, &agreement, &connection.options).map(|()| agreement)
-}
-
-pub(super) fn find_source(device: &dyn Device, suits: &dyn Fn(Gid) -> bool) -> Option<GidSlot> {
-    let indices = (0..=u8::MAX).take(device.port(PortNumber::FIRST).ok()?.gid_slots.into());
-    indices.filter_map(|index| Some(device.gid(PortNumber::FIRST, index).ok()??.slot)).find(|slot| suits(slot.gid))
 }
 
 fn check_data(data: &[u8], room: usize) -> Result<(), Cause> {

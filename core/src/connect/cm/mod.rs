@@ -11,6 +11,7 @@ mod compose;
 mod config;
 mod event;
 mod incoming;
+mod machine;
 mod mailbox;
 mod manager;
 mod table;

@@ -1,14 +1,12 @@
 //! How many packets a requester may have unacknowledged.
 
-use crate::types::Mtu;
+use crate::types::{Mtu, PACKET_OVERHEAD};
 
 /// What Linux's Soft-RoCE keeps outstanding, for a peer that has not said what it can hold.
 const UNKNOWN_PEER: u32 = 128;
 /// More would only push packets out of the processor's cache before they are read.
 const LARGEST: u32 = 256;
 const SMALLEST: u32 = 4;
-/// Headers and a kernel's bookkeeping for each packet.
-const PACKET_OVERHEAD: u32 = 512;
 /// How many packets the window gains for each window that is acknowledged.
 const GROWTH: u32 = 4;
 

@@ -4,6 +4,8 @@ mod objects;
 mod paths;
 mod requests;
 
-pub(crate) use objects::{cq_depth, qp_spec, qp_values, srq_spec};
+pub use objects::cq_depth;
+pub(crate) use objects::{qp_spec, qp_values, srq_spec};
 pub(crate) use paths::{destination, source};
-pub(crate) use requests::{Grant, receive, region_access, send, takes_receives};
+pub use requests::{Grant, region_access};
+pub(crate) use requests::{capable, receive, send, takes_receives};

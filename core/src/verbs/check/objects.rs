@@ -4,7 +4,7 @@ use crate::qp::{MigrationState, QpAttrs};
 use crate::types::{Port, Transport};
 use crate::verbs::{Capabilities, Cause, Features, QpSpec, SrqSpec};
 
-pub(crate) fn cq_depth(depth: u32, capabilities: &Capabilities) -> Result<(), Cause> {
+pub fn cq_depth(depth: u32, capabilities: &Capabilities) -> Result<(), Cause> {
     if depth == 0 {
         return Err(Cause::Invalid("its depth must be at least 1"));
     }

@@ -2,10 +2,13 @@
 
 use crate::qp::{Access, QpSettings, QpState};
 use crate::types::{MAX_MESSAGE, Transport};
-use crate::verbs::{Cause, ObjectKind, Operation, OutOfBounds, Payload, Pd, QpSpec, RecvRequest, SendRequest, Sge};
+use crate::verbs::{
+    Capabilities, Cause, Features, ObjectKind, Operation, OutOfBounds, Payload, Pd, QpSpec, RecvRequest, SendRequest,
+    Sge,
+};
 
 /// A region that a peer may write must be one that the device may write.
-pub(crate) fn region_access(access: Access) -> Result<(), Cause> {
+pub fn region_access(access: Access) -> Result<(), Cause> {
     let peer_writes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
     if peer_writes && !access.contains(Access::LOCAL_WRITE) {
         return Err(Cause::MissingAccess(Access::LOCAL_WRITE));
@@ -60,6 +63,20 @@ fn fetch(request: &SendRequest<'_>, transport: Transport, never_starts: bool) ->
     Err(Cause::Invalid(mistake))
 }
 
+/// Some drivers accept what they cannot do, and then do something else.
+#[inline]
+pub(crate) fn capable(request: &SendRequest<'_>, length: u32, capabilities: &Capabilities) -> Result<(), Cause> {
+    let lacks = |feature| !capabilities.features.contains(feature);
+    Err(Cause::Unsupported(match request.operation {
+        Operation::Write(_) if lacks(Features::WRITE) => "WRITE",
+        Operation::Read(_) if lacks(Features::READ) => "READ",
+        Operation::FetchAdd { .. } | Operation::CompareSwap { .. } if lacks(Features::ATOMICS) => "atomics",
+        _ if request.immediate.is_some() && lacks(Features::IMMEDIATE) => "immediate data",
+        _ if length == 0 && lacks(Features::EMPTY_MESSAGES) => "empty messages",
+        _ => return Cause::at_most("the message's length", length, capabilities.max_message),
+    }))
+}
+
 /// Checks that a queue pair takes receives of its own.
 #[inline]
 pub(crate) fn takes_receives(state: QpState, spec: &QpSpec) -> Result<(), Cause> {
@@ -79,8 +96,8 @@ pub(crate) fn receive(request: &RecvRequest<'_>, max_sges: u32) -> Result<(), Ca
 }
 
 /// What a region offers to the requests that name it.
-#[derive(Clone, Copy)]
-pub(crate) struct Grant {
+#[derive(Clone, Copy, Debug)]
+pub struct Grant {
     pub pd: Pd,
     pub access: Access,
     pub length: usize,

@@ -76,8 +76,7 @@ fn explain(error: CmError) -> Error {
 }
 
 fn check_data(action: &'static str, data: &[u8], room: usize) -> Result<()> {
-    let too_large = Cause::TooLarge { what: "the private data's length", value: data.len() as u64, limit: room as u64 };
-    if data.len() <= room { Ok(()) } else { Err(verbs::Error::new(action, too_large).into()) }
+    Ok(Cause::at_most("the private data's length", data.len() as u64, room as u64).map_err(verbs::Error::of(action))?)
 }
 
 /// iWARP alone does not pad private data.

@@ -1,0 +1,129 @@
+//! A manager's state: the steps that calls and messages share, and the timers.
+
+use super::mailbox::Mailbox;
+use super::table::{Connection, State, Table};
+use super::{Config, ConnectionId, Ending, Event, EventKind, RejectReason, compose};
+use crate::connect::{Agreement, establish, negotiate};
+use crate::mem::{Arena, Key};
+use crate::types::{Gid, GidSlot, Instant, PortNumber};
+use crate::verbs::{Cause, Device, Error, Features, Memory, Result};
+use crate::wire::cm::{Body, LENGTH, Message, Subject};
+
+/// The first wait for an answer, in nanoseconds. It doubles `MOST_DOUBLINGS` times.
+const FIRST_WAIT: u64 = 25_000_000;
+pub(super) const MOST_DOUBLINGS: u8 = 4;
+
+pub(super) struct Machine<'s> {
+    pub table: Table<'s>,
+    pub mailbox: Mailbox<'s>,
+    pub port: Option<u16>,
+    pub node_guid: u64,
+    pub timeout_nanos: u64,
+    /// The last message that was read, into which events point.
+    pub inbox: [u8; LENGTH],
+}
+
+impl<'s> Machine<'s> {
+    pub fn new(arena: &mut Arena<'s>, buffers: Memory, device: &mut dyn Device, config: &Config) -> Result<Self> {
+        let (info, refuse) = (device.info(), |cause| Error::new("create a connection manager", cause));
+        if !info.capabilities.features.contains(Features::MANAGEMENT_QP) {
+            return Err(refuse(Cause::Unsupported("a management queue pair; use its own connection manager")));
+        }
+        config.check(arena.bytes_left(), buffers.len()).map_err(refuse)?;
+        let tables = Table::new(arena, config).zip(Mailbox::new(arena, config.depth));
+        let (table, mut mailbox) = tables.ok_or(refuse(Cause::Invalid("the storage is too small")))?;
+        mailbox.open(device, buffers).inspect_err(|_| _ = mailbox.close(device))?;
+        let timeout_nanos = (Instant::default() + config.timeout).as_nanos();
+        Ok(Self { table, mailbox, port: config.port, node_guid: info.node_guid, timeout_nanos, inbox: [0; LENGTH] })
+    }
+
+    pub fn check_waiting(&self, id: ConnectionId) -> Result<(), Cause> {
+        let request = self.table.connections.get(id.0).filter(|connection| connection.state == State::Requested);
+        request.map(drop).ok_or(Cause::Invalid("it has been answered already, or has ended"))
+    }
+
+    /// Makes this the message that the connection repeats.
+    pub fn store(&mut self, key: Key, body: &Body, data: &[u8]) {
+        let Connection { transaction, local_id, peer_id, message, .. } = &mut self.table.connections[key];
+        Message { transaction: *transaction, sender: *local_id, receiver: *peer_id, body: *body }.emit(data, message);
+    }
+
+    pub fn repeat(&mut self, device: &mut dyn Device, key: Key) {
+        let connection = &self.table.connections[key];
+        self.mailbox.send(device, &connection.path(), &connection.message);
+    }
+
+    /// Sends a message that needs an answer.
+    pub fn ask(&mut self, device: &mut dyn Device, now: Instant, key: Key, body: &Body, data: &[u8]) {
+        self.store(key, body, data);
+        self.start_deadline(now, key);
+        self.table.connections[key].repeats = 0;
+        self.repeat_and_wait(device, now, key);
+    }
+
+    fn repeat_and_wait(&mut self, device: &mut dyn Device, now: Instant, key: Key) {
+        self.repeat(device, key);
+        let Connection { repeats, give_up, .. } = &mut self.table.connections[key];
+        let next = now.plus_nanos(FIRST_WAIT << *repeats).min(*give_up);
+        *repeats = MOST_DOUBLINGS.min(*repeats + 1);
+        self.table.timers.set(key.slot, Some(next));
+    }
+
+    pub fn start_deadline(&mut self, now: Instant, key: Key) {
+        let give_up = now.plus_nanos(self.timeout_nanos);
+        self.table.connections[key].give_up = give_up;
+        self.table.timers.set(key.slot, Some(give_up));
+    }
+
+    /// Ends a connection with a REJ, which also answers whatever comes late.
+    pub fn refuse(&mut self, device: &mut dyn Device, now: Instant, key: Key, rejection: &Body, data: &[u8]) {
+        self.enter_time_wait(now, key);
+        self.store(key, rejection, data);
+        self.repeat(device, key);
+    }
+
+    pub fn enter_time_wait(&mut self, now: Instant, key: Key) {
+        self.table.set_state(key, State::TimeWait);
+        self.start_deadline(now, key);
+        let subject = if self.table.connections[key].is_caller { Subject::Reply } else { Subject::Request };
+        self.store(key, &compose::reject(subject, RejectReason::STALE), &[]);
+    }
+
+    pub fn enter_connected(&mut self, key: Key) -> Option<Event<'static>> {
+        self.table.set_state(key, State::Connected);
+        let Connection { local, peer, .. } = &self.table.connections[key];
+        Some(self.table.event(key, EventKind::Connected(negotiate(local, peer).ok()?)))
+    }
+
+    #[inline(never)]
+    pub fn handle_timer(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Option<Event<'static>> {
+        let connection = &mut self.table.connections[key];
+        match connection.state {
+            _ if now < connection.give_up => {
+                if connection.state == State::Calling {
+                    core::mem::swap(&mut connection.peer.udp_port, &mut connection.other_udp_port);
+                }
+                self.repeat_and_wait(device, now, key);
+            }
+            State::Closing => self.enter_time_wait(now, key),
+            State::TimeWait => self.table.remove(key),
+            _ => {
+                let ending = connection.refusal.map_or(Ending::TimedOut, Ending::Rejected);
+                self.refuse(device, now, key, &compose::give_up(self.node_guid), &[]);
+                return Some(self.table.event(key, EventKind::Ended(ending)));
+            }
+        }
+        None
+    }
+}
+
+/// Takes the queue pair to RTS.
+pub(super) fn set_up(device: &mut dyn Device, connection: &Connection) -> Result<Agreement> {
+    let agreement = negotiate(&connection.local, &connection.peer)?;
+    establish(device, connection.qp, &agreement, &connection.options).map(|()| agreement)
+}
+
+pub(super) fn find_source(device: &dyn Device, suits: &dyn Fn(Gid) -> bool) -> Option<GidSlot> {
+    let indices = (0..=u8::MAX).take(device.port(PortNumber::FIRST).ok()?.gid_slots.into());
+    indices.filter_map(|index| Some(device.gid(PortNumber::FIRST, index).ok()??.slot)).find(|slot| suits(slot.gid))
+}
