@@ -24,7 +24,7 @@ mod gid;
 #[cfg(feature = "hosted")]
 mod hosted;
 mod peers;
-mod port;
+mod porting;
 mod team;
 mod verbs;
 

@@ -29,7 +29,7 @@ pub struct Call<'c> {
 pub unsafe fn enter(error: *mut verbcore_error, body: impl for<'c> FnOnce(Call<'c>) -> Outcome) -> verbcore_result {
     let call = Call { error, during: PhantomData };
     #[cfg(feature = "hosted")]
-    let outcome = crate::hosted::catch_panic(call, body);
+    let outcome = super::unwind::catch_panic(call, body);
     #[cfg(not(feature = "hosted"))]
     let outcome = body(call);
     outcome.err().unwrap_or(VERBCORE_OK)

@@ -57,7 +57,7 @@ pub unsafe extern "C" fn verbcore_set_hooks(
         }
         HOOKS.call_once(|| Hooks(hooks));
         #[cfg(feature = "hosted")]
-        crate::hosted::forward_logs(hooks.log_level);
+        super::logger::forward_logs(hooks.log_level);
         Ok(())
     })
 }

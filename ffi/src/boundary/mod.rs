@@ -26,9 +26,13 @@ macro_rules! growing {
 mod call;
 pub mod hooks;
 mod lent;
+#[cfg(feature = "hosted")]
+mod logger;
 mod pointers;
 pub mod result;
 pub mod text;
+#[cfg(feature = "hosted")]
+mod unwind;
 
 pub use call::{Call, Outcome, enter};
 pub use lent::{Lent, LentKind, Placed, Storage};

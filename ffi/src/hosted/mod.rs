@@ -8,8 +8,8 @@ mod group;
 mod handles;
 mod node;
 mod options;
+mod output;
 mod peer;
 mod registered;
 
-pub use failures::{catch_panic, forward_logs};
 pub use handles::is_handle;

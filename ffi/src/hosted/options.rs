@@ -1,15 +1,14 @@
-//! The settings of hosted objects, and addresses as text.
+//! The settings of hosted objects.
 
 use std::ffi::{c_char, c_void};
 use std::net::{IpAddr, SocketAddr};
 
 use verbcore::{Options, Via};
 
-use crate::boundary::result::VERBCORE_ERROR_TOO_LONG;
 use crate::boundary::{Call, Outcome};
 use crate::gid::verbcore_gid_filter;
 use crate::peers::verbcore_channel_options;
-use crate::port::limits::verbcore_limits;
+use crate::porting::limits::verbcore_limits;
 use crate::values::{given, overlay, overlay_time};
 use crate::verbs::connect::verbcore_connect_options;
 
@@ -21,9 +20,6 @@ pub const VERBCORE_NO_THREAD: u32 = 0x2;
 pub const VERBCORE_VIA_CM: u32 = 0x4;
 /// No ACK waits for the program's answer. Set it if the process may exit with the device open.
 pub const VERBCORE_NO_HELD_ACKS: u32 = 0x8;
-
-/// Room for any address as text.
-pub const VERBCORE_ADDRESS_SIZE: usize = 64;
 
 /// The settings of a hosted object. A field that is set overrides its variable. NULL is all the defaults.
 #[repr(C)]
@@ -94,28 +90,5 @@ impl verbcore_options {
         overlay(&mut options.max_peers, own.max_peers);
         overlay(&mut options.max_connections, own.max_connections);
         Ok(options)
-    }
-}
-
-impl Call<'_> {
-    /// Copies a whole message, or nothing.
-    pub fn copy_out(self, bytes: &[u8], into: &mut [u8]) -> Outcome {
-        self.fits(bytes.len() as u64, into.len()).map(|()| into[..bytes.len()].copy_from_slice(bytes))
-    }
-
-    pub fn fits(self, length: u64, capacity: usize) -> Outcome {
-        if length <= capacity as u64 {
-            return Ok(());
-        }
-        Err(self.refuse(
-            VERBCORE_ERROR_TOO_LONG,
-            &format_args!("{length} bytes do not fit a buffer of {capacity}; pass a larger one"),
-        ))
-    }
-
-    pub fn put_address(self, address: SocketAddr, into: *mut c_char, capacity: usize) -> Outcome {
-        let text = format!("{address}\0");
-        debug_assert!(text.len() <= VERBCORE_ADDRESS_SIZE);
-        self.copy_out(text.as_bytes(), self.buffer(into.cast(), capacity, "address")?)
     }
 }

@@ -1,0 +1,33 @@
+//! Copies messages and addresses into the caller's buffers.
+
+use std::ffi::c_char;
+use std::net::SocketAddr;
+
+use crate::boundary::result::VERBCORE_ERROR_TOO_LONG;
+use crate::boundary::{Call, Outcome};
+
+/// Room for any address as text.
+pub const VERBCORE_ADDRESS_SIZE: usize = 64;
+
+impl Call<'_> {
+    /// Copies a whole message, or nothing.
+    pub fn copy_out(self, bytes: &[u8], into: &mut [u8]) -> Outcome {
+        self.fits(bytes.len() as u64, into.len()).map(|()| into[..bytes.len()].copy_from_slice(bytes))
+    }
+
+    pub fn fits(self, length: u64, capacity: usize) -> Outcome {
+        if length <= capacity as u64 {
+            return Ok(());
+        }
+        Err(self.refuse(
+            VERBCORE_ERROR_TOO_LONG,
+            &format_args!("{length} bytes do not fit a buffer of {capacity}; pass a larger one"),
+        ))
+    }
+
+    pub fn put_address(self, address: SocketAddr, into: *mut c_char, capacity: usize) -> Outcome {
+        let text = format!("{address}\0");
+        debug_assert!(text.len() <= VERBCORE_ADDRESS_SIZE);
+        self.copy_out(text.as_bytes(), self.buffer(into.cast(), capacity, "address")?)
+    }
+}
