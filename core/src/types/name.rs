@@ -12,12 +12,17 @@ impl Name {
     pub fn new(text: &str) -> Self {
         let mut name = heapless::String::new();
         for character in text.chars() {
-            let printable = if character.is_control() || rearranges_text(character) { '?' } else { character };
-            if name.push(printable).is_err() {
+            if name.push(Self::printable(character)).is_err() {
                 break;
             }
         }
         Self(name)
+    }
+
+    /// The character, or `?` if it could break a line, reorder it or drive a terminal.
+    #[doc(hidden)]
+    pub fn printable(character: char) -> char {
+        if character.is_control() || rearranges_text(character) { '?' } else { character }
     }
 
     /// The name as text.
