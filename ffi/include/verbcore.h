@@ -64,19 +64,25 @@
 // RoCE in UDP.
 #define VERBCORE_ROCE_V2 2
 
-// The states of a queue pair, with libibverbs' numbers.
+// New or cleared: it takes no requests. The states of a queue pair have libibverbs' numbers.
 #define VERBCORE_QP_RESET 0
 
+// It takes receives, but no packets.
 #define VERBCORE_QP_INIT 1
 
+// Ready to receive.
 #define VERBCORE_QP_RTR 2
 
+// Ready to send.
 #define VERBCORE_QP_RTS 3
 
+// Send queue drained: sends that have started finish, and the others wait.
 #define VERBCORE_QP_SQD 4
 
+// A UC or UD send failed. Sends are flushed, and receives still work.
 #define VERBCORE_QP_SQE 5
 
+// It has failed, and every request is flushed.
 #define VERBCORE_QP_ERROR 6
 
 // The device may write to the region: for receives, READs and atomics' results.
@@ -91,77 +97,109 @@
 // A peer may run atomics. A region with it needs `VERBCORE_ACCESS_LOCAL_WRITE` too.
 #define VERBCORE_ACCESS_REMOTE_ATOMIC 8
 
-// Which fields of `verbcore_qp_attrs` are set. The names and bits are libibverbs'.
+// In the mask of a `verbcore_qp_attrs`: `state` is set. These names and bits are libibverbs'.
 #define VERBCORE_ATTR_STATE 1
 
+// `current_state` is set.
 #define VERBCORE_ATTR_CUR_STATE 2
 
+// `notify_drained` is set.
 #define VERBCORE_ATTR_EN_SQD_ASYNC_NOTIFY 4
 
+// `access` is set.
 #define VERBCORE_ATTR_ACCESS_FLAGS 8
 
+// `pkey_index` is set.
 #define VERBCORE_ATTR_PKEY_INDEX 16
 
+// `port` is set.
 #define VERBCORE_ATTR_PORT 32
 
+// `qkey` is set.
 #define VERBCORE_ATTR_QKEY 64
 
+// `path` is set.
 #define VERBCORE_ATTR_AV 128
 
+// `path_mtu` is set.
 #define VERBCORE_ATTR_PATH_MTU 256
 
+// `timeout` is set.
 #define VERBCORE_ATTR_TIMEOUT 512
 
+// `retry_count` is set.
 #define VERBCORE_ATTR_RETRY_CNT 1024
 
+// `rnr_retry` is set.
 #define VERBCORE_ATTR_RNR_RETRY 2048
 
+// `rq_psn` is set.
 #define VERBCORE_ATTR_RQ_PSN 4096
 
+// `max_rd_atomic` is set.
 #define VERBCORE_ATTR_MAX_QP_RD_ATOMIC 8192
 
+// `min_rnr_timer` is set.
 #define VERBCORE_ATTR_MIN_RNR_TIMER 32768
 
+// `sq_psn` is set.
 #define VERBCORE_ATTR_SQ_PSN 65536
 
+// `max_dest_rd_atomic` is set.
 #define VERBCORE_ATTR_MAX_DEST_RD_ATOMIC 131072
 
+// `dest_qpn` is set.
 #define VERBCORE_ATTR_DEST_QPN 1048576
 
-// The types of elements. A complex number is two `float`s.
+// An element of one byte. A sum and a maximum are OR, and a minimum is AND.
 #define VERBCORE_TYPE_BOOL 1
 
+// `int8_t`.
 #define VERBCORE_TYPE_I8 2
 
+// `int16_t`.
 #define VERBCORE_TYPE_I16 3
 
+// `int32_t`.
 #define VERBCORE_TYPE_I32 4
 
+// `int64_t`.
 #define VERBCORE_TYPE_I64 5
 
+// `uint8_t`.
 #define VERBCORE_TYPE_U8 6
 
+// `uint16_t`.
 #define VERBCORE_TYPE_U16 7
 
+// `uint32_t`.
 #define VERBCORE_TYPE_U32 8
 
+// `uint64_t`.
 #define VERBCORE_TYPE_U64 9
 
+// IEEE 754 half precision.
 #define VERBCORE_TYPE_F16 10
 
+// bfloat16: the upper half of a `float`.
 #define VERBCORE_TYPE_BF16 11
 
+// `float`.
 #define VERBCORE_TYPE_F32 12
 
+// `double`.
 #define VERBCORE_TYPE_F64 13
 
+// Two `float`s. They are ordered by the real part, and then by the imaginary one.
 #define VERBCORE_TYPE_COMPLEX64 14
 
-// The reductions.
+// The sum. Integers wrap.
 #define VERBCORE_REDUCTION_SUM 1
 
+// The least. A NaN in any input gives a NaN, and -0 is below +0.
 #define VERBCORE_REDUCTION_MIN 2
 
+// The greatest, by the same rules.
 #define VERBCORE_REDUCTION_MAX 3
 
 // Every rank is linked to every other.
@@ -170,46 +208,64 @@
 // Each rank is linked to two neighbours.
 #define VERBCORE_TOPOLOGY_RING 2
 
-// The operations of a team. Each does what the `verbcore_group_*` of its name does.
+// Ends when every rank has begun it.
 #define VERBCORE_COLLECTIVE_BARRIER 1
 
+// Every output gets the reduction of all inputs.
 #define VERBCORE_COLLECTIVE_ALL_REDUCE 2
 
+// Each rank's output gets the reduction of that rank's block of all inputs.
 #define VERBCORE_COLLECTIVE_REDUCE_SCATTER 3
 
+// Each rank's input becomes that rank's block of every output.
 #define VERBCORE_COLLECTIVE_ALL_GATHER 4
 
+// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
 #define VERBCORE_COLLECTIVE_ALL_TO_ALL 5
 
+// Every output gets the root's input.
 #define VERBCORE_COLLECTIVE_BROADCAST 6
 
+// Sends the input to a neighbour, and ends once that has begun to receive it.
 #define VERBCORE_COLLECTIVE_SEND 7
 
+// Fills the output with what a neighbour sends.
 #define VERBCORE_COLLECTIVE_RECEIVE 8
 
-// How a request ended, with libibverbs' names and numbers. A NIC may give others.
+// The request succeeded. The statuses have libibverbs' names and numbers, and a NIC may give others.
 #define VERBCORE_STATUS_SUCCESS 0
 
+// The message is longer than the receive.
 #define VERBCORE_STATUS_LOC_LEN_ERR 1
 
+// The device could not run the request as it was posted.
 #define VERBCORE_STATUS_LOC_QP_OP_ERR 2
 
+// A local region is gone.
 #define VERBCORE_STATUS_LOC_PROT_ERR 4
 
+// The queue pair had already failed. The first failed completion or event says why.
 #define VERBCORE_STATUS_WR_FLUSH_ERR 5
 
+// The peer's answer does not fit the request.
 #define VERBCORE_STATUS_BAD_RESP_ERR 7
 
+// The peer wrote with a wrong key or range.
 #define VERBCORE_STATUS_LOC_ACCESS_ERR 8
 
+// The peer refused the request: its receive's size, its access, the alignment or an MTU is wrong.
 #define VERBCORE_STATUS_REM_INV_REQ_ERR 9
 
+// The peer's region refused the key, the range or the kind of access.
 #define VERBCORE_STATUS_REM_ACCESS_ERR 10
 
+// The peer could not use its own receive.
 #define VERBCORE_STATUS_REM_OP_ERR 11
 
+// The peer does not answer.
 #define VERBCORE_STATUS_RETRY_EXC_ERR 12
 
+// The peer has no receive posted.
 #define VERBCORE_STATUS_RNR_RETRY_EXC_ERR 13
 
 // In a completion: a receive that a SEND filled.
@@ -263,23 +319,31 @@
 // The device has failed or was removed. Close it, and open it again.
 #define VERBCORE_EVENT_DEVICE_FATAL 15
 
-// The optional parts of verbs. Every device can SEND on the transports that it has.
+// Reliable connections. Every device can SEND on the transports that it has.
 #define VERBCORE_FEATURE_RC 1
 
+// Unreliable connections.
 #define VERBCORE_FEATURE_UC 2
 
+// Unreliable datagrams.
 #define VERBCORE_FEATURE_UD 4
 
+// RDMA WRITE.
 #define VERBCORE_FEATURE_WRITE 8
 
+// RDMA READ.
 #define VERBCORE_FEATURE_READ 16
 
+// Fetch-and-add and compare-and-swap.
 #define VERBCORE_FEATURE_ATOMICS 32
 
+// Immediate data.
 #define VERBCORE_FEATURE_IMMEDIATE 64
 
+// Messages of no bytes.
 #define VERBCORE_FEATURE_EMPTY_MESSAGES 128
 
+// Shared receive queues.
 #define VERBCORE_FEATURE_SRQ 256
 
 // The program may create QP1.
@@ -309,10 +373,13 @@
 // RoCE.
 #define VERBCORE_LINK_ETHERNET 1
 
+// An InfiniBand fabric.
 #define VERBCORE_LINK_INFINIBAND 2
 
+// RDMA over TCP.
 #define VERBCORE_LINK_IWARP 3
 
+// A Thunderbolt cable.
 #define VERBCORE_LINK_THUNDERBOLT 4
 
 // Fills the peer's next receive.
@@ -363,6 +430,7 @@
 // The device did what the check expects.
 #define VERBCORE_CHECK_PASSED 1
 
+// The device did something else.
 #define VERBCORE_CHECK_FAILED 2
 
 // The device lacks what the check needs.
@@ -371,9 +439,10 @@
 // The least memory that an end needs. With more, up to 1 MiB, the longest messages grow.
 #define VERBCORE_CONFORMANCE_MEMORY 32768
 
-// The kinds of address.
+// A GID of the form ::ffff:a.b.c.d.
 #define VERBCORE_FAMILY_IPV4 4
 
+// Any other GID.
 #define VERBCORE_FAMILY_IPV6 6
 
 #if defined(VERBCORE_HOSTED)
@@ -480,6 +549,7 @@ typedef int verbcore_result;
 
 // Where the library's words go. A line is valid only during its callback, which must not call verbcore.
 typedef struct verbcore_hooks {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Passed to each callback.
     void *context;
@@ -504,6 +574,7 @@ typedef struct verbcore_error {
 
 // The settings of a connection manager.
 typedef struct verbcore_cm_config {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The deadline of a call, and of each answer. Default: 10 s.
     uint64_t timeout;
@@ -528,12 +599,15 @@ typedef struct verbcore_gid {
 
 // A queue pair.
 typedef struct verbcore_qp {
+    // Its slot among the objects of its kind.
     uint32_t index;
+    // Tells it from earlier objects in that slot.
     uint32_t generation;
 } verbcore_qp;
 
 // The choices for one side of a connection. NULL is all the defaults.
 typedef struct verbcore_connect_options {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The `VERBCORE_ACCESS_*` bits that the peer does not get, whatever a region allows.
     uint32_t denied;
@@ -541,11 +615,13 @@ typedef struct verbcore_connect_options {
     uint32_t max_mtu;
     // The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     uint8_t max_rd_atomic;
-    // This and the next three are as in `verbcore_qp_attrs`. The defaults give up after 3.8 s of
-    // silence, and wait for as long as a live peer has no receive posted.
+    // As in `verbcore_qp_attrs`. Default: 17, which is 0.54 s.
     uint8_t timeout;
+    // The resends after a timeout. Default: 6, so it gives up after 3.8 s of silence.
     uint8_t retry_count;
+    // The resends when the peer has no receive posted. Default: 7, which is endless.
     uint8_t rnr_retry;
+    // As in `verbcore_qp_attrs`. Default: 12, which is 0.64 ms.
     uint8_t min_rnr_timer;
     // DSCP and ECN.
     uint8_t traffic_class;
@@ -556,11 +632,13 @@ typedef uint64_t verbcore_cm_id;
 
 // A step in the life of a connection. Each happens at most once.
 typedef struct verbcore_cm_event {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The connection that it is about.
     verbcore_cm_id id;
     // The peer's private data, padded with zeros. It is valid until the next call on the manager.
     const uint8_t *data;
+    // The bytes at `data`, with the padding.
     size_t data_length;
     // A `VERBCORE_CM_*`.
     uint32_t kind;
@@ -576,6 +654,7 @@ typedef struct verbcore_cm_event {
 
 // The system that the suite runs on. No callback may call a device under test.
 typedef struct verbcore_conformance_suite {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Passed to each callback.
     void *context;
@@ -604,7 +683,9 @@ typedef struct verbcore_conformance_suite {
 
 // An address, and where it is in a port's GID table.
 typedef struct verbcore_gid_slot {
+    // The address.
     struct verbcore_gid gid;
+    // Its place in the port's table.
     uint8_t index;
     // A `VERBCORE_ROCE_*`, or 0 if it is not known.
     uint8_t version;
@@ -612,6 +693,7 @@ typedef struct verbcore_gid_slot {
 
 // One end of the checks.
 typedef struct verbcore_conformance_end {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The device that it is on.
     struct verbcore_device *device;
@@ -627,15 +709,19 @@ typedef struct verbcore_conformance_end {
 
 // How many checks ended in each way.
 typedef struct verbcore_conformance_summary {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
-    // The three add up to the checks that ran.
+    // The checks that passed. The three counts add up to those that ran.
     uint32_t passed;
+    // The checks that failed.
     uint32_t failed;
+    // The checks that need what the device lacks.
     uint32_t not_supported;
 } verbcore_conformance_summary;
 
 // What a device is, and what it can do.
 typedef struct verbcore_device_info {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Such as "mlx5_0".
     char name[VERBCORE_NAME_SIZE];
@@ -643,12 +729,17 @@ typedef struct verbcore_device_info {
     uint64_t node_guid;
     // `VERBCORE_FEATURE_*` bits.
     uint32_t features;
-    // This and the next five say how many objects of each kind there can be.
+    // How many protection domains there can be.
     uint32_t max_pds;
+    // How many memory regions.
     uint32_t max_regions;
+    // How many completion queues.
     uint32_t max_cqs;
+    // How many shared receive queues.
     uint32_t max_srqs;
+    // How many queue pairs.
     uint32_t max_qps;
+    // How many address handles.
     uint32_t max_ahs;
     // Of one send or receive queue.
     uint32_t max_queue_depth;
@@ -674,6 +765,7 @@ typedef struct verbcore_device_info {
 
 // The state of a port.
 typedef struct verbcore_port {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // A `VERBCORE_PORT_*`.
     uint32_t state;
@@ -695,6 +787,7 @@ typedef struct verbcore_port {
 
 // One entry of a port's GID table.
 typedef struct verbcore_gid_entry {
+    // The address, its index and its RoCE version.
     struct verbcore_gid_slot slot;
     // As in `verbcore_cidr`, or 0 if it is not known.
     uint8_t prefix_length;
@@ -704,6 +797,7 @@ typedef struct verbcore_gid_entry {
 
 // Totals since the device was opened.
 typedef struct verbcore_counters {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Every packet, resends and ACKs included.
     uint64_t packets_sent;
@@ -717,11 +811,13 @@ typedef struct verbcore_counters {
     uint64_t timeouts;
     // Request packets that came again.
     uint64_t duplicates;
-    // This and the next leave out RNR NAKs.
+    // The NAKs that it sent, but for RNR NAKs.
     uint64_t naks_sent;
+    // The NAKs that it got, but for RNR NAKs.
     uint64_t naks_received;
-    // This and the next count the NAKs that say that no receive was posted.
+    // How often it had no receive posted, and said so.
     uint64_t rnr_naks_sent;
+    // How often a peer said so.
     uint64_t rnr_naks_received;
     // Congestion notifications.
     uint64_t cnps_received;
@@ -733,24 +829,33 @@ typedef struct verbcore_counters {
 
 // A completion queue.
 typedef struct verbcore_cq {
+    // Its slot among the objects of its kind.
     uint32_t index;
+    // Tells it from earlier objects in that slot.
     uint32_t generation;
 } verbcore_cq;
 
 // A shared receive queue.
 typedef struct verbcore_srq {
+    // Its slot among the objects of its kind.
     uint32_t index;
+    // Tells it from earlier objects in that slot.
     uint32_t generation;
 } verbcore_srq;
 
 // An asynchronous event.
 typedef struct verbcore_event {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // A `VERBCORE_EVENT_*`, which says which other field is set. Ignore one that you do not know.
     uint32_t kind;
+    // The port's number, for an event of a port.
     uint8_t port;
+    // For an event of a completion queue.
     struct verbcore_cq cq;
+    // For an event of a queue pair.
     struct verbcore_qp qp;
+    // For an event of a shared receive queue.
     struct verbcore_srq srq;
 } verbcore_event;
 
@@ -764,6 +869,7 @@ typedef struct verbcore_port_table {
     const struct verbcore_port *port;
     // In any order. Empty slots may be listed or not.
     const struct verbcore_gid_entry *entries;
+    // How many `entries` there are.
     size_t entry_count;
     // Which of the device's ports this is.
     uint8_t number;
@@ -771,6 +877,7 @@ typedef struct verbcore_port_table {
 
 // An address and its subnet. All zeros is none.
 typedef struct verbcore_cidr {
+    // Any address in the subnet.
     struct verbcore_gid address;
     // In the address's own family: 24, not 120, for IPv4.
     uint8_t prefix_length;
@@ -779,6 +886,7 @@ typedef struct verbcore_cidr {
 // Narrows the policy's choice among the local entries, which is rarely needed. An entry must match every
 // field that is not 0. NULL admits all.
 typedef struct verbcore_gid_filter {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The device's name.
     const char *device;
@@ -790,6 +898,7 @@ typedef struct verbcore_gid_filter {
     uint8_t port;
     // If not 0, only the GID index `index`.
     uint8_t has_index;
+    // Read only with `has_index`, because 0 is an index too.
     uint8_t index;
     // A `VERBCORE_ROCE_*`.
     uint8_t version;
@@ -813,6 +922,7 @@ typedef struct verbcore_gid_pair {
 
 // How many of each thing a software device has room for. The queues draw their depths from shared totals.
 typedef struct verbcore_limits {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Queue pairs: at most 2^20. For `verbcore_soft_open`, this and `depth` have no default.
     uint32_t qps;
@@ -846,6 +956,7 @@ typedef struct verbcore_limits {
 
 // The size and the keep-alives of a channel. The two sides may differ. NULL is all the defaults.
 typedef struct verbcore_channel_options {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The time between keep-alives. Default: 1 s.
     uint64_t keep_alive;
@@ -860,6 +971,7 @@ typedef struct verbcore_channel_options {
 #if defined(VERBCORE_HOSTED)
 // The settings of a hosted object. A field that is set overrides its variable. NULL is all the defaults.
 typedef struct verbcore_options {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // "auto", "soft" or a name such as "mlx5_0". Default: `VERBCORE_DEVICE`, or an active RDMA port, or else
     // the software device.
@@ -871,6 +983,7 @@ typedef struct verbcore_options {
     const char *pcap;
     // The job's key. A peer with another is refused. Default: `VERBCORE_KEY`.
     const void *key;
+    // The bytes at `key`.
     size_t key_length;
     // Optional. Default: `VERBCORE_GID_INDEX`, or the policy's choice.
     const struct verbcore_gid_filter *gid_filter;
@@ -919,6 +1032,7 @@ typedef struct verbcore_completion {
 #if defined(VERBCORE_HOSTED)
 // What a launcher tells a rank. All but `rank` must be the same on every rank.
 typedef struct verbcore_launch {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // "HOST[:PORT]", where rank 0 listens.
     const char *coordinator;
@@ -937,17 +1051,21 @@ typedef struct verbcore_launch {
 typedef struct verbcore_identity {
     // At most 20.
     uint8_t length;
+    // The first `length` count.
     uint8_t bytes[20];
 } verbcore_identity;
 
 // A memory region.
 typedef struct verbcore_mr {
+    // Its slot among the objects of its kind.
     uint32_t index;
+    // Tells it from earlier objects in that slot.
     uint32_t generation;
 } verbcore_mr;
 
 // A range of a registered region. Unlike a `verbcore_sge`, it may exceed 4 GiB.
 typedef struct verbcore_buffer {
+    // The region that it lies in.
     struct verbcore_mr mr;
     // In bytes, from the region's start.
     size_t offset;
@@ -971,6 +1089,7 @@ typedef uint64_t verbcore_ticket;
 
 // A message for `verbcore_peer_table_send`.
 typedef struct verbcore_message {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Comes back in its event.
     uint64_t id;
@@ -978,6 +1097,7 @@ typedef struct verbcore_message {
     uint64_t tag;
     // Plain bytes, which are copied into frames as room appears.
     const void *data;
+    // The bytes at `data`.
     size_t length;
     // Instead of `data`. On RC it is not copied. Its region then needs `VERBCORE_ACCESS_REMOTE_READ`, and the
     // peer can read all of that region.
@@ -986,6 +1106,7 @@ typedef struct verbcore_message {
 
 // What a peer table reports. Each message comes back exactly once, and those to one peer in order.
 typedef struct verbcore_peer_event {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Whom it is about.
     verbcore_peer_id peer;
@@ -1001,6 +1122,7 @@ typedef struct verbcore_peer_event {
 
 // The settings of a peer table. No callback may block, or call the table or its device.
 typedef struct verbcore_peer_table_config {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Passed to each callback.
     void *context;
@@ -1011,10 +1133,13 @@ typedef struct verbcore_peer_table_config {
     bool (*admit)(void *context, const struct verbcore_identity *caller);
     // The job's key. A peer with another is refused.
     const void *key;
+    // The bytes at `key`.
     size_t key_length;
-    // This and the next two are optional.
+    // Optional: for each peer's channel.
     const struct verbcore_channel_options *channel;
+    // Optional: for each peer's queue pair.
     const struct verbcore_connect_options *connect;
+    // Optional: narrows the choice of the local address.
     const struct verbcore_gid_filter *gid_filter;
     // Tells this run from earlier ones. Best is the time of day at its start.
     uint64_t incarnation;
@@ -1034,7 +1159,9 @@ typedef struct verbcore_peer_table_config {
 
 // A protection domain. Objects work together only inside one.
 typedef struct verbcore_pd {
+    // Its slot among the objects of its kind.
     uint32_t index;
+    // Tells it from earlier objects in that slot.
     uint32_t generation;
 } verbcore_pd;
 
@@ -1048,6 +1175,7 @@ typedef struct verbcore_remote {
 
 // A shared receive queue to create.
 typedef struct verbcore_srq_spec {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The domain of the regions that its receives name.
     struct verbcore_pd pd;
@@ -1059,6 +1187,7 @@ typedef struct verbcore_srq_spec {
 
 // A range of a local region: one entry of a scatter or gather list.
 typedef struct verbcore_sge {
+    // The region that it lies in.
     struct verbcore_mr mr;
     // In bytes, from the region's start.
     size_t offset;
@@ -1072,17 +1201,21 @@ typedef struct verbcore_recv {
     uint64_t id;
     // The place for the message.
     const struct verbcore_sge *sges;
+    // How many `sges` there are.
     size_t sge_count;
 } verbcore_recv;
 
 // An address handle: the way to a UD peer.
 typedef struct verbcore_ah {
+    // Its slot among the objects of its kind.
     uint32_t index;
+    // Tells it from earlier objects in that slot.
     uint32_t generation;
 } verbcore_ah;
 
 // The way to a peer: what verbs calls an address vector.
 typedef struct verbcore_path {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // The device looks it up again, in case its slot has moved.
     struct verbcore_gid_slot source;
@@ -1108,6 +1241,7 @@ typedef struct verbcore_path {
 
 // A queue pair to create.
 typedef struct verbcore_qp_spec {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // `VERBCORE_RC`, `VERBCORE_UC` or `VERBCORE_UD`.
     uint32_t transport;
@@ -1135,6 +1269,7 @@ typedef struct verbcore_qp_spec {
 
 // One step of a queue pair. Only the fields in `mask` are read, and 0 is a value like any other.
 typedef struct verbcore_qp_attrs {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // `VERBCORE_ATTR_*` bits.
     uint32_t mask;
@@ -1144,35 +1279,35 @@ typedef struct verbcore_qp_attrs {
     uint32_t current_state;
     // ACCESS_FLAGS: what the peer may do, as `VERBCORE_ACCESS_*` bits.
     uint32_t access;
-    // AV
+    // AV: the way to the peer.
     const struct verbcore_path *path;
-    // PATH_MTU, in bytes.
+    // PATH_MTU: the most bytes of payload in a packet.
     uint32_t path_mtu;
-    // QKEY
+    // QKEY: the key that datagrams must present.
     uint32_t qkey;
-    // DEST_QPN
+    // DEST_QPN: the peer's queue pair.
     uint32_t dest_qpn;
     // RQ_PSN: the first PSN to expect.
     uint32_t rq_psn;
     // SQ_PSN: the first PSN to send.
     uint32_t sq_psn;
-    // PKEY_INDEX
+    // PKEY_INDEX: the slot in the port's partition table.
     uint16_t pkey_index;
-    // PORT
+    // PORT: the local port, from 1.
     uint8_t port;
     // EN_SQD_ASYNC_NOTIFY: if not 0, `VERBCORE_EVENT_DRAINED` follows.
     uint8_t notify_drained;
     // TIMEOUT: 4.096 us times 2 to this power, up to 31. With 0 it waits for ever.
     uint8_t timeout;
-    // RETRY_CNT: up to 7.
+    // RETRY_CNT: how often to resend after a timeout, up to 7.
     uint8_t retry_count;
-    // RNR_RETRY: up to 7, which is endless.
+    // RNR_RETRY: how often to resend when the peer has no receive posted, up to 7, which is endless.
     uint8_t rnr_retry;
-    // MIN_RNR_TIMER: InfiniBand's code, up to 31.
+    // MIN_RNR_TIMER: how long the peer waits before such a resend, as InfiniBand's code, up to 31.
     uint8_t min_rnr_timer;
-    // MAX_QP_RD_ATOMIC
+    // MAX_QP_RD_ATOMIC: the READs and atomics that may be outstanding. At most the peer's `max_dest_rd_atomic`.
     uint8_t max_rd_atomic;
-    // MAX_DEST_RD_ATOMIC
+    // MAX_DEST_RD_ATOMIC: those that the peer may have outstanding.
     uint8_t max_dest_rd_atomic;
 } verbcore_qp_attrs;
 
@@ -1182,9 +1317,11 @@ typedef struct verbcore_send {
     uint64_t id;
     // The bytes to send, or the place for those that are fetched.
     const struct verbcore_sge *sges;
+    // How many `sges` there are.
     size_t sge_count;
     // Instead of `sges`: unregistered bytes, which are copied when a SEND or a WRITE is posted.
     const void *inline_data;
+    // The bytes at `inline_data`.
     size_t inline_length;
     // For a WRITE, a READ or an atomic. An atomic needs eight aligned bytes.
     struct verbcore_remote remote;
@@ -1192,9 +1329,11 @@ typedef struct verbcore_send {
     uint64_t operand;
     // What a compare-and-swap expects.
     uint64_t compare;
-    // For UD, and only for UD: the way to the peer, its queue pair, and that queue pair's key.
+    // Only for UD: the way to the peer.
     struct verbcore_ah ah;
+    // Only for UD: the peer's queue pair.
     uint32_t dest_qpn;
+    // Only for UD: that queue pair's key.
     uint32_t qkey;
     // With `VERBCORE_FLAG_IMMEDIATE`: a number for the peer's completion, in the processor's byte order.
     uint32_t immediate;
@@ -1215,6 +1354,7 @@ typedef struct verbcore_send {
 // size above its limits or an illegal transition, and it is never asked to destroy an object that another
 // object uses. The peers' keys and ranges are the hardware's to check.
 typedef struct verbcore_driver {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Passed to each callback.
     void *context;
@@ -1241,6 +1381,7 @@ typedef struct verbcore_driver {
     // Requests may still name the region. Either they fail without touching it, or this returns
     // `VERBCORE_ERROR_IN_USE`.
     verbcore_result (*mr_deregister)(void *context, struct verbcore_mr mr);
+    // Creates a queue that holds at least `depth` completions.
     verbcore_result (*cq_create)(void *context, struct verbcore_cq cq, uint32_t depth);
     // Optional.
     verbcore_result (*cq_destroy)(void *context, struct verbcore_cq cq);
@@ -1249,9 +1390,11 @@ typedef struct verbcore_driver {
     verbcore_result (*cq_poll)(void *context, struct verbcore_cq cq, struct verbcore_completion *completion);
     // Optional.
     verbcore_result (*cq_arm)(void *context, struct verbcore_cq cq, bool solicited_only);
-    // This and the next two come with `VERBCORE_FEATURE_SRQ`.
+    // It comes with `VERBCORE_FEATURE_SRQ`.
     verbcore_result (*srq_create)(void *context, struct verbcore_srq srq, const struct verbcore_srq_spec *spec);
+    // It comes with `VERBCORE_FEATURE_SRQ`.
     verbcore_result (*srq_destroy)(void *context, struct verbcore_srq srq);
+    // Queues a receive, or returns `VERBCORE_ERROR_FULL`. It comes with `VERBCORE_FEATURE_SRQ`.
     verbcore_result (*srq_post_recv)(void *context, struct verbcore_srq srq, const struct verbcore_recv *request);
     // Optional.
     verbcore_result (*srq_arm)(void *context, struct verbcore_srq srq, uint32_t limit);
@@ -1297,6 +1440,7 @@ typedef struct verbcore_driver {
 // A frame runs from the destination address to the end of the payload, with its VLAN tag in place. The
 // device uses one frame at a time, so a driver may have one buffer for both directions.
 typedef struct verbcore_link {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Passed to each callback.
     void *context;
@@ -1324,6 +1468,7 @@ typedef struct verbcore_link {
 
 // A software device on raw Ethernet. It answers ARP and neighbour discovery itself.
 typedef struct verbcore_soft_config {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // How many objects it has room for.
     const struct verbcore_limits *limits;
@@ -1347,6 +1492,7 @@ typedef struct verbcore_soft_config {
 
 // The settings of a team. `ranks`, `topology` and `scratch` must be the same on every rank.
 typedef struct verbcore_team_config {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // A rank that calls `verbcore_team_progress` less often than their `timeout` is taken for dead.
     const struct verbcore_channel_options *channel;
@@ -1372,6 +1518,7 @@ typedef struct verbcore_team_config {
 
 // An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
 typedef struct verbcore_collective {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // NULL if the operation is in place, or has no input.
     const void *input;
@@ -1391,6 +1538,7 @@ typedef struct verbcore_collective {
 
 // All that a peer needs to know to connect to a queue pair. Its numbers are in the processor's byte order.
 typedef struct verbcore_endpoint {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // `VERBCORE_RC` or `VERBCORE_UC`.
     uint32_t transport;
@@ -1400,9 +1548,11 @@ typedef struct verbcore_endpoint {
     uint32_t psn;
     // The largest path MTU that it accepts, in bytes.
     uint32_t mtu;
-    // This and the next two are those of its `verbcore_port`.
+    // The bytes of packets that its port holds, as in `verbcore_port`.
     uint32_t receive_buffer;
+    // Its port's address in an InfiniBand subnet.
     uint16_t lid;
+    // Where its port receives RoCEv2.
     uint16_t udp_port;
     // The address that it sends from.
     struct verbcore_gid_slot source;
@@ -1416,6 +1566,7 @@ typedef struct verbcore_endpoint {
 
 // A queue pair as it is now.
 typedef struct verbcore_qp_info {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
     // Its number, which a peer needs.
     uint32_t qpn;

@@ -29,6 +29,7 @@ pub type verbcore_cm_id = u64;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_cm_config {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The deadline of a call, and of each answer. Default: 10 s.
     pub timeout: u64,
@@ -56,11 +57,13 @@ pub const VERBCORE_CM_ENDED: u32 = 3;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_cm_event {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The connection that it is about.
     pub id: verbcore_cm_id,
     /// The peer's private data, padded with zeros. It is valid until the next call on the manager.
     pub data: *const u8,
+    /// The bytes at `data`, with the padding.
     pub data_length: usize,
     /// A `VERBCORE_CM_*`.
     pub kind: u32,

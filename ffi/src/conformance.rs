@@ -13,6 +13,7 @@ use crate::values::{given, overlay_time};
 
 /// The device did what the check expects.
 pub const VERBCORE_CHECK_PASSED: u32 = 1;
+/// The device did something else.
 pub const VERBCORE_CHECK_FAILED: u32 = 2;
 /// The device lacks what the check needs.
 pub const VERBCORE_CHECK_NOT_SUPPORTED: u32 = 3;
@@ -25,6 +26,7 @@ same! { VERBCORE_CONFORMANCE_MEMORY = End::MIN_MEMORY, }
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_conformance_end {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The device that it is on.
     pub device: *mut verbcore_device,
@@ -42,6 +44,7 @@ pub struct verbcore_conformance_end {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_conformance_suite {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Passed to each callback.
     pub context: *mut c_void,
@@ -73,10 +76,13 @@ growing!(verbcore_conformance_end: port, verbcore_conformance_suite: goes_second
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_conformance_summary {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
-    /// The three add up to the checks that ran.
+    /// The checks that passed. The three counts add up to those that ran.
     pub passed: u32,
+    /// The checks that failed.
     pub failed: u32,
+    /// The checks that need what the device lacks.
     pub not_supported: u32,
 }
 growing!(verbcore_conformance_summary: not_supported);

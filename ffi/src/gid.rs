@@ -12,8 +12,9 @@ use crate::values::port::{verbcore_gid_entry, verbcore_port};
 
 type Table = PortTable<&'static [GidEntry]>;
 
-/// The kinds of address.
+/// A GID of the form ::ffff:a.b.c.d.
 pub const VERBCORE_FAMILY_IPV4: u8 = 4;
+/// Any other GID.
 pub const VERBCORE_FAMILY_IPV6: u8 = 6;
 codes!(FAMILIES: Family, "family is not a VERBCORE_FAMILY_*"; VERBCORE_FAMILY_IPV4 = Ipv4, VERBCORE_FAMILY_IPV6 = Ipv6);
 
@@ -22,6 +23,7 @@ codes!(FAMILIES: Family, "family is not a VERBCORE_FAMILY_*"; VERBCORE_FAMILY_IP
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_gid_filter {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The device's name.
     pub device: *const c_char,
@@ -33,6 +35,7 @@ pub struct verbcore_gid_filter {
     pub port: u8,
     /// If not 0, only the GID index `index`.
     pub has_index: u8,
+    /// Read only with `has_index`, because 0 is an index too.
     pub index: u8,
     /// A `VERBCORE_ROCE_*`.
     pub version: u8,
@@ -52,6 +55,7 @@ pub struct verbcore_port_table {
     pub port: *const verbcore_port,
     /// In any order. Empty slots may be listed or not.
     pub entries: *const verbcore_gid_entry,
+    /// How many `entries` there are.
     pub entry_count: usize,
     /// Which of the device's ports this is.
     pub number: u8,

@@ -19,6 +19,7 @@ pub const VERBCORE_LOG_DEBUG: u32 = 3;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_hooks {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Passed to each callback.
     pub context: *mut c_void,

@@ -25,6 +25,7 @@ pub struct verbcore_group(());
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_launch {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// "HOST[:PORT]", where rank 0 listens.
     pub coordinator: *const c_char,

@@ -25,6 +25,7 @@ pub const VERBCORE_NO_HELD_ACKS: u32 = 0x8;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_options {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// "auto", "soft" or a name such as "mlx5_0". Default: `VERBCORE_DEVICE`, or an active RDMA port, or else
     /// the software device.
@@ -36,6 +37,7 @@ pub struct verbcore_options {
     pub pcap: *const c_char,
     /// The job's key. A peer with another is refused. Default: `VERBCORE_KEY`.
     pub key: *const c_void,
+    /// The bytes at `key`.
     pub key_length: usize,
     /// Optional. Default: `VERBCORE_GID_INDEX`, or the policy's choice.
     pub gid_filter: *const verbcore_gid_filter,

@@ -16,6 +16,7 @@ use crate::verbs::connect::verbcore_connect_options;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_channel_options {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The time between keep-alives. Default: 1 s.
     pub keep_alive: u64,
@@ -31,6 +32,7 @@ pub struct verbcore_channel_options {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_peer_table_config {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Passed to each callback.
     pub context: *mut c_void,
@@ -43,10 +45,13 @@ pub struct verbcore_peer_table_config {
     pub admit: Option<unsafe extern "C" fn(context: *mut c_void, caller: *const verbcore_identity) -> bool>,
     /// The job's key. A peer with another is refused.
     pub key: *const c_void,
+    /// The bytes at `key`.
     pub key_length: usize,
-    /// This and the next two are optional.
+    /// Optional: for each peer's channel.
     pub channel: *const verbcore_channel_options,
+    /// Optional: for each peer's queue pair.
     pub connect: *const verbcore_connect_options,
+    /// Optional: narrows the choice of the local address.
     pub gid_filter: *const verbcore_gid_filter,
     /// Tells this run from earlier ones. Best is the time of day at its start.
     pub incarnation: u64,

@@ -19,6 +19,7 @@ use crate::values::handles::verbcore_mr;
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_buffer {
+    /// The region that it lies in.
     pub mr: verbcore_mr,
     /// In bytes, from the region's start.
     pub offset: usize,
@@ -36,6 +37,7 @@ impl From<&verbcore_buffer> for Buffer {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_message {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Comes back in its event.
     pub id: u64,
@@ -43,6 +45,7 @@ pub struct verbcore_message {
     pub tag: u64,
     /// Plain bytes, which are copied into frames as room appears.
     pub data: *const c_void,
+    /// The bytes at `data`.
     pub length: usize,
     /// Instead of `data`. On RC it is not copied. Its region then needs `VERBCORE_ACCESS_REMOTE_READ`, and the
     /// peer can read all of that region.
@@ -64,6 +67,7 @@ pub const VERBCORE_PEER_DISCONNECTED: u32 = 5;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_peer_event {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Whom it is about.
     pub peer: verbcore_peer_id,

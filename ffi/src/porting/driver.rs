@@ -31,6 +31,7 @@ type Vendor = VendorDevice<'static, CHardware>;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_driver {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Passed to each callback.
     pub context: *mut c_void,
@@ -69,6 +70,7 @@ pub struct verbcore_driver {
     /// Requests may still name the region. Either they fail without touching it, or this returns
     /// `VERBCORE_ERROR_IN_USE`.
     pub mr_deregister: Option<unsafe extern "C" fn(context: *mut c_void, mr: verbcore_mr) -> verbcore_result>,
+    /// Creates a queue that holds at least `depth` completions.
     pub cq_create: Option<unsafe extern "C" fn(context: *mut c_void, cq: verbcore_cq, depth: u32) -> verbcore_result>,
     /// Optional.
     pub cq_destroy: Option<unsafe extern "C" fn(context: *mut c_void, cq: verbcore_cq) -> verbcore_result>,
@@ -84,7 +86,7 @@ pub struct verbcore_driver {
     /// Optional.
     pub cq_arm:
         Option<unsafe extern "C" fn(context: *mut c_void, cq: verbcore_cq, solicited_only: bool) -> verbcore_result>,
-    /// This and the next two come with `VERBCORE_FEATURE_SRQ`.
+    /// It comes with `VERBCORE_FEATURE_SRQ`.
     pub srq_create: Option<
         unsafe extern "C" fn(
             context: *mut c_void,
@@ -92,7 +94,9 @@ pub struct verbcore_driver {
             spec: *const verbcore_srq_spec,
         ) -> verbcore_result,
     >,
+    /// It comes with `VERBCORE_FEATURE_SRQ`.
     pub srq_destroy: Option<unsafe extern "C" fn(context: *mut c_void, srq: verbcore_srq) -> verbcore_result>,
+    /// Queues a receive, or returns `VERBCORE_ERROR_FULL`. It comes with `VERBCORE_FEATURE_SRQ`.
     pub srq_post_recv: Option<
         unsafe extern "C" fn(context: *mut c_void, srq: verbcore_srq, request: *const verbcore_recv) -> verbcore_result,
     >,

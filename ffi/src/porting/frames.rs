@@ -17,6 +17,7 @@ pub const VERBCORE_FRAME_OVERHEAD: usize = 18;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_link {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Passed to each callback.
     pub context: *mut c_void,

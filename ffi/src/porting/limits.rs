@@ -8,6 +8,7 @@ use crate::values::overlay;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_limits {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Queue pairs: at most 2^20. For `verbcore_soft_open`, this and `depth` have no default.
     pub qps: u32,

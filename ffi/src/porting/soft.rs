@@ -22,6 +22,7 @@ type Soft = SoftDevice<'static, &'static mut Link>;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_soft_config {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// How many objects it has room for.
     pub limits: *const verbcore_limits,

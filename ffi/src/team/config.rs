@@ -20,6 +20,7 @@ use crate::verbs::connect::verbcore_connect_options;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_team_config {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// A rank that calls `verbcore_team_progress` less often than their `timeout` is taken for dead.
     pub channel: *const verbcore_channel_options,

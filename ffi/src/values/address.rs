@@ -37,6 +37,7 @@ impl From<Gid> for verbcore_gid {
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_cidr {
+    /// Any address in the subnet.
     pub address: verbcore_gid,
     /// In the address's own family: 24, not 120, for IPv4.
     pub prefix_length: u8,
@@ -53,7 +54,9 @@ impl verbcore_cidr {
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct verbcore_gid_slot {
+    /// The address.
     pub gid: verbcore_gid,
+    /// Its place in the port's table.
     pub index: u8,
     /// A `VERBCORE_ROCE_*`, or 0 if it is not known.
     pub version: u8,
@@ -103,6 +106,7 @@ impl From<RemoteAddress> for verbcore_remote {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_path {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The device looks it up again, in case its slot has moved.
     pub source: verbcore_gid_slot,
@@ -164,6 +168,7 @@ impl From<&Path> for verbcore_path {
 pub struct verbcore_identity {
     /// At most 20.
     pub length: u8,
+    /// The first `length` count.
     pub bytes: [u8; 20],
 }
 const _: () = assert!(Identity::MAX_LENGTH == 20);

@@ -8,13 +8,19 @@ use super::address::verbcore_path;
 use super::port::mtu;
 use crate::boundary::{Call, Growing, Outcome};
 
-/// The states of a queue pair, with libibverbs' numbers.
+/// New or cleared: it takes no requests. The states of a queue pair have libibverbs' numbers.
 pub const VERBCORE_QP_RESET: u32 = 0;
+/// It takes receives, but no packets.
 pub const VERBCORE_QP_INIT: u32 = 1;
+/// Ready to receive.
 pub const VERBCORE_QP_RTR: u32 = 2;
+/// Ready to send.
 pub const VERBCORE_QP_RTS: u32 = 3;
+/// Send queue drained: sends that have started finish, and the others wait.
 pub const VERBCORE_QP_SQD: u32 = 4;
+/// A UC or UD send failed. Sends are flushed, and receives still work.
 pub const VERBCORE_QP_SQE: u32 = 5;
+/// It has failed, and every request is flushed.
 pub const VERBCORE_QP_ERROR: u32 = 6;
 codes!(STATES: QpState, "a state is not a VERBCORE_QP_*";
     VERBCORE_QP_RESET = Reset, VERBCORE_QP_INIT = Init, VERBCORE_QP_RTR = Rtr, VERBCORE_QP_RTS = Rts,
@@ -29,24 +35,41 @@ pub const VERBCORE_ACCESS_REMOTE_READ: u32 = 0x4;
 /// A peer may run atomics. A region with it needs `VERBCORE_ACCESS_LOCAL_WRITE` too.
 pub const VERBCORE_ACCESS_REMOTE_ATOMIC: u32 = 0x8;
 
-/// Which fields of `verbcore_qp_attrs` are set. The names and bits are libibverbs'.
+/// In the mask of a `verbcore_qp_attrs`: `state` is set. These names and bits are libibverbs'.
 pub const VERBCORE_ATTR_STATE: u32 = 0x1;
+/// `current_state` is set.
 pub const VERBCORE_ATTR_CUR_STATE: u32 = 0x2;
+/// `notify_drained` is set.
 pub const VERBCORE_ATTR_EN_SQD_ASYNC_NOTIFY: u32 = 0x4;
+/// `access` is set.
 pub const VERBCORE_ATTR_ACCESS_FLAGS: u32 = 0x8;
+/// `pkey_index` is set.
 pub const VERBCORE_ATTR_PKEY_INDEX: u32 = 0x10;
+/// `port` is set.
 pub const VERBCORE_ATTR_PORT: u32 = 0x20;
+/// `qkey` is set.
 pub const VERBCORE_ATTR_QKEY: u32 = 0x40;
+/// `path` is set.
 pub const VERBCORE_ATTR_AV: u32 = 0x80;
+/// `path_mtu` is set.
 pub const VERBCORE_ATTR_PATH_MTU: u32 = 0x100;
+/// `timeout` is set.
 pub const VERBCORE_ATTR_TIMEOUT: u32 = 0x200;
+/// `retry_count` is set.
 pub const VERBCORE_ATTR_RETRY_CNT: u32 = 0x400;
+/// `rnr_retry` is set.
 pub const VERBCORE_ATTR_RNR_RETRY: u32 = 0x800;
+/// `rq_psn` is set.
 pub const VERBCORE_ATTR_RQ_PSN: u32 = 0x1000;
+/// `max_rd_atomic` is set.
 pub const VERBCORE_ATTR_MAX_QP_RD_ATOMIC: u32 = 0x2000;
+/// `min_rnr_timer` is set.
 pub const VERBCORE_ATTR_MIN_RNR_TIMER: u32 = 0x8000;
+/// `sq_psn` is set.
 pub const VERBCORE_ATTR_SQ_PSN: u32 = 0x10000;
+/// `max_dest_rd_atomic` is set.
 pub const VERBCORE_ATTR_MAX_DEST_RD_ATOMIC: u32 = 0x20000;
+/// `dest_qpn` is set.
 pub const VERBCORE_ATTR_DEST_QPN: u32 = 0x100000;
 same! {
     VERBCORE_ACCESS_LOCAL_WRITE = Access::LOCAL_WRITE.bits(),
@@ -81,6 +104,7 @@ pub fn access(bits: u32) -> Converted<Access> {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_qp_attrs {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// `VERBCORE_ATTR_*` bits.
     pub mask: u32,
@@ -90,35 +114,35 @@ pub struct verbcore_qp_attrs {
     pub current_state: u32,
     /// ACCESS_FLAGS: what the peer may do, as `VERBCORE_ACCESS_*` bits.
     pub access: u32,
-    /// AV
+    /// AV: the way to the peer.
     pub path: *const verbcore_path,
-    /// PATH_MTU, in bytes.
+    /// PATH_MTU: the most bytes of payload in a packet.
     pub path_mtu: u32,
-    /// QKEY
+    /// QKEY: the key that datagrams must present.
     pub qkey: u32,
-    /// DEST_QPN
+    /// DEST_QPN: the peer's queue pair.
     pub dest_qpn: u32,
     /// RQ_PSN: the first PSN to expect.
     pub rq_psn: u32,
     /// SQ_PSN: the first PSN to send.
     pub sq_psn: u32,
-    /// PKEY_INDEX
+    /// PKEY_INDEX: the slot in the port's partition table.
     pub pkey_index: u16,
-    /// PORT
+    /// PORT: the local port, from 1.
     pub port: u8,
     /// EN_SQD_ASYNC_NOTIFY: if not 0, `VERBCORE_EVENT_DRAINED` follows.
     pub notify_drained: u8,
     /// TIMEOUT: 4.096 us times 2 to this power, up to 31. With 0 it waits for ever.
     pub timeout: u8,
-    /// RETRY_CNT: up to 7.
+    /// RETRY_CNT: how often to resend after a timeout, up to 7.
     pub retry_count: u8,
-    /// RNR_RETRY: up to 7, which is endless.
+    /// RNR_RETRY: how often to resend when the peer has no receive posted, up to 7, which is endless.
     pub rnr_retry: u8,
-    /// MIN_RNR_TIMER: InfiniBand's code, up to 31.
+    /// MIN_RNR_TIMER: how long the peer waits before such a resend, as InfiniBand's code, up to 31.
     pub min_rnr_timer: u8,
-    /// MAX_QP_RD_ATOMIC
+    /// MAX_QP_RD_ATOMIC: the READs and atomics that may be outstanding. At most the peer's `max_dest_rd_atomic`.
     pub max_rd_atomic: u8,
-    /// MAX_DEST_RD_ATOMIC
+    /// MAX_DEST_RD_ATOMIC: those that the peer may have outstanding.
     pub max_dest_rd_atomic: u8,
 }
 growing!(verbcore_qp_attrs: max_dest_rd_atomic);

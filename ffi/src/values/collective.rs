@@ -7,20 +7,33 @@ use verbcore_core::group::{DataType, Operation, Reduction, Topology};
 use super::Converted;
 use crate::boundary::{Call, Outcome};
 
-/// The types of elements. A complex number is two `float`s.
+/// An element of one byte. A sum and a maximum are OR, and a minimum is AND.
 pub const VERBCORE_TYPE_BOOL: u32 = 1;
+/// `int8_t`.
 pub const VERBCORE_TYPE_I8: u32 = 2;
+/// `int16_t`.
 pub const VERBCORE_TYPE_I16: u32 = 3;
+/// `int32_t`.
 pub const VERBCORE_TYPE_I32: u32 = 4;
+/// `int64_t`.
 pub const VERBCORE_TYPE_I64: u32 = 5;
+/// `uint8_t`.
 pub const VERBCORE_TYPE_U8: u32 = 6;
+/// `uint16_t`.
 pub const VERBCORE_TYPE_U16: u32 = 7;
+/// `uint32_t`.
 pub const VERBCORE_TYPE_U32: u32 = 8;
+/// `uint64_t`.
 pub const VERBCORE_TYPE_U64: u32 = 9;
+/// IEEE 754 half precision.
 pub const VERBCORE_TYPE_F16: u32 = 10;
+/// bfloat16: the upper half of a `float`.
 pub const VERBCORE_TYPE_BF16: u32 = 11;
+/// `float`.
 pub const VERBCORE_TYPE_F32: u32 = 12;
+/// `double`.
 pub const VERBCORE_TYPE_F64: u32 = 13;
+/// Two `float`s. They are ordered by the real part, and then by the imaginary one.
 pub const VERBCORE_TYPE_COMPLEX64: u32 = 14;
 codes!(TYPES: DataType, "data_type is not a VERBCORE_TYPE_*";
     VERBCORE_TYPE_BOOL = Bool, VERBCORE_TYPE_I8 = I8, VERBCORE_TYPE_I16 = I16, VERBCORE_TYPE_I32 = I32,
@@ -28,9 +41,11 @@ codes!(TYPES: DataType, "data_type is not a VERBCORE_TYPE_*";
     VERBCORE_TYPE_U64 = U64, VERBCORE_TYPE_F16 = F16, VERBCORE_TYPE_BF16 = Bf16, VERBCORE_TYPE_F32 = F32,
     VERBCORE_TYPE_F64 = F64, VERBCORE_TYPE_COMPLEX64 = Complex64);
 
-/// The reductions.
+/// The sum. Integers wrap.
 pub const VERBCORE_REDUCTION_SUM: u32 = 1;
+/// The least. A NaN in any input gives a NaN, and -0 is below +0.
 pub const VERBCORE_REDUCTION_MIN: u32 = 2;
+/// The greatest, by the same rules.
 pub const VERBCORE_REDUCTION_MAX: u32 = 3;
 codes!(REDUCTIONS: Reduction, "reduction is not a VERBCORE_REDUCTION_*";
     VERBCORE_REDUCTION_SUM = Sum, VERBCORE_REDUCTION_MIN = Min, VERBCORE_REDUCTION_MAX = Max);
@@ -42,20 +57,28 @@ pub const VERBCORE_TOPOLOGY_RING: u32 = 2;
 codes!(TOPOLOGIES: Topology, "topology is not a VERBCORE_TOPOLOGY_*";
     VERBCORE_TOPOLOGY_MESH = Mesh, VERBCORE_TOPOLOGY_RING = Ring);
 
-/// The operations of a team. Each does what the `verbcore_group_*` of its name does.
+/// Ends when every rank has begun it.
 pub const VERBCORE_COLLECTIVE_BARRIER: u32 = 1;
+/// Every output gets the reduction of all inputs.
 pub const VERBCORE_COLLECTIVE_ALL_REDUCE: u32 = 2;
+/// Each rank's output gets the reduction of that rank's block of all inputs.
 pub const VERBCORE_COLLECTIVE_REDUCE_SCATTER: u32 = 3;
+/// Each rank's input becomes that rank's block of every output.
 pub const VERBCORE_COLLECTIVE_ALL_GATHER: u32 = 4;
+/// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
 pub const VERBCORE_COLLECTIVE_ALL_TO_ALL: u32 = 5;
+/// Every output gets the root's input.
 pub const VERBCORE_COLLECTIVE_BROADCAST: u32 = 6;
+/// Sends the input to a neighbour, and ends once that has begun to receive it.
 pub const VERBCORE_COLLECTIVE_SEND: u32 = 7;
+/// Fills the output with what a neighbour sends.
 pub const VERBCORE_COLLECTIVE_RECEIVE: u32 = 8;
 
 /// An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_collective {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// NULL if the operation is in place, or has no input.
     pub input: *const c_void,

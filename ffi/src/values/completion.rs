@@ -6,18 +6,29 @@ use verbcore_core::verbs::{Completion, CompletionKind, Status};
 use super::request::*;
 use super::{Converted, given};
 
-/// How a request ended, with libibverbs' names and numbers. A NIC may give others.
+/// The request succeeded. The statuses have libibverbs' names and numbers, and a NIC may give others.
 pub const VERBCORE_STATUS_SUCCESS: u8 = 0;
+/// The message is longer than the receive.
 pub const VERBCORE_STATUS_LOC_LEN_ERR: u8 = 1;
+/// The device could not run the request as it was posted.
 pub const VERBCORE_STATUS_LOC_QP_OP_ERR: u8 = 2;
+/// A local region is gone.
 pub const VERBCORE_STATUS_LOC_PROT_ERR: u8 = 4;
+/// The queue pair had already failed. The first failed completion or event says why.
 pub const VERBCORE_STATUS_WR_FLUSH_ERR: u8 = 5;
+/// The peer's answer does not fit the request.
 pub const VERBCORE_STATUS_BAD_RESP_ERR: u8 = 7;
+/// The peer wrote with a wrong key or range.
 pub const VERBCORE_STATUS_LOC_ACCESS_ERR: u8 = 8;
+/// The peer refused the request: its receive's size, its access, the alignment or an MTU is wrong.
 pub const VERBCORE_STATUS_REM_INV_REQ_ERR: u8 = 9;
+/// The peer's region refused the key, the range or the kind of access.
 pub const VERBCORE_STATUS_REM_ACCESS_ERR: u8 = 10;
+/// The peer could not use its own receive.
 pub const VERBCORE_STATUS_REM_OP_ERR: u8 = 11;
+/// The peer does not answer.
 pub const VERBCORE_STATUS_RETRY_EXC_ERR: u8 = 12;
+/// The peer has no receive posted.
 pub const VERBCORE_STATUS_RNR_RETRY_EXC_ERR: u8 = 13;
 same! {
     VERBCORE_STATUS_SUCCESS = Status::Success.code(),

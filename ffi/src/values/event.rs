@@ -42,12 +42,17 @@ pub const VERBCORE_EVENT_DEVICE_FATAL: u32 = 15;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_event {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// A `VERBCORE_EVENT_*`, which says which other field is set. Ignore one that you do not know.
     pub kind: u32,
+    /// The port's number, for an event of a port.
     pub port: u8,
+    /// For an event of a completion queue.
     pub cq: verbcore_cq,
+    /// For an event of a queue pair.
     pub qp: verbcore_qp,
+    /// For an event of a shared receive queue.
     pub srq: verbcore_srq,
 }
 growing!(verbcore_event: srq);

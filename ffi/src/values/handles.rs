@@ -8,7 +8,9 @@ use verbcore_core::verbs::{Ah, Cq, Mr, Pd, Qp, Srq};
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_pd {
+    /// Its slot among the objects of its kind.
     pub index: u32,
+    /// Tells it from earlier objects in that slot.
     pub generation: u32,
 }
 
@@ -16,7 +18,9 @@ pub struct verbcore_pd {
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_mr {
+    /// Its slot among the objects of its kind.
     pub index: u32,
+    /// Tells it from earlier objects in that slot.
     pub generation: u32,
 }
 
@@ -24,7 +28,9 @@ pub struct verbcore_mr {
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_cq {
+    /// Its slot among the objects of its kind.
     pub index: u32,
+    /// Tells it from earlier objects in that slot.
     pub generation: u32,
 }
 
@@ -32,7 +38,9 @@ pub struct verbcore_cq {
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_srq {
+    /// Its slot among the objects of its kind.
     pub index: u32,
+    /// Tells it from earlier objects in that slot.
     pub generation: u32,
 }
 
@@ -40,7 +48,9 @@ pub struct verbcore_srq {
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_qp {
+    /// Its slot among the objects of its kind.
     pub index: u32,
+    /// Tells it from earlier objects in that slot.
     pub generation: u32,
 }
 
@@ -48,7 +58,9 @@ pub struct verbcore_qp {
 #[repr(C)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct verbcore_ah {
+    /// Its slot among the objects of its kind.
     pub index: u32,
+    /// Tells it from earlier objects in that slot.
     pub generation: u32,
 }
 

@@ -9,15 +9,23 @@ use super::given;
 use super::port::VERBCORE_NAME_SIZE;
 use crate::boundary::{Growing, from_chars, to_chars};
 
-/// The optional parts of verbs. Every device can SEND on the transports that it has.
+/// Reliable connections. Every device can SEND on the transports that it has.
 pub const VERBCORE_FEATURE_RC: u32 = 0x1;
+/// Unreliable connections.
 pub const VERBCORE_FEATURE_UC: u32 = 0x2;
+/// Unreliable datagrams.
 pub const VERBCORE_FEATURE_UD: u32 = 0x4;
+/// RDMA WRITE.
 pub const VERBCORE_FEATURE_WRITE: u32 = 0x8;
+/// RDMA READ.
 pub const VERBCORE_FEATURE_READ: u32 = 0x10;
+/// Fetch-and-add and compare-and-swap.
 pub const VERBCORE_FEATURE_ATOMICS: u32 = 0x20;
+/// Immediate data.
 pub const VERBCORE_FEATURE_IMMEDIATE: u32 = 0x40;
+/// Messages of no bytes.
 pub const VERBCORE_FEATURE_EMPTY_MESSAGES: u32 = 0x80;
+/// Shared receive queues.
 pub const VERBCORE_FEATURE_SRQ: u32 = 0x100;
 /// The program may create QP1.
 pub const VERBCORE_FEATURE_MANAGEMENT_QP: u32 = 0x200;
@@ -44,6 +52,7 @@ same! {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_device_info {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Such as "mlx5_0".
     pub name: [c_char; VERBCORE_NAME_SIZE],
@@ -51,12 +60,17 @@ pub struct verbcore_device_info {
     pub node_guid: u64,
     /// `VERBCORE_FEATURE_*` bits.
     pub features: u32,
-    /// This and the next five say how many objects of each kind there can be.
+    /// How many protection domains there can be.
     pub max_pds: u32,
+    /// How many memory regions.
     pub max_regions: u32,
+    /// How many completion queues.
     pub max_cqs: u32,
+    /// How many shared receive queues.
     pub max_srqs: u32,
+    /// How many queue pairs.
     pub max_qps: u32,
+    /// How many address handles.
     pub max_ahs: u32,
     /// Of one send or receive queue.
     pub max_queue_depth: u32,
@@ -84,6 +98,7 @@ pub struct verbcore_device_info {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_counters {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Every packet, resends and ACKs included.
     pub packets_sent: u64,
@@ -97,11 +112,13 @@ pub struct verbcore_counters {
     pub timeouts: u64,
     /// Request packets that came again.
     pub duplicates: u64,
-    /// This and the next leave out RNR NAKs.
+    /// The NAKs that it sent, but for RNR NAKs.
     pub naks_sent: u64,
+    /// The NAKs that it got, but for RNR NAKs.
     pub naks_received: u64,
-    /// This and the next count the NAKs that say that no receive was posted.
+    /// How often it had no receive posted, and said so.
     pub rnr_naks_sent: u64,
+    /// How often a peer said so.
     pub rnr_naks_received: u64,
     /// Congestion notifications.
     pub cnps_received: u64,

@@ -24,8 +24,11 @@ codes!(STATES: PortState, "a port's state is not a VERBCORE_PORT_*";
 
 /// RoCE.
 pub const VERBCORE_LINK_ETHERNET: u32 = 1;
+/// An InfiniBand fabric.
 pub const VERBCORE_LINK_INFINIBAND: u32 = 2;
+/// RDMA over TCP.
 pub const VERBCORE_LINK_IWARP: u32 = 3;
+/// A Thunderbolt cable.
 pub const VERBCORE_LINK_THUNDERBOLT: u32 = 4;
 codes!(LINK_LAYERS: LinkLayer, "a port's link_layer is not a VERBCORE_LINK_*";
     VERBCORE_LINK_ETHERNET = Ethernet, VERBCORE_LINK_INFINIBAND = InfiniBand, VERBCORE_LINK_IWARP = Iwarp,
@@ -39,6 +42,7 @@ pub fn mtu(bytes: u32) -> Converted<Mtu> {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_port {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// A `VERBCORE_PORT_*`.
     pub state: u32,
@@ -91,6 +95,7 @@ impl From<Port> for verbcore_port {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_gid_entry {
+    /// The address, its index and its RoCE version.
     pub slot: verbcore_gid_slot,
     /// As in `verbcore_cidr`, or 0 if it is not known.
     pub prefix_length: u8,

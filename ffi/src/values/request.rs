@@ -41,6 +41,7 @@ same! {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_sge {
+    /// The region that it lies in.
     pub mr: verbcore_mr,
     /// In bytes, from the region's start.
     pub offset: usize,
@@ -64,9 +65,11 @@ pub struct verbcore_send {
     pub id: u64,
     /// The bytes to send, or the place for those that are fetched.
     pub sges: *const verbcore_sge,
+    /// How many `sges` there are.
     pub sge_count: usize,
     /// Instead of `sges`: unregistered bytes, which are copied when a SEND or a WRITE is posted.
     pub inline_data: *const c_void,
+    /// The bytes at `inline_data`.
     pub inline_length: usize,
     /// For a WRITE, a READ or an atomic. An atomic needs eight aligned bytes.
     pub remote: verbcore_remote,
@@ -74,9 +77,11 @@ pub struct verbcore_send {
     pub operand: u64,
     /// What a compare-and-swap expects.
     pub compare: u64,
-    /// For UD, and only for UD: the way to the peer, its queue pair, and that queue pair's key.
+    /// Only for UD: the way to the peer.
     pub ah: verbcore_ah,
+    /// Only for UD: the peer's queue pair.
     pub dest_qpn: u32,
+    /// Only for UD: that queue pair's key.
     pub qkey: u32,
     /// With `VERBCORE_FLAG_IMMEDIATE`: a number for the peer's completion, in the processor's byte order.
     pub immediate: u32,
@@ -96,6 +101,7 @@ pub struct verbcore_recv {
     pub id: u64,
     /// The place for the message.
     pub sges: *const verbcore_sge,
+    /// How many `sges` there are.
     pub sge_count: usize,
 }
 

@@ -20,6 +20,7 @@ codes!(TRANSPORTS: Transport, "transport is not VERBCORE_RC, VERBCORE_UC or VERB
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_qp_spec {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// `VERBCORE_RC`, `VERBCORE_UC` or `VERBCORE_UD`.
     pub transport: u32,
@@ -49,6 +50,7 @@ pub struct verbcore_qp_spec {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_srq_spec {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The domain of the regions that its receives name.
     pub pd: verbcore_pd,

@@ -17,6 +17,7 @@ use crate::values::{Converted, attrs, given, overlay, port};
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_connect_options {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// The `VERBCORE_ACCESS_*` bits that the peer does not get, whatever a region allows.
     pub denied: u32,
@@ -24,11 +25,13 @@ pub struct verbcore_connect_options {
     pub max_mtu: u32,
     /// The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     pub max_rd_atomic: u8,
-    /// This and the next three are as in `verbcore_qp_attrs`. The defaults give up after 3.8 s of
-    /// silence, and wait for as long as a live peer has no receive posted.
+    /// As in `verbcore_qp_attrs`. Default: 17, which is 0.54 s.
     pub timeout: u8,
+    /// The resends after a timeout. Default: 6, so it gives up after 3.8 s of silence.
     pub retry_count: u8,
+    /// The resends when the peer has no receive posted. Default: 7, which is endless.
     pub rnr_retry: u8,
+    /// As in `verbcore_qp_attrs`. Default: 12, which is 0.64 ms.
     pub min_rnr_timer: u8,
     /// DSCP and ECN.
     pub traffic_class: u8,
@@ -38,6 +41,7 @@ pub struct verbcore_connect_options {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_endpoint {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// `VERBCORE_RC` or `VERBCORE_UC`.
     pub transport: u32,
@@ -47,9 +51,11 @@ pub struct verbcore_endpoint {
     pub psn: u32,
     /// The largest path MTU that it accepts, in bytes.
     pub mtu: u32,
-    /// This and the next two are those of its `verbcore_port`.
+    /// The bytes of packets that its port holds, as in `verbcore_port`.
     pub receive_buffer: u32,
+    /// Its port's address in an InfiniBand subnet.
     pub lid: u16,
+    /// Where its port receives RoCEv2.
     pub udp_port: u16,
     /// The address that it sends from.
     pub source: verbcore_gid_slot,

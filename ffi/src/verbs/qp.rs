@@ -13,6 +13,7 @@ use crate::values::spec::{TRANSPORTS, verbcore_qp_spec};
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_qp_info {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
     /// Its number, which a peer needs.
     pub qpn: u32,

@@ -21,3 +21,10 @@ every_name_has_the_prefix() {
     ! grep -E '^(#define|typedef struct|struct|typedef [a-z0-9_]+) ' "$header" | grep -viE '^(#define|typedef [a-z0-9_]+|struct) verbcore_'
 }
 check 'every name has the prefix' every_name_has_the_prefix
+
+each_constant_and_field_has_a_comment() {
+    perl -0777 -ne 's/^#(if|else|endif|define VERBCORE_(H|INIT)\b).*\n//mg;
+        my @bare = m{^(?! *//).*\n(#define \w+|  \w.*)}mg;
+        @bare and die map "$_ has no comment\n", @bare' "$header"
+}
+check 'each constant and field has a comment' each_constant_and_field_has_a_comment
