@@ -52,7 +52,8 @@ impl<'s> Departed<'s> {
             *oldest = ack;
             self.oldest = (self.oldest + 1) % self.acks.len();
         }
-        self.any_due |= due;
+        // An ACK that was due may have found no room, or been overwritten.
+        self.any_due = self.acks.iter().any(|ack| ack.due);
     }
 
     /// Returns whether the packet repeats a SEND or a WRITE that was executed.

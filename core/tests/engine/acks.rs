@@ -218,6 +218,22 @@ fn a_device_with_no_room_for_last_acks_repeats_none() {
 }
 
 #[test]
+fn a_last_ack_that_is_forgotten_unsent_holds_no_other_packet_up() {
+    let setup = Setup { last_acks: 0, ..Setup::default() };
+    let (mut a, mut b) = setup.pair();
+    b.link_mut().room = 0;
+    assert_silent(b.feed(&start_writes(&mut a, 1)));
+    let owes_ack = b.qp;
+    a.switch_to_new_qp(|_| {});
+    b.switch_to_new_qp(|_| {});
+    setup.connect(&mut a, &mut b);
+    b.device.destroy_qp(owes_ack).unwrap();
+
+    b.link_mut().room = 1;
+    assert_eq!(b.start(empty_send(0)).len(), 1);
+}
+
+#[test]
 fn a_destroyed_queue_pair_does_not_repeat_an_ack_from_before_its_reset() {
     for connects_again in [false, true] {
         let (mut a, mut b) = pair();
