@@ -52,9 +52,8 @@ struct End<'a> {
 pub fn run(arguments: &Arguments) -> Result<f64> {
     let (size, time) = (arguments.size as usize, arguments.seconds);
     let (mut peer, (socket, room)) = (arguments.meeting.meet(&options())?, hosted::socket()?);
-    let segment = size.min(SEGMENT);
-    let run = segment * (MAX_DATAGRAM / segment).min(MAX_SEGMENTS);
-    let length = if arguments.ping_pong { size } else { size.max(run) };
+    let (segment, run) = (size.min(SEGMENT), full_run(size));
+    let length = if arguments.ping_pong { size } else { stream_buffer(size) };
     if length > segment {
         sys::set_udp_option(&socket, libc::UDP_SEGMENT, segment as i32)?;
         sys::set_udp_option(&socket, libc::UDP_GRO, 1)?;
@@ -79,6 +78,17 @@ pub fn run(arguments: &Arguments) -> Result<f64> {
     let (their_bytes, their_rate) = swap(&mut peer, &(bytes, rate))?;
     ensure!(bytes == their_bytes, "the stream lost bytes: one side counts {bytes}, and the other {their_bytes}");
     Ok(rate.max(their_rate) / size as f64)
+}
+
+fn full_run(size: usize) -> usize {
+    let segment = size.min(SEGMENT);
+    segment * (MAX_DATAGRAM / segment).min(MAX_SEGMENTS)
+}
+
+/// About one message. A stream of verbcore's does not cut a send short at the end of each, so nor must this.
+fn stream_buffer(size: usize) -> usize {
+    let run = full_run(size);
+    run * (size / run).max(1)
 }
 
 struct Socket {
@@ -198,4 +208,9 @@ impl End<'_> {
         ensure!(self.sink == self.source, "the stream did not fill the buffer");
         Ok((read, rate))
     }
+}
+
+#[test]
+fn every_send_of_a_stream_is_full() {
+    assert_eq!([64, 4096, 64 << 10, 1 << 20].map(stream_buffer), [64 * 64, 15 * 4096, 15 * 4096, 17 * 15 * 4096]);
 }

@@ -38,6 +38,8 @@ pub fn gid(address: Ipv4Addr) -> GidEntry {
 pub fn socket() -> Result<(UdpSocket, usize)> {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
     socket.set_nonblocking(true)?;
+    // It also spares the kernel the choice of an IPv4 ID, which bare UDP must not pay for alone.
+    verbcore_linux::prepare_socket(&socket)?;
     let settings = SockRef::from(&socket);
     settings.set_recv_buffer_size(options().socket_buffer)?;
     settings.set_send_buffer_size(options().socket_buffer)?;
@@ -47,7 +49,12 @@ pub fn socket() -> Result<(UdpSocket, usize)> {
 
 pub fn udp_link() -> Result<BatchedUdp> {
     let ((socket, room), mut port) = (socket()?, port());
-    verbcore_linux::prepare_socket(&socket)?;
     (port.udp_port, port.receive_buffer) = (socket.local_addr()?.port(), Some(room.try_into()?));
     Ok(BatchedUdp::new(socket, port, gid(Ipv4Addr::LOCALHOST), crc32, |error| eprintln!("the socket failed: {error}"))?)
+}
+
+#[test]
+fn every_socket_has_the_options_of_the_device() {
+    use rustix::net::sockopt::{Ipv4PathMtuDiscovery, ip_mtu_discover};
+    assert_eq!(ip_mtu_discover(socket().unwrap().0), Ok(Ipv4PathMtuDiscovery::DO));
 }
