@@ -1,13 +1,16 @@
 //! A channel to one peer, met in each way.
 
 use std::io::{ErrorKind, Read, Write};
+use std::net::UdpSocket;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use verbcore::channel::{self, Buffer, Channel, Layout, Liveness};
 use verbcore::cm::Manager;
 use verbcore::connect::{Reason, Role};
+use verbcore::verbs::DropReason;
 use verbcore::{
     Acceptor, Completion, ConnectOptions, Connection, Device, Error, Options, Peer, Transport, Via, allocate,
 };
@@ -142,6 +145,33 @@ fn another_thread_can_cancel_a_wait() {
         assert!(matches!(both(cancel_soon(b.canceller()), || b.receive()).1, Err(Error::Cancelled)));
         assert_eq!(both(|| a.send(b"later").unwrap(), || b.receive()).1.unwrap().unwrap(), b"later");
     }
+}
+
+/// Any packet keeps a wait awake.
+#[test]
+fn garbage_keeps_no_wait_from_its_timeout_its_cancellation_or_its_message() {
+    let (a, mut b) = pair(&meeting(Via::Tcp));
+    let target = UdpSocket::from(b.context().descriptor().try_clone_to_owned().unwrap()).local_addr().unwrap();
+    let (stranger, is_over) = (UdpSocket::bind((target.ip(), 0)).unwrap(), AtomicBool::new(false));
+    let babble = || {
+        let start = Instant::now();
+        while !is_over.load(Ordering::Relaxed) {
+            assert!(start.elapsed() < PATIENCE / 2, "a wait has outlasted the garbage");
+            stranger.send_to(&[7; 100], target).unwrap();
+        }
+    };
+    both(babble, || {
+        eventually("garbage arrives", || b.context().counters().unwrap().dropped(DropReason::BadIcrc) > 0);
+        let canceller = b.canceller();
+        assert!(matches!(
+            both(|| (thread::sleep(MOMENT), canceller.cancel()), || b.receive()).1,
+            Err(Error::Cancelled)
+        ));
+        assert_eq!(both(|| a.send(b"through").unwrap(), || b.receive()).1.unwrap().unwrap(), b"through");
+        b.set_timeout(MOMENT);
+        assert!(matches!(b.receive(), Err(Error::Stalled { .. })));
+        is_over.store(true, Ordering::Relaxed);
+    });
 }
 
 fn is_readable(connection: &Connection, within: Duration) -> bool {
