@@ -793,6 +793,8 @@ typedef struct verbcore_gid_entry {
     uint8_t prefix_length;
     // The network interface that has the address, or empty.
     char netdev[VERBCORE_NAME_SIZE];
+    // Zeros. A later release may give them a meaning.
+    uint8_t reserved[13];
 } verbcore_gid_entry;
 
 // Totals since the device was opened.

@@ -46,15 +46,15 @@ fn check_transport(envelope: &Envelope, bytes: &[u8]) {
 
 /// A sealed packet passes, also behind a socket that hides its IPv4 ID, and a changed one does not.
 fn check_icrc(envelope: &Envelope, sealed: &[u8]) {
-    let datagram = Datagram { envelope: *envelope, header_known: true, payload: sealed };
+    let datagram = Datagram::new(*envelope, sealed);
     assert_eq!(datagram.verify(portable_crc32), Ok(envelope.ipv4_id));
     if envelope.is_ipv4() {
-        let mut guess = Datagram { header_known: false, ..datagram };
+        let mut guess = Datagram::from_socket(*envelope, sealed);
         guess.envelope.ipv4_id ^= u16::from_be_bytes([sealed[2], sealed[11]]);
         assert_eq!(guess.verify(portable_crc32), Ok(envelope.ipv4_id));
     }
     let changed = [&[!sealed[0]], &sealed[1..]].concat();
-    assert_eq!(Datagram { payload: &changed, ..datagram }.verify(portable_crc32), Err(WireError::BadIcrc));
+    assert_eq!(Datagram::new(*envelope, &changed).verify(portable_crc32), Err(WireError::BadIcrc));
 }
 
 fn check_ip(bytes: &[u8]) {

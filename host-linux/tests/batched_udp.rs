@@ -182,6 +182,6 @@ fn packets_that_then_go_singly_have_the_icrc_of_ipv4_id_0() {
     for _ in 0..PACKETS {
         let mut bytes = [0; MAX_PACKET];
         let length = b.socket.recv(&mut bytes).unwrap();
-        assert_eq!(Datagram { envelope, header_known: true, payload: &bytes[..length] }.verify(portable_crc32), Ok(0));
+        assert_eq!(Datagram::new(envelope, &bytes[..length]).verify(portable_crc32), Ok(0));
     }
 }

@@ -59,6 +59,8 @@ rust|break|a variant in an exhaustive enum|s/Near,/& Middle,/
 rust|break|a field in a variant|s/hops: u8/&, cost: u8/
 rust|break|an enum becomes non-exhaustive|s/pub enum Side/#[non_exhaustive] &/
 rust|break|a variant's number|s/Second,/Between, &/
+rust|break|the order of variants that compare|s/Low, High/High, Low/
+rust|break|a parameter's default|s/T = u8/T = i8/
 rust|break|a required method|s/fn flush/fn idle(\&self); &/
 rust|break|a method loses its body|s/self\) \{\}/self);/
 rust|break|a trait can no longer be dyn|s/fn flush/fn any<T>(\&self) {} &/

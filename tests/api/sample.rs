@@ -30,6 +30,9 @@ pub enum Code {
     Second,
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level { Low, High }
+
 pub trait Link {
     fn send(&mut self, byte: u8);
     fn flush(&mut self) {}
@@ -41,7 +44,7 @@ impl View<'_> {
     pub fn byte(&self) -> u8 { 0 }
 }
 
-pub struct Holder<T>(T);
+pub struct Holder<T = u8>(T);
 
 impl<T: Clone> Holder<T> {
     pub const fn size(&self) -> usize { 0 }

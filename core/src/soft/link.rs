@@ -44,7 +44,10 @@ pub trait Link {
 }
 
 /// So that a link can be chosen at run time, with or without an allocator.
-impl<P: core::ops::DerefMut<Target: Link>> Link for P {
+impl<P: core::ops::DerefMut> Link for P
+where
+    P::Target: Link,
+{
     fn port(&self) -> Port {
         (**self).port()
     }

@@ -5,6 +5,7 @@ use super::{Crc32, Envelope, WireError, icrc, ipv4, ipv6, udp};
 /// A UDP payload and the headers that it came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct Datagram<'a> {
     /// The IP and UDP headers.
     pub envelope: Envelope,
@@ -15,6 +16,18 @@ pub struct Datagram<'a> {
 }
 
 impl<'a> Datagram<'a> {
+    /// A payload whose IP header the link saw, so that all of `envelope` is true.
+    #[inline]
+    pub const fn new(envelope: Envelope, payload: &'a [u8]) -> Self {
+        Self { envelope, header_known: true, payload }
+    }
+
+    /// A payload from a UDP socket, which hides the IPv4 ID.
+    #[inline]
+    pub const fn from_socket(envelope: Envelope, payload: &'a [u8]) -> Self {
+        Self { envelope, header_known: false, payload }
+    }
+
     /// Reads an IPv4 or IPv6 packet. Bytes after its stated length are ignored.
     pub fn parse(ip_packet: &'a [u8]) -> Result<Self, WireError> {
         let (mut envelope, udp) = match ip_packet.first().ok_or(WireError::Truncated)? >> 4 {
@@ -23,7 +36,7 @@ impl<'a> Datagram<'a> {
             _ => return Err(WireError::NotPlainUdp),
         };
         let payload = udp::parse(udp, &mut envelope)?;
-        Ok(Self { envelope, header_known: true, payload })
+        Ok(Self::new(envelope, payload))
     }
 
     /// Checks the ICRC, and returns the IPv4 ID that the sender used.

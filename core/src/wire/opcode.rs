@@ -77,6 +77,7 @@ impl Position {
 /// The meaning of an opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct OpcodeInfo {
     /// The kind of queue pair that it is for.
     pub transport: Transport,

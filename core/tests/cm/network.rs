@@ -59,7 +59,7 @@ impl Link for Queues {
 
     fn receive(&mut self, _: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         for Frame { envelope, bytes } in self.inbox.drain(..) {
-            deliver(&Datagram { envelope, header_known: true, payload: &bytes });
+            deliver(&Datagram::new(envelope, &bytes));
         }
         false
     }

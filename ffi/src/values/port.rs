@@ -101,11 +101,13 @@ pub struct verbcore_gid_entry {
     pub prefix_length: u8,
     /// The network interface that has the address, or empty.
     pub netdev: [c_char; VERBCORE_NAME_SIZE],
+    /// Zeros. A later release may give them a meaning.
+    pub reserved: [u8; 13],
 }
 
 impl verbcore_gid_entry {
     pub fn blank() -> Self {
-        Self { slot: verbcore_gid_slot::default(), prefix_length: 0, netdev: [0; VERBCORE_NAME_SIZE] }
+        Self { slot: verbcore_gid_slot::default(), prefix_length: 0, netdev: [0; VERBCORE_NAME_SIZE], reserved: [0; _] }
     }
 
     pub fn convert(&self) -> Converted<GidEntry> {

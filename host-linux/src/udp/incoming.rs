@@ -55,8 +55,7 @@ fn split(
     local: SocketAddr,
     deliver: &mut dyn FnMut(&Datagram<'_>),
 ) {
-    let mut datagram =
-        Datagram { envelope: Envelope::new(from.ip().into(), local.ip().into()), header_known: false, payload: bytes };
+    let mut datagram = Datagram::from_socket(Envelope::new(from.ip().into(), local.ip().into()), bytes);
     (datagram.envelope.source_port, datagram.envelope.destination_port) = (from.port(), local.port());
     let mut rest = bytes;
     loop {

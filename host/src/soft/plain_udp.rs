@@ -68,7 +68,7 @@ impl Link for PlainUdp {
                 Ok((length, from)) => {
                     let mut envelope = Envelope::new(from.ip().into(), self.entry.slot.gid);
                     (envelope.source_port, envelope.destination_port) = (from.port(), self.local.port());
-                    deliver(&Datagram { envelope, header_known: false, payload: &self.buffer[..length] });
+                    deliver(&Datagram::from_socket(envelope, &self.buffer[..length]));
                 }
                 Err(error) => {
                     if error.kind() != ErrorKind::WouldBlock {

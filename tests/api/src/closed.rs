@@ -1,9 +1,16 @@
 //! What a program relies on that no signature shows: above all, the lists that must not grow.
 
-use rustdoc_types::{Attribute, Crate, Id, Item, ItemEnum, StructKind, VariantKind};
+use rustdoc_types::{
+    Attribute, Crate, GenericParamDef, GenericParamDefKind, Id, Impl, Item, ItemEnum, StructKind, Type, VariantKind,
+};
+
+use crate::names::last_segment;
 
 pub fn promises(docs: &Crate, id: Id, path: &str) -> Vec<String> {
-    let Some(item) = docs.index.get(&id) else { return Vec::new() };
+    docs.index.get(&id).map_or(Vec::new(), |item| [members(docs, item, path), defaults(item, path)].concat())
+}
+
+fn members(docs: &Crate, item: &Item, path: &str) -> Vec<String> {
     let items = |ids: &[Id]| ids.iter().filter_map(|id| docs.index.get(id)).collect::<Vec<_>>();
     let is_exhaustive = !item.attrs.contains(&Attribute::NonExhaustive);
     let closed = |members: &[Id], has_hidden: bool| {
@@ -21,7 +28,9 @@ pub fn promises(docs: &Crate, id: Id, path: &str) -> Vec<String> {
             _ => Vec::new(),
         },
         ItemEnum::Enum(its) => {
-            [closed(&its.variants, its.has_stripped_variants), numbers(path, &items(&its.variants))].concat()
+            let variants = items(&its.variants);
+            let order = if items(&its.impls).into_iter().any(is_ord) { order(path, &variants) } else { Vec::new() };
+            [closed(&its.variants, its.has_stripped_variants), numbers(path, &variants), order].concat()
         }
         ItemEnum::Trait(its) => {
             let required = items(&its.items).into_iter().filter(|member| is_required(member)).collect();
@@ -30,6 +39,37 @@ pub fn promises(docs: &Crate, id: Id, path: &str) -> Vec<String> {
         }
         _ => Vec::new(),
     }
+}
+
+/// A program leaves out a generic parameter that has a default.
+fn defaults(item: &Item, path: &str) -> Vec<String> {
+    let generics = match &item.inner {
+        ItemEnum::Struct(its) => &its.generics,
+        ItemEnum::Enum(its) => &its.generics,
+        ItemEnum::Trait(its) => &its.generics,
+        ItemEnum::TypeAlias(its) => &its.generics,
+        _ => return Vec::new(),
+    };
+    let line = |parameter: &GenericParamDef| {
+        let default = match &parameter.kind {
+            GenericParamDefKind::Type { default: Some(Type::ResolvedPath(its)), .. } => last_segment(&its.path),
+            GenericParamDefKind::Type { default: Some(Type::Primitive(name)), .. }
+            | GenericParamDefKind::Const { default: Some(name), .. } => name,
+            GenericParamDefKind::Type { default: Some(_), .. } => "a compound type",
+            _ => return None,
+        };
+        Some(format!("{path} has {default} as its default {}", parameter.name))
+    };
+    generics.params.iter().filter_map(line).collect()
+}
+
+fn is_ord(item: &Item) -> bool {
+    matches!(&item.inner, ItemEnum::Impl(Impl { trait_: Some(its), blanket_impl: None, .. }) if last_segment(&its.path) == "Ord")
+}
+
+fn order(path: &str, variants: &[&Item]) -> Vec<String> {
+    let line = |pair: &[&Item]| Some(format!("{path}::{} is below {}", pair[0].name.as_ref()?, pair[1].name.as_ref()?));
+    variants.windows(2).filter_map(line).collect()
 }
 
 fn list(items: Vec<&Item>) -> String {

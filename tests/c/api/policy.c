@@ -4,13 +4,13 @@
 void test_policy(void) {
     verbcore_port port = {.size = sizeof port, .state = VERBCORE_PORT_ACTIVE, .link_layer = VERBCORE_LINK_ETHERNET, .mtu = 1024};
     verbcore_gid_entry ours[] = {
-        {{{{0xfe, 0x80, [15] = 1}}, 0, VERBCORE_ROCE_V2}, 0, "eth0"},
-        {{VERBCORE_IPV4(192, 0, 2, 1), 2, VERBCORE_ROCE_V1}, 24, "eth0"},
-        {{VERBCORE_IPV4(192, 0, 2, 1), 3, VERBCORE_ROCE_V2}, 24, "eth0"},
+        {.slot = {{{0xfe, 0x80, [15] = 1}}, 0, VERBCORE_ROCE_V2}, .prefix_length = 0, .netdev = "eth0"},
+        {.slot = {VERBCORE_IPV4(192, 0, 2, 1), 2, VERBCORE_ROCE_V1}, .prefix_length = 24, .netdev = "eth0"},
+        {.slot = {VERBCORE_IPV4(192, 0, 2, 1), 3, VERBCORE_ROCE_V2}, .prefix_length = 24, .netdev = "eth0"},
     };
     verbcore_gid_entry theirs[] = {
-        {{{{0xfe, 0x80, [15] = 2}}, 0, VERBCORE_ROCE_V2}, 0, "eth0"},
-        {{VERBCORE_IPV4(192, 0, 2, 2), 5, VERBCORE_ROCE_V2}, 24, "eth0"},
+        {.slot = {{{0xfe, 0x80, [15] = 2}}, 0, VERBCORE_ROCE_V2}, .prefix_length = 0, .netdev = "eth0"},
+        {.slot = {VERBCORE_IPV4(192, 0, 2, 2), 5, VERBCORE_ROCE_V2}, .prefix_length = 24, .netdev = "eth0"},
     };
     verbcore_port_table local = {"mlx5_0", 1, &port, ours, 3, 1};
     verbcore_port_table peer[] = {{"mlx5_0", 2, &port, NULL, 0, 1}, {"mlx5_1", 3, &port, theirs, 2, 1}};

@@ -48,7 +48,8 @@ impl Link for MemoryLink {
 
     fn receive(&mut self, _now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         for Frame { envelope, bytes } in self.inbox.drain(..) {
-            deliver(&Datagram { envelope, header_known: self.header_known, payload: &bytes });
+            let datagram = if self.header_known { Datagram::new } else { Datagram::from_socket };
+            deliver(&datagram(envelope, &bytes));
         }
         false
     }

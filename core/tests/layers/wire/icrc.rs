@@ -7,7 +7,8 @@ use verbcore_core::wire::{Datagram, Envelope, WireError, portable_crc32};
 use super::support::{ip_packet, ipv4, ipv6, receive, repair_ipv4_checksum, send_only, udp_payload};
 
 fn verify(envelope: Envelope, header_known: bool, payload: &[u8]) -> Result<u16, WireError> {
-    Datagram { envelope, header_known, payload }.verify(portable_crc32)
+    let datagram = if header_known { Datagram::new } else { Datagram::from_socket };
+    datagram(envelope, payload).verify(portable_crc32)
 }
 
 fn with_id(id: u16) -> Envelope {

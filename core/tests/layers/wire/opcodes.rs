@@ -3,7 +3,7 @@
 use verbcore_core::types::Transport::{self, *};
 use verbcore_core::wire::PacketKind::{self, *};
 use verbcore_core::wire::Position::{self, *};
-use verbcore_core::wire::{Headers, Opcode, OpcodeInfo, Packet, WireError};
+use verbcore_core::wire::{Headers, Opcode, Packet, WireError};
 
 /// The opcode, its meaning, the headers after the BTH, and their length.
 const TABLE: [(u8, Transport, PacketKind, Position, &str, usize); 35] = [
@@ -44,9 +44,9 @@ const TABLE: [(u8, Transport, PacketKind, Position, &str, usize); 35] = [
     (0x65, Ud, Send, Only, "DETH ImmDt", 12),
 ];
 
-fn meaning(code: u8) -> Option<OpcodeInfo> {
+fn meaning(code: u8) -> Option<(Transport, PacketKind, Position, bool)> {
     let (_, transport, kind, position, headers, _) = TABLE.into_iter().find(|row| row.0 == code)?;
-    Some(OpcodeInfo { transport, kind, position, immediate: headers.contains("ImmDt") })
+    Some((transport, kind, position, headers.contains("ImmDt")))
 }
 
 fn layout(code: u8) -> (&'static str, usize) {
@@ -68,7 +68,11 @@ fn names(headers: &Headers) -> String {
 #[test]
 fn every_opcode_has_its_meaning_or_none() {
     for code in 0..=u8::MAX {
-        assert_eq!(Opcode(code).info(), meaning(code), "{code:#x}");
+        assert_eq!(
+            Opcode(code).info().map(|info| (info.transport, info.kind, info.position, info.immediate)),
+            meaning(code),
+            "{code:#x}"
+        );
         let transport = [(0x00, Rc), (0x20, Uc), (0x60, Ud)].into_iter().find(|(high, _)| *high == code & 0xe0);
         assert_eq!(Opcode(code).transport(), transport.map(|(_, transport)| transport), "{code:#x}");
     }
@@ -80,7 +84,7 @@ fn every_meaning_has_its_opcode_or_one_that_means_nothing() {
         for kind in [Send, Write, ReadRequest, ReadResponse, Acknowledge, AtomicAcknowledge, CompareSwap, FetchAdd] {
             for position in [First, Middle, Last, Only] {
                 for immediate in [false, true] {
-                    let info = OpcodeInfo { transport, kind, position, immediate };
+                    let info = (transport, kind, position, immediate);
                     let exists = TABLE.iter().any(|row| meaning(row.0) == Some(info));
                     assert_eq!(meaning(Opcode::new(transport, kind, position, immediate).0), exists.then_some(info));
                 }

@@ -53,9 +53,9 @@ proptest! {
     #[test]
     fn arbitrary_bytes_are_refused_or_parse_to_a_packet_of_their_length(bytes in vec(any::<u8>(), 0..80)) {
         prop_assert!(receive(&bytes).is_err());
-        let unseen = Datagram { envelope: ipv4(), header_known: false, payload: &bytes };
+        let unseen = Datagram::from_socket(ipv4(), &bytes);
         if let Ok(id) = unseen.verify(portable_crc32) {
-            let mut seen = Datagram { header_known: true, ..unseen };
+            let mut seen = Datagram::new(ipv4(), &bytes);
             seen.envelope.ipv4_id = id;
             prop_assert_eq!(seen.verify(portable_crc32), Ok(id));
         }

@@ -48,7 +48,7 @@ impl Link for Slot {
     fn receive(&mut self, _now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         let payload = &self.packet.bytes[..self.packet.length];
         // A UDP socket does not show the IP header either.
-        deliver(&Datagram { envelope: self.packet.envelope, header_known: false, payload });
+        deliver(&Datagram::from_socket(self.packet.envelope, payload));
         false
     }
 

@@ -50,7 +50,7 @@ impl Link for MemoryLink {
     fn receive(&mut self, _now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         let mut packets = self.network.0.borrow_mut();
         for (envelope, bytes) in packets.extract_if(.., |(envelope, _)| envelope.destination == self.gid) {
-            deliver(&Datagram { envelope, header_known: true, payload: &bytes });
+            deliver(&Datagram::new(envelope, &bytes));
         }
         false
     }

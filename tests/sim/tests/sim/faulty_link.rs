@@ -31,7 +31,7 @@ impl Link for Rewriting {
             let (mut payload, mut bytes) = (payload.to_vec(), vec![0; datagram.payload.len() + 16]);
             self.1(&mut headers, &mut payload);
             let length = Packet { headers, payload: &payload }.emit(&datagram.envelope, portable_crc32, &mut bytes);
-            deliver(&Datagram { payload: &bytes[..length.unwrap()], ..*datagram });
+            deliver(&Datagram::new(datagram.envelope, &bytes[..length.unwrap()]));
         })
     }
 
