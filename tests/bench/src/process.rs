@@ -59,7 +59,11 @@ impl Job {
 
     /// `timeout` keeps the deadline, so it holds for grandchildren too, and if this process is killed.
     fn bounded(deadline: Duration) -> Self {
-        Self(Command::new("timeout")).words(format!("-k 2 {}", deadline.as_secs()))
+        let mut command = Command::new("timeout");
+        for (name, _) in std::env::vars_os().filter(|(name, _)| tunes_a_contender(name)) {
+            command.env_remove(name);
+        }
+        Self(command).words(format!("-k 2 {}", deadline.as_secs()))
     }
 
     /// Adds each word of `words` as an argument.
@@ -132,6 +136,13 @@ impl Drop for Running {
             _ = (kill_process(Pid::from_child(child), Signal::TERM), child.wait());
         }
     }
+}
+
+/// Such a variable in the caller's shell would change a figure unseen.
+fn tunes_a_contender(name: &OsStr) -> bool {
+    ["VERBCORE_", "UCX_", "OMPI_", "PMIX_", "FI_", "MALLOC_"]
+        .iter()
+        .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 fn has_listener(table: &str, port: u16) -> bool {
