@@ -171,8 +171,10 @@ impl Link for SimLink {
         // Not zeros, so that padding which was never written shows.
         let mut bytes = vec![0xee; envelope.length() + packet.length()];
         let (headers, payload) = bytes.split_at_mut(envelope.length());
-        let written = envelope.emit(payload.len(), headers).and_then(|_| packet.write(&envelope, payload));
-        assert_eq!(written, Ok(packet.length()), "a packet is as long as it says");
+        let written = envelope.emit(payload.len(), headers).and_then(|_| packet.write_around(&envelope, payload));
+        if let Some(gap) = written.expect("a packet is as long as it says") {
+            payload[gap.range()].copy_from_slice(packet.payloads().get(&gap).expect("a gap's payload is lent"));
+        }
         self.network.borrow_mut().carry(now, self.host, &envelope, bytes.into());
     }
 }
