@@ -7,6 +7,7 @@
 
 pub mod cm;
 mod ethernet;
+mod socket;
 mod udp;
 mod verbs;
 

@@ -54,11 +54,12 @@ pub use verbcore_core::types::{RemoteAddress, Transport};
 pub use verbcore_core::verbs::{Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Status};
 pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 
-/// What the `verbcore` command shares with this crate. It is not part of the API.
+/// What the `verbcore` command and the benchmark share with this crate. It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::address::source_towards;
     pub use crate::os::random_psn;
+    pub use crate::soft::crc32;
     pub use crate::tcp::Stream;
     pub use crate::time::Deadline;
 }

@@ -80,7 +80,7 @@ pub(crate) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static
 }
 
 /// A thread inherits its creator's signal mask, so one started in here never gets a signal.
-pub(crate) fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
+fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     // SAFETY: zero is a value of `sigset_t`, and both calls get pointers to live sets.
     let previous = unsafe {
         let (mut all, mut previous) = (std::mem::zeroed(), std::mem::zeroed());

@@ -57,6 +57,20 @@ fn ports_of(library: &Library, name: &Name) -> Result<Vec<PortInfo>> {
     ports::of_device(&*library.open(name)?.0)
 }
 
+impl Context {
+    /// Opens a device. Use [`Options::from_env`] to honour the `VERBCORE_*` variables.
+    ///
+    /// With a [`Peer`](crate::Peer), [`Peer::open_device`](crate::Peer::open_device) makes a better choice.
+    pub fn open(options: &Options) -> Result<Self> {
+        Preferred::find(options)?.open(None, options)
+    }
+
+    /// Opens the device that best reaches a peer whose ports came by some other way.
+    pub fn open_towards(options: &Options, peer: &[PortInfo]) -> Result<Self> {
+        Preferred::find(options)?.open(Some(peer), options)
+    }
+}
+
 /// What a host would use before it knows its peer.
 pub(crate) enum Preferred {
     Open(Context),

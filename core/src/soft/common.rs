@@ -1,7 +1,6 @@
 //! The part of a queue pair that its requester and its responder share.
 
-use super::outgoing::Route;
-use super::store::{Entry, Store, Ticket};
+use super::store::{Entry, Route, Store, Ticket};
 use crate::mem::Key;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Psn, QKey, Qpn, Transport};

@@ -1,6 +1,5 @@
 //! What the caller chooses when it creates a software device.
 
-use super::engine::Engine;
 use crate::verbs::{Capabilities, Cause, Features};
 use crate::wire::{Crc32, portable_crc32};
 
@@ -64,11 +63,6 @@ impl Limits {
             max_sges: 2,
             max_inline: 64,
         }
-    }
-
-    /// The bytes of storage that a device with these limits needs, at any alignment.
-    pub const fn storage_size(&self) -> usize {
-        Engine::footprint(self).0
     }
 
     pub(super) fn check(&self) -> Result<(), Cause> {

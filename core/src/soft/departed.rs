@@ -3,9 +3,8 @@
 //! A program often destroys its queue pair as soon as the last message has arrived. If the ACK
 //! for that is unsent or lost, the peer would fail a send that was delivered.
 
-use super::outgoing::{Described, Outgoing, Route};
 use super::queue_pair::QueuePair;
-use super::store::Store;
+use super::store::{Described, Outgoing, Route, Store};
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
 use crate::wire::{Aeth, Bth, Envelope, View};

@@ -4,12 +4,11 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use super::engine::Engine;
-use super::outgoing::Described;
-use super::queue_pair::earliest;
+use super::store::Described;
 use super::{Link, Payloads, SoftConfig, Transmit};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
-use crate::types::{GidEntry, Instant, Name, Port, PortNumber};
+use crate::types::{GidEntry, Instant, Name, Port, PortNumber, earliest};
 use crate::verbs::{
     Ah, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp,
     QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,

@@ -3,9 +3,8 @@
 use super::config::{Limits, SoftConfig};
 use super::departed::Departed;
 use super::entropy::{Entropy, SlotMask};
-use super::outgoing::{Described, Route};
 use super::queue_pair::QueuePair;
-use super::store::Store;
+use super::store::{Described, Route, Store};
 use crate::mem::{Arena, Footprint, Slab};
 use crate::types::{Instant, PKey, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
@@ -35,8 +34,15 @@ pub(super) struct Engine<'s> {
     sent_this_turn: u32,
 }
 
+impl Limits {
+    /// The bytes of storage that a device with these limits needs, at any alignment.
+    pub const fn storage_size(&self) -> usize {
+        Engine::footprint(self).0
+    }
+}
+
 impl<'s> Engine<'s> {
-    pub const fn footprint(limits: &Limits) -> Footprint {
+    const fn footprint(limits: &Limits) -> Footprint {
         Store::footprint(limits)
             .and(Slab::<QueuePair>::footprint(limits.qps))
             .and(Slab::<u32>::footprint(limits.pds))

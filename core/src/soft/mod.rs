@@ -18,7 +18,7 @@ mod entropy;
 mod ethernet;
 mod link;
 mod objects;
-mod outgoing;
+mod poll;
 mod post;
 mod qp_verbs;
 mod queue_pair;

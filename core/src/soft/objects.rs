@@ -1,9 +1,9 @@
 //! Creates and destroys the objects that queue pairs use.
 
 use super::engine::{AddressHandle, Engine};
-use super::outgoing::Route;
+use super::store::Route;
 use crate::qp::{Access, Path};
-use crate::verbs::{Ah, Cause, Completion, Cq, Event, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check, vacancy};
+use crate::verbs::{Ah, Cause, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check, vacancy};
 
 impl Engine<'_> {
     pub fn create_pd(&mut self) -> Result<Pd, Cause> {
@@ -41,15 +41,6 @@ impl Engine<'_> {
         Ok(region.memory)
     }
 
-    #[inline]
-    pub fn poll_cq(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize, Cause> {
-        self.store.completions.poll(cq, into, |ticket| {
-            if let Some(qp) = self.qps.get_mut(ticket.qp) {
-                qp.requester.free_slots(ticket.retired);
-            }
-        })
-    }
-
     pub fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq, Cause> {
         self.pd_users(spec.pd)?;
         Cause::at_most("the number of scatter entries", spec.max_sges, self.limits.max_sges)?;
@@ -83,11 +74,5 @@ impl Engine<'_> {
         let handle = self.ahs.remove(ah.0).ok_or(Cause::StaleHandle(ObjectKind::Ah))?;
         self.pds[handle.pd.0] -= 1;
         Ok(())
-    }
-
-    pub fn poll_event(&mut self) -> Option<Event> {
-        let store = &mut self.store;
-        let of_queues = store.completions.poll_event().or_else(|| store.receives.poll_event());
-        of_queues.or_else(|| self.qps.at_mut(store.eventful.front()?)?.common.take_event(store))
     }
 }

@@ -1,12 +1,11 @@
 //! One queue pair: it admits packets, gives its two halves their turns, and fails as a whole.
 
 use super::common::{Common, QpEvent};
-use super::outgoing::Described;
 use super::requester::Requester;
 use super::responder::Responder;
-use super::store::Store;
+use super::store::{Described, Store};
 use crate::qp::{QpSettings, QpState};
-use crate::types::{Instant, Transport};
+use crate::types::{Transport, earliest};
 use crate::verbs::DropReason;
 use crate::wire::{Datagram, Opcode, View};
 
@@ -132,13 +131,5 @@ impl QueuePair {
         self.responder.reset(&self.common, store);
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
-    }
-}
-
-#[inline]
-pub(super) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
-    match (one, other) {
-        (Some(one), Some(other)) => Some(one.min(other)),
-        _ => one.or(other),
     }
 }

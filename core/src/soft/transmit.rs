@@ -3,8 +3,7 @@
 use core::fmt;
 use core::ops::Range;
 
-use super::outgoing::Source;
-use super::store::{Place, Regions, Store};
+use super::store::{Place, Regions, Source, Store};
 use crate::wire::{Envelope, WireError};
 
 /// A shorter payload is cheaper to copy than to gather.

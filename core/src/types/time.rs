@@ -43,6 +43,15 @@ impl Add<Duration> for Instant {
     }
 }
 
+/// The nearer of two deadlines.
+#[inline]
+pub(crate) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
+}
+
 macro_rules! code {
     ($(#[$meta:meta])* $name:ident, $largest:literal) => {
         $(#[$meta])*

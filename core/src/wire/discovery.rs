@@ -2,7 +2,7 @@
 
 use core::net::Ipv6Addr;
 
-use super::{MacAddress, Reader, WireError, Writer, ipv6};
+use super::{MacAddress, Reader, WireError, Writer, checksum, ipv6};
 
 pub(crate) const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
@@ -120,9 +120,5 @@ fn read_address(reader: &mut Reader<'_>) -> Option<Ipv6Addr> {
 
 /// Covers both addresses, the protocol, and the message with its length, which is always even.
 fn checksum(packet: &[u8]) -> u16 {
-    let (words, _) = packet[ADDRESSES_OFFSET..].as_chunks();
-    let start = u32::from(ICMPV6) + (packet.len() - ipv6::LENGTH) as u32;
-    let sum = words.iter().fold(start, |sum, word| sum + u32::from(u16::from_be_bytes(*word)));
-    let folded = (sum & 0xffff) + (sum >> 16);
-    !((folded + (folded >> 16)) as u16)
+    checksum::of(u32::from(ICMPV6) + (packet.len() - ipv6::LENGTH) as u32, &packet[ADDRESSES_OFFSET..])
 }

@@ -2,7 +2,7 @@
 
 use core::net::Ipv4Addr;
 
-use super::{Envelope, Reader, WireError, Writer, udp};
+use super::{Envelope, Reader, WireError, Writer, checksum, udp};
 
 pub(super) const LENGTH: usize = 20;
 /// Where the identification field starts.
@@ -60,8 +60,5 @@ pub(super) fn fill_checksum(header: &mut [u8]) {
 }
 
 fn checksum(header: &[u8]) -> u16 {
-    let (words, _) = header[..LENGTH].as_chunks();
-    let sum: u32 = words.iter().map(|word| u32::from(u16::from_be_bytes(*word))).sum();
-    let folded = (sum & 0xffff) + (sum >> 16);
-    !((folded + (folded >> 16)) as u16)
+    checksum::of(0, &header[..LENGTH])
 }

@@ -9,6 +9,7 @@ mod aeth;
 pub(crate) mod arp;
 mod atomic;
 mod bth;
+mod checksum;
 // For tests and fuzzers. It is not part of the API.
 #[doc(hidden)]
 #[allow(missing_docs)] // The fields have the specification's names.

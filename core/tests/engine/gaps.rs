@@ -34,7 +34,7 @@ fn a_list_is_copied() {
     assert_eq!(b.bytes(0, FULL as usize), [a.bytes(5000, 100), a.bytes(0, FULL as usize - 100)].concat());
 }
 
-/// A program may change what a peer READs. If that spoils a lent packet's ICRC, it must not do so for ever.
+/// A program that breaks the rules, and changes what a peer READs, can spoil a lent packet's ICRC. It must not hang.
 #[test]
 fn what_is_sent_again_is_copied() {
     let (mut a, mut b) = pair_of(Transport::Rc);

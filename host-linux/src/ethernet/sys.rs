@@ -10,27 +10,18 @@ use libc::{c_int, cmsghdr, ifreq, iovec, mmsghdr, sock_filter, tpacket_auxdata};
 use socket2::Socket;
 use verbcore_core::wire::MacAddress;
 
+use crate::socket::{self, check, set_option};
+
 /// The most frames that one call moves.
 pub(super) const BATCH: usize = 32;
 
-fn check(result: c_int) -> io::Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
-}
-
-fn set<T>(socket: &Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
-    let (pointer, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
-    // SAFETY: the pointer and the length describe `value`. The kernel only reads it, and checks
-    // any pointer inside it.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, pointer, length) }).map(drop)
-}
-
 pub(super) fn enable(socket: &Socket, option: c_int) -> io::Result<()> {
-    set::<c_int>(socket, libc::SOL_PACKET, option, &1)
+    set_option::<c_int>(socket, libc::SOL_PACKET, option, 1)
 }
 
 pub(super) fn attach_filter(socket: &Socket, program: &[sock_filter]) -> io::Result<()> {
     let program = libc::sock_fprog { len: program.len() as _, filter: program.as_ptr().cast_mut() };
-    set(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)
+    set_option(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program)
 }
 
 /// Has the interface pass frames to `address` for as long as the socket is open.
@@ -38,7 +29,7 @@ pub(super) fn join(socket: &Socket, index: c_int, address: MacAddress) -> io::Re
     let kind = if address.is_unicast() { libc::PACKET_MR_UNICAST } else { libc::PACKET_MR_MULTICAST };
     let mut request = libc::packet_mreq { mr_ifindex: index, mr_type: kind as _, mr_alen: 6, mr_address: [0; 8] };
     request.mr_address[..6].copy_from_slice(&address.0);
-    set(socket, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &request)
+    set_option(socket, libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, request)
 }
 
 /// Binds to every protocol, because the kernel shows VLAN tags to no other kind of socket.
@@ -87,17 +78,15 @@ pub(super) fn interface(socket: &Socket, name: &str) -> io::Result<Interface> {
     Ok(Interface { index, flags: flags.into(), mtu: mtu as u32, mac })
 }
 
-fn header(bytes: *mut iovec) -> mmsghdr {
-    // SAFETY: it holds only integers and raw pointers, for which zero is a value.
-    let mut header: mmsghdr = unsafe { std::mem::zeroed() };
-    (header.msg_hdr.msg_iov, header.msg_hdr.msg_iovlen) = (bytes, 1);
-    header
+/// An `IoSlice` and an `IoSliceMut` are each an `iovec`.
+fn header<S>(slice: &mut S, control: &mut [Control]) -> mmsghdr {
+    socket::header(std::ptr::slice_from_raw_parts_mut(std::ptr::from_mut(slice).cast::<iovec>(), 1), control)
 }
 
 /// Returns how many frames were sent. An error is about the first.
 pub(super) fn send<'a>(socket: &Socket, frames: impl Iterator<Item = &'a [u8]>) -> io::Result<usize> {
     let mut frames: Vec<_, BATCH> = frames.take(BATCH).map(IoSlice::new).collect();
-    let mut headers: Vec<_, BATCH> = frames.iter_mut().map(|frame| header(std::ptr::from_mut(frame).cast())).collect();
+    let mut headers: Vec<_, BATCH> = frames.iter_mut().map(|frame| header(frame, &mut [])).collect();
     // SAFETY: each header points into `frames`, which outlives the call and is only read. An
     // `IoSlice` is an `iovec`, and borrows the bytes that it names.
     check(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), headers.len() as _, 0) })
@@ -129,13 +118,8 @@ pub(super) fn receive<'a>(
     // SAFETY: a `Control` holds only integers, for which zero is a value.
     let prepare = |buffer| (IoSliceMut::new(buffer), unsafe { std::mem::zeroed::<Control>() });
     let mut parts: Vec<_, BATCH> = buffers.take(BATCH).map(prepare).collect();
-    let mut headers = Vec::<_, BATCH>::new();
-    headers.extend(parts.iter_mut().map(|(buffer, control)| {
-        let mut header = header(std::ptr::from_mut(buffer).cast());
-        header.msg_hdr.msg_control = std::ptr::from_mut(control).cast();
-        header.msg_hdr.msg_controllen = size_of::<Control>() as _;
-        header
-    }));
+    let mut headers: Vec<_, BATCH> =
+        parts.iter_mut().map(|(buffer, control)| header(buffer, std::slice::from_mut(control))).collect();
     let no_timeout = std::ptr::null_mut();
     // SAFETY: each header points into `parts`, with the true lengths, and `parts` outlives the
     // call. An `IoSliceMut` is an `iovec`, and borrows its buffer exclusively.

@@ -13,17 +13,19 @@ use verbcore_core::soft::{Link, Payloads, Transmit};
 use verbcore_core::types::{GidEntry, Instant, Port};
 use verbcore_core::wire::{Crc32, Datagram};
 
+use crate::socket::set_option;
+
 /// Sets the options without which a socket cannot talk to other RoCEv2 devices.
 ///
 /// The socket must also stay unconnected, or its IPv4 IDs cannot be predicted.
 pub fn prepare_socket(socket: &UdpSocket) -> io::Result<()> {
     if socket.local_addr()?.is_ipv4() {
         // The ICRC covers the ID. This makes it 0, counting up within a segmented send.
-        sys::set_option(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)
+        set_option(socket, libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)
     } else {
-        sys::set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
+        set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
         // RoCEv2 sends no UDP checksum. A sandbox may lack the option, and verbcore's own packets pass without it.
-        let _ = sys::set_option(socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1);
+        let _ = set_option(socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1);
         Ok(())
     }
 }
@@ -57,9 +59,9 @@ impl BatchedUdp {
     /// `report` hears of each failure to send or receive.
     pub fn new(socket: UdpSocket, port: Port, entry: GidEntry, crc: Crc32, report: fn(&io::Error)) -> io::Result<Self> {
         let local = socket.local_addr()?;
-        let segments = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
+        let segments = set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
         // Without it, the kernel splits what was sent as one, and all else stays the same.
-        let _ = sys::set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
+        let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
         let (outgoing, incoming) = (Outgoing::new(local, segments, crc), Incoming::new(local));
         Ok(Self { socket, port, entry, outgoing, incoming, failures: Failures { count: 0, report } })
     }

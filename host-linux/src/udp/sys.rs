@@ -12,22 +12,12 @@ use heapless::Vec;
 use libc::{c_int, c_long, cmsghdr, iovec, mmsghdr};
 use socket2::SockAddr;
 
+use crate::socket::{self, check};
+
 pub(super) const MAX_MESSAGES: usize = 32;
 /// Linux's default, which needs no control message.
 const DEFAULT_HOP_LIMIT: u8 = 64;
 const DONT_WAIT: c_long = libc::MSG_DONTWAIT as c_long;
-
-pub(super) fn set_option(socket: &UdpSocket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
-    let length = size_of::<c_int>() as libc::socklen_t;
-    // SAFETY: the pointer and the length describe `value`, which the kernel only reads.
-    let result = unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), length) };
-    check(result.into()).map(drop)
-}
-
-#[inline]
-fn check(result: c_long) -> io::Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
-}
 
 /// A control message of at most four bytes, laid out as `CMSG_SPACE` would.
 #[repr(C)]
@@ -50,12 +40,8 @@ impl Control {
 }
 
 fn header<A>(address: *mut A, address_length: usize, pieces: *mut [iovec], controls: &mut [Control]) -> mmsghdr {
-    // SAFETY: it holds only integers and raw pointers, for which zero is a value.
-    let mut header: mmsghdr = unsafe { std::mem::zeroed() };
-    let message = &mut header.msg_hdr;
-    (message.msg_name, message.msg_namelen) = (address.cast(), address_length as _);
-    (message.msg_iov, message.msg_iovlen) = (pieces.cast(), pieces.len() as _);
-    (message.msg_controllen, message.msg_control) = (size_of_val(controls) as _, controls.as_mut_ptr().cast());
+    let mut header = socket::header(pieces, controls);
+    (header.msg_hdr.msg_name, header.msg_hdr.msg_namelen) = (address.cast(), address_length as _);
     header
 }
 

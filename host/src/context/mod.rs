@@ -16,7 +16,6 @@ pub(crate) use backend::Backend;
 use shared::Shared;
 use verbcore_core::verbs::{Completion, Cq, DeviceInfo, Event};
 
-use crate::select::Preferred;
 use crate::{Options, PortInfo, Result, ports};
 
 /// An open device. Its verbs are those of [`Device`](crate::Device).
@@ -41,18 +40,6 @@ struct Owner {
 }
 
 impl Context {
-    /// Opens a device. Use [`Options::from_env`] to honour the `VERBCORE_*` variables.
-    ///
-    /// With a [`Peer`](crate::Peer), [`Peer::open_device`](crate::Peer::open_device) makes a better choice.
-    pub fn open(options: &Options) -> Result<Self> {
-        Preferred::find(options)?.open(None, options)
-    }
-
-    /// Opens the device that best reaches a peer whose ports came by some other way.
-    pub fn open_towards(options: &Options, peer: &[PortInfo]) -> Result<Self> {
-        Preferred::find(options)?.open(Some(peer), options)
-    }
-
     pub(crate) fn new(device: Backend, descriptor: OwnedFd, description: String, options: &Options) -> Result<Self> {
         note!(Info, "opened {description}");
         let (info, is_polled) = (device.info(), device.is_polled());

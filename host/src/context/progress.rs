@@ -16,8 +16,7 @@ const TICK: Duration = Duration::from_millis(2);
 const ENOUGH_POLLS: u32 = 4;
 
 pub(super) fn start(shared: Arc<Shared>) -> Result<JoinHandle<()>> {
-    let builder = thread::Builder::new().name("verbcore".into());
-    os::with_signals_blocked(|| builder.spawn(move || run(&shared))).map_err(Error::io("start the progress thread"))
+    os::spawn(move || run(&shared)).map_err(Error::io("start the progress thread"))
 }
 
 fn run(shared: &Shared) {

@@ -4,25 +4,25 @@
 //! a condition variable. A thread that may have changed what they wait for wakes them all.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use verbcore_core::types::Instant;
-use verbcore_core::verbs::{self, Cause, Cq, Device};
+use verbcore_core::verbs::{self, Cq, Device};
 
 use super::Backend;
+use crate::Result;
+use crate::bell::Bell;
 use crate::os::{self, Lineage};
 use crate::spin::{self, YIELD};
-use crate::{Error, Result};
+use crate::time::Clock;
 
 pub(super) struct State {
     pub device: Backend,
     /// When the device next needs `progress`.
     pub deadline: Option<Instant>,
     pub has_leader: bool,
-    leader_woken: bool,
     followers: u32,
     pub closing: bool,
 }
@@ -33,47 +33,39 @@ pub(super) struct Shared {
     state: Mutex<State>,
     changed: Condvar,
     pub descriptor: OwnedFd,
-    wake_sender: UnixDatagram,
-    wake_receiver: UnixDatagram,
+    /// Wakes the leader.
+    bell: Bell,
     /// How often the program has looked for packets. The progress thread reads it without the lock.
     pub polls: AtomicU32,
     /// How many threads are waiting for the lock.
     contenders: AtomicU32,
-    epoch: std::time::Instant,
+    clock: Clock,
     lineage: Lineage,
 }
 
 impl Shared {
     pub fn new(device: Backend, descriptor: OwnedFd) -> Result<Self> {
-        let pair = UnixDatagram::pair().and_then(|(sender, receiver)| {
-            sender.set_nonblocking(true).and(receiver.set_nonblocking(true)).map(|()| (sender, receiver))
-        });
-        let (wake_sender, wake_receiver) = pair.map_err(Error::io("create a socket pair"))?;
-        let state =
-            State { device, deadline: None, has_leader: false, leader_woken: false, followers: 0, closing: false };
+        let state = State { device, deadline: None, has_leader: false, followers: 0, closing: false };
         Ok(Self {
             state: Mutex::new(state),
             changed: Condvar::new(),
             descriptor,
-            wake_sender,
-            wake_receiver,
+            bell: Bell::new()?,
             polls: AtomicU32::new(0),
             contenders: AtomicU32::new(0),
-            epoch: std::time::Instant::now(),
+            clock: Clock::start(),
             lineage: Lineage::current(),
         })
     }
 
     #[inline]
     pub fn now(&self) -> Instant {
-        Instant::default() + self.epoch.elapsed()
+        self.clock.now()
     }
 
     #[inline]
     pub fn lock(&self) -> verbs::Result<Guard<'_>> {
-        if self.lineage.has_forked() {
-            return Err(verbs::Error::new("use the device", Cause::Forked));
-        }
+        self.lineage.check("use the device")?;
         Ok(self.relock())
     }
 
@@ -104,8 +96,8 @@ impl Shared {
 
     #[inline]
     pub fn wake_sleepers(&self, state: &mut State) {
-        if state.has_leader && !state.leader_woken {
-            state.leader_woken = self.wake_sender.send(&[0]).is_ok();
+        if state.has_leader {
+            self.bell.ring();
         }
         if state.followers > 0 {
             self.changed.notify_all();
@@ -199,13 +191,11 @@ impl Shared {
         state.has_leader = true;
         drop(state);
         self.give_way();
-        let mut descriptors = [self.descriptor.as_fd(), self.wake_receiver.as_fd()].map(os::readable);
+        let mut descriptors = [self.descriptor.as_fd(), self.bell.descriptor()].map(os::readable);
         os::sleep_on(&mut descriptors, until.since(self.now()));
         let mut state = self.relock();
         state.has_leader = false;
-        if std::mem::take(&mut state.leader_woken) {
-            drop(self.wake_receiver.recv(&mut [0]));
-        }
+        self.bell.clear();
         // One of them takes over.
         self.wake_sleepers(&mut state);
         state

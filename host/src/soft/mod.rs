@@ -73,7 +73,7 @@ fn udp_link(socket: UdpSocket, port: Port, entry: GidEntry, options: &Options) -
 }
 
 /// It uses the processor's carry-less multiply or CRC instructions, if it finds them at run time.
-fn crc32(so_far: u32, bytes: &[u8]) -> u32 {
+pub fn crc32(so_far: u32, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
     hasher.update(bytes);
     hasher.finalize()

@@ -7,9 +7,8 @@ use super::incoming::{self, Asker, Incoming};
 use super::interface::Interface;
 use super::neighbours::{Neighbours, Reach};
 use super::{EthernetConfig, Frames};
-use crate::soft::queue_pair::earliest;
 use crate::soft::{Link, Payloads, Transmit};
-use crate::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortState, RoceVersion};
+use crate::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortState, RoceVersion, earliest};
 use crate::verbs::{Cause, Error, Result};
 use crate::wire::{Datagram, Envelope, MAX_PACKET, Writer};
 

@@ -1,7 +1,6 @@
 //! The cache of neighbours' MAC addresses, and when to ask for them.
 
-use crate::soft::queue_pair::earliest;
-use crate::types::{Gid, Instant};
+use crate::types::{Gid, Instant, earliest};
 use crate::wire::MacAddress;
 
 /// An entry takes 48 bytes, which a microcontroller feels and a server does not.

@@ -3,10 +3,10 @@
 //! Packets are numbered by a `u64` that never wraps, whose low 24 bits are the PSN.
 //! At all times `unacked <= next <= sent <= posted`.
 
+mod packets;
 mod recovery;
 mod responses;
 mod round_trip;
-mod transmit;
 mod window;
 
 use recovery::{Probe, Timer};

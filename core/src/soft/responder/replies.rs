@@ -3,8 +3,7 @@
 use super::{Ack, Fault, Responder};
 use crate::qp::{Access, QpState};
 use crate::soft::common::{Common, QpEvent};
-use crate::soft::outgoing::{Described, Source};
-use crate::soft::store::{Reply, Store};
+use crate::soft::store::{Described, Reply, Source, Store};
 use crate::types::{Instant, Psn};
 use crate::wire::{Aeth, Bth, NakCode, PacketKind, Position, Reth, Syndrome};
 

@@ -1,12 +1,14 @@
 //! All that the queue pairs of one device share.
 
 mod completions;
+mod outgoing;
 mod receives;
 mod records;
 mod regions;
 mod sends;
 
 pub(super) use completions::{Completions, Entry, Ticket};
+pub(super) use outgoing::{Described, Outgoing, Route, Source};
 pub(super) use receives::{ReceiveQueue, Receives};
 pub(super) use records::{Record, Reply};
 pub(super) use regions::{Place, Regions};
@@ -14,7 +16,6 @@ pub(super) use sends::{Addressee, SendWork, Sends};
 
 use super::config::{Limits, SoftConfig};
 use super::entropy::Entropy;
-use super::outgoing::Outgoing;
 use crate::mem::{Arena, Footprint, IndexList, KeyedHeap, Pool};
 use crate::types::Instant;
 use crate::verbs::Counters;

@@ -1,9 +1,9 @@
 //! Posted sends.
 
 use super::Regions;
+use super::outgoing::Route;
 use crate::mem::{Arena, Fifo, Footprint, Node, Pool, Rows};
 use crate::soft::config::Limits;
-use crate::soft::outgoing::Route;
 use crate::types::{QKey, Qpn};
 use crate::verbs::{Operation, Payload, SendFlags, Sge};
 

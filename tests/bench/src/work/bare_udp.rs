@@ -123,7 +123,7 @@ impl Socket {
 
     fn compute_crcs(&self, bytes: &[u8]) {
         if self.has_crc {
-            bytes.chunks(SEGMENT).for_each(|segment| _ = std::hint::black_box(crc32fast::hash(segment)));
+            bytes.chunks(SEGMENT).for_each(|segment| _ = std::hint::black_box(verbcore::internal::crc32(0, segment)));
         }
     }
 }

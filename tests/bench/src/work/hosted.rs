@@ -6,17 +6,12 @@ use std::net::{Ipv4Addr, UdpSocket};
 use anyhow::Result;
 use socket2::SockRef;
 use verbcore::allocate;
+use verbcore::internal::crc32;
 use verbcore_core::soft::{Link, SoftConfig, SoftDevice};
 use verbcore_core::types::{GidEntry, LinkLayer, Mtu, Port, RoceVersion};
 use verbcore_linux::BatchedUdp;
 
 use super::meeting::options;
-
-fn crc32(so_far: u32, bytes: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new_with_initial(so_far);
-    hasher.update(bytes);
-    hasher.finalize()
-}
 
 pub fn device<L: Link>(link: L, seed: u8) -> Result<SoftDevice<'static, L>> {
     let mut config = SoftConfig::new(options().limits, [seed; 16]);

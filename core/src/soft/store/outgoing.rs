@@ -1,6 +1,6 @@
 //! The engine's description of the packet that leaves next.
 
-use super::store::Place;
+use super::regions::Place;
 use crate::mem::Node;
 use crate::qp::Path;
 use crate::types::Gid;
@@ -8,7 +8,7 @@ use crate::wire::{Aeth, Bth, Envelope, HeaderBytes};
 
 /// The part of a path that goes into packets.
 #[derive(Clone, Copy)]
-pub(super) struct Route {
+pub(in crate::soft) struct Route {
     source: Gid,
     destination: Gid,
     flow_label: u32,
@@ -31,9 +31,9 @@ impl Route {
 
 /// Where a payload is. The engine has checked that its regions exist.
 #[derive(Clone, Copy)]
-pub(super) enum Source {
-    /// In one region. It `is_steady` unless the packet is sent again, which may be because the
-    /// program changed it between the ICRC and the link's reading it.
+pub(in crate::soft) enum Source {
+    /// In one region. It `is_steady` unless the packet is sent again, which may be because a
+    /// careless program changed it between the ICRC and the link's reading it.
     Region { place: Place, is_steady: bool },
     /// Inline, or in a list.
     Request { node: Node, offset: u32 },
@@ -41,7 +41,7 @@ pub(super) enum Source {
 
 /// It is written in place, because moving it would cost more than filling it.
 #[derive(Clone, Copy)]
-pub(super) struct Outgoing {
+pub(in crate::soft) struct Outgoing {
     pub envelope: Envelope,
     pub headers: HeaderBytes,
     /// It means nothing in a packet with no payload.
@@ -49,7 +49,7 @@ pub(super) struct Outgoing {
 }
 
 /// Says that the device's [`Outgoing`] holds a new packet.
-pub(super) struct Described;
+pub(in crate::soft) struct Described;
 
 impl Outgoing {
     pub fn new() -> Self {

@@ -6,8 +6,7 @@ use super::{Requester, Timer, psn_of};
 use crate::mem::Node;
 use crate::qp::QpState;
 use crate::soft::common::Common;
-use crate::soft::outgoing::{Described, Outgoing, Source};
-use crate::soft::store::{Addressee, Place, SendWork, Store};
+use crate::soft::store::{Addressee, Described, Outgoing, Place, SendWork, Source, Store};
 use crate::verbs::{Operation, SendFlags, Status};
 use crate::wire::{AtomicEth, Bth, Deth, PacketKind, Position, Reth};
 
