@@ -5,6 +5,7 @@
 
 mod contenders;
 mod disturbance;
+mod handoff;
 mod plot;
 mod process;
 mod rounds;
@@ -20,6 +21,7 @@ use anyhow::Result;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use disturbance::Ticks;
+use handoff::Handoff;
 use rounds::Rounds;
 use table::{Row, Table};
 use trials::TRIALS;
@@ -31,6 +33,9 @@ struct Arguments {
     /// How often each contender runs
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Count only runs in which a cache line passes between the CPUs in about this time [default: as each trial finds it]
+    #[arg(long, value_name = "NS", value_parser = clap::value_parser!(u16).range(1..))]
+    handoff: Option<u16>,
     /// Show each command that it runs, and what that prints
     #[arg(long)]
     verbose: bool,
@@ -55,7 +60,7 @@ fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     match arguments.command {
         Some(Command::Work(work)) => work.run()?,
-        Some(Command::InGuest { rounds }) => trials::guest::inside(Rounds(rounds))?,
+        Some(Command::InGuest { rounds }) => trials::guest::inside(Rounds::at_any_distance(rounds))?,
         None => return compare(&arguments),
     }
     Ok(ExitCode::SUCCESS)
@@ -67,12 +72,14 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
     let mut table = Table::default();
     for trial in TRIALS.iter().filter(|trial| is_chosen(trial.name)) {
         let (start, ticks) = (Instant::now(), Ticks::now()?);
+        let handoff = arguments.handoff.map_or_else(Handoff::measure, |nanos| Ok(Handoff(nanos.into())))?;
+        let rounds = Rounds { count: arguments.rounds.into(), handoff: Some(handoff) };
         // One that breaks does not cost the figures of the others.
-        table.extend((trial.run)(Rounds(arguments.rounds.into())).unwrap_or_else(|error| {
+        table.extend((trial.run)(rounds).unwrap_or_else(|error| {
             eprintln!("{} failed: {error:#}", trial.name);
             vec![Row::failed(trial.name)]
         }));
-        eprintln!("{} took {:.0} s", trial.name, start.elapsed().as_secs_f64());
+        eprintln!("{} took {:.0} s, at a hand-off of {handoff}", trial.name, start.elapsed().as_secs_f64());
         let others = Ticks::now()?.share_of_others(ticks);
         if others > 0.05 {
             eprintln!("warning: other programs took {:.0}% of the two CPUs, so do not trust its times", 100.0 * others);

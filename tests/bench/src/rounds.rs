@@ -2,21 +2,31 @@
 
 use anyhow::Result;
 
+use crate::handoff::Handoff;
 use crate::statistics::Sample;
 
 #[derive(Clone, Copy)]
-pub struct Rounds(pub usize);
+pub struct Rounds {
+    pub count: usize,
+    /// If there is one, a run at another distance is repeated.
+    pub handoff: Option<Handoff>,
+}
 
 /// Runs once, and returns its figure.
 pub type Contender<'a, T = f64> = &'a dyn Fn() -> Result<T>;
 
 impl Rounds {
+    pub fn at_any_distance(count: usize) -> Self {
+        Self { count, handoff: None }
+    }
+
     /// What each contender returned in each round. They take turns at going first.
     pub fn collect<T, const N: usize>(self, contenders: [Contender<'_, T>; N]) -> Result<[Vec<T>; N]> {
         let mut results = [const { Vec::new() }; N];
-        for round in 0..self.0 {
+        for round in 0..self.count {
             for turn in (0..N).map(|turn| (round + turn) % N) {
-                results[turn].push(contenders[turn]()?);
+                let run = contenders[turn];
+                results[turn].push(self.handoff.map_or_else(run, |handoff| handoff.keep(Handoff::measure, run))?);
             }
         }
         Ok(results)
@@ -35,6 +45,9 @@ mod tests {
     fn each_contender_runs_once_a_round_and_the_first_place_moves_on() {
         let calls = Cell::new(0);
         let count = || Ok(calls.replace(calls.get() + 1));
-        assert_eq!(super::Rounds(3).collect([&count, &count, &count]).unwrap(), [[0, 5, 7], [1, 3, 8], [2, 4, 6]]);
+        assert_eq!(
+            super::Rounds::at_any_distance(3).collect([&count, &count, &count]).unwrap(),
+            [[0, 5, 7], [1, 3, 8], [2, 4, 6]]
+        );
     }
 }

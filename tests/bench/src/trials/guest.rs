@@ -16,11 +16,11 @@ const RXE: &str = "rxe0";
 
 pub fn run(rounds: Rounds) -> Result<Vec<Row>> {
     // The first boot also fetches the kernel.
-    let seconds = 180 + 30 * rounds.0 as u64;
+    let seconds = 180 + 30 * rounds.count as u64;
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lab/rxe-vm");
     let job = Job::within(Duration::from_secs(seconds), script, Cpus::Both).words(format!("--timeout {seconds}"));
     let program = std::env::current_exe()?;
-    let job = job.argument(format!("{} in-guest {}", shlex::try_quote(&program.to_string_lossy())?, rounds.0));
+    let job = job.argument(format!("{} in-guest {}", shlex::try_quote(&program.to_string_lossy())?, rounds.count));
     let rates: [Sample; 3] = worker::parse(&job.output()?)?;
     let [soft, on_rxe, stock] = rates.map(|rate| rate.scaled(MIB as f64 / 1e6));
     let row = |work, ours, target| Row::ratio(work, ours, ("`ib_write_bw` on rxe", &stock), Target::AtLeast(target));

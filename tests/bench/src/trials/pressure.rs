@@ -64,7 +64,7 @@ pub fn incast(rounds: Rounds) -> Result<Vec<Row>> {
 
 /// It lasts for two keep-alives.
 pub fn idle(rounds: Rounds) -> Result<Vec<Row>> {
-    let [share] = rounds.sample([&|| worker::pair("idle --seconds 2.1")])?;
+    let [share] = Rounds::at_any_distance(rounds.count).sample([&|| worker::pair("idle --seconds 2.1")])?;
     Ok(vec![Row::alone("An idle connection, % of a core", &share.scaled(100.0), Target::Under(1.0))])
 }
 
