@@ -7,13 +7,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::statistics::Sample;
 
 /// How long a run waits for its distance.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// CPUs that sleep are placed anew.
+const PAUSE: Duration = Duration::from_millis(20);
 
 /// The nanoseconds in which a cache line passes from one CPU to the other.
 #[derive(Clone, Copy, Debug)]
@@ -29,8 +31,17 @@ impl Handoff {
             let line = &line.0;
             [0, 1].map(|cpu| scope.spawn(move || pass_back_and_forth(line, cpu))).map(|side| side.join().ok())
         });
-        first.context("a probe panicked")??;
-        Ok(Self(second.context("a probe panicked")??.summary().median))
+        match (first.context("a probe panicked")?, second.context("a probe panicked")?) {
+            (Ok(_), Ok(passes)) => Ok(Self(passes.summary().median)),
+            (Err(first), Err(second)) => bail!("{first:#}; {second:#}"),
+            (Err(error), _) | (_, Err(error)) => Err(error),
+        }
+    }
+
+    /// The median over two seconds. One probe that was disturbed would fit no distance, or two.
+    pub fn usual() -> Result<Self> {
+        let probe = |_| Self::measure().map(|handoff| handoff.0).inspect(|_| thread::sleep(5 * PAUSE));
+        Ok(Self((0..21).map(probe).collect::<Result<Sample>>()?.summary().median))
     }
 
     /// The kinds of distance are about five times apart.
@@ -49,9 +60,11 @@ impl Handoff {
                     return Ok(result);
                 }
             }
-            ensure!(start.elapsed() < PATIENCE, "the CPUs do not stay at a hand-off of {self}; it was last {before}");
-            // CPUs that sleep are placed anew.
-            thread::sleep(Duration::from_millis(20));
+            ensure!(
+                start.elapsed() < PATIENCE,
+                "the CPUs do not stay at a hand-off of {self}; it was last {before}. Try another --handoff"
+            );
+            thread::sleep(PAUSE);
         }
     }
 }

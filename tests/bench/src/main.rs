@@ -33,7 +33,7 @@ struct Arguments {
     /// How often each contender runs
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Count only runs in which a cache line passes between the CPUs in about this time [default: as each trial finds it]
+    /// Count only runs in which a cache line passes between the CPUs in about this time [default: as at the start]
     #[arg(long, value_name = "NS", value_parser = clap::value_parser!(u16).range(1..))]
     handoff: Option<u16>,
     /// Show each command that it runs, and what that prints
@@ -69,22 +69,21 @@ fn main() -> Result<ExitCode> {
 fn compare(arguments: &Arguments) -> Result<ExitCode> {
     process::set_verbose(arguments.verbose);
     let is_chosen = |name| arguments.trials.is_empty() || arguments.trials.iter().any(|chosen| chosen == name);
-    let mut table = Table::default();
+    let handoff = arguments.handoff.map_or_else(Handoff::usual, |nanos| Ok(Handoff(nanos.into())))?;
+    let (rounds, mut table) = (Rounds { count: arguments.rounds.into(), handoff: Some(handoff) }, Table::default());
     for trial in TRIALS.iter().filter(|trial| is_chosen(trial.name)) {
         let (start, ticks) = (Instant::now(), Ticks::now()?);
-        let handoff = arguments.handoff.map_or_else(Handoff::measure, |nanos| Ok(Handoff(nanos.into())))?;
-        let rounds = Rounds { count: arguments.rounds.into(), handoff: Some(handoff) };
         // One that breaks does not cost the figures of the others.
         table.extend((trial.run)(rounds).unwrap_or_else(|error| {
             eprintln!("{} failed: {error:#}", trial.name);
             vec![Row::failed(trial.name)]
         }));
-        eprintln!("{} took {:.0} s, at a hand-off of {handoff}", trial.name, start.elapsed().as_secs_f64());
+        eprintln!("{} took {:.0} s", trial.name, start.elapsed().as_secs_f64());
         let others = Ticks::now()?.share_of_others(ticks);
         if others > 0.05 {
             eprintln!("warning: other programs took {:.0}% of the two CPUs, so do not trust its times", 100.0 * others);
         }
     }
-    print!("{table}");
+    println!("{table}\nRuns count at a hand-off of about {handoff}, and those of `guest` and `idle` at any.");
     Ok(if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

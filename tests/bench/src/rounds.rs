@@ -1,5 +1,7 @@
 //! Interleaves contenders, because figures that cross cores drift severalfold within minutes.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 
 use crate::handoff::Handoff;
@@ -23,11 +25,16 @@ impl Rounds {
     /// What each contender returned in each round. They take turns at going first.
     pub fn collect<T, const N: usize>(self, contenders: [Contender<'_, T>; N]) -> Result<[Vec<T>; N]> {
         let mut results = [const { Vec::new() }; N];
+        let runs = [const { Cell::new(0) }; N];
         for round in 0..self.count {
             for turn in (0..N).map(|turn| (round + turn) % N) {
-                let run = contenders[turn];
+                let run = || contenders[turn]().inspect(|_| runs[turn].update(|count| count + 1));
                 results[turn].push(self.handoff.map_or_else(run, |handoff| handoff.keep(Handoff::measure, run))?);
             }
+        }
+        let repeats = runs.map(|runs| runs.get() - self.count);
+        if repeats.iter().any(|count| *count > 0) {
+            eprintln!("the CPUs moved, so the contenders ran again {repeats:?} times");
         }
         Ok(results)
     }
