@@ -875,6 +875,8 @@ typedef struct verbcore_port_table {
     size_t entry_count;
     // Which of the device's ports this is.
     uint8_t number;
+    // Zeros. A later release may give them a meaning.
+    uint8_t reserved[7];
 } verbcore_port_table;
 
 // An address and its subnet. All zeros is none.

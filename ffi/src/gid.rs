@@ -59,6 +59,8 @@ pub struct verbcore_port_table {
     pub entry_count: usize,
     /// Which of the device's ports this is.
     pub number: u8,
+    /// Zeros. A later release may give them a meaning.
+    pub reserved: [u8; 7],
 }
 
 /// Two entries that can reach each other, as far as tables show.

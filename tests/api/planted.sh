@@ -46,6 +46,7 @@ rust|same|an impl names its lifetime|s/impl View<'_>/impl<'a> View<'a>/
 rust|addition|a function|$a pub fn close() {}
 rust|addition|a field in a struct that may grow|s/pub depth: u32,/& pub width: u32,/
 rust|addition|a variant in an enum that may grow|s/Second,/& Third,/
+rust|addition|a variant between two that compare|s/Low, High/Low, Middle, High/
 rust|addition|a trait's method with a body|s/fn flush/fn idle(\&self) {} &/
 rust|addition|a function becomes const|s/pub fn open/pub const fn open/
 rust|break|a function goes|/fn open/d

@@ -31,6 +31,7 @@ pub enum Code {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Level { Low, High }
 
 pub trait Link {

@@ -67,9 +67,11 @@ fn is_ord(item: &Item) -> bool {
     matches!(&item.inner, ItemEnum::Impl(Impl { trait_: Some(its), blanket_impl: None, .. }) if last_segment(&its.path) == "Ord")
 }
 
+/// Every pair, so that a new variant may go between two.
 fn order(path: &str, variants: &[&Item]) -> Vec<String> {
-    let line = |pair: &[&Item]| Some(format!("{path}::{} is below {}", pair[0].name.as_ref()?, pair[1].name.as_ref()?));
-    variants.windows(2).filter_map(line).collect()
+    let names: Vec<_> = variants.iter().filter_map(|variant| variant.name.as_deref()).collect();
+    let pairs = names.iter().enumerate().flat_map(|(at, low)| names[at + 1..].iter().map(move |high| (low, high)));
+    pairs.map(|(low, high)| format!("{path}::{low} is below {high}")).collect()
 }
 
 fn list(items: Vec<&Item>) -> String {

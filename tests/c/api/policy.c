@@ -12,8 +12,8 @@ void test_policy(void) {
         {.slot = {{{0xfe, 0x80, [15] = 2}}, 0, VERBCORE_ROCE_V2}, .prefix_length = 0, .netdev = "eth0"},
         {.slot = {VERBCORE_IPV4(192, 0, 2, 2), 5, VERBCORE_ROCE_V2}, .prefix_length = 24, .netdev = "eth0"},
     };
-    verbcore_port_table local = {"mlx5_0", 1, &port, ours, 3, 1};
-    verbcore_port_table peer[] = {{"mlx5_0", 2, &port, NULL, 0, 1}, {"mlx5_1", 3, &port, theirs, 2, 1}};
+    verbcore_port_table local = {"mlx5_0", 1, &port, ours, 3, 1, {0}};
+    verbcore_port_table peer[] = {{"mlx5_0", 2, &port, NULL, 0, 1, {0}}, {"mlx5_1", 3, &port, theirs, 2, 1, {0}}};
     size_t size = verbcore_gid_storage_size(3, 5), count;
     char *block = malloc(size + 1), *storage = block + 1;
     verbcore_gid_pair pairs[4];

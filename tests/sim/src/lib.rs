@@ -22,7 +22,9 @@
 //! };
 //! let ((a, cq, source, a_qp), (b, _, target, b_qp)) = (open(1)?, open(0)?);
 //! sim.connect((a, a_qp), (b, b_qp), &ConnectOptions::default())?;
-//! sim.set_faults(Faults { loss: 0.1, reordering: 0.1, ..Faults::NONE });
+//! let mut faults = Faults::NONE;
+//! (faults.loss, faults.reordering) = (0.1, 0.1);
+//! sim.set_faults(faults);
 //!
 //! let remote = sim.device(b).region(target)?.remote;
 //! sim.device(a).post_send(a_qp, &[SendRequest::write(1, source.slice(0, 50_000), remote)])?;

@@ -16,7 +16,9 @@ use verbcore_core::wire::{Datagram, Envelope};
 use crate::{Capture, Sent};
 
 /// What the network does to packets. Each chance is from 0 to 1, and is drawn for each packet.
+/// Start from [`Faults::NONE`].
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Faults {
     /// How long every packet takes.
     pub latency: Duration,

@@ -44,8 +44,9 @@ impl Datagrams {
         Self { sim, hosts: [a, b], arrivals }
     }
 
-    fn under(faults: Faults) -> Self {
-        let mut datagrams = Self::new();
+    fn under(set: impl FnOnce(&mut Faults)) -> Self {
+        let (mut datagrams, mut faults) = (Self::new(), Faults::NONE);
+        set(&mut faults);
         datagrams.sim.set_faults(faults);
         datagrams
     }
@@ -64,30 +65,30 @@ fn all() -> Vec<u32> {
 
 #[test]
 fn a_packet_takes_exactly_the_latency() {
-    let mut datagrams = Datagrams::under(Faults { latency: Duration::from_micros(500), ..Faults::NONE });
+    let mut datagrams = Datagrams::under(|faults| faults.latency = Duration::from_micros(500));
     assert_eq!((datagrams.arrived_within(499), datagrams.arrived_within(1)), (vec![], all()));
 }
 
 #[test]
 fn each_fault_does_its_own_harm() {
-    let mut lossy = Datagrams::under(Faults { loss: 0.5, ..Faults::NONE });
+    let mut lossy = Datagrams::under(|faults| faults.loss = 0.5);
     let arrived = lossy.arrived_within(100);
     assert!((5..25).contains(&arrived.len()) && arrived.is_sorted());
     assert_eq!(lossy.sim.capture().0.iter().filter(|sent| !sent.lost).count(), arrived.len());
 
     let twice: Vec<_> = (0..2 * COUNT).map(|number| number / 2).collect();
-    assert_eq!(Datagrams::under(Faults { duplication: 1.0, ..Faults::NONE }).arrived_within(100), twice);
+    assert_eq!(Datagrams::under(|faults| faults.duplication = 1.0).arrived_within(100), twice);
 
-    let mut reordered = Datagrams::under(Faults { reordering: 0.5, ..Faults::NONE }).arrived_within(1010);
+    let mut reordered = Datagrams::under(|faults| faults.reordering = 0.5).arrived_within(1010);
     assert!(!reordered.is_sorted());
     reordered.sort();
     assert_eq!(reordered, all());
 
-    let mut corrupted = Datagrams::under(Faults { corruption: 1.0, ..Faults::NONE });
+    let mut corrupted = Datagrams::under(|faults| faults.corruption = 1.0);
     assert!(corrupted.arrived_within(100).len() < 10);
     assert!(corrupted.sim.device(corrupted.hosts[1]).counters().unwrap().dropped(DropReason::BadIcrc) > 10);
 
-    let mut congested = Datagrams::under(Faults { congestion: 1.0, ..Faults::NONE });
+    let mut congested = Datagrams::under(|faults| faults.congestion = 1.0);
     assert_eq!(congested.arrived_within(1000), []);
     congested.sim.heal();
     assert_eq!(congested.arrived_within(100), all());
@@ -119,7 +120,7 @@ fn a_cut_has_a_direction_and_a_forged_packet_crosses_it() {
 
 #[test]
 fn another_reader_finds_the_same_packets_in_the_pcap() {
-    let mut datagrams = Datagrams::under(Faults { congestion: 0.5, ..Faults::NONE });
+    let mut datagrams = Datagrams::under(|faults| faults.congestion = 0.5);
     assert_eq!(datagrams.arrived_within(10_000), all());
     let (capture, mut file) = (datagrams.sim.take_capture(), Vec::new());
     capture.write_pcap(&mut file).unwrap();

@@ -82,7 +82,9 @@ fn sends_of_mixed_sizes_need_no_barrier_between_them() {
 fn rc_carries_a_group_over_a_bad_network() {
     for setup in Setup::each(&[4]) {
         let mut world = World::new(Setup { transport: Transport::Rc, cables: 2, ..setup });
-        world.sim.set_faults(Faults { loss: 0.02, duplication: 0.02, reordering: 0.05, ..Faults::NONE });
+        let mut faults = Faults::NONE;
+        (faults.loss, faults.duplication, faults.reordering) = (0.02, 0.02, 0.05);
+        world.sim.set_faults(faults);
         pass_all(&mut world, DataType::F32, 131);
     }
 }

@@ -97,7 +97,9 @@ impl World {
     pub fn new(seed: u64, ranks: u32, devices: usize) -> Self {
         let (mut sim, mut config) = (Simulator::new(seed), HostConfig::default());
         config.limits = Limits::new(CONNECTIONS + 1, 20);
-        sim.set_faults(Faults { latency: TICK, ..Faults::NONE });
+        let mut faults = Faults::NONE;
+        faults.latency = TICK;
+        sim.set_faults(faults);
         let mut add = |_| Rank {
             hosts: (0..devices).map(|_| sim.add_host(&config).unwrap()).collect(),
             node: None,
