@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use arbitrary::Unstructured;
-use verbcore_core::gid::{Choice, Family, Filter, PortTable, Side, left_out, rank, usable};
-use verbcore_core::types::{Cidr, Gid, GidEntry, Lid, LinkLayer, Name, PortNumber, PortState, RoceVersion};
+use verbcore_core::gid::{Choice, Family, Filter, Pair, PortTable, Setback, Side, left_out, rank, usable};
+use verbcore_core::types::{Cidr, Gid, GidEntry, Lid, LinkLayer, LinkRate, Name, PortNumber, PortState, RoceVersion};
 use verbcore_sim::seeded_bytes;
 
 use crate::Corpus;
@@ -55,6 +55,7 @@ pub(crate) fn host(u: &mut Unstructured<'_>) -> Vec<Port> {
         port.state = pick(u, &[Active, Active, Active, Active, Active, Active, Down, Init, Armed]);
         port.node_guid = pick(u, &[None, Some(1), Some(2)]);
         port.lid = pick(u, &[None, Some(1), Some(2), Some(0)]).map(Lid);
+        port.rate = LinkRate::from_megabits(pick(u, &[25_000, 100_000, 100_000, 400_000, 0]));
         port.udp_port += byte(u) as u16 / 200;
         port
     };
@@ -64,13 +65,14 @@ pub(crate) fn host(u: &mut Unstructured<'_>) -> Vec<Port> {
 fn filter(u: &mut Unstructured<'_>) -> Filter {
     let mut filter = Filter::default();
     for _ in 0..pick(u, &[0, 0, 1, 2]) {
-        match byte(u) % 7 {
+        match byte(u) % 8 {
             0 => filter.device = Some(Name::new(pick(u, &["mlx5_0", "soft", "other"]))),
             1 => filter.port = Some(PortNumber(byte(u) % 3)),
             2 => filter.index = Some(byte(u) % 5),
             3 => filter.interface = Some(Name::new(pick(u, &["eth0", "eth0.5"]))),
             4 => filter.subnet = Cidr::new(gid(u).to_ip(), byte(u) % 129),
             5 => filter.version = Some(pick(u, &[RoceVersion::V1, RoceVersion::V2])),
+            6 => filter.devices = pick(u, &["MLX5_0:2", "soft,mlx5_10", "eth0.5,mlx5_0:1"]).parse().ok(),
             _ => filter.family = Some(pick(u, &[Family::Ipv4, Family::Ipv6])),
         }
     }
@@ -95,10 +97,28 @@ fn reversed(ports: &[Port]) -> Vec<Port> {
     ports
 }
 
+/// The best pair is not slower than one that only later rules could put behind it.
+fn check_rates(local: &[Port], peer: &[Port], filter: &Filter) {
+    let Ok(ranking) = rank(local, Some(peer), filter) else { return };
+    let rate = |pair: &Pair| Some(local[pair.local.port].rate?.min(peer[pair.peer?.port].rate?));
+    let pairs: Vec<_> = ranking.pairs().collect();
+    let is_rated = pairs.iter().all(|pair| rate(pair).is_some());
+    for pair in pairs.iter().filter(|pair| local[pair.local.port].link_layer != LinkLayer::Thunderbolt) {
+        match pair.setback {
+            Some(Setback::Rate) => assert!(rate(pair) < rate(&pairs[0]), "a pair that loses by its rate is slower"),
+            Some(Setback::Subnet | Setback::Family | Setback::CommonPrefix | Setback::Tie) if is_rated => {
+                assert_eq!(rate(pair), rate(&pairs[0]), "the rate counts before the addresses");
+            }
+            _ => {}
+        }
+    }
+}
+
 pub fn check(bytes: &[u8]) {
     let u = &mut Unstructured::new(bytes);
     let (local, peer, filter, none) = (host(u), host(u), filter(u), Filter::default());
     let ranked = pairs(&local, &peer, &filter);
+    check_rates(&local, &peer, &filter);
     assert_eq!(ranked.iter().collect::<HashSet<_>>().len(), ranked.len(), "a pair is listed once");
     assert_eq!(pairs(&reversed(&local), &reversed(&peer), &filter), ranked, "the order of the lists must not matter");
 

@@ -20,6 +20,7 @@ pub(crate) fn of_device(device: &dyn Device) -> Result<Vec<PortInfo>> {
         table.node_guid = Some(info.node_guid).filter(|guid| *guid != 0);
         (table.state, table.lid, table.mtu, table.udp_port) =
             (port.state, Some(port.lid), Some(port.mtu), port.udp_port);
+        table.rate = port.rate;
         Ok(table)
     };
     (1..=info.ports).map(PortNumber).map(describe).collect()

@@ -6,8 +6,16 @@ use super::{Choice, Filter, PortTable, Reason};
 use crate::types::{Gid, GidEntry, Lid, LinkLayer, PortState};
 
 /// What the peer's tables are read with: it has applied its own override.
-pub(super) static NO_FILTER: Filter =
-    Filter { device: None, port: None, index: None, interface: None, subnet: None, version: None, family: None };
+pub(super) static NO_FILTER: Filter = Filter {
+    device: None,
+    devices: None,
+    port: None,
+    index: None,
+    interface: None,
+    subnet: None,
+    version: None,
+    family: None,
+};
 
 /// The entries of `port` that the policy would try to pair.
 ///
@@ -44,6 +52,7 @@ pub(super) fn verdicts<'a, G: AsRef<[GidEntry]>>(
 
 pub(super) fn objection_to_port<G>(port: &PortTable<G>) -> Option<Reason> {
     match (port.link_layer, port.state) {
+        (LinkLayer::Efa, _) => Some(Reason::Efa),
         (LinkLayer::InfiniBand, PortState::Init) => Some(Reason::NoLid),
         (LinkLayer::Thunderbolt, PortState::Down | PortState::Init | PortState::Armed) => Some(Reason::Unplugged),
         (_, PortState::Down | PortState::Init | PortState::Armed) => Some(Reason::PortDown),
@@ -95,6 +104,11 @@ impl<'a, G: AsRef<[GidEntry]>> Host<'a, G> {
         self.ports.iter().enumerate().flat_map(move |(position, port)| {
             usable(port, self.filter).map(move |entry| Candidate { position, port, entry })
         })
+    }
+
+    /// The entries that can reach `other`, which is at the other end.
+    pub fn partners_of(self, other: Candidate<'a, G>) -> impl Iterator<Item = Candidate<'a, G>> {
+        self.candidates().filter(move |&own| other.objection_to(own).is_none())
     }
 
     /// The ports that the override does not exclude as a whole.

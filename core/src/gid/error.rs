@@ -85,7 +85,13 @@ pub(crate) const UNPLUGGED: &str = "the Thunderbolt cable is unplugged, or the M
 
 const fn advice(reason: Option<Reason>) -> &'static str {
     match reason {
-        None => "it offers no RDMA port; run `verbcore doctor` there, or use the software device",
+        None => {
+            "it lists no RDMA port with a GID; a container sees only those whose interface is in its network \
+             namespace; run `verbcore doctor` there, or use the software device"
+        }
+        Some(Reason::Efa) => {
+            "the device is an EFA, which has no RC queue pairs; use the software device, or for NCCL and MPI, libfabric"
+        }
         Some(Reason::PortDown) => "the port is down; check the cable, and bring the interface up (`ip link set up`)",
         Some(Reason::Unplugged) => UNPLUGGED,
         Some(Reason::NoLid) => "the InfiniBand port has no LID; start a subnet manager, such as opensm",
@@ -93,7 +99,7 @@ const fn advice(reason: Option<Reason>) -> &'static str {
         Some(Reason::NoInterface) => "the override names a GID of another network namespace; remove it",
         Some(_) => {
             "the GID table is empty; give the port's interface an address (`ip address add`), and in a container, \
-             move an interface of that card into it"
+             move an interface of that card into its network namespace"
         }
     }
 }

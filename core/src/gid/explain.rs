@@ -3,7 +3,7 @@
 use super::candidate::{Candidate, Host, NO_FILTER, objection_to_port, verdicts};
 use super::ranking::check_sizes;
 use super::{Choice, Filter, GidError, PortTable, Reason, Side};
-use crate::types::{GidEntry, LinkLayer, PortState};
+use crate::types::{GidEntry, LinkLayer};
 
 /// An entry that is in no pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +47,7 @@ fn why_unpaired<'a, G: AsRef<[GidEntry]>>(candidate: Candidate<'a, G>, other: Ho
 
 /// The first rule that leaves nothing, given that no pair exists.
 pub(super) fn why_no_pair<'a, G: AsRef<[GidEntry]>>(local: Host<'a, G>, peer: Option<Host<'a, G>>) -> GidError {
-    let is_up =
-        |port: &&PortTable<G>| port.state == PortState::Active || objection_to_port(port) == Some(Reason::NoLid);
+    let is_up = |port: &&PortTable<G>| matches!(objection_to_port(port), None | Some(Reason::NoLid | Reason::Iwarp));
     let ends = || [(Side::Local, Some(local)), (Side::Peer, peer)].into_iter().filter_map(|end| Some((end.0, end.1?)));
     for (side, host) in ends() {
         if !host.admitted_ports().any(|port| is_up(&port)) {

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::candidate::is_empty_slot;
-use super::{GidError, PortTable};
+use super::{DeviceList, GidError, PortName, PortTable};
 use crate::types::{Cidr, Gid, GidEntry, Name, PortNumber, RoceVersion};
 
 /// The kind of address that a GID holds.
@@ -28,8 +28,10 @@ impl Family {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Filter {
-    /// Only this device.
+    /// Only this device, or this network interface, in any letter case.
     pub device: Option<Name>,
+    /// Only these devices, ports and interfaces.
+    pub devices: Option<DeviceList>,
     /// Only ports with this number.
     pub port: Option<PortNumber>,
     /// Only this GID index.
@@ -49,7 +51,7 @@ pub struct Filter {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum FilterPart {
-    /// [`Filter::device`].
+    /// [`Filter::device`] or [`Filter::devices`].
     Device,
     /// [`Filter::port`], and its value.
     Port(PortNumber),
@@ -74,9 +76,11 @@ impl Filter {
     /// The first part that `entry` does not match.
     pub(super) fn objection<G>(&self, port: &PortTable<G>, entry: &GidEntry) -> Option<FilterPart> {
         let gid = entry.slot.gid;
-        let other_interface = self.interface.is_some() && self.interface != entry.interface;
+        let is_on =
+            |name: &Name| entry.interface.as_ref().is_some_and(|own| own.as_str().eq_ignore_ascii_case(name.as_str()));
+        let other_interface = self.interface.as_ref().is_some_and(|name| !is_on(name));
         let other_version = self.version.zip(entry.slot.version).is_some_and(|(wanted, version)| wanted != version);
-        self.objection_to_port(port)
+        self.objection_to_names(port.number, |name| name.admits(port, entry))
             .or(self.index.filter(|&index| index != entry.slot.index).map(FilterPart::Index))
             .or(other_interface.then_some(FilterPart::Interface))
             .or(self.subnet.filter(|subnet| !subnet.contains(gid.to_ip())).map(|_| FilterPart::Subnet))
@@ -84,9 +88,14 @@ impl Filter {
             .or(self.family.filter(|&family| family != Family::of(gid)).map(|_| FilterPart::Family))
     }
 
-    pub(super) fn objection_to_port<G>(&self, port: &PortTable<G>) -> Option<FilterPart> {
-        let device = self.device.as_ref().filter(|&device| *device != port.device).map(|_| FilterPart::Device);
-        device.or(self.port.filter(|&number| number != port.number).map(FilterPart::Port))
+    pub(super) fn objection_to_port<G: AsRef<[GidEntry]>>(&self, port: &PortTable<G>) -> Option<FilterPart> {
+        self.objection_to_names(port.number, |name| name.matches(port))
+    }
+
+    fn objection_to_names(&self, number: PortNumber, fits: impl Fn(PortName<'_>) -> bool) -> Option<FilterPart> {
+        let is_named = self.device.as_ref().is_none_or(|name| fits(name.into()))
+            && self.devices.as_ref().is_none_or(|list| list.iter().any(&fits));
+        (!is_named).then_some(FilterPart::Device).or(self.port.filter(|&port| port != number).map(FilterPart::Port))
     }
 
     /// Blames the part that removes the last port or address. Empty tables are not the filter's fault.

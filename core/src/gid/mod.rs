@@ -19,6 +19,7 @@
 //! ```
 
 mod candidate;
+mod devices;
 mod error;
 mod explain;
 mod filter;
@@ -26,12 +27,15 @@ mod order;
 mod ranking;
 mod reason;
 mod table;
+mod warning;
 
 pub use candidate::usable;
+pub use devices::{DeviceList, ParseDevicesError, PortName};
 pub(crate) use error::UNPLUGGED;
 pub use error::{GidError, Side};
 pub use explain::{LeftOut, left_out};
 pub use filter::{Family, Filter, FilterPart};
-pub use ranking::{Choice, MAX_ENTRIES, Pair, Ranking, Warning, rank};
+pub use ranking::{Choice, MAX_ENTRIES, Pair, Ranking, rank};
 pub use reason::{Reason, Setback};
 pub use table::PortTable;
+pub use warning::Warning;

@@ -4,28 +4,43 @@ use core::cmp::Reverse;
 
 use super::candidate::{Candidate, Host};
 use super::{Family, Setback, Warning};
-use crate::types::{Cidr, Gid, GidEntry, LinkLayer, Name, PortNumber, RoceVersion};
+use crate::types::{Cidr, Gid, GidEntry, LinkLayer, LinkRate, Name, PortNumber, RoceVersion};
+
+/// The leading bits that two IPv4 GIDs in one /24 have in common.
+const BITS_OF_A_SLASH_24: u32 = 120;
 
 /// How good a pair is: less is better, and earlier fields count first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Merit {
-    tier: Tier,
-    version: Version,
-    different_subnets: bool,
-    /// Decides only on Thunderbolt, where both scopes share a tier.
-    link_local: bool,
-    family: Family,
-    loopback: bool,
+    /// Pairs of one grade are equally good. The other fields only pick among them.
+    pub grade: Grade,
     common_bits: Reverse<u32>,
     sorted_gids: [Gid; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Grade {
+    class: Class,
+    rate: Reverse<Option<LinkRate>>,
+    not_infiniband: bool,
+    pub different_subnets: bool,
+    /// Decides only on Thunderbolt, where both scopes share a tier.
+    link_local: bool,
+    family: Family,
+    loopback: bool,
+}
+
+/// What counts before the rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Class {
+    tier: Tier,
+    version: Version,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
-    /// A routable address, or any IPv4 address on Thunderbolt.
+    /// A routable address, any IPv4 address on Thunderbolt, or InfiniBand, whose GIDs only look link-local.
     Routable,
-    /// Its GIDs look link-local, but reach the whole fabric.
-    InfiniBand,
     LinkLocal,
     ThunderboltWithoutIpv4,
     ThunderboltSlotZero,
@@ -33,63 +48,112 @@ enum Tier {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Version {
-    V2,
+    InfiniBandOrV2,
     Unknown,
     V1,
 }
 
-impl Merit {
-    /// With no peer, pass the local entry twice.
-    pub fn of<G>(one: Candidate<'_, G>, other: Candidate<'_, G>) -> Self {
+impl Class {
+    fn of<G>(one: Candidate<'_, G>, other: Candidate<'_, G>) -> Self {
         let link_layer = one.port.link_layer;
-        let family = Family::of(one.gid()).max(Family::of(other.gid()));
-        let link_local = one.is_link_local() || other.is_link_local();
         let tier = match link_layer {
-            LinkLayer::InfiniBand => Tier::InfiniBand,
-            LinkLayer::Thunderbolt if family == Family::Ipv4 => Tier::Routable,
+            LinkLayer::InfiniBand => Tier::Routable,
+            LinkLayer::Thunderbolt if one.gid().is_ipv4() && other.gid().is_ipv4() => Tier::Routable,
             LinkLayer::Thunderbolt if one.is_last_resort() || other.is_last_resort() => Tier::ThunderboltSlotZero,
             LinkLayer::Thunderbolt => Tier::ThunderboltWithoutIpv4,
-            _ if link_local => Tier::LinkLocal,
+            _ if one.is_link_local() || other.is_link_local() => Tier::LinkLocal,
             _ => Tier::Routable,
         };
-        let version =
-            match one.entry.slot.version.or(other.entry.slot.version).filter(|_| link_layer == LinkLayer::Ethernet) {
-                Some(RoceVersion::V2) => Version::V2,
-                Some(RoceVersion::V1) => Version::V1,
-                None => Version::Unknown,
-            };
-        let differing_bits = one.gid().to_ipv6().to_bits() ^ other.gid().to_ipv6().to_bits();
-        Self {
-            tier,
-            version,
-            different_subnets: differing_bits != 0 && !share_subnet(one.entry, other.entry),
-            link_local,
-            family,
+        let version = match (link_layer, one.entry.slot.version.or(other.entry.slot.version)) {
+            (LinkLayer::InfiniBand, _) | (LinkLayer::Ethernet, Some(RoceVersion::V2)) => Version::InfiniBandOrV2,
+            (LinkLayer::Ethernet, Some(RoceVersion::V1)) => Version::V1,
+            _ => Version::Unknown,
+        };
+        Self { tier, version }
+    }
+
+    fn bit(self) -> u16 {
+        1 << (self.tier as u16 * 4 + self.version as u16)
+    }
+}
+
+/// The classes that have a pair of unknown rate.
+///
+/// Rates count in a whole class or not at all. To compare them only where two pairs both have one
+/// would put some three pairs in a circle.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Unrated(u16);
+
+impl Unrated {
+    pub fn with<G>(self, one: Candidate<'_, G>, other: Candidate<'_, G>) -> Self {
+        if slower_rate(one, other).is_some() { self } else { Self(self.0 | Class::of(one, other).bit()) }
+    }
+}
+
+fn slower_rate<G>(one: Candidate<'_, G>, other: Candidate<'_, G>) -> Option<LinkRate> {
+    Some(one.port.rate?.min(other.port.rate?))
+}
+
+impl Merit {
+    /// With no peer, pass the local entry twice.
+    pub fn of<G>(one: Candidate<'_, G>, other: Candidate<'_, G>, unrated: Unrated) -> Self {
+        let (class, link_layer) = (Class::of(one, other), one.port.link_layer);
+        let common_bits = (one.gid().to_ipv6().to_bits() ^ other.gid().to_ipv6().to_bits()).leading_zeros();
+        let different_subnets = match link_layer {
+            LinkLayer::InfiniBand => common_bits < 64,
+            _ => common_bits < 128 && !share_subnet(one.entry, other.entry),
+        };
+        // Thunderbolt has no router, so two fast ports must not beat the two that a cable joins.
+        let may_be_uncabled = link_layer == LinkLayer::Thunderbolt && different_subnets;
+        let grade = Grade {
+            class,
+            rate: Reverse(slower_rate(one, other).filter(|_| unrated.0 & class.bit() == 0 && !may_be_uncabled)),
+            not_infiniband: link_layer != LinkLayer::InfiniBand,
+            different_subnets,
+            link_local: link_layer != LinkLayer::InfiniBand && (one.is_link_local() || other.is_link_local()),
+            family: Family::of(one.gid()).max(Family::of(other.gid())),
             loopback: one.gid().to_ip().is_loopback() || other.gid().to_ip().is_loopback(),
-            common_bits: Reverse(differing_bits.leading_zeros()),
-            sorted_gids: [one.gid().min(other.gid()), one.gid().max(other.gid())],
-        }
+        };
+        let sorted_gids = [one.gid().min(other.gid()), one.gid().max(other.gid())];
+        Self { grade, common_bits: Reverse(common_bits), sorted_gids }
     }
 
     /// The first rule by which this pair is worse than `best`.
     pub fn setback(self, best: Self) -> Setback {
-        match self.tier {
-            Tier::InfiniBand if self.tier != best.tier => Setback::InfiniBand,
-            Tier::LinkLocal if self.tier != best.tier => Setback::LinkLocal,
-            Tier::ThunderboltWithoutIpv4 if self.tier != best.tier => Setback::Family,
-            Tier::ThunderboltSlotZero if self.tier != best.tier => Setback::SlotZero,
-            _ if self.version != best.version => Setback::Version,
-            _ if self.different_subnets != best.different_subnets => Setback::Subnet,
-            _ if self.link_local != best.link_local => Setback::LinkLocal,
-            _ if self.family != best.family => Setback::Family,
-            _ if self.loopback != best.loopback => Setback::Loopback,
-            _ if self.common_bits != best.common_bits => Setback::CommonPrefix,
+        let (same_prefix, own, best) = (self.common_bits == best.common_bits, self.grade, best.grade);
+        let lower_tier = Some(own.class.tier).filter(|tier| *tier != best.class.tier);
+        match lower_tier {
+            Some(Tier::LinkLocal) => Setback::LinkLocal,
+            Some(Tier::ThunderboltWithoutIpv4) => Setback::Family,
+            Some(Tier::ThunderboltSlotZero) => Setback::SlotZero,
+            _ if own.class != best.class && best.not_infiniband => Setback::Version,
+            _ if own.class != best.class => Setback::InfiniBand,
+            _ if own.rate != best.rate && own.rate.0.is_some() => Setback::Rate,
+            _ if own.not_infiniband != best.not_infiniband => Setback::InfiniBand,
+            _ if own.different_subnets != best.different_subnets => Setback::Subnet,
+            _ if own.link_local != best.link_local => Setback::LinkLocal,
+            _ if own.family != best.family => Setback::Family,
+            _ if own.loopback != best.loopback => Setback::Loopback,
+            _ if !same_prefix => Setback::CommonPrefix,
             _ => Setback::Tie,
         }
     }
 
+    /// What is wrong with the kind of address.
     pub fn warning(self) -> Option<Warning> {
-        (self.tier >= Tier::ThunderboltWithoutIpv4).then_some(Warning::NoIpv4Address)
+        match self.grade.class.tier {
+            Tier::Routable => None,
+            Tier::LinkLocal => Some(Warning::LinkLocal),
+            Tier::ThunderboltWithoutIpv4 | Tier::ThunderboltSlotZero => Some(Warning::NoIpv4Address),
+        }
+    }
+
+    /// Whether the addresses of `rival` are as likely as these to be on one link.
+    pub fn is_no_surer_than(self, rival: Self) -> bool {
+        // Self-assigned addresses are random, so their common prefix says nothing.
+        let look_planned = !self.grade.link_local && self.common_bits.0 >= BITS_OF_A_SLASH_24;
+        let is_closer = look_planned && self.common_bits.0 > rival.common_bits.0;
+        Grade { rate: self.grade.rate, ..rival.grade } <= self.grade && !is_closer
     }
 }
 
@@ -159,7 +223,7 @@ pub(super) fn leads<'a, G: AsRef<[GidEntry]>>(local: Host<'a, G>, peer: Host<'a,
     let described = |host: Host<'a, G>| {
         host.candidates().map(|candidate| {
             let Candidate { port, entry, .. } = candidate;
-            (Identity::of(candidate), entry.slot.version, entry.prefix_length, port.link_layer as u8)
+            (Identity::of(candidate), entry.slot.version, entry.prefix_length, port.link_layer as u8, port.rate)
         })
     };
     let least_only_in = |host, other| described(host).filter(|own| described(other).all(|entry| entry != *own)).min();

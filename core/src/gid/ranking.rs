@@ -1,14 +1,14 @@
 //! The pairs that could connect two hosts, best first.
 
-use core::{fmt, iter};
+use core::iter;
 
 use heapless::Vec;
 
 use super::candidate::{Candidate, Host, NO_FILTER};
 use super::explain::why_no_pair;
-use super::order::{Merit, TieBreak, leads};
-use super::{Filter, GidError, PortTable, Setback, Side};
-use crate::types::{GidEntry, GidSlot};
+use super::order::{Merit, TieBreak, Unrated, leads};
+use super::{Filter, GidError, PortTable, Setback, Side, Warning};
+use crate::types::{GidEntry, GidSlot, LinkLayer};
 
 /// The most ports, and the most entries in all, that one end may list. It bounds the work that a
 /// peer can cause. More is an error, because to ignore some would make their order matter.
@@ -39,42 +39,13 @@ pub struct Pair {
     pub peer: Option<Choice>,
     /// Why it is not the best pair, unless it is.
     pub setback: Option<Setback>,
-    warning: Option<Warning>,
+    warnings: [Option<Warning>; 3],
 }
 
 impl Pair {
     /// What the user should be told if this pair is used.
     pub fn warnings(self) -> impl Iterator<Item = Warning> {
-        self.warning.into_iter()
-    }
-}
-
-/// A reason to doubt a pair. The message gives the cure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Warning {
-    /// A Thunderbolt pair that is not IPv4.
-    NoIpv4Address,
-}
-
-impl Warning {
-    /// A name for programs, which does not change.
-    pub const fn code(self) -> &'static str {
-        match self {
-            Self::NoIpv4Address => "no-ipv4-address",
-        }
-    }
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoIpv4Address => {
-                "the Thunderbolt link has no pair of IPv4 addresses, and may not connect without; give each end one \
-                 in the same subnet, as in `sudo ifconfig en2 inet 192.168.100.1/30` for rdma_en2"
-            }
-        })
+        self.warnings.into_iter().flatten()
     }
 }
 
@@ -91,8 +62,8 @@ pub fn rank<'a, G: AsRef<[GidEntry]>>(
     filter.check(local)?;
     let local = Host { ports: local, filter };
     let peer = peer.map(|ports| Host { ports, filter: &NO_FILTER });
-    let hosts = Hosts { local, peer, local_leads: peer.is_none_or(|peer| leads(local, peer)) };
-    let best = hosts.best_after::<1>(None).pop().ok_or_else(|| why_no_pair(local, peer))?;
+    let hosts = Hosts::new(local, peer);
+    let best = hosts.best::<1>(|_| true).pop().ok_or_else(|| why_no_pair(local, peer))?;
     Ok(Ranking { hosts, best })
 }
 
@@ -113,37 +84,97 @@ pub(super) fn check_sizes<G: AsRef<[GidEntry]>>(
 #[derive(Debug)]
 pub struct Ranking<'a, G> {
     hosts: Hosts<'a, G>,
-    best: Ranked<'a>,
+    best: Ranked<'a, G>,
 }
 
-impl<G: AsRef<[GidEntry]>> Ranking<'_, G> {
+impl<'a, G: AsRef<[GidEntry]>> Ranking<'a, G> {
     /// The pair to try first.
     pub fn best(&self) -> Pair {
-        self.best.pair
+        self.describe(&self.best)
     }
 
     /// Every pair, best first. It passes over all pairs once for every few that you take.
     pub fn pairs(&self) -> impl Iterator<Item = Pair> {
-        let best = self.best.place;
-        let (mut previous, mut batch) = (best, Vec::new());
+        let (mut previous, mut batch) = (self.best.place, Vec::new());
         let rest = iter::from_fn(move || {
             if batch.is_empty() {
-                batch = self.hosts.best_after::<PAIRS_PER_PASS>(Some(previous));
+                batch = self.hosts.best::<PAIRS_PER_PASS>(|ranked| ranked.place > previous);
             }
             let next = batch.pop()?;
             previous = next.place;
-            Some(Pair { setback: Some(next.place.0.setback(best.0)), ..next.pair })
+            Some(self.describe(&next))
         });
-        iter::once(self.best.pair).chain(rest)
+        iter::once(self.best()).chain(rest)
+    }
+
+    /// The best pair, and one more for each further port that is as good: that differs only in the
+    /// common prefix and the tie-breaks. These are the ports to use side by side.
+    ///
+    /// A port is in two of the pairs only if they are known to share a subnet. It passes over all
+    /// pairs once for each that you take.
+    pub fn equally_good(&self) -> impl Iterator<Item = Pair> {
+        let (grade, mut used) = (self.best.place.0.grade, UsedPorts::default());
+        iter::from_fn(move || {
+            let adds_ports = |ranked: &Ranked<'a, G>| {
+                let are_new = used.are_new(ranked);
+                if grade.different_subnets { are_new == [true; 2] } else { are_new.contains(&true) }
+            };
+            let next = self.hosts.best::<1>(|ranked| ranked.place.0.grade == grade && adds_ports(ranked)).pop()?;
+            used.add(&next);
+            Some(self.describe(&next))
+        })
+    }
+
+    fn describe(&self, ranked: &Ranked<'a, G>) -> Pair {
+        let Ranked { place: (merit, _), local, peer } = *ranked;
+        let mtus = local.port.mtu.zip(peer.and_then(|peer| peer.port.mtu));
+        Pair {
+            local: local.choice(),
+            peer: peer.map(Candidate::choice),
+            setback: (ranked.place != self.best.place).then(|| merit.setback(self.best.place.0)),
+            warnings: [
+                merit.warning(),
+                self.hosts.is_cable_guessed(ranked).then_some(Warning::CableGuessed),
+                mtus.filter(|(local, peer)| local != peer).map(|(local, peer)| Warning::UnequalMtus { local, peer }),
+            ],
+        }
     }
 }
 
-type Place<'a> = (Merit, TieBreak<'a>);
+/// A bit for each port of each end.
+struct UsedPorts([[u8; MAX_ENTRIES / 8]; 2]);
 
-#[derive(Clone, Copy, Debug)]
-struct Ranked<'a> {
-    place: Place<'a>,
-    pair: Pair,
+impl Default for UsedPorts {
+    fn default() -> Self {
+        Self([[0; MAX_ENTRIES / 8]; 2])
+    }
+}
+
+impl UsedPorts {
+    fn are_new<G>(&self, ranked: &Ranked<'_, G>) -> [bool; 2] {
+        let positions = ranked.positions();
+        [0, 1].map(|end| self.0[end][positions[end] / 8] & 1 << (positions[end] % 8) == 0)
+    }
+
+    fn add<G>(&mut self, ranked: &Ranked<'_, G>) {
+        for (bits, position) in self.0.iter_mut().zip(ranked.positions()) {
+            bits[position / 8] |= 1 << (position % 8);
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Ranked<'a, G> {
+    place: (Merit, TieBreak<'a>),
+    local: Candidate<'a, G>,
+    peer: Option<Candidate<'a, G>>,
+}
+
+impl<G> Ranked<'_, G> {
+    /// Where its two ports are in their lists.
+    fn positions(&self) -> [usize; 2] {
+        [self.local.position, self.peer.unwrap_or(self.local).position]
+    }
 }
 
 #[derive(Debug)]
@@ -151,41 +182,60 @@ struct Hosts<'a, G> {
     local: Host<'a, G>,
     peer: Option<Host<'a, G>>,
     local_leads: bool,
+    unrated: Unrated,
 }
 
 impl<'a, G: AsRef<[GidEntry]>> Hosts<'a, G> {
-    /// The `N` pairs that follow `previous`, with the best last. There is nowhere to sort them all.
-    fn best_after<const N: usize>(&self, previous: Option<Place<'a>>) -> Vec<Ranked<'a>, N> {
-        let mut best: Vec<Ranked<'a>, N> = Vec::new();
-        let mut consider = |local: Candidate<'a, G>, peer: Option<Candidate<'a, G>>| {
+    fn new(local: Host<'a, G>, peer: Option<Host<'a, G>>) -> Self {
+        let mut unrated = Unrated::default();
+        let hosts = Self { local, peer, local_leads: peer.is_none_or(|peer| leads(local, peer)), unrated };
+        hosts.for_each_pair(|local, peer| unrated = unrated.with(local, peer.unwrap_or(local)));
+        Self { unrated, ..hosts }
+    }
+
+    fn for_each_pair(&self, mut visit: impl FnMut(Candidate<'a, G>, Option<Candidate<'a, G>>)) {
+        for local in self.local.candidates() {
+            match self.peer {
+                None => visit(local, None),
+                Some(peer) => peer.partners_of(local).for_each(|other| visit(local, Some(other))),
+            }
+        }
+    }
+
+    /// The `N` best pairs that `admits`, with the best last. There is nowhere to sort them all.
+    fn best<const N: usize>(&self, admits: impl Fn(&Ranked<'a, G>) -> bool) -> Vec<Ranked<'a, G>, N> {
+        let mut best: Vec<Ranked<'a, G>, N> = Vec::new();
+        self.for_each_pair(|local, peer| {
             let other = peer.unwrap_or(local);
-            let merit = Merit::of(local, other);
+            let merit = Merit::of(local, other, self.unrated);
             let to_beat = best.first().filter(|_| best.is_full()).map(|worst| &worst.place);
             if to_beat.is_some_and(|worst| merit > worst.0) {
                 return;
             }
             let place = (merit, if self.local_leads { TieBreak::of(local, other) } else { TieBreak::of(other, local) });
-            if to_beat.is_some_and(|worst| place >= *worst) || previous.is_some_and(|previous| place <= previous) {
+            let ranked = Ranked { place, local, peer };
+            if to_beat.is_some_and(|worst| place >= *worst) || !admits(&ranked) {
                 return;
             }
             let Err(position) = best.binary_search_by(|known| place.cmp(&known.place)) else { return };
-            let (local, peer) = (local.choice(), peer.map(Candidate::choice));
-            let ranked = Ranked { place, pair: Pair { local, peer, setback: None, warning: merit.warning() } };
             if let Err(ranked) = best.insert(position, ranked) {
-                // It is full, and the new pair beats the first.
+                // The list is full, and the new pair beats the first.
                 best[0] = ranked;
                 best[..position].rotate_left(1);
             }
-        };
-        for local in self.local.candidates() {
-            match self.peer {
-                None => consider(local, None),
-                Some(peer) => peer
-                    .candidates()
-                    .filter(|&other| local.objection_to(other).is_none())
-                    .for_each(|other| consider(local, Some(other))),
-            }
-        }
+        });
         best
+    }
+
+    /// Whether the pair needs a link of its own, and one of its ends fits another port as well.
+    fn is_cable_guessed(&self, ranked: &Ranked<'a, G>) -> bool {
+        let (merit, local) = (ranked.place.0, ranked.local);
+        let (Some(peer), Some(peer_host)) = (ranked.peer, self.peer) else { return false };
+        let has_rival = |end: Candidate<'a, G>, partner: Candidate<'a, G>, host: Host<'a, G>| {
+            let mut rivals = host.partners_of(end).filter(|rival| rival.position != partner.position);
+            rivals.any(|rival| merit.is_no_surer_than(Merit::of(end, rival, self.unrated)))
+        };
+        let needs_link = local.port.link_layer == LinkLayer::Thunderbolt || merit.warning() == Some(Warning::LinkLocal);
+        needs_link && (has_rival(local, peer, peer_host) || has_rival(peer, local, self.local))
     }
 }

@@ -15,6 +15,9 @@ pub enum Reason {
     /// The port is Thunderbolt, and not active.
     #[error("the port has no link")]
     Unplugged,
+    /// The port is an EFA.
+    #[error("EFA has no RC queue pairs")]
+    Efa,
     /// The port is iWARP.
     #[error("iWARP has no GID to choose")]
     Iwarp,
@@ -55,6 +58,7 @@ impl Reason {
     pub const fn code(self) -> &'static str {
         match self {
             Self::PortDown | Self::Unplugged => "port-down",
+            Self::Efa => "no-rc",
             Self::Iwarp => "needs-rdma-cm",
             Self::NoLid => "no-lid",
             Self::EmptySlot => "empty-slot",
@@ -75,7 +79,7 @@ impl Reason {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Setback {
-    /// It is InfiniBand, and the best has routable addresses.
+    /// It is not InfiniBand, and the best is.
     InfiniBand,
     /// It is link-local.
     LinkLocal,
@@ -83,6 +87,8 @@ pub enum Setback {
     SlotZero,
     /// It is RoCE v1, or of no known version.
     Version,
+    /// Its slower end is slower than the best pair's.
+    Rate,
     /// Its ends are not known to share a subnet.
     Subnet,
     /// It is IPv6.
@@ -98,10 +104,11 @@ pub enum Setback {
 impl fmt::Display for Setback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::InfiniBand => "routable addresses come before InfiniBand",
+            Self::InfiniBand => "InfiniBand comes first",
             Self::LinkLocal => "link-local addresses do not cross routers",
             Self::SlotZero => "slot 0 is Thunderbolt's last resort",
             Self::Version => "RoCE v2 comes first",
+            Self::Rate => "a faster link comes first",
             Self::Subnet => "a shared subnet comes first",
             Self::Family => "IPv4 comes first",
             Self::Loopback => "loopback reaches no other host",

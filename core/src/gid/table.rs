@@ -1,6 +1,6 @@
 //! A port as the policy sees it.
 
-use crate::types::{Lid, LinkLayer, Mtu, Name, PortNumber, PortState, ROCE_UDP_PORT};
+use crate::types::{Lid, LinkLayer, LinkRate, Mtu, Name, PortNumber, PortState, ROCE_UDP_PORT};
 
 /// A port and its GID table, which `G` holds as [`GidEntry`](crate::types::GidEntry) values.
 /// What is not known is `None`.
@@ -22,6 +22,8 @@ pub struct PortTable<G> {
     pub lid: Option<Lid>,
     /// The largest path MTU that it can use now.
     pub mtu: Option<Mtu>,
+    /// How fast its link is.
+    pub rate: Option<LinkRate>,
     /// The UDP port on which it receives RoCEv2.
     pub udp_port: u16,
     /// The entries, in any order. Empty slots may be listed or not.
@@ -39,6 +41,7 @@ impl<G> PortTable<G> {
             state: PortState::Active,
             lid: None,
             mtu: None,
+            rate: None,
             udp_port: ROCE_UDP_PORT,
             gids,
         }

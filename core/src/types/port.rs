@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::{Gid, GidSlot, Mtu, Name};
+use super::{Gid, GidSlot, LinkRate, Mtu, Name};
 
 /// A port of a device. They count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +59,8 @@ pub enum LinkLayer {
     Iwarp,
     /// A Thunderbolt cable.
     Thunderbolt,
+    /// Amazon's Elastic Fabric Adapter, which has no RC or UC queue pairs.
+    Efa,
 }
 
 /// The state of a port.
@@ -82,6 +84,8 @@ pub struct Port {
     pub udp_port: u16,
     /// How many bytes of packets it holds before it drops some, if it has such a limit.
     pub receive_buffer: Option<u32>,
+    /// How fast its link is, if that is known.
+    pub rate: Option<LinkRate>,
 }
 
 impl Port {
@@ -96,6 +100,7 @@ impl Port {
             pkey_slots: 1,
             udp_port: super::ROCE_UDP_PORT,
             receive_buffer: None,
+            rate: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Tables from public reports, and others made to resemble them.
 
 use serde_json::{Value, json};
-use verbcore_core::gid::{Choice, Filter, rank};
+use verbcore_core::gid::{Choice, Filter, Warning, rank};
 use verbcore_core::types::{GidEntry, LinkLayer, Name, PortNumber, RoceVersion};
 
 use crate::support::Port;
@@ -45,14 +45,19 @@ fn every_case_gets_an_accepted_answer() {
         let ports = |side: &str| case[side].as_array().map(|ports| ports.iter().map(port).collect::<Vec<_>>());
         let (local, peer) = (ports("local").unwrap(), ports("peer"));
         let name = |ports: &[Port], choice: Choice| json!([ports[choice.port].device.as_str(), choice.slot.index]);
-        let (answer, warning) = match rank(&local, peer.as_deref(), &Filter::default()).map(|ranking| ranking.best()) {
+        let (answer, warnings) = match rank(&local, peer.as_deref(), &Filter::default()).map(|ranking| ranking.best()) {
             Ok(best) => {
                 let peer = best.peer.map(|choice| name(peer.as_deref().unwrap(), choice));
-                (json!({ "local": name(&local, best.local), "peer": peer }), best.warnings().next())
+                (
+                    json!({ "local": name(&local, best.local), "peer": peer }),
+                    best.warnings().map(Warning::code).collect(),
+                )
             }
-            Err(error) => (json!({ "error": error.code() }), None),
+            Err(error) => (json!({ "error": error.code() }), Vec::new()),
         };
         assert!(case["accept"].as_array().unwrap().contains(&answer), "{}: {answer}", case["name"]);
-        assert_eq!(warning.map(|warning| warning.code()), case["warning"].as_str(), "{}", case["name"]);
+        let falls_back = ["only-one-side-has-ipv4", "direct-cable-autoconf-only", "direct-cable-fe80-only"];
+        let link_local = falls_back.contains(&case["name"].as_str().unwrap()).then_some("link-local");
+        assert_eq!(warnings, Vec::from_iter(case["warning"].as_str().or(link_local)), "{}", case["name"]);
     }
 }

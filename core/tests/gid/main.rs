@@ -3,5 +3,7 @@
 mod cases;
 mod filters;
 mod properties;
+mod rates;
 mod rules;
 mod support;
+mod warnings;

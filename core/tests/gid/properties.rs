@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
-use verbcore_core::gid::{Choice, Filter, GidError, Side, left_out, rank, usable};
-use verbcore_core::types::{GidEntry, GidSlot, LinkLayer, Name, PortNumber, PortState, RoceVersion};
+use verbcore_core::gid::{Choice, Filter, GidError, Pair, Setback, Side, Warning, left_out, rank, usable};
+use verbcore_core::types::{GidEntry, GidSlot, LinkLayer, LinkRate, Name, PortNumber, PortState, RoceVersion};
 
 use crate::support::Port;
 
@@ -43,14 +43,15 @@ fn port() -> impl Strategy<Value = Port> {
     let link_layer = prop_oneof![2 => Just(LinkLayer::Ethernet), 1 => others];
     let state = prop_oneof![9 => Just(PortState::Active), 1 => Just(PortState::Down)];
     let udp_port = prop_oneof![9 => Just(4791), 1 => Just(50_000)];
-    (link_layer, state, option::of(1..3u64), udp_port, collection::btree_map(0..6u8, entry(), 0..6)).prop_map(
-        |(link_layer, state, node_guid, udp_port, slots)| {
+    let rate = select(&[0, 25_000, 25_000, 100_000, 100_000, 400_000][..]).prop_map(LinkRate::from_megabits);
+    (link_layer, state, option::of(1..3u64), udp_port, rate, collection::btree_map(0..6u8, entry(), 0..6)).prop_map(
+        |(link_layer, state, node_guid, udp_port, rate, slots)| {
             let gids = slots.into_iter().map(|(index, mut entry)| {
                 entry.slot.index = index;
                 entry
             });
             let mut port = Port::new(Name::default(), PortNumber::FIRST, link_layer, gids.collect());
-            (port.state, port.node_guid, port.udp_port) = (state, node_guid, udp_port);
+            (port.state, port.node_guid, port.udp_port, port.rate) = (state, node_guid, udp_port, rate);
             port
         },
     )
@@ -145,6 +146,20 @@ proptest! {
         let mut sent = local.clone();
         sent.iter_mut().for_each(|port| port.gids = usable(port, &filter).cloned().collect());
         prop_assert_eq!(ranking(&local, Some(&peer), &filter).ok(), peers_ranking(&sent, &peer));
+    }
+
+    #[test]
+    fn equally_good_pairs_start_with_the_best_and_are_the_same_from_both_ends(local in host(), peer in host()) {
+        let filter = Filter::default();
+        let (Ok(ours), Ok(theirs)) = (rank(&local, Some(&peer), &filter), rank(&peer, Some(&local), &filter)) else {
+            return Ok(());
+        };
+        prop_assert_eq!(ours.equally_good().next(), Some(ours.best()));
+        prop_assert!(ours.equally_good().all(|pair| matches!(pair.setback, None | Some(Setback::CommonPrefix | Setback::Tie))));
+        let codes = |pair: Pair| pair.warnings().map(Warning::code).collect::<Vec<_>>();
+        let ours: Vec<_> = ours.equally_good().map(|pair| (Some(pair.local), pair.peer, codes(pair))).collect();
+        let theirs: Vec<_> = theirs.equally_good().map(|pair| (pair.peer, Some(pair.local), codes(pair))).collect();
+        prop_assert_eq!(ours, theirs);
     }
 
     #[test]

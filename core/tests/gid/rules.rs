@@ -1,7 +1,7 @@
 //! Each rule, on the smallest tables that show it.
 
 use verbcore_core::gid::{Filter, GidError, MAX_ENTRIES, Reason, Setback, Side, left_out, rank};
-use verbcore_core::types::LinkLayer::{InfiniBand, Iwarp, Thunderbolt};
+use verbcore_core::types::LinkLayer::{Efa, InfiniBand, Iwarp, Thunderbolt};
 use verbcore_core::types::{Lid, PortState};
 
 use crate::support::{Port, ethernet, port, slots};
@@ -87,6 +87,19 @@ fn an_error_names_the_first_rule_that_leaves_nothing() {
     assert_eq!(error(&[&iwarp, &good], &[&iwarp, &down]), GidError::NeedsRdmaCm);
     assert_eq!(error(&[&good], &[&ethernet(&["0 169.254.0.1 v2"])]), GidError::NoCommonAddressFamily);
     assert_eq!(error(&[&good], &[&ethernet(&["0 10.0.0.2 v1", "1 fe80::2 v2"])]), GidError::NoCommonAddressFamily);
+}
+
+#[test]
+fn the_advice_names_efa_and_a_network_namespace() {
+    let error = |ports: &[Port]| rank(ports, None, &Filter::default()).unwrap_err();
+    let mut efa = port(Efa, &["0 fe80::1"]);
+    efa.lid = Some(Lid(0));
+    let (code, words) = (error(&[efa.clone()]).code(), error(&[efa]).to_string());
+    assert!(code == "no-usable-gid" && words.contains("EFA") && !words.contains("subnet manager"), "{words}");
+    for ports in [&[][..], &[ethernet(&[])], &[ethernet(&["0 ::"])]] {
+        assert!(error(ports).to_string().contains("network namespace"));
+    }
+    assert_eq!(error(&[port(Iwarp, &["0 0:5e00:5342::"])]).code(), "needs-rdma-cm");
 }
 
 #[test]

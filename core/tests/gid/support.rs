@@ -1,7 +1,7 @@
 //! Tables in few words.
 
 use verbcore_core::gid::{Filter, GidError, PortTable, rank};
-use verbcore_core::types::{GidEntry, LinkLayer, Name, PortNumber, RoceVersion};
+use verbcore_core::types::{GidEntry, LinkLayer, LinkRate, Name, PortNumber, RoceVersion};
 
 pub type Port = PortTable<Vec<GidEntry>>;
 
@@ -12,6 +12,15 @@ pub fn port(link_layer: LinkLayer, entries: &[&str]) -> Port {
 
 pub fn ethernet(entries: &[&str]) -> Port {
     port(LinkLayer::Ethernet, entries)
+}
+
+/// The ports as `nic0`, `nic1` and so on, each with its rate in Gb/s, or 0 if that is not known.
+pub fn host<const N: usize>(ports: [(Port, u32); N]) -> Vec<Port> {
+    let named = ports.into_iter().enumerate().map(|(position, (mut port, gigabits))| {
+        (port.device, port.rate) = (Name::new(&format!("nic{position}")), LinkRate::from_megabits(gigabits * 1000));
+        port
+    });
+    named.collect()
 }
 
 fn entry(text: &str) -> GidEntry {
