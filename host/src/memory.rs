@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use verbcore_core::verbs::Memory;
@@ -16,6 +17,20 @@ pub fn allocate(length: usize) -> Result<Memory> {
     let start = map_well(mapped(length)).map_err(Error::io(format_args!("allocate {length} bytes")))?;
     // SAFETY: the mapping is zeroed, writable and ours alone until `release` gets these same values.
     Ok(unsafe { Memory::from_raw(start, length, Some(release)) })
+}
+
+/// Pages for tables, which cost nothing until they are touched.
+pub(crate) struct Storage(Memory);
+
+impl Storage {
+    pub fn new(length: usize) -> Result<Self> {
+        allocate(length).map(Self)
+    }
+
+    pub fn bytes(&mut self) -> &mut [MaybeUninit<u8>] {
+        // SAFETY: `&mut self` makes the borrow exclusive, and nothing reads these bytes as initialised ones.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_ptr().as_ptr().cast(), self.0.len()) }
+    }
 }
 
 /// Whole pages, so that the rest of a mapping can be given back. It leaves the next one aligned too.

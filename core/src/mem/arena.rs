@@ -30,8 +30,10 @@ pub(crate) struct Arena<'s> {
 ///
 /// The tables must never be moved out of here, or they could outlive the block.
 pub(crate) struct InStorage<T> {
-    /// It is dropped first, because it is declared first.
-    tables: T,
+    /// Always initialised. A bare `T` would promise that its references stay valid until any function that
+    /// takes it by value returns, though that function may free the block. `MaybeUninit` promises nothing.
+    tables: MaybeUninit<T>,
+    /// `Memory` is a raw pointer, so moving it leaves the references into it valid.
     _block: Option<Memory>,
 }
 
@@ -40,14 +42,16 @@ impl<T> InStorage<T> {
         block: &'s mut [MaybeUninit<u8>],
         build: impl FnOnce(&mut Arena<'s>) -> Result<T, E>,
     ) -> Result<Self, E> {
-        Ok(Self { tables: build(&mut Arena::new(block))?, _block: None })
+        Ok(Self { tables: MaybeUninit::new(build(&mut Arena::new(block))?), _block: None })
     }
 
+    /// Nothing from the arena may leave `build`, except in the tables.
     pub fn owned<E>(block: Memory, build: impl FnOnce(&mut Arena<'static>) -> Result<T, E>) -> Result<Self, E> {
         // SAFETY: `block` owns these bytes, which do not move with it. It is kept beside the tables,
         // is never read again, and is dropped after them.
         let bytes = unsafe { core::slice::from_raw_parts_mut(block.as_ptr().as_ptr().cast(), block.len()) };
-        Ok(Self { tables: build(&mut Arena::new(bytes))?, _block: Some(block) })
+        let tables = MaybeUninit::new(build(&mut Arena::new(bytes))?);
+        Ok(Self { tables, _block: Some(block) })
     }
 }
 
@@ -55,13 +59,22 @@ impl<T> Deref for InStorage<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.tables
+        // SAFETY: the tables are initialised until `drop`.
+        unsafe { self.tables.assume_init_ref() }
     }
 }
 
 impl<T> DerefMut for InStorage<T> {
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.tables
+        // SAFETY: as for `deref`.
+        unsafe { self.tables.assume_init_mut() }
+    }
+}
+
+impl<T> Drop for InStorage<T> {
+    fn drop(&mut self) {
+        // SAFETY: the tables are initialised, and are not used again. The block is freed after this returns.
+        unsafe { self.tables.assume_init_drop() }
     }
 }
 

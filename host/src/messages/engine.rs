@@ -13,7 +13,7 @@ use verbcore_core::types::Instant;
 use verbcore_core::verbs::Notify;
 
 use super::carrier::{Arrival, Carrier};
-use super::site::{Parcel, Site};
+use super::site::Site;
 use super::storage::StoredNode;
 use super::talk::{Ending, Talk, Vigil};
 use crate::bell::Bell;
@@ -34,7 +34,7 @@ pub(super) enum Owner {
 }
 
 pub(super) struct Engine {
-    pub core: StoredNode<Parcel>,
+    pub core: StoredNode,
     pub site: Site,
     pub talks: HashMap<PeerId, Talk>,
     pub owner: Owner,
@@ -141,7 +141,7 @@ impl Engine {
             while device.poll_event()?.is_some() {
                 self.is_armed[index] = false;
             }
-            if let Some((_, cq)) = self.core.node.domain(index).filter(|_| !self.is_armed[index]) {
+            if let Some((_, cq)) = self.core.node().domain(index).filter(|_| !self.is_armed[index]) {
                 device.arm_cq(cq, Notify::Any)?;
                 self.is_armed[index] = true;
             }
@@ -160,19 +160,20 @@ impl Engine {
     }
 
     fn take(&mut self, now: Instant, arrival: Arrival) {
-        let (node, site) = (&mut self.core.node, &mut self.site);
+        let (core, site) = (&mut self.core, &mut self.site);
         match arrival {
             Arrival::Message(bytes, dialled) => {
-                if let Err(error) = node.handle(site, now, &bytes, dialled) {
+                if let Err(error) = core.with(|node| node.handle(site, now, &bytes, dialled)) {
                     note!(Warn, "refused a caller: {error}");
                 }
             }
-            Arrival::Ready(peer) => node.ready(site, now, peer),
+            Arrival::Ready(peer) => core.with(|node| node.ready(site, now, peer)),
             // The side that hears traffic first closes its line.
-            Arrival::Lost(peer, _) if matches!(node.table().stage(peer), Some(Stage::Probing | Stage::Connected)) => {}
+            Arrival::Lost(peer, _)
+                if matches!(core.node().table().stage(peer), Some(Stage::Probing | Stage::Connected)) => {}
             // A rejection has ended the attempt already, with a better reason.
             Arrival::Lost(peer, _)
-                if matches!(node.table().stage(peer), Some(Stage::Idle | Stage::Pausing))
+                if matches!(core.node().table().stage(peer), Some(Stage::Idle | Stage::Pausing))
                     && !site.carrier.is_spent() => {}
             Arrival::Lost(peer, error) => {
                 // A failure or a rejection that came just before says more than the hang-up.
@@ -186,7 +187,7 @@ impl Engine {
                 if !is_explained {
                     site.explain(peer, &error);
                 }
-                node.fail_attempt(site, now, peer, reason);
+                core.with(|node| node.fail_attempt(site, now, peer, reason));
                 if let Some(talk) = self.talks.get_mut(&peer).filter(|_| site.carrier.is_spent()) {
                     let explanation = site.explanations.remove(&peer).unwrap_or_default();
                     talk.ending.get_or_insert(Ending { reason, explanation });
@@ -200,8 +201,8 @@ impl Engine {
         loop {
             let now = self.now();
             self.has_disconnected = false;
-            self.node_due = self.core.node.progress(&mut self.site, now)?;
-            while let Some(event) = self.core.node.poll() {
+            self.node_due = self.core.with(|node| node.progress(&mut self.site, now))?;
+            while let Some(event) = self.core.with(|node| node.poll()) {
                 self.note(event);
             }
             while let Some(peer) = self.site.hung_up.pop() {
@@ -225,24 +226,24 @@ impl Engine {
         if !self.talks.contains_key(&peer) && !self.vigils.get(&peer).is_some_and(|vigil| vigil.is_connecting) {
             self.site.explanations.remove(&peer);
             if self.owner == Owner::Connections {
-                self.core.node.forget(peer);
+                self.core.with(|node| node.forget(peer));
             }
         }
     }
 
     pub fn identity(&self, peer: PeerId) -> Identity {
-        self.core.node.identity(peer).unwrap_or_default()
+        self.core.node().identity(peer).unwrap_or_default()
     }
 
     pub fn connect(&mut self, peer: PeerId) {
         let now = self.now();
-        self.core.node.connect(&mut self.site, now, peer);
+        self.core.with(|node| node.connect(&mut self.site, now, peer));
     }
 
     pub fn disconnect(&mut self, peer: PeerId) {
         let now = self.now();
         self.has_disconnected = true;
-        self.core.node.disconnect(&mut self.site, now, peer);
+        self.core.with(|node| node.disconnect(&mut self.site, now, peer));
     }
 
     /// Refuses new callers, and ends the connections that nobody has taken, or will.
@@ -258,7 +259,7 @@ impl Engine {
         if !regions.is_empty() {
             // The device may outlive the connection. A NIC keeps a region for as long as a READ names it.
             let now = self.now();
-            self.core.node.sever(&mut self.site, now, peer);
+            self.core.with(|node| node.sever(&mut self.site, now, peer));
             regions.into_iter().for_each(|mr| _ = self.site.devices[0].deregister(mr));
         }
         self.bells.remove(&Some(peer));

@@ -55,7 +55,7 @@ impl Engine {
 
     fn note_activity(&mut self, peer: PeerId) {
         let talk = self.talks.entry(peer).or_default();
-        self.core.node.channel(peer).into_iter().for_each(|(channel, _)| talk.inbox.catch_up(channel));
+        self.core.channel(peer).into_iter().for_each(|(channel, _)| talk.inbox.catch_up(channel));
         let is_new = !mem::replace(&mut talk.is_open, true);
         if is_new || self.owner == Owner::Node {
             self.list(peer);

@@ -187,7 +187,7 @@ impl Node {
     ///
     /// After a timeout the attempts go on, so with a timeout of zero, call again until there is an outcome.
     pub fn connect(&self, peer: Identity) -> Result<&Context> {
-        let index = self.with_peer(peer, |engine, peer| Ok(engine.core.node.channel(peer).map(|(_, index)| index)))?;
+        let index = self.with_peer(peer, |engine, peer| Ok(engine.core.channel(peer).map(|(_, index)| index)))?;
         Ok(&self.waiter.running.devices()[index])
     }
 
@@ -278,12 +278,12 @@ fn take_undelivered(engine: &mut Engine) -> Result<()> {
 
 fn find(engine: &Engine, identity: Identity) -> Result<PeerId> {
     let unknown = ChannelError::Misuse("that peer is not known; give its address to add_peer first");
-    engine.core.node.find(identity).ok_or(Error::Channel(unknown))
+    engine.core.node().find(identity).ok_or(Error::Channel(unknown))
 }
 
 /// A channel that is well again is a new one, which the peer has made since.
 fn has_left(engine: &mut Engine, peer: PeerId) -> bool {
-    engine.core.node.table().stage(peer) != Some(Stage::Connected) || engine.liveness(peer) != Some(Liveness::Dead)
+    engine.core.node().table().stage(peer) != Some(Stage::Connected) || engine.liveness(peer) != Some(Liveness::Dead)
 }
 
 /// It waits up to a second to tell the peers.
@@ -324,7 +324,7 @@ mod tests {
         let carrier = Box::new(Lines::listening(listener, address, &options));
         let engine = Engine::new(devices, carrier, 9.into(), Owner::Node, &options).unwrap();
         let hub = Node { waiter: Waiter::new(Running::start(engine).unwrap(), options.timeout), address };
-        let in_use = || hub.waiter.running.call(|engine| Ok([0, 1].map(|it| engine.core.node.domain(it).is_some())));
+        let in_use = || hub.waiter.running.call(|engine| Ok([0, 1].map(|it| engine.core.node().domain(it).is_some())));
 
         for (rank, expected) in [(1, [false, true]), (0, [true, true])] {
             let spoke = Node::bind(families[rank as usize], rank.into(), &options).unwrap();

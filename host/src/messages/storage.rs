@@ -1,25 +1,42 @@
 //! The core's node, in memory of its own.
 
-#![allow(unsafe_code)]
-
+use self_cell::{MutBorrow, self_cell};
+use verbcore_core::channel::Channel;
 use verbcore_core::channel::node::{Environment, Node, NodeConfig};
-use verbcore_core::verbs::Memory;
+use verbcore_core::connect::PeerId;
 
-use crate::{Result, allocate};
+use super::site::Parcel;
+use crate::Result;
+use crate::memory::Storage;
 
-pub(super) struct StoredNode<M: 'static> {
-    /// It must never be moved out of here, or it could outlive the block. It is dropped first,
-    /// because it is declared first.
-    pub node: Node<'static, M>,
-    _block: Memory,
-}
+type CoreNode<'s> = Node<'s, Parcel>;
 
-impl<M> StoredNode<M> {
+self_cell!(
+    struct Cell {
+        owner: MutBorrow<Storage>,
+        #[covariant]
+        dependent: CoreNode,
+    }
+);
+
+pub(super) struct StoredNode(Cell);
+
+impl StoredNode {
     pub fn new(config: &NodeConfig, environment: &mut dyn Environment) -> Result<Self> {
-        let block = allocate(config.storage_size::<M>())?;
-        // SAFETY: `block` owns these bytes, which do not move with it. It is kept beside the node,
-        // is never read again, and is dropped after it.
-        let bytes = unsafe { std::slice::from_raw_parts_mut(block.as_ptr().as_ptr().cast(), block.len()) };
-        Ok(Self { node: Node::new(bytes, config, environment)?, _block: block })
+        let storage = MutBorrow::new(Storage::new(config.storage_size::<Parcel>())?);
+        Ok(Self(Cell::try_new(storage, |storage| Node::new(storage.borrow_mut().bytes(), config, environment))?))
+    }
+
+    pub fn node(&self) -> &CoreNode<'_> {
+        self.0.borrow_dependent()
+    }
+
+    pub fn with<'a, T>(&'a mut self, work: impl for<'s> FnOnce(&'a mut CoreNode<'s>) -> T) -> T {
+        self.0.with_dependent_mut(|_, node| work(node))
+    }
+
+    /// As [`Node::channel`].
+    pub fn channel(&mut self, peer: PeerId) -> Option<(&mut Channel, usize)> {
+        self.with(|node| node.channel(peer))
     }
 }

@@ -69,13 +69,13 @@ impl Engine {
         }
         let parcel = parcel();
         let weight = parcel.weight();
-        self.core.node.send(&mut self.site, now, peer, parcel).ok()?;
+        self.core.with(|node| node.send(&mut self.site, now, peer, parcel)).ok()?;
         (talk.messages, talk.bytes, self.messages) = (talk.messages + 1, talk.bytes + weight, self.messages + 1);
         Some(())
     }
 
     pub fn add_peer(&mut self, identity: Identity, address: Option<SocketAddr>) -> Result<PeerId> {
-        let (peer, addresses) = (self.core.node.add(identity)?, &mut self.site.addresses);
+        let (peer, addresses) = (self.core.with(|node| node.add(identity))?, &mut self.site.addresses);
         addresses.resize(addresses.len().max(peer.index() + 1), None);
         addresses[peer.index()] = address;
         Ok(peer)
@@ -83,7 +83,7 @@ impl Engine {
 
     /// Returns false if the peer has a connection, or wants one.
     pub fn forget(&mut self, peer: PeerId) -> bool {
-        let is_forgotten = self.core.node.forget(peer);
+        let is_forgotten = self.core.with(|node| node.forget(peer));
         if is_forgotten {
             self.site.addresses.get_mut(peer.index()).map(Option::take);
             self.site.explanations.remove(&peer);
@@ -118,7 +118,7 @@ impl Engine {
         if let Some(ending) = self.talks.get(&peer).and_then(|talk| talk.ending.clone()) {
             return Err(ending.into());
         }
-        let (channel, device) = self.core.node.channel(peer).ok_or_else(closed)?;
+        let (channel, device) = self.core.channel(peer).ok_or_else(closed)?;
         work(channel, &mut self.site.devices[device]).map_err(|error| {
             let reason = match error {
                 _ if channel.failure().is_none() => return Error::Channel(error),
@@ -147,14 +147,14 @@ impl Engine {
     }
 
     pub fn liveness(&mut self, peer: PeerId) -> Option<Liveness> {
-        self.core.node.channel(peer).map(|(channel, _)| channel.liveness())
+        self.core.channel(peer).map(|(channel, _)| channel.liveness())
     }
 
     /// Registers memory on the device that reaches a connected peer.
     pub fn register(&mut self, peer: PeerId, memory: Memory) -> Result<Mr> {
         let mut access = self.with_channel(peer, |channel, _| Ok(source_rights(channel)))?;
-        let (_, index) = self.core.node.channel(peer).ok_or_else(closed)?;
-        let ((pd, _), device) = (self.core.node.domain(index).ok_or_else(closed)?, &mut self.site.devices[index]);
+        let (_, index) = self.core.channel(peer).ok_or_else(closed)?;
+        let ((pd, _), device) = (self.core.node().domain(index).ok_or_else(closed)?, &mut self.site.devices[index]);
         // It lets a READ fill only a region that allows remote writes.
         if !access.is_empty() && device.port(PortNumber::FIRST)?.link_layer == LinkLayer::Iwarp {
             access |= Access::REMOTE_WRITE;

@@ -1,4 +1,9 @@
+#![allow(unsafe_code)]
+
 use core::ops::Range;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU32, Ordering};
+use std::boxed::Box;
 use std::rc::Rc;
 use std::vec::Vec;
 
@@ -6,7 +11,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::{seeded, storage};
-use crate::mem::{Arena, FixedVec, Footprint};
+use crate::mem::{Arena, FixedVec, Footprint, InStorage, Memory};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(align(64))]
@@ -79,6 +84,32 @@ fn a_vector_drops_each_element_once() {
     assert_eq!(Rc::strong_count(&shared), 4);
     drop(vector);
     assert_eq!(Rc::strong_count(&shared), 1);
+}
+
+/// Under Miri it also checks the aliasing rules: the block is freed inside a call that took the tables by value.
+#[test]
+fn owned_tables_can_be_moved_and_are_dropped_before_their_block() {
+    static DROPPED: AtomicU32 = AtomicU32::new(0);
+    static DROPPED_AT_RELEASE: AtomicU32 = AtomicU32::new(0);
+    struct Counted(u32);
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            DROPPED.fetch_add(self.0, Ordering::Relaxed);
+        }
+    }
+    unsafe fn release(start: NonNull<u8>, _: usize) {
+        DROPPED_AT_RELEASE.store(DROPPED.load(Ordering::Relaxed), Ordering::Relaxed);
+        // SAFETY: the test leaked this box.
+        drop(unsafe { Box::from_raw(start.cast::<[u8; 64]>().as_ptr()) });
+    }
+    // SAFETY: the box is the block's alone, until `release` rebuilds it.
+    let block = unsafe { Memory::from_raw(NonNull::from(Box::leak(Box::new([0u8; 64]))).cast(), 64, Some(release)) };
+    let mut tables = InStorage::owned(block, |arena| arena.vec(2).ok_or(())).unwrap();
+    assert!(tables.push(Counted(1)).is_ok());
+    let mut moved = *Box::new(tables);
+    assert!(moved.push(Counted(2)).is_ok());
+    drop(moved);
+    assert_eq!((DROPPED_AT_RELEASE.load(Ordering::Relaxed), DROPPED.load(Ordering::Relaxed)), (3, 3));
 }
 
 proptest! {
