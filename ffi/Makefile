@@ -31,7 +31,7 @@ SHARED := libverbcore.so.$(ABI)
 LINK_NAME := libverbcore.so
 SYSTEM_LIBS := -lpthread -ldl -lm
 PLUGIN := libnccl-net-verbcore.so
-SHARED_FLAGS := -shared -Wl,-soname,$(SHARED) -Wl,--gc-sections -Wl,-z,defs
+SHARED_FLAGS := -shared -Wl,-soname,$(SHARED) -Wl,--gc-sections -Wl,-z,defs -Wl,-z,nodelete
 # A COMDAT group whose symbol was made local would still displace another Rust library's copy.
 HIDE = $(LD) -r --force-group-allocation -u verbcore_version -o $@ $< && \
 	$(OBJCOPY) -w --keep-global-symbol='verbcore_*' --strip-debug -R .llvmbc -R .llvmcmd $@

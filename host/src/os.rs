@@ -5,7 +5,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -76,7 +76,31 @@ pub(crate) fn forbid_fragments(socket: &std::net::UdpSocket) -> io::Result<()> {
 
 /// Starts a thread that never gets a signal, because those belong to the program.
 pub(crate) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+    stay_loaded();
     with_signals_blocked(|| thread::Builder::new().name("verbcore".into()).spawn(work))
+}
+
+/// Keeps the shared object that holds this code in memory after `dlclose`, because a thread may outlive every
+/// handle. A linker flag would not reach a user's own library that links verbcore statically.
+fn stay_loaded() {
+    // Not a `Once`: a thread that waited for one could hold the loader's lock.
+    static IS_PINNED: AtomicBool = AtomicBool::new(false);
+    if IS_PINNED.load(Ordering::Acquire) {
+        return;
+    }
+    // SAFETY: zero is a value of `Dl_info`. The name that `dladdr` gives lasts as long as this code is loaded,
+    // and with `RTLD_NOLOAD` no code is loaded or run.
+    unsafe {
+        let mut object: libc::Dl_info = std::mem::zeroed();
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        if libc::dladdr((&raw const IS_PINNED).cast(), &raw mut object) != 0
+            && libc::dlopen(object.dli_fname, flags).is_null()
+        {
+            // This code is in the program itself, which is never unloaded. The error is not the program's.
+            libc::dlerror();
+        }
+    }
+    IS_PINNED.store(true, Ordering::Release);
 }
 
 /// A thread inherits its creator's signal mask, so one started in here never gets a signal.
