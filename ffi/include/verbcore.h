@@ -2133,7 +2133,7 @@ verbcore_result verbcore_node_address(struct verbcore_node *node,
                                       size_t capacity,
                                       struct verbcore_error *error);
 
-// Says at which "IP:PORT" a peer listens, or does now. Nothing is sent.
+// Says at which "IP[:PORT]" a peer listens, or does now. Nothing is sent.
 //
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_node_add_peer(struct verbcore_node *node,

@@ -8,19 +8,28 @@ use verbcore_core::types::ROCE_UDP_PORT;
 
 use crate::{Error, Result, os};
 
+/// The host of an address that has only a port. A listener there is open to no other machine.
+const ONLY_A_PORT: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+#[derive(Debug, PartialEq)]
+enum Host {
+    Ip(IpAddr),
+    /// For the resolver: a name in lower case, or an IPv6 address with a scope.
+    Name(String),
+}
+
 /// Never returns an empty list.
 pub(crate) fn resolve(text: &str, default_port: u16, timeout: Duration) -> Result<Vec<SocketAddr>> {
-    let expected = "HOST or HOST:PORT, with an IPv6 address in brackets if a port follows";
-    let invalid = || Error::Setting { name: "the address", value: text.into(), expected };
-    let (host, port) = split(text).ok_or_else(invalid)?;
+    let (host, port) = parse(text)?;
     let port = port.unwrap_or(default_port);
-    if let Ok(address) = host.parse::<IpAddr>() {
-        return Ok(vec![SocketAddr::new(address.to_canonical(), port)]);
-    }
+    let host = match host {
+        Host::Ip(address) => return Ok(vec![SocketAddr::new(address, port)]),
+        Host::Name(name) => name,
+    };
 
     // The resolver has no deadline of its own, so a late one is left to finish in its thread.
     let (sender, receiver) = mpsc::channel();
-    let name = host.to_owned();
+    let name = host.clone();
     let look_up = move || sender.send((name.as_str(), port).to_socket_addrs());
     let failed = || Error::io(format!("find the host {host:?}"));
     let thread = os::spawn(look_up).map_err(failed())?;
@@ -47,39 +56,124 @@ pub(crate) fn wildcard(like: IpAddr) -> SocketAddr {
     SocketAddr::new(if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }, 0)
 }
 
+/// Reads `IP[:PORT]` or `[:]PORT`, and asks no resolver. A scope must be a number.
+pub fn numeric_address(text: &str, default_port: u16) -> Result<SocketAddr> {
+    let (host, port) = parse(text)?;
+    let port = port.unwrap_or(default_port);
+    match host {
+        Host::Ip(address) => Ok(SocketAddr::new(address, port)),
+        Host::Name(scoped) => format!("[{scoped}]:{port}").parse().map_err(|_| invalid(text, "IP or IP:PORT")),
+    }
+}
+
+/// Whether the host is a name that other machines can use too, and not an IP address or `localhost`.
+pub(crate) fn has_host_name(text: &str) -> bool {
+    matches!(parse(text), Ok((Host::Name(name), _)) if name.trim_end_matches('.') != "localhost" && !name.contains(':'))
+}
+
+fn invalid(text: &str, expected: &'static str) -> Error {
+    Error::Setting { name: "the address", value: text.into(), expected }
+}
+
+fn parse(text: &str) -> Result<(Host, Option<u16>)> {
+    let forms = "HOST, HOST:PORT or a PORT up to 65535, with an IPv6 address in brackets if a port follows";
+    let (host, port) = split(text.trim()).ok_or_else(|| invalid(text, forms))?;
+    if host.is_empty() {
+        return Ok((Host::Ip(ONLY_A_PORT), port));
+    }
+    if let Ok(address) = host.parse::<IpAddr>() {
+        return Ok((Host::Ip(address.to_canonical()), port));
+    }
+    // A scope is an interface's name, whose case matters.
+    let (name, scope) = host.split_at(host.find('%').unwrap_or(host.len()));
+    let name = name.to_ascii_lowercase();
+    if !name.contains(':') && ends_in_a_number(&name) {
+        return Err(invalid(text, "a name, or four decimal numbers up to 255 with no leading zeros, as in 10.0.0.1"));
+    }
+    Ok((Host::Name(name + scope), port))
+}
+
+/// The resolver would take such a name for an address: `10.1` for 10.0.0.1, and `010.0.0.1` for 8.0.0.1.
+fn ends_in_a_number(name: &str) -> bool {
+    let last = name.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
+    last.strip_prefix("0x").map_or(is_decimal(last), |digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+fn is_decimal(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The host is empty if there is only a port.
 fn split(text: &str) -> Option<(&str, Option<u16>)> {
     let (host, port) = match (text.strip_prefix('['), text.split_once(':')) {
-        (Some(bracketed), _) => match bracketed.split_once(']')? {
+        (Some(bracketed), _) => match bracketed.split_once(']').filter(|(host, _)| !host.trim().is_empty())? {
             (host, "") => (host, None),
-            (host, rest) => (host, Some(rest.strip_prefix(':')?)),
+            (host, rest) => (host, Some(rest.trim().strip_prefix(':')?)),
         },
         (None, Some((host, port))) if !port.contains(':') => (host, Some(port)),
+        _ if is_decimal(text) => ("", Some(text)),
         _ => (text, None),
     };
-    let port = port.map(str::parse).transpose().ok()?;
+    let (host, port) = (host.trim(), port.map(|port| port.trim().parse()).transpose().ok()?);
     let is_host = |c: char| c.is_alphanumeric() || ".-_:%".contains(c);
     let unscoped = host.split('%').next()?;
     let colons_fit = !host.contains(':') || unscoped.parse::<Ipv6Addr>().is_ok();
-    (!host.is_empty() && host.chars().all(is_host) && colons_fit).then_some((host, port))
+    (host.chars().all(is_host) && colons_fit).then_some((host, port))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::split;
+    use super::*;
 
     #[test]
-    fn splits_every_form_of_address() {
-        assert_eq!(split("node-1"), Some(("node-1", None)));
-        assert_eq!(split("10.0.0.1:99"), Some(("10.0.0.1", Some(99))));
-        assert_eq!(split("::1"), Some(("::1", None)));
-        assert_eq!(split("[::1]"), Some(("::1", None)));
-        assert_eq!(split("[fe80::1%eth0]:7"), Some(("fe80::1%eth0", Some(7))));
+    fn reads_addresses_as_people_type_them() {
+        for (text, expected) in [
+            ("9000", "127.0.0.1:9000"),
+            (":9000", "127.0.0.1:9000"),
+            ("0", "127.0.0.1:0"),
+            (" 9000\r\n", "127.0.0.1:9000"),
+            ("10.0.0.1", "10.0.0.1:7"),
+            ("\t10.0.0.1 : 99\u{a0}", "10.0.0.1:99"),
+            ("::1", "[::1]:7"),
+            ("[::1]", "[::1]:7"),
+            ("[FD00::Ab] :99", "[fd00::ab]:99"),
+            ("[::FFFF:10.0.0.1]:99", "10.0.0.1:99"),
+        ] {
+            let expected: SocketAddr = expected.parse().unwrap();
+            assert_eq!(resolve(text, 7, Duration::ZERO).unwrap(), [expected], "{text}");
+            assert_eq!(numeric_address(text, 7).unwrap(), expected, "{text}");
+        }
+        assert_eq!(numeric_address("[FE80::1%2]:9", 7).unwrap(), "[fe80::1%2]:9".parse().unwrap());
+        assert!(numeric_address("node-1:9", 7).is_err());
+    }
+
+    #[test]
+    fn a_name_loses_its_case_and_a_scope_keeps_it() {
+        for (text, name, port, is_host_name) in [
+            (" Node-1 ", "node-1", None, true),
+            ("10.Rack.0xg:9", "10.rack.0xg", Some(9), true),
+            ("3com", "3com", None, true),
+            ("LocalHost:9", "localhost", Some(9), false),
+            ("[FE80::1%enP1s0]:7", "fe80::1%enP1s0", Some(7), false),
+        ] {
+            assert_eq!(parse(text).unwrap(), (Host::Name(name.into()), port));
+            assert_eq!(has_host_name(text), is_host_name, "{text}");
+        }
     }
 
     #[test]
     fn refuses_what_is_no_address() {
-        for text in ["", ":7", "host:", "host:65536", "host:x", "[::1", "[::1]7", "a b", "a:1:2", "http://a"] {
-            assert_eq!(split(text), None, "{text}");
+        for text in ["", " ", ":", "65536", "host:", "host:65536", "host:x", "[::1", "[::1]7", "[]", "a b", "a:1:2"] {
+            assert!(parse(text).unwrap_err().to_string().contains("HOST:PORT"), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_the_numbers_that_the_resolver_would_take_for_another_address() {
+        for text in
+            ["10.1", "10.1.2", "0x7f.1", "0X7F000001", "010.0.0.1", "1.2.3.0xa", "9000:80", "1.2.3.256", "10.1."]
+        {
+            assert!(parse(text).unwrap_err().to_string().contains("four decimal numbers"), "{text}");
         }
     }
 }

@@ -57,7 +57,7 @@ pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 /// What the `verbcore` command and the benchmark share with this crate. It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::address::source_towards;
+    pub use crate::address::{numeric_address, source_towards};
     pub use crate::os::random_psn;
     pub use crate::soft::crc32;
     pub use crate::tcp::Stream;

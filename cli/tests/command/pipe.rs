@@ -62,6 +62,19 @@ fn a_killed_peer_is_noticed_though_input_is_idle_or_output_blocked() {
 }
 
 #[test]
+fn a_bare_number_is_a_port_on_loopback_and_other_numeric_forms_are_refused() {
+    for via in ["tcp", "cm"] {
+        let (listener, address) = Running::listening(&mut verbcore(&format!("pipe --via {via} --listen :0")));
+        let port = address.strip_prefix("127.0.0.1:").unwrap();
+        let ends = [run(&mut verbcore(&format!("pipe --via {via} --connect {port}"))), listener.finish()];
+        assert!(ends.iter().all(|end| end.status == Some(0)), "{ends:?}");
+    }
+    for command in ["pipe", "bench", "conformance", "ping --protocol rc", "ping --protocol rping"] {
+        run(&mut verbcore(&format!("{command} --listen 0x7f.1"))).assert_failed(2, "four decimal numbers");
+    }
+}
+
+#[test]
 fn it_takes_exactly_one_side_and_a_known_way() {
     run(&mut verbcore("pipe")).assert_failed(2, "--listen");
     run(&mut verbcore("pipe --listen 127.0.0.1:0 --connect 127.0.0.1:1")).assert_failed(2, "cannot be used with");

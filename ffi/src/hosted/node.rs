@@ -6,7 +6,8 @@ use std::os::fd::AsRawFd;
 use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
-use verbcore::{Canceller, Error, Identity, Node};
+use verbcore::internal::numeric_address;
+use verbcore::{Canceller, DEFAULT_PORT, Error, Identity, Node};
 
 use super::handles::{Hosted, lock};
 use super::options::verbcore_options;
@@ -77,7 +78,7 @@ pub unsafe extern "C" fn verbcore_node_address(
     enter(error, |call| with_node(call, node, |its, _| call.put_address(its.address(), address, capacity)))
 }
 
-/// Says at which "IP:PORT" a peer listens, or does now. Nothing is sent.
+/// Says at which "IP[:PORT]" a peer listens, or does now. Nothing is sent.
 ///
 /// Ownership: it keeps nothing. Threads: any, and several at once.
 #[unsafe(no_mangle)]
@@ -88,8 +89,8 @@ pub unsafe extern "C" fn verbcore_node_add_peer(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let address = call.text(address, "address")?.parse().map_err(|_| "address is not an IP address with a port");
-        with_node(call, node, |its, _| call.check(its.add_peer(identity(call, peer)?, call.check(address)?)))
+        let address = call.check(numeric_address(call.text(address, "address")?, DEFAULT_PORT))?;
+        with_node(call, node, |its, _| call.check(its.add_peer(identity(call, peer)?, address)))
     })
 }
 

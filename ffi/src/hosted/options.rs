@@ -1,7 +1,6 @@
 //! The settings of hosted objects.
 
 use std::ffi::{c_char, c_void};
-use std::net::{IpAddr, SocketAddr};
 
 use verbcore::{Options, Via};
 
@@ -74,8 +73,7 @@ impl verbcore_options {
             options.device = call.check(device.parse())?;
         }
         if let Some(address) = call.optional_text(own.address, "options->address")? {
-            let parsed = address.parse().or_else(|_| address.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, 0)));
-            options.address = call.check(parsed.map_err(|_| "options->address is not an IP address"))?;
+            options.address = call.check(verbcore::internal::numeric_address(address, 0))?;
         }
         overlay(&mut options.pcap, call.optional_text(own.pcap, "options->pcap")?.map(Into::into));
         overlay(&mut options.key, call.bytes(own.key, own.key_length, "options->key")?.to_vec());

@@ -35,9 +35,7 @@ pub(super) struct Rendezvous {
 pub(super) fn listen(launch: &Launch, options: &Options) -> Result<Listener> {
     let mut addresses = address::resolve(&launch.coordinator, COORDINATOR_PORT, options.timeout)?;
     // Debian resolves a host's own name to loopback, where other hosts would never find it.
-    let host = launch.coordinator.split(':').next().unwrap_or_default();
-    let is_name = host.starts_with(|first: char| first.is_ascii_alphabetic()) && host != "localhost";
-    if is_name && addresses.iter().all(|address| address.ip().is_loopback()) {
+    if address::has_host_name(&launch.coordinator) && addresses.iter().all(|address| address.ip().is_loopback()) {
         addresses = vec![(Ipv4Addr::UNSPECIFIED, addresses[0].port()).into()];
     }
     let bind = |address: &SocketAddr| Listener::bind(&address.to_string(), options);
