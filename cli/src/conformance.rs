@@ -10,6 +10,7 @@ use verbcore::{ConnectOptions, Context, Device, Peer, QpSpec, Transport, allocat
 use verbcore_conformance::{End, StdHost, Stream, StreamError, Suite, Turn};
 
 use crate::device_argument::DeviceArgument;
+use crate::stdio::Output;
 use crate::{host, tell};
 
 #[derive(clap::Args)]
@@ -38,10 +39,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (mut host, mut printed) = (StdHost::default(), Ok(()));
     let mut suite = Suite::new(&mut host);
     let mut print = |report: &verbcore_conformance::Report<'_>| {
-        printed = std::mem::replace(&mut printed, Ok(())).and_then(|()| writeln!(io::stdout(), "{report}"));
+        printed = std::mem::replace(&mut printed, Ok(())).and_then(|()| writeln!(Output, "{report}"));
     };
     let summary = suite.with_peer(&mut context, &mut end, &mut Messages(peer, VecDeque::new()), turn, &mut print)?;
-    printed.and_then(|()| writeln!(io::stdout(), "{summary}"))?;
+    printed.and_then(|()| writeln!(Output, "{summary}"))?;
     ensure!(summary.failed == 0 && summary.passed > 0, "the device did not pass");
     Ok(())
 }

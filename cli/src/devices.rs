@@ -8,6 +8,7 @@ use verbcore_cli::tables::{Port, json};
 
 use crate::device_argument::DeviceArgument;
 use crate::host;
+use crate::stdio::Output;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,7 +21,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let ports = host::ports(&arguments.device.options()?)?;
-    let mut out = io::stdout().lock();
+    let mut out = Output;
     if arguments.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&json::to_records(&ports))?)?;
     } else {

@@ -10,6 +10,7 @@ mod host;
 mod pattern;
 mod ping;
 mod pipe;
+mod stdio;
 mod units;
 
 use std::io::Write;
@@ -76,12 +77,16 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<()> {
-    let arguments = Arguments::try_parse().map_err(|error| match error.kind() {
-        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            error.exit()
-        }
-        _ => Usage(one_line(&error)),
-    })?;
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        // Help and the version are results like any other.
+        Err(text) if !text.use_stderr() => return stdio::check_output().and_then(|()| Ok(text.print()?)),
+        Err(help) if help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => help.exit(),
+        Err(error) => return Err(Usage(one_line(&error)).into()),
+    };
+    if !matches!(&arguments.command, Command::Pipe(pipe) if pipe.is_sender()) {
+        stdio::check_output()?;
+    }
     match arguments.command {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Conformance(arguments) => conformance::run(&arguments),

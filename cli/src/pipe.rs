@@ -1,8 +1,6 @@
 //! `verbcore pipe`: copies one side's standard input to the other's standard output.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{Read, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -12,6 +10,7 @@ use anyhow::Context as _;
 use verbcore::{Acceptor, Connection, Via};
 
 use crate::device_argument::DeviceArgument;
+use crate::stdio::{self, Input, Output};
 use crate::tell;
 
 const CHUNK: usize = 256 << 10;
@@ -29,7 +28,7 @@ enum Way {
 pub struct Arguments {
     #[command(flatten)]
     device: DeviceArgument,
-    /// Wait at HOST[:PORT] for one peer, and write what it sends to standard output
+    /// Wait at HOST[:PORT] for one peer, and write what it sends to standard output. A bare PORT is on 127.0.0.1
     #[arg(long, value_name = "ADDR", group = "side")]
     listen: Option<String>,
     /// Send standard input to the side that listens there
@@ -40,7 +39,14 @@ pub struct Arguments {
     via: Way,
 }
 
+impl Arguments {
+    pub fn is_sender(&self) -> bool {
+        self.connect.is_some()
+    }
+}
+
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let input = arguments.is_sender().then(stdio::input).transpose()?;
     let mut options = arguments.device.options()?;
     options.via = match arguments.via {
         Way::Tcp => Via::Tcp,
@@ -59,12 +65,18 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     // Keep-alives end a wait for a dead peer, and a live one may take as long as it likes.
     connection.set_timeout(Duration::MAX);
     let connection = Arc::new(connection);
-    let outcome = watch(&connection, if arguments.listen.is_some() { receive } else { send });
+    let outcome = watch(&connection, |connection| match input {
+        Some(input) => send(input, connection),
+        None => receive(connection),
+    });
     outcome.inspect_err(|error| connection.abort(&format!("{error:#}"))).context("the stream was cut short")
 }
 
 /// Runs `copy` in a thread, which is left behind if the peer dies while it is blocked.
-fn watch(connection: &Arc<Connection>, copy: fn(&Connection) -> anyhow::Result<()>) -> anyhow::Result<()> {
+fn watch(
+    connection: &Arc<Connection>,
+    copy: impl FnOnce(&Connection) -> anyhow::Result<()> + Send + 'static,
+) -> anyhow::Result<()> {
     let ((sender, outcome), shared) = (mpsc::channel(), connection.clone());
     let work = move || {
         let outcome = copy(&shared).and_then(|()| Ok(shared.close()?));
@@ -80,14 +92,12 @@ fn watch(connection: &Arc<Connection>, copy: fn(&Connection) -> anyhow::Result<(
     }
 }
 
-fn send(mut connection: &Connection) -> anyhow::Result<()> {
-    let (mut input, mut chunk) = (io::stdin().lock(), vec![0; CHUNK]);
+fn send(mut input: Input, mut connection: &Connection) -> anyhow::Result<()> {
+    let mut chunk = vec![0; CHUNK];
     loop {
-        match input.read(&mut chunk) {
-            Ok(0) => return Ok(()),
-            Ok(length) => connection.write_all(&chunk[..length])?,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error).context("cannot read standard input"),
+        match input.read(&mut chunk).context("cannot read standard input")? {
+            0 => return Ok(()),
+            length => connection.write_all(&chunk[..length])?,
         }
     }
 }
@@ -95,13 +105,11 @@ fn send(mut connection: &Connection) -> anyhow::Result<()> {
 /// The close that follows is what tells the sender that all was written.
 fn receive(mut connection: &Connection) -> anyhow::Result<()> {
     const FAILED: &str = "cannot write standard output";
-    // `Stdout` would search every chunk for a line's end, and hold back what follows it.
-    let (mut output, mut chunk) =
-        (File::from(io::stdout().as_fd().try_clone_to_owned().context(FAILED)?), vec![0; CHUNK]);
+    let mut chunk = vec![0; CHUNK];
     loop {
         match connection.read(&mut chunk)? {
-            0 => return Ok(()),
-            length => output.write_all(&chunk[..length]).context(FAILED)?,
+            0 => return Output.finish().context(FAILED),
+            length => Output.write_all(&chunk[..length]).context(FAILED)?,
         }
     }
 }

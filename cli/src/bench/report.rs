@@ -9,6 +9,7 @@ use verbcore::{Context, Device};
 
 use super::plan::{Case, Mode, Op, word};
 use super::timed::Figures;
+use crate::stdio::Output;
 use crate::tell;
 use crate::units::{show_rate, show_size};
 
@@ -67,7 +68,7 @@ impl Report {
             (false, _) => row(cells(outcome)),
         };
         self.bar.inc(1);
-        self.bar.suspend(|| writeln!(io::stdout(), "{text}"))
+        self.bar.suspend(|| writeln!(Output, "{text}"))
     }
 }
 

@@ -14,6 +14,7 @@ use diagnosis::Diagnosis;
 use verbcore_cli::tables::{self, Port, ReadError};
 
 use crate::device_argument::DeviceArgument;
+use crate::stdio::{self, Output};
 use crate::{Usage, host, tell};
 
 const STANDARD_INPUT: &str = "-";
@@ -46,7 +47,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(failure) =
         outcome.as_ref().err().and_then(anyhow::Error::downcast_ref::<Failure>).filter(|_| arguments.json)
     {
-        writeln!(io::stdout(), "{}", serde_json::to_string(failure)?)?;
+        writeln!(Output, "{}", serde_json::to_string(failure)?)?;
     }
     outcome
 }
@@ -67,7 +68,7 @@ fn examine(arguments: &Arguments) -> Result<()> {
     let peer = arguments.peer.as_deref().map(load).transpose()?;
 
     let diagnosis = Diagnosis::new(&local, peer.as_deref(), &filter);
-    let mut out = io::stdout().lock();
+    let mut out = Output;
     match &diagnosis.choices {
         Ok(choices) if arguments.json => writeln!(out, "{}", json::report(choices, &diagnosis.left_out))?,
         Ok(choices) => text::write_choices(&mut out, choices, &diagnosis.left_out)?,
@@ -86,7 +87,7 @@ fn load(path: &Path) -> Result<Vec<Port>, Failure> {
         if io::stdin().is_terminal() {
             tell(format_args!("paste the table, then press Ctrl-D"));
         }
-        ("standard input".into(), tables::read(io::stdin().lock()))
+        ("standard input".into(), stdio::input().map_err(ReadError::from).and_then(tables::read))
     } else {
         let printable = path.to_string_lossy().replace(char::is_control, "?");
         (printable, File::open(path).map_err(ReadError::from).and_then(tables::read))

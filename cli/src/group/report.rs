@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::case::Op;
+use crate::stdio::Output;
 use crate::units::{show_rate, show_size};
 
 /// One line of `--json`.
@@ -25,7 +26,7 @@ pub struct Outcome {
 const HEADINGS: [&str; 8] = ["op", "dtype", "size", "ranks", "median", "p99", "bandwidth", "verified"];
 
 pub fn print(outcome: &Outcome, json: bool, is_first: bool) -> io::Result<()> {
-    let mut output = io::stdout();
+    let mut output = Output;
     if json {
         return writeln!(output, "{}", serde_json::to_string(outcome)?);
     }

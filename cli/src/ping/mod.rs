@@ -16,6 +16,7 @@ use verbcore::types::{Mtu, ROCE_UDP_PORT};
 use verbcore::{Options, Transport};
 
 use crate::device_argument::DeviceArgument;
+use crate::stdio::Output;
 use crate::units::{parse_size, show_size};
 
 const DEFAULT_PORT: u16 = 18515;
@@ -36,7 +37,7 @@ pub struct Arguments {
     /// Which of the stock programs is at the other end
     #[arg(long)]
     protocol: Protocol,
-    /// Be the server, at HOST[:PORT]. The port defaults to 18515, or 7174 for rping
+    /// Be the server, at HOST[:PORT]. The port defaults to 18515, or 7174 for rping. A bare PORT is on 127.0.0.1
     #[arg(long, value_name = "ADDR", group = "side")]
     listen: Option<String>,
     /// Be the client of the server at HOST[:PORT]
@@ -107,7 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn report(count: u32, size: u32, transport: Transport, time: Duration) -> Result<()> {
     let (seconds, size) = (time.as_secs_f64(), show_size(size));
     let each = 1e6 * seconds / f64::from(count);
-    writeln!(std::io::stdout(), "{count} round trips of {size} over {transport} in {seconds:.3} s: {each:.2} µs each")
+    writeln!(Output, "{count} round trips of {size} over {transport} in {seconds:.3} s: {each:.2} µs each")
         .context("cannot write the result")
 }
 

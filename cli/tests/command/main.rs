@@ -6,5 +6,6 @@ mod group;
 mod ping;
 mod pipe;
 mod results;
+mod stdio;
 mod support;
 mod thunderbolt;
