@@ -253,6 +253,9 @@ impl io::Read for &Connection {
 /// What is written leaves at once, so `flush` has nothing to do. [`Connection::drain`] waits for the reader.
 impl io::Write for &Connection {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.is_empty() {
+            return Ok(0);
+        }
         Ok(self.wait(|engine| {
             let talk = engine.talks.entry(self.peer).or_default();
             talk.has_written = true;
@@ -261,7 +264,7 @@ impl io::Write for &Connection {
                 return Ok(self.queue(engine, || Parcel::Bytes(part.to_vec()))?.map(|()| part.len()));
             }
             let count = engine.with_channel(self.peer, |channel, device| channel.write(device, bytes))?;
-            Ok((count > 0 || bytes.is_empty()).then_some(count))
+            Ok((count > 0).then_some(count))
         })?)
     }
 

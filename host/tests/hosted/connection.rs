@@ -199,6 +199,16 @@ fn an_event_loop_sleeps_on_the_descriptor() {
 }
 
 #[test]
+fn an_empty_write_sends_no_message_even_behind_one_that_waits() {
+    let (mut a, b) = pair(&meeting(Via::Tcp));
+    assert_eq!(a.write(b"").unwrap(), 0);
+    a.send(b"only").unwrap();
+    assert_eq!(a.write(b"").unwrap(), 0);
+    a.finish().unwrap();
+    assert_eq!([b.receive().unwrap(), b.receive().unwrap()], [Some(b"only".to_vec()), None]);
+}
+
+#[test]
 fn a_drain_waits_for_written_bytes_too() {
     let (mut a, mut b) = pair(&meeting(Via::Tcp));
     a.write_all(b"few").unwrap();
