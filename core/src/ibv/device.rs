@@ -11,7 +11,7 @@ use super::tables::Tables;
 use super::{Driver, IbvConfig, Limits, Shim, sys};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
-use crate::types::{GidEntry, Name, PKey, Port, PortNumber};
+use crate::types::{GidEntry, Name, PKey, Port, PortNumber, RemoteAddress};
 use crate::verbs::{
     Ah, Cause, Completion, Cq, Device, DeviceInfo, Error, Event, Features, Find, Memory, Mr, Notify, Pd, PostError, Qp,
     QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
@@ -160,6 +160,10 @@ impl<S: Shim> Device for IbvDevice<'_, S> {
             remote: region.registration.remote(),
             access: region.access,
         })
+    }
+
+    fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress> {
+        self.expose_region(mr, qp).map_err(failed("expose a region"))
     }
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {

@@ -8,7 +8,8 @@ use super::sys::ibv_srq_attr;
 use super::tables::{AddressHandle, CompletionQueue, Domain, Region, SharedQueue};
 use super::{IbvDevice, Shim};
 use crate::qp::{Access, Path};
-use crate::verbs::{Ah, Cause, Cq, Features, Find, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check, vacancy};
+use crate::types::RemoteAddress;
+use crate::verbs::{Ah, Cause, Cq, Features, Find, Memory, Mr, ObjectKind, Pd, Qp, Srq, SrqSpec, check, vacancy};
 
 /// A generous guess at what a driver pins for a queue, which it rounds up in ways of its own.
 pub(super) fn queue_of(depth: u32, entry_bytes: u32) -> Call {
@@ -61,6 +62,17 @@ impl<S: Shim> IbvDevice<'_, S> {
         self.tables.regions.remove(mr.0);
         self.tables.pds[pd.0].users -= 1;
         Ok(memory)
+    }
+
+    pub(super) fn expose_region(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress, Failure> {
+        let tables = &mut *self.tables;
+        let (region, pd) = (tables.regions.find_mut(mr)?, tables.qps.find(qp)?.spec.pd);
+        if region.pd != pd {
+            return Err(Cause::WrongDomain(ObjectKind::Mr).into());
+        }
+        let call = Call::Register(region.registration.len() as u64);
+        let exposed = region.registration.expose(&self.driver, &tables.pds[pd.0].handle, region.access);
+        exposed.map_err(self.explain(call))
     }
 
     pub(super) fn add_cq(&mut self, depth: u32) -> Result<Cq, Failure> {

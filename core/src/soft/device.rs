@@ -8,7 +8,7 @@ use super::store::Described;
 use super::{Link, Payloads, SoftConfig, Transmit};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
-use crate::types::{GidEntry, Instant, Name, Port, PortNumber, earliest};
+use crate::types::{GidEntry, Instant, Name, Port, PortNumber, RemoteAddress, earliest};
 use crate::verbs::{
     Ah, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp,
     QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
@@ -187,6 +187,10 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn region(&self, mr: Mr) -> Result<RegionInfo> {
         self.engine.store.regions.get(mr).map(|region| region.info()).map_err(Error::of("query a region"))
+    }
+
+    fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress> {
+        self.engine.expose(mr, qp).map_err(Error::of("expose a region"))
     }
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {

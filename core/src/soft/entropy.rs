@@ -40,6 +40,11 @@ impl SlotMask {
         (1 + entropy.u32() % choices) << slot_bits | slot
     }
 
+    /// Another number with the same slot.
+    pub fn vary(self, number: u32, random: u32) -> u32 {
+        number ^ (random & !self.0 | (self.0 + 1))
+    }
+
     pub fn slot(self, number: u32) -> u32 {
         number & self.0
     }

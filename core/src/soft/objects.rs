@@ -3,7 +3,8 @@
 use super::engine::{AddressHandle, Engine};
 use super::store::Route;
 use crate::qp::{Access, Path};
-use crate::verbs::{Ah, Cause, Memory, Mr, ObjectKind, Pd, Srq, SrqSpec, check, vacancy};
+use crate::types::RemoteAddress;
+use crate::verbs::{Ah, Cause, Memory, Mr, ObjectKind, Pd, Qp, Srq, SrqSpec, check, vacancy};
 
 impl Engine<'_> {
     pub fn create_pd(&mut self) -> Result<Pd, Cause> {
@@ -39,6 +40,11 @@ impl Engine<'_> {
         let region = self.store.regions.remove(mr)?;
         self.pds[region.pd.0] -= 1;
         Ok(region.memory)
+    }
+
+    pub fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress, Cause> {
+        let qp = &self.qps.get(qp.0).ok_or(Cause::StaleHandle(ObjectKind::Qp))?.common;
+        self.store.regions.expose(mr, qp.spec.pd, qp.qpn, &mut self.entropy)
     }
 
     pub fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq, Cause> {

@@ -5,7 +5,7 @@ use super::{
     QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
 };
 use crate::qp::{Access, Path, QpAttrs};
-use crate::types::{GidEntry, Instant, PKey, Port, PortNumber};
+use crate::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
 
 const NO_SRQ: Error = Error::new("use a shared receive queue", Cause::Unsupported("them"));
 const NO_AH: Error = Error::new("use an address handle", Cause::Unsupported("UD"));
@@ -46,6 +46,14 @@ pub trait Device {
 
     /// A region's length, and the address and key that a peer needs.
     fn region(&self, mr: Mr) -> Result<RegionInfo>;
+
+    /// Lets the peer of `qp` READ a region of its domain that lacks `REMOTE_READ`, until that is deregistered.
+    /// Returns what that peer must call the first byte. Only the first call for a region is slow.
+    ///
+    /// On the software device the key works only on `qp`. Hardware accepts it on any queue pair of the domain.
+    fn expose(&mut self, _mr: Mr, _qp: Qp) -> Result<RemoteAddress> {
+        Err(Error::new("expose a region", Cause::Unsupported("it; register the region with REMOTE_READ")))
+    }
 
     /// Copies bytes out of a region.
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()>;

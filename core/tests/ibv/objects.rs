@@ -135,6 +135,22 @@ fn a_failure_without_a_number_reports_none() {
 }
 
 #[test]
+fn exposing_registers_a_region_once_more_for_reads_only() {
+    let mut rig = Rig::new();
+    let qp = rig.in_rts(Transport::Rc, None);
+    let own = rig.device.region(rig.mr).unwrap().remote;
+    fake::fail("reg_mr", fake::ENOMEM);
+    assert_eq!(rig.device.expose(rig.mr, qp).unwrap_err().os_error(), Some(fake::ENOMEM));
+    fake::with(|state| (state.failing, state.calls, state.next_rkey) = (Default::default(), Vec::new(), Some(0x33)));
+    for _ in 0..3 {
+        assert_eq!(rig.device.expose(rig.mr, qp), Ok(RemoteAddress { key: RemoteKey(0x33), ..own }));
+    }
+    assert_eq!(fake::with(|state| state.access) as u32, (Access::LOCAL_WRITE | Access::REMOTE_READ).bits());
+    assert_eq!(rig.device.deregister(rig.mr).unwrap().len(), REGION);
+    assert_eq!(fake::take_calls(), ["reg_mr", "dereg_mr", "dereg_mr"]);
+}
+
+#[test]
 fn memory_that_cannot_be_deregistered_is_never_released() {
     let Rig { mut device, mr, .. } = Rig::new();
     fake::fail("dereg_mr", fake::EBUSY);

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use verbcore_core::ibv::{Driver, IbvConfig, IbvDevice, Limits};
 use verbcore_core::qp::{Access, Path, QpAttrs};
-use verbcore_core::types::{GidEntry, PKey, Port, PortNumber};
+use verbcore_core::types::{GidEntry, PKey, Port, PortNumber, RemoteAddress};
 use verbcore_core::verbs::{
     Ah, Completion, Cq, Device, DeviceInfo, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest,
     RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
@@ -90,6 +90,7 @@ impl Device for VerbsDevice {
             destroy_pd(pd: Pd) -> Result<()>;
             register(pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError>;
             deregister(mr: Mr) -> Result<Memory>;
+            expose(mr: Mr, qp: Qp) -> Result<RemoteAddress>;
             write_region(mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
             create_cq(depth: u32) -> Result<Cq>;
             destroy_cq(cq: Cq) -> Result<()>;

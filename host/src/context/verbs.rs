@@ -1,7 +1,7 @@
 //! The verbs of a context: each takes the lock, and calls the device.
 
 use verbcore_core::qp::{Access, Path, QpAttrs};
-use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber};
+use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
 use verbcore_core::verbs::{
     Ah, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo,
     QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
@@ -79,6 +79,10 @@ impl Device for Context {
 
     fn region(&self, mr: Mr) -> Result<RegionInfo> {
         self.call(|device| device.region(mr))
+    }
+
+    fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress> {
+        self.call(|device| device.expose(mr, qp))
     }
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {

@@ -21,26 +21,63 @@ pub(in crate::ibv) struct Registration {
     memory: ManuallyDrop<Memory>,
     local_key: u32,
     remote_key: RemoteKey,
+    /// A second registration of the same bytes, for READs. Not every driver can add a right to the first.
+    exposure: Option<(Handle<ibv_mr>, RemoteKey)>,
+}
+
+/// Returns the region, and its local and remote keys.
+///
+/// # Safety
+///
+/// `memory` is not dropped until the region has been destroyed.
+unsafe fn register(
+    driver: &Driver,
+    pd: &Handle<ibv_pd>,
+    memory: &Memory,
+    access: Access,
+) -> Result<(Handle<ibv_mr>, u32, RemoteKey), Code> {
+    // Drivers refuse an empty region, and no request needs a key for one.
+    if memory.is_empty() {
+        return Ok((Handle::NONE, 0, RemoteKey(0)));
+    }
+    let (register, start) = (driver.functions.ibv_reg_mr, memory.as_ptr().as_ptr().cast());
+    // SAFETY: the domain is alive, and the caller vouches for the bytes.
+    let handle = driver.created(|| unsafe { register(pd.get(), start, memory.len(), access.bits() as c_int) })?;
+    // SAFETY: it has just been created.
+    let (local_key, remote_key) = unsafe { ((*handle.get()).lkey, (*handle.get()).rkey) };
+    Ok((handle, local_key, RemoteKey(remote_key)))
 }
 
 impl Registration {
     pub fn new(driver: &Driver, pd: &Handle<ibv_pd>, memory: Memory, access: Access) -> Result<Self, (Memory, Code)> {
-        let (mut handle, mut keys) = (Handle::NONE, (0, 0));
-        // Drivers refuse an empty region, and no request needs a key for one.
-        if !memory.is_empty() {
-            let (register, start) = (driver.functions.ibv_reg_mr, memory.as_ptr().as_ptr().cast());
-            // SAFETY: the domain is alive, and the bytes stay owned here until they are deregistered.
-            match driver.created(|| unsafe { register(pd.get(), start, memory.len(), access.bits() as c_int) }) {
-                Ok(created) => handle = created,
-                Err(code) => return Err((memory, code)),
+        // SAFETY: the bytes stay owned here until `deregister` has succeeded.
+        match unsafe { register(driver, pd, &memory, access) } {
+            Ok((handle, local_key, remote_key)) => {
+                Ok(Self { handle, memory: ManuallyDrop::new(memory), local_key, remote_key, exposure: None })
             }
-            // SAFETY: it has just been created.
-            keys = unsafe { ((*handle.get()).lkey, (*handle.get()).rkey) };
+            Err(code) => Err((memory, code)),
         }
-        Ok(Self { handle, memory: ManuallyDrop::new(memory), local_key: keys.0, remote_key: RemoteKey(keys.1) })
+    }
+
+    /// What a peer must use to READ the bytes. `pd` and `access` are those of the first registration.
+    pub fn expose(&mut self, driver: &Driver, pd: &Handle<ibv_pd>, access: Access) -> Result<RemoteAddress, Code> {
+        let key = match &self.exposure {
+            Some((_, key)) => *key,
+            None => {
+                let access = access & Access::LOCAL_WRITE | Access::REMOTE_READ;
+                // SAFETY: as for `new`.
+                let (handle, _, key) = unsafe { register(driver, pd, &self.memory, access) }?;
+                self.exposure.insert((handle, key)).1
+            }
+        };
+        Ok(RemoteAddress { key, ..self.remote() })
     }
 
     pub fn deregister(&mut self, driver: &Driver) -> Result<Memory, Code> {
+        if let Some((handle, _)) = &mut self.exposure {
+            driver.destroy_mr(handle)?;
+            self.exposure = None;
+        }
         driver.destroy_mr(&mut self.handle)?;
         Ok(core::mem::replace(&mut self.memory, Memory::from(&mut [][..])))
     }

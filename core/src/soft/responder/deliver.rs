@@ -108,7 +108,8 @@ impl Responder {
             self.take_receive(qp, store)?;
         }
         // All that remains is checked, so a WRITE that would overrun its region writes nothing.
-        let place = store.regions.resolve(reth.remote.plus(offset.into()), rest, qp.spec.pd, Access::REMOTE_WRITE);
+        let place =
+            store.regions.resolve(reth.remote.plus(offset.into()), rest, qp.spec.pd, qp.qpn, Access::REMOTE_WRITE);
         store.regions.write(place.ok_or(Fault::Access)?, packet.payload);
         Ok(CompletionKind::RecvWrite)
     }

@@ -31,7 +31,8 @@ impl Responder {
         if !(aligned && has_room && allowed && self.message.is_none()) {
             return Err(Fault::Invalid);
         }
-        let place = store.regions.resolve(range.remote, range.length, qp.spec.pd, needed).ok_or(Fault::Access)?;
+        let place =
+            store.regions.resolve(range.remote, range.length, qp.spec.pd, qp.qpn, needed).ok_or(Fault::Access)?;
 
         let found = atomic.map(|AtomicEth { swap_or_add, compare, .. }| {
             let mut bytes = [0; ATOMIC_LENGTH as usize];

@@ -89,7 +89,8 @@ impl Responder {
             .push((position != Position::Middle).then_some(Aeth { syndrome: Syndrome::ACK, msn: record.msn }));
         outgoing.headers.push(record.found);
         if record.found.is_none() {
-            let Some(place) = store.regions.resolve(rest.remote, length, qp.spec.pd, Access::REMOTE_READ) else {
+            let Some(place) = store.regions.resolve(rest.remote, length, qp.spec.pd, qp.qpn, Access::REMOTE_READ)
+            else {
                 if dispensable {
                     // An early resend can arrive after the peer has said that it is done. Then it
                     // ignores this NAK, and the queue pair must live on.

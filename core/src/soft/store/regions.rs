@@ -1,12 +1,13 @@
 //! Registered memory. Every byte that the engine touches is reached through here.
 
+use core::num::NonZeroU64;
 use core::ops::Range;
 
 use crate::mem::{Arena, Footprint, Memory, OutOfBounds, Slab};
 use crate::qp::Access;
 use crate::soft::config::Limits;
 use crate::soft::entropy::{Entropy, SlotMask};
-use crate::types::{RemoteAddress, RemoteKey};
+use crate::types::{Qpn, RemoteAddress, RemoteKey};
 use crate::verbs::check::Grant;
 use crate::verbs::{Cause, Mr, ObjectKind, Pd, RegionInfo, Sge, vacancy};
 
@@ -17,11 +18,20 @@ pub(in crate::soft) struct Region {
     pub pd: Pd,
     access: Access,
     remote: RemoteAddress,
+    /// Once it is exposed, each queue pair has a key of its own for READs, which comes from this.
+    secret: Option<NonZeroU64>,
 }
 
 impl Region {
     pub fn info(&self) -> RegionInfo {
         RegionInfo { length: self.memory.len(), remote: self.remote, access: self.access }
+    }
+
+    /// A multiply-shift hash, so that the key of one queue pair does not give away that of another.
+    #[inline]
+    fn exposed_key(&self, qpn: Qpn, keys: SlotMask) -> Option<RemoteKey> {
+        let hash = self.secret?.get().wrapping_mul(qpn.get().into()) >> u32::BITS;
+        Some(RemoteKey(keys.vary(self.remote.key.0, hash as u32)))
     }
 }
 
@@ -62,7 +72,7 @@ impl<'s> Regions<'s> {
         // A random address reveals no pointer, and is one more thing for a stranger to guess.
         let address = entropy.u64() & 0x0000_7fff_ffff_f000 | 0x1000;
         let key = RemoteKey(self.keys.number(mr.0.slot, u32::BITS, entropy));
-        self.table.insert(mr.0, Region { memory, pd, access, remote: RemoteAddress { address, key } });
+        self.table.insert(mr.0, Region { memory, pd, access, remote: RemoteAddress { address, key }, secret: None });
     }
 
     pub fn remove(&mut self, mr: Mr) -> Result<Region, Cause> {
@@ -75,6 +85,16 @@ impl<'s> Regions<'s> {
 
     pub fn get_mut(&mut self, mr: Mr) -> Result<&mut Region, Cause> {
         self.table.get_mut(mr.0).ok_or(STALE)
+    }
+
+    /// Lets the peer of the queue pair `qpn` in `pd` READ a region.
+    pub fn expose(&mut self, mr: Mr, pd: Pd, qpn: Qpn, entropy: &mut Entropy) -> Result<RemoteAddress, Cause> {
+        let region = self.table.get_mut(mr.0).ok_or(STALE)?;
+        if region.pd != pd {
+            return Err(Cause::WrongDomain(ObjectKind::Mr));
+        }
+        region.secret.get_or_insert_with(|| NonZeroU64::MIN | entropy.u64());
+        Ok(RemoteAddress { key: region.exposed_key(qpn, self.keys).ok_or(STALE)?, ..region.remote })
     }
 
     /// Checks the list of a request that is being posted.
@@ -94,7 +114,7 @@ impl<'s> Regions<'s> {
 
     /// Checks a peer's key, range and rights. An empty range needs none of them.
     #[inline]
-    pub fn resolve(&self, remote: RemoteAddress, length: u32, pd: Pd, needed: Access) -> Option<Place> {
+    pub fn resolve(&self, remote: RemoteAddress, length: u32, pd: Pd, qpn: Qpn, needed: Access) -> Option<Place> {
         if length == 0 {
             return Some(Place::default());
         }
@@ -102,8 +122,9 @@ impl<'s> Regions<'s> {
         let region = self.table.get(mr.0)?;
         let offset = usize::try_from(remote.address.checked_sub(region.remote.address)?).ok()?;
         OutOfBounds::check(offset, length as usize, region.memory.len()).ok()?;
-        let allowed = region.remote.key == remote.key && region.pd == pd && region.access.contains(needed);
-        allowed.then_some(Place { mr, offset })
+        let allowed = (region.remote.key == remote.key && region.access.contains(needed))
+            || (needed == Access::REMOTE_READ && region.exposed_key(qpn, self.keys) == Some(remote.key));
+        (allowed && region.pd == pd).then_some(Place { mr, offset })
     }
 
     #[inline]

@@ -117,8 +117,10 @@ unsafe extern "C" fn alloc_pd(_: *mut ibv_context) -> *mut ibv_pd {
     create("alloc_pd", drop)
 }
 
-unsafe extern "C" fn reg_mr(_: *mut ibv_pd, _: *mut c_void, _: usize, _: c_int) -> *mut ibv_mr {
-    create("reg_mr", |mr: *mut ibv_mr| ((*mr).lkey, (*mr).rkey) = (0x11, 0x22))
+unsafe extern "C" fn reg_mr(_: *mut ibv_pd, _: *mut c_void, _: usize, access: c_int) -> *mut ibv_mr {
+    let key = with(|state| state.next_rkey.take()).unwrap_or(0x22);
+    with(|state| state.access = access);
+    create("reg_mr", |mr: *mut ibv_mr| ((*mr).lkey, (*mr).rkey) = (0x11, key))
 }
 
 unsafe extern "C" fn create_cq(

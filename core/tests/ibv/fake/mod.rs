@@ -56,7 +56,10 @@ pub struct State {
     pub max_inline: u32,
     pub inherited: bool,
     pub posts_singly: bool,
+    pub next_rkey: Option<u32>,
 
+    /// The rights of the latest registration.
+    pub access: i32,
     pub qp_states: HashMap<u32, u32>,
     pub modified: Option<(ibv_qp_attr, i32)>,
     pub ah: Option<ibv_ah_attr>,
