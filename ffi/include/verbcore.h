@@ -1088,7 +1088,7 @@ typedef struct verbcore_label {
     uint64_t tag;
 } verbcore_label;
 
-// Stands for a receive that goes on after its call, until its channel is gone.
+// Stands for a receive that goes on after its call. It lasts until the channel after its own is gone.
 typedef uint64_t verbcore_ticket;
 
 // A message for `verbcore_peer_table_send`.
@@ -1103,8 +1103,8 @@ typedef struct verbcore_message {
     const void *data;
     // The bytes at `data`.
     size_t length;
-    // Instead of `data`. On RC it is not copied. Its region then needs `VERBCORE_ACCESS_REMOTE_READ`, and the
-    // peer can read all of that region.
+    // Instead of `data`. On RC it is not copied, and the peer can then read all of its region. The region needs no
+    // remote right: `VERBCORE_ACCESS_REMOTE_READ` would open it to every peer of the table.
     struct verbcore_buffer buffer;
 } verbcore_message;
 
@@ -1912,7 +1912,7 @@ verbcore_result verbcore_connection_send(struct verbcore_connection *connection,
                                          struct verbcore_error *error);
 
 // Waits for the next message, or returns `VERBCORE_END`. `length` gets its length, even with
-// `VERBCORE_ERROR_TOO_LONG`.
+// `VERBCORE_ERROR_TOO_LONG`. That message is then still next, and its sender has not heard that it arrived.
 //
 // Ownership: it keeps nothing. Threads: one receive at a time, beside any other calls.
 verbcore_result verbcore_connection_receive(struct verbcore_connection *connection,
@@ -2159,6 +2159,7 @@ verbcore_result verbcore_node_send(struct verbcore_node *node,
                                    struct verbcore_error *error);
 
 // Waits for the next message from any peer. `peer` and `length` are set even with `VERBCORE_ERROR_TOO_LONG`.
+// That message is then still next, and its sender has not heard that it arrived.
 //
 // With `VERBCORE_ERROR_UNDELIVERED` it gives back a message that was sent to `peer`, and may not have arrived.
 //
@@ -2272,8 +2273,8 @@ verbcore_result verbcore_peer_receive(struct verbcore_peer *peer,
 // Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
 verbcore_result verbcore_peer_close(struct verbcore_peer *peer, struct verbcore_error *error);
 
-// Registers memory, so that on RC its messages are not copied. Once part of a region was sent, the peer can
-// read all of it, and on iWARP write it too.
+// Registers memory, so that on RC its messages are not copied. The peer cannot read it until part of it is sent,
+// and can then read all of it. On iWARP the peer can write it.
 //
 // Ownership: the caller lends the memory until it is deregistered or the connection is closed. Threads: any,
 // and several at once.
@@ -2298,7 +2299,8 @@ verbcore_result verbcore_connection_send_from(struct verbcore_connection *connec
                                               const struct verbcore_buffer *buffer,
                                               struct verbcore_error *error);
 
-// Waits for the next message to be in a registered buffer, or returns `VERBCORE_END`.
+// Waits for the next message to be in a registered buffer, or returns `VERBCORE_END`. The message counts as
+// delivered only once a call has returned it.
 //
 // Ownership: after a timeout or a cancellation the buffer's bytes are still the connection's, so call again
 // with it. Threads: one receive at a time, beside any other calls.
@@ -2342,7 +2344,7 @@ verbcore_result verbcore_channel_receive_into(struct verbcore_peer_table *table,
                                               struct verbcore_error *error);
 
 // Returns `VERBCORE_OK` if a receive is done, `VERBCORE_NOTHING` if it is not yet, and an error if it never
-// will be.
+// will be. Ask after `VERBCORE_PEER_DISCONNECTED` too: the message may have been delivered just before.
 //
 // Ownership: it keeps nothing. Threads: one call at a time, and as its device.
 verbcore_result verbcore_channel_is_done(struct verbcore_peer_table *table,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use verbcore_core::channel::{ChannelError, Liveness};
 use verbcore_core::connect::{HandshakeError, Identity, Reason};
 use verbcore_core::gid::GidError;
-use verbcore_core::verbs::{self, PostError, RegisterError};
+use verbcore_core::verbs::{self, Memory, PostError, RegisterError};
 
 /// The result of a hosted call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -110,6 +110,8 @@ pub enum Error {
         after: Duration,
         /// What is known of the peer, if the wait was for one that is connected.
         liveness: Option<Liveness>,
+        /// What `register` was given. See [`Error::into_memory`].
+        memory: Option<Memory>,
     },
     /// A [`Canceller`](crate::Canceller) ended the wait. Nothing is lost.
     #[error("the wait was cancelled")]
@@ -137,6 +139,26 @@ pub enum Error {
         reason: Reason,
         /// The cause and the cure.
         explanation: String,
+    },
+    /// A node's next message exceeds the limit. It is still next, and its sender has not heard that it arrived.
+    #[error("a message of {length} bytes does not fit a buffer of {limit}; receive it into a larger one")]
+    #[non_exhaustive]
+    TooLong {
+        /// Who sent it or, if it is coming back as undelivered, whom it was for.
+        peer: Identity,
+        /// Its bytes.
+        length: u64,
+        /// The most that the call allowed.
+        limit: u64,
+    },
+    /// The `register` of a connection or a node failed, for any cause but [`Error::Stalled`].
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Unregistered {
+        /// The memory, unchanged.
+        memory: Memory,
+        /// Why.
+        cause: Box<Error>,
     },
     /// A launcher's variables or the device file cannot be used.
     #[error("{explanation}")]
@@ -169,6 +191,25 @@ fn describe(liveness: Option<Liveness>) -> &'static str {
 }
 
 impl Error {
+    /// The memory of a failed [`Connection::register`](crate::Connection::register) or
+    /// [`Node::register`](crate::Node::register), unchanged. Dropping the error frees it.
+    pub fn into_memory(self) -> Option<Memory> {
+        match self {
+            Self::Stalled { memory, .. } => memory,
+            Self::Unregistered { memory, .. } => Some(memory),
+            _ => None,
+        }
+    }
+
+    /// A timeout stays `Stalled`, because event loops repeat a call on that.
+    pub(crate) fn with_memory(self, memory: Option<Memory>) -> Self {
+        match (self, memory) {
+            (Self::Stalled { after, liveness, .. }, memory) => Self::Stalled { after, liveness, memory },
+            (cause, Some(memory)) => Self::Unregistered { memory, cause: Box::new(cause) },
+            (error, None) => error,
+        }
+    }
+
     /// For `map_err`. `action` completes the sentence "cannot ...".
     pub(crate) fn io(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io { action: action.to_string(), error }

@@ -153,11 +153,10 @@ impl Layout {
         self.options.block_size() + 2 * LARGE_FRAMES * self.large_size
     }
 
-    /// The rights to register the block with, and buffers too. iWARP lets a READ fill only a region
-    /// that allows remote writes. The channel never gives away the key of the block or of a receive.
+    /// The rights to register the block with, and buffers too, on any device. Only iWARP needs more than
+    /// `LOCAL_WRITE`: it lets a READ fill only a region that allows remote writes.
     pub const fn access(&self) -> Access {
-        let remote = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
-        if self.options.direct { Access::LOCAL_WRITE.union(remote) } else { Access::LOCAL_WRITE }
+        if self.options.direct { Access::LOCAL_WRITE.union(Access::REMOTE_WRITE) } else { Access::LOCAL_WRITE }
     }
 
     /// The queue pair to create.

@@ -91,6 +91,10 @@ pub(super) struct Receiver {
     messages_passed: u64,
     /// How many messages have wholly reached the reader.
     pub messages_received: u64,
+    /// How many of those have been released, which tells the peer that they were delivered.
+    messages_released: u64,
+    /// The count of a message whose last frame is held until the program has got it.
+    pub unconfirmed: Option<u64>,
 }
 
 impl Receiver {
@@ -106,6 +110,8 @@ impl Receiver {
             target: None,
             messages_passed: 0,
             messages_received: 0,
+            messages_released: 0,
+            unconfirmed: None,
         }
     }
 
@@ -241,9 +247,13 @@ impl Receiver {
     }
 
     /// Sends the rest of the current message to a buffer that fits it, and returns the message's count.
-    pub fn aim(&mut self, target: Buffer) -> u64 {
+    pub fn aim(&mut self, target: Buffer, needs_confirming: bool) -> u64 {
+        let count = self.messages_passed + 1;
         self.target = Some(target);
-        self.messages_passed + 1
+        if needs_confirming {
+            self.unconfirmed = Some(count);
+        }
+        count
     }
 
     /// Moves what it can into the registered buffer.
@@ -290,9 +300,15 @@ impl Receiver {
             if held.bytes == Bytes::Fetching {
                 break;
             }
+            if held.ends_message {
+                self.messages_received = self.messages_released + 1;
+                if self.unconfirmed == Some(self.messages_received) {
+                    break;
+                }
+                self.messages_released += 1;
+            }
             lane.credits.data_released += 1;
             lane.credits.report_wanted |= held.wants_report;
-            self.messages_received += u64::from(held.ends_message);
             if held.bytes == Bytes::Large {
                 lane.bulk.release(device, repost)?;
             }

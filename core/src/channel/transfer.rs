@@ -46,19 +46,27 @@ impl Channel {
     /// Sends a registered buffer as one message, or returns `None` if there is no room yet.
     /// Leave the buffer alone until the ticket is done, or the queue pair is destroyed.
     ///
-    /// If the channel [is direct](Channel::is_direct), the region needs `REMOTE_READ`. A message that
-    /// exceeds one frame then stays there until the peer receives it, and the peer learns the
-    /// region's key. Any other message is copied into frames as room appears.
+    /// If the channel [is direct](Channel::is_direct), a message that exceeds one frame stays there until
+    /// the peer READs it. The region needs no right for that: it is [exposed](Device::expose) to the peer,
+    /// who can then read all of it. Any other message is copied into frames as room appears, and so is
+    /// one whose region the device cannot expose.
     pub fn send_from(&mut self, device: &mut dyn Device, buffer: Buffer, tag: u64) -> Result<Option<Ticket>> {
         self.check()?;
-        let region = buffer.check(device, if self.is_direct() { Access::REMOTE_READ } else { Access::empty() })?;
+        let region = buffer.check(device, Access::empty())?;
         if !self.sender.is_free()? || self.lane.room() == 0 {
             return Ok(None);
         }
         let label = Label { length: buffer.length as u64, tag };
+        let remote = if !self.is_direct() || buffer.length <= self.sender.capacity(1) {
+            None
+        } else if region.access.contains(Access::REMOTE_READ) {
+            Some(region.remote)
+        } else {
+            device.expose(buffer.mr, self.lane.qp()).ok()
+        };
         self.step(device, |this, device| {
-            Ok(Some(Ticket(if this.is_direct() && buffer.length > this.sender.capacity(1) {
-                this.sender.offer(&mut this.lane, device, label, region.remote.plus(buffer.offset as u64))?;
+            Ok(Some(Ticket(if let Some(remote) = remote {
+                this.sender.offer(&mut this.lane, device, label, remote.plus(buffer.offset as u64))?;
                 Milestone::FramesReleased(this.lane.credits.data_sent)
             } else {
                 this.sender.begin(label, Some(buffer));
@@ -125,12 +133,37 @@ impl Channel {
     ///
     /// The next message can be received before then. Tickets for receives are done in order.
     pub fn receive_into(&mut self, device: &mut dyn Device, buffer: Buffer) -> Result<Next<(Label, Ticket)>> {
+        self.start_receive(device, buffer, false)
+    }
+
+    /// The same, but the peer hears of this message, and of those behind it, only after [`Channel::confirm`].
+    /// Start no other receive before that.
+    #[doc(hidden)]
+    pub fn receive_unconfirmed(&mut self, device: &mut dyn Device, buffer: Buffer) -> Result<Next<(Label, Ticket)>> {
+        self.start_receive(device, buffer, true)
+    }
+
+    /// Says that the program has got the message of [`Channel::receive_unconfirmed`].
+    #[doc(hidden)]
+    pub fn confirm(&mut self, device: &mut dyn Device) {
+        if self.receiver.unconfirmed.take().is_some() {
+            // A failure is kept, and the next call returns it.
+            let _ = self.step(device, |_, _| Ok(()));
+        }
+    }
+
+    fn start_receive(
+        &mut self,
+        device: &mut dyn Device,
+        buffer: Buffer,
+        needs_confirming: bool,
+    ) -> Result<Next<(Label, Ticket)>> {
         self.with_next(device, |this, device, label, left| {
             buffer.check(device, Access::LOCAL_WRITE)?;
             if left > buffer.length as u64 {
                 return Err(ChannelError::TooLong { length: left, capacity: buffer.length as u64 });
             }
-            let count = this.step(device, |this, _| Ok(this.receiver.aim(buffer)))?;
+            let count = this.step(device, |this, _| Ok(this.receiver.aim(buffer, needs_confirming)))?;
             Ok(Some((label, Ticket(Milestone::MessagesReceived(count)))))
         })
     }

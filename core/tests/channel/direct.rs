@@ -67,6 +67,24 @@ fn a_message_that_is_too_long_stays_for_a_larger_buffer() {
 }
 
 #[test]
+fn an_unconfirmed_message_is_whole_here_and_undelivered_there() {
+    for (setup, length) in EVERY_DEVICE.into_iter().flat_map(|setup| [(setup, 10), (setup, 50_000)]) {
+        let (mut pair, bytes) = (setup.pair(), pattern(length));
+        let (source, target) = (pair.a.register(bytes.clone()), pair.b.register(vec![0; length]));
+        pair.a.send_from(source, 0).unwrap().unwrap();
+        pair.settle();
+        let (_, ticket) = ready(pair.b.channel.receive_unconfirmed(&mut pair.b.device, target));
+        pair.until(|pair| pair.b.channel.is_done(ticket).unwrap());
+        let receipt = pair.a.channel.receipt(&mut pair.a.device);
+        pair.settle();
+        assert!(pair.b.bytes(target) == bytes && pair.a.channel.is_done(receipt) == Ok(false));
+        pair.b.channel.confirm(&mut pair.b.device);
+        pair.settle();
+        assert_eq!(pair.a.channel.is_done(receipt), Ok(true));
+    }
+}
+
+#[test]
 fn a_large_message_arrives_while_its_sender_computes() {
     let (mut pair, bytes) = (RC.pair(), pattern(300_000));
     let source = pair.a.register(bytes.clone());
@@ -88,8 +106,7 @@ fn a_bad_buffer_is_refused_and_harms_nothing() {
         Buffer::new(side.device.register(side.pd, memory(vec![0; 9000]), Access::empty()).unwrap(), 0, 9000)
     };
     let (source, target) = (pair.a.register(pattern(9000)), pair.b.register(vec![0; 9000]));
-    let (unreadable, unwritable) = (closed(&mut pair.a), closed(&mut pair.b));
-    assert_eq!(cause(pair.a.send_from(unreadable, 0).err()), Cause::MissingAccess(Access::REMOTE_READ));
+    let unwritable = closed(&mut pair.b);
     assert!(matches!(cause(pair.a.send_from(Buffer { offset: 1, ..source }, 0).err()), Cause::OutOfBounds(_)));
     pair.a.send_from(source, 0).unwrap().unwrap();
     pair.settle();

@@ -28,7 +28,7 @@ fn every_kind_of_frame_is_pinned() {
     pair.until(|pair| pair.b.drain(&mut Vec::new()).unwrap());
     pair.b.channel.abort(&mut pair.b.device, "why");
 
-    let source = hex(&[pair.a.device.region(source.mr).unwrap().remote.to_bytes().to_vec()]).remove(0);
+    let source = hex(&[pair.a.device.expose(source.mr, pair.a.qp).unwrap().to_bytes().to_vec()]).remove(0);
     let from_a = [
         "01050000 00000000 00000000 00000000",
         "01010000 00000001 00000004 00000000 00000000 00000006 11223344 55667788 61626364",

@@ -2,6 +2,7 @@
 
 mod closing;
 mod direct;
+mod exposure;
 mod flow;
 mod format;
 mod harness;

@@ -2,10 +2,11 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::AsRawFd;
-use std::sync::{Mutex, RwLock};
+use std::sync::RwLock;
 use std::time::Duration;
 
-use verbcore::{Canceller, Connection};
+use verbcore::channel::ChannelError;
+use verbcore::{Canceller, Connection, Error};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
@@ -20,8 +21,6 @@ pub struct verbcore_connection(());
 pub struct OpenConnection {
     canceller: Canceller,
     connection: RwLock<Connection>,
-    /// Held from a look at a message's length until it is taken.
-    receiving: Mutex<()>,
 }
 
 impl Hosted for OpenConnection {
@@ -31,7 +30,7 @@ impl Hosted for OpenConnection {
 
 impl OpenConnection {
     pub fn new(connection: Connection) -> Self {
-        Self { canceller: connection.canceller(), connection: RwLock::new(connection), receiving: Mutex::new(()) }
+        Self { canceller: connection.canceller(), connection: RwLock::new(connection) }
     }
 }
 
@@ -78,7 +77,7 @@ pub unsafe extern "C" fn verbcore_connection_send(
 }
 
 /// Waits for the next message, or returns `VERBCORE_END`. `length` gets its length, even with
-/// `VERBCORE_ERROR_TOO_LONG`.
+/// `VERBCORE_ERROR_TOO_LONG`. That message is then still next, and its sender has not heard that it arrived.
 ///
 /// Ownership: it keeps nothing. Threads: one receive at a time, beside any other calls.
 #[unsafe(no_mangle)]
@@ -91,11 +90,13 @@ pub unsafe extern "C" fn verbcore_connection_receive(
 ) -> verbcore_result {
     enter(error, |call| {
         let (into, length) = (call.buffer(into, capacity, "into")?, call.out(length, "length")?);
-        let own = call.hosted::<OpenConnection>(connection)?;
-        let _receiving = call.alone(&*own, own.receiving.try_lock())?;
-        let label = with_connection(call, connection, Connection::peek)?.ok_or(VERBCORE_END)?;
-        call.fits(label.length, capacity).inspect_err(|_| length.put(label.length.try_into().unwrap_or(usize::MAX)))?;
-        let message = with_connection(call, connection, Connection::receive)?.ok_or(VERBCORE_END)?;
+        let note_length = |error: &Error| {
+            if let Error::Channel(ChannelError::TooLong { length: bytes, .. }) = *error {
+                length.put(bytes.try_into().unwrap_or(usize::MAX));
+            }
+        };
+        let receive = |its: &Connection| its.receive_at_most(capacity as u64).inspect_err(note_length);
+        let message = with_connection(call, connection, receive)?.ok_or(VERBCORE_END)?;
         length.put(message.len());
         call.copy_out(&message, into)
     })

@@ -18,6 +18,8 @@ impl Explain for Error {
             Self::Timeout { .. } | Self::Stalled { .. } => VERBCORE_ERROR_TIMEOUT,
             Self::Cancelled => VERBCORE_ERROR_CANCELLED,
             Self::Undelivered { .. } => VERBCORE_ERROR_UNDELIVERED,
+            Self::TooLong { .. } => VERBCORE_ERROR_TOO_LONG,
+            Self::Unregistered { cause, .. } => cause.code(),
             _ => VERBCORE_ERROR_DISCONNECTED,
         }
     }
@@ -26,6 +28,7 @@ impl Explain for Error {
         match self {
             Self::Verbs(error) => error.os_error(),
             Self::Io { error, .. } => error.raw_os_error(),
+            Self::Unregistered { cause, .. } => cause.os_error(),
             _ => None,
         }
     }

@@ -19,13 +19,11 @@ use crate::values::address::verbcore_identity;
 /// `verbcore_node_receive`.
 pub struct verbcore_node(());
 
-type Arrival = verbcore::Result<(Identity, Vec<u8>)>;
-
 struct OpenNode {
     canceller: Canceller,
     node: RwLock<Node>,
-    /// Messages, received or undelivered, that have left the node and have not reached a buffer.
-    kept: Mutex<VecDeque<Arrival>>,
+    /// Undelivered messages that a drain has reported, and a receive has yet to give back.
+    kept: Mutex<VecDeque<Error>>,
 }
 
 impl Hosted for OpenNode {
@@ -125,6 +123,7 @@ pub unsafe extern "C" fn verbcore_node_send(
 }
 
 /// Waits for the next message from any peer. `peer` and `length` are set even with `VERBCORE_ERROR_TOO_LONG`.
+/// That message is then still next, and its sender has not heard that it arrived.
 ///
 /// With `VERBCORE_ERROR_UNDELIVERED` it gives back a message that was sent to `peer`, and may not have arrived.
 ///
@@ -143,14 +142,22 @@ pub unsafe extern "C" fn verbcore_node_receive(
             (call.buffer(into, capacity, "into")?, call.out(peer, "peer")?, call.out(length, "length")?);
         with_node(call, node, |its, own| {
             let kept = lock(&own.kept).pop_front();
-            let next = kept.unwrap_or_else(|| its.receive());
-            if let Ok((other, message)) | Err(Error::Undelivered { peer: other, message, .. }) = &next {
+            let next = kept.map_or_else(|| its.receive_at_most(capacity as u64), Err);
+            let describe = |other: &Identity, bytes: u64| {
                 peer.put((*other).into());
-                length.put(message.len());
-                if let Err(too_long) = call.copy_out(message, into) {
-                    lock(&own.kept).push_front(next);
-                    return Err(too_long);
+                length.put(bytes.try_into().unwrap_or(usize::MAX));
+            };
+            match &next {
+                Err(Error::TooLong { peer, length, .. }) => describe(peer, *length),
+                Ok((peer, message)) | Err(Error::Undelivered { peer, message, .. }) => {
+                    describe(peer, message.len() as u64);
+                    // Only one that was kept can be too long here.
+                    if let Err(too_long) = call.copy_out(message, into) {
+                        next.err().into_iter().for_each(|undelivered| lock(&own.kept).push_front(undelivered));
+                        return Err(too_long);
+                    }
                 }
+                Err(_) => {}
             }
             call.check(next).map(drop)
         })
@@ -168,7 +175,7 @@ pub unsafe extern "C" fn verbcore_node_drain(node: *mut verbcore_node, error: *m
             its.drain().map_err(|failure| {
                 let code = call.report(&failure);
                 if matches!(failure, Error::Undelivered { .. }) {
-                    lock(&own.kept).push_back(Err(failure));
+                    lock(&own.kept).push_back(failure);
                 }
                 code
             })

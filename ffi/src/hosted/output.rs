@@ -12,17 +12,12 @@ pub const VERBCORE_ADDRESS_SIZE: usize = 64;
 impl Call<'_> {
     /// Copies a whole message, or nothing.
     pub fn copy_out(self, bytes: &[u8], into: &mut [u8]) -> Outcome {
-        self.fits(bytes.len() as u64, into.len()).map(|()| into[..bytes.len()].copy_from_slice(bytes))
-    }
-
-    pub fn fits(self, length: u64, capacity: usize) -> Outcome {
-        if length <= capacity as u64 {
-            return Ok(());
-        }
-        Err(self.refuse(
-            VERBCORE_ERROR_TOO_LONG,
-            &format_args!("{length} bytes do not fit a buffer of {capacity}; pass a larger one"),
-        ))
+        let (length, capacity) = (bytes.len(), into.len());
+        let too_long = || {
+            let text = format_args!("{length} bytes do not fit a buffer of {capacity}; pass a larger one");
+            self.refuse(VERBCORE_ERROR_TOO_LONG, &text)
+        };
+        into.get_mut(..length).map(|into| into.copy_from_slice(bytes)).ok_or_else(too_long)
     }
 
     pub fn put_address(self, address: SocketAddr, into: *mut c_char, capacity: usize) -> Outcome {

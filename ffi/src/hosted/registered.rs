@@ -10,8 +10,8 @@ use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::peers::verbcore_buffer;
 use crate::values::handles::verbcore_mr;
 
-/// Registers memory, so that on RC its messages are not copied. Once part of a region was sent, the peer can
-/// read all of it, and on iWARP write it too.
+/// Registers memory, so that on RC its messages are not copied. The peer cannot read it until part of it is sent,
+/// and can then read all of it. On iWARP the peer can write it.
 ///
 /// Ownership: the caller lends the memory until it is deregistered or the connection is closed. Threads: any,
 /// and several at once.
@@ -59,7 +59,8 @@ pub unsafe extern "C" fn verbcore_connection_send_from(
     })
 }
 
-/// Waits for the next message to be in a registered buffer, or returns `VERBCORE_END`.
+/// Waits for the next message to be in a registered buffer, or returns `VERBCORE_END`. The message counts as
+/// delivered only once a call has returned it.
 ///
 /// Ownership: after a timeout or a cancellation the buffer's bytes are still the connection's, so call again
 /// with it. Threads: one receive at a time, beside any other calls.

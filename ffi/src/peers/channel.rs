@@ -25,8 +25,11 @@ impl From<Label> for verbcore_label {
     }
 }
 
-/// Stands for a receive that goes on after its call, until its channel is gone.
+/// Stands for a receive that goes on after its call. It lasts until the channel after its own is gone.
 pub type verbcore_ticket = u64;
+
+/// A ticket's top 16 bits say which of the peer's channels it belongs to.
+const EPOCH_SHIFT: u32 = 48;
 
 fn with_channel<T>(
     call: Call<'_>,
@@ -103,15 +106,16 @@ pub unsafe extern "C" fn verbcore_channel_receive_into(
     enter(error, |call| {
         let buffer = call.value(buffer, "buffer")?.into();
         let (label, ticket) = (call.out(label, "label")?, call.out(ticket, "ticket")?);
+        let epoch = with_table(call, table, |node, _| Ok(node.epoch(known(call, node, peer)?)))?;
         let started = with_channel(call, (table, peer), |channel, device| channel.receive_into(device, buffer))?;
         label.put(started.0.into());
-        ticket.put(started.1.to_bits());
+        ticket.put(u64::from(epoch) << EPOCH_SHIFT | started.1.to_bits());
         Ok(())
     })
 }
 
 /// Returns `VERBCORE_OK` if a receive is done, `VERBCORE_NOTHING` if it is not yet, and an error if it never
-/// will be.
+/// will be. Ask after `VERBCORE_PEER_DISCONNECTED` too: the message may have been delivered just before.
 ///
 /// Ownership: it keeps nothing. Threads: one call at a time, and as its device.
 #[unsafe(no_mangle)]
@@ -122,7 +126,15 @@ pub unsafe extern "C" fn verbcore_channel_is_done(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
+        let (epoch, ticket) = ((ticket >> EPOCH_SHIFT) as u16, Ticket::from_bits(ticket % (1 << EPOCH_SHIFT)));
+        let (age, was_received) = with_table(call, table, |node, _| {
+            known(call, node, peer).map(|peer| (node.epoch(peer).wrapping_sub(epoch), node.was_received(peer, ticket)))
+        })?;
         let as_next = |is_done| if is_done { Next::Ready(()) } else { Next::Pending };
-        with_channel(call, (table, peer), |channel, _| channel.is_done(Ticket::from_bits(ticket)).map(as_next))
+        match age {
+            0 => with_channel(call, (table, peer), |channel, _| channel.is_done(ticket).map(as_next)),
+            1 if was_received => Ok(()),
+            _ => Err(call.refuse(VERBCORE_ERROR_DISCONNECTED, &"the ticket's channel is gone")),
+        }
     })
 }

@@ -47,8 +47,8 @@ pub struct verbcore_message {
     pub data: *const c_void,
     /// The bytes at `data`.
     pub length: usize,
-    /// Instead of `data`. On RC it is not copied. Its region then needs `VERBCORE_ACCESS_REMOTE_READ`, and the
-    /// peer can read all of that region.
+    /// Instead of `data`. On RC it is not copied, and the peer can then read all of its region. The region needs no
+    /// remote right: `VERBCORE_ACCESS_REMOTE_READ` would open it to every peer of the table.
     pub buffer: verbcore_buffer,
 }
 

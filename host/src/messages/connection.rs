@@ -135,9 +135,18 @@ impl Connection {
 
     /// Waits for the next message. `None` means that the peer has finished, and all of it has come.
     ///
-    /// It takes as much memory as the peer sends. To set a limit, [`Connection::peek`] first.
+    /// It takes as much memory as the peer sends. [`Connection::receive_at_most`] sets a limit.
     pub fn receive(&self) -> Result<Option<Vec<u8>>> {
-        self.wait(|engine| Ok(self.found(engine.with_inbox(self.peer, Inbox::receive)?)))
+        self.receive_at_most(u64::MAX)
+    }
+
+    /// The same, but a message of more than `limit` bytes fails with [`ChannelError::TooLong`]. It is then
+    /// still next, and not delivered.
+    pub fn receive_at_most(&self, limit: u64) -> Result<Option<Vec<u8>>> {
+        self.wait(|engine| {
+            Ok(self
+                .found(engine.with_inbox(self.peer, |inbox, channel, device| inbox.receive(channel, device, limit))?))
+        })
     }
 
     /// Waits for the next message's length and tag, and leaves it there. `None` is as for `receive`.
@@ -191,12 +200,10 @@ impl Connection {
     pub fn close(&self) -> Result<()> {
         self.finish()?;
         self.wait(|engine| {
-            engine.with_channel(self.peer, |channel, device| match channel.peek(device)? {
-                Next::Ready(_) => {
-                    Err(ChannelError::Misuse("the peer has sent more; receive to the end before closing"))
-                }
-                _ => healthy(channel).map(|()| channel.is_closed().then_some(())),
-            })
+            if let Next::Ready(_) = engine.with_inbox(self.peer, Inbox::peek)? {
+                return Err(ChannelError::Misuse("the peer has sent more; receive to the end before closing").into());
+            }
+            engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| channel.is_closed().then_some(())))
         })
     }
 

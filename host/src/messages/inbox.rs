@@ -14,6 +14,8 @@ const STILL_FILLING: ChannelError =
     ChannelError::Misuse("a message is on its way into a registered buffer; call receive_into again with that one");
 
 type Outcome<T> = Result<Next<T>, ChannelError>;
+/// One of a channel's ways to start a receive.
+type Start = fn(&mut Channel, &mut dyn Device, Buffer) -> Outcome<(Label, Ticket)>;
 
 /// How far the messages from one peer have come.
 #[derive(Default)]
@@ -24,7 +26,7 @@ pub(super) struct Inbox {
     held: Vec<u8>,
     /// The buffer of a `receive_into` that has yet to return it, its length there, and its number.
     filling: Option<(Buffer, usize, u64)>,
-    /// How many messages are whole in registered buffers. Their sender counts them as delivered, so
+    /// How many messages are whole in registered buffers. Their sender may count them as delivered, so
     /// this outlasts the channel.
     pub filled: u64,
     /// Those that follow.
@@ -37,27 +39,33 @@ impl Inbox {
     }
 
     pub fn catch_up(&mut self, channel: &Channel) {
-        while self.tickets.front().is_some_and(|ticket| channel.is_done(*ticket) == Ok(true)) {
+        self.count_filled(|ticket| channel.is_done(ticket) == Ok(true));
+    }
+
+    fn count_filled(&mut self, is_done: impl Fn(Ticket) -> bool) {
+        while self.tickets.front().copied().is_some_and(&is_done) {
             self.tickets.pop_front();
             self.filled += 1;
         }
     }
 
     /// Drops all that needs the channel, which is gone. Returns whether that spoilt a `receive_into`.
-    pub fn cut_short(&mut self) -> bool {
+    pub fn cut_short(&mut self, was_done: impl Fn(Ticket) -> bool) -> bool {
+        self.count_filled(was_done);
         let is_spoilt = self.filling.take_if(|(.., number)| *number > self.filled).is_some();
         *self = Self { filling: self.filling, filled: self.filled, ..Self::default() };
         is_spoilt
     }
 
-    /// The length of the message that `receive_into` has put into `buffer`, if it is whole.
+    /// The length of the message that `receive_into` has put into `buffer`, if it is whole. Its sender
+    /// hears of it only after [`Channel::confirm`].
     pub fn take_filled(&mut self, buffer: Buffer) -> Option<usize> {
         let filled = self.filling.take_if(|(its, _, number)| *its == buffer && *number <= self.filled);
         filled.map(|(_, length, _)| length)
     }
 
-    /// The message, if all of it has come.
-    pub fn receive(&mut self, channel: &mut Channel, device: &mut dyn Device) -> Outcome<Vec<u8>> {
+    /// The message, if all of it has come. One that exceeds `limit` stays where it is.
+    pub fn receive(&mut self, channel: &mut Channel, device: &mut dyn Device, limit: u64) -> Outcome<Vec<u8>> {
         if self.is_filling() {
             return Err(STILL_FILLING);
         }
@@ -67,10 +75,13 @@ impl Inbox {
                 Next::Pending => return Ok(Next::Pending),
                 Next::End => return Ok(Next::End),
             };
-            let start = self.held.len();
-            let room = label.length.saturating_sub(self.given + start as u64).min(GROWTH) as usize;
+            let (start, length) = (self.held.len(), label.length - self.given);
+            if length > limit {
+                return Err(ChannelError::TooLong { length, capacity: limit });
+            }
+            let room = length.saturating_sub(start as u64).min(GROWTH) as usize;
             if self.held.try_reserve(room).is_err() {
-                return Err(ChannelError::TooLong { length: label.length, capacity: start as u64 });
+                return Err(ChannelError::TooLong { length, capacity: start as u64 });
             }
             self.held.resize(start + room, 0);
             let next = channel.read(device, &mut self.held[start..]);
@@ -108,17 +119,21 @@ impl Inbox {
         Ok(Next::Ready(filled))
     }
 
-    /// The message's length, if all of it is in `buffer`.
+    /// The message's length, if all of it is in `buffer`. A wait may end first, and the program may never
+    /// call again, so only returning the length tells the sender that it was delivered.
     pub fn receive_into(&mut self, channel: &mut Channel, device: &mut dyn Device, buffer: Buffer) -> Outcome<usize> {
         if !self.is_filling() {
-            match self.aim(channel, device, buffer)? {
+            match self.aim(channel, device, buffer, Channel::receive_unconfirmed)? {
                 Next::Ready((label, number)) => self.filling = Some((buffer, label.length as usize, number)),
                 Next::Pending => {}
                 Next::End => return Ok(Next::End),
             }
         }
         match (self.take_filled(buffer), self.filling) {
-            (Some(length), _) => Ok(Next::Ready(length)),
+            (Some(length), _) => {
+                channel.confirm(device);
+                Ok(Next::Ready(length))
+            }
             (None, Some((other, ..))) if other != buffer => Err(STILL_FILLING),
             _ => healthy(channel).map(|()| Next::Pending),
         }
@@ -136,7 +151,13 @@ impl Inbox {
     }
 
     /// Starts the message on its way into `buffer`. It is there when `filled` reaches the number.
-    pub fn aim(&mut self, channel: &mut Channel, device: &mut dyn Device, buffer: Buffer) -> Outcome<(Label, u64)> {
+    pub fn aim(
+        &mut self,
+        channel: &mut Channel,
+        device: &mut dyn Device,
+        buffer: Buffer,
+        start: Start,
+    ) -> Outcome<(Label, u64)> {
         let label = match self.peek(channel, device)? {
             Next::Ready(label) => label,
             Next::Pending => return Ok(Next::Pending),
@@ -148,7 +169,7 @@ impl Inbox {
         }
         device.write_region(buffer.mr, buffer.offset, &self.held)?;
         let rest = Buffer::new(buffer.mr, buffer.offset + self.held.len(), buffer.length - self.held.len());
-        let Next::Ready((_, ticket)) = channel.receive_into(device, rest)? else { return Ok(Next::Pending) };
+        let Next::Ready((_, ticket)) = start(channel, device, rest)? else { return Ok(Next::Pending) };
         (self.given, self.held) = Default::default();
         self.tickets.push_back(ticket);
         self.catch_up(channel);

@@ -81,7 +81,8 @@ impl Engine {
     fn note_loss(&mut self, peer: PeerId, reason: Reason) {
         let ending = self.ending(peer, reason);
         self.site.explanations.remove(&peer);
-        let is_spoilt = self.talks.get_mut(&peer).is_some_and(|talk| talk.inbox.cut_short());
+        let was_done = |ticket| self.core.node().was_received(peer, ticket);
+        let is_spoilt = self.talks.get_mut(&peer).is_some_and(|talk| talk.inbox.cut_short(was_done));
         if let Some(vigil) = self.vigils.get_mut(&peer) {
             vigil.is_owed |= mem::take(&mut vigil.is_connecting) || is_spoilt;
             (vigil.losses, vigil.ending) = (vigil.losses.wrapping_add(1), Some(ending.clone()));

@@ -13,7 +13,6 @@ use super::Canceller;
 use super::carrier::Carrier;
 use super::connection::FAREWELL;
 use super::engine::{Engine, Owner};
-use super::inbox::Inbox;
 use super::lines::Lines;
 use super::managed::Managed;
 use super::shared::Running;
@@ -122,15 +121,33 @@ impl Node {
 
     /// Waits for the next message from any peer. The peers take turns.
     pub fn receive(&self) -> Result<(Identity, Vec<u8>)> {
+        self.receive_at_most(u64::MAX)
+    }
+
+    /// The same, but a message of more than `limit` bytes fails with [`Error::TooLong`]. It is then still
+    /// next, and not delivered. That holds for one that comes back as undelivered too.
+    pub fn receive_at_most(&self, limit: u64) -> Result<(Identity, Vec<u8>)> {
         self.waiter.wait(None, |engine| {
+            if let Some((_, Error::Undelivered { peer, message, .. })) = engine.undelivered.front()
+                && message.len() as u64 > limit
+            {
+                return Err(Error::TooLong { peer: *peer, length: message.len() as u64, limit });
+            }
             take_undelivered(engine)?;
             while let Some(peer) = engine.listed.pop_front() {
                 let next = engine.with_inbox(peer, |inbox, channel, device| {
-                    if inbox.is_filling() { Ok(Next::Pending) } else { Inbox::receive(inbox, channel, device) }
+                    if inbox.is_filling() { Ok(Next::Pending) } else { inbox.receive(channel, device, limit) }
                 });
-                if let Ok(Next::Ready(message)) = next {
-                    engine.listed.push_back(peer);
-                    return Ok(Some((engine.identity(peer), message)));
+                match next {
+                    Ok(Next::Ready(message)) => {
+                        engine.listed.push_back(peer);
+                        return Ok(Some((engine.identity(peer), message)));
+                    }
+                    Err(Error::Channel(ChannelError::TooLong { length, .. })) if length > limit => {
+                        engine.listed.push_front(peer);
+                        return Err(Error::TooLong { peer: engine.identity(peer), length, limit });
+                    }
+                    _ => {}
                 }
                 engine.talks.entry(peer).and_modify(|talk| talk.is_listed = false);
                 // The sender hears of what it could not deliver.
@@ -173,7 +190,7 @@ impl Node {
     ) -> Result<T> {
         let outcome = self.waiter.wait(None, |engine| find(engine, identity).and_then(|peer| attempt(engine, peer)));
         outcome.map_err(|error| match error {
-            Error::Stalled { after, .. } => Error::Stalled { after, liveness: self.liveness(identity) },
+            Error::Stalled { after, memory, .. } => Error::Stalled { after, liveness: self.liveness(identity), memory },
             other => other,
         })
     }
@@ -191,11 +208,14 @@ impl Node {
         Ok(&self.waiter.running.devices()[index])
     }
 
-    /// Registers memory for this peer, and for any other on the same device. Once part of a region
-    /// was sent, its receiver can read all of it, and on iWARP write it too.
+    /// Registers memory for this peer, and for any other on the same device. No peer can read it until part
+    /// of it is sent, and the receiver can then read all of it. On iWARP the peers can write it.
+    ///
+    /// After a failure, a timeout or a cancellation, [`Error::into_memory`] gives the memory back.
     pub fn register(&self, peer: Identity, memory: Memory) -> Result<Mr> {
-        let mut memory = Some(memory);
-        self.with_peer(peer, |engine, peer| memory.take().map(|memory| engine.register(peer, memory)).transpose())
+        let mut place = Some(memory);
+        let outcome = self.with_peer(peer, |engine, peer| engine.register(peer, &mut place).map(Some));
+        outcome.map_err(|error| error.with_memory(place))
     }
 
     /// Sends a buffer as one message. Leave it alone until [`Node::drain`] has succeeded. If it comes
@@ -209,7 +229,8 @@ impl Node {
 
     /// Waits for one peer's next message to be in `buffer`, and returns its length.
     ///
-    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
+    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one. The
+    /// message counts as delivered only once a call has returned it.
     pub fn receive_into(&self, from: Identity, buffer: Buffer) -> Result<usize> {
         let mut losses = None;
         self.wait_for(from, |engine, peer| {

@@ -1,6 +1,6 @@
 //! A connection's messages between registered buffers.
 
-use verbcore_core::channel::{Buffer, Label};
+use verbcore_core::channel::{Buffer, Channel, Label};
 use verbcore_core::verbs::Memory;
 
 use super::Connection;
@@ -28,18 +28,22 @@ impl Connection {
         &self.waiter.running.devices()[0]
     }
 
-    /// Registers memory for the calls below. Once part of a region was sent, the peer can read all
-    /// of it, and on iWARP write it too. Dropping the connection deregisters it.
+    /// Registers memory for the calls below. The peer cannot read it until part of it is sent, and can then
+    /// read all of it. On iWARP the peer can write it. Dropping the connection deregisters it.
+    ///
+    /// After a failure, [`Error::into_memory`](crate::Error::into_memory) gives the memory back.
     pub fn register(&self, memory: Memory) -> Result<Mr> {
-        self.waiter.running.call(|engine| {
-            let mr = engine.register(self.peer, memory)?;
+        let mut place = Some(memory);
+        let outcome = self.waiter.running.call(|engine| {
+            let mr = engine.register(self.peer, &mut place)?;
             let regions = &mut engine.talks.entry(self.peer).or_default().regions;
             if regions.len() == regions.capacity() {
                 regions.retain(|mr| self.context().region(*mr).is_ok());
             }
             regions.push(mr);
             Ok(mr)
-        })
+        });
+        outcome.map_err(|error| error.with_memory(place))
     }
 
     /// Sends a buffer as one message. Leave it alone until [`Connection::drain`] has succeeded.
@@ -49,7 +53,8 @@ impl Connection {
 
     /// Waits for the next message to be in `buffer`, and returns its length, or `None` at the end.
     ///
-    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one.
+    /// After a timeout or a cancellation, leave the buffer alone and call again with the same one. The
+    /// message counts as delivered only once a call has returned it.
     pub fn receive_into(&self, buffer: Buffer) -> Result<Option<usize>> {
         self.wait(|engine| {
             if let Some(length) = engine.take_filled(self.peer, buffer) {
@@ -76,7 +81,10 @@ impl Connection {
     /// before it is complete. `None` means the end.
     pub fn start_receive(&self, buffer: Buffer) -> Result<Option<(Label, Transfer)>> {
         let started = self.wait(|engine| {
-            Ok(self.found(engine.with_inbox(self.peer, |inbox, channel, device| inbox.aim(channel, device, buffer))?))
+            let next = engine.with_inbox(self.peer, |inbox, channel, device| {
+                inbox.aim(channel, device, buffer, Channel::receive_into)
+            });
+            Ok(self.found(next?))
         });
         Ok(started?.map(|(label, count)| (label, Transfer(Work::Receive(count)))))
     }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use verbcore_core::channel::{Buffer, Channel, ChannelError, Liveness, Next};
 use verbcore_core::connect::{Identity, PeerId, Reason};
 use verbcore_core::types::{LinkLayer, PortNumber};
-use verbcore_core::verbs::Memory;
+use verbcore_core::verbs::{Memory, RegisterError};
 
 use super::engine::Engine;
 use super::inbox::Inbox;
@@ -121,6 +121,8 @@ impl Engine {
         let (channel, device) = self.core.channel(peer).ok_or_else(closed)?;
         work(channel, &mut self.site.devices[device]).map_err(|error| {
             let reason = match error {
+                // What came before a failure can still be read.
+                ChannelError::TooLong { .. } => return Error::Channel(error),
                 _ if channel.failure().is_none() => return Error::Channel(error),
                 ChannelError::Aborted(_) | ChannelError::PeerAborted(_) => Reason::Closed,
                 _ => Reason::Broken,
@@ -141,39 +143,46 @@ impl Engine {
         next
     }
 
-    /// As [`Inbox::take_filled`], which needs no channel.
+    /// As [`Inbox::take_filled`], which needs no channel. If there still is one, the sender is told.
     pub fn take_filled(&mut self, peer: PeerId, buffer: Buffer) -> Option<usize> {
-        self.talks.get_mut(&peer)?.inbox.take_filled(buffer)
+        let length = self.talks.get_mut(&peer)?.inbox.take_filled(buffer)?;
+        if let Some((channel, device)) = self.core.channel(peer) {
+            channel.confirm(&mut self.site.devices[device]);
+        }
+        Some(length)
     }
 
     pub fn liveness(&mut self, peer: PeerId) -> Option<Liveness> {
         self.core.channel(peer).map(|(channel, _)| channel.liveness())
     }
 
-    /// Registers memory on the device that reaches a connected peer.
-    pub fn register(&mut self, peer: PeerId, memory: Memory) -> Result<Mr> {
-        let mut access = self.with_channel(peer, |channel, _| Ok(source_rights(channel)))?;
+    /// Registers memory on the device that reaches a connected peer. After a failure it is still in `place`.
+    ///
+    /// No peer may read the region until the channel exposes it, for a send.
+    pub fn register(&mut self, peer: PeerId, place: &mut Option<Memory>) -> Result<Mr> {
+        let is_direct = self.with_channel(peer, |channel, _| Ok(channel.is_direct()))?;
         let (_, index) = self.core.channel(peer).ok_or_else(closed)?;
         let ((pd, _), device) = (self.core.node().domain(index).ok_or_else(closed)?, &mut self.site.devices[index]);
-        // It lets a READ fill only a region that allows remote writes.
-        if !access.is_empty() && device.port(PortNumber::FIRST)?.link_layer == LinkLayer::Iwarp {
+        let mut access = Access::LOCAL_WRITE;
+        // iWARP lets a READ fill only a region that allows remote writes.
+        if is_direct && device.port(PortNumber::FIRST)?.link_layer == LinkLayer::Iwarp {
             access |= Access::REMOTE_WRITE;
         }
-        Ok(device.register(pd, memory, Access::LOCAL_WRITE | access)?)
+        let memory = place.take().ok_or(ChannelError::Misuse("the memory has been registered already"))?;
+        device.register(pd, memory, access).map_err(|RegisterError { memory, error }| {
+            *place = Some(memory);
+            error.into()
+        })
     }
 
     /// A wrong buffer that got into the queue would fail the connection, and the messages around it.
     pub fn check_source(&mut self, peer: PeerId, buffer: Buffer) -> Result<()> {
-        self.with_channel(peer, |channel, device| Ok(buffer.check(device, source_rights(channel)).map(drop)?))
+        self.with_channel(peer, |_, device| Ok(buffer.check(device, Access::empty()).map(drop)?))
     }
 }
 
 pub(super) fn healthy(channel: &Channel) -> Result<(), ChannelError> {
     channel.failure().cloned().map_or(Ok(()), Err)
-}
-
-fn source_rights(channel: &Channel) -> Access {
-    if channel.is_direct() { Access::REMOTE_READ } else { Access::empty() }
 }
 
 fn closed() -> Error {

@@ -82,7 +82,7 @@ impl Waiter {
                 // An event loop sleeps next, and needs the thread to ring its descriptor.
                 shared.waits.fetch_add(state.engine.bells.is_empty().into(), Ordering::Relaxed);
                 let liveness = peer.and_then(|peer| state.engine.liveness(peer));
-                return Err(Error::Stalled { after: self.timeout, liveness });
+                return Err(Error::Stalled { after: self.timeout, liveness, memory: None });
             };
             shared.waits.fetch_add(POLLS_TO_A_WAIT, Ordering::Relaxed);
             let is_busy = has_news || turned_busy;

@@ -5,7 +5,9 @@ mod capture;
 mod cm;
 mod connecting;
 mod connection;
+mod delivery;
 mod environment;
+mod exposure;
 #[cfg(target_os = "linux")]
 mod guest;
 mod handshake;

@@ -12,16 +12,16 @@ use crate::connection::{WAYS, meeting};
 use crate::handshake::both;
 use crate::support::{eventually, ipv4, pattern};
 
-fn bind(rank: u32, options: &Options) -> Node {
+pub fn bind(rank: u32, options: &Options) -> Node {
     Node::bind(&SocketAddr::new(ipv4(), 0).to_string(), rank.into(), options).unwrap()
 }
 
-fn introduce(node: &Node, rank: u32, other: &Node) {
+pub fn introduce(node: &Node, rank: u32, other: &Node) {
     node.add_peer(rank.into(), other.address()).unwrap();
 }
 
 /// `from` knows `to` as `rank`.
-fn deliver(from: &Node, rank: u32, to: &Node, message: &[u8]) {
+pub fn deliver(from: &Node, rank: u32, to: &Node, message: &[u8]) {
     from.send(rank.into(), message).unwrap();
     assert_eq!(to.receive().unwrap().1, message);
     from.drain().unwrap();
@@ -149,25 +149,6 @@ fn registered_buffers_move_between_nodes_and_the_wait_for_one_ends_with_its_peer
         assert!(matches!(error, Error::Disconnected { .. }), "{error}");
         assert!(device.deregister(target.mr).unwrap().as_slice() == bytes);
     }
-}
-
-#[test]
-fn a_message_that_counts_as_delivered_is_received_though_its_connection_has_gone() {
-    const LENGTH: usize = 32 << 20;
-    let (a, mut b) = (bind(0, &meeting(Via::Tcp)), bind(1, &meeting(Via::Tcp)));
-    introduce(&a, 1, &b);
-    let source = Buffer::new(a.register(1.into(), allocate(LENGTH).unwrap()).unwrap(), 0, LENGTH);
-    let target = Buffer::new(b.register(0.into(), allocate(LENGTH).unwrap()).unwrap(), 0, LENGTH);
-    a.send_from(1.into(), source).unwrap();
-    assert!(matches!(b.receive_into(0.into(), Buffer { length: 1, ..target }), Err(Error::Channel(_))));
-    b.set_timeout(Duration::ZERO);
-    assert!(matches!(b.receive_into(0.into(), target), Err(Error::Stalled { .. })));
-    a.drain().unwrap();
-    // A channel with a message that cannot be delivered is destroyed at once.
-    b.send(0.into(), b"unread").unwrap();
-    drop(a);
-    eventually("the connection is gone", || b.liveness(0.into()).is_none());
-    assert_eq!(b.receive_into(0.into(), target).unwrap(), LENGTH);
 }
 
 #[test]

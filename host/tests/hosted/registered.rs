@@ -7,7 +7,8 @@ use verbcore::{Connection, Device, Error, Result, Via, allocate};
 
 use crate::connection::{WAYS, call, listen, meeting, pair};
 use crate::handshake::both;
-use crate::support::{eventually, pattern};
+use crate::node::{bind, introduce};
+use crate::support::{PATIENCE, eventually, pattern};
 
 const PLACE: usize = 300_000;
 
@@ -96,4 +97,33 @@ fn a_connection_takes_its_regions_along_and_leaves_those_of_others_on_its_device
         staying.send_from(kept).unwrap();
         assert_eq!(other_caller.receive().unwrap().map(|message| message.len()), Some(PLACE));
     }
+}
+
+#[test]
+fn a_registration_that_fails_in_any_way_gives_the_memory_back() {
+    let mut memory = allocate(PLACE).unwrap();
+    memory.write(0, &pattern(1, PLACE)).unwrap();
+    let take_back = |error: Error, cause: &str| {
+        assert!(error.to_string().contains(cause), "{error}");
+        error.into_memory().unwrap()
+    };
+
+    let (mut node, other) = (bind(0, &meeting(Via::Tcp)), bind(1, &meeting(Via::Tcp)));
+    memory = take_back(node.register(1.into(), memory).unwrap_err(), "not known");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    node.add_peer(2.into(), silent.local_addr().unwrap()).unwrap();
+    node.canceller().cancel();
+    memory = take_back(node.register(2.into(), memory).unwrap_err(), "cancelled");
+    node.set_timeout(Duration::ZERO);
+    let stalled = node.register(2.into(), memory).unwrap_err();
+    assert!(matches!(stalled, Error::Stalled { .. }));
+    memory = take_back(stalled, "gave up");
+    node.set_timeout(PATIENCE);
+    introduce(&node, 3, &other);
+    memory = take_back(node.register(3.into(), memory).unwrap_err(), "another identity");
+
+    let (a, _b) = pair(&meeting(Via::Tcp));
+    while a.register(allocate(1).unwrap()).is_ok() {}
+    memory = take_back(a.register(memory).unwrap_err(), "used up");
+    assert!(memory.as_slice() == pattern(1, PLACE));
 }

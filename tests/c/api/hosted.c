@@ -191,8 +191,19 @@ static void nodes(void) {
     OK(verbcore_node_set_timeout(b, 0, &error));
     GIVES(VERBCORE_ERROR_TIMEOUT, "", verbcore_node_receive(b, &from, text, 6, &length, &error));
     ASSERT(poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, 0) >= 0 && descriptor >= 0);
-    OK(verbcore_node_close(a, &error));
+
+    // A message that the program never got is not delivered, whether its buffer was short or a pointer was bad.
+    OK(verbcore_node_set_timeout(b, soft.timeout, &error));
+    OK(verbcore_node_send(a, &name_b, "never", 6, &error));
+    GIVES(VERBCORE_ERROR_TOO_LONG, "6 bytes", verbcore_node_receive(b, &from, text, 5, &length, &error));
+    GIVES(VERBCORE_ERROR_NULL, "length", verbcore_node_receive(b, &from, text, 6, NULL, &error));
     OK(verbcore_node_close(b, &error));
+    GIVES(VERBCORE_ERROR_TOO_LONG, "6 bytes", verbcore_node_receive(a, &from, text, 5, &length, &error));
+    GIVES(VERBCORE_ERROR_UNDELIVERED, "may not have arrived", verbcore_node_drain(a, &error));
+    GIVES(VERBCORE_ERROR_TOO_LONG, "6 bytes", verbcore_node_receive(a, &from, text, 5, &length, &error));
+    GIVES(VERBCORE_ERROR_UNDELIVERED, "", verbcore_node_receive(a, &from, text, length, &length, &error));
+    ASSERT(from.bytes[0] == 'b' && strcmp(text, "never") == 0);
+    OK(verbcore_node_close(a, &error));
 }
 
 void test_hosted(void) {

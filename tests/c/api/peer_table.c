@@ -56,7 +56,7 @@ void test_peer_table(void) {
         verbcore_pd pd;
         OK(verbcore_peer_table_pd(sides[i].table, &pd, &error));
         buffers[i] = (verbcore_buffer){.length = sizeof memory[i]};
-        uint32_t access = VERBCORE_ACCESS_LOCAL_WRITE | VERBCORE_ACCESS_REMOTE_READ;
+        uint32_t access = VERBCORE_ACCESS_LOCAL_WRITE;
         OK(verbcore_mr_register(hosts[i].device, pd, memory[i], sizeof memory[i], access, &buffers[i].mr, &error));
     }
     for (size_t i = 0; i < sizeof sent; i++) sent[i] = (uint8_t)(i % 251);
@@ -99,6 +99,23 @@ void test_peer_table(void) {
     ASSERT(await(0, VERBCORE_PEER_DELIVERED).id == 1 && await(0, VERBCORE_PEER_DELIVERED).id == 2);
 
     GIVES(VERBCORE_ERROR_IN_USE, "disconnect it", verbcore_peer_table_forget(caller, to, &error));
+
+    // Both sides agree on what was delivered, even when the channel has gone and another has come.
+    verbcore_ticket cut_short;
+    OK(verbcore_peer_table_send(caller, now, to, &large, &error));
+    while (verbcore_channel_receive_into(listener, active.peer, &buffers[1], &label, &cut_short, NULL) == VERBCORE_NOTHING) turn();
+    OK(verbcore_peer_table_disconnect(listener, now, active.peer, &error));
+    await(1, VERBCORE_PEER_DISCONNECTED);
+    ASSERT(await(0, VERBCORE_PEER_FAILED).id == 2);
+    for (int has_new_channel = 0; has_new_channel < 2; has_new_channel++) {
+        OK(verbcore_channel_is_done(listener, active.peer, ticket, &error));
+        GIVES(VERBCORE_ERROR_DISCONNECTED, "gone", verbcore_channel_is_done(listener, active.peer, cut_short, &error));
+        if (has_new_channel) break;
+        await(0, VERBCORE_PEER_DISCONNECTED);
+        OK(verbcore_peer_table_connect(caller, now, to, &error));
+        await(1, VERBCORE_PEER_ACTIVE);
+    }
+
     OK(verbcore_peer_table_disconnect(caller, now, to, &error));
     await(0, VERBCORE_PEER_DISCONNECTED);
     OK(verbcore_peer_table_forget(caller, to, &error));

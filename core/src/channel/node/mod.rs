@@ -27,7 +27,8 @@ pub use event::Event;
 use queue::{Messages, Queue};
 use setup::Input;
 
-use super::{Channel, ChannelError, Result};
+use super::message::Milestone;
+use super::{Channel, ChannelError, Result, Ticket};
 use crate::connect::{HandshakeError, Identity, PeerId, PeerTable, Reason, Signal, Stage, Step};
 use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, KeyedHeap, Slab};
 use crate::types::Instant;
@@ -51,6 +52,9 @@ struct Known {
     generation: u32,
     notices: Notices,
     reason: Reason,
+    /// How many of its channels have been destroyed, and how many messages the last of them had received.
+    epoch: u16,
+    last_received: u64,
 }
 
 /// Ordered messages of type `M` to and from any number of peers. No call blocks.
@@ -190,6 +194,19 @@ impl<'s, M> Node<'s, M> {
         Some((&mut connection.channel, connection.device))
     }
 
+    /// Whether a receive was done when the peer's last channel was destroyed. Its sender may have heard that
+    /// it was delivered, so ask this after [`Event::Disconnected`] of each ticket that was still open.
+    pub fn was_received(&self, peer: PeerId, ticket: Ticket) -> bool {
+        let received = self.find_known(peer).map_or(0, |known| known.last_received);
+        matches!(ticket.0, Milestone::MessagesReceived(count) if count <= received)
+    }
+
+    /// Tells the peer's channels apart: it rises by one, and wraps, when one is destroyed.
+    #[doc(hidden)]
+    pub fn epoch(&self, peer: PeerId) -> u16 {
+        self.find_known(peer).map_or(0, |known| known.epoch)
+    }
+
     /// Takes the next event.
     pub fn poll(&mut self) -> Option<Event<M>> {
         self.messages.next_outcome().or_else(|| {
@@ -213,15 +230,27 @@ impl<'s, M> Node<'s, M> {
         let (notices, reason) = (Notices::empty(), Reason::Closed);
         self.peers.grow_to(
             peer.index() + 1,
-            Known { connection: None, queue: Queue::default(), generation: 0, notices, reason },
+            Known {
+                connection: None,
+                queue: Queue::default(),
+                generation: 0,
+                notices,
+                reason,
+                epoch: 0,
+                last_received: 0,
+            },
         );
         let known = &mut self.peers[peer.index()];
         known.generation = peer.0.generation;
         known
     }
 
+    fn find_known(&self, peer: PeerId) -> Option<&Known> {
+        self.peers.get(peer.index()).filter(|known| known.generation == peer.0.generation)
+    }
+
     fn key_of(&self, peer: PeerId) -> Option<Key> {
-        self.peers.get(peer.index()).filter(|known| known.generation == peer.0.generation)?.connection
+        self.find_known(peer)?.connection
     }
 
     fn notify(&mut self, peer: PeerId, notice: Notices) {

@@ -269,7 +269,10 @@ impl<M: Message> Node<'_, M> {
         self.busy.remove(key.slot);
         self.domains[connection.device].room += 1;
         if connection.phase != Phase::Connecting {
-            self.messages.collect_receipts(&mut self.peers[peer.index()].queue, &connection.channel);
+            let known = &mut self.peers[peer.index()];
+            known.epoch = known.epoch.wrapping_add(1);
+            known.last_received = connection.channel.receiver.messages_received;
+            self.messages.collect_receipts(&mut known.queue, &connection.channel);
             self.report_loss(peer, reason);
         }
         connection.destroy(environment);

@@ -54,6 +54,7 @@ impl Device for Watched {
         fn destroy_pd(&mut self, pd: Pd) -> Result<()>;
         fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError>;
         fn deregister(&mut self, mr: Mr) -> Result<Memory>;
+        fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress>;
         fn create_cq(&mut self, depth: u32) -> Result<Cq>;
         fn destroy_cq(&mut self, cq: Cq) -> Result<()>;
         fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize>;

@@ -80,7 +80,9 @@ impl Comm {
     /// A peer may close a connection that it never needed, so only a request reports that.
     fn pin(&mut self, memory: Memory) -> Result<Option<Mr>> {
         let Ok(connection) = &self.connection else { return Ok(None) };
-        match connection.register(memory) {
+        // The memory is NCCL's own, so only the cause matters.
+        let cause = |error| if let Error::Unregistered { cause, .. } = error { *cause } else { error };
+        match connection.register(memory).map_err(cause) {
             Err(error @ Error::Disconnected { .. }) => {
                 self.end(error.into());
                 Ok(None)
