@@ -93,8 +93,8 @@ check 'a static link inside a shared object' inside_a_shared_object
 outlasts_dlclose() {
     "${strict[@]}" -rdynamic -I"$prefix/include" other/unload.c -ldl -lpthread -o unload
     "${strict[@]}" -shared -Wl,-u,verbcore_peer_connect "${static[@]}" -o users.so
-    says 'ended after dlclose' ./unload "$prefix/lib/libverbcore.so"
-    says 'ended after dlclose' ./unload ./users.so
+    says 'ended after dlclose' timeout 60 ./unload "$prefix/lib/libverbcore.so"
+    says 'ended after dlclose' timeout 60 ./unload ./users.so
 }
 check "a thread outlasts dlclose, of the shared library and of a user's own" outlasts_dlclose
 

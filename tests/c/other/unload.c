@@ -1,48 +1,64 @@
-// Unloads the library that its argument names, while verbcore's resolver thread is still in a look-up.
-// Link it with -rdynamic, so that the library calls this getaddrinfo and no name server is asked.
-#define _POSIX_C_SOURCE 200809L
-#include <dirent.h>
+// Unloads the library that its argument names, while verbcore's resolver thread is late.
+// Link it with -rdynamic, so that the library calls the pthread_create and the getaddrinfo that are here.
+//
+// glibc keeps a library while a live thread has one of its thread-local destructors, which would hide the fault.
+// So the caller is a thread that ends, and the resolver is held back before its first instruction.
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
-#include <time.h>
 #include <verbcore.h>
 
-static sem_t unloaded;
+typedef void *Start(void *);
 
+static int (*create_thread)(pthread_t *, const pthread_attr_t *, Start *, void *);
+static verbcore_result (*connect_to)(const char *, const verbcore_options *, verbcore_peer **, verbcore_error *);
+static Start *resolver;
+static sem_t unloaded, ended;
+
+static void *resolve_late(void *argument) {
+    sem_wait(&unloaded);
+    void *outcome = resolver(argument);
+    sem_post(&ended);
+    return outcome;
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, Start *start, void *argument) {
+    resolver = start;
+    return create_thread(thread, attributes, resolve_late, argument);
+}
+
+// No name server is asked.
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints, struct addrinfo **found) {
     (void)name, (void)service, (void)hints, (void)found;
-    sem_wait(&unloaded);
     return EAI_NONAME;
 }
 
-static int count_threads(void) {
-    int count = 0;
-    DIR *tasks = opendir("/proc/self/task");
-    for (struct dirent *task; (task = readdir(tasks));) count += task->d_name[0] != '.';
-    closedir(tasks);
-    return count;
+static void *call(void *error) {
+    verbcore_options options = {.size = sizeof options, .timeout = VERBCORE_MS(1)};
+    verbcore_peer *peer;
+    connect_to("late.invalid", &options, &peer, error);
+    return NULL;
 }
 
 int main(int argc, char **argv) {
-    verbcore_result (*call)(const char *, const verbcore_options *, verbcore_peer **, verbcore_error *);
+    *(void **)&create_thread = dlsym(RTLD_NEXT, "pthread_create");
     void *library = dlopen(argv[argc - 1], RTLD_NOW);
-    if (!library || !(*(void **)&call = dlsym(library, "verbcore_peer_connect"))) return puts(dlerror()), 1;
+    if (!library || !(*(void **)&connect_to = dlsym(library, "verbcore_peer_connect"))) return puts(dlerror()), 1;
     sem_init(&unloaded, 0, 0);
+    sem_init(&ended, 0, 0);
 
-    verbcore_options options = {.size = sizeof options, .timeout = 1000000};
-    verbcore_peer *peer;
-    verbcore_error error;
-    if (call("late.invalid", &options, &peer, &error) != VERBCORE_ERROR_TIMEOUT) return puts(error.message), 1;
-    if (count_threads() != 2 || dlclose(library) != 0) return puts("the resolver was not running"), 1;
+    pthread_t caller;
+    verbcore_error error = {0, 0, "it connected"};
+    create_thread(&caller, NULL, call, &error);
+    pthread_join(caller, NULL);
+    if (error.code != VERBCORE_ERROR_TIMEOUT || !resolver) return puts(error.message), 1;
+    if (dlclose(library) != 0) return puts(dlerror()), 1;
 
-    // The thread now returns into the library's code.
     sem_post(&unloaded);
-    for (int tries = 0; count_threads() > 1; tries++) {
-        if (tries == 30000) return puts("the resolver never ended"), 1;
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    }
+    sem_wait(&ended);
     puts("the resolver ended after dlclose");
     return 0;
 }
