@@ -2193,9 +2193,10 @@ verbcore_result verbcore_node_set_timeout(struct verbcore_node *node, uint64_t t
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_node_cancel(struct verbcore_node *node, struct verbcore_error *error);
 
-// Closes a node. Drain it first, or its last messages may be lost.
+// Drains a node, and closes it. If it fails, a message may not have arrived, and nothing gives that back. To learn
+// which, drain the node first.
 //
-// Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
+// Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 verbcore_result verbcore_node_close(struct verbcore_node *node, struct verbcore_error *error);
 
 // Listens on "HOST[:PORT]". Port 0 takes any free one.

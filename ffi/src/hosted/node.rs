@@ -222,10 +222,14 @@ pub unsafe extern "C" fn verbcore_node_cancel(node: *mut verbcore_node, error: *
     enter(error, |call| call.hosted::<OpenNode>(node).map(|own| own.canceller.cancel()))
 }
 
-/// Closes a node. Drain it first, or its last messages may be lost.
+/// Drains a node, and closes it. If it fails, a message may not have arrived, and nothing gives that back. To learn
+/// which, drain the node first.
 ///
-/// Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
+/// Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_node_close(node: *mut verbcore_node, error: *mut verbcore_error) -> verbcore_result {
-    enter(error, |call| call.take_back::<OpenNode>(node).map(drop))
+    enter(error, |call| {
+        let own = call.take_back::<OpenNode>(node)?;
+        call.check(call.alone(&*own, own.node.try_read())?.drain())
+    })
 }

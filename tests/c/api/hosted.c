@@ -203,7 +203,15 @@ static void nodes(void) {
     GIVES(VERBCORE_ERROR_TOO_LONG, "6 bytes", verbcore_node_receive(a, &from, text, 5, &length, &error));
     GIVES(VERBCORE_ERROR_UNDELIVERED, "", verbcore_node_receive(a, &from, text, length, &length, &error));
     ASSERT(from.bytes[0] == 'b' && strcmp(text, "never") == 0);
-    OK(verbcore_node_close(a, &error));
+
+    OK(verbcore_node_bind("0", &name_b, &soft, &b, &error));
+    OK(verbcore_node_address(b, address, sizeof address, &error));
+    OK(verbcore_node_add_peer(a, &name_b, strchr(address, ':'), &error));
+    OK(verbcore_node_send(a, &name_b, "unread", 7, &error));
+    OK(verbcore_node_set_timeout(a, VERBCORE_MS(50), &error));
+    GIVES(VERBCORE_ERROR_TIMEOUT, "", verbcore_node_close(a, &error));
+    GIVES(VERBCORE_ERROR_STALE, "closed", verbcore_node_close(a, &error));
+    OK(verbcore_node_close(b, &error));
 }
 
 void test_hosted(void) {
