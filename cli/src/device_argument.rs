@@ -4,7 +4,8 @@ use verbcore::Options;
 
 #[derive(clap::Args)]
 pub struct DeviceArgument {
-    /// auto, soft, soft:ip=ADDRESS, soft:eth=IFACE,ip=CIDR, or a name such as rxe0 [default: VERBCORE_DEVICE, or auto]
+    /// auto, soft, soft:ip=ADDRESS, soft:eth=IFACE,ip=CIDR, or names such as mlx5_0,mlx5_1:1,eth4
+    /// [default: VERBCORE_DEVICE, or auto]
     #[arg(long, value_name = "NAME")]
     pub device: Option<String>,
 }

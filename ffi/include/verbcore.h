@@ -382,6 +382,9 @@
 // A Thunderbolt cable.
 #define VERBCORE_LINK_THUNDERBOLT 4
 
+// Amazon's Elastic Fabric Adapter, which has no RC or UC queue pairs.
+#define VERBCORE_LINK_EFA 5
+
 // Fills the peer's next receive.
 #define VERBCORE_OP_SEND 1
 
@@ -783,6 +786,8 @@ typedef struct verbcore_port {
     uint16_t pkey_slots;
     // Where it receives RoCEv2. Default: 4791.
     uint16_t udp_port;
+    // How fast its link is, in Mb/s, or 0 if that is not known.
+    uint32_t rate_megabits;
 } verbcore_port;
 
 // One entry of a port's GID table.
@@ -892,7 +897,7 @@ typedef struct verbcore_cidr {
 typedef struct verbcore_gid_filter {
     // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
-    // The device's name.
+    // A device, a port or an interface in any letter case, or a list of them: "mlx5_0,mlx5_1:1,eth4".
     const char *device;
     // The network interface's name.
     const char *netdev;
@@ -977,8 +982,8 @@ typedef struct verbcore_channel_options {
 typedef struct verbcore_options {
     // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
-    // "auto", "soft" or a name such as "mlx5_0". Default: `VERBCORE_DEVICE`, or an active RDMA port, or else
-    // the software device.
+    // "auto", "soft", or a device, a port, an interface or a list of them, such as "mlx5_0,mlx5_1:1,eth4", in any
+    // letter case. Default: `VERBCORE_DEVICE`, or the best RDMA port, or else the software device.
     const char *device;
     // The software device's own IP address, with or without a UDP port. Default: the one that reaches the
     // peer, or loopback.

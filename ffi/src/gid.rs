@@ -25,7 +25,7 @@ codes!(FAMILIES: Family, "family is not a VERBCORE_FAMILY_*"; VERBCORE_FAMILY_IP
 pub struct verbcore_gid_filter {
     /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
-    /// The device's name.
+    /// A device, a port or an interface in any letter case, or a list of them: "mlx5_0,mlx5_1:1,eth4".
     pub device: *const c_char,
     /// The network interface's name.
     pub netdev: *const c_char,
@@ -81,7 +81,11 @@ pub struct verbcore_gid_pair {
 impl verbcore_gid_filter {
     pub fn read(call: Call<'_>, pointer: *const Self) -> Outcome<Filter> {
         let (own, mut filter) = (call.growing_or_blank(pointer, "filter")?, Filter::default());
-        filter.device = call.optional_text(own.device, "filter->device")?.map(Name::new);
+        if let Some(names) = call.optional_text(own.device, "filter->device")? {
+            // A driver may give its device any name, even one that is no list.
+            filter.devices = names.parse().ok();
+            filter.device = filter.devices.is_none().then(|| Name::new(names));
+        }
         filter.interface = call.optional_text(own.netdev, "filter->netdev")?.map(Name::new);
         (filter.port, filter.index) = (given(own.port).map(PortNumber), given(own.has_index).map(|_| own.index));
         filter.subnet = call.check(own.subnet.convert())?;
@@ -98,10 +102,7 @@ fn convert(call: Call<'_>, storage: &mut Storage<'_>, tables: &[verbcore_port_ta
         let entries = storage.list_of(entries.len(), |_, index| call.check(entries[index].convert()))?;
         let port = call.check(call.growing(own.port, "a table's port")?.convert())?;
         let device = Name::new(call.text(own.device, "a table's device")?);
-        let mut table = Table::new(device, PortNumber(own.number), port.link_layer, entries);
-        (table.node_guid, table.lid, table.mtu) = (given(own.node_guid), Some(port.lid), Some(port.mtu));
-        copy_fields!(table, port; state, udp_port);
-        Ok(table)
+        Ok(Table::of(device, own.node_guid, PortNumber(own.number), &port, entries))
     })
 }
 

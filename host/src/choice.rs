@@ -3,17 +3,19 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use verbcore_core::gid::DeviceList;
 use verbcore_core::types::{Cidr, Name};
 
 use crate::{Error, Result};
 
-pub(crate) const EXPECTED: &str = "auto, soft, soft:ip=ADDRESS, soft:eth=IFACE,ip=CIDR, or a name such as rxe0";
+pub(crate) const EXPECTED: &str = "auto, soft, soft:ip=ADDRESS, soft:eth=IFACE,ip=CIDR, or names such as \
+    mlx5_0,mlx5_1:1,eth4, in at most 255 bytes";
 
-/// Which device to open. It parses from the text that each variant names.
+/// Which device to open. It parses from the text that each variant names, in any letter case.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// `auto`: an active RDMA port, and else the software device.
+    /// `auto`: the best RDMA port, and else the software device.
     #[default]
     Auto,
     /// `soft`: the software device, over UDP.
@@ -35,37 +37,57 @@ pub enum DeviceChoice {
         /// The router to other subnets.
         gateway: Option<IpAddr>,
     },
-    /// An RDMA device, such as `mlx5_0`.
+    /// An RDMA device, such as `mlx5_0`, or the one that has a network interface, such as `eth2`.
     Named(Name),
+    /// `mlx5_1:1` or `mlx5_0,eth4`: the best of these RDMA ports, and never the software device.
+    AnyOf(DeviceList),
 }
 
 impl FromStr for DeviceChoice {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let choice = match (text, text.strip_prefix("soft:")) {
-            ("auto", _) => Some(Self::Auto),
-            ("soft", _) => Some(Self::Soft),
-            (_, Some(settings)) => parse_soft(settings),
-            _ => name(text).map(Self::Named),
+        let trimmed = text.trim();
+        let choice = match trimmed.split_once(':') {
+            Some((kind, settings)) if kind.eq_ignore_ascii_case("soft") => parse_soft(settings),
+            _ => trimmed.parse().ok().and_then(of_list),
         };
         choice.ok_or_else(|| Error::Setting { name: "the device", value: text.into(), expected: EXPECTED })
     }
 }
 
-fn name(text: &str) -> Option<Name> {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-    Some(Name::new(text)).filter(|name| is_plain && name.as_str() == text)
+fn of_list(list: DeviceList) -> Option<DeviceChoice> {
+    let keyword = |name: &str| {
+        let keywords = [("auto", DeviceChoice::Auto), ("soft", DeviceChoice::Soft)];
+        keywords.into_iter().find(|(word, _)| word.eq_ignore_ascii_case(name)).map(|(_, choice)| choice)
+    };
+    match only_name(&list) {
+        Some(name) => keyword(name.as_str()).or(Some(DeviceChoice::Named(name))),
+        None if list.iter().any(|item| keyword(item.name).is_some()) => None,
+        None => Some(DeviceChoice::AnyOf(list)),
+    }
+}
+
+fn only_name(list: &DeviceList) -> Option<Name> {
+    let mut items = list.iter();
+    items.next().filter(|item| item.port.is_none() && items.next().is_none()).map(|item| Name::new(item.name))
 }
 
 fn parse_soft(settings: &str) -> Option<DeviceChoice> {
-    if let Some(Ok(address)) = settings.strip_prefix("ip=").map(str::parse) {
-        return Some(DeviceChoice::SoftAt(address));
+    let settings = settings.split(',').map(|setting| {
+        let (key, value) = setting.split_once('=')?;
+        Some((key.trim().to_ascii_lowercase(), value.trim()))
+    });
+    let settings: Vec<_> = settings.collect::<Option<_>>()?;
+    if let [(key, value)] = &settings[..]
+        && key == "ip"
+    {
+        return value.parse().ok().map(DeviceChoice::SoftAt);
     }
     let (mut interface, mut address, mut second_address, mut vlan, mut gateway) = (None, None, None, None, None);
-    for setting in settings.split(',') {
-        let is_repeated = match setting.split_once('=')? {
-            ("eth", value) => interface.replace(name(value)?).is_some(),
+    for (key, value) in settings {
+        let is_repeated = match (key.as_str(), value) {
+            ("eth", value) => interface.replace(only_name(&value.parse().ok()?)?).is_some(),
             ("ip", value) if address.is_none() => address.replace(value.parse().ok()?).is_some(),
             ("ip", value) => second_address.replace(value.parse().ok()?).is_some(),
             ("vlan", value) => vlan.replace(value.parse().ok()?).is_some(),
@@ -100,11 +122,23 @@ mod tests {
     }
 
     #[test]
+    fn takes_names_as_people_type_them() {
+        let parse = |text: &str| text.parse::<DeviceChoice>().unwrap();
+        assert_eq!([parse("AUTO"), parse(" Soft ")], [DeviceChoice::Auto, DeviceChoice::Soft]);
+        assert_eq!(parse("SOFT:IP=::1"), parse("soft:ip=::1"));
+        assert_eq!(parse("Soft:ETH=enP2p1, IP=10.0.0.7/24"), parse("soft:eth=enP2p1,ip=10.0.0.7/24"));
+        assert_eq!(parse("mlx5_0,"), parse("mlx5_0"));
+        for (text, list) in [("mlx5_1:1", "mlx5_1:1"), ("mlx5_0, eth4", "mlx5_0,eth4")] {
+            assert_eq!(parse(text), DeviceChoice::AnyOf(list.parse().unwrap()));
+        }
+    }
+
+    #[test]
     fn refuses_what_is_incomplete_or_repeated() {
         let long = "x".repeat(64);
         let ethernet =
             ["soft:eth=a", "soft:ip=10.0.0.7/24", "soft:eth=a,ip=10.0.0.7", "soft:eth=a,eth=b,ip=10.0.0.7/8"];
-        for text in ["", "soft:", "a b", "soft:x=1", &long].into_iter().chain(ethernet) {
+        for text in ["", "soft:", "a/b", "a:0", "a,soft", "auto:1", "soft:x=1", &long].into_iter().chain(ethernet) {
             assert!(text.parse::<DeviceChoice>().is_err(), "{text}");
         }
     }

@@ -109,6 +109,17 @@ impl Default for Options {
 }
 
 impl Options {
+    /// [`Options::gid_filter`], narrowed to the ports and interfaces that [`Options::device`] names.
+    pub fn filter(&self) -> Filter {
+        let mut filter = self.gid_filter.clone();
+        match &self.device {
+            DeviceChoice::Named(name) => _ = filter.device.get_or_insert_with(|| name.clone()),
+            DeviceChoice::AnyOf(list) => _ = filter.devices.get_or_insert_with(|| list.clone()),
+            _ => {}
+        }
+        filter
+    }
+
     /// The defaults, changed by those `VERBCORE_*` variables that are set and not empty.
     pub fn from_env() -> Result<Self> {
         let default = Self::default();

@@ -2,13 +2,23 @@
 
 use verbcore_core::connect::{HandshakeError, emit_ports, parse_ports};
 use verbcore_core::gid::{Filter, PortTable, rank, usable};
-use verbcore_core::types::{GidEntry, PortNumber};
+use verbcore_core::types::{GidEntry, Name, PortNumber};
 use verbcore_core::verbs::Device;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A port and the entries of its GID table.
 pub type PortInfo = PortTable<Vec<GidEntry>>;
+
+/// The ports of this host.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Each port, whatever its state.
+    pub ports: Vec<PortInfo>,
+    /// Why there is no RDMA port, why some are missing, or that no Thunderbolt port has a cable.
+    pub problems: Vec<Error>,
+}
 
 pub(crate) fn of_device(device: &dyn Device) -> Result<Vec<PortInfo>> {
     let info = device.info();
@@ -16,12 +26,7 @@ pub(crate) fn of_device(device: &dyn Device) -> Result<Vec<PortInfo>> {
         let port = device.port(number)?;
         // A slot that cannot be read is a hole.
         let gids = (0..=u8::MAX).take(port.gid_slots.into()).filter_map(|index| device.gid(number, index).ok()?);
-        let mut table = PortTable::new(info.name.clone(), number, port.link_layer, gids.collect());
-        table.node_guid = Some(info.node_guid).filter(|guid| *guid != 0);
-        (table.state, table.lid, table.mtu, table.udp_port) =
-            (port.state, Some(port.lid), Some(port.mtu), port.udp_port);
-        table.rate = port.rate;
-        Ok(table)
+        Ok(PortTable::of(info.name.clone(), info.node_guid, number, &port, gids.collect()))
     };
     (1..=info.ports).map(PortNumber).map(describe).collect()
 }
@@ -34,6 +39,18 @@ pub(crate) fn offer(mut ports: Vec<PortInfo>, filter: &Filter) -> Result<Vec<Por
     }
     ports.retain(|port| !port.gids.is_empty());
     Ok(ports)
+}
+
+/// Each device once, by its best entry. Those that have no usable one come last.
+pub(crate) fn devices_best_first(ports: &[PortInfo], filter: &Filter) -> Vec<Name> {
+    let (mut rest, mut names) = (ports.to_vec(), Vec::new());
+    while !rest.is_empty() {
+        let best = rank(&rest, None, filter).map_or(0, |ranking| ranking.best().local.port);
+        let name = rest[best].device.clone();
+        rest.retain(|port| port.device != name);
+        names.push(name);
+    }
+    names
 }
 
 pub(crate) fn to_bytes(ports: &[PortInfo]) -> Vec<u8> {

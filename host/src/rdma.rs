@@ -6,7 +6,7 @@ use verbcore_core::types::Name;
 use verbcore_macos::OpenError;
 
 use crate::context::Backend;
-use crate::{Error, Missing, Options, Result};
+use crate::{Error, Missing, Options, PortInfo, Result, Survey, ports};
 
 pub(crate) enum Library {
     #[cfg(target_os = "linux")]
@@ -29,6 +29,22 @@ impl Library {
             Self::Verbs(library) => library.devices().map_err(explain_verbs),
             Self::Thunderbolt(library) => library.devices().map_err(explain_thunderbolt),
         }
+    }
+
+    pub fn ports(&self, device: &Name) -> Result<Vec<PortInfo>> {
+        ports::of_device(&*self.open(device)?.0)
+    }
+
+    /// The ports of every device.
+    pub fn survey(&self) -> Survey {
+        let mut survey = Survey::default();
+        for name in self.names().map_err(|problem| survey.problems.push(problem)).unwrap_or_default() {
+            match self.ports(&name) {
+                Ok(ports) => survey.ports.extend(ports),
+                Err(problem) => survey.problems.push(problem),
+            }
+        }
+        survey
     }
 
     /// Also returns the descriptor to sleep on.

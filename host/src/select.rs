@@ -5,26 +5,17 @@ use verbcore_core::types::{Cidr, GidEntry, LinkLayer, Name, ROCE_UDP_PORT};
 
 use crate::context::Backend;
 use crate::rdma::Library;
-use crate::{Context, DeviceChoice, Error, Options, PortInfo, Result, logging, ports, soft};
+use crate::{Context, DeviceChoice, Error, Options, PortInfo, Result, Survey, logging, named, ports, soft};
 
-/// The ports of this host.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Survey {
-    /// Each port, whatever its state.
-    pub ports: Vec<PortInfo>,
-    /// Why there is no RDMA port, why some are missing, or that no Thunderbolt port has a cable.
-    pub problems: Vec<Error>,
-}
-
-/// Lists the ports of the device that `options` names.
+/// Lists the ports of the devices that `options` names.
 ///
 /// For [`DeviceChoice::Auto`] those are all RDMA ports, and the software device's too if none of
 /// them is usable.
 pub fn survey(options: &Options) -> Result<Survey> {
     let mut survey = Survey::default();
     match &options.device {
-        DeviceChoice::Named(name) => survey.ports = ports_of(&Library::load(options)?, name)?,
+        DeviceChoice::Named(name) => survey.ports = named::ports(&Library::load(options)?, name.into())?,
+        DeviceChoice::AnyOf(list) => survey = named::survey(&Library::load(options)?, list)?,
         DeviceChoice::Auto => {
             survey = survey_rdma(options);
             if let Err(error) = rank(&survey.ports, None, &Filter::default()) {
@@ -41,20 +32,10 @@ pub fn survey(options: &Options) -> Result<Survey> {
 }
 
 pub(crate) fn survey_rdma(options: &Options) -> Survey {
-    let mut survey = Survey::default();
-    let listed = Library::load(options).and_then(|library| Ok((library.names()?, library)));
-    let Ok((names, library)) = listed.map_err(|problem| survey.problems.push(problem)) else { return survey };
-    for name in names {
-        match ports_of(&library, &name) {
-            Ok(ports) => survey.ports.extend(ports),
-            Err(problem) => survey.problems.push(problem),
-        }
+    match Library::load(options) {
+        Ok(library) => library.survey(),
+        Err(problem) => Survey { ports: Vec::new(), problems: vec![problem] },
     }
-    survey
-}
-
-fn ports_of(library: &Library, name: &Name) -> Result<Vec<PortInfo>> {
-    ports::of_device(&*library.open(name)?.0)
 }
 
 impl Context {
@@ -82,7 +63,8 @@ impl Preferred {
     pub fn find(options: &Options) -> Result<Self> {
         logging::enable(options.log);
         let context = match &options.device {
-            DeviceChoice::Named(name) => open_rdma(name, options),
+            DeviceChoice::Named(name) => open_rdma(&named::device(&Library::load(options)?, name)?, options),
+            DeviceChoice::AnyOf(_) => return listed_ports(options).map(Self::AnyOf),
             DeviceChoice::Auto => {
                 let Survey { ports, problems } = survey_rdma(options);
                 match (ports::offer(ports, &options.gid_filter), problems.into_iter().next()) {
@@ -102,28 +84,80 @@ impl Preferred {
 
     pub fn offer(&self, options: &Options) -> Result<Vec<PortInfo>> {
         match self {
-            Self::Open(context) => ports::offer(context.ports()?, &options.gid_filter),
+            Self::Open(context) => ports::offer(context.ports()?, &options.filter()),
             Self::AnyOf(ports) => Ok(ports.clone()),
         }
     }
 
-    /// Two hosts that both have a choice rank the same tables, so both fall back or neither does.
+    /// The device of the best pair.
     pub fn open(self, peer: Option<&[PortInfo]>, options: &Options) -> Result<Context> {
+        self.open_for(1, peer, options).map(|mut devices| devices.swap_remove(0))
+    }
+
+    /// The devices of this many attempts, the best first.
+    ///
+    /// Two hosts that both have a choice rank the same tables, so both fall back or neither does.
+    pub fn open_for(self, attempts: u8, peer: Option<&[PortInfo]>, options: &Options) -> Result<Vec<Context>> {
         let ports = match self {
-            Self::Open(context) => return Ok(context),
+            Self::Open(context) => return Ok(vec![context]),
             Self::AnyOf(ports) => ports,
         };
-        if peer.is_some_and(|peer| peer.iter().all(|port| is_for_software_only(port, &ports))) {
-            return open_soft(options, Some(&"no RDMA port is sure to reach the peer's software device"));
-        }
-        if peer.is_some_and(|peer| is_same_mac(&ports, peer)) {
-            return open_soft(options, Some(&"Thunderbolt does not reach a peer on the same Mac"));
-        }
-        match rank(&ports, peer, &Filter::default()) {
-            Ok(ranking) => open_rdma(&ports[ranking.best().local.port].device, options),
-            Err(error) => open_soft(options, Some(&error)),
+        let names = match (peer.and_then(|peer| why_software(&ports, peer)), devices_to_try(&ports, peer, attempts)) {
+            (Some(because), _) if options.device == DeviceChoice::Auto => {
+                return Ok(vec![open_soft(options, Some(&because))?]);
+            }
+            (_, Err(error)) if options.device == DeviceChoice::Auto => {
+                return Ok(vec![open_soft(options, Some(&error))?]);
+            }
+            // The handshake then tells both sides why these ports have no pair.
+            (_, names) => names.or_else(|_| devices_to_try(&ports, None, 1))?,
+        };
+        let best = open_rdma(&names[0], options)?;
+        let spares = names[1..].iter().map(|name| open_rdma(name, options));
+        let spares = spares.filter_map(|spare| spare.inspect_err(|error| note!(Warn, "{error}")).ok());
+        Ok([best].into_iter().chain(spares).collect())
+    }
+}
+
+/// The usable ports of a [`DeviceChoice::AnyOf`].
+pub(crate) fn listed_ports(options: &Options) -> Result<Vec<PortInfo>> {
+    if let Some(list) = &options.gid_filter.devices {
+        let expected = "unset while the device is a list too";
+        return Err(Error::Setting { name: "the GID filter's list of devices", value: list.to_string(), expected });
+    }
+    let Survey { ports, problems } = survey(options)?;
+    problems.iter().for_each(|problem| note!(Warn, "{problem}"));
+    ports::offer(ports, &options.filter())
+}
+
+/// At least one.
+fn devices_to_try(ports: &[PortInfo], peer: Option<&[PortInfo]>, attempts: u8) -> Result<Vec<Name>, GidError> {
+    let (filter, mut names) = (Filter::default(), Vec::new());
+    for pair in rank(ports, peer, &filter)?.attempts().take(attempts.max(1).into()) {
+        let name = &ports[pair.local.port].device;
+        if !names.contains(name) {
+            names.push(name.clone());
         }
     }
+    Ok(names)
+}
+
+fn why_software(ours: &[PortInfo], theirs: &[PortInfo]) -> Option<&'static str> {
+    if theirs.iter().all(|port| is_for_software_only(port, ours)) {
+        return Some("no RDMA port is sure to reach the peer's software device");
+    }
+    is_same_mac(ours, theirs).then_some("Thunderbolt does not reach a peer on the same Mac")
+}
+
+/// With a choice, every RDMA device that could ever connect, even one whose cable comes later.
+pub(crate) fn open_all(options: &Options) -> Result<Vec<Context>> {
+    if let Preferred::Open(device) = Preferred::find(options)? {
+        return Ok(vec![device]);
+    }
+    let mut ports = survey(options)?.ports;
+    ports.retain(|port| port.link_layer != LinkLayer::Efa);
+    let names = ports::devices_best_first(&ports, &options.filter());
+    names.iter().take(u8::MAX.into()).map(|name| open_rdma(name, options)).collect()
 }
 
 /// A port cannot reach itself, and two ports of one Mac are rarely cabled to each other.

@@ -62,7 +62,7 @@ fn examine(arguments: &Arguments) -> Result<()> {
         None => {
             let unavailable =
                 |error: verbcore::Error| Failure { code: "device-unavailable", message: error.to_string() };
-            (host::ports(&options).map_err(unavailable)?, options.gid_filter.clone())
+            (host::ports(&options).map_err(unavailable)?, options.filter())
         }
     };
     let peer = arguments.peer.as_deref().map(load).transpose()?;

@@ -48,8 +48,8 @@ impl Player {
         tell(format_args!("using {}", context.description()));
         let ports = context.ports()?;
         // The stock programs send no table, so one address can only guide the choice.
-        let pair =
-            rank(&ports, Some(&peer), &options.gid_filter).or_else(|_| rank(&ports, None, &options.gid_filter))?.best();
+        let filter = options.filter();
+        let pair = rank(&ports, Some(&peer), &filter).or_else(|_| rank(&ports, None, &filter))?.best();
         let port = &ports[pair.local.port];
 
         let (size, transport) = (arguments.size(), arguments.transport());

@@ -10,7 +10,7 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 use crate::wire::{Reader, WireError};
 
 const MAGIC: [u8; 8] = *b"verbcore";
-const VERSION: u16 = 1;
+const VERSION: u16 = super::signal::VERSION as u16;
 
 /// Why the other side's bytes were refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,9 +21,7 @@ pub enum HandshakeError {
     #[error("the other side is not a verbcore program; check the address and the port")]
     NotVerbcore,
     /// The two sides have no version in common.
-    #[error(
-        "the other side speaks handshake versions {oldest} to {newest}, and this side {VERSION}; upgrade the older"
-    )]
+    #[error("the other side speaks handshake version {newest}, and this side version {VERSION}; upgrade the older")]
     Version {
         /// The other side's oldest version.
         oldest: u16,

@@ -55,7 +55,7 @@ pub struct Source {
 
 /// The listener's choice for a [`Step::Call`](super::Step::Call): the pair, and the caller's end of it.
 ///
-/// It passes over the `failed` best pairs, and starts again from the best after the last. Only the
+/// It passes over `failed` [attempts](crate::gid::Ranking::attempts), and starts again after the last. Only the
 /// listener ranks, so two versions of the policy cannot disagree.
 pub fn choose_pair<G: AsRef<[GidEntry]>>(
     listener: &[PortTable<G>],
@@ -64,8 +64,8 @@ pub fn choose_pair<G: AsRef<[GidEntry]>>(
 ) -> Result<(Pair, Source), GidError> {
     let filter = Filter::default();
     let ranking = rank(listener, Some(caller), &filter)?;
-    let count = ranking.pairs().take(usize::from(failed) + 1).count();
-    let pair = ranking.pairs().nth(usize::from(failed) % count).unwrap_or(ranking.best());
+    let count = ranking.attempts().take(usize::from(failed) + 1).count();
+    let pair = ranking.attempts().nth(usize::from(failed) % count).unwrap_or(ranking.best());
     let end = pair.peer.expect("the ranking was given a peer");
     let port = &caller[end.port];
     Ok((pair, Source { device: port.device.clone(), port: port.number, slot: end.slot }))

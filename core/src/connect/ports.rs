@@ -2,7 +2,7 @@
 
 use super::handshake::HandshakeError;
 use crate::gid::{MAX_ENTRIES, PortTable};
-use crate::types::{Gid, GidEntry, Lid, LinkLayer, Name, PortNumber, PortState, RoceVersion};
+use crate::types::{Gid, GidEntry, Lid, LinkLayer, LinkRate, Name, PortNumber, PortState, RoceVersion};
 use crate::wire::Reader;
 
 // Each value's code is its place here. A code that a later version adds reads as the first.
@@ -27,7 +27,7 @@ pub(super) fn value<T: Copy>(values: &[T], code: u8) -> T {
 
 /// Passes the body of a [`FrameKind::Ports`](super::handshake::FrameKind::Ports) to `put`, in pieces.
 ///
-/// It holds all that the GID policy looks at, so both sides rank the same tables.
+/// It holds all that the order of pairs depends on, so both sides rank the same tables.
 pub fn emit_ports<G: AsRef<[GidEntry]>>(ports: &[PortTable<G>], mut put: impl FnMut(&[u8])) {
     let ports = &ports[..ports.len().min(MAX_ENTRIES)];
     put(&(ports.len() as u16).to_be_bytes());
@@ -38,6 +38,7 @@ pub fn emit_ports<G: AsRef<[GidEntry]>>(ports: &[PortTable<G>], mut put: impl Fn
         put(&[port.number.0, code(&LINK_LAYERS, Some(port.link_layer)), code(&STATES, port.state)]);
         put(&[u8::from(port.node_guid.is_some()) | u8::from(port.lid.is_some()) << 1]);
         put(&port.node_guid.unwrap_or(0).to_be_bytes());
+        put(&port.rate.map_or(0, LinkRate::megabits).to_be_bytes());
         put([port.lid.unwrap_or_default().0, port.udp_port, gids.len() as u16].map(u16::to_be_bytes).as_flattened());
         for entry in gids {
             put(&[
@@ -69,7 +70,8 @@ pub fn parse_ports<G: Default>(
     for _ in 0..reader.u16()? {
         let device = parse_name(reader)?.unwrap_or_default();
         let [number, link_layer, state, known] = reader.take()?;
-        let (node_guid, lid, udp_port) = (reader.u64()?, Lid(reader.u16()?), reader.u16()?);
+        let (node_guid, rate) = (reader.u64()?, LinkRate::from_megabits(reader.u32()?));
+        let (lid, udp_port) = (Lid(reader.u16()?), reader.u16()?);
         let mut gids = G::default();
         for _ in 0..reader.u16()? {
             let [index, version, prefix_length] = reader.take()?;
@@ -84,6 +86,7 @@ pub fn parse_ports<G: Default>(
                 node_guid: (known & 1 != 0).then_some(node_guid),
                 lid: (known & 2 != 0).then_some(lid),
                 state: value(&STATES, state),
+                rate,
                 udp_port,
                 ..PortTable::new(device, PortNumber(number), link_layer, gids)
             });

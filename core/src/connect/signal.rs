@@ -6,7 +6,7 @@ use super::handshake::HandshakeError;
 use super::{Identity, Reason};
 use crate::wire::{Reader, WireError, Writer};
 
-pub(super) const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 2;
 const TAGGED_LENGTH: usize = Signal::LENGTH - size_of::<u64>();
 
 /// The four steps of the handshake, and its refusal.
@@ -75,6 +75,16 @@ impl Signal {
     /// Who claims to have sent it.
     pub const fn sender(&self) -> Identity {
         self.sender
+    }
+
+    pub(crate) const fn version(&self) -> u8 {
+        self.version
+    }
+
+    /// The error to show, if its sender speaks another version.
+    pub(crate) fn version_error(&self) -> Option<HandshakeError> {
+        let version = self.version.into();
+        (self.version != VERSION).then_some(HandshakeError::Version { oldest: version, newest: version })
     }
 
     /// What a caller will run on the queue pair. A connection manager has no room for it in a body.

@@ -8,6 +8,8 @@ use crate::types::{Cidr, Gid, GidEntry, LinkLayer, LinkRate, Name, PortNumber, R
 
 /// The leading bits that two IPv4 GIDs in one /24 have in common.
 const BITS_OF_A_SLASH_24: u32 = 120;
+/// The same for a /30, which has room for only the two ends of a cable.
+const BITS_OF_A_SLASH_30: u32 = 126;
 
 /// How good a pair is: less is better, and earlier fields count first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,7 +106,8 @@ impl Merit {
             _ => common_bits < 128 && !share_subnet(one.entry, other.entry),
         };
         // Thunderbolt has no router, so two fast ports must not beat the two that a cable joins.
-        let may_be_uncabled = link_layer == LinkLayer::Thunderbolt && different_subnets;
+        let may_be_uncabled =
+            link_layer == LinkLayer::Thunderbolt && different_subnets && common_bits < BITS_OF_A_SLASH_30;
         let grade = Grade {
             class,
             rate: Reverse(slower_rate(one, other).filter(|_| unrated.0 & class.bit() == 0 && !may_be_uncabled)),

@@ -17,6 +17,11 @@ pub const MAX_ENTRIES: usize = 4096;
 /// More would save passes, at about 200 bytes of stack each.
 const PAIRS_PER_PASS: usize = 9;
 
+/// How many attempts follow the plain ranking: an address may be at fault, and not its port.
+const PLAIN_ATTEMPTS: usize = 2;
+/// The attempts up to this one turn to other ports.
+const SPREAD_ATTEMPTS: usize = 8;
+
 /// One end of a pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -105,6 +110,37 @@ impl<'a, G: AsRef<[GidEntry]>> Ranking<'a, G> {
             Some(self.describe(&next))
         });
         iter::once(self.best()).chain(rest)
+    }
+
+    /// Every pair, in the order in which to try them while none carries traffic.
+    ///
+    /// The best two come first. Each of the next six is the best of those whose ports have been tried
+    /// least, so that a dead port with many addresses cannot use up the attempts. The rest follow by rank.
+    pub fn attempts(&self) -> impl Iterator<Item = Pair> {
+        let mut tried = Vec::<(Choice, Option<Choice>), SPREAD_ATTEMPTS>::new();
+        let mut by_rank = self.pairs();
+        iter::from_fn(move || {
+            let pair = match tried.len() {
+                PLAIN_ATTEMPTS..SPREAD_ATTEMPTS => self.on_least_tried_ports(&tried),
+                _ => by_rank.find(|pair| !tried.contains(&(pair.local, pair.peer))),
+            }?;
+            _ = tried.push((pair.local, pair.peer));
+            Some(pair)
+        })
+    }
+
+    fn on_least_tried_ports(&self, tried: &[(Choice, Option<Choice>)]) -> Option<Pair> {
+        // `None` for a pair that has been tried itself.
+        let tries = |local: Candidate<'a, G>, peer: Option<Candidate<'a, G>>| {
+            let (local, peer) = (local.choice(), peer.map(Candidate::choice));
+            let of_local = tried.iter().filter(|(other, _)| other.port == local.port).count();
+            let of_peer = tried.iter().filter(|(_, other)| other.map(|it| it.port) == peer.map(|it| it.port)).count();
+            (!tried.contains(&(local, peer))).then_some(of_local + of_peer)
+        };
+        let mut fewest = usize::MAX;
+        self.hosts.for_each_pair(|local, peer| fewest = fewest.min(tries(local, peer).unwrap_or(usize::MAX)));
+        let best = self.hosts.best::<1>(|ranked| tries(ranked.local, ranked.peer) == Some(fewest)).pop()?;
+        Some(self.describe(&best))
     }
 
     /// The best pair, and one more for each further port that is as good: that differs only in the

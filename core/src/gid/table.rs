@@ -1,6 +1,6 @@
 //! A port as the policy sees it.
 
-use crate::types::{Lid, LinkLayer, LinkRate, Mtu, Name, PortNumber, PortState, ROCE_UDP_PORT};
+use crate::types::{Lid, LinkLayer, LinkRate, Mtu, Name, Port, PortNumber, PortState, ROCE_UDP_PORT};
 
 /// A port and its GID table, which `G` holds as [`GidEntry`](crate::types::GidEntry) values.
 /// What is not known is `None`.
@@ -44,6 +44,19 @@ impl<G> PortTable<G> {
             rate: None,
             udp_port: ROCE_UDP_PORT,
             gids,
+        }
+    }
+
+    /// The table of a port as its device describes it. A `node_guid` of 0 is not known.
+    pub fn of(device: Name, node_guid: u64, number: PortNumber, port: &Port, gids: G) -> Self {
+        Self {
+            node_guid: Some(node_guid).filter(|guid| *guid != 0),
+            state: port.state,
+            lid: Some(port.lid),
+            mtu: Some(port.mtu),
+            rate: port.rate,
+            udp_port: port.udp_port,
+            ..Self::new(device, number, port.link_layer, gids)
         }
     }
 }

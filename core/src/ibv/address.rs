@@ -3,8 +3,22 @@
 use super::failure::{Call, Failure};
 use super::{IbvDevice, Shim, sys};
 use crate::qp::Path;
-use crate::types::{Gid, Lid, LinkLayer, Mtu, PKey, Port, PortNumber, PortState};
+use crate::types::{Gid, Lid, LinkLayer, LinkRate, Mtu, PKey, Port, PortNumber, PortState};
 use crate::verbs::{Cause, check};
+
+/// `active_speed` has eight bits, so Linux reports XDR and anything faster as NDR.
+const SPEED_NDR_OR_MORE: u8 = 128;
+
+pub(super) fn link_layer(device: &sys::ibv_device, port: &sys::ibv_port_attr) -> LinkLayer {
+    match (device.transport_type, port.link_layer) {
+        (sys::IBV_TRANSPORT_IWARP, _) => LinkLayer::Iwarp,
+        (_, sys::IBV_LINK_LAYER_ETHERNET) => LinkLayer::Ethernet,
+        (_, sys::IBV_LINK_LAYER_THUNDERBOLT) => LinkLayer::Thunderbolt,
+        (sys::IBV_TRANSPORT_UNSPECIFIED, sys::IBV_LINK_LAYER_UNSPECIFIED) => LinkLayer::Efa,
+        // Drivers from before RoCE leave the link layer unspecified.
+        _ => LinkLayer::InfiniBand,
+    }
+}
 
 impl<S: Shim> IbvDevice<'_, S> {
     pub(super) fn check_port(&self, port: PortNumber) -> Result<(), Cause> {
@@ -16,18 +30,15 @@ impl<S: Shim> IbvDevice<'_, S> {
         self.driver.query_port(port).map_err(self.explain(Call::Other))
     }
 
-    pub(super) fn read_port(&self, port: PortNumber) -> Result<Port, Failure> {
-        self.port_attr(port).map(|attr| self.describe(&attr))
+    pub(super) fn read_port(&self, number: PortNumber) -> Result<Port, Failure> {
+        let attr = self.port_attr(number)?;
+        let port = self.describe(&attr);
+        let extended = if attr.active_speed == SPEED_NDR_OR_MORE { self.shim.rate(number) } else { None };
+        Ok(Port { rate: extended.or(port.rate), ..port })
     }
 
     fn describe(&self, attr: &sys::ibv_port_attr) -> Port {
-        let link_layer = match attr.link_layer {
-            _ if self.driver.device().transport_type == sys::IBV_TRANSPORT_IWARP => LinkLayer::Iwarp,
-            sys::IBV_LINK_LAYER_ETHERNET => LinkLayer::Ethernet,
-            sys::IBV_LINK_LAYER_THUNDERBOLT => LinkLayer::Thunderbolt,
-            // Drivers from before RoCE leave it unspecified.
-            _ => LinkLayer::InfiniBand,
-        };
+        let link_layer = link_layer(self.driver.device(), attr);
         let state = match attr.state {
             sys::IBV_PORT_INIT => PortState::Init,
             sys::IBV_PORT_ARMED => PortState::Armed,
@@ -37,7 +48,10 @@ impl<S: Shim> IbvDevice<'_, S> {
         let mtu = Mtu::from_bytes(128 << attr.active_mtu.clamp(1, 5)).unwrap_or_default();
         // An address vector has eight bits for the slot, so later ones cannot be used.
         let gid_slots = attr.gid_tbl_len.clamp(0, 256) as u16;
-        Port { state, lid: Lid(attr.lid), gid_slots, pkey_slots: attr.pkey_tbl_len, ..Port::new(link_layer, mtu) }
+        let rate = LinkRate::from_width_and_speed(attr.active_width, attr.active_speed.into());
+        // A port with no link reports its driver's default.
+        let rate = rate.filter(|_| state != PortState::Down);
+        Port { state, rate, lid: Lid(attr.lid), gid_slots, pkey_slots: attr.pkey_tbl_len, ..Port::new(link_layer, mtu) }
     }
 
     pub(super) fn read_pkey(&self, port: PortNumber, index: u16) -> Result<Option<PKey>, Failure> {

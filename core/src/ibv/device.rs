@@ -11,7 +11,7 @@ use super::tables::Tables;
 use super::{Driver, IbvConfig, Limits, Shim, sys};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
-use crate::types::{GidEntry, Name, PKey, Port, PortNumber, RemoteAddress};
+use crate::types::{GidEntry, LinkLayer, Name, PKey, Port, PortNumber, RemoteAddress};
 use crate::verbs::{
     Ah, Cause, Completion, Cq, Device, DeviceInfo, Error, Event, Features, Find, Memory, Mr, Notify, Pd, PostError, Qp,
     QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
@@ -65,8 +65,10 @@ impl<'s, S: Shim> IbvDevice<'s, S> {
         if !driver.has_ahs() {
             capabilities.features -= Features::UD;
         }
-        if driver.device().transport_type == sys::IBV_TRANSPORT_IWARP {
-            capabilities.features -= Features::UC | Features::UD | Features::IMMEDIATE;
+        match super::address::link_layer(driver.device(), &first_port) {
+            LinkLayer::Iwarp => capabilities.features -= Features::UC | Features::UD | Features::IMMEDIATE,
+            LinkLayer::Efa => capabilities.features -= Features::RC | Features::UC,
+            _ => {}
         }
         shim.restrict(&mut capabilities);
 

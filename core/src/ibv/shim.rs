@@ -1,6 +1,6 @@
 //! What an operating system adds to libibverbs.
 
-use crate::types::{GidEntry, PortNumber};
+use crate::types::{GidEntry, LinkRate, PortNumber};
 use crate::verbs::Capabilities;
 
 /// What an error number means. The numbers themselves differ between systems.
@@ -41,6 +41,11 @@ pub trait Shim {
 
     /// What a positive error number means.
     fn meaning(&self, code: i32) -> Errno;
+
+    /// A port's rate. It is asked only for one that may be faster than `ibv_query_port` can say.
+    fn rate(&self, _port: PortNumber) -> Option<LinkRate> {
+        None
+    }
 
     /// Takes away what libibverbs claims and this device lacks.
     fn restrict(&self, _capabilities: &mut Capabilities) {}

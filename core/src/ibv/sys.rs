@@ -8,6 +8,8 @@
 use core::ffi::{c_char, c_int, c_uint, c_void};
 
 pub const IBV_TRANSPORT_IWARP: c_int = 1;
+pub const IBV_TRANSPORT_UNSPECIFIED: c_int = 4;
+pub const IBV_LINK_LAYER_UNSPECIFIED: u8 = 0;
 pub const IBV_LINK_LAYER_ETHERNET: u8 = 2;
 /// Apple's addition.
 pub const IBV_LINK_LAYER_THUNDERBOLT: u8 = 100;

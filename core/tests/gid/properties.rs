@@ -163,6 +163,18 @@ proptest! {
     }
 
     #[test]
+    fn the_attempts_are_every_pair_once_and_the_same_from_both_ends(local in host(), peer in host()) {
+        let filter = Filter::default();
+        let (Ok(ours), Ok(theirs)) = (rank(&local, Some(&peer), &filter), rank(&peer, Some(&local), &filter)) else {
+            return Ok(());
+        };
+        prop_assert_eq!(ours.attempts().count(), ours.pairs().count());
+        prop_assert_eq!(ours.attempts().collect::<HashSet<_>>(), ours.pairs().collect::<HashSet<_>>());
+        let mirrored = theirs.attempts().map(|pair| (pair.peer, Some(pair.local)));
+        prop_assert!(ours.attempts().map(|pair| (Some(pair.local), pair.peer)).eq(mirrored));
+    }
+
+    #[test]
     fn every_entry_is_in_a_pair_or_has_a_reason_and_never_both(local in host(), peer in host()) {
         let filter = Filter::default();
         let pairs: Vec<_> = rank(&local, Some(&peer), &filter).map(|all| all.pairs().collect()).unwrap_or_default();

@@ -79,6 +79,9 @@ fn on_thunderbolt_the_cable_counts_before_the_rate() {
     let local = cabled("1 10.0.0.1/30", "1 10.0.0.5/30");
     assert_eq!(best(&local, &cabled("1 10.0.0.2/30", "1 10.0.0.9/30")), (0, 0));
     assert_eq!(best(&local, &cabled("1 10.0.0.2/30", "1 10.0.0.6/30")), (1, 1));
+    let unprefixed = cabled("1 10.0.0.1", "1 10.0.0.5");
+    assert_eq!(best(&unprefixed, &cabled("1 10.0.0.2", "1 10.0.0.9")), (0, 0));
+    assert_eq!(best(&unprefixed, &cabled("1 10.0.0.2", "1 10.0.0.6")), (1, 1));
 }
 
 #[test]
@@ -98,4 +101,16 @@ fn every_port_of_one_infiniband_subnet_is_equally_good() {
     let on = |gid| (port(InfiniBand, &[gid]), 400);
     let local = host([on("0 fe80::1"), on("0 fe80::a:0:0:1"), on("0 fec0::3")]);
     assert_eq!(equally_good(&local, Some(&host([on("0 fe80::2")]))), [(0, 0), (1, 0)]);
+}
+
+#[test]
+fn a_dead_port_with_many_addresses_does_not_use_up_the_attempts() {
+    let side = |last| {
+        let many: Vec<_> = (0..4).map(|net| format!("{net} 10.{net}.0.{last}/24 v2")).collect();
+        let one = |net| ethernet(&[&format!("0 10.{net}.0.{last}/24 v2")]);
+        host([(ethernet(&many.iter().map(String::as_str).collect::<Vec<_>>()), 400), (one(8), 100), (one(9), 25)])
+    };
+    let (local, peer, filter) = (side(1), side(2), Filter::default());
+    let ranking = rank(&local, Some(&peer), &filter).unwrap();
+    assert_eq!(ranking.attempts().take(4).map(ports).collect::<Vec<_>>(), [(0, 0), (0, 0), (1, 1), (2, 2)]);
 }

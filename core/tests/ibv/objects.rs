@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use verbcore_core::ibv::sys::IBV_TRANSPORT_IWARP;
+use verbcore_core::ibv::sys::{IBV_LINK_LAYER_UNSPECIFIED, IBV_TRANSPORT_IWARP, IBV_TRANSPORT_UNSPECIFIED};
 use verbcore_core::ibv::{Functions, IbvConfig, IbvDevice};
 use verbcore_core::qp::Access;
 use verbcore_core::types::*;
@@ -51,6 +51,33 @@ fn iwarp_is_told_from_roce() {
     assert_eq!(rig.device.port(PORT).unwrap().link_layer, LinkLayer::Iwarp);
     let qp = rig.in_init(Transport::Rc, None);
     assert!(rig.device.modify_qp(qp, &rtr(path())).unwrap_err().to_string().contains("rdma_cm"));
+}
+
+#[test]
+fn efa_is_told_from_infiniband() {
+    let link_layer = |transport| {
+        fake::with(|state| (state.transport_type, state.port.link_layer) = (transport, IBV_LINK_LAYER_UNSPECIFIED));
+        let mut storage = vec![MaybeUninit::uninit(); LIMITS.storage_size()];
+        let driver = fake::driver(fake::functions());
+        let device = IbvDevice::new(&mut storage, &IbvConfig::new(LIMITS, 1), driver, FakeShim).unwrap();
+        (device.port(PORT).unwrap().link_layer, device.info().capabilities.features.contains(Features::RC))
+    };
+    assert_eq!(link_layer(0), (LinkLayer::InfiniBand, true));
+    assert_eq!(link_layer(IBV_TRANSPORT_UNSPECIFIED), (LinkLayer::Efa, false));
+}
+
+#[test]
+fn a_ports_rate_is_its_width_times_its_speed_unless_that_is_capped() {
+    let rig = Rig::new();
+    let rate = |width, speed, of_system| {
+        fake::with(|state| {
+            (state.port.active_width, state.port.active_speed) = (width, speed);
+            state.system_rate = LinkRate::from_megabits(of_system);
+        });
+        rig.device.port(PORT).unwrap().rate.map(LinkRate::megabits)
+    };
+    assert_eq!([rate(1, 32, 1), rate(2, 128, 0), rate(2, 128, 800_000)], [25_000, 400_000, 800_000].map(Some));
+    assert_eq!(rate(0, 0, 0), None);
 }
 
 #[test]

@@ -26,8 +26,8 @@ pub const VERBCORE_NO_HELD_ACKS: u32 = 0x8;
 pub struct verbcore_options {
     /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
-    /// "auto", "soft" or a name such as "mlx5_0". Default: `VERBCORE_DEVICE`, or an active RDMA port, or else
-    /// the software device.
+    /// "auto", "soft", or a device, a port, an interface or a list of them, such as "mlx5_0,mlx5_1:1,eth4", in any
+    /// letter case. Default: `VERBCORE_DEVICE`, or the best RDMA port, or else the software device.
     pub device: *const c_char,
     /// The software device's own IP address, with or without a UDP port. Default: the one that reaches the
     /// peer, or loopback.

@@ -2,7 +2,7 @@
 
 use core::ffi::c_char;
 
-use verbcore_core::types::{GidEntry, Lid, LinkLayer, Mtu, Name, Port, PortState};
+use verbcore_core::types::{GidEntry, Lid, LinkLayer, LinkRate, Mtu, Name, Port, PortState};
 
 use super::address::verbcore_gid_slot;
 use super::{Converted, given, overlay};
@@ -30,9 +30,11 @@ pub const VERBCORE_LINK_INFINIBAND: u32 = 2;
 pub const VERBCORE_LINK_IWARP: u32 = 3;
 /// A Thunderbolt cable.
 pub const VERBCORE_LINK_THUNDERBOLT: u32 = 4;
+/// Amazon's Elastic Fabric Adapter, which has no RC or UC queue pairs.
+pub const VERBCORE_LINK_EFA: u32 = 5;
 codes!(LINK_LAYERS: LinkLayer, "a port's link_layer is not a VERBCORE_LINK_*";
     VERBCORE_LINK_ETHERNET = Ethernet, VERBCORE_LINK_INFINIBAND = InfiniBand, VERBCORE_LINK_IWARP = Iwarp,
-    VERBCORE_LINK_THUNDERBOLT = Thunderbolt);
+    VERBCORE_LINK_THUNDERBOLT = Thunderbolt, VERBCORE_LINK_EFA = Efa);
 
 pub fn mtu(bytes: u32) -> Converted<Mtu> {
     Mtu::from_bytes(bytes).ok_or("an MTU is not 256, 512, 1024, 2048 or 4096")
@@ -60,6 +62,8 @@ pub struct verbcore_port {
     pub pkey_slots: u16,
     /// Where it receives RoCEv2. Default: 4791.
     pub udp_port: u16,
+    /// How fast its link is, in Mb/s, or 0 if that is not known.
+    pub rate_megabits: u32,
 }
 growing!(verbcore_port: udp_port);
 
@@ -68,6 +72,7 @@ impl verbcore_port {
         let mut port = Port::new(LINK_LAYERS.value(self.link_layer)?, mtu(self.mtu)?);
         (port.state, port.lid) = (STATES.value(self.state)?, Lid(self.lid));
         port.receive_buffer = given(self.receive_buffer);
+        port.rate = LinkRate::from_megabits(self.rate_megabits);
         overlay(&mut port.gid_slots, self.gid_slots.min(256));
         overlay(&mut port.pkey_slots, self.pkey_slots);
         overlay(&mut port.udp_port, self.udp_port);
@@ -86,6 +91,7 @@ impl From<Port> for verbcore_port {
             gid_slots: port.gid_slots,
             pkey_slots: port.pkey_slots,
             udp_port: port.udp_port,
+            rate_megabits: port.rate.map_or(0, LinkRate::megabits),
             ..Self::blank()
         }
     }

@@ -12,7 +12,7 @@ use verbcore_core::ibv::sys::{ibv_context, ibv_gid_entry};
 use verbcore_core::types::{Gid, GidEntry, Name, PortNumber, RoceVersion};
 
 use super::symbols::QueryGid;
-use super::sys;
+use super::{sys, sysfs};
 
 const IBV_GID_TYPE_ROCE_V1: u32 = 1;
 const IBV_GID_TYPE_ROCE_V2: u32 = 2;
@@ -20,7 +20,7 @@ const IBV_GID_TYPE_ROCE_V2: u32 = 2;
 pub(super) struct GidTables {
     query: Option<(QueryGid, NonNull<ibv_context>)>,
     /// The device's folder in sysfs.
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 // SAFETY: a libibverbs context belongs to no thread.
@@ -46,6 +46,7 @@ impl GidTables {
         }
         .filter(|entry| entry.slot.gid != Gid::default())?;
         entry.prefix_length = entry.interface.as_ref().and_then(|name| prefix_length(name, entry.slot.gid));
+        entry.interface = entry.interface.or_else(|| sysfs::ipoib_interface(&self.folder, port));
         Some(entry)
     }
 }
@@ -132,5 +133,24 @@ mod tests {
         let entry = tables.entry(PortNumber::FIRST, 0);
         fs::remove_dir_all(&tables.folder).unwrap();
         assert_eq!(entry, Some(GidEntry::new(0, gid.parse().unwrap())));
+    }
+
+    #[test]
+    fn an_infiniband_port_has_its_ipoib_interface_and_the_kernels_rate() {
+        let tables = tables(
+            "ipoib",
+            &[
+                ("link_layer", "InfiniBand"),
+                ("rate", "800 Gb/sec (4X XDR)"),
+                ("gids/0", "fe80::2:c903:1:1"),
+                ("../../device/net/ib0/dev_port", "1"),
+                ("../../device/net/ib1/dev_port", "0"),
+                ("../../device/net/ib1.8001/dev_port", "0"),
+            ],
+        );
+        let entry = tables.entry(PortNumber::FIRST, 0).unwrap();
+        let rates = [1, 2].map(|port| sysfs::rate(&tables.folder, PortNumber(port)).map(|rate| rate.megabits()));
+        fs::remove_dir_all(&tables.folder).unwrap();
+        assert_eq!((entry.interface, rates), (Some(Name::new("ib1")), [Some(800_000), None]));
     }
 }

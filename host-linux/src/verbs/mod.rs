@@ -9,6 +9,7 @@ mod linked;
 mod shim;
 mod symbols;
 mod sys;
+mod sysfs;
 
 pub use device::VerbsDevice;
 pub use error::OpenError;

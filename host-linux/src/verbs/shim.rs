@@ -1,10 +1,10 @@
 //! What Linux adds to libibverbs.
 
 use verbcore_core::ibv::{Errno, Shim};
-use verbcore_core::types::{GidEntry, PortNumber};
+use verbcore_core::types::{GidEntry, LinkRate, PortNumber};
 
 use super::gids::GidTables;
-use super::sys;
+use super::{sys, sysfs};
 
 pub(super) struct Linux {
     gids: GidTables,
@@ -20,6 +20,10 @@ impl Linux {
 impl Shim for Linux {
     fn gid(&self, port: PortNumber, index: u8) -> Option<GidEntry> {
         self.gids.entry(port, index)
+    }
+
+    fn rate(&self, port: PortNumber) -> Option<LinkRate> {
+        sysfs::rate(&self.gids.folder, port)
     }
 
     fn meaning(&self, code: i32) -> Errno {

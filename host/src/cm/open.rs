@@ -34,7 +34,7 @@ fn choose(
     soft: impl FnOnce(Option<&Error>) -> Result<SoftManager>,
 ) -> Result<Box<dyn Protocol>> {
     let because = match options.device {
-        DeviceChoice::Named(_) => return kernel(),
+        DeviceChoice::Named(_) | DeviceChoice::AnyOf(_) => return kernel(),
         DeviceChoice::Auto if !address.ip().is_loopback() => match kernel() {
             Err(error @ Error::Unavailable { .. }) => Some(error),
             other => return other,

@@ -156,7 +156,7 @@ impl<'a> Cabling<'a> {
         };
         let filter = Filter::default();
         let ranking = rank(&ports[0].0, Some(&ports[1].0), &filter)?;
-        let attempts = ranking.pairs().filter_map(|pair| Some(Cable([end(0, pair.local), end(1, pair.peer?)])));
+        let attempts = ranking.attempts().filter_map(|pair| Some(Cable([end(0, pair.local), end(1, pair.peer?)])));
         let attempts = attempts.take(MOST_ATTEMPTS).collect();
         self.candidates.push(Candidate { attempts, failed: 0, first_failure: None, is_proven: false });
         Ok(())

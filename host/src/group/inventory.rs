@@ -13,6 +13,13 @@ use crate::{Context, DeviceChoice, Options, PortInfo, Result, ports, select};
 /// A device's usable ports, or why it has none.
 pub(super) type Listing = Result<Vec<PortInfo>, String>;
 
+/// An open device, and its usable ports.
+type Offered = (Vec<PortInfo>, Context);
+
+fn offered(context: Context, options: &Options) -> Result<Offered> {
+    Ok((ports::offer(context.ports()?, &options.filter())?, context))
+}
+
 pub(super) struct Inventory {
     /// For each rank, each of its devices.
     pub listings: Vec<Vec<Listing>>,
@@ -28,32 +35,39 @@ impl Inventory {
         let is_free = launch.devices.is_none() && options.device == DeviceChoice::Auto;
         let choices = match &launch.devices {
             Some(file) => file.devices(launch.rank).cloned().collect(),
-            None if is_free => rdma_devices(&options),
+            None if is_free => rdma_devices(
+                &ports::offer(select::survey_rdma(&options).ports, &options.gid_filter).unwrap_or_default(),
+            ),
+            None if matches!(options.device, DeviceChoice::AnyOf(_)) => {
+                let usable = select::listed_ports(&options)?;
+                options.gid_filter = options.filter();
+                rdma_devices(&usable)
+            }
             None => vec![options.device.clone()],
         };
-        let open = |device| Context::open(&Options { device, ..options.clone() });
-        let inventory = Self::share(rendezvous, launch, choices.into_iter().map(open).collect(), &options.gid_filter)?;
+        let open = |device| {
+            let options = Options { device, ..options.clone() };
+            offered(Context::open(&options)?, &options)
+        };
+        let inventory = Self::share(rendezvous, launch, choices.into_iter().map(open).collect())?;
         let Some(because) = launch.devices.is_none().then(|| inventory.why_software()).flatten() else {
             return Ok(inventory);
         };
         // Every rank has found the same, and those that have the choice change.
-        let mut devices: Vec<_> = inventory.contexts.into_iter().flatten().map(Ok).collect();
-        if is_free && !is_software(&inventory.listings[launch.rank]) {
-            devices = vec![select::open_soft(&options, Some(&because))];
-        }
-        Self::share(rendezvous, launch, devices, &options.gid_filter)
+        let Self { mut listings, contexts } = inventory;
+        let own = listings.swap_remove(launch.rank);
+        let devices = if is_free && !is_software(&own) {
+            vec![select::open_soft(&options, Some(&because)).and_then(|context| offered(context, &options))]
+        } else {
+            own.into_iter().zip(contexts).filter_map(|(ports, context)| Some(Ok((ports.ok()?, context?)))).collect()
+        };
+        Self::share(rendezvous, launch, devices)
     }
 
-    fn share(
-        rendezvous: &mut Rendezvous,
-        launch: &Launch,
-        devices: Vec<Result<Context>>,
-        gid: &Filter,
-    ) -> Result<Self> {
+    fn share(rendezvous: &mut Rendezvous, launch: &Launch, devices: Vec<Result<Offered>>) -> Result<Self> {
         let (mut fields, mut contexts) = (vec![terms(launch).to_vec()], Vec::new());
         let is_only = launch.devices.is_none() && devices.len() == 1;
-        for device in devices {
-            let usable = device.and_then(|context| Ok((ports::offer(context.ports()?, gid)?, context)));
+        for usable in devices {
             match usable {
                 // With no other, this rank is of no use, and its own error says most.
                 Err(error) if is_only => return Err(error),
@@ -115,12 +129,12 @@ fn is_software(listings: &[Listing]) -> bool {
     listings.iter().flatten().flatten().all(|port| port.device.as_str() == "soft")
 }
 
-/// Each RDMA device that has a usable port. With none it is `Auto`, which says why it falls back.
-fn rdma_devices(options: &Options) -> Vec<DeviceChoice> {
-    let usable = ports::offer(select::survey_rdma(options).ports, &options.gid_filter).unwrap_or_default();
-    let mut choices: Vec<_> = usable.into_iter().map(|port| DeviceChoice::Named(port.device)).collect();
-    choices.dedup();
-    choices.truncate(MOST_DEVICES);
+/// The devices of these ports. With none it is `Auto`, which says why it falls back.
+fn rdma_devices(usable: &[PortInfo]) -> Vec<DeviceChoice> {
+    let mut names = ports::devices_best_first(usable, &Filter::default());
+    names.truncate(MOST_DEVICES);
+    names.sort();
+    let choices: Vec<_> = names.into_iter().map(DeviceChoice::Named).collect();
     if choices.is_empty() { vec![DeviceChoice::Auto] } else { choices }
 }
 

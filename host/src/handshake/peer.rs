@@ -73,6 +73,11 @@ impl Peer {
     /// [`DeviceChoice::Auto`](crate::DeviceChoice::Auto) it is also used where the two hosts' RDMA
     /// ports cannot pair.
     pub fn open_device(&mut self) -> Result<Context> {
+        self.open_devices(1).map(|mut devices| devices.swap_remove(0))
+    }
+
+    /// The devices of this many attempts, the best first.
+    pub(crate) fn open_devices(&mut self, attempts: u8) -> Result<Vec<Context>> {
         let mut options = self.options.clone();
         options.address = self.stream.local;
         options.address.set_port(self.options.address.port());
@@ -85,7 +90,7 @@ impl Peer {
         let body = self.receive_frame(FrameKind::Ports, self.options.timeout);
         let ((_, preferred), body, ()) = (preferred?, body?, sent?);
         let theirs = ports::parse(&body).map_err(|error| self.stream.refuse(error))?;
-        preferred.open(Some(&theirs), &options)
+        preferred.open_for(attempts, Some(&theirs), &options)
     }
 
     /// Sends a message of at most 1 MiB, such as a region's address.

@@ -11,7 +11,7 @@ use verbcore_core::verbs::{Device, Qp};
 
 use super::Peer;
 use crate::words::printable;
-use crate::{Error, Result, os, ports};
+use crate::{Error, PortInfo, Result, os, ports};
 
 /// The stream's own deadlines bound each step, so the table's clock stands still.
 const NOW: Instant = Instant::from_nanos(0);
@@ -76,14 +76,13 @@ impl Peer {
     /// Returns the message to send, if the action has one.
     fn perform(&self, action: Action, body: &[u8], setup: &mut Setup<'_>) -> Result<Option<Vec<u8>>> {
         let refuse = |error| self.stream.refuse(error);
-        let own_ports = |device: &dyn Device| ports::offer(ports::of_device(device)?, &self.options.gid_filter);
         let (device, qp, options) = (&mut *setup.device, setup.qp, setup.options);
         let theirs = match action {
             Action::Send(_, signal) => {
                 let mut message = signal.to_bytes().to_vec();
                 let mut put = |piece: &[u8]| message.extend_from_slice(piece);
                 match (signal.step(), setup.local.map(|local| Offer::new(local, &[])), setup.callers_source.take()) {
-                    (Step::Call { .. }, ..) => put(&ports::to_bytes(&own_ports(device)?)),
+                    (Step::Call { .. }, ..) => put(&ports::to_bytes(&self.own_ports(device)?)),
                     (Step::Answer, Some(offer), Some(source)) => Answer::new(source, offer).emit(put),
                     (Step::Offer, Some(offer), _) => offer.emit(put),
                     _ => {}
@@ -91,7 +90,7 @@ impl Peer {
                 return Ok(Some(message));
             }
             Action::Accept(_, failed) => {
-                let ours = own_ports(device)?;
+                let ours = self.own_ports(device)?;
                 let (pair, source) = choose_pair(&ours, &ports::parse(body).map_err(refuse)?, failed)?;
                 pair.warnings().for_each(|warning| note!(Warn, "{warning}"));
                 let (port, slot) = (ours[pair.local.port].number, pair.local.slot);
@@ -113,6 +112,13 @@ impl Peer {
         establish(device, qp, &agreement, options)?;
         setup.agreement = Some(agreement);
         Ok(None)
+    }
+
+    fn own_ports(&self, device: &dyn Device) -> Result<Vec<PortInfo>> {
+        let (ports, filter) = (ports::of_device(device)?, self.options.filter());
+        // The program may bring a device other than those that the options name.
+        let is_named = ports.iter().any(|port| port.gids.iter().any(|entry| filter.admits(port, entry)));
+        ports::offer(ports, if is_named { &filter } else { &self.options.gid_filter })
     }
 
     /// Tells the other side, which waits for this side's next message.

@@ -10,7 +10,7 @@ use verbcore_core::channel::{ChannelError, Label, Liveness, Next};
 use verbcore_core::connect::{Identity, PeerId, Role};
 
 use super::Canceller;
-use super::engine::{Engine, Owner};
+use super::engine::{ATTEMPTS, Engine, Owner};
 use super::inbox::Inbox;
 use super::lines::Lines;
 use super::managed::Managed;
@@ -38,13 +38,15 @@ const WRITE_SIZE: usize = 128 << 10;
 pub struct Connection {
     pub(super) waiter: Waiter,
     pub(super) peer: PeerId,
+    /// Which of the engine's devices carries it.
+    pub(super) device: usize,
     peer_address: Option<SocketAddr>,
     has_aborted: AtomicBool,
 }
 
 impl Connection {
     pub(super) fn new(waiter: Waiter, peer: PeerId) -> Self {
-        Self { waiter, peer, peer_address: None, has_aborted: AtomicBool::new(false) }
+        Self { waiter, peer, device: 0, peer_address: None, has_aborted: AtomicBool::new(false) }
     }
 
     /// Calls the [`Acceptor`](super::Acceptor) at `HOST[:PORT]`, in the way that [`Options::via`]
@@ -68,7 +70,7 @@ impl Connection {
     pub fn over(mut met: Peer) -> Result<Self> {
         met.options =
             Options { progress_thread: false, via: Via::Tcp, max_peers: 1, max_connections: 1, ..met.options };
-        let (devices, [own, other]) = (vec![met.open_device()?], identities(met.role));
+        let (devices, [own, other]) = (met.open_devices(ATTEMPTS)?, identities(met.role));
         let carrier = Box::new(Lines::empty(&met.options));
         let mut engine = Engine::new(devices, carrier, own, Owner::Connections, &met.options)?;
         let peer = engine.add_peer(other, None)?;
@@ -89,14 +91,20 @@ impl Connection {
             Self::new(Waiter::new(Running::start(engine)?, options.timeout.saturating_add(FAREWELL)), peer);
         let outcome = connection.wait(|engine| match engine.talks.get(&peer) {
             Some(talk) if !talk.is_open && talk.ending.is_none() => Ok(None),
-            _ => engine.with_channel(peer, |_, _| Ok(Some(()))),
+            talk => {
+                let device = talk.map_or(0, |talk| talk.device);
+                engine.with_channel(peer, |_, _| Ok(Some(device)))
+            }
         });
         connection.set_timeout(options.timeout);
         match outcome {
             Err(Error::Stalled { after, .. }) => {
                 Err(Error::Timeout { after, reason: "the peer did not finish connecting".into() })
             }
-            outcome => outcome.map(|()| connection),
+            outcome => {
+                connection.device = outcome?;
+                Ok(connection)
+            }
         }
     }
 

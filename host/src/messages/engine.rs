@@ -22,6 +22,8 @@ use crate::{Context, Device, Error, Options, Result, Via, os};
 
 /// The messages to all peers together.
 const ALL_MESSAGES: u32 = 1 << 16;
+/// How many pairs of GIDs are tried. Each has a fifth of the timeout.
+pub(super) const ATTEMPTS: u8 = 4;
 /// How often a busy program looks at a carrier that costs a system call.
 const CARRIER_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -76,9 +78,9 @@ impl Engine {
             // The attempts end before a call that waits for them does, so that it can say why they failed.
             table.timeout -= options.timeout / 50;
         }
+        table.pairs = ATTEMPTS;
         let mut config = NodeConfig::new(table, options.max_connections, ALL_MESSAGES);
-        (config.channel, config.connect, config.gid_filter) =
-            (options.channel, options.connect, options.gid_filter.clone());
+        (config.channel, config.connect, config.gid_filter) = (options.channel, options.connect, options.filter());
         config.uses_manager = options.via == Via::Cm;
         config.devices = devices.len().try_into().unwrap_or(u8::MAX);
         config.ports = config.devices.max(16);
@@ -255,12 +257,12 @@ impl Engine {
     /// Ends a connection that no handle stands for any more. The peer is forgotten once it has been told.
     pub fn abandon(&mut self, peer: PeerId) {
         self.disconnect(peer);
-        let regions = self.talks.remove(&peer).map(|talk| talk.regions).unwrap_or_default();
+        let Talk { regions, device, .. } = self.talks.remove(&peer).unwrap_or_default();
         if !regions.is_empty() {
             // The device may outlive the connection. A NIC keeps a region for as long as a READ names it.
             let now = self.now();
             self.core.with(|node| node.sever(&mut self.site, now, peer));
-            regions.into_iter().for_each(|mr| _ = self.site.devices[0].deregister(mr));
+            regions.into_iter().for_each(|mr| _ = self.site.devices[device].deregister(mr));
         }
         self.bells.remove(&Some(peer));
         self.site.hung_up.push(peer);

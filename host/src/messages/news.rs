@@ -55,7 +55,10 @@ impl Engine {
 
     fn note_activity(&mut self, peer: PeerId) {
         let talk = self.talks.entry(peer).or_default();
-        self.core.channel(peer).into_iter().for_each(|(channel, _)| talk.inbox.catch_up(channel));
+        if let Some((channel, device)) = self.core.channel(peer) {
+            talk.inbox.catch_up(channel);
+            talk.device = device;
+        }
         let is_new = !mem::replace(&mut talk.is_open, true);
         if is_new || self.owner == Owner::Node {
             self.list(peer);
@@ -116,6 +119,14 @@ impl Engine {
     }
 
     fn ending(&self, peer: PeerId, reason: Reason) -> Ending {
-        Ending { reason, explanation: self.site.explanations.get(&peer).cloned().unwrap_or_else(|| reason.to_string()) }
+        let explanation = match self.site.explanations.get(&peer) {
+            // The words may be those of a last resort, and must not pass for the only cause.
+            Some(words) if reason == Reason::NoTraffic => {
+                format!("no pair of GIDs carried traffic; one failed with: {words}")
+            }
+            Some(words) => words.clone(),
+            None => reason.to_string(),
+        };
+        Ending { reason, explanation }
     }
 }

@@ -19,8 +19,7 @@ use super::shared::Running;
 use super::site::Parcel;
 use super::waiter::Waiter;
 use crate::cm::Manager;
-use crate::select::Preferred;
-use crate::{Context, DEFAULT_PORT, DeviceChoice, Error, Mr, Options, Result, Via, logging, survey, tcp};
+use crate::{Context, DEFAULT_PORT, Error, Mr, Options, Result, Via, logging, select, tcp};
 
 /// Ordered messages to and from any number of peers. Sending to one connects to it if needed.
 ///
@@ -51,7 +50,7 @@ pub struct Node {
 impl Node {
     /// Listens on `HOST[:PORT]` for any peer with the job's key, in the way that [`Options::via`] names.
     ///
-    /// On TCP, [`DeviceChoice::Auto`] spans all RDMA devices, and each peer gets the one that best
+    /// On TCP, [`DeviceChoice::Auto`](crate::DeviceChoice::Auto) spans all RDMA devices, and each peer gets the one that best
     /// reaches it. The software device takes that address, so it cannot be a wildcard.
     pub fn bind(address: &str, identity: Identity, options: &Options) -> Result<Self> {
         Self::bind_admitting(address, identity, options, |_| true)
@@ -73,7 +72,7 @@ impl Node {
         } else {
             let (listener, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
             options.address.set_ip(address.ip());
-            (open_devices(&options)?, address, Box::new(Lines::listening(listener, address, &options)))
+            (select::open_all(&options)?, address, Box::new(Lines::listening(listener, address, &options)))
         };
         let mut engine = Engine::new(devices, carrier, identity, Owner::Node, &options)?;
         engine.site.admit = Box::new(admit);
@@ -268,17 +267,6 @@ impl Node {
     }
 }
 
-/// With a choice, it opens every RDMA device for its GID tables, even one whose cable comes later.
-fn open_devices(options: &Options) -> Result<Vec<Context>> {
-    if let Preferred::Open(device) = Preferred::find(options)? {
-        return Ok(vec![device]);
-    }
-    let mut names: Vec<_> = survey(options)?.ports.into_iter().map(|port| port.device).collect();
-    names.dedup();
-    let open = |name| Context::open(&Options { device: DeviceChoice::Named(name), ..options.clone() });
-    names.into_iter().take(u8::MAX.into()).map(open).collect()
-}
-
 fn queue(engine: &mut Engine, peer: PeerId, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
     // The messages on a channel that has failed are about to come back.
     if engine.liveness(peer) == Some(Liveness::Dead) && engine.talks.get(&peer).is_some_and(|talk| talk.messages > 0) {
@@ -329,6 +317,7 @@ impl fmt::Debug for Node {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::DeviceChoice;
 
     #[test]
     fn a_node_on_two_devices_reaches_each_peer_through_the_one_that_can() {

@@ -25,7 +25,7 @@ enum Work {
 impl Connection {
     /// The device, for the bytes of regions and to deregister them. Do not poll it or wait on it.
     pub fn context(&self) -> &Context {
-        &self.waiter.running.devices()[0]
+        &self.waiter.running.devices()[self.device]
     }
 
     /// Registers memory for the calls below. The peer cannot read it until part of it is sent, and can then

@@ -35,6 +35,8 @@ impl From<Ending> for Error {
 pub(super) struct Talk {
     pub is_open: bool,
     pub is_listed: bool,
+    /// Which of the engine's devices carries the connection.
+    pub device: usize,
     /// Those that have no outcome yet, and the memory that they hold.
     pub messages: u32,
     pub bytes: usize,

@@ -345,6 +345,32 @@ fn replay(hello: &[u8], address: &str) {
 }
 
 #[test]
+fn through_a_connection_manager_a_peer_of_another_version_hears_both_versions() {
+    let options = meeting(Via::Cm);
+    let mut old = Manager::bind(&options.address.to_string(), 0, &options).unwrap();
+    let address = old.address().to_string();
+    let refuse = || {
+        let call = old.wait_request().unwrap();
+        // Version 1, a Reject for reason 2, from no attempt and to the caller's.
+        let refusal = [&[1, 5, 2, 1][..], &[0; 12], &call.data[4..16], &[0; 28]].concat();
+        old.reject(call.id, &refusal).map(|()| call.data)
+    };
+    let (error, call) = both(|| Connection::connect(&address, &options).unwrap_err(), refuse);
+    assert!(error.to_string().contains("speaks handshake version 1, and this side version 2"), "{error}");
+
+    let acceptor = Acceptor::bind(&options.address.to_string(), &options).unwrap();
+    let (mut manager, address) = Manager::open_towards(&acceptor.address().to_string(), 0, &options).unwrap();
+    let mut device = manager.context().clone();
+    let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(2).unwrap());
+    let qp = device.create_qp(&verbcore::QpSpec::new(Transport::Rc, pd, cq, 1)).unwrap();
+    let old_call = [&[1], &call.unwrap()[1..]].concat();
+    manager.connect(address, qp, &old_call, &ConnectOptions::default()).unwrap();
+    let Some(verbcore::cm::Event::Ended(ended)) = manager.wait(PATIENCE).unwrap() else { panic!("no refusal") };
+    let refusal = String::from_utf8_lossy(&ended.data);
+    assert!(refusal.contains("speaks handshake version 2, and this side version 1"), "{refusal}");
+}
+
+#[test]
 fn a_recorded_hello_gives_no_connection_and_takes_no_place() {
     let mut options = meeting(Via::Cm);
     (options.key, options.max_peers) = (b"the job's key".to_vec(), 1);

@@ -13,7 +13,7 @@ use verbcore::{ConnectOptions, Error, Listener, Options, Peer, Result, Transport
 use crate::support::{MOMENT, PATIENCE, Side, ipv4, options};
 
 const SHORT: Duration = Duration::from_millis(200);
-const FROM_THE_FUTURE: &[u8] = b"verbcore\0\x02\0\x030123456789abcdef";
+const FROM_THE_FUTURE: &[u8] = b"verbcore\0\x03\0\x040123456789abcdef";
 
 fn keyed(key: &str) -> Options {
     let mut options = options(ipv4());
@@ -137,7 +137,9 @@ fn a_wrong_key_is_told_to_both_and_the_listener_goes_on() {
 #[test]
 fn a_listener_refuses_a_stranger_or_another_version_and_goes_on() {
     let mut listener = listen(&keyed(""));
-    for (greeting, cause) in [(&b"GET /"[..], "not a verbcore program"), (FROM_THE_FUTURE, "versions 2 to 3")] {
+    for (greeting, cause) in
+        [(&b"GET /"[..], "not a verbcore program"), (FROM_THE_FUTURE, "version 4, and this side version 2")]
+    {
         let mut stream = TcpStream::connect(listener.address()).unwrap();
         stream.write_all(greeting).unwrap();
         assert!(refusal(&mut listener).contains(cause));
@@ -160,7 +162,7 @@ fn silent_callers_do_not_delay_a_real_peer() {
 #[test]
 fn a_caller_names_what_is_wrong_with_the_other_side() {
     assert!(matches!(call_one_who_says(b"SSH-2.0"), Error::Handshake { error: HandshakeError::NotVerbcore, .. }));
-    let version = HandshakeError::Version { oldest: 2, newest: 3 };
+    let version = HandshakeError::Version { oldest: 3, newest: 4 };
     assert!(matches!(call_one_who_says(FROM_THE_FUTURE), Error::Handshake { error, .. } if error == version));
     let hello = Hello::new([1; 16]);
     for length in [0, 10, Hello::LENGTH] {

@@ -214,7 +214,7 @@ fn strangers_do_not_keep_a_real_peer_out() {
         _ = stream.peek(&mut [0]);
         stream
     };
-    let hello = b"verbcore\0\x01\0\x010123456789abcdef";
+    let hello = b"verbcore\0\x02\0\x020123456789abcdef";
     let sayings = [&b""[..], &hello[..5], hello, b"", b"GET / HTTP/1.1\r\n\r\n", &[&hello[..], &[7; 99]].concat()];
     // More of them stay than the node has room for.
     let _strangers: Vec<_> = sayings.iter().cycle().take(420).map(|words| stranger(words)).collect();

@@ -27,6 +27,19 @@ void test_policy(void) {
     filter.index = 2;
     GIVES(VERBCORE_ERROR_NO_PATH, "RoCE v1", verbcore_gid_rank(storage, size, &local, 1, peer, 2, &filter, pairs, 4, &count, &error));
     GIVES(VERBCORE_ERROR_STORAGE, "needs", verbcore_gid_rank(storage, 9, &local, 1, peer, 2, NULL, pairs, 4, &count, &error));
+
+    verbcore_port slow = port, fast = port;
+    slow.rate_megabits = 25000, fast.rate_megabits = 400000;
+    verbcore_port_table two[] = {{"mlx5_0", 1, &slow, &ours[2], 1, 1, {0}}, {"mlx5_1", 2, &fast, &theirs[1], 1, 1, {0}}};
+    OK(verbcore_gid_rank(storage, size, two, 2, NULL, 0, NULL, pairs, 4, &count, &error));
+    ASSERT(count == 2 && pairs[0].local_table == 1);
+    verbcore_gid_filter named = {.size = sizeof named, .device = "MLX5_0:1,mlx5_7"};
+    OK(verbcore_gid_rank(storage, size, two, 2, NULL, 0, &named, pairs, 4, &count, &error));
+    ASSERT(count == 1 && pairs[0].local_table == 0);
+    // A program that was built before the field existed gives no rate.
+    fast.size = offsetof(verbcore_port, rate_megabits);
+    OK(verbcore_gid_rank(storage, size, two, 2, NULL, 0, NULL, pairs, 4, &count, &error));
+    ASSERT(count == 2 && pairs[0].local_table == 0);
     free(block);
 
     uint32_t to = 0;

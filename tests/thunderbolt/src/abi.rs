@@ -70,7 +70,8 @@ structs! {
     }
     PortAttr = 52 {
         0 state: u32, 4 max_mtu: u32, 8 active_mtu: u32, 12 gid_tbl_len: i32, 16 port_cap_flags: u32, 20 max_msg_sz: u32,
-        24 counters: [u32; 2], 32 pkey_tbl_len: u16, 34 lid: u16, 36 physical: [u8; 10], 46 link_layer: u8, 47 flags: u8,
+        24 counters: [u32; 2], 32 pkey_tbl_len: u16, 34 lid: u16, 36 subnet: [u8; 7], 43 active_width: u8,
+        44 active_speed: u8, 45 phys_state: u8, 46 link_layer: u8, 47 flags: u8,
         48 port_cap_flags2: u16
     }
     DeviceAttr = 232 {

@@ -35,6 +35,9 @@ pub(crate) struct PortState {
     /// The port at the other end of its cable.
     pub peer: AtomicU32,
     pub is_plugged: AtomicBool,
+    pub is_slow: AtomicBool,
+    /// Whether new queue pairs connect, and then carry nothing.
+    pub is_lossy: AtomicBool,
     /// How often its cable has been pulled. No queue pair outlives a pull.
     pub pulls: AtomicU32,
     pub last_qpn: AtomicU32,

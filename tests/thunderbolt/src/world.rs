@@ -257,6 +257,16 @@ impl Cable {
         }
     }
 
+    /// Makes both ports report 40 Gb/s, and not 80.
+    pub fn slow_down(&self) {
+        self.ends.iter().for_each(|end| end.shared().is_slow.store(true, SeqCst));
+    }
+
+    /// Leaves both ports up. Their new queue pairs connect, and then carry nothing.
+    pub fn lose_everything(&self) {
+        self.ends.iter().for_each(|end| end.shared().is_lossy.store(true, SeqCst));
+    }
+
     /// Brings both ports up, for new queue pairs.
     pub fn plug(&self) {
         self.ends.iter().for_each(|end| end.shared().is_plugged.store(true, SeqCst));

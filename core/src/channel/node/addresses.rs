@@ -13,7 +13,7 @@ type Table = PortTable<heapless::Vec<GidEntry, GIDS_A_PORT>>;
 
 /// The bytes of a call's body, if every name is as long as it can be.
 pub(super) const fn longest_body(ports: u8) -> usize {
-    2 + ports as usize * (82 + GIDS_A_PORT * 83)
+    2 + ports as usize * (86 + GIDS_A_PORT * 83)
 }
 
 /// Each table that counts comes before `count`.
@@ -78,9 +78,7 @@ impl<'s> Tables<'s> {
 
 fn describe(device: &dyn Device, number: PortNumber, config: &NodeConfig) -> Option<Table> {
     let (info, port) = (device.info(), device.port(number).ok()?);
-    let mut table = Table::new(info.name, number, port.link_layer, heapless::Vec::new());
-    table.node_guid = Some(info.node_guid).filter(|guid| *guid != 0);
-    (table.state, table.lid, table.mtu, table.udp_port) = (port.state, Some(port.lid), Some(port.mtu), port.udp_port);
+    let mut table = Table::of(info.name, info.node_guid, number, &port, heapless::Vec::new());
     for entry in (0..=u8::MAX).take(port.gid_slots.into()).filter_map(|index| device.gid(number, index).ok()?) {
         if let Err(entry) = table.gids.push(entry) {
             // An entry that the filter names must not be crowded out by ones that it excludes.

@@ -353,13 +353,17 @@ impl<M: Message> Node<'_, M> {
             Step::Call { .. } if self.config.uses_manager => body = &terms,
             Step::Reject(_) => {
                 let words = body.utf8_chunks().next().map_or("", |chunk| chunk.valid().trim_end_matches('\0'));
-                if let Some(peer) = actions.ended().filter(|_| !words.is_empty()) {
-                    environment.explain(peer, &format_args!("the other side gave up: {words}"));
+                match (actions.ended(), signal.version_error()) {
+                    (Some(peer), Some(error)) => environment.explain(peer, &error),
+                    (Some(peer), None) if !words.is_empty() => {
+                        environment.explain(peer, &format_args!("the other side gave up: {words}"));
+                    }
+                    _ => {}
                 }
             }
             _ => {}
         }
-        self.run(environment, now, actions, Input::of(body));
+        self.run(environment, now, actions, Input::of(&signal, body));
         Ok(())
     }
 

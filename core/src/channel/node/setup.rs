@@ -57,12 +57,14 @@ impl Failure {
 pub(super) struct Input<'a> {
     /// That of the message that led to them.
     pub body: &'a [u8],
+    /// The version of that message.
+    version: u8,
     failure: Option<&'a Failure>,
 }
 
 impl<'a> Input<'a> {
-    pub fn of(body: &'a [u8]) -> Self {
-        Self { body, failure: None }
+    pub fn of(signal: &Signal, body: &'a [u8]) -> Self {
+        Self { body, version: signal.version(), failure: None }
     }
 }
 
@@ -87,6 +89,20 @@ impl Write for Filler<'_> {
     }
 }
 
+/// A caller of another version can show only the words that it is sent.
+fn refuse(environment: &mut dyn Environment, signal: &Signal, callers_version: u8) {
+    let mut letter = Filler { buffer: &mut [0; REJECT_DATA], length: 0 };
+    letter.put(&signal.to_bytes());
+    if signal.step() == Step::Reject(Reason::Version) {
+        let own = signal.version();
+        _ = write!(
+            letter,
+            "it speaks handshake version {own}, and this side version {callers_version}; upgrade the older"
+        );
+    }
+    environment.send(Letter { to: None, step: signal.step(), bytes: &letter.buffer[..letter.length], qp: None });
+}
+
 impl<M: Message> Node<'_, M> {
     pub(super) fn run(&mut self, environment: &mut dyn Environment, now: Instant, actions: Actions, input: Input<'_>) {
         for action in actions {
@@ -105,7 +121,7 @@ impl<M: Message> Node<'_, M> {
                     continue;
                 }
                 Action::Refuse(signal) => {
-                    environment.send(Letter { to: None, step: signal.step(), bytes: &signal.to_bytes(), qp: None });
+                    refuse(environment, &signal, input.version);
                     continue;
                 }
             };
@@ -113,7 +129,7 @@ impl<M: Message> Node<'_, M> {
                 environment.explain(peer, &failure);
                 // None of an abort's actions can fail, so this goes no deeper.
                 let actions = self.table.abort(now, peer, failure.reason());
-                return self.run(environment, now, actions, Input { body: &[], failure: Some(&failure) });
+                return self.run(environment, now, actions, Input { failure: Some(&failure), ..Input::default() });
             }
         }
     }

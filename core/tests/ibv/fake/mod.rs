@@ -15,7 +15,7 @@ use std::ptr::NonNull;
 pub use library::{driver, functions};
 use verbcore_core::ibv::sys::*;
 use verbcore_core::ibv::{Errno, Shim};
-use verbcore_core::types::{GidEntry, PortNumber};
+use verbcore_core::types::{GidEntry, LinkRate, PortNumber};
 use verbcore_core::verbs::{Capabilities, Features, Memory};
 
 pub const EPERM: i32 = 1;
@@ -49,6 +49,7 @@ pub struct State {
     pub failing: HashMap<&'static str, i32>,
     pub transport_type: i32,
     pub port: ibv_port_attr,
+    pub system_rate: Option<LinkRate>,
     pub gids: Vec<GidEntry>,
     pub lock_limit: Option<u64>,
     pub missing_features: Features,
@@ -133,6 +134,10 @@ impl Shim for FakeShim {
             EOPNOTSUPP => Errno::Unsupported,
             _ => Errno::Other,
         }
+    }
+
+    fn rate(&self, _: PortNumber) -> Option<LinkRate> {
+        with(|state| state.system_rate)
     }
 
     fn restrict(&self, capabilities: &mut Capabilities) {

@@ -1,11 +1,11 @@
-//! The bytes of version 1. Programs built years apart must still agree on them.
+//! The bytes of version 2. Programs built years apart must still agree on them.
 
 use verbcore_core::connect::{Endpoint, FrameHeader, FrameKind, HandshakeError, Hello, Proof, Role};
 use verbcore_core::types::{Mtu, Transport};
 
 use super::{OFFER, endpoint};
 
-const HELLO: &[u8; Hello::LENGTH] = b"verbcore\0\x01\0\x010123456789abcdef";
+const HELLO: &[u8; Hello::LENGTH] = b"verbcore\0\x02\0\x020123456789abcdef";
 
 fn proof(key: &[u8], role: Role) -> Proof {
     Proof::new(key, role, &Hello::new([1; 16]), &Hello::new([2; 16]))
@@ -36,20 +36,21 @@ fn a_range_of_versions_must_hold_ours() {
         // The proofs cover the range, so it must be kept as it came.
         Hello::parse(&bytes).map(|hello| assert_eq!(hello.unwrap().as_bytes()[..], bytes))
     };
-    for (oldest, newest) in [(1, 1), (0, 1), (1, 2), (0, u16::MAX)] {
+    for (oldest, newest) in [(2, 2), (1, 2), (2, 3), (0, u16::MAX)] {
         assert_eq!(parse(oldest, newest), Ok(()));
     }
-    for (oldest, newest) in [(0, 0), (2, 2), (2, 0), (1, 0), (256, 256)] {
+    for (oldest, newest) in [(1, 1), (3, 3), (3, 0), (2, 0), (512, 512)] {
         assert_eq!(parse(oldest, newest), Err(HandshakeError::Version { oldest, newest }));
     }
+    assert!(parse(1, 1).unwrap_err().to_string().contains("speaks handshake version 1, and this side version 2"));
 }
 
 /// The values come from a second implementation of SipHash-2-4.
 #[test]
 fn a_proof_has_fixed_bytes() {
-    assert_eq!(u128::from_be_bytes(proof(b"job", Role::Caller).0), 0xb9c06b95_51302d30_45806791_182120af);
-    assert_eq!(u128::from_be_bytes(proof(b"job", Role::Listener).0), 0x2b350c2f_489048a2_24006753_723d2768);
-    assert_eq!(u128::from_be_bytes(proof(b"", Role::Caller).0), 0xfa6b18f2_5b93ea59_5e5da2a3_975f3b4a);
+    assert_eq!(u128::from_be_bytes(proof(b"job", Role::Caller).0), 0xfc1efbd1_a4b1738b_45e2dc0e_401bc69d);
+    assert_eq!(u128::from_be_bytes(proof(b"job", Role::Listener).0), 0x67cdef91_a1212976_78e39ea5_c300adaa);
+    assert_eq!(u128::from_be_bytes(proof(b"", Role::Caller).0), 0xd2cbb282_d29cc7f7_a50c1812_84f18503);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use verbcore_core::connect::{HandshakeError, emit_ports, parse_ports};
 use verbcore_core::gid::PortTable;
-use verbcore_core::types::{GidEntry, Lid, LinkLayer, Name, PortNumber, RoceVersion};
+use verbcore_core::types::{GidEntry, Lid, LinkLayer, LinkRate, Name, PortNumber, RoceVersion};
 
 type Port = PortTable<Vec<GidEntry>>;
 
@@ -12,7 +12,7 @@ const LINK_LAYER_AT: usize = 8;
 const BODY: &[u8] = &[
     0, 1, // ports
     4, b'r', b'x', b'e', b'0', 2, 1, 3, 3, // device, port, Ethernet, active, GUID and LID known
-    1, 2, 3, 4, 5, 6, 7, 8, 0, 9, 0x12, 0xb7, 0, 2, // GUID, LID, UDP port, entries
+    1, 2, 3, 4, 5, 6, 7, 8, 0, 6, 0x1a, 0x80, 0, 9, 0x12, 0xb7, 0, 2, // GUID, rate, LID, UDP port, entries
     5, 2, 24, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, 1, 4, b'e', b't', b'h', b'0',
     0, 0, 0xff, 0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0,
 ];
@@ -24,6 +24,7 @@ fn port() -> Port {
     let gids = vec![known, GidEntry::new(0, "fe80::1".parse().unwrap())];
     let mut port = Port::new(Name::new("rxe0"), PortNumber(2), LinkLayer::Ethernet, gids);
     (port.node_guid, port.lid) = (Some(0x0102_0304_0506_0708), Some(Lid(9)));
+    port.rate = LinkRate::from_megabits(400_000);
     port
 }
 

@@ -1,4 +1,4 @@
-//! The bytes of version 1 of the peer table's messages.
+//! The bytes of version 2 of the peer table's messages.
 
 use verbcore_core::connect::{Answer, HandshakeError, Offer, Reason, Signal, Step};
 
@@ -8,11 +8,11 @@ use super::{OFFER, endpoint};
 /// Rank 1 calls rank 2 under the key `job`. The hashes come from a second implementation of SipHash-2-4.
 #[rustfmt::skip]
 const CALL: [u8; Signal::LENGTH] = [
-    1, 1, 3, 4, // version, step, pairs to pass over, length of the identity
+    2, 1, 3, 4, // version, step, pairs to pass over, length of the identity
     1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 13, // the sender's incarnation and attempt
     0xb6, 0x29, 0x00, 0xfe, 0x92, 0xeb, 0x52, 0x24, 0, 0, 0, 0, // the digest of rank 2
     0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, // identity
-    0x79, 0xb7, 0xe6, 0x05, 0x4b, 0x11, 0x46, 0x06, // tag
+    0x93, 0x79, 0xde, 0x1c, 0x49, 0xaa, 0xcf, 0x8d, // tag
 ];
 
 fn answer_to(bytes: &[u8]) -> Option<Signal> {
@@ -27,7 +27,7 @@ fn a_call_and_its_answer_have_fixed_bytes() {
     assert_eq!(call.to_bytes(), CALL);
 
     let answer = answer_to(&CALL).unwrap().to_bytes();
-    assert_eq!(answer[..12], [1, 2, 0, 4, 0, 0, 0, 0, 0, 0, 6, 5]);
+    assert_eq!(answer[..12], [2, 2, 0, 4, 0, 0, 0, 0, 0, 0, 6, 5]);
     assert_eq!((&answer[16..28], &answer[28..32]), (&CALL[4..16], &[0, 0, 0, 2][..]));
 }
 
@@ -41,7 +41,7 @@ fn steps_and_reasons_have_fixed_codes() {
     let first = [WrongKey, Version, WrongPeer, Denied, Full, Crossed, Outdated, Abandoned, SetupFailed, NoTraffic];
     // The last code is one that a later version might add.
     for (code, reason) in (1..).zip(first.into_iter().chain([TimedOut, Restarted, Closed, Broken, SetupFailed])) {
-        assert_eq!(Signal::parse(&[&[1, 5, code], &CALL[3..]].concat()).unwrap().0.step(), Step::Reject(reason));
+        assert_eq!(Signal::parse(&[&[2, 5, code], &CALL[3..]].concat()).unwrap().0.step(), Step::Reject(reason));
     }
 }
 

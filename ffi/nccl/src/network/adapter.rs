@@ -1,11 +1,11 @@
 //! One port, as NCCL sees it.
 
 use std::ffi::{CStr, CString};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use verbcore::types::LinkRate;
 use verbcore::{DeviceChoice, Options, PortInfo};
 
 use super::variables::Item;
@@ -30,8 +30,6 @@ impl Adapter {
     pub(super) fn new(port: &PortInfo, item: &Item, options: Options) -> Self {
         let folder = matches!(options.device, DeviceChoice::Named(_))
             .then(|| Path::new("/sys/class/infiniband").join(port.device.as_str()));
-        let rate =
-            folder.as_ref().and_then(|it| fs::read_to_string(it.join(format!("ports/{}/rate", port.number))).ok());
         let device = folder.and_then(|folder| folder.join("device").canonicalize().ok());
         Self {
             name: for_good(name(port.device.as_str(), port.number.0).as_bytes()),
@@ -39,7 +37,7 @@ impl Adapter {
             // NCCL takes ports with one GUID and one number for the same.
             guid: port.node_guid.unwrap_or_else(|| crc32fast::hash(port.device.as_str().as_bytes()).into()),
             port: port.number.0,
-            speed: rate.as_deref().and_then(speed).unwrap_or(UNKNOWN_SPEED),
+            speed: port.rate.map_or(UNKNOWN_SPEED, LinkRate::megabits),
             rail: item.rail,
             plane: item.plane,
             options,
@@ -52,12 +50,6 @@ fn name(device: &str, port: u8) -> String {
     if port == 1 { device.into() } else { format!("{device}:{port}") }
 }
 
-/// From the kernel's words, such as `100 Gb/sec (4X EDR)`.
-fn speed(rate: &str) -> Option<u32> {
-    let gigabits: f32 = rate.split_once(" Gb/sec")?.0.parse().ok()?;
-    Some((gigabits * 1000.0) as u32).filter(|speed| *speed > 0)
-}
-
 /// NCCL keeps these pointers and never says for how long. Each text is stored once.
 fn for_good(text: &[u8]) -> &'static CStr {
     static TEXTS: Mutex<Vec<&'static CStr>> = Mutex::new(Vec::new());
@@ -67,13 +59,4 @@ fn for_good(text: &[u8]) -> &'static CStr {
         texts.push(new);
         new
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_rate_is_read_in_megabits() {
-        let rates = ["400 Gb/sec (4X NDR)\n", "2.5 Gb/sec (1X SDR)\n", "0 Gb/sec", "invalid"];
-        assert_eq!(rates.map(super::speed), [Some(400_000), Some(2500), None, None]);
-    }
 }

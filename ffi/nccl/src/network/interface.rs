@@ -32,7 +32,7 @@ fn is_usable(address: IpAddr, family: &str) -> bool {
 }
 
 fn choose(interfaces: &[Interface], wanted: Option<NameList>) -> Option<&Interface> {
-    let first_of = |list: NameList| interfaces.iter().find(|(name, _)| list.admit(name, None).is_some());
+    let first_of = |list: NameList| interfaces.iter().find(|(name, _)| list.admits_interface(name));
     match wanted {
         Some(list) => first_of(list),
         None => PREFERENCES.into_iter().filter_map(NameList::parse).find_map(first_of),

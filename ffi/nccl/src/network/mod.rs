@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use adapter::Adapter;
 use variables::NameList;
 use verbcore::channel::ChannelOptions;
-use verbcore::gid::rank;
+use verbcore::gid::{Filter, rank, usable};
 use verbcore::types::{AckTimeout, LinkLayer};
 use verbcore::{DeviceChoice, Error, Options, PortInfo, survey};
 
@@ -41,19 +41,9 @@ impl Network {
         let traffic_class = variables::number("NCCL_IB_TC", "a number from 0 to 255")?;
         let slot = variables::number("NCCL_IB_GID_INDEX", "a number from 0 to 255")?;
         let common = common_options(address, &wanted)?;
-        let (found, mut adapters) = (survey(&common)?, Vec::new());
+        let found = survey(&common)?;
         let mut objections: Vec<_> = found.problems.iter().map(Error::to_string).collect();
-        // A survey adds the software device where no RDMA port works.
-        for port in found.ports.iter().filter(|port| common.device != DeviceChoice::Auto || !is_soft(port)) {
-            let name = format!("{}:{}", port.device, port.number);
-            match adapt(port, &wanted, slot, common.clone()) {
-                Ok((adapter, choice)) => {
-                    log::info!(target: AT_INIT, "device {} is {name}, {choice}", adapters.len());
-                    adapters.push(adapter);
-                }
-                Err(objection) => objections.push(format!("{name} is left out: {objection}")),
-            }
-        }
+        let adapters = choose(&found.ports, &wanted, slot, &common, &mut objections);
         if adapters.is_empty() {
             if common.device == DeviceChoice::Auto {
                 objections.push("VERBCORE_DEVICE=soft asks for the software device".into());
@@ -92,7 +82,7 @@ fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
             let cause = "VERBCORE_DEVICE names raw Ethernet, whose address only one connection can have; use soft";
             return Err(Failure::argument(cause));
         }
-        DeviceChoice::Auto | DeviceChoice::Named(_)
+        DeviceChoice::Auto | DeviceChoice::Named(_) | DeviceChoice::AnyOf(_)
             if variables::number("NCCL_IB_DISABLE", "0 or 1")?.is_some_and(|flag: i64| flag != 0) =>
         {
             return Err(Failure::new(Status::SystemError, "NCCL_IB_DISABLE turns the RDMA devices off"));
@@ -105,7 +95,7 @@ fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
     // NCCL closes its connections one by one. A lost last ACK only slows the peer's own close.
     (options.linger, options.hold_acks) = (Duration::ZERO, false);
     options.channel = CHANNEL;
-    let is_rdma = matches!(options.device, DeviceChoice::Auto | DeviceChoice::Named(_));
+    let is_rdma = matches!(options.device, DeviceChoice::Auto | DeviceChoice::Named(_) | DeviceChoice::AnyOf(_));
     if let Some(code) =
         variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")?.or(is_rdma.then_some(NCCL_TIMEOUT))
     {
@@ -123,6 +113,46 @@ fn set_patience(options: &mut Options, code: u32) {
     options.channel.timeout = timeout.duration().map_or(Duration::MAX, |each| each * tries).max(CHANNEL.timeout);
 }
 
+/// The ports that the user names, and else those that are as good as the best. NCCL spreads its
+/// traffic over all that it is given, so a management port would slow the job down.
+fn choose(
+    ports: &[PortInfo],
+    wanted: &NameList,
+    slot: Option<u8>,
+    common: &Options,
+    objections: &mut Vec<String>,
+) -> Vec<Adapter> {
+    let mut leave_out =
+        |port: &PortInfo, why: &str| objections.push(format!("{}:{} is left out: {why}", port.device, port.number));
+    let (is_auto, mut tables, mut adapters) = (common.device == DeviceChoice::Auto, Vec::new(), Vec::new());
+    // A survey adds the software device where no RDMA port works.
+    for port in ports.iter().filter(|port| !is_auto || !is_soft(port)) {
+        match adapt(port, wanted, slot, common.clone()) {
+            Ok((adapter, choice)) => {
+                let mut table = port.clone();
+                table.gids = usable(port, &adapter.options.gid_filter).cloned().collect();
+                tables.push(table);
+                adapters.push((adapter, choice));
+            }
+            Err(objection) => leave_out(port, &objection),
+        }
+    }
+    let filter = Filter::default();
+    let ranking = rank(&tables, None, &filter).ok().filter(|_| is_auto && !wanted.chooses());
+    let best: Option<Vec<_>> = ranking.map(|ranking| ranking.equally_good().map(|pair| pair.local.port).collect());
+    let mut chosen = Vec::new();
+    // They stay in the order of their names, which is the same on like hosts.
+    for (place, (port, (adapter, choice))) in tables.iter().zip(adapters).enumerate() {
+        if best.as_ref().is_none_or(|best| best.contains(&place)) {
+            log::info!(target: AT_INIT, "device {} is {}:{}, {choice}", chosen.len(), port.device, port.number);
+            chosen.push(adapter);
+        } else {
+            leave_out(port, "another port ranks higher; name it in NCCL_IB_HCA to use it");
+        }
+    }
+    chosen
+}
+
 /// Also says which GID the policy prefers. The error is why the port is left out.
 fn adapt(
     port: &PortInfo,
@@ -130,7 +160,9 @@ fn adapt(
     slot: Option<u8>,
     mut options: Options,
 ) -> std::result::Result<(Adapter, String), String> {
-    let item = wanted.admit(port.device.as_str(), Some(port.number.0)).ok_or("NCCL_IB_HCA does not choose it")?;
+    let item = wanted.admit(port).ok_or("NCCL_IB_HCA does not choose it")?;
+    options.gid_filter = options.filter();
+    options.gid_filter.interface = item.interface_of(port);
     match port.link_layer {
         LinkLayer::Ethernet => options.gid_filter.index = slot.or(options.gid_filter.index),
         // NCCL applies its index only to RoCE.
@@ -148,7 +180,7 @@ fn adapt(
 
 #[cfg(test)]
 mod tests {
-    use verbcore::types::{GidEntry, Name, PortNumber, PortState};
+    use verbcore::types::{GidEntry, LinkRate, Name, PortNumber, PortState, RoceVersion};
 
     use super::*;
 
@@ -182,5 +214,33 @@ mod tests {
         assert_eq!(offer(LinkLayer::InfiniBand, PortState::Active, Some(3)), Some(None));
         assert_eq!(offer(LinkLayer::Ethernet, PortState::Down, None), None);
         assert_eq!(offer(LinkLayer::Iwarp, PortState::Active, None), None);
+    }
+
+    #[test]
+    fn only_the_best_ports_are_offered_unless_the_user_names_others() {
+        let port = |device, link_layer, gid: &str, megabits| {
+            let mut entry = GidEntry::new(0, gid.parse().unwrap());
+            entry.slot.version = (link_layer == LinkLayer::Ethernet).then_some(RoceVersion::V2);
+            let mut port = PortInfo::new(Name::new(device), PortNumber::FIRST, link_layer, vec![entry]);
+            port.rate = LinkRate::from_megabits(megabits);
+            port
+        };
+        let ports = [
+            port("mlx5_0", LinkLayer::Ethernet, "192.0.2.1", 25_000),
+            port("mlx5_1", LinkLayer::InfiniBand, "fe80::9", 400_000),
+            port("mlx5_2", LinkLayer::InfiniBand, "fe80::1", 400_000),
+        ];
+        let offered = |list, device: &str| {
+            let mut options = Options::default();
+            options.device = device.parse().unwrap();
+            let adapters = choose(&ports, &NameList::parse(list).unwrap(), None, &options, &mut Vec::new());
+            adapters.iter().map(|adapter| (adapter.name, adapter.speed)).collect::<Vec<_>>()
+        };
+        let all = [(c"mlx5_0", 25_000), (c"mlx5_1", 400_000), (c"mlx5_2", 400_000)];
+        assert_eq!(offered("", "auto"), all[1..]);
+        assert_eq!(offered("^mlx5_1", "auto"), all[2..]);
+        assert_eq!(offered("^mlx5_1,mlx5_2", "auto"), all[..1]);
+        assert_eq!(offered("MLX5", "auto"), all);
+        assert_eq!(offered("", "MLX5_0,mlx5_1:1"), all[..2]);
     }
 }

@@ -1,5 +1,9 @@
 //! NCCL's variables, in its syntax. It has put those of `nccl.conf` into the environment by now.
 
+use verbcore::PortInfo;
+use verbcore::gid::PortName;
+use verbcore::types::Name;
+
 use crate::failure::{Failure, Result};
 
 pub fn text(name: &str) -> Option<String> {
@@ -24,6 +28,7 @@ fn integer(text: &str) -> Option<i64> {
 }
 
 /// `[^][=]NAME[:PORT[:RAIL[:PLANE]]],...`: prefixes, or with `=` whole names, to use, or with `^` to avoid.
+/// Letter case does not count.
 #[derive(Default)]
 pub struct NameList {
     excludes: bool,
@@ -48,16 +53,17 @@ impl NameList {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
         let (excludes, text) = text.strip_prefix('^').map_or((false, text), |rest| (true, rest));
         let (is_exact, text) = text.strip_prefix('=').map_or((false, text), |rest| (true, rest));
         let mut items = Vec::new();
         for mut fields in text.split(',').map(|item| item.split(':')) {
-            let Some(name) = fields.next().filter(|name| !name.is_empty()) else { continue };
+            let Some(name) = fields.next().map(str::trim).filter(|name| !name.is_empty()) else { continue };
             let mut number = || match fields.next().map(str::trim) {
                 None | Some("" | "-1") => Some(None),
                 Some(digits) => digits.parse().ok().map(Some),
             };
-            items.push(Item { name: name.into(), port: number()?, rail: number()?, plane: number()? });
+            items.push(Item { name: name.to_ascii_lowercase(), port: number()?, rail: number()?, plane: number()? });
         }
         Some(Self { excludes, is_exact, items })
     }
@@ -67,20 +73,59 @@ impl NameList {
         !self.excludes && self.items.iter().any(|item| item.name == name)
     }
 
-    /// What the list says of a device or an interface, if it admits it.
-    pub fn admit(&self, name: &str, port: Option<u8>) -> Option<Item> {
-        let fits = |item: &&Item| {
-            let has_port = item.port.zip(port).is_none_or(|(wanted, port)| wanted == i16::from(port));
-            has_port && if self.is_exact { name == item.name } else { name.starts_with(&item.name) }
+    /// Whether it says what to use, and not only what to avoid.
+    pub fn chooses(&self) -> bool {
+        !self.excludes && !self.items.is_empty()
+    }
+
+    /// Whether it admits a network interface.
+    pub fn admits_interface(&self, name: &str) -> bool {
+        self.verdict(self.items.iter().find(|item| self.fits(item, name))).is_some()
+    }
+
+    /// What the list says of an RDMA port, if it admits it. An interface's whole name stands for its device.
+    pub fn admit(&self, port: &PortInfo) -> Option<Item> {
+        let names_port = |item: &&Item| {
+            let is_named = self.fits(item, port.device.as_str()) || PortName::from(&item.name()).matches(port);
+            is_named && item.port.is_none_or(|wanted| wanted == i16::from(port.number.0))
         };
-        let item = self.items.iter().find(fits);
-        ((item.is_some() || self.items.is_empty()) != self.excludes).then(|| item.cloned().unwrap_or_default())
+        self.verdict(self.items.iter().find(names_port))
+    }
+
+    fn fits(&self, item: &Item, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        if self.is_exact { name == item.name } else { name.starts_with(&item.name) }
+    }
+
+    fn verdict(&self, found: Option<&Item>) -> Option<Item> {
+        ((found.is_some() || self.items.is_empty()) != self.excludes).then(|| found.cloned().unwrap_or_default())
+    }
+}
+
+impl Item {
+    fn name(&self) -> Name {
+        Name::new(&self.name)
+    }
+
+    /// The network interface of `port` that this names, if it names one and not the device.
+    pub fn interface_of(&self, port: &PortInfo) -> Option<Name> {
+        let mut interfaces = port.gids.iter().filter_map(|entry| entry.interface.clone());
+        let is_device = port.device.as_str().eq_ignore_ascii_case(&self.name);
+        interfaces.find(|name| !is_device && name.as_str().eq_ignore_ascii_case(&self.name))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use verbcore::types::{GidEntry, LinkLayer, PortNumber};
+
     use super::*;
+
+    fn port(device: &str, number: u8) -> PortInfo {
+        let mut entry = GidEntry::new(0, "192.0.2.1".parse().unwrap());
+        entry.interface = Some(Name::new(&format!("eth{}{number}", device.len())));
+        PortInfo::new(Name::new(device), PortNumber(number), LinkLayer::Ethernet, vec![entry])
+    }
 
     #[test]
     fn numbers_are_read_as_in_c() {
@@ -101,13 +146,17 @@ mod tests {
             ("=mlx5_1:2,,rxe0:", [false, true, false, true]),
             ("^mlx5_1", [false, false, false, true]),
             ("^=mlx5_1:1,rxe0", [false, true, true, false]),
+            (" =MLX5_1:1, Rxe0", [true, false, false, true]),
+            ("ETH62", [false, true, false, false]),
+            ("^eth41", [true, true, true, false]),
+            ("eth", [false; 4]),
             (",", [true; 4]),
             ("^", [false; 4]),
         ] {
             let list = NameList::parse(text).unwrap();
-            assert_eq!(ports.map(|(name, port)| list.admit(name, Some(port)).is_some()), expected, "{text}");
+            assert_eq!(ports.map(|(name, number)| list.admit(&port(name, number)).is_some()), expected, "{text}");
         }
-        let item = NameList::parse("a:1:0:0,rxe0::3:2").unwrap().admit("rxe0", Some(1)).unwrap();
+        let item = NameList::parse("a:1:0:0,rxe0::3:2").unwrap().admit(&port("rxe0", 1)).unwrap();
         assert_eq!((item.rail, item.plane), (Some(3), Some(2)));
         assert!(NameList::parse("rxe0:first").is_none());
     }

@@ -3,19 +3,20 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
+use verbcore_core::gid::Filter;
 use verbcore_core::types::{LinkLayer, Name, PortNumber, PortState};
 use verbcore_linux::cm::{CmError, RdmaCm};
 
 use super::{MOST_UNFINISHED, RdmaManager, explain};
 use crate::os::Lineage;
-use crate::{Context, Device, DeviceChoice, Error, Missing, Options, Result, rdma, survey};
+use crate::{Context, Device, DeviceChoice, Error, Missing, Options, PortInfo, Result, ports, rdma, select, survey};
 
 impl RdmaManager {
     /// `address` is one of this host's. [`Error::Unavailable`] means that no RDMA device can serve it.
     pub fn open(address: SocketAddr, listens: bool, options: &Options) -> Result<Self> {
         // Without any device, this has the better explanation.
         let wanted = match &options.device {
-            DeviceChoice::Named(name) => Some(open_device(name, options)?),
+            DeviceChoice::Named(_) | DeviceChoice::AnyOf(_) => Some(survey(options)?.ports),
             _ => rdma::names().map(|_| None)?,
         };
         let mut kernel = RdmaCm::open().map_err(explain)?;
@@ -25,18 +26,19 @@ impl RdmaManager {
             other => explain(other),
         })?;
         let no_device = || explain(CmError::NoDevice(address.ip()));
-        let context = match (binding.device, wanted) {
-            (Some((found, _)), None) => open_device(&found, options)?,
-            (Some((found, _)), Some(context)) if found == context.info().name => context,
-            (Some((found, _)), Some(context)) => {
-                let (ip, wanted) = (address.ip(), context.info().name);
+        let name = match (binding.device, wanted) {
+            (Some((found, _)), Some(ports)) if ports.iter().all(|port| port.device != found) => {
+                let (ip, wanted) = (address.ip(), ports::devices_best_first(&ports, &Filter::default()));
+                let wanted = wanted.iter().map(Name::as_str).collect::<Vec<_>>().join(" or ");
                 let explanation = format!("{ip} is an address of {found}, not of {wanted}; leave the device on auto");
                 return Err(Error::Unavailable { missing: Missing::Device, explanation });
             }
+            (Some((found, _)), _) => found,
             (None, _) if !address.ip().is_unspecified() => return Err(no_device()),
-            (None, Some(context)) => context,
-            (None, None) => open_device(&first_active_device(options)?.ok_or_else(no_device)?, options)?,
+            (None, Some(ports)) => best_device(&ports).unwrap_or_else(|| ports[0].device.clone()),
+            (None, None) => best_device(&select::survey_rdma(options).ports).ok_or_else(no_device)?,
         };
+        let context = Context::open(&Options { device: DeviceChoice::Named(name), ..options.clone() })?;
         let mut address = address;
         if listens {
             kernel.listen(id, MOST_UNFINISHED).map_err(explain)?;
@@ -60,12 +62,10 @@ impl RdmaManager {
     }
 }
 
-fn open_device(name: &Name, options: &Options) -> Result<Context> {
-    Context::open(&Options { device: DeviceChoice::Named(name.clone()), ..options.clone() })
-}
-
-fn first_active_device(options: &Options) -> Result<Option<Name>> {
-    let (names, ports) = (rdma::names()?, survey(options)?.ports);
-    let mut active = ports.into_iter().filter(|port| port.state == PortState::Active).map(|port| port.device);
-    Ok(active.find(|name| names.contains(name)))
+/// For a wildcard address. Callers come by IP, so a port that has a network interface goes first.
+fn best_device(ports: &[PortInfo]) -> Option<Name> {
+    let active = ports.iter().filter(|port| port.state == PortState::Active && port.link_layer != LinkLayer::Efa);
+    let (with_interface, without): (Vec<_>, Vec<_>) =
+        active.cloned().partition(|port| port.gids.iter().any(|entry| entry.interface.is_some()));
+    [with_interface, without].iter().flat_map(|ports| ports::devices_best_first(ports, &Filter::default())).next()
 }

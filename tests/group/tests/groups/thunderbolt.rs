@@ -181,3 +181,16 @@ fn ranks_on_one_mac_use_the_software_device() {
         pass_every_collective(&mut group, &[3]);
     });
 }
+
+#[test]
+fn a_list_of_devices_limits_the_cables_that_are_used() {
+    let mut world = World::new(Profile::MacOs26_3, 2);
+    (0..3).for_each(|_| _ = world.add_cable(0, 1));
+    let listed = |launch: &mut Launch, options: &mut Options| {
+        on(&world, false)(launch, options);
+        options.device = "EN3,rdma_en4:1".parse().unwrap();
+    };
+    for description in on_ranks(2, listed, |group| group.unwrap().description().to_owned()) {
+        assert!(description.contains("with 2 links") && !description.contains("rdma_en2"), "{description}");
+    }
+}

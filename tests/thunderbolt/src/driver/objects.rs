@@ -68,9 +68,12 @@ impl Driver {
     }
 
     pub(super) fn query_port(&self, context: usize, number: u8) -> Outcome<abi::PortAttr> {
-        let is_plugged = self.around.port(self.port_of(context, number)?).is_plugged.load(SeqCst);
+        let port = self.around.port(self.port_of(context, number)?);
         Ok(abi::PortAttr {
-            state: if is_plugged { abi::PORT_ACTIVE } else { abi::PORT_DOWN },
+            // Four or eight lanes of 10 Gb/s.
+            active_width: if port.is_slow.load(SeqCst) { 2 } else { 4 },
+            active_speed: 4,
+            state: if port.is_plugged.load(SeqCst) { abi::PORT_ACTIVE } else { abi::PORT_DOWN },
             max_mtu: abi::MTU_4096,
             active_mtu: abi::MTU_4096,
             gid_tbl_len: 1024,

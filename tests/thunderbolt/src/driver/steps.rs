@@ -62,6 +62,7 @@ impl Driver {
             let peer = self.around.resolve(qp.port, route)?;
             // A peer that has gone is only silent.
             qp.own.outgoing = Mapped::open(&self.around.wire_path(peer, attr.dest_qp_num)).ok();
+            qp.own.outgoing.take_if(|_| self.around.port(qp.port).is_lossy.load(SeqCst));
             qp.own.incoming.sender.store(attr.dest_qp_num, SeqCst);
         }
         qp.c.state = attr.qp_state;

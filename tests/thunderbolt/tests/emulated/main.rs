@@ -1,5 +1,6 @@
 //! The emulator's own strictness, and verbcore on it.
 
+mod choosing;
 mod connection;
 mod errors;
 mod quirks;
