@@ -82,6 +82,8 @@ impl Engine {
         let mut config = NodeConfig::new(table, options.max_connections, ALL_MESSAGES);
         (config.channel, config.connect, config.gid_filter) = (options.channel, options.connect, options.filter());
         config.uses_manager = options.via == Via::Cm;
+        // The connections of one acceptor are strangers to each other, and share no buffer.
+        config.separates_domains = owner == Owner::Connections && options.max_connections > 1;
         config.devices = devices.len().try_into().unwrap_or(u8::MAX);
         config.ports = config.devices.max(16);
         // The software device takes its manager's messages off the descriptor, where no sleeper sees them.
@@ -257,12 +259,13 @@ impl Engine {
     /// Ends a connection that no handle stands for any more. The peer is forgotten once it has been told.
     pub fn abandon(&mut self, peer: PeerId) {
         self.disconnect(peer);
-        let Talk { regions, device, .. } = self.talks.remove(&peer).unwrap_or_default();
+        let Talk { regions, device, own_pd, .. } = self.talks.remove(&peer).unwrap_or_default();
         if !regions.is_empty() {
             // The device may outlive the connection. A NIC keeps a region for as long as a READ names it.
             let now = self.now();
             self.core.with(|node| node.sever(&mut self.site, now, peer));
             regions.into_iter().for_each(|mr| _ = self.site.devices[device].deregister(mr));
+            own_pd.into_iter().for_each(|pd| _ = self.site.devices[device].destroy_pd(pd));
         }
         self.bells.remove(&Some(peer));
         self.site.hung_up.push(peer);

@@ -5,7 +5,7 @@ use verbcore_core::verbs::Memory;
 
 use super::Connection;
 use super::site::Parcel;
-use super::talk::healthy;
+use super::talk::{Talk, healthy};
 use crate::{Context, Device, Mr, Result};
 
 /// A send or a receive that goes on after its call. It means something only to the connection that started it.
@@ -36,7 +36,8 @@ impl Connection {
         let mut place = Some(memory);
         let outcome = self.waiter.running.call(|engine| {
             let mr = engine.register(self.peer, &mut place)?;
-            let regions = &mut engine.talks.entry(self.peer).or_default().regions;
+            let Talk { regions, own_pd, .. } = engine.talks.entry(self.peer).or_default();
+            *own_pd = engine.core.node().own_domain(self.peer);
             if regions.len() == regions.capacity() {
                 regions.retain(|mr| self.context().region(*mr).is_ok());
             }

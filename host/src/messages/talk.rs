@@ -11,7 +11,7 @@ use verbcore_core::verbs::{Memory, RegisterError};
 use super::engine::Engine;
 use super::inbox::Inbox;
 use super::site::Parcel;
-use crate::{Access, Device, Error, Mr, Result};
+use crate::{Access, Device, Error, Mr, Pd, Result};
 
 /// A send waits while this many bytes, or this many messages, are not yet delivered to its peer.
 const MOST_BYTES: usize = 4 << 20;
@@ -48,6 +48,8 @@ pub(super) struct Talk {
     pub inbox: Inbox,
     /// What a connection has registered. The program may have deregistered some.
     pub regions: Vec<Mr>,
+    /// Their protection domain, if it is this connection's alone.
+    pub own_pd: Option<Pd>,
     pub ending: Option<Ending>,
 }
 
@@ -164,7 +166,8 @@ impl Engine {
     pub fn register(&mut self, peer: PeerId, place: &mut Option<Memory>) -> Result<Mr> {
         let is_direct = self.with_channel(peer, |channel, _| Ok(channel.is_direct()))?;
         let (_, index) = self.core.channel(peer).ok_or_else(closed)?;
-        let ((pd, _), device) = (self.core.node().domain(index).ok_or_else(closed)?, &mut self.site.devices[index]);
+        let (node, device) = (self.core.node(), &mut self.site.devices[index]);
+        let pd = node.own_domain(peer).or(node.domain(index).map(|(shared, _)| shared)).ok_or_else(closed)?;
         let mut access = Access::LOCAL_WRITE;
         // iWARP lets a READ fill only a region that allows remote writes.
         if is_direct && device.port(PortNumber::FIRST)?.link_layer == LinkLayer::Iwarp {

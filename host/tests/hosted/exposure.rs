@@ -8,9 +8,9 @@ use verbcore::channel::{Buffer, Next};
 use verbcore::cm::{Event, Manager};
 use verbcore::connect::{Step, TableConfig};
 use verbcore::verbs::Memory;
-use verbcore::{Access, Completion, ConnectOptions, Context, Device, Qp, SendRequest, Status, Via, allocate};
+use verbcore::{Access, Completion, ConnectOptions, Context, Device, Limits, Qp, SendRequest, Status, Via, allocate};
 
-use crate::connection::{meeting, pair};
+use crate::connection::{call, listen, meeting, pair};
 use crate::node::bind;
 use crate::support::eventually;
 
@@ -94,4 +94,20 @@ fn a_connection_gives_its_regions_no_remote_right_and_still_copies_no_message() 
         assert_eq!(side.context().region(mr).unwrap().access, Access::LOCAL_WRITE);
     }
     assert_eq!(&b.context().clone().deregister(target).unwrap().as_slice()[..4], b"late");
+}
+
+/// A NIC's keys can be guessed, so only a domain keeps one caller from the regions of another.
+#[test]
+fn each_connection_of_an_acceptor_has_its_own_protection_domain_and_frees_it() {
+    let mut options = meeting(Via::Cm);
+    (options.limits, options.max_connections) = (Limits::new(8, 128), 4);
+    let mut acceptor = listen(&options);
+    for _ in 0..options.limits.pds {
+        let [(_caller, first), (other_caller, second)] = [(); 2].map(|()| call(&mut acceptor, &options));
+        let [foreign, _] = [&first, &second].map(|side| side.register(allocate(LENGTH).unwrap()).unwrap());
+        let source = other_caller.register(allocate(LENGTH).unwrap()).unwrap();
+        other_caller.send_from(Buffer::new(source, 0, LENGTH)).unwrap();
+        let refused = second.receive_into(Buffer::new(foreign, 0, LENGTH)).unwrap_err();
+        assert!(refused.to_string().contains("another protection domain"), "{refused}");
+    }
 }

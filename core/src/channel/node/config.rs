@@ -29,6 +29,10 @@ pub struct NodeConfig {
     /// Whether a connection manager connects the queue pairs, all on the first device. Calls, answers
     /// and rejections are then its private data, and [`Node::ready`] stands for the other steps.
     pub uses_manager: bool,
+    /// Whether each connection gets a protection domain of its own, while the device has one to give. A buffer
+    /// then serves one connection, and hardware keeps the other peers from it. See [`Node::own_domain`].
+    #[doc(hidden)]
+    pub separates_domains: bool,
 }
 
 impl NodeConfig {
@@ -44,6 +48,7 @@ impl NodeConfig {
             connect: ConnectOptions::default(),
             gid_filter: Filter::default(),
             uses_manager: false,
+            separates_domains: false,
         }
     }
 

@@ -84,6 +84,8 @@ pub(super) struct Connection {
     pub peer: PeerId,
     pub device: usize,
     pub qp: Qp,
+    /// The protection domain that it has instead of the shared one, if any.
+    pub own_pd: Option<Pd>,
     block: Mr,
     pub channel: Channel,
     pub role: Role,
@@ -99,10 +101,12 @@ impl Connection {
         (device, domain): (usize, &mut Domain),
         (key, peer): (Key, PeerId),
         role: Role,
+        own_pd: Option<Pd>,
     ) -> Result<Self, Failure> {
-        let ((pd, cq), layout) = (domain.open(environment.device(device))?, domain.layout);
+        let ((shared_pd, cq), layout) = (domain.open(environment.device(device))?, domain.layout);
+        let pd = own_pd.unwrap_or(shared_pd);
         let memory = environment.allocate(layout.block_size()).ok_or(Failure::Full)?;
-        // All peers share the domain, and a NIC's keys can be guessed. Only iWARP's READs need more.
+        // Peers may share the domain, and a NIC's keys can be guessed. Only iWARP's READs need more.
         let port = environment.device(device).port(PortNumber::FIRST);
         let is_iwarp = port.is_ok_and(|port| port.link_layer == LinkLayer::Iwarp);
         let access = if is_iwarp { layout.access() } else { Access::LOCAL_WRITE };
@@ -120,7 +124,19 @@ impl Connection {
         });
         let (qp, channel) = made.inspect_err(|_| free_block(environment, device, block))?;
         let (phase, peers_terms) = (Phase::Connecting, [0; HELLO_SIZE]);
-        Ok(Self { peer, device, qp, block, channel, role, phase, local: None, callers_source: None, peers_terms })
+        Ok(Self {
+            peer,
+            device,
+            qp,
+            own_pd,
+            block,
+            channel,
+            role,
+            phase,
+            local: None,
+            callers_source: None,
+            peers_terms,
+        })
     }
 
     /// Whether a frame has come that answers one of this side's, so that both directions work.
@@ -133,7 +149,13 @@ impl Connection {
         // It fails only on a device that has gone, and taken the queue pair with it.
         _ = environment.device(self.device).destroy_qp(self.qp);
         free_block(environment, self.device, self.block);
+        free_pd(environment, self.device, self.own_pd);
     }
+}
+
+/// It stays if the owner still has regions in it, and is then the owner's to destroy.
+pub(super) fn free_pd(environment: &mut dyn Environment, device: usize, pd: Option<Pd>) {
+    pd.into_iter().for_each(|pd| _ = environment.device(device).destroy_pd(pd));
 }
 
 fn free_block(environment: &mut dyn Environment, device: usize, block: Mr) {

@@ -169,6 +169,12 @@ impl<'s, M> Node<'s, M> {
         self.domains.get(device)?.objects
     }
 
+    /// The domain that a peer's connection has to itself. Destroy it, if regions in it outlast the connection.
+    #[doc(hidden)]
+    pub fn own_domain(&self, peer: PeerId) -> Option<Pd> {
+        self.connections[self.key_of(peer)?].own_pd
+    }
+
     /// Makes a peer known, if it is not. Nothing is sent, and nothing is made on a device.
     pub fn add(&mut self, identity: Identity) -> verbs::Result<PeerId> {
         self.table.add(identity)

@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 
 use siphasher::sip::SipHasher13;
 
-use super::connection::{Connection, Phase};
+use super::connection::{Connection, Phase, free_pd};
 use super::{Environment, Letter, Message, Node};
 use crate::channel::{ChannelError, HELLO_SIZE, Role};
 use crate::connect::cm::REJECT_DATA;
@@ -247,7 +247,9 @@ impl<M: Message> Node<'_, M> {
     ) -> Result<Key, Failure> {
         let domain = &mut self.domains[device];
         let key = self.connections.vacancy().filter(|_| domain.room > 0).ok_or(Failure::Full)?;
-        self.connections.insert(key, Connection::create(environment, (device, domain), (key, peer), role)?);
+        let own_pd = self.config.separates_domains.then(|| environment.device(device).create_pd().ok()).flatten();
+        let connection = Connection::create(environment, (device, domain), (key, peer), role, own_pd);
+        self.connections.insert(key, connection.inspect_err(|_| free_pd(environment, device, own_pd))?);
         domain.room -= 1;
         self.known(peer).connection = Some(key);
         Ok(key)
