@@ -20,6 +20,8 @@ pub(super) const MAX_INLINE: u32 = 128;
 pub(super) const MAX_FETCHES: u32 = 8;
 /// Offered bytes reach a plain slice by way of this many places in the block.
 pub(super) const STAGES: u32 = 4;
+/// Where every byte may be staged, each READ must be long enough to keep a NIC busy.
+const IN_ORDER_STAGE: usize = 64 << 10;
 /// How many large frames may be unread, each way, and the logarithms of the sizes that they may have.
 pub(super) const LARGE_FRAMES: usize = 4;
 pub(super) const LARGE_SIZE_BITS: core::ops::RangeInclusive<u32> = 14..=19;
@@ -43,6 +45,10 @@ pub struct ChannelOptions {
     /// Whether to use READ and WRITE where both devices have them. It is on by default, and then the
     /// queue pair must allow both. Without it all is copied, and keep-alives work as on UC.
     pub direct: bool,
+    /// Whether a message must land in a registered buffer in ascending order, for a program that polls
+    /// its bytes. It is then copied there, unless the device [promises that order](crate::verbs::Device::places_in_order).
+    /// Off by default. The block grows to leave 256 KiB for that.
+    pub in_order: bool,
     /// The time between keep-alives. By default 1 s.
     pub keep_alive: Duration,
     /// How long a keep-alive may go unanswered before the peer is dead. By default 3.5 s.
@@ -56,6 +62,7 @@ impl ChannelOptions {
             frame_size,
             frames,
             direct: true,
+            in_order: false,
             keep_alive: Duration::from_secs(1),
             timeout: Duration::from_millis(3500),
         }
@@ -63,9 +70,12 @@ impl ChannelOptions {
 
     /// The bytes of a block that is enough on any device. [`Layout::block_size`] may be less.
     pub const fn block_size(&self) -> usize {
-        let stages = if self.direct { STAGES as usize * self.frames_in_stage() } else { 0 };
-        let frames = (self.frames as usize).saturating_mul(2).saturating_add(CONTROL_FRAMES as usize + stages);
-        frames.saturating_mul(self.frame_size as usize).saturating_add(CONTROL_PLACES * MAX_CONTROL_FRAME)
+        let stages = if self.direct { self.stage_size().saturating_mul(STAGES as usize) } else { 0 };
+        let frames = (self.frames as usize).saturating_mul(2).saturating_add(CONTROL_FRAMES as usize);
+        frames
+            .saturating_mul(self.frame_size as usize)
+            .saturating_add(CONTROL_PLACES * MAX_CONTROL_FRAME)
+            .saturating_add(stages)
     }
 
     /// Nothing paces UC, so all that may be in flight must fit the socket buffer of a software peer.
@@ -78,8 +88,9 @@ impl ChannelOptions {
         self.frames = (for_data / cost(self.frame_size)).clamp(1, self.frames);
     }
 
-    const fn frames_in_stage(&self) -> usize {
-        self.frames.div_ceil(2 * STAGES) as usize
+    const fn stage_size(&self) -> usize {
+        let size = (self.frames.div_ceil(2 * STAGES) as usize).saturating_mul(self.frame_size as usize);
+        if self.in_order && size < IN_ORDER_STAGE { IN_ORDER_STAGE } else { size }
     }
 }
 
@@ -227,7 +238,7 @@ impl Layout {
     }
 
     pub(super) const fn stage_size(&self) -> usize {
-        self.options.frames_in_stage() * self.options.frame_size as usize
+        self.options.stage_size()
     }
 
     /// Where this byte of an offered message is staged.

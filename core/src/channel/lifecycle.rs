@@ -112,6 +112,7 @@ impl Channel {
         }
         self.post_receives(device)?;
         self.sender.frame_size = agreed.frame_size as usize;
+        self.receiver.stages_all = agreed.in_order && !device.places_in_order(self.lane.qp());
         self.lane.credits.window = agreed.frames;
         self.lane.credits.report_wanted |= role == Role::Initiator;
         (self.role, self.is_direct) = (Some(role), agreed.direct);

@@ -88,6 +88,8 @@ pub(super) struct Receiver {
     current: Option<Incoming>,
     /// What is left of the registered buffer that the current message goes to.
     target: Option<Buffer>,
+    /// Whether READs must keep out of that buffer, because their bytes may land in any order.
+    pub stages_all: bool,
     messages_passed: u64,
     /// How many messages have wholly reached the reader.
     pub messages_received: u64,
@@ -108,6 +110,7 @@ impl Receiver {
             end_was_read: false,
             current: None,
             target: None,
+            stages_all: false,
             messages_passed: 0,
             messages_received: 0,
             messages_released: 0,
@@ -259,7 +262,7 @@ impl Receiver {
     /// Moves what it can into the registered buffer.
     pub fn fill_target(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
         while let (Some(target), Some(message)) = (self.target, &mut self.current) {
-            let Origin::Offer { source, asked: 0, .. } = message.origin else {
+            let (Origin::Offer { source, asked: 0, .. }, false) = (message.origin, self.stages_all) else {
                 let (length, is_last) = self.copy(lane, device, Sink::Region(target))?;
                 self.target = (!is_last).then(|| target.after(length));
                 break;

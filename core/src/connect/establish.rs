@@ -26,6 +26,9 @@ pub struct Agreement {
     pub service_level: u8,
     /// The slot of the partition, if a connection manager has chosen one. Otherwise the default one is used.
     pub pkey_index: Option<u16>,
+    /// Whether the two sides have told each other if they can [fix the IPv4 ID](Path::fixed_ipv4_id),
+    /// and the peer can. It is then fixed if this device can too.
+    pub peer_fixes_ipv4_id: bool,
 }
 
 /// Settles what both sides must agree on. They reach the same answer, or the same error.
@@ -45,6 +48,7 @@ pub fn negotiate(local: &Endpoint, peer: &Endpoint) -> Result<Agreement> {
             max_dest_rd_atomic: local.max_dest_rd_atomic.min(peer.max_rd_atomic),
             service_level: 0,
             pkey_index: None,
+            peer_fixes_ipv4_id: false,
         });
     };
     Err(Error::new(ACTION, Cause::Invalid(mistake)))
@@ -54,8 +58,9 @@ pub fn negotiate(local: &Endpoint, peer: &Endpoint) -> Result<Agreement> {
 ///
 /// Send only when the peer has done the same. If a step fails, the queue pair stays where it got to.
 pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options: &ConnectOptions) -> Result<()> {
-    let Agreement { local, peer, mtu, max_rd_atomic, max_dest_rd_atomic, service_level, pkey_index } = *agreement;
-    if peer.udp_port != ROCE_UDP_PORT && !device.info().capabilities.features.contains(Features::ANY_UDP_PORT) {
+    let Agreement { local, peer, mtu, max_rd_atomic, max_dest_rd_atomic, service_level, pkey_index, .. } = *agreement;
+    let capabilities = device.info().capabilities;
+    if peer.udp_port != ROCE_UDP_PORT && !capabilities.features.contains(Features::ANY_UDP_PORT) {
         let cure = "this device only reaches UDP port 4791; free that port for the peer's software device";
         return Err(Error::new(ACTION, Cause::Invalid(cure)));
     }
@@ -68,6 +73,7 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
         traffic_class: options.traffic_class,
         service_level,
         receive_buffer: peer.receive_buffer,
+        fixed_ipv4_id: agreement.peer_fixes_ipv4_id && capabilities.fixed_ipv4_id,
         ..Path::new(local.source, peer.source.gid)
     };
     let (rtr, rts) = if local.transport == Transport::Rc {

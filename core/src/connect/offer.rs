@@ -1,8 +1,8 @@
 //! The bodies in which the two sides describe their queue pairs.
 
-use super::Endpoint;
 use super::handshake::HandshakeError;
 use super::ports::{VERSIONS, code, emit_name, parse_name, value};
+use super::{Agreement, Endpoint, negotiate};
 use crate::gid::{Filter, GidError, Pair, PortTable, rank};
 use crate::types::{Gid, GidEntry, GidSlot, Name, PortNumber};
 use crate::wire::Reader;
@@ -16,12 +16,21 @@ pub struct Offer<'a> {
     pub terms: &'a [u8],
     /// The sender's queue pair.
     pub endpoint: Endpoint,
+    /// Its device's [`fixed_ipv4_id`](crate::verbs::Capabilities::fixed_ipv4_id).
+    pub fixed_ipv4_id: bool,
 }
+
+const FIXED_IPV4_ID: u8 = 1;
 
 impl<'a> Offer<'a> {
     /// An offer with these terms.
-    pub const fn new(endpoint: Endpoint, terms: &'a [u8]) -> Self {
-        Self { terms, endpoint }
+    pub const fn new(endpoint: Endpoint, terms: &'a [u8], fixed_ipv4_id: bool) -> Self {
+        Self { terms, endpoint, fixed_ipv4_id }
+    }
+
+    /// As [`negotiate`], for the side that has received this offer and made one for `local`.
+    pub fn negotiate(&self, local: &Endpoint) -> crate::verbs::Result<Agreement> {
+        Ok(Agreement { peer_fixes_ipv4_id: self.fixed_ipv4_id, ..negotiate(local, &self.endpoint)? })
     }
 
     /// Passes its bytes to `put`, in pieces.
@@ -29,14 +38,15 @@ impl<'a> Offer<'a> {
         let length = u8::try_from(self.terms.len()).unwrap_or(u8::MAX);
         put(&[length]);
         put(&self.terms[..length.into()]);
+        put(&[if self.fixed_ipv4_id { FIXED_IPV4_ID } else { 0 }]);
         put(&self.endpoint.to_bytes());
     }
 
     /// It ignores what follows.
     pub fn parse(body: &'a [u8]) -> Result<Self, HandshakeError> {
         let parts = body.split_first().and_then(|(length, rest)| rest.split_at_checked((*length).into()));
-        let (terms, endpoint) = parts.ok_or(HandshakeError::Malformed)?;
-        Ok(Self { terms, endpoint: Endpoint::parse(endpoint)? })
+        let Some((terms, [flags, endpoint @ ..])) = parts else { return Err(HandshakeError::Malformed) };
+        Ok(Self::new(Endpoint::parse(endpoint)?, terms, flags & FIXED_IPV4_ID != 0))
     }
 }
 

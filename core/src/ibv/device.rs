@@ -236,6 +236,10 @@ impl<S: Shim> Device for IbvDevice<'_, S> {
         self.read_qp(qp).map_err(failed("query a queue pair"))
     }
 
+    fn places_in_order(&self, qp: Qp) -> bool {
+        self.tables.qps.find(qp).is_ok_and(|qp| self.driver.places_in_order(&qp.handle, sys::IBV_WR_RDMA_READ))
+    }
+
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
         self.post_sends(qp, requests).map_err(not_posted("post a send"))
     }

@@ -4,6 +4,8 @@
 
 use core::ptr::NonNull;
 
+use super::copy;
+
 /// A range that does not lie inside its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -102,13 +104,34 @@ impl Memory {
         Ok(())
     }
 
-    /// Copies bytes in, and touches no others.
+    /// Copies out bytes that DMA may be changing, and touches no others.
+    pub(crate) fn read_volatile(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {
+        if self.overlaps(offset, into)? {
+            return self.read(offset, into);
+        }
+        // SAFETY: the range was just checked, and lies outside `into`.
+        unsafe { copy::load_volatile(self.start.as_ptr().add(offset), into) };
+        Ok(())
+    }
+
+    /// Copies bytes in, and touches no others. They land in ascending order, and no aligned word of
+    /// 8 bytes is split, so another thread may poll for the last.
     #[inline]
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
-        OutOfBounds::check(offset, from.len(), self.length)?;
+        let overlaps = self.overlaps(offset, from)?;
         // SAFETY: the range was just checked, and `&mut self` excludes every slice from this value.
-        unsafe { core::ptr::copy(from.as_ptr(), self.start.as_ptr().add(offset), from.len()) };
+        unsafe {
+            let to = self.start.as_ptr().add(offset);
+            if overlaps { core::ptr::copy(from.as_ptr(), to, from.len()) } else { copy::store_in_order(from, to) }
+        }
         Ok(())
+    }
+
+    /// Checks a range as long as `other`, and says whether the two share a byte, as foreign memory can.
+    #[inline]
+    fn overlaps(&self, offset: usize, other: &[u8]) -> Result<bool, OutOfBounds> {
+        OutOfBounds::check(offset, other.len(), self.length)?;
+        Ok((self.start.addr().get() + offset).abs_diff(other.as_ptr().addr()) < other.len())
     }
 }
 

@@ -4,9 +4,11 @@
 //! touches the pages that it uses.
 
 mod arena;
+mod copy;
 mod heap;
 mod list;
 mod memory;
+mod placement;
 mod pool;
 mod slab;
 #[cfg(test)]
@@ -16,6 +18,7 @@ pub(crate) use arena::{Arena, FixedVec, Footprint, InStorage};
 pub(crate) use heap::KeyedHeap;
 pub(crate) use list::IndexList;
 pub use memory::{Memory, OutOfBounds};
+pub(crate) use placement::{Fragment, PartialWord};
 pub(crate) use pool::{Fifo, Node, Pool, Rows};
 pub(crate) use slab::{Key, Slab};
 

@@ -28,6 +28,10 @@ pub struct Path {
     /// The peer's [`receive_buffer`](crate::types::Port::receive_buffer), to which the software
     /// device fits its send window.
     pub receive_buffer: Option<u32>,
+    /// Whether both ends compute the ICRC for the IPv4 ID 0, whatever ID a packet has. That is not
+    /// standard, so a handshake sets it where both devices [can](crate::verbs::Capabilities::fixed_ipv4_id).
+    /// It counts in the step to RTR.
+    pub fixed_ipv4_id: bool,
 }
 
 impl Path {
@@ -44,6 +48,7 @@ impl Path {
             flow_label: 0,
             service_level: 0,
             receive_buffer: None,
+            fixed_ipv4_id: false,
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::mem::Key;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Psn, QKey, Qpn, Transport};
 use crate::verbs::{Completion, Cq, Event, Qp, QpSpec};
-use crate::wire::{Bth, Opcode, PacketKind, Position};
+use crate::wire::{Bth, Opcode, PacketKind, Position, Sender};
 
 /// The events of a queue pair, in the order in which they are reported.
 #[derive(Clone, Copy)]
@@ -33,15 +33,20 @@ pub(super) struct Common {
     pub state: QpState,
     pub spec: QpSpec,
     pub settings: QpSettings,
+    /// What is known of the IPv4 headers of the connected peer.
+    pub peer: Sender,
     /// SQE or ERR, when one half has failed and the queue pair has yet to flush.
     pub failing: Option<QpState>,
+    /// It wraps. READ data and requests take turns by it, in runs that a link can batch.
+    pub packets_sent: u8,
     /// One bit for each `QpEvent` that has not been polled, so that no queue can overflow.
     events: u8,
 }
 
 impl Common {
     pub fn new(key: Key, qpn: Qpn, spec: QpSpec) -> Self {
-        Self { key, qpn, state: QpState::Reset, spec, settings: QpSettings::default(), failing: None, events: 0 }
+        let (state, settings) = (QpState::Reset, QpSettings::default());
+        Self { key, qpn, state, spec, settings, peer: Sender::UNKNOWN, failing: None, packets_sent: 0, events: 0 }
     }
 
     pub fn is_reliable(&self) -> bool {
@@ -58,7 +63,7 @@ impl Common {
     }
 
     pub fn route(&self) -> Route {
-        Route::of(&self.settings.path)
+        Route::of(&self.settings.path).with_fixed_ipv4_id(self.peer == Sender::Fixed)
     }
 
     /// The start of a packet to the connected peer.

@@ -7,7 +7,7 @@ use super::queue_pair::QueuePair;
 use super::store::{Described, Outgoing, Route, Store};
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
-use crate::wire::{Aeth, Bth, Envelope, View};
+use crate::wire::{Aeth, Bth, Datagram, Envelope, Sender, View};
 
 /// It outlasts a peer's default patience.
 const REMEMBERED_NANOS: u64 = 5_000_000_000;
@@ -16,6 +16,7 @@ const REMEMBERED_NANOS: u64 = 5_000_000_000;
 struct LastAck {
     qpn: Qpn,
     route: Route,
+    peer: Sender,
     bth: Bth,
     aeth: Aeth,
     until: Instant,
@@ -44,15 +45,28 @@ impl<'s> Departed<'s> {
         self.acks.iter_mut().filter(|ack| ack.qpn == qp.common.qpn).for_each(|ack| ack.until = store.now);
         let Some((bth, aeth, due)) = qp.responder.last_ack(&qp.common, store) else { return };
         let until = store.now.plus_nanos(REMEMBERED_NANOS);
-        if let Err(ack) =
-            self.acks.push(LastAck { qpn: qp.common.qpn, route: qp.common.route(), bth, aeth, until, due })
-            && let Some(oldest) = self.acks.get_mut(self.oldest)
+        if let Err(ack) = self.acks.push(LastAck {
+            qpn: qp.common.qpn,
+            route: qp.common.route(),
+            peer: qp.common.peer,
+            bth,
+            aeth,
+            until,
+            due,
+        }) && let Some(oldest) = self.acks.get_mut(self.oldest)
         {
             *oldest = ack;
             self.oldest = (self.oldest + 1) % self.acks.len();
         }
         // An ACK that was due may have found no room, or been overwritten.
         self.any_due = self.acks.iter().any(|ack| ack.due);
+    }
+
+    /// What is known of the sender of a packet that no queue pair takes.
+    #[cold]
+    pub fn sender_to(&self, datagram: &Datagram<'_>) -> Sender {
+        let qpn = Bth::destination(datagram.payload);
+        self.acks.iter().find(|ack| Some(ack.qpn) == qpn).map_or(Sender::UNKNOWN, |ack| ack.peer)
     }
 
     /// Returns whether the packet repeats a SEND or a WRITE that was executed.

@@ -275,6 +275,10 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         self.engine.query_qp(qp).map_err(Error::of("query a queue pair"))
     }
 
+    fn places_in_order(&self, _qp: Qp) -> bool {
+        true
+    }
+
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
         self.engine.post_send(qp, requests).map_err(PostError::of("post a send"))
     }
@@ -291,7 +295,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         let engine = &mut self.engine;
         engine.set_time(now);
         // Packets come first, so that an answer which is waiting stops its timer.
-        let more = self.link.receive(now, &mut |datagram| engine.handle_packet(datagram));
+        let more = self.link.receive_verified(now, &mut |datagram| engine.handle_packet(datagram));
         engine.handle_timeout();
         earliest(self.transmit(now), more.then_some(now))
     }

@@ -8,7 +8,7 @@ use super::store::{Described, Route, Store};
 use crate::mem::{Arena, Footprint, Slab};
 use crate::types::{Instant, PKey, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
-use crate::wire::{Datagram, View, WireError};
+use crate::wire::{Bth, Datagram, HiddenFields, View, WireError};
 
 /// How many packets a queue pair sends before the next ready one gets its turn.
 const TURN: u32 = 32;
@@ -73,19 +73,41 @@ impl<'s> Engine<'s> {
         self.store.now = self.store.now.max(now);
     }
 
-    pub fn handle_packet(&mut self, datagram: &Datagram<'_>) {
+    /// Returns what its ICRC was computed for, if that is right.
+    pub fn handle_packet(&mut self, datagram: &Datagram<'_>) -> Option<HiddenFields> {
         self.store.counters.packets_received += 1;
-        if let Err(reason) = self.dispatch(datagram) {
+        let slot = Bth::destination(datagram.payload).and_then(|qpn| self.slot_of(qpn));
+        let verified = self.verify(datagram, slot);
+        if let Err(reason) = verified.map_err(unreadable).and_then(|hidden| self.dispatch(datagram, hidden, slot)) {
             debug!("dropped a packet from {}: {}", datagram.envelope.source, reason);
             self.store.counters.count_drop(reason);
         }
+        verified.ok()
     }
 
     #[inline]
-    fn dispatch(&mut self, datagram: &Datagram<'_>) -> Result<(), DropReason> {
+    fn slot_of(&self, qpn: Qpn) -> Option<u32> {
+        let slot = match self.management_qp {
+            Some(qp) if qpn == Qpn::MANAGEMENT => qp.0.slot,
+            _ => self.qpns.slot(qpn.get()),
+        };
+        self.qps.at(slot).filter(|qp| qp.common.qpn == qpn).map(|_| slot)
+    }
+
+    /// Checks the ICRC as strictly as what is known of the sender allows.
+    #[inline]
+    fn verify(&self, datagram: &Datagram<'_>, slot: Option<u32>) -> Result<HiddenFields, WireError> {
+        let sender = match slot.and_then(|slot| self.qps.at(slot)) {
+            Some(qp) => qp.common.peer,
+            None => self.departed.sender_to(datagram),
+        };
+        datagram.verify_from(sender, self.store.crc)
+    }
+
+    #[inline]
+    fn dispatch(&mut self, datagram: &Datagram<'_>, hidden: HiddenFields, slot: Option<u32>) -> Result<(), DropReason> {
         let store = &mut self.store;
-        let unreadable = |error| if error == WireError::BadIcrc { DropReason::BadIcrc } else { DropReason::Malformed };
-        let ipv4_id = datagram.verify(store.crc).map_err(unreadable)?;
+        datagram.check_flag(hidden).map_err(unreadable)?;
         let packet = View::of(datagram.payload).map_err(unreadable)?;
         let bth = packet.bth();
         if bth.version != 0 {
@@ -94,11 +116,7 @@ impl<'s> Engine<'s> {
         if !bth.pkey.matches(PKey::DEFAULT) {
             return Err(DropReason::WrongPKey);
         }
-        let slot = match self.management_qp {
-            Some(qp) if bth.destination == Qpn::MANAGEMENT => qp.0.slot,
-            _ => self.qpns.slot(bth.destination.get()),
-        };
-        let Some(qp) = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == bth.destination) else {
+        let Some(qp) = slot.and_then(|slot| self.qps.at_mut(slot)) else {
             if !self.departed.answer(&datagram.envelope, &packet, store.now) {
                 return Err(DropReason::UnknownQp);
             }
@@ -106,7 +124,7 @@ impl<'s> Engine<'s> {
             self.last_request = Some(store.now);
             return Ok(());
         };
-        let outcome = qp.handle_packet(datagram, ipv4_id, &packet, store);
+        let outcome = qp.handle_packet(datagram, hidden, &packet, store);
         if outcome.is_ok() && qp.responder.owes_answer() {
             self.last_request = Some(store.now);
         }
@@ -158,5 +176,13 @@ impl<'s> Engine<'s> {
                 return outgoing;
             }
         }
+    }
+}
+
+fn unreadable(error: WireError) -> DropReason {
+    match error {
+        WireError::BadIcrc => DropReason::BadIcrc,
+        WireError::DontFragmentClear => DropReason::DontFragmentClear,
+        _ => DropReason::Malformed,
     }
 }

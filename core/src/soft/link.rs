@@ -2,7 +2,7 @@
 
 use super::{Payloads, Transmit};
 use crate::types::{GidEntry, Instant, Port};
-use crate::wire::Datagram;
+use crate::wire::{Datagram, HiddenFields};
 
 /// Carries a software device's packets. It may lose, repeat and reorder them, and never blocks.
 pub trait Link {
@@ -14,6 +14,17 @@ pub trait Link {
 
     /// Passes a bounded number of waiting datagrams to `deliver`, and says whether more may wait.
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool;
+
+    /// What the device calls. A link that records packets has its own, to learn which
+    /// [`HiddenFields`] each had, or that its ICRC was wrong.
+    #[inline]
+    fn receive_verified(
+        &mut self,
+        now: Instant,
+        deliver: &mut dyn FnMut(&Datagram<'_>) -> Option<HiddenFields>,
+    ) -> bool {
+        self.receive(now, &mut |datagram| _ = deliver(datagram))
+    }
 
     /// Whether `send` has room for one more packet. While it has not, the device asks to be
     /// called again shortly. After a second without room, packets count as lost.
@@ -58,6 +69,14 @@ where
 
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         (**self).receive(now, deliver)
+    }
+
+    fn receive_verified(
+        &mut self,
+        now: Instant,
+        deliver: &mut dyn FnMut(&Datagram<'_>) -> Option<HiddenFields>,
+    ) -> bool {
+        (**self).receive_verified(now, deliver)
     }
 
     fn is_ready(&mut self) -> bool {

@@ -8,6 +8,7 @@ use super::store::Store;
 use crate::qp::{self, MigrationState, QpAttrs, QpState};
 use crate::types::{Port, Qpn, Transport};
 use crate::verbs::{Cause, ObjectKind, Qp, QpInfo, QpSpec, vacancy};
+use crate::wire::Sender;
 
 pub(super) const STALE_QP: Cause = Cause::StaleHandle(ObjectKind::Qp);
 
@@ -104,7 +105,10 @@ impl Engine<'_> {
             }
             (_, QpState::Error) => qp.enter_failed(to, store),
             (QpState::Reset, _) if qp.common.spec.transport == Transport::Ud => qp.common.settings.path_mtu = port.mtu,
-            (QpState::Init, QpState::Rtr) => qp.responder.start(&qp.common),
+            (QpState::Init, QpState::Rtr) => {
+                qp.common.peer = Sender::at(&qp.common.settings.path);
+                qp.responder.start(&qp.common);
+            }
             (QpState::Rtr, _) => qp.requester.start(&qp.common, port.receive_buffer),
             (QpState::Rts, _) | (_, QpState::Rts) => {
                 qp.requester.set_notify_drained(attrs.notify_drained == Some(true))

@@ -7,30 +7,28 @@ use super::store::{Described, Store};
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Transport, earliest};
 use crate::verbs::DropReason;
-use crate::wire::{Datagram, Opcode, View};
+use crate::wire::{Datagram, HiddenFields, Opcode, Sender, View};
 
 pub(super) struct QueuePair {
     pub common: Common,
     pub requester: Requester,
     pub responder: Responder,
-    /// Counts packets, so that READ data and requests take turns in runs that a link can batch.
-    packets_sent: u8,
 }
 
 impl QueuePair {
     pub fn new(common: Common) -> Self {
-        Self { common, requester: Requester::default(), responder: Responder::default(), packets_sent: 0 }
+        Self { common, requester: Requester::default(), responder: Responder::default() }
     }
 
     #[inline]
     pub fn handle_packet(
         &mut self,
         datagram: &Datagram<'_>,
-        ipv4_id: u16,
+        hidden: HiddenFields,
         packet: &View<'_>,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
-        let Self { common: qp, requester, responder, .. } = self;
+        let Self { common: qp, requester, responder } = self;
         let (opcode, info) = (packet.bth().opcode, packet.info);
         if opcode != Opcode::CNP && opcode.transport() != Some(qp.spec.transport) {
             return Err(DropReason::WrongTransport);
@@ -39,8 +37,14 @@ impl QueuePair {
         if !if response.is_some() { qp.state.requests() } else { qp.state.responds() } {
             return Err(DropReason::WrongState);
         }
-        if qp.spec.transport != Transport::Ud && !qp.route().is_reverse_of(&datagram.envelope) {
-            return Err(DropReason::WrongAddress);
+        if qp.spec.transport != Transport::Ud {
+            if !qp.route().is_reverse_of(&datagram.envelope) {
+                return Err(DropReason::WrongAddress);
+            }
+            // A switch may send a CNP in the peer's name.
+            if opcode != Opcode::CNP {
+                qp.peer.observe(hidden, datagram.envelope.source_port, packet.bth().psn);
+            }
         }
         if opcode == Opcode::CNP {
             store.counters.cnps_received += 1;
@@ -49,7 +53,7 @@ impl QueuePair {
         }
         match response {
             Some(info) => requester.handle_response(packet, info, qp, store),
-            None => responder.handle_request(datagram, ipv4_id, packet, qp, store),
+            None => responder.handle_request(datagram, hidden, packet, qp, store),
         }
     }
 
@@ -57,12 +61,12 @@ impl QueuePair {
     #[inline]
     pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Described> {
         const RUN: u8 = 16;
-        let Self { common: qp, requester, responder, packets_sent } = self;
-        *packets_sent = packets_sent.wrapping_add(1);
+        let Self { common: qp, requester, responder } = self;
+        qp.packets_sent = qp.packets_sent.wrapping_add(1);
         if responder.has_acknowledgement() {
             return Some(responder.describe_acknowledgement(qp, store));
         }
-        if responder.has_reply() && (*packets_sent & RUN == 0 || requester.sendable(qp, store).is_none()) {
+        if responder.has_reply() && (qp.packets_sent & RUN == 0 || requester.sendable(qp, store).is_none()) {
             return responder.poll_reply(qp, store);
         }
         let (described, asks_for_ack) = requester.poll_transmit(qp, store)?;
@@ -83,7 +87,7 @@ impl QueuePair {
         if self.common.failing.is_some() || self.requester.owes_drained() {
             self.finish_transitions(store);
         }
-        let Self { common: qp, requester, responder, .. } = self;
+        let Self { common: qp, requester, responder } = self;
         if responder.has_acknowledgement() || responder.has_reply() || requester.sendable(qp, store).is_some() {
             store.ready.push(qp.key.slot);
         } else {
@@ -131,5 +135,6 @@ impl QueuePair {
         self.responder.reset(&self.common, store);
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
+        self.common.peer = Sender::UNKNOWN;
     }
 }

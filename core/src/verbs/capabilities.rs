@@ -70,6 +70,8 @@ pub struct Capabilities {
     pub frame_size: Option<u32>,
     /// If memory must be aligned to be registered, to how many bytes.
     pub region_alignment: Option<u32>,
+    /// Whether it follows [`Path::fixed_ipv4_id`](crate::qp::Path::fixed_ipv4_id), as only the software device does.
+    pub fixed_ipv4_id: bool,
 }
 
 impl Capabilities {

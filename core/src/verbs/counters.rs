@@ -46,6 +46,7 @@ reasons! {
     InvalidRequest: "broke the protocol, or asked for what its queue pair does not allow",
     AccessDenied: "named memory that its key does not allow",
     ReceiveRegionGone: "found that its receive's region was deregistered",
+    DontFragmentClear: "was sent with IPv4's Don't Fragment clear, which RoCEv2 forbids",
 }
 
 /// Totals since the device was created.

@@ -115,6 +115,12 @@ pub trait Device {
     /// A queue pair's number, state and attributes.
     fn query_qp(&self, qp: Qp) -> Result<QpInfo>;
 
+    /// Whether the bytes of each READ on this queue pair, in RTS, land in ascending order, so that a
+    /// program may poll them. Most NICs do not promise it.
+    fn places_in_order(&self, _qp: Qp) -> bool {
+        false
+    }
+
     /// Posts sends, in order. Leave their bytes alone until they complete.
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError>;
 

@@ -51,6 +51,12 @@ impl Bth {
         }
     }
 
+    /// Whom a packet names, before anything of it has been checked.
+    #[inline]
+    pub(crate) fn destination(packet: &[u8]) -> Option<Qpn> {
+        packet.first_chunk().map(|bytes| Self::from_bytes(bytes).destination)
+    }
+
     /// How many bytes pad the payload.
     #[inline]
     pub(super) fn pad(bytes: &[u8; Self::LENGTH]) -> usize {

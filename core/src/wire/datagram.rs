@@ -1,6 +1,6 @@
 //! A UDP datagram as a link received it.
 
-use super::{Crc32, Envelope, WireError, icrc, ipv4, ipv6, udp};
+use super::{Crc32, Envelope, HiddenFields, Sender, WireError, icrc, ipv4, ipv6, udp};
 
 /// A UDP payload and the headers that it came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,7 +9,7 @@ use super::{Crc32, Envelope, WireError, icrc, ipv4, ipv6, udp};
 pub struct Datagram<'a> {
     /// The IP and UDP headers.
     pub envelope: Envelope,
-    /// Whether the link saw the IP header. A UDP socket does not, so its IPv4 ID is a guess.
+    /// Whether the link saw the IP header. A UDP socket does not, so its [`HiddenFields`] are a guess.
     pub header_known: bool,
     /// The transport packet, with its ICRC.
     pub payload: &'a [u8],
@@ -39,21 +39,36 @@ impl<'a> Datagram<'a> {
         Ok(Self::new(envelope, payload))
     }
 
-    /// Checks the ICRC, and returns the IPv4 ID that the sender used.
+    /// Checks the ICRC of a sender of which nothing is known, and returns the IPv4 ID that it used.
     ///
-    /// If the ID is only a guess, any ID is accepted that makes the ICRC right. That leaves 16
-    /// bits of check instead of 32.
-    #[inline]
+    /// If the header is only a guess, any ID is accepted that makes the ICRC right.
+    /// That leaves 16 bits of check. A queue pair knows more of its peer, and checks more.
     pub fn verify(&self, crc: Crc32) -> Result<u16, WireError> {
+        let fields = self.verify_from(Sender::UNKNOWN, crc)?;
+        self.check_flag(fields).map(|()| fields.ipv4_id)
+    }
+
+    /// RoCEv2 demands Don't Fragment. Where it is hidden, accepting both values would let two single
+    /// flipped bits pass the ICRC, at bytes 161 and 1,822 after the BTH.
+    #[inline]
+    pub(crate) fn check_flag(&self, fields: HiddenFields) -> Result<(), WireError> {
+        if fields.dont_fragment || self.header_known { Ok(()) } else { Err(WireError::DontFragmentClear) }
+    }
+
+    /// The fields that make the ICRC right, if `sender` can have used them.
+    #[inline]
+    pub(crate) fn verify_from(&self, sender: Sender, crc: Crc32) -> Result<HiddenFields, WireError> {
         let (covered, trailer) = self.payload.split_last_chunk().ok_or(WireError::Truncated)?;
-        let difference = icrc::compute(&self.envelope, covered, &[], crc)? ^ u32::from_le_bytes(*trailer);
+        let guess = if sender == Sender::Fixed { HiddenFields::FIXED } else { HiddenFields::of(&self.envelope) };
+        let difference =
+            icrc::compute(&guess.apply_to(&self.envelope), covered, &[], crc)? ^ u32::from_le_bytes(*trailer);
         if difference == 0 {
-            return Ok(self.envelope.ipv4_id);
+            return Ok(guess);
         }
         if self.header_known || !self.envelope.is_ipv4() {
             return Err(WireError::BadIcrc);
         }
-        let change = icrc::ipv4_id_change(difference, covered.len()).ok_or(WireError::BadIcrc)?;
-        Ok(self.envelope.ipv4_id ^ change)
+        let solved = icrc::solve(guess, difference, covered.len());
+        solved.filter(|fields| sender.can_use(*fields, self.payload.len())).ok_or(WireError::BadIcrc)
     }
 }

@@ -1,6 +1,6 @@
 //! The invariant CRC, which covers all of a packet that routers leave alone.
 
-use super::{Bth, Envelope, WireError, ipv4};
+use super::{Bth, Envelope, HiddenFields, WireError, ipv4};
 
 pub(super) const LENGTH: usize = 4;
 
@@ -42,16 +42,21 @@ pub(super) fn compute(envelope: &Envelope, head: &[u8], tail: &[u8], crc: Crc32)
     Ok(extend(extend(crc(0, &bytes[start..BTH_AT + copied]), rest), tail))
 }
 
-/// The change to the IPv4 ID that changes the ICRC of `covered_length` bytes by `difference`.
+/// The hidden fields that make the ICRC of `covered_length` bytes right, if with `guess` it is off by `difference`.
 ///
-/// A UDP socket hides the ID, yet the ICRC covers it. A CRC is linear, so running it backwards
-/// from the packet's end to the ID leaves 32 bits, of which the 16 outside the ID must be zero.
-pub(super) fn ipv4_id_change(difference: u32, covered_length: usize) -> Option<u16> {
+/// A CRC is linear, so running it backwards from the packet's end to the ID leaves the change to 32
+/// bits: the ID, the flags and the fragment offset.
+#[inline(never)]
+pub(super) fn solve(guess: HiddenFields, difference: u32, covered_length: usize) -> Option<HiddenFields> {
     let distance = ipv4::LENGTH - ipv4::ID_OFFSET + super::udp::LENGTH + covered_length;
     let steps = BACKWARD_STEPS.iter().enumerate().filter(|(bit, _)| distance >> bit & 1 == 1);
-    let at_id = steps.fold(difference, |state, (_, step)| multiply(state, *step));
-    // The register holds the first byte lowest, and the ID is big-endian.
-    u16::try_from(at_id).ok().map(u16::swap_bytes)
+    // The register holds the first byte lowest, and the fields are big-endian.
+    let change = steps.fold(difference, |state, (_, step)| multiply(state, *step)).swap_bytes();
+    let (id_change, flags_change) = ((change >> 16) as u16, change as u16);
+    (flags_change & !ipv4::DONT_FRAGMENT == 0).then_some(HiddenFields {
+        ipv4_id: guess.ipv4_id ^ id_change,
+        dont_fragment: guess.dont_fragment ^ (flags_change != 0),
+    })
 }
 
 /// The polynomial, reflected: bit 31 is x^0.

@@ -9,7 +9,7 @@ pub(super) const LENGTH: usize = 20;
 pub(super) const ID_OFFSET: usize = 4;
 
 const VERSION_AND_LENGTH: u8 = 0x45;
-const DONT_FRAGMENT: u16 = 0x4000;
+pub(super) const DONT_FRAGMENT: u16 = 0x4000;
 const CHECKSUM_OFFSET: usize = 10;
 
 /// Returns the header's fields and its payload, without any padding that Ethernet added.

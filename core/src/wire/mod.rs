@@ -21,6 +21,7 @@ mod envelope;
 pub(crate) mod ethernet;
 mod fields;
 mod header_bytes;
+mod hidden;
 mod icrc;
 mod ipv4;
 mod ipv6;
@@ -37,6 +38,7 @@ pub use datagram::Datagram;
 pub use deth::Deth;
 pub use envelope::Envelope;
 pub use ethernet::MacAddress;
+pub use hidden::{HiddenFields, MAX_SEGMENTS};
 pub use icrc::{Crc32, portable_crc32};
 pub use opcode::{Opcode, OpcodeInfo, PacketKind, Position};
 pub use packet::{Headers, Packet};
@@ -45,6 +47,7 @@ pub use reth::Reth;
 pub(crate) use fields::{Reader, Writer};
 use header_bytes::Extension;
 pub(crate) use header_bytes::HeaderBytes;
+pub(crate) use hidden::Sender;
 pub(crate) use view::View;
 
 /// The longest UDP payload that a RoCEv2 packet has: 4,096 bytes with the longest headers.
@@ -70,6 +73,9 @@ pub enum WireError {
     /// The invariant CRC is wrong.
     #[error("the packet's ICRC is wrong")]
     BadIcrc,
+    /// The ICRC is right only for an IPv4 header without Don't Fragment, and the link hides that header.
+    #[error("the packet was sent with Don't Fragment clear, which RoCEv2 forbids")]
+    DontFragmentClear,
     /// The buffer to write into is too short.
     #[error("the buffer is too short for the packet")]
     NoRoom,

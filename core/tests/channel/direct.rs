@@ -116,3 +116,28 @@ fn a_bad_buffer_is_refused_and_harms_nothing() {
     pair.settle();
     assert!(pair.b.bytes(target) == pattern(9000));
 }
+
+#[test]
+fn a_polled_buffer_takes_reads_only_from_a_device_that_promises_their_order() {
+    for places_in_order in [false, true] {
+        let mut setup = RC;
+        setup.options[1].in_order = true;
+        let mut pair = setup.unstarted();
+        pair.b.device.places_in_order = places_in_order;
+        pair.start(Role::Responder);
+        pair.start(Role::Initiator);
+        pair.settle();
+        for bytes in [1_000_000, 5000, 65_536, 65_537, 10].map(pattern) {
+            let (source, target) = (pair.a.register(bytes.clone()), pair.b.register(vec![0; bytes.len()]));
+            pair.b.device.usage = Default::default();
+            let sent = pair.a.send_from(source, 0).unwrap().unwrap();
+            pair.settle();
+            let (_, received) = ready(pair.b.receive_into(target));
+            pair.until(|pair| pair.a.channel.is_done(sent).unwrap() && pair.b.channel.is_done(received).unwrap());
+            assert!(pair.b.bytes(target) == bytes);
+            let reads = &pair.b.device.usage.reads;
+            assert!(reads.iter().all(|read| (read.mr == target.mr) == places_in_order), "{reads:?}");
+            assert!(reads.len() <= bytes.len().div_ceil(64 << 10) && reads.is_empty() == (bytes.len() == 10));
+        }
+    }
+}

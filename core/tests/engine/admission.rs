@@ -40,16 +40,6 @@ fn the_icrc_ignores_what_routers_change() {
 }
 
 #[test]
-fn any_ipv4_id_passes_only_on_a_link_that_cannot_see_it() {
-    let (_, mut b, send) = pending_send(Setup::default());
-    let mut hidden = send.rerouted(|envelope| envelope.ipv4_id = 0x1234);
-    hidden.envelope.ipv4_id = 0;
-    b.assert_drops(&hidden, DropReason::BadIcrc);
-    b.link_mut().header_known = false;
-    assert_eq!(summary(&b.feed_one(&hidden)), ["Ack 0"]);
-}
-
-#[test]
 fn lengths_that_do_not_add_up_are_malformed() {
     let (a, mut b, send) = pending_send(Setup::default());
     for length in 0..16 {

@@ -218,3 +218,13 @@ fn the_limit_on_requests_is_named() {
     });
     assert!(matches!(refusal(outcomes[2]), (40, Cause::Exhausted { limit: 200, .. })));
 }
+
+#[test]
+fn reads_land_in_order_only_where_the_provider_says_so() {
+    let mut rig = Rig::new();
+    let qp = rig.in_rts(Transport::Rc, None);
+    for (ordered, expected) in [(None, false), (Some(IBV_WR_RDMA_WRITE), false), (Some(IBV_WR_RDMA_READ), true)] {
+        fake::with(|state| state.ordered_opcode = ordered);
+        assert_eq!(rig.device.places_in_order(qp), expected);
+    }
+}

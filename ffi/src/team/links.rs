@@ -1,7 +1,7 @@
 //! A team's objects on its device: one queue pair, region and channel for each neighbour.
 
 use verbcore_core::channel::{Buffer, Channel, HELLO_SIZE, Layout, Role};
-use verbcore_core::connect::{ConnectOptions, Endpoint, Offer, establish, negotiate};
+use verbcore_core::connect::{ConnectOptions, Endpoint, Offer, establish};
 use verbcore_core::group::Hop;
 use verbcore_core::types::{Instant, PortNumber, Psn};
 use verbcore_core::verbs::{Cq, Device, Mr, Pd, Qp};
@@ -30,6 +30,7 @@ pub struct Links {
     port: PortNumber,
     layout: Layout,
     connect: ConnectOptions,
+    fixed_ipv4_id: bool,
     pd: Option<Pd>,
     pub cq: Option<Cq>,
     links: &'static mut [Link],
@@ -38,7 +39,17 @@ pub struct Links {
 impl Links {
     pub fn new(plan: &Plan, links: &'static mut [Link]) -> Self {
         let Plan { port, layout, connect, .. } = *plan;
-        Self { rank: plan.shape.rank() as u16, common: plan.common(), port, layout, connect, pd: None, cq: None, links }
+        Self {
+            rank: plan.shape.rank() as u16,
+            common: plan.common(),
+            port,
+            layout,
+            connect,
+            fixed_ipv4_id: false,
+            pd: None,
+            cq: None,
+            links,
+        }
     }
 
     pub fn create(
@@ -49,6 +60,7 @@ impl Links {
         storage: &mut Storage<'_>,
     ) -> Outcome {
         let (layout, psn) = (&plan.layout, Psn::new(plan.psn));
+        self.fixed_ipv4_id = device.info().capabilities.fixed_ipv4_id;
         let pd = *self.pd.insert(call.check(device.create_pd())?);
         let cq = *self.cq.insert(call.check(device.create_cq((layout.cq_depth() * self.links.len() as u32).max(1)))?);
         for (link, peer) in self.links.iter_mut().zip(plan.shape.neighbours()) {
@@ -70,15 +82,15 @@ impl Links {
         let [i, j, k, l, m, n, o] = self.common;
         let mut bytes = [0; VERBCORE_OFFER_SIZE];
         let mut room = bytes.iter_mut();
-        Offer::new(link.ends.as_ref()?.1, &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o])
+        Offer::new(link.ends.as_ref()?.1, &[a, b, c, d, e, f, g, h, i, j, k, l, m, n, o], self.fixed_ipv4_id)
             .emit(|piece| piece.iter().zip(&mut room).for_each(|(byte, place)| *place = *byte));
         Some(bytes)
     }
 
     pub fn accept(&mut self, call: Call<'_>, device: &mut dyn Device, offer: &[u8]) -> Outcome {
-        let Offer { terms, endpoint: theirs, .. } = call.check(Offer::parse(offer))?;
+        let offer = call.check(Offer::parse(offer))?;
         let (&[a, b, c, d, e, f, g, h], rest) =
-            call.check(terms.split_first_chunk().ok_or("that is not a team's offer"))?;
+            call.check(offer.terms.split_first_chunk().ok_or("that is not a team's offer"))?;
         if !rest.starts_with(&self.common) {
             return call.check(Err("the offer's team has other ranks, topology or scratch; give all ranks the same"));
         }
@@ -89,7 +101,7 @@ impl Links {
                 .check(Err("the offer is for another rank, is not a neighbour's, or has been accepted already"));
         };
         call.check(self.layout.check_hello(hello))?;
-        call.check(negotiate(own, &theirs).and_then(|terms| establish(device, *qp, &terms, &self.connect)))?;
+        call.check(offer.negotiate(own).and_then(|terms| establish(device, *qp, &terms, &self.connect)))?;
         call.check(channel.post_receives(device))?;
         *peers_hello = Some(hello);
         Ok(())

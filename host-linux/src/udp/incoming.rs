@@ -64,7 +64,7 @@ fn split(
         if rest.is_empty() {
             return;
         }
-        // Right for our own sends. For another sender's, the engine works the ID out.
+        // Right for a segmented send that has stayed whole. For any other, the engine works the ID out.
         datagram.envelope.ipv4_id = datagram.envelope.ipv4_id.wrapping_add(1);
     }
 }

@@ -6,14 +6,12 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::net::{SocketAddr, UdpSocket};
 
 use verbcore_core::soft::{Gap, Payloads, Transmit};
-use verbcore_core::wire::{Crc32, Envelope, MAX_PACKET};
+use verbcore_core::wire::{Crc32, Envelope, MAX_PACKET, MAX_SEGMENTS};
 
 use super::{Failures, sys};
 
 /// The longest UDP payload over IPv4.
 const MAX_RUN_BYTES: usize = 65_507;
-/// What kernels before 6.9 accept.
-const MAX_RUN_PACKETS: usize = 64;
 /// Two runs, which stay in the processor's cache between the CRC and the kernel's copy.
 const BUFFER: usize = 128 * 1024;
 /// Further payloads are copied.
@@ -37,7 +35,7 @@ impl Run {
         length <= self.segment
             && bytes == self.packets * self.segment
             && bytes + length <= MAX_RUN_BYTES
-            && self.packets < MAX_RUN_PACKETS
+            && self.packets < MAX_SEGMENTS.into()
             && self.envelope == *envelope
     }
 

@@ -84,6 +84,7 @@ impl Device for VerbsDevice {
             region(mr: Mr) -> Result<RegionInfo>;
             read_region(mr: Mr, offset: usize, into: &mut [u8]) -> Result<()>;
             query_qp(qp: Qp) -> Result<QpInfo>;
+            places_in_order(qp: Qp) -> bool;
         }
         exclusive {
             create_pd() -> Result<Pd>;

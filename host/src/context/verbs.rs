@@ -150,6 +150,10 @@ impl Device for Context {
         self.call(|device| device.query_qp(qp))
     }
 
+    fn places_in_order(&self, qp: Qp) -> bool {
+        self.call(|device| Ok(device.places_in_order(qp))).unwrap_or(false)
+    }
+
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
         self.start_work(self.lock_to_post()?, |device| device.post_send(qp, requests))
     }

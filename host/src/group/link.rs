@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use verbcore_core::channel::{Buffer, Channel, HELLO_SIZE, Label, Next, Role};
-use verbcore_core::connect::{Endpoint, HandshakeError, Offer, establish, negotiate};
+use verbcore_core::connect::{Endpoint, HandshakeError, Offer, establish};
 use verbcore_core::types::{AckTimeout, Instant, PortNumber};
 use verbcore_core::verbs::{self, Cause};
 
@@ -20,6 +20,7 @@ pub(super) struct Link {
     block: Mr,
     role: Role,
     endpoint: Endpoint,
+    fixed_ipv4_id: bool,
     options: ConnectOptions,
     /// Each is a hello, and the number that the other end must send to prove that it is the one meant.
     own_terms: Terms,
@@ -68,6 +69,7 @@ impl Link {
             block,
             role,
             endpoint,
+            fixed_ipv4_id: context.info().capabilities.fixed_ipv4_id,
             options,
             own_terms,
             peers_terms: own_terms,
@@ -77,22 +79,22 @@ impl Link {
 
     pub fn offer(&self) -> Vec<u8> {
         let (terms, mut bytes) = ([&self.own_terms.0[..], &self.own_terms.1].concat(), Vec::new());
-        Offer::new(self.endpoint, &terms).emit(|piece| bytes.extend_from_slice(piece));
+        Offer::new(self.endpoint, &terms, self.fixed_ipv4_id).emit(|piece| bytes.extend_from_slice(piece));
         bytes
     }
 
     /// Takes the queue pair to RTS, and posts its receives.
     pub fn connect(&mut self, context: &mut Context, offer: &[u8]) -> Result<()> {
         let parse = || {
-            let Offer { terms, endpoint, .. } = Offer::parse(offer)?;
-            let (hello, rest) = terms.split_first_chunk().ok_or(HandshakeError::Malformed)?;
-            Ok(((*hello, *rest.first_chunk().ok_or(HandshakeError::Malformed)?), endpoint))
+            let offer = Offer::parse(offer)?;
+            let (hello, rest) = offer.terms.split_first_chunk().ok_or(HandshakeError::Malformed)?;
+            Ok(((*hello, *rest.first_chunk().ok_or(HandshakeError::Malformed)?), offer))
         };
         let malformed =
             |_: HandshakeError| verbs::Error::new("connect a link", Cause::Invalid("the offer is malformed"));
-        let (terms, endpoint) = parse().map_err(malformed)?;
+        let (terms, offer) = parse().map_err(malformed)?;
         self.peers_terms = terms;
-        establish(context, self.qp, &negotiate(&self.endpoint, &endpoint)?, &self.options)?;
+        establish(context, self.qp, &offer.negotiate(&self.endpoint)?, &self.options)?;
         Ok(self.channel.post_receives(context)?)
     }
 

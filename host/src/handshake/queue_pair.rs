@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use verbcore_core::connect::{
     Action, Actions, Agreement, Answer, ConnectOptions, Endpoint, FrameKind, HandshakeError, Identity, Offer,
-    PeerTable, Reason, Role, Signal, Source, Step, TableConfig, choose_pair, establish, negotiate,
+    PeerTable, Reason, Role, Signal, Source, Step, TableConfig, choose_pair, establish,
 };
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Device, Qp};
@@ -81,7 +81,8 @@ impl Peer {
             Action::Send(_, signal) => {
                 let mut message = signal.to_bytes().to_vec();
                 let mut put = |piece: &[u8]| message.extend_from_slice(piece);
-                match (signal.step(), setup.local.map(|local| Offer::new(local, &[])), setup.callers_source.take()) {
+                let offer = setup.local.map(|local| Offer::new(local, &[], device.info().capabilities.fixed_ipv4_id));
+                match (signal.step(), offer, setup.callers_source.take()) {
                     (Step::Call { .. }, ..) => put(&ports::to_bytes(&self.own_ports(device)?)),
                     (Step::Answer, Some(offer), Some(source)) => Answer::new(source, offer).emit(put),
                     (Step::Offer, Some(offer), _) => offer.emit(put),
@@ -108,7 +109,7 @@ impl Peer {
             _ => return Err(refuse(HandshakeError::OutOfStep)),
         };
         let local = setup.local.filter(|_| theirs.terms.is_empty()).ok_or_else(|| refuse(HandshakeError::OutOfStep))?;
-        let agreement = negotiate(&local, &theirs.endpoint)?;
+        let agreement = theirs.negotiate(&local)?;
         establish(device, qp, &agreement, options)?;
         setup.agreement = Some(agreement);
         Ok(None)

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use verbcore_core::soft::{Link, Payloads, Transmit};
 use verbcore_core::types::{GidEntry, Instant, Port, ROCE_UDP_PORT};
-use verbcore_core::wire::{Datagram, Envelope, MAX_PACKET};
+use verbcore_core::wire::{Datagram, Envelope, HiddenFields, MAX_PACKET};
 
 use super::crc32;
 use crate::{Error, Result};
@@ -85,14 +85,14 @@ fn record(file: &mut impl Write, envelope: &Envelope, packet: &[u8]) -> io::Resu
     file.write_all(packet)
 }
 
-/// A packet's ICRC is right in the file if and only if it was right on the wire.
-fn record_received(file: &mut impl Write, datagram: &Datagram<'_>) -> io::Result<()> {
-    let mut envelope = recognisable(datagram.envelope);
+/// A packet's ICRC is right in the file if and only if the device took it for right.
+fn record_received(file: &mut impl Write, datagram: &Datagram<'_>, verified: Option<HiddenFields>) -> io::Result<()> {
+    let envelope = recognisable(datagram.envelope);
     let mut copy = [0; MAX_PACKET];
-    let (Ok(ipv4_id), Some(copy)) = (datagram.verify(crc32), copy.get_mut(..datagram.payload.len())) else {
+    let (Some(hidden), Some(copy)) = (verified, copy.get_mut(..datagram.payload.len())) else {
         return record(file, &envelope, datagram.payload);
     };
-    envelope.ipv4_id = ipv4_id;
+    let envelope = hidden.apply_to(&envelope);
     copy.copy_from_slice(datagram.payload);
     envelope.seal(crc32, copy).map_err(|_| io::ErrorKind::InvalidData)?;
     record(file, &envelope, copy)
@@ -108,9 +108,17 @@ impl Link for Capture {
     }
 
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        self.link.receive(now, deliver)
+    }
+
+    fn receive_verified(
+        &mut self,
+        now: Instant,
+        deliver: &mut dyn FnMut(&Datagram<'_>) -> Option<HiddenFields>,
+    ) -> bool {
         self.link.receive(now, &mut |datagram| {
-            write_with(&mut self.file, |file| record_received(file, datagram));
-            deliver(datagram);
+            let verified = deliver(datagram);
+            write_with(&mut self.file, |file| record_received(file, datagram, verified));
         })
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use pcap_file::pcap::PcapReader;
 use verbcore::{Context, Error, Options, Transport};
-use verbcore_core::wire::{Datagram, Packet, WireError, portable_crc32};
+use verbcore_core::wire::{Datagram, Envelope, Packet, WireError, portable_crc32};
 
 use crate::support::{IPV6, Side, eventually, ipv4, options, pattern, rc_pair};
 
@@ -65,6 +65,25 @@ fn it_is_whole_while_the_device_is_open_and_keeps_a_wrong_icrc_wrong() {
     let [record] = &records(&path)[..] else { panic!("not one record") };
     let datagram = Datagram::parse(record).unwrap();
     assert_eq!((datagram.payload, datagram.verify(portable_crc32)), (&pattern(1, 64)[..], Err(WireError::BadIcrc)));
+}
+
+#[test]
+fn it_shows_the_id_and_the_flag_that_the_socket_hid() {
+    let (folder, address) = (tempfile::tempdir().unwrap(), ipv4());
+    let path = folder.path().join("packets.pcap");
+    let side = Side::open(&capturing(options(address), &path), Transport::Rc);
+    let socket = UdpSocket::bind((address, 0)).unwrap();
+    let mut envelope = Envelope::new(address.into(), address.into());
+    (envelope.source_port, envelope.destination_port) = (socket.local_addr().unwrap().port(), side.address().port());
+    (envelope.ipv4_id, envelope.dont_fragment) = (0x1234, false);
+    let mut packet = [0; 64];
+    envelope.seal(portable_crc32, &mut packet).unwrap();
+
+    socket.send_to(&packet, side.address()).unwrap();
+    eventually("the datagram comes", || side.counters().packets_received == 1);
+    let [record] = &records(&path)[..] else { panic!("not one record") };
+    let datagram = Datagram::parse(record).unwrap();
+    assert_eq!((datagram.verify(portable_crc32), datagram.envelope.dont_fragment), (Ok(0x1234), false));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::channel::{ChannelError, HELLO_SIZE, Role};
 use crate::connect::cm::REJECT_DATA;
 use crate::connect::{
     Action, Actions, Answer, Endpoint, HandshakeError, Offer, PeerId, Reason, Signal, Source, Step, choose_pair,
-    emit_ports, establish, negotiate,
+    emit_ports, establish,
 };
 use crate::gid::GidError;
 use crate::mem::Key;
@@ -149,8 +149,10 @@ impl<M: Message> Node<'_, M> {
             _ => {}
         }
         let connection = self.key_of(peer).map(|key| &self.connections[key]);
-        let terms = self.domains[connection.map_or(0, |connection| connection.device)].layout.hello();
-        let offer = connection.and_then(|connection| connection.local).map(|local| Offer::new(local, &terms));
+        let device = connection.map_or(0, |connection| connection.device);
+        let (terms, local) = (self.domains[device].layout.hello(), connection.and_then(|connection| connection.local));
+        let offer =
+            local.map(|local| Offer::new(local, &terms, environment.device(device).info().capabilities.fixed_ipv4_id));
         let source = connection.and_then(|connection| connection.callers_source.clone());
         let room = match step {
             Step::Reject(_) => Signal::LENGTH + if uses_manager { WORDS_FOR_A_MANAGER } else { WORDS },
@@ -216,7 +218,7 @@ impl<M: Message> Node<'_, M> {
         self.take_terms(key, offer.terms)?;
         let connection = &mut self.connections[key];
         let (device, local) = (environment.device(connection.device), connection.local);
-        let agreement = negotiate(&local.ok_or(HandshakeError::OutOfStep)?, &offer.endpoint)?;
+        let agreement = offer.negotiate(&local.ok_or(HandshakeError::OutOfStep)?)?;
         establish(device, connection.qp, &agreement, &self.config.connect)?;
         Ok(connection.channel.post_receives(device)?)
     }

@@ -10,13 +10,21 @@ use crate::wire::cm::{Body, IpHeader, Message, Reply, Request, Subject};
 
 /// A transaction id that starts with this asks for its answers at the UDP port that it came from.
 const OWN_TRANSACTION: u64 = u32::from_be_bytes(*b"verb") as u64;
-/// A Q_Key that starts with this ends in the sender's receive buffer, in KiB.
+/// A Q_Key that starts with this has a flag, and then the sender's receive buffer in KiB.
 const OWN_QKEY: u32 = b'v' as u32;
+const FIXED_IPV4_ID: u32 = 1 << 23;
 /// RoCE has no LIDs, and sends the one that matches any.
 const ANY_LID: Lid = Lid(0xffff);
 /// Linux repeats its REP as the REQ asks: every 1.07 s, 15 times.
 const REPEAT_AFTER: u8 = 18;
 const MAX_RETRIES: u8 = 15;
+
+/// What a REQ and a REP say of the sender's device.
+#[derive(Clone, Copy)]
+pub(super) struct LocalDevice {
+    pub node_guid: u64,
+    pub fixed_ipv4_id: bool,
+}
 
 pub(super) fn own_transaction(number: u32) -> u64 {
     OWN_TRANSACTION << 32 | u64::from(number)
@@ -36,12 +44,17 @@ fn is_own_qkey(qkey: u32) -> bool {
     qkey >> 24 == OWN_QKEY
 }
 
-fn qkey_of(local: &Endpoint) -> u32 {
-    OWN_QKEY << 24 | local.receive_buffer.map_or(0, |bytes| bytes.div_ceil(1024))
+fn qkey_of(local: &Endpoint, device: LocalDevice) -> u32 {
+    let flag = if device.fixed_ipv4_id { FIXED_IPV4_ID } else { 0 };
+    OWN_QKEY << 24 | flag | local.receive_buffer.map_or(0, |bytes| bytes.div_ceil(1024))
 }
 
 pub(super) fn receive_buffer(qkey: u32) -> Option<u32> {
-    Some((qkey & 0xff_ffff).saturating_mul(1024)).filter(|bytes| is_own_qkey(qkey) && *bytes > 0)
+    Some((qkey % FIXED_IPV4_ID).saturating_mul(1024)).filter(|bytes| is_own_qkey(qkey) && *bytes > 0)
+}
+
+pub(super) fn fixes_ipv4_id(qkey: u32) -> bool {
+    is_own_qkey(qkey) && qkey & FIXED_IPV4_ID != 0
 }
 
 /// An endpoint of which only the way to it is known.
@@ -61,13 +74,13 @@ pub(super) fn endpoint_at(source: GidSlot, udp_port: u16, mtu: Mtu, psn: Psn) ->
     }
 }
 
-pub(super) fn request(call: &Connection, own_port: u16, node_guid: u64, shared_receives: bool) -> Body {
+pub(super) fn request(call: &Connection, own_port: u16, device: LocalDevice, shared_receives: bool) -> Body {
     let Connection { local, peer, options, .. } = call;
     let (source, destination) = (local.source.gid, peer.source.gid);
     Body::Request(Request {
         service: Request::service_of(call.peer_port),
-        node_guid,
-        qkey: qkey_of(local),
+        node_guid: device.node_guid,
+        qkey: qkey_of(local, device),
         qpn: local.qpn,
         responder_resources: local.max_dest_rd_atomic,
         initiator_depth: local.max_rd_atomic,
@@ -97,11 +110,11 @@ pub(super) fn request(call: &Connection, own_port: u16, node_guid: u64, shared_r
     })
 }
 
-pub(super) fn reply(agreement: &Agreement, rnr_retry: u8, node_guid: u64, shared_receives: bool) -> Body {
+pub(super) fn reply(agreement: &Agreement, rnr_retry: u8, device: LocalDevice, shared_receives: bool) -> Body {
     // 134 ms, as Soft-RoCE says: a polled device is no quicker.
     const ACK_DELAY: u8 = 15;
     Body::Reply(Reply {
-        qkey: qkey_of(&agreement.local),
+        qkey: qkey_of(&agreement.local, device),
         qpn: agreement.local.qpn,
         starting_psn: agreement.peer.psn,
         responder_resources: agreement.max_dest_rd_atomic,
@@ -110,7 +123,7 @@ pub(super) fn reply(agreement: &Agreement, rnr_retry: u8, node_guid: u64, shared
         flow_control: false,
         rnr_retry,
         shared_receives,
-        node_guid,
+        node_guid: device.node_guid,
     })
 }
 

@@ -163,6 +163,7 @@ impl Machine<'_> {
         let local = compose::endpoint_at(source, 0, mtu, request.starting_psn);
         let mut connection = Connection::new(State::Requested, local, peer, ip.source_port);
         (connection.peer_id, connection.transaction) = (letter.message.sender, letter.message.transaction);
+        connection.peer_fixes_ipv4_id = compose::fixes_ipv4_id(request.qkey);
         self.table.insert(key, connection);
         self.start_deadline(now, key);
         Ok(Outcome::WithData(self.table.event(key, EventKind::Request(peer))))
@@ -189,6 +190,7 @@ impl Machine<'_> {
     ) -> Outcome {
         let call = &mut self.table.connections[key];
         (call.peer_id, call.local.psn) = (letter.message.sender, reply.starting_psn);
+        call.peer_fixes_ipv4_id = compose::fixes_ipv4_id(reply.qkey);
         let peer = &mut call.peer;
         (peer.qpn, peer.mtu, peer.receive_buffer) = (reply.qpn, call.local.mtu, compose::receive_buffer(reply.qkey));
         (peer.max_rd_atomic, peer.max_dest_rd_atomic) = (reply.initiator_depth, reply.responder_resources);

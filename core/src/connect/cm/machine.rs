@@ -3,7 +3,7 @@
 use super::mailbox::Mailbox;
 use super::table::{Connection, State, Table};
 use super::{Config, ConnectionId, Ending, Event, EventKind, RejectReason, compose};
-use crate::connect::{Agreement, establish, negotiate};
+use crate::connect::{Agreement, establish};
 use crate::mem::{Arena, Key};
 use crate::types::{Gid, GidSlot, Instant, PortNumber};
 use crate::verbs::{Cause, Device, Error, Features, Memory, Result};
@@ -17,7 +17,7 @@ pub(super) struct Machine<'s> {
     pub table: Table<'s>,
     pub mailbox: Mailbox<'s>,
     pub port: Option<u16>,
-    pub node_guid: u64,
+    pub device: compose::LocalDevice,
     pub timeout_nanos: u64,
     /// The last message that was read, into which events point.
     pub inbox: [u8; LENGTH],
@@ -34,7 +34,8 @@ impl<'s> Machine<'s> {
         let (table, mut mailbox) = tables.ok_or(refuse(Cause::Invalid("the storage is too small")))?;
         mailbox.open(device, buffers).inspect_err(|_| _ = mailbox.close(device))?;
         let timeout_nanos = (Instant::default() + config.timeout).as_nanos();
-        Ok(Self { table, mailbox, port: config.port, node_guid: info.node_guid, timeout_nanos, inbox: [0; LENGTH] })
+        let device = compose::LocalDevice { node_guid: info.node_guid, fixed_ipv4_id: info.capabilities.fixed_ipv4_id };
+        Ok(Self { table, mailbox, port: config.port, device, timeout_nanos, inbox: [0; LENGTH] })
     }
 
     pub fn check_waiting(&self, id: ConnectionId) -> Result<(), Cause> {
@@ -91,8 +92,7 @@ impl<'s> Machine<'s> {
 
     pub fn enter_connected(&mut self, key: Key) -> Option<Event<'static>> {
         self.table.set_state(key, State::Connected);
-        let Connection { local, peer, .. } = &self.table.connections[key];
-        Some(self.table.event(key, EventKind::Connected(negotiate(local, peer).ok()?)))
+        Some(self.table.event(key, EventKind::Connected(self.table.connections[key].agreement().ok()?)))
     }
 
     #[inline(never)]
@@ -109,7 +109,7 @@ impl<'s> Machine<'s> {
             State::TimeWait => self.table.remove(key),
             _ => {
                 let ending = connection.refusal.map_or(Ending::TimedOut, Ending::Rejected);
-                self.refuse(device, now, key, &compose::give_up(self.node_guid), &[]);
+                self.refuse(device, now, key, &compose::give_up(self.device.node_guid), &[]);
                 return Some(self.table.event(key, EventKind::Ended(ending)));
             }
         }
@@ -119,7 +119,7 @@ impl<'s> Machine<'s> {
 
 /// Takes the queue pair to RTS.
 pub(super) fn set_up(device: &mut dyn Device, connection: &Connection) -> Result<Agreement> {
-    let agreement = negotiate(&connection.local, &connection.peer)?;
+    let agreement = connection.agreement()?;
     establish(device, connection.qp, &agreement, &connection.options).map(|()| agreement)
 }
 

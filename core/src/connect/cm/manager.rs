@@ -93,8 +93,7 @@ impl<'s> Manager<'s> {
         let call = &mut machine.table.connections[key];
         (call.qp, call.options, call.other_udp_port) = (qp, *options, target.udp_ports[1]);
         call.transaction = compose::own_transaction(call.local_id);
-        let request =
-            compose::request(call, machine.port.unwrap_or(local.udp_port), machine.node_guid, shared_receives);
+        let request = compose::request(call, machine.port.unwrap_or(local.udp_port), machine.device, shared_receives);
         machine.ask(device, now, key, &request, data);
         Ok(ConnectionId(key))
     }
@@ -126,7 +125,7 @@ impl<'s> Manager<'s> {
         (request.local, request.qp, request.options) = (local, qp, *options);
         let agreement = set_up(device, request)?;
         machine.table.set_state(id.0, State::Accepted);
-        let reply = compose::reply(&agreement, options.rnr_retry.get(), machine.node_guid, shared_receives);
+        let reply = compose::reply(&agreement, options.rnr_retry.get(), machine.device, shared_receives);
         machine.ask(device, now, id.0, &reply, data);
         Ok(())
     }
@@ -152,7 +151,7 @@ impl<'s> Manager<'s> {
     pub fn disconnect(&mut self, device: &mut dyn Device, now: Instant, id: ConnectionId) {
         let (machine, key) = (&mut *self.machine, id.0);
         match machine.table.connections.get(key).map(|connection| connection.state) {
-            Some(State::Calling) => machine.refuse(device, now, key, &compose::give_up(machine.node_guid), &[]),
+            Some(State::Calling) => machine.refuse(device, now, key, &compose::give_up(machine.device.node_guid), &[]),
             Some(State::Requested) => _ = self.reject(device, now, id, &[]),
             Some(State::Accepted | State::Connected) => {
                 machine.table.set_state(key, State::Closing);

@@ -5,7 +5,7 @@ use core::net::SocketAddr;
 use siphasher::sip::SipHasher13;
 
 use super::{Config, ConnectionId, Event, EventKind, RejectReason};
-use crate::connect::{ConnectOptions, Endpoint};
+use crate::connect::{Agreement, ConnectOptions, Endpoint, Offer};
 use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, KeyedHeap, Slab};
 use crate::qp::Path;
 use crate::types::{Gid, Instant};
@@ -35,6 +35,7 @@ pub(super) struct Connection {
     pub transaction: u64,
     pub local: Endpoint,
     pub peer: Endpoint,
+    pub peer_fixes_ipv4_id: bool,
     /// In rdma_cm's port space.
     pub peer_port: u16,
     /// Where every other REQ goes, until a REP shows where the listener is.
@@ -59,6 +60,7 @@ impl Connection {
             transaction: 0,
             local,
             peer,
+            peer_fixes_ipv4_id: false,
             peer_port,
             other_udp_port: peer.udp_port,
             refusal: None,
@@ -68,6 +70,10 @@ impl Connection {
             repeats: 0,
             message: [0; LENGTH],
         }
+    }
+
+    pub fn agreement(&self) -> crate::verbs::Result<Agreement> {
+        Offer::new(self.peer, &[], self.peer_fixes_ipv4_id).negotiate(&self.local)
     }
 
     pub fn path(&self) -> Path {

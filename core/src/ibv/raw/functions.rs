@@ -80,6 +80,7 @@ functions! {
         ibv_ack_cq_events: fn(*mut ibv_cq, core::ffi::c_uint);
         ibv_get_async_event: fn(*mut ibv_context, *mut ibv_async_event) -> c_int;
         ibv_ack_async_event: fn(*mut ibv_async_event);
+        ibv_query_qp_data_in_order: fn(*mut ibv_qp, core::ffi::c_uint, u32) -> c_int;
     }
 }
 

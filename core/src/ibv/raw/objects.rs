@@ -128,4 +128,9 @@ impl Driver {
         self.status(|| unsafe { (self.functions.ibv_query_qp)(qp.get(), &raw mut attr, mask, &raw mut init) })?;
         Ok(attr)
     }
+
+    pub(in crate::ibv) fn places_in_order(&self, qp: &Handle<ibv_qp>, opcode: u32) -> bool {
+        // SAFETY: the queue pair is alive. With no flags, 1 promises the order of the whole message.
+        self.functions.ibv_query_qp_data_in_order.is_some_and(|query| unsafe { query(qp.get(), opcode, 0) } == 1)
+    }
 }

@@ -1,19 +1,15 @@
 //! Registered memory, which a NIC may read or write at any moment.
 //!
-//! No reference to it is ever made. Copies are volatile, so the compiler assumes nothing about the
-//! bytes: a copy that races with the NIC gets some old and some new ones, and no worse.
+//! No reference to it is ever made, and copies are volatile, so the compiler assumes nothing about the bytes.
 
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
-use core::sync::atomic::{Ordering, fence};
 
 use super::{Code, Driver, Handle};
 use crate::ibv::sys::{ibv_mr, ibv_pd, ibv_sge};
 use crate::qp::Access;
 use crate::types::{RemoteAddress, RemoteKey};
 use crate::verbs::{Memory, OutOfBounds, Sge};
-
-const WORD: usize = size_of::<usize>();
 
 /// Dropping it while it is registered leaks the memory, which a NIC could still reach.
 pub(in crate::ibv) struct Registration {
@@ -98,55 +94,11 @@ impl Registration {
         ibv_sge { addr: self.remote().address + sge.offset as u64, length: sge.length, lkey: self.local_key }
     }
 
-    /// The start of a range, and how many of its bytes come before its first aligned word.
-    fn range(&self, offset: usize, length: usize) -> Result<(*mut u8, usize), OutOfBounds> {
-        OutOfBounds::check(offset, length, self.len())?;
-        let start = self.memory.as_ptr().as_ptr().wrapping_add(offset);
-        Ok((start, (start.addr().wrapping_neg() % WORD).min(length)))
-    }
-
-    /// Whole words are read at once, so a counter that atomics change is never torn on a 64-bit CPU.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {
-        let (mut at, unaligned) = self.range(offset, into.len())?;
-        let (head, rest) = into.split_at_mut(unaligned);
-        let (words, tail) = rest.as_chunks_mut::<WORD>();
-        // SAFETY: `at` walks the checked range once, and is aligned after the head.
-        unsafe {
-            for byte in head {
-                (*byte, at) = (at.read_volatile(), at.add(1));
-            }
-            for word in words {
-                (*word, at) = (at.cast::<usize>().read_volatile().to_ne_bytes(), at.add(WORD));
-            }
-            for byte in tail {
-                (*byte, at) = (at.read_volatile(), at.add(1));
-            }
-        }
-        // What a flag announces must not be read before the flag.
-        fence(Ordering::Acquire);
-        Ok(())
+        self.memory.read_volatile(offset, into)
     }
 
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
-        let (mut at, unaligned) = self.range(offset, from.len())?;
-        let (head, rest) = from.split_at(unaligned);
-        let (words, tail) = rest.as_chunks::<WORD>();
-        fence(Ordering::Release);
-        // SAFETY: as for `read`.
-        unsafe {
-            for byte in head {
-                at.write_volatile(*byte);
-                at = at.add(1);
-            }
-            for word in words {
-                at.cast::<usize>().write_volatile(usize::from_ne_bytes(*word));
-                at = at.add(WORD);
-            }
-            for byte in tail {
-                at.write_volatile(*byte);
-                at = at.add(1);
-            }
-        }
-        Ok(())
+        self.memory.write(offset, from)
     }
 }

@@ -62,3 +62,17 @@ fn memory_is_released_once_by_its_last_owner() {
     drop(memory);
     assert_eq!(*RELEASED.lock().unwrap(), [(start.addr().get(), SIZE)]);
 }
+
+#[test]
+fn the_ordered_and_the_volatile_copy_are_exact_at_every_alignment() {
+    let mut memory = Memory::from(Vec::from([0; 128]).leak());
+    let bytes: Vec<u8> = (1..=90).collect();
+    for (offset, length) in (0..32).flat_map(|offset| (0..=90).map(move |length| (offset, length))) {
+        let (mut model, mut copy) = ([0; 128], [0xff; 91]);
+        memory.as_mut_slice().fill(0);
+        model[offset..][..length].copy_from_slice(&bytes[..length]);
+        memory.write(offset, &bytes[..length]).unwrap();
+        memory.read_volatile(offset, &mut copy[..length]).unwrap();
+        assert_eq!((memory.as_slice(), &copy[..length], copy[length]), (&model[..], &bytes[..length], 0xff));
+    }
+}

@@ -15,7 +15,7 @@ use window::Window;
 
 use super::common::{Common, QpEvent};
 use super::store::{SendWork, Store};
-use crate::mem::{Fifo, Node};
+use crate::mem::{Fifo, Node, PartialWord};
 use crate::qp::QpState;
 use crate::types::Psn;
 use crate::verbs::{Completion, Payload, SendFlags, Status};
@@ -46,6 +46,8 @@ pub(super) struct Requester {
     solicited: u64,
     /// READ requests and atomics between `unacked` and `next`.
     fetches_in_flight: u32,
+    /// Of the READ that is being answered.
+    partial: PartialWord,
     window: Window,
     round_trip: RoundTrip,
     timer: Timer,

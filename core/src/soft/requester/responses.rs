@@ -1,6 +1,7 @@
 //! Takes in ACKs, NAKs, READ data and the results of atomics.
 
 use super::{Requester, psn_of};
+use crate::mem::Fragment;
 use crate::soft::common::Common;
 use crate::soft::store::Store;
 use crate::verbs::{DropReason, Operation, Status};
@@ -111,7 +112,8 @@ impl Requester {
             return Err(DropReason::BadResponse);
         }
         let finished = number + 1 == work.end();
-        if !store.regions.scatter(store.sends.sges(head), offset, data) {
+        let fragment = Fragment { bytes: data, after: offset, is_last: finished };
+        if !store.regions.scatter(store.sends.sges(head), fragment, &mut self.partial) {
             self.fail(Status::LocalProtection, qp, store);
             return Ok(());
         }

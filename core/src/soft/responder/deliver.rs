@@ -1,6 +1,7 @@
 //! Places the packets of SENDs and WRITEs, for RC and UC alike.
 
 use super::{Fault, Responder};
+use crate::mem::{Fragment, Node};
 use crate::qp::Access;
 use crate::soft::common::Common;
 use crate::soft::store::Store;
@@ -57,9 +58,10 @@ impl Responder {
         if !(shortest..=qp.mtu()).contains(&length) {
             return Err(Fault::Invalid);
         }
+        let fragment = Fragment { bytes: packet.payload, after: message.placed, is_last: info.position.ends() };
         let kind = match message.write() {
-            Some(reth) => self.place_write(reth, message.placed, packet, info, qp, store)?,
-            None => self.place_send(message.placed, packet.payload, qp, store)?,
+            Some(reth) => self.place_write(reth, fragment, info.immediate, qp, store)?,
+            None => self.place_send(fragment, qp, store)?,
         };
 
         let placed = message.placed + length;
@@ -73,19 +75,22 @@ impl Responder {
         Ok(completes)
     }
 
+    /// Takes a receive that has room for `length` bytes.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn take_room(&mut self, length: u64, qp: &Common, store: &mut Store<'_>) -> Result<Node, Fault> {
+        let receive = self.take_receive(qp, store)?;
+        if length <= u64::from(store.receives.capacity(receive)) { Ok(receive) } else { Err(Fault::ReceiveTooSmall) }
+    }
+
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn place_send(
         &mut self,
-        offset: u32,
-        payload: &[u8],
+        fragment: Fragment<'_>,
         qp: &Common,
         store: &mut Store<'_>,
     ) -> Result<CompletionKind, Fault> {
-        let receive = self.take_receive(qp, store)?;
-        if u64::from(offset) + payload.len() as u64 > u64::from(store.receives.capacity(receive)) {
-            return Err(Fault::ReceiveTooSmall);
-        }
-        let placed = store.regions.scatter(store.receives.sges(receive), offset, payload);
+        let receive = self.take_room(u64::from(fragment.after) + fragment.bytes.len() as u64, qp, store)?;
+        let placed = store.regions.scatter(store.receives.sges(receive), fragment, &mut self.partial);
         if placed { Ok(CompletionKind::Recv) } else { Err(Fault::ReceiveRegionGone) }
     }
 
@@ -93,24 +98,23 @@ impl Responder {
     fn place_write(
         &mut self,
         reth: Reth,
-        offset: u32,
-        packet: &View<'_>,
-        info: OpcodeInfo,
+        fragment: Fragment<'_>,
+        has_immediate: bool,
         qp: &Common,
         store: &mut Store<'_>,
     ) -> Result<CompletionKind, Fault> {
-        let (rest, length) = (reth.length - offset, packet.payload.len() as u32);
-        let adds_up = if info.position.ends() { length == rest } else { length < rest };
+        let (rest, length) = (reth.length - fragment.after, fragment.bytes.len() as u32);
+        let adds_up = if fragment.is_last { length == rest } else { length < rest };
         if !adds_up || reth.length > MAX_MESSAGE || !qp.settings.access.contains(Access::REMOTE_WRITE) {
             return Err(Fault::Invalid);
         }
-        if info.immediate {
+        if has_immediate {
             self.take_receive(qp, store)?;
         }
         // All that remains is checked, so a WRITE that would overrun its region writes nothing.
-        let place =
-            store.regions.resolve(reth.remote.plus(offset.into()), rest, qp.spec.pd, qp.qpn, Access::REMOTE_WRITE);
-        store.regions.write(place.ok_or(Fault::Access)?, packet.payload);
+        let start = reth.remote.plus(fragment.after.into());
+        let place = store.regions.resolve(start, rest, qp.spec.pd, qp.qpn, Access::REMOTE_WRITE);
+        store.regions.write(place.ok_or(Fault::Access)?, fragment, &mut self.partial);
         Ok(CompletionKind::RecvWrite)
     }
 }

@@ -1,6 +1,7 @@
 //! Executes READs and atomics, and keeps the records that answer their duplicates.
 
 use super::{Ack, Fault, Responder};
+use crate::mem::Fragment;
 use crate::qp::Access;
 use crate::soft::common::Common;
 use crate::soft::store::{Record, Reply, Store};
@@ -38,10 +39,10 @@ impl Responder {
             let mut bytes = [0; ATOMIC_LENGTH as usize];
             store.regions.read(place, &mut bytes);
             let found = u64::from_ne_bytes(bytes);
-            if info.kind == PacketKind::FetchAdd {
-                store.regions.write(place, &found.wrapping_add(swap_or_add).to_ne_bytes());
-            } else if found == compare {
-                store.regions.write(place, &swap_or_add.to_ne_bytes());
+            let is_add = info.kind == PacketKind::FetchAdd;
+            if is_add || found == compare {
+                let value = if is_add { found.wrapping_add(swap_or_add) } else { swap_or_add };
+                store.regions.write(place, Fragment::whole(&value.to_ne_bytes()), &mut self.partial);
             }
             found
         });

@@ -20,23 +20,18 @@ pub(super) enum Ack {
     #[default]
     None,
     /// It waits for the application's answer.
-    Held(Instant),
+    Held,
     /// The answer left without it, and it waits for the peer's next message.
-    Passed(Instant),
+    Passed,
     Due,
-}
-
-impl Ack {
-    #[inline]
-    pub fn deadline(self) -> Option<Instant> {
-        if let Self::Held(until) | Self::Passed(until) = self { Some(until) } else { None }
-    }
 }
 
 /// What the last exchanges say about the next.
 #[derive(Default)]
 pub(super) struct Rhythm {
     last_asked: Instant,
+    /// When an ACK that waits becomes due. In `Ack` it would cost each queue pair 8 bytes more.
+    hold_ends: Instant,
     /// Whether that packet completed a receive, which the application has not answered yet.
     is_unanswered: bool,
     /// How many messages in a row the application has answered at once.
@@ -47,12 +42,23 @@ pub(super) struct Rhythm {
 }
 
 impl Rhythm {
+    #[inline]
+    pub fn deadline(&self, ack: Ack) -> Option<Instant> {
+        matches!(ack, Ack::Held | Ack::Passed).then_some(self.hold_ends)
+    }
+
+    #[inline]
+    fn hold(&mut self, ack: Ack, now: Instant) -> Ack {
+        self.hold_ends = now.plus_nanos(HOLD_NANOS);
+        ack
+    }
+
     /// A packet has asked for an ACK. `delivered` says whether it completed a receive.
     #[inline]
     pub fn asked(&mut self, ack: Ack, delivered: bool, now: Instant) -> Ack {
         (self.last_asked, self.is_unanswered) = (now, delivered);
-        let holds = delivered && self.quick_answers > 0 && matches!(ack, Ack::None | Ack::Passed(_));
-        if holds { Ack::Held(now.plus_nanos(HOLD_NANOS)) } else { Ack::Due }
+        let holds = delivered && self.quick_answers > 0 && matches!(ack, Ack::None | Ack::Passed);
+        if holds { self.hold(Ack::Held, now) } else { Ack::Due }
     }
 
     /// The application's own message has just left.
@@ -64,8 +70,8 @@ impl Rhythm {
         }
         match ack {
             Ack::None => Ack::None,
-            Ack::Held(_) if self.quick_answers > self.trial() && !self.quick_answers.is_multiple_of(MERGED) => {
-                Ack::Passed(now.plus_nanos(HOLD_NANOS))
+            Ack::Held if self.quick_answers > self.trial() && !self.quick_answers.is_multiple_of(MERGED) => {
+                self.hold(Ack::Passed, now)
             }
             _ => Ack::Due,
         }
@@ -75,7 +81,7 @@ impl Rhythm {
     pub fn expired(&mut self, ack: Ack) -> Ack {
         if self.quick_answers >= self.trial() + PROOF {
             self.doublings = 0;
-        } else if matches!(ack, Ack::Passed(_)) {
+        } else if matches!(ack, Ack::Passed) {
             self.doublings = (self.doublings + 1).min(MOST_DOUBLINGS);
         }
         self.quick_answers = 0;

@@ -12,11 +12,11 @@ use hold::{Ack, Rhythm};
 
 use super::common::{Common, QpEvent};
 use super::store::{ReceiveQueue, Store};
-use crate::mem::{Fifo, Node};
+use crate::mem::{Fifo, Node, PartialWord};
 use crate::qp::QpState;
 use crate::types::{Msn, Psn, Transport};
 use crate::verbs::{Completion, CompletionKind, DropReason, Status};
-use crate::wire::{Datagram, Envelope, Syndrome, View};
+use crate::wire::{Datagram, HiddenFields, Syndrome, View};
 
 /// Why a request was not executed. What follows depends on the transport.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +46,7 @@ pub(super) struct Responder {
     /// The receive that a message has taken.
     receive: Option<Node>,
     message: Option<Message>,
+    partial: PartialWord,
     expected: Psn,
     msn: Msn,
     /// The latest READs and atomics, oldest first.
@@ -66,12 +67,12 @@ impl Responder {
         self.expected = qp.settings.rq_psn;
     }
 
-    /// `ipv4_id` is the true one, where the datagram has a guess.
+    /// `hidden` has the true values, where the datagram has a guess.
     #[inline]
     pub fn handle_request(
         &mut self,
         datagram: &Datagram<'_>,
-        ipv4_id: u16,
+        hidden: HiddenFields,
         packet: &View<'_>,
         qp: &mut Common,
         store: &mut Store<'_>,
@@ -86,7 +87,7 @@ impl Responder {
             (Transport::Rc, info) => self.handle_reliable(packet, info, qp, store),
             (Transport::Uc, Some(info)) => self.handle_unreliable(packet, info, qp, store),
             (Transport::Ud, Some(_)) => {
-                let envelope = Envelope { ipv4_id, ..datagram.envelope };
+                let envelope = hidden.apply_to(&datagram.envelope);
                 self.handle_datagram(&Datagram { envelope, ..*datagram }, packet, qp, store)
             }
             (_, None) => Err(DropReason::WrongTransport),

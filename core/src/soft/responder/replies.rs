@@ -21,7 +21,7 @@ impl Responder {
 
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.ack.deadline()
+        self.rhythm.deadline(self.ack)
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {

@@ -1,6 +1,7 @@
 //! UC and UD: a message that cannot be delivered whole is dropped, and the queue pair lives on.
 
 use super::{Fault, Responder};
+use crate::mem::Fragment;
 use crate::soft::common::Common;
 use crate::soft::store::Store;
 use crate::verbs::{Completion, DropReason, UD_HEADER};
@@ -39,10 +40,13 @@ impl Responder {
             return Err(DropReason::InvalidRequest);
         }
         let header = network_header(datagram).ok_or(DropReason::Malformed)?;
-        // The payload goes first, so that nothing is written to a receive that is too small.
+        let header = Fragment { bytes: &header, after: 0, is_last: packet.payload.is_empty() };
+        let payload = Fragment { bytes: packet.payload, after: UD_HEADER, is_last: true };
+        // Nothing is written to a receive that is too small.
         let kind = self
-            .place_send(UD_HEADER, packet.payload, qp, store)
-            .and_then(|_| self.place_send(0, &header, qp, store))
+            .take_room(u64::from(UD_HEADER) + payload.bytes.len() as u64, qp, store)
+            .and_then(|_| self.place_send(header, qp, store))
+            .and_then(|kind| if header.is_last { Ok(kind) } else { self.place_send(payload, qp, store) })
             .map_err(|fault| self.drop_message(fault, qp, store))?;
         let completion = Completion {
             kind,

@@ -4,7 +4,7 @@ use super::regions::Place;
 use crate::mem::Node;
 use crate::qp::Path;
 use crate::types::Gid;
-use crate::wire::{Aeth, Bth, Envelope, HeaderBytes};
+use crate::wire::{Aeth, Bth, Envelope, HeaderBytes, HiddenFields};
 
 /// The part of a path that goes into packets.
 #[derive(Clone, Copy)]
@@ -15,12 +15,25 @@ pub(in crate::soft) struct Route {
     udp_port: u16,
     traffic_class: u8,
     hop_limit: u8,
+    fixed_ipv4_id: bool,
 }
 
 impl Route {
     pub fn of(path: &Path) -> Self {
         let Path { destination, flow_label, udp_port, traffic_class, hop_limit, .. } = *path;
-        Self { source: path.source.gid, destination, flow_label, udp_port, traffic_class, hop_limit }
+        Self {
+            source: path.source.gid,
+            destination,
+            flow_label,
+            udp_port,
+            traffic_class,
+            hop_limit,
+            fixed_ipv4_id: false,
+        }
+    }
+
+    pub fn with_fixed_ipv4_id(self, fixed_ipv4_id: bool) -> Self {
+        Self { fixed_ipv4_id, ..self }
     }
 
     /// Whether a packet came the opposite way.
@@ -43,6 +56,7 @@ pub(in crate::soft) enum Source {
 #[derive(Clone, Copy)]
 pub(in crate::soft) struct Outgoing {
     pub envelope: Envelope,
+    pub fixed_ipv4_id: bool,
     pub headers: HeaderBytes,
     /// It means nothing in a packet with no payload.
     pub source: Source,
@@ -54,13 +68,21 @@ pub(in crate::soft) struct Described;
 impl Outgoing {
     pub fn new() -> Self {
         let source = Source::Region { place: Place::default(), is_steady: false };
-        Self { envelope: Envelope::new(Gid::default(), Gid::default()), headers: HeaderBytes::EMPTY, source }
+        let envelope = Envelope::new(Gid::default(), Gid::default());
+        Self { envelope, fixed_ipv4_id: false, headers: HeaderBytes::EMPTY, source }
+    }
+
+    /// The envelope that the ICRC covers, if the packet travels in `envelope`.
+    #[inline]
+    pub fn covered(&self, envelope: &Envelope) -> Envelope {
+        if self.fixed_ipv4_id { HiddenFields::FIXED } else { HiddenFields::of(envelope) }.apply_to(envelope)
     }
 
     /// Begins a packet with `payload` bytes. Further headers and the source are the caller's to add.
     #[inline]
     pub fn start(&mut self, route: Route, bth: &Bth, payload: u32) -> Described {
-        let Route { source, destination, flow_label, udp_port: destination_port, traffic_class, hop_limit } = route;
+        let Route { source, destination, flow_label, udp_port: destination_port, traffic_class, hop_limit, .. } = route;
+        self.fixed_ipv4_id = route.fixed_ipv4_id;
         let envelope = &mut self.envelope;
         (envelope.source, envelope.destination, envelope.destination_port) = (source, destination, destination_port);
         (envelope.flow_label, envelope.traffic_class, envelope.hop_limit) = (flow_label, traffic_class, hop_limit);

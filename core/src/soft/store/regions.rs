@@ -3,7 +3,7 @@
 use core::num::NonZeroU64;
 use core::ops::Range;
 
-use crate::mem::{Arena, Footprint, Memory, OutOfBounds, Slab};
+use crate::mem::{Arena, Footprint, Fragment, Memory, OutOfBounds, PartialWord, Slab};
 use crate::qp::Access;
 use crate::soft::config::Limits;
 use crate::soft::entropy::{Entropy, SlotMask};
@@ -138,50 +138,60 @@ impl<'s> Regions<'s> {
         self.table.get(place.mr.0)?.memory.part(place.offset, length).ok()
     }
 
+    /// Writes a fragment of a range that starts `fragment.after` bytes before `place`.
     #[inline]
-    pub fn write(&mut self, place: Place, from: &[u8]) {
+    pub fn write(&mut self, place: Place, fragment: Fragment<'_>, partial: &mut PartialWord) {
         let region = self.table.get_mut(place.mr.0);
-        let copied = region.is_some_and(|region| region.memory.write(place.offset, from).is_ok());
-        debug_assert!(copied || from.is_empty(), "the range was checked");
+        let copied = region.is_some_and(|region| region.memory.place(place.offset, fragment, partial).is_ok());
+        debug_assert!(copied || fragment.bytes.is_empty(), "the range was checked");
     }
 
     /// Copies from `offset` bytes into a list whose regions are registered.
     #[inline]
     pub fn gather(&self, sges: &[Sge], offset: u32, into: &mut [u8]) {
-        for_each_piece(sges, offset, into.len(), |place, piece| self.read(place, &mut into[piece]));
+        for_each_piece(sges, offset, into.len(), |sge, skipped, piece| {
+            self.read(Place::within(sge, skipped), &mut into[piece]);
+        });
     }
 
-    /// Copies to `offset` bytes into a list that has room. Returns false, and writes nothing, if a region is gone.
+    /// Copies a fragment of a message into a list that has room. Returns false, and writes nothing,
+    /// if a region is gone.
     #[inline]
     #[must_use]
-    pub fn scatter(&mut self, sges: &[Sge], offset: u32, from: &[u8]) -> bool {
+    pub fn scatter(&mut self, sges: &[Sge], fragment: Fragment<'_>, partial: &mut PartialWord) -> bool {
         if let [sge] = sges {
-            let Place { mr, offset } = Place::within(sge, offset);
-            return self.table.get_mut(mr.0).is_some_and(|region| region.memory.write(offset, from).is_ok());
+            let Place { mr, offset } = Place::within(sge, fragment.after);
+            let region = self.table.get_mut(mr.0);
+            return region.is_some_and(|region| region.memory.place(offset, fragment, partial).is_ok());
         }
-        self.scatter_to_list(sges, offset, from)
+        self.scatter_to_list(sges, fragment, partial)
     }
 
     #[inline(never)]
-    fn scatter_to_list(&mut self, sges: &[Sge], offset: u32, from: &[u8]) -> bool {
+    fn scatter_to_list(&mut self, sges: &[Sge], fragment: Fragment<'_>, partial: &mut PartialWord) -> bool {
         let registered = self.are_registered(sges);
         if registered {
-            for_each_piece(sges, offset, from.len(), |place, piece| self.write(place, &from[piece]));
+            for_each_piece(sges, fragment.after, fragment.bytes.len(), |sge, after, piece| {
+                let is_last = fragment.is_last || after + piece.len() as u32 == sge.length;
+                let piece = Fragment { bytes: &fragment.bytes[piece], after, is_last };
+                self.write(Place::within(sge, after), piece, partial);
+            });
         }
         registered
     }
 }
 
-/// Splits `length` bytes at `offset` of a list by entry, and says which of those bytes each holds.
+/// Splits `length` bytes at `offset` of a list by entry. `visit` gets an entry, an offset in it, and
+/// which of those bytes lie there.
 #[inline]
-fn for_each_piece(sges: &[Sge], mut offset: u32, length: usize, mut visit: impl FnMut(Place, Range<usize>)) {
+fn for_each_piece(sges: &[Sge], mut offset: u32, length: usize, mut visit: impl FnMut(&Sge, u32, Range<usize>)) {
     let mut done = 0;
     for sge in sges {
         let skipped = offset.min(sge.length);
         offset -= skipped;
         let count = ((sge.length - skipped) as usize).min(length - done);
         if count > 0 {
-            visit(Place::within(sge, skipped), done..done + count);
+            visit(sge, skipped, done..done + count);
             done += count;
         }
     }

@@ -26,6 +26,7 @@ pub struct Usage {
 pub struct Watched {
     pub inner: SoftDevice<'static, MemoryLink>,
     pub is_thunderbolt: bool,
+    pub places_in_order: bool,
     pub usage: Usage,
     /// The first, which must keep to single frames.
     pub main_qp: Option<Qp>,
@@ -74,6 +75,10 @@ impl Device for Watched {
             capabilities.frame_size = Some(THUNDERBOLT_FRAME);
         }
         info
+    }
+
+    fn places_in_order(&self, _: Qp) -> bool {
+        self.places_in_order
     }
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp> {

@@ -38,7 +38,13 @@ pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
         hasher.finalize()
     };
     let inner = SoftDevice::in_memory(memory(vec![0; limits.storage_size()]), &config, link).unwrap();
-    Watched { inner, is_thunderbolt: setup.is_thunderbolt, usage: Usage::default(), main_qp: None }
+    Watched {
+        inner,
+        is_thunderbolt: setup.is_thunderbolt,
+        places_in_order: false,
+        usage: Usage::default(),
+        main_qp: None,
+    }
 }
 
 pub fn endpoint(device: &Watched, qp: Qp) -> Endpoint {

@@ -21,6 +21,8 @@ pub struct MemoryLink {
     /// How many more packets it takes.
     pub room: usize,
     pub header_known: bool,
+    /// The ID that it gives the packets that it sends.
+    pub ipv4_id: u16,
     /// It is in the middle of a batch unless the outbox holds a multiple of this.
     pub batch: usize,
     /// How many payloads it has gathered from registered memory.
@@ -33,7 +35,7 @@ impl MemoryLink {
     pub fn new(gid: Gid) -> Self {
         let port = Port::new(LinkLayer::Ethernet, Mtu::B1024);
         let (inbox, outbox, gaps) = Default::default();
-        Self { gid, port, inbox, outbox, room: usize::MAX, header_known: true, batch: 1, gathered: 0, gaps }
+        Self { gid, port, inbox, outbox, room: usize::MAX, header_known: true, ipv4_id: 0, batch: 1, gathered: 0, gaps }
     }
 }
 
@@ -61,7 +63,8 @@ impl Link for MemoryLink {
     fn send(&mut self, _now: Instant, packet: &Transmit<'_>) {
         self.room = self.room.checked_sub(1).expect("the device sends only when the link is ready");
         // Not zeros, so that padding which was never written shows.
-        let (envelope, mut bytes) = (packet.envelope(), vec![0xee; packet.length()]);
+        let (mut envelope, mut bytes) = (packet.envelope(), vec![0xee; packet.length()]);
+        envelope.ipv4_id = self.ipv4_id;
         let mut whole = bytes.clone();
         assert_eq!(packet.write(&envelope, &mut whole), Ok(packet.length()));
         match packet.write_around(&envelope, &mut bytes).unwrap() {

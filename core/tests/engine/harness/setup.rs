@@ -25,6 +25,8 @@ pub struct Setup {
     pub early_resend: bool,
     pub own_buffer: Option<u32>,
     pub peer_buffer: Option<u32>,
+    pub peer_port: u16,
+    pub fixed_ipv4_id: bool,
 }
 
 impl Default for Setup {
@@ -44,6 +46,8 @@ impl Default for Setup {
             early_resend: false,
             own_buffer: None,
             peer_buffer: None,
+            peer_port: ROCE_UDP_PORT,
+            fixed_ipv4_id: false,
         }
     }
 }
@@ -83,7 +87,8 @@ impl Setup {
     /// The attributes for INIT, RTR and RTS.
     pub fn steps(self, node: &Node) -> [QpAttrs; 3] {
         let (mut path, qpn) = (node.path(), node.peer_qpn);
-        path.receive_buffer = self.peer_buffer;
+        (path.receive_buffer, path.udp_port, path.fixed_ipv4_id) =
+            (self.peer_buffer, self.peer_port, self.fixed_ipv4_id);
         let init = QpAttrs::init(PortNumber::FIRST, 0, Access::all());
         let count = |count| RetryCount::new(count).unwrap();
         let (timeout, rnr_timer) = (AckTimeout::new(self.timeout).unwrap(), RnrTimer::new(self.rnr_timer).unwrap());

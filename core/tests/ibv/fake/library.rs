@@ -264,6 +264,10 @@ unsafe extern "C" fn ack_async_event(_: *mut ibv_async_event) {
     with(|state| state.unacknowledged -= 1);
 }
 
+unsafe extern "C" fn query_qp_data_in_order(_: *mut ibv_qp, opcode: c_uint, flags: u32) -> c_int {
+    with(|state| c_int::from(state.ordered_opcode == Some(opcode) && flags == 0))
+}
+
 pub fn functions() -> Functions {
     Functions {
         errno_location,
@@ -295,6 +299,7 @@ pub fn functions() -> Functions {
         ibv_ack_cq_events: Some(ack_cq_events),
         ibv_get_async_event: Some(get_async_event),
         ibv_ack_async_event: Some(ack_async_event),
+        ibv_query_qp_data_in_order: Some(query_qp_data_in_order),
     }
 }
 

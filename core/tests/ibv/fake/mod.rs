@@ -58,6 +58,8 @@ pub struct State {
     pub inherited: bool,
     pub posts_singly: bool,
     pub next_rkey: Option<u32>,
+    /// The one operation whose bytes it places in order.
+    pub ordered_opcode: Option<u32>,
 
     /// The rights of the latest registration.
     pub access: i32,

@@ -66,12 +66,12 @@ fn a_changed_call_is_refused_with_no_tag() {
 #[test]
 fn the_bodies_have_fixed_bytes() {
     let gid = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, 9];
-    let bytes = [&b"\x04rxe0\x01\x02\x01"[..], &gid, b"\x05terms", &OFFER].concat();
+    let bytes = [&b"\x04rxe0\x01\x02\x01"[..], &gid, b"\x05terms\x01", &OFFER].concat();
     let answer = Answer::parse(&bytes).unwrap();
     let source = &answer.source;
     assert_eq!((source.device.as_str(), source.port.0, source.slot.index), ("rxe0", 1, 2));
     assert_eq!(source.slot.version, Some(verbcore_core::types::RoceVersion::V1));
-    assert_eq!((source.slot.gid.octets(), answer.offer), (gid, Offer::new(endpoint(), b"terms")));
+    assert_eq!((source.slot.gid.octets(), answer.offer), (gid, Offer::new(endpoint(), b"terms", true)));
 
     let mut emitted = Vec::new();
     answer.emit(|piece| emitted.extend_from_slice(piece));

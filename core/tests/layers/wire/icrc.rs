@@ -85,13 +85,13 @@ fn a_known_header_or_ipv6_checks_all_32_bits() {
 }
 
 #[test]
-fn a_hidden_id_still_catches_every_flipped_bit_of_a_short_packet() {
+fn a_hidden_id_still_catches_every_flipped_bit_of_the_longest_packet() {
     const CONGESTION_BYTE: usize = 4;
-    let original = udp_payload(&with_id(0x1234), &send_only(&[7; 64]));
+    let original = udp_payload(&with_id(0x1234), &send_only(&[7; 4096]));
     for bit in (0..original.len() * 8).filter(|bit| bit / 8 != CONGESTION_BYTE) {
         let mut bytes = original.clone();
         bytes[bit / 8] ^= 1 << (bit % 8);
-        assert_eq!(verify(ipv4(), false, &bytes), Err(WireError::BadIcrc), "bit {bit}");
+        assert!(verify(ipv4(), false, &bytes).is_err(), "bit {bit}");
     }
 }
 

@@ -95,6 +95,8 @@ fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
     // NCCL closes its connections one by one. A lost last ACK only slows the peer's own close.
     (options.linger, options.hold_acks) = (Duration::ZERO, false);
     options.channel = CHANNEL;
+    // Under LL and LL128 the GPU polls flags in the receive buffer, and does not wait for `test`.
+    options.channel.in_order = true;
     let is_rdma = matches!(options.device, DeviceChoice::Auto | DeviceChoice::Named(_) | DeviceChoice::AnyOf(_));
     if let Some(code) =
         variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")?.or(is_rdma.then_some(NCCL_TIMEOUT))
