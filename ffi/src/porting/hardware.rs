@@ -85,7 +85,7 @@ impl Hardware for CHardware {
         self.done(run!(self.pd_create(pd.into())))
     }
 
-    fn register(&mut self, mr: Mr, pd: Pd, bytes: NonNull<[u8]>, access: Access) -> Result<RemoteAddress> {
+    unsafe fn register(&mut self, mr: Mr, pd: Pd, bytes: NonNull<[u8]>, access: Access) -> Result<RemoteAddress> {
         let (start, mut remote) = (bytes.as_ptr().cast(), verbcore_remote::default());
         self.done(run!(self.mr_register(mr.into(), pd.into(), start, bytes.len(), access.bits(), &raw mut remote)))?;
         Ok(remote.into())
@@ -132,7 +132,7 @@ impl Hardware for CHardware {
         STATES.value(state).map_err(Cause::Driver)
     }
 
-    fn post_send(&mut self, qp: Qp, request: &SendRequest<'_>) -> Result {
+    unsafe fn post_send(&mut self, qp: Qp, request: &SendRequest<'_>) -> Result {
         self.done(run!(self.qp_post_send(qp.into(), &verbcore_send::describe(request))))
     }
 
@@ -140,11 +140,11 @@ impl Hardware for CHardware {
         run!(self.qp_start_sends(qp.into()));
     }
 
-    fn post_recv(&mut self, qp: Qp, request: &RecvRequest<'_>) -> Result {
+    unsafe fn post_recv(&mut self, qp: Qp, request: &RecvRequest<'_>) -> Result {
         self.done(run!(self.qp_post_recv(qp.into(), &verbcore_recv::describe(request))))
     }
 
-    fn post_srq_recv(&mut self, srq: Srq, request: &RecvRequest<'_>) -> Result {
+    unsafe fn post_srq_recv(&mut self, srq: Srq, request: &RecvRequest<'_>) -> Result {
         self.done(run!(self.srq_post_recv(srq.into(), &verbcore_recv::describe(request))))
     }
 
@@ -177,7 +177,7 @@ impl Hardware for CHardware {
         run!(self.progress(now.as_nanos())).filter(|deadline| *deadline != VERBCORE_NEVER).map(Instant::from_nanos)
     }
 
-    fn synchronise(&self, range: Sge, reader: Reader) {
+    unsafe fn synchronise(&self, range: Sge, reader: Reader) {
         run!(self.synchronise(ptr::from_ref(&range).cast(), reader == Reader::Hardware));
     }
 }
