@@ -51,6 +51,7 @@ pub trait Device {
     /// Returns what that peer must call the first byte. Only the first call for a region is slow.
     ///
     /// On the software device the key works only on `qp`. Hardware accepts it on any queue pair of the domain.
+    /// A device may refuse, as a [vendor's](crate::vendor) does.
     fn expose(&mut self, _mr: Mr, _qp: Qp) -> Result<RemoteAddress> {
         Err(Error::new("expose a region", Cause::Unsupported("it; register the region with REMOTE_READ")))
     }

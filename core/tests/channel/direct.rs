@@ -49,13 +49,21 @@ fn a_read_may_complete_after_the_frames_behind_it() {
     assert_eq!((side.channel.is_done(ticket), side.channel.failure()), (Ok(true), None));
 }
 
-#[test]
-fn a_message_that_is_too_long_stays_for_a_larger_buffer() {
-    for (setup, length) in EVERY_DEVICE.into_iter().flat_map(|setup| [(setup, 10), (setup, 50_000)]) {
+/// On each device, a short and a long message that `b` has yet to receive, with a buffer that fits.
+fn waiting_messages() -> impl Iterator<Item = (Pair, Vec<u8>, Buffer)> {
+    EVERY_DEVICE.into_iter().flat_map(|setup| [(setup, 10), (setup, 50_000)]).map(|(setup, length)| {
         let (mut pair, bytes) = (setup.pair(), pattern(length));
         let (source, target) = (pair.a.register(bytes.clone()), pair.b.register(vec![0; length]));
         pair.a.send_from(source, 0).unwrap().unwrap();
         pair.settle();
+        (pair, bytes, target)
+    })
+}
+
+#[test]
+fn a_message_that_is_too_long_stays_for_a_larger_buffer() {
+    for (mut pair, bytes, target) in waiting_messages() {
+        let length = bytes.len();
         let refusal = ChannelError::TooLong { length: length as u64, capacity: length as u64 - 1 };
         assert_eq!(pair.b.receive_into(Buffer { length: length - 1, ..target }), Err(refusal));
         pair.settle();
@@ -68,11 +76,7 @@ fn a_message_that_is_too_long_stays_for_a_larger_buffer() {
 
 #[test]
 fn an_unconfirmed_message_is_whole_here_and_undelivered_there() {
-    for (setup, length) in EVERY_DEVICE.into_iter().flat_map(|setup| [(setup, 10), (setup, 50_000)]) {
-        let (mut pair, bytes) = (setup.pair(), pattern(length));
-        let (source, target) = (pair.a.register(bytes.clone()), pair.b.register(vec![0; length]));
-        pair.a.send_from(source, 0).unwrap().unwrap();
-        pair.settle();
+    for (mut pair, bytes, target) in waiting_messages() {
         let (_, ticket) = ready(pair.b.channel.receive_unconfirmed(&mut pair.b.device, target));
         pair.until(|pair| pair.b.channel.is_done(ticket).unwrap());
         let receipt = pair.a.channel.receipt(&mut pair.a.device);

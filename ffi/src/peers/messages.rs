@@ -48,7 +48,8 @@ pub struct verbcore_message {
     /// The bytes at `data`.
     pub length: usize,
     /// Instead of `data`. On RC it is not copied, and the peer can then read all of its region. The region needs no
-    /// remote right: `VERBCORE_ACCESS_REMOTE_READ` would open it to every peer of the table.
+    /// remote right: `VERBCORE_ACCESS_REMOTE_READ` opens it to every peer of the table. On a vendor's driver, a
+    /// region without that right is copied.
     pub buffer: verbcore_buffer,
 }
 
