@@ -33,6 +33,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn write_port(out: &mut impl Write, port: &Port) -> io::Result<()> {
     let (link_layer, state) = (json::link_layer_name(port.link_layer), json::state_name(port.state));
     write!(out, "{} port {}: {link_layer}, {state}", port.device, port.number)?;
+    if let Some(rate) = port.rate {
+        write!(out, ", {rate}")?;
+    }
     if let Some(mtu) = port.mtu {
         write!(out, ", MTU {mtu}")?;
     }

@@ -1,15 +1,9 @@
 //! What the commands know of this host.
 
-use verbcore::gid::Filter;
 use verbcore::{Listener, Options, Peer, Result};
 use verbcore_cli::tables::Port;
 
 use crate::tell;
-
-/// The override for a saved table, from which a named device is picked as from this host.
-pub fn filter_for_file(options: &Options) -> Filter {
-    options.filter()
-}
 
 /// Waits for one peer. It says where if the system chose the port, or a person is watching.
 pub fn accept(address: &str, options: &Options) -> Result<Peer> {

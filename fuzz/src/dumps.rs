@@ -1,18 +1,22 @@
-//! The readers of our JSON, and of pasted `show_gids` and `ibv_devinfo -v` output.
+//! The readers of our JSON, and of the tables that people paste.
 
-use verbcore_cli::tables::{json, parse};
+use verbcore_cli::tables::{Port, json, parse};
 use verbcore_core::gid::{Filter, rank};
 
 use crate::Corpus;
 
 /// The samples that the command's own tests read.
-const SAMPLES: [&[u8]; 6] = [
+const SAMPLES: [&[u8]; 10] = [
     include_bytes!("../../cli/tests/tables/devices.json"),
     include_bytes!("../../cli/tests/tables/dumps/ibv_devinfo-v-infiniband.txt"),
     include_bytes!("../../cli/tests/tables/dumps/ibv_devinfo-v-macos-thunderbolt.txt"),
     include_bytes!("../../cli/tests/tables/dumps/ibv_devinfo-v-mlx5-roce.txt"),
     include_bytes!("../../cli/tests/tables/dumps/ibv_devinfo-v-rxe.txt"),
     include_bytes!("../../cli/tests/tables/dumps/show_gids-host.txt"),
+    include_bytes!("../../cli/tests/tables/reports/gid-lines-1.txt"),
+    include_bytes!("../../cli/tests/tables/reports/prefixed-1.txt"),
+    include_bytes!("../../cli/tests/tables/reports/sysfs-1.txt"),
+    b"----------\nn[08-10,12] (4)\n----------\nCA 'mlx5_0'\nPort 1:\nRate: 400\nme@n12:~$ cat gids/3\nfe80::1\n",
 ];
 
 /// A message goes to a terminal, so the input must not be able to put commands into it.
@@ -25,15 +29,25 @@ pub fn check(bytes: &[u8]) {
         Ok(tables) => tables,
         Err(error) => return check_message(&error.to_string()),
     };
-    tables.doubts.iter().for_each(|doubt| check_message(&doubt.to_string()));
-    assert!(tables.ports.is_sorted_by(|a, b| (&a.device, a.number) < (&b.device, b.number)), "sorted, each port once");
+    for host in tables.hosts.iter().take(8) {
+        check_message(&format!("on {}", host.name));
+        match &host.ports {
+            Ok(ports) => check_ports(ports),
+            Err(error) => check_message(&error.to_string()),
+        }
+    }
+}
+
+fn check_ports(ports: &[Port]) {
+    assert!(ports.is_sorted_by(|a, b| (&a.device, a.number) < (&b.device, b.number)), "sorted, each port once");
 
     // What was read can be saved as JSON, which reads back the same.
-    let save = |ports| serde_json::to_string_pretty(&json::to_records(ports)).expect("plain data");
-    let saved = save(&tables.ports);
+    let save = |ports: &[Port]| serde_json::to_string_pretty(&json::to_records(ports)).expect("plain data");
+    let saved = save(ports);
     let again = parse(saved.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{saved}"));
-    assert_eq!(save(&again.ports), saved);
-    if let Err(error) = rank(&tables.ports, Some(&again.ports), &Filter::default()) {
+    let again = again.hosts[0].ports.as_ref().expect("one host");
+    assert_eq!(save(again), saved);
+    if let Err(error) = rank(ports, Some(again), &Filter::default()) {
         check_message(&error.to_string());
     }
 }

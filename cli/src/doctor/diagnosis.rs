@@ -1,13 +1,17 @@
 //! The policy's answer, with each index turned back into the port and entry that it names.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
-use verbcore::gid::{self, Choice, Filter, GidError, Pair, Reason, Side};
+use verbcore::gid::{self, Choice, Filter, GidError, Pair, Ranking, Reason, Side, Warning};
 use verbcore::types::{GidEntry, LinkLayer};
 use verbcore_cli::tables::Port;
 
 /// Two large hosts have thousands of pairs, and nobody reads that far.
 const MAX_ALTERNATIVES: usize = 16;
+
+/// NCCL takes no more devices.
+pub const MAX_EQUALS: usize = 32;
 
 pub struct Diagnosis<'a> {
     pub choices: Result<Choices<'a>, GidError>,
@@ -15,10 +19,11 @@ pub struct Diagnosis<'a> {
 }
 
 pub struct Choices<'a> {
-    pub best: Route<'a>,
+    /// The best route, and then those that are as good.
+    pub equals: Vec<Route<'a>>,
     pub alternatives: Vec<Route<'a>>,
     pub has_more: bool,
-    /// Why `best` is not routable, if it is not.
+    /// Why the best route is not routable, if it is not.
     pub lack: Lack,
 }
 
@@ -70,38 +75,76 @@ pub struct LeftOut<'a> {
 
 impl<'a> Diagnosis<'a> {
     pub fn new(local: &'a [Port], peer: Option<&'a [Port]>, filter: &Filter) -> Self {
-        let end = |side, choice: Choice| {
-            let port = &if side == Side::Local { local } else { peer.unwrap_or_default() }[choice.port];
-            let entry = port.gids.iter().find(|entry| entry.slot == choice.slot);
-            End { side, port, entry: entry.expect("the policy names only entries that it was given") }
-        };
-        let route = |pair: Pair| Route {
-            local: end(Side::Local, pair.local),
-            peer: pair.peer.map(|choice| end(Side::Peer, choice)),
-            pair,
-        };
+        let peer_ports = peer.unwrap_or_default();
         let choices = gid::rank(local, peer, filter).map(|ranking| {
-            let mut rest = ranking.pairs().skip(1).map(route);
+            let equals = equally_good(&ranking, local, peer_ports);
+            let mut rest = ranking.pairs().skip(1).map(|pair| Route::new(pair, local, peer_ports));
             let alternatives = rest.by_ref().take(MAX_ALTERNATIVES).collect();
-            let best = route(ranking.best());
-            let lack = Lack::new(local, peer, best.local.port.link_layer);
-            Choices { best, alternatives, has_more: rest.next().is_some(), lack }
+            let (has_more, lack) = (rest.next().is_some(), Lack::new(local, peer, equals[0].local.port.link_layer));
+            Choices { equals, alternatives, has_more, lack }
         });
-        let left_out = gid::left_out(local, peer, filter);
-        Self {
-            choices,
-            left_out: left_out.map(|left| LeftOut { end: end(left.side, left.entry), reason: left.reason }).collect(),
-        }
+        let left_out = gid::left_out(local, peer, filter).map(|left| {
+            let ports = if left.side == Side::Local { local } else { peer_ports };
+            LeftOut { end: End::new(left.side, left.entry, ports), reason: left.reason }
+        });
+        Self { choices, left_out: left_out.collect() }
+    }
+}
+
+impl Choices<'_> {
+    /// The first warning of each kind about the routes that the settings name.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut codes = HashSet::new();
+        self.equals
+            .iter()
+            .flat_map(|route| route.pair.warnings())
+            .filter(|warning| codes.insert(warning.code()))
+            .collect()
+    }
+}
+
+/// The best route, and then the others to use side by side with it.
+pub fn equally_good<'a>(ranking: &Ranking<'_, Vec<GidEntry>>, local: &'a [Port], peer: &'a [Port]) -> Vec<Route<'a>> {
+    ranking.equally_good().take(MAX_EQUALS).map(|pair| Route::new(pair, local, peer)).collect()
+}
+
+/// One end of each route, with each port once.
+pub fn ends_at<'a>(routes: &[Route<'a>], side: Side) -> Vec<End<'a>> {
+    let mut ports = HashSet::new();
+    let ends = routes.iter().flat_map(Route::ends).filter(|end| end.side == side);
+    ends.filter(|end| ports.insert((&end.port.device, end.port.number))).collect()
+}
+
+/// The address's family and scope.
+pub fn address_kind(address: IpAddr) -> &'static str {
+    match address {
+        _ if address.is_loopback() && address.is_ipv4() => "loopback",
+        _ if address.is_loopback() => "IPv6 loopback",
+        IpAddr::V4(address) if address.is_link_local() => "link-local IPv4",
+        IpAddr::V6(address) if address.is_unicast_link_local() => "link-local IPv6",
+        IpAddr::V4(_) => "routable IPv4",
+        IpAddr::V6(_) => "routable IPv6",
     }
 }
 
 impl<'a> Route<'a> {
-    pub fn ends(&self) -> impl Iterator<Item = End<'a>> {
+    fn new(pair: Pair, local: &'a [Port], peer: &'a [Port]) -> Self {
+        let peer = pair.peer.map(|choice| End::new(Side::Peer, choice, peer));
+        Self { local: End::new(Side::Local, pair.local, local), peer, pair }
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = End<'a>> + use<'a> {
         [self.local].into_iter().chain(self.peer)
     }
 }
 
-impl End<'_> {
+impl<'a> End<'a> {
+    fn new(side: Side, choice: Choice, ports: &'a [Port]) -> Self {
+        let port = &ports[choice.port];
+        let entry = port.gids.iter().find(|entry| entry.slot == choice.slot);
+        Self { side, port, entry: entry.expect("the policy names only entries that it was given") }
+    }
+
     pub fn side_name(self) -> &'static str {
         if self.side == Side::Local { "local" } else { "peer" }
     }

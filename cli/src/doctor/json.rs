@@ -1,33 +1,41 @@
 //! The answer for programs.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use verbcore::gid::Warning;
 use verbcore_cli::tables::json::{full_gid, type_name};
 
-use super::diagnosis::{Choices, End, LeftOut, Route};
-use super::settings::for_other_tools;
+use super::diagnosis::{Choices, End, LeftOut, Route, ends_at};
+use super::settings::{Settings, for_other_tools};
 
 pub fn report(choices: &Choices<'_>, left_out: &[LeftOut<'_>]) -> Value {
-    let best = &choices.best;
-    let settings =
-        |end| for_other_tools(end).into_iter().map(|(tool, text)| (tool.into(), text.into())).collect::<Map<_, _>>();
+    let best = &choices.equals[0];
+    let settings_at = |end: End<'_>| for_other_tools(&ends_at(&choices.equals, end.side));
+    let (local, peer) = (settings_at(best.local), best.peer.map(settings_at));
+    let equal = |route: &Route<'_>| json!({ "local": end(route.local), "peer": route.peer.map(end) });
     json!({
         "local": end(best.local),
         "peer": best.peer.map(end),
-        "warnings": best.pair.warnings().map(Warning::code).collect::<Value>(),
-        "settings": { "local": settings(best.local), "peer": best.peer.map(settings) },
+        "warnings": choices.warnings().into_iter().map(Warning::code).collect::<Value>(),
+        "equally_good": choices.equals[1..].iter().map(equal).collect::<Value>(),
+        "settings": { "local": settings(&local), "peer": peer.as_ref().map(settings) },
+        "remarks": { "local": local.remarks, "peer": peer.as_ref().map(|peer| &peer.remarks) },
         "alternatives": choices.alternatives.iter().map(alternative).collect::<Value>(),
         "left_out": left_out.iter().map(exclusion).collect::<Value>(),
     })
 }
 
-fn end(End { port, entry, .. }: End<'_>) -> Value {
+pub fn settings(settings: &Settings) -> Value {
+    settings.by_tool.iter().map(|(tool, text)| (*tool, json!(text))).collect()
+}
+
+pub fn end(End { port, entry, .. }: End<'_>) -> Value {
     json!({
         "device": port.device.as_str(),
         "port": port.number.0,
         "index": entry.slot.index,
         "gid": full_gid(entry.slot.gid),
         "type": type_name(port, entry),
+        "rate_mbps": port.rate.map(|rate| rate.megabits()),
         "netdev": entry.interface.as_ref().map(|name| name.as_str()),
     })
 }

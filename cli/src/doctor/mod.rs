@@ -1,31 +1,34 @@
 //! `verbcore doctor`: which port and GID would be used, and why.
 
+mod cluster;
 mod diagnosis;
+mod input;
 mod json;
 mod settings;
 mod text;
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
+use cluster::Cluster;
 use diagnosis::Diagnosis;
-use verbcore_cli::tables::{self, Port, ReadError};
+use input::{Failure, FileNote, STANDARD_INPUT};
+use serde_json::{Value, json};
+use verbcore::gid::Filter;
+use verbcore_cli::tables::{Host, Port};
 
 use crate::device_argument::DeviceArgument;
-use crate::stdio::{self, Output};
+use crate::stdio::Output;
 use crate::{Usage, host, tell};
-
-const STANDARD_INPUT: &str = "-";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A file with the output of `verbcore devices --json`, `show_gids` or `ibv_devinfo -v`; - is standard input
-    /// [default: this host]
+    /// A file with the output of `verbcore devices --json`, `show_gids` or `ibv_devinfo -v`, from one host or from
+    /// pdsh, clush or `srun -l`; - is standard input [default: this host]
     local: Option<PathBuf>,
-    /// The same for the other end
-    peer: Option<PathBuf>,
+    /// The same for the other end, or for the other hosts
+    peer: Vec<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -33,68 +36,75 @@ pub struct Arguments {
     device: DeviceArgument,
 }
 
-/// A failure that `--json` reports on standard output too.
-#[derive(Debug, serde::Serialize, thiserror::Error)]
-#[error("{message}")]
-struct Failure {
-    #[serde(rename = "error")]
-    code: &'static str,
-    message: String,
+/// What is printed, in both forms.
+struct Answer {
+    text: Vec<u8>,
+    json: Value,
+    failure: Option<Failure>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let outcome = examine(arguments);
-    if let Some(failure) =
-        outcome.as_ref().err().and_then(anyhow::Error::downcast_ref::<Failure>).filter(|_| arguments.json)
-    {
-        writeln!(Output, "{}", serde_json::to_string(failure)?)?;
+    let mut notes = Vec::new();
+    let mut answer = examine(arguments, &mut notes).or_else(|error| {
+        error.downcast().map(|failure| Answer { text: Vec::new(), json: json!({}), failure: Some(failure) })
+    })?;
+    if arguments.json {
+        if let Some(Failure { code, message }) = &answer.failure {
+            (answer.json["error"], answer.json["message"]) = (json!(code), json!(message));
+        }
+        answer.json["notes"] = notes.iter().map(FileNote::to_json).collect();
+        writeln!(Output, "{}", answer.json)?;
+    } else {
+        Output.write_all(&answer.text)?;
     }
-    outcome
+    // The notes come last, so that a long answer does not push them off the screen.
+    notes.iter().for_each(|note| tell(format_args!("{note}")));
+    answer.failure.map_or(Ok(()), |failure| Err(failure.into()))
 }
 
-fn examine(arguments: &Arguments) -> Result<()> {
-    if [&arguments.local, &arguments.peer].iter().all(|path| path.as_deref() == Some(Path::new(STANDARD_INPUT))) {
+fn examine(arguments: &Arguments, notes: &mut Vec<FileNote>) -> Result<Answer> {
+    let paths: Vec<_> = arguments.local.iter().chain(&arguments.peer).collect();
+    if paths.iter().filter(|path| path.as_os_str() == STANDARD_INPUT).count() > 1 {
         return Err(Usage("standard input can hold only one end's table; name a file for the other".into()).into());
     }
     let options = arguments.device.options()?;
-    let (local, filter) = match &arguments.local {
-        Some(path) => (load(path)?, host::filter_for_file(&options)),
-        None => {
+    let filter = options.filter();
+    let mut hosts = Vec::new();
+    for path in &paths {
+        hosts.extend(input::load(path, notes)?);
+    }
+    match &hosts[..] {
+        [] => {
             let unavailable =
                 |error: verbcore::Error| Failure { code: "device-unavailable", message: error.to_string() };
-            (host::ports(&options).map_err(unavailable)?, options.filter())
+            for_pair(&host::ports(&options).map_err(unavailable)?, None, &filter)
         }
-    };
-    let peer = arguments.peer.as_deref().map(load).transpose()?;
-
-    let diagnosis = Diagnosis::new(&local, peer.as_deref(), &filter);
-    let mut out = Output;
-    match &diagnosis.choices {
-        Ok(choices) if arguments.json => writeln!(out, "{}", json::report(choices, &diagnosis.left_out))?,
-        Ok(choices) => text::write_choices(&mut out, choices, &diagnosis.left_out)?,
-        Err(error) => {
-            if !arguments.json {
-                text::write_left_out(&mut out, &diagnosis.left_out)?;
-            }
-            return Err(Failure { code: error.code(), message: error.to_string() }.into());
+        [Host { ports: Ok(local), .. }] => for_pair(local, None, &filter),
+        [Host { ports: Ok(local), .. }, Host { ports: Ok(peer), .. }] if paths.len() == 2 => {
+            for_pair(local, Some(peer), &filter)
         }
+        _ => for_cluster(&hosts, &filter),
     }
-    Ok(())
 }
 
-fn load(path: &Path) -> Result<Vec<Port>, Failure> {
-    let (name, tables) = if path == Path::new(STANDARD_INPUT) {
-        if io::stdin().is_terminal() {
-            tell(format_args!("paste the table, then press Ctrl-D"));
+fn for_pair(local: &[Port], peer: Option<&[Port]>, filter: &Filter) -> Result<Answer> {
+    let Diagnosis { choices, left_out } = Diagnosis::new(local, peer, filter);
+    let mut text = Vec::new();
+    Ok(match choices {
+        Ok(choices) => {
+            text::write_choices(&mut text, &choices, &left_out)?;
+            Answer { text, json: json::report(&choices, &left_out), failure: None }
         }
-        ("standard input".into(), stdio::input().map_err(ReadError::from).and_then(tables::read))
-    } else {
-        let printable = path.to_string_lossy().replace(char::is_control, "?");
-        (printable, File::open(path).map_err(ReadError::from).and_then(tables::read))
-    };
-    let tables = tables.map_err(|error| Failure { code: error.code(), message: format!("{name}: {error}") })?;
-    for doubt in &tables.doubts {
-        tell(format_args!("{name}: {doubt}"));
-    }
-    Ok(tables.ports)
+        Err(error) => {
+            text::write_left_out(&mut text, &left_out)?;
+            Answer { text, json: json!({}), failure: Some(error.into()) }
+        }
+    })
+}
+
+fn for_cluster(hosts: &[Host], filter: &Filter) -> Result<Answer> {
+    let cluster = Cluster::new(hosts, filter)?;
+    let mut text = Vec::new();
+    cluster::write_text(&mut text, &cluster)?;
+    Ok(Answer { text, json: cluster::to_json(&cluster), failure: cluster.failure() })
 }

@@ -7,35 +7,36 @@ use std::net::IpAddr;
 use verbcore::gid::Reason;
 use verbcore::types::{Cidr, LinkLayer, RoceVersion};
 
-use super::diagnosis::{Choices, End, Lack, LeftOut, Route};
-use super::settings::for_other_tools;
+use super::diagnosis::{Choices, End, Lack, LeftOut, Route, address_kind, ends_at};
+use super::settings::{Settings, for_other_tools};
 use crate::devices::describe;
 
 pub fn write_choices(out: &mut impl Write, choices: &Choices<'_>, left_out: &[LeftOut<'_>]) -> io::Result<()> {
-    let best = &choices.best;
+    let best = &choices.equals[0];
     writeln!(out, "verbcore would use")?;
     for end in best.ends() {
         writeln!(out, "  {:<5}  {end}", end.side_name())?;
     }
     writeln!(out, "  why    {}", merits(best, choices.lack).join(", "))?;
-    for warning in best.pair.warnings() {
+    for warning in choices.warnings() {
         writeln!(out, "\nWarning ({}): {warning}", warning.code())?;
     }
+    if choices.equals.len() > 1 {
+        writeln!(out, "\nAs good")?;
+    }
+    choices.equals[1..].iter().try_for_each(|route| writeln!(out, "  {route}"))?;
     for end in best.ends() {
-        let settings = for_other_tools(end);
-        if !settings.is_empty() {
-            writeln!(out, "\nSettings for other tools, at the {} end", end.side_name())?;
-        }
-        settings.iter().try_for_each(|(tool, setting)| writeln!(out, "  {tool:<8}  {setting}"))?;
+        let settings = for_other_tools(&ends_at(&choices.equals, end.side));
+        write_settings(out, &format!("at the {} end", end.side_name()), &settings)?;
     }
 
-    if !choices.alternatives.is_empty() {
+    let is_lower = |route: &&Route<'_>| choices.equals.iter().all(|equal| equal.pair != route.pair);
+    if choices.alternatives.iter().any(|route| is_lower(&route)) {
         writeln!(out, "\nRanked lower")?;
     }
-    for route in &choices.alternatives {
-        let ends: Vec<_> = route.ends().map(|end| end.to_string()).collect();
+    for route in choices.alternatives.iter().filter(is_lower) {
         let setback = route.pair.setback.map(|setback| format!(": {setback}")).unwrap_or_default();
-        writeln!(out, "  {}{setback}", ends.join("\n    with "))?;
+        writeln!(out, "  {route}{setback}")?;
     }
     if choices.has_more {
         writeln!(out, "  and more")?;
@@ -44,6 +45,14 @@ pub fn write_choices(out: &mut impl Write, choices: &Choices<'_>, left_out: &[Le
         writeln!(out)?;
     }
     write_left_out(out, left_out)
+}
+
+pub fn write_settings(out: &mut impl Write, place: &str, settings: &Settings) -> io::Result<()> {
+    if !settings.by_tool.is_empty() {
+        writeln!(out, "\nSettings for other tools, {place}")?;
+    }
+    settings.by_tool.iter().try_for_each(|(tool, setting)| writeln!(out, "  {tool:<8}  {setting}"))?;
+    settings.remarks.iter().try_for_each(|remark| writeln!(out, "  Note: {remark}"))
 }
 
 pub fn write_left_out(out: &mut impl Write, left_out: &[LeftOut<'_>]) -> io::Result<()> {
@@ -63,17 +72,13 @@ fn is_worth_listing(left: &LeftOut<'_>) -> bool {
 fn merits(route: &Route<'_>, lack: Lack) -> Vec<&'static str> {
     let link_layer = route.local.port.link_layer;
     if link_layer == LinkLayer::InfiniBand {
-        return vec!["InfiniBand uses the lowest slot that has a GUID"];
+        return vec!["InfiniBand", "at the lowest slot that has a GUID"];
     }
     let address = route.local.entry.slot.gid.to_ip();
     let mut merits = vec![match address {
         IpAddr::V6(_) if link_layer == LinkLayer::Thunderbolt => "the best that Thunderbolt has without IPv4",
         IpAddr::V4(_) if link_layer == LinkLayer::Thunderbolt => "IPv4, which Thunderbolt needs",
-        _ if address.is_loopback() => "loopback",
-        IpAddr::V4(address) if address.is_link_local() => "link-local IPv4",
-        IpAddr::V6(address) if address.is_unicast_link_local() => "link-local IPv6",
-        IpAddr::V4(_) => "routable IPv4",
-        IpAddr::V6(_) => "routable IPv6",
+        _ => address_kind(address),
     }];
     if link_layer == LinkLayer::Ethernet {
         let is_link_local = match address {
@@ -101,9 +106,17 @@ fn merits(route: &Route<'_>, lack: Lack) -> Vec<&'static str> {
     merits
 }
 
+impl fmt::Display for Route<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.local)?;
+        self.peer.map_or(Ok(()), |peer| write!(f, "\n    with {peer}"))
+    }
+}
+
 impl fmt::Display for End<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { port, entry, .. } = self;
-        write!(f, "{} port {}, GID index {} ({})", port.device, port.number, entry.slot.index, describe(port, entry))
+        write!(f, "{} port {}, GID index {} ({})", port.device, port.number, entry.slot.index, describe(port, entry))?;
+        port.rate.map_or(Ok(()), |rate| write!(f, ", {rate}"))
     }
 }

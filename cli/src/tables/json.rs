@@ -1,22 +1,20 @@
 //! The JSON that `verbcore devices --json` prints. People keep it, so fields are only ever added,
 //! and the reader ignores those that it does not know.
 
-use std::net::Ipv6Addr;
-
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use verbcore::types::{
-    Cidr, Gid, GidEntry, Lid, LinkLayer, Mtu, Name, PortNumber, PortState, ROCE_UDP_PORT, RoceVersion,
-};
+use verbcore::types::{Cidr, Gid, GidEntry, Lid, LinkLayer, LinkRate, Mtu, Name, PortNumber, PortState, RoceVersion};
 
-use super::ports::{Ports, add_entry};
-use super::{Flaw, Notes, Port};
+use super::facts::{HostFacts, PortFacts, SlotFacts};
+use super::keys::parse_guid;
+use super::{Note, Port, ReadError};
 
-const LINK_LAYERS: [(LinkLayer, &str); 4] = [
+const LINK_LAYERS: [(LinkLayer, &str); 5] = [
     (LinkLayer::Ethernet, "ethernet"),
     (LinkLayer::InfiniBand, "infiniband"),
     (LinkLayer::Iwarp, "iwarp"),
     (LinkLayer::Thunderbolt, "thunderbolt"),
+    (LinkLayer::Efa, "efa"),
 ];
 const STATES: [(PortState, &str); 4] =
     [(PortState::Active, "active"), (PortState::Down, "down"), (PortState::Init, "init"), (PortState::Armed, "armed")];
@@ -25,7 +23,7 @@ const INFINIBAND_TYPE: &str = "ib";
 const UNKNOWN: &str = "unknown";
 
 #[derive(Serialize, Deserialize)]
-struct PortRecord<E> {
+struct PortRecord {
     device: String,
     port: Option<u8>,
     node_guid: Option<String>,
@@ -33,8 +31,9 @@ struct PortRecord<E> {
     state: Option<String>,
     lid: Option<u16>,
     mtu: Option<u32>,
+    rate_mbps: Option<u32>,
     udp_port: Option<u16>,
-    gids: Option<Vec<E>>,
+    gids: Option<Vec<EntryRecord>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +63,7 @@ pub fn to_records(ports: &[Port]) -> impl Serialize + use<> {
         state: Some(state_name(port.state).into()),
         lid: port.lid.map(|lid| lid.0),
         mtu: port.mtu.map(Mtu::bytes),
+        rate_mbps: port.rate.map(LinkRate::megabits),
         udp_port: Some(port.udp_port),
         gids: Some(port.gids.iter().map(|entry| entry_record(port, entry)).collect()),
     };
@@ -103,35 +103,35 @@ fn hex_groups(bytes: &[u8]) -> String {
     groups.join(":")
 }
 
-pub(super) fn parse_guid(text: &str) -> Option<u64> {
-    u64::from_str_radix(&text.replace(':', ""), 16).ok()
-}
-
-/// Reads every list of ports in cleaned text, and passes over other programs' JSON.
-pub(super) fn find(text: &str, notes: &mut Notes) -> Result<Option<Ports>, Flaw> {
-    let (mut found, mut rest, mut line) = (None, text, 1);
+/// Reads every list of ports in `text` into `facts`, and returns the text without them. Other programs' JSON stays.
+pub(super) fn take(text: &str, line_numbers: &[usize], facts: &mut HostFacts) -> Result<String, ReadError> {
+    let number_of = |line: usize| line_numbers[line.min(line_numbers.len() - 1)];
+    let (mut left, mut rest, mut line) = (String::new(), text.trim_end(), 0);
     while let Some(start) = start_of_list(rest) {
-        line += rest[..start].matches('\n').count();
-        rest = &rest[start..];
-        let (list, is_whole) = extent(rest);
+        let (before, from_list) = rest.split_at(start);
+        let list = valid_start(from_list);
+        line += before.matches('\n').count();
+        left.push_str(before);
         let has = |key: &str| list.contains(key);
-        let is_ours = ["\"gids\"", "\"link_layer\"", "\"node_guid\"", "\"udp_port\""].into_iter().any(has);
-        if has("\"device\"") && (is_ours || !is_whole) {
-            match serde_json::Deserializer::from_str(rest).into_iter::<Vec<CheckedPort>>().next().transpose() {
-                Ok(records) => {
-                    let mut ports = Ports::new(line);
-                    for CheckedPort(port) in records.unwrap_or_default() {
-                        ports.add(port).map_err(|sign| Flaw::ambiguous(line, sign))?;
-                    }
-                    found = Some(Ports::keep_one(found, ports)?);
-                }
-                Err(error) if is_ours && has("\"gid\"") => return Err(flaw(&error, rest, line)),
-                Err(error) => notes.failed_starts.push(flaw(&error, rest, line)),
-            }
+        if has("\"device\"") && ["\"gids\"", "\"link_layer\"", "\"node_guid\"", "\"udp_port\""].into_iter().any(has) {
+            let records = Vec::<PortRecord>::deserialize(&mut serde_json::Deserializer::from_str(from_list));
+            let records = records.map_err(|error| {
+                // The parser counts lines from the list's start, and may quote the input at any length.
+                let cause = Name::new(error.to_string().split(" at line ").next().unwrap_or_default());
+                let lines_down = error.line().saturating_sub(1 + usize::from(error.column() == 0));
+                ReadError::damaged(number_of(line + lines_down), &format!("the JSON is not valid: {cause}"))
+            })?;
+            records.into_iter().try_for_each(|record| add(record, number_of(line), facts))?;
+            facts.has_table = true;
+            left.extend(list.matches('\n'));
+        } else {
+            left.push_str(list);
         }
-        (rest, line) = (&rest[list.len()..], line + list.matches('\n').count());
+        (rest, line) = (&from_list[list.len()..], line + list.matches('\n').count());
     }
-    Ok(found)
+    // This is all that a host without ports prints.
+    facts.has_table |= text.lines().any(|line| line == "[]");
+    Ok(left + rest)
 }
 
 /// Prompts and check boxes have brackets too.
@@ -139,84 +139,50 @@ fn start_of_list(text: &str) -> Option<usize> {
     text.match_indices('[').map(|(start, _)| start).find(|start| text[start + 1..].trim_start().starts_with('{'))
 }
 
-/// As much of the list at the start of `text` as is valid JSON, and whether that is all of it.
-fn extent(text: &str) -> (&str, bool) {
+/// As much of the list at the start of `text` as is valid JSON.
+fn valid_start(text: &str) -> &str {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let Some(Err(error)) = values.next() else { return (&text[..values.byte_offset()], true) };
+    let Some(Err(error)) = values.next() else { return &text[..values.byte_offset()] };
     let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let end = (line_start + error.column().saturating_sub(1)).clamp(1, text.len());
-    ((1..=end).rev().find_map(|end| text.get(..end)).unwrap_or(text), false)
+    (1..=end).rev().find_map(|end| text.get(..end)).unwrap_or(text)
 }
 
-fn flaw(error: &serde_json::Error, list: &str, first_line: usize) -> Flaw {
-    if error.is_eof() {
-        return Flaw::cut_short(first_line + list.trim_end().matches('\n').count(), "the JSON ends early");
+/// `line` is the first of the record's list.
+fn add(record: PortRecord, line: usize, facts: &mut HostFacts) -> Result<(), ReadError> {
+    let place = (Name::new(&record.device), record.port.map_or(PortNumber::FIRST, PortNumber));
+    let bad = |key| ReadError::damaged(line, &format!("in this list, a {key} of {} is not valid", place.0));
+    let entries = record.gids.unwrap_or_default();
+    let link_layer = match record.link_layer {
+        Some(name) => value_in(&LINK_LAYERS, &name).ok_or_else(|| bad("link_layer"))?,
+        None if entries.iter().any(|entry| entry.kind.as_deref() == Some(INFINIBAND_TYPE)) => LinkLayer::InfiniBand,
+        None => LinkLayer::Ethernet,
+    };
+    let guid = record.node_guid.map(|text| parse_guid(&text).ok_or_else(|| bad("node_guid")));
+    let port = PortFacts {
+        is_complete: true,
+        node_guid: guid.transpose()?.filter(|&guid| guid != 0),
+        transport: Some(link_layer),
+        state: record.state.map(|name| value_in(&STATES, &name).ok_or_else(|| bad("state"))).transpose()?,
+        lid: record.lid.map(Lid),
+        mtu: record.mtu.and_then(Mtu::from_bytes),
+        rate: record.rate_mbps.and_then(LinkRate::from_megabits),
+        udp_port: record.udp_port,
+        ..PortFacts::default()
+    };
+    facts.add(line, &place, port)?;
+    for EntryRecord { index, gid, kind, netdev, prefix_len } in entries {
+        let gid: Gid = gid.parse::<std::net::Ipv6Addr>().map_err(|_| bad("gid"))?.into();
+        if prefix_len.is_some_and(|length| Cidr::new(gid.to_ip(), length).is_none()) {
+            return Err(bad("prefix_len"));
+        }
+        let version = kind.and_then(|kind| value_in(&VERSIONS, &kind));
+        let interface = netdev.as_deref().filter(|name| !name.is_empty()).map(Name::new);
+        let slot = SlotFacts { line, gid: Some(gid), version, interface, prefix_length: prefix_len };
+        match u8::try_from(index) {
+            Ok(index) => facts.add(line, &place, PortFacts::of_slot(index, slot))?,
+            Err(_) => facts.note(Note::IndexTooHigh, line),
+        }
     }
-    // The parser counts lines from the list's start, and may quote the input at any length.
-    let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-    let line = first_line + error.line().saturating_sub(1) - usize::from(error.column() == 0 && error.line() > 1);
-    Flaw::cut_short(line, format!("in the JSON, {}", Name::new(cause)))
-}
-
-// Checked while they are parsed, so that an error has a line.
-#[derive(Deserialize)]
-#[serde(try_from = "PortRecord<CheckedEntry>")]
-struct CheckedPort(Port);
-
-#[derive(Deserialize)]
-#[serde(try_from = "EntryRecord")]
-struct CheckedEntry {
-    /// A queue pair cannot name a slot above 255.
-    entry: Option<GidEntry>,
-    is_infiniband: bool,
-}
-
-impl TryFrom<EntryRecord> for CheckedEntry {
-    type Error = &'static str;
-
-    fn try_from(record: EntryRecord) -> Result<Self, Self::Error> {
-        let gid = Gid::from(record.gid.parse::<Ipv6Addr>().map_err(|_| "a gid is not valid")?);
-        if record.prefix_len.is_some_and(|length| Cidr::new(gid.to_ip(), length).is_none()) {
-            return Err("a prefix_len is longer than its address");
-        }
-        let kind = record.kind.as_deref().unwrap_or(UNKNOWN);
-        let entry = u8::try_from(record.index).ok().map(|index| {
-            let mut entry = GidEntry::new(index, gid);
-            entry.slot.version = value_in(&VERSIONS, kind);
-            entry.interface = record.netdev.as_deref().filter(|name| !name.is_empty()).map(Name::new);
-            entry.prefix_length = record.prefix_len;
-            entry
-        });
-        Ok(Self { entry, is_infiniband: kind == INFINIBAND_TYPE })
-    }
-}
-
-impl TryFrom<PortRecord<CheckedEntry>> for CheckedPort {
-    type Error = String;
-
-    fn try_from(record: PortRecord<CheckedEntry>) -> Result<Self, Self::Error> {
-        let entries = record.gids.unwrap_or_default();
-        let link_layer = match record.link_layer {
-            Some(name) => value_in(&LINK_LAYERS, &name).ok_or("a link_layer is not one that is known")?,
-            None if entries.iter().any(|entry| entry.is_infiniband) => LinkLayer::InfiniBand,
-            None => LinkLayer::Ethernet,
-        };
-        let number = record.port.map_or(PortNumber::FIRST, PortNumber);
-        let mut port = Port::new(Name::new(&record.device), number, link_layer, Vec::new());
-        if let Some(name) = record.state {
-            port.state = value_in(&STATES, &name).ok_or("a state is not active, down, init or armed")?;
-        }
-        if let Some(guid) = record.node_guid {
-            // Virtual functions often have none, which shows as zero.
-            port.node_guid = Some(parse_guid(&guid).ok_or("a node_guid is not valid")?).filter(|&guid| guid != 0);
-        }
-        port.lid = record.lid.map(Lid);
-        port.mtu = record.mtu.and_then(Mtu::from_bytes);
-        port.udp_port = record.udp_port.unwrap_or(ROCE_UDP_PORT);
-        for entry in entries.into_iter().filter_map(|checked| checked.entry) {
-            add_entry(&mut port.gids, entry)?;
-        }
-        Ok(Self(port))
-    }
+    Ok(())
 }

@@ -1,45 +1,50 @@
-//! Reads a host's GID tables from our JSON, or from pasted `show_gids` or `ibv_devinfo -v` output.
+//! Reads hosts' GID tables from our JSON, or from what people paste.
+//!
+//! `hosts` splits the text by host. `json` and `lines` each turn a host's text into `facts`.
+//! No line that holds a GID is dropped in silence: `lines` reads it, or names it in a note.
 
-mod devinfo;
 mod error;
+mod facts;
+mod host_list;
+mod hosts;
 pub mod json;
-mod paste;
-mod ports;
-mod show_gids;
+mod keys;
+mod lines;
+mod words;
 
+use std::collections::HashSet;
 use std::io::Read;
 
-pub use error::{Flaw, ReadError};
+pub use error::{Note, Notes, ReadError};
+pub use facts::is_unnamed;
 use verbcore::gid::PortTable;
-use verbcore::types::GidEntry;
+use verbcore::types::{GidEntry, Name};
 
-/// The most input that is read, in bytes.
-pub const MAX_INPUT: usize = 16 << 20;
+/// The most input that is read, in bytes. `ibv_devinfo -v` prints about 50 KiB for a host with eight NICs.
+pub const MAX_INPUT: usize = 64 << 20;
+
+/// The most hosts in one input.
+pub const MAX_HOSTS: usize = 4096;
 
 /// A port and its GID table.
 pub type Port = PortTable<Vec<GidEntry>>;
 
-/// What a file says about one host.
-#[derive(Debug, Default, PartialEq, Eq)]
+/// What a file says.
+#[derive(Debug)]
 pub struct Tables {
+    /// The hosts. At least one has ports.
+    pub hosts: Vec<Host>,
+    /// The lines that were not read, and signs that a table is not whole.
+    pub notes: Notes,
+}
+
+/// What a file says about one host.
+#[derive(Debug)]
+pub struct Host {
+    /// Empty if the file gives none.
+    pub name: Name,
     /// The ports, sorted by device and number.
-    pub ports: Vec<Port>,
-    /// Signs that the file may not show the whole host.
-    pub doubts: Vec<Flaw>,
-}
-
-/// What the readers notice that does not by itself spoil a table.
-#[derive(Default)]
-struct Notes {
-    doubts: Vec<Flaw>,
-    /// Too little of a table to tell from a quotation: a doubt beside a table, and an error without one.
-    failed_starts: Vec<Flaw>,
-}
-
-impl Notes {
-    fn prose(&mut self, line: usize) {
-        self.doubts.push(Flaw::new(line, "words follow this GID, so the line is taken for prose and passed over"));
-    }
+    pub ports: Result<Vec<Port>, ReadError>,
 }
 
 /// Reads to the end, or until the input is too long.
@@ -54,24 +59,31 @@ pub fn parse(bytes: &[u8]) -> Result<Tables, ReadError> {
     if bytes.len() > MAX_INPUT {
         return Err(ReadError::TooLarge);
     }
-    let text = paste::clean(bytes);
-    let mut notes = Notes::default();
-    // The first to give a fact wins, so those that know most come first.
-    let found =
-        [json::find(&text, &mut notes)?, devinfo::find(&text, &mut notes)?, show_gids::find(&text, &mut notes)?];
-    let Notes { mut doubts, failed_starts } = notes;
-    let mut found = found.into_iter().flatten();
-    let Some(first) = found.next() else {
-        return match failed_starts.into_iter().max_by_key(|flaw| flaw.line) {
-            Some(flaw) => Err(flaw.into()),
-            // Any program may print an empty list, so it means a host without ports only as a last resort.
-            None if text.lines().any(|line| line == "[]") => Ok(Tables::default()),
-            None => Err(ReadError::NoTable),
-        };
-    };
-    let ports = found.try_fold(first, ports::Ports::merge)?;
-    let passed_over = |flaw: Flaw| Flaw::new(flaw.line, "this looks like part of another table, and is passed over");
-    doubts.extend(failed_starts.into_iter().map(passed_over));
-    doubts.sort_by_key(|doubt| doubt.line);
-    Ok(Tables { ports: ports.into_vec(), doubts })
+    let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+    let (mut hosts, mut notes) = (Vec::new(), Notes::default());
+    for (name, output) in hosts::split(&text)? {
+        let ports = read_host(&output, &mut notes);
+        // A prompt may be a login node's, which nobody asked for a table.
+        if output.was_asked || !matches!(ports, Err(ReadError::NoTable)) {
+            hosts.push(Host { name, ports });
+        }
+    }
+    if hosts.iter().all(|host| host.ports.is_err()) {
+        return Err(hosts.into_iter().find_map(|host| host.ports.err()).unwrap_or(ReadError::NoTable));
+    }
+    // A task's number is no host: several tasks on one node print the same table.
+    let mut seen = HashSet::new();
+    hosts.retain(|host| {
+        let entries = host.ports.iter().flatten().flat_map(|port| &port.gids);
+        let slots: Vec<_> = entries.map(|entry| entry.slot).collect();
+        host.name.as_str().parse::<u32>().is_err() || slots.is_empty() || seen.insert(slots)
+    });
+    Ok(Tables { hosts, notes })
+}
+
+fn read_host(output: &hosts::Output, notes: &mut Notes) -> Result<Vec<Port>, ReadError> {
+    let mut facts = facts::HostFacts::default();
+    let rest = json::take(&output.text, &output.line_numbers, &mut facts)?;
+    lines::read(output.line_numbers.iter().copied().zip(rest.lines()), &mut facts)?;
+    facts.finish(notes)
 }

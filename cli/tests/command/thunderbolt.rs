@@ -50,7 +50,10 @@ fn devices_and_doctor_show_each_port_and_its_trouble() {
         assert!(words.iter().all(|words| end.stdout.contains(words) || end.stderr.contains(words)), "{end:?}");
     };
     port.move_gid(1, 2);
-    says("devices", &["rdma_en2 port 1: thunderbolt, active", "2  192.168.1.1", "rdma_en3 port 1: thunderbolt, down"]);
+    says(
+        "devices",
+        &["rdma_en2 port 1: thunderbolt, active, 80 Gb/s", "2  192.168.1.1", "rdma_en3 port 1: thunderbolt, down"],
+    );
     says("doctor", &["local  rdma_en2 port 1, GID index 2", "the port has no link"]);
     port.remove_addresses();
     says("doctor", &["sudo ifconfig en2 inet"]);

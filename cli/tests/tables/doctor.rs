@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+const REPORTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tables/reports");
+
 #[test]
 fn every_case_gets_an_accepted_answer() {
     let cases: Vec<Value> = serde_json::from_str(include_str!("../../../core/tests/gid/cases.json")).unwrap();
@@ -19,7 +21,9 @@ fn every_case_gets_an_accepted_answer() {
         let report = ended.json(i32::from(!ended.stderr.is_empty()));
         let name = |end: &Value| end.as_object().map(|end| json!([end["device"], end["index"]]));
         let answer = if ended.status == Some(0) {
-            assert_eq!(report["warnings"][0], case["warning"], "{}", case["name"]);
+            let is_raised =
+                case["warning"].is_null() || report["warnings"].as_array().unwrap().contains(&case["warning"]);
+            assert!(is_raised, "{}", case["name"]);
             json!({ "local": name(&report["local"]), "peer": name(&report["peer"]) })
         } else {
             json!({ "error": report["error"] })
@@ -29,9 +33,58 @@ fn every_case_gets_an_accepted_answer() {
 }
 
 #[test]
+fn every_report_gets_its_answer() {
+    let cases: Vec<Value> = serde_json::from_str(include_str!("reports/cases.json")).unwrap();
+    assert_eq!(cases.len(), 16);
+    for case in cases {
+        let words = ["files", "flags"].into_iter().filter_map(|key| case[key].as_array()).flatten();
+        let mut command = verbcore(&["doctor", "--json"]);
+        let ended = run(command.args(words.filter_map(Value::as_str)).current_dir(REPORTS), "");
+        let report = ended.json(i32::from(case["error"].is_string()));
+        let says = regex_lite::Regex::new(case["says"].as_str().unwrap_or_default()).unwrap();
+        let is_right = report["error"] == case["error"]
+            && case["device"].as_array().is_none_or(|devices| devices.contains(&report["local"]["device"]))
+            && (case["index"].is_null() || case["index"] == report["local"]["index"])
+            && report["warnings"][0].is_string() == (case["warns"] == true)
+            && says.is_match(&ended.stdout);
+        assert!(is_right, "{case}: {report}");
+    }
+}
+
+#[test]
+fn warnings_reach_the_text_and_the_json() {
+    for (name, code) in
+        [("link-local", "link-local"), ("mtu-differs", "unequal-mtus"), ("mac-two-cables", "cable-guessed")]
+    {
+        let files = [format!("{name}-1a.txt"), format!("{name}-1b.txt")];
+        let doctor = |flags| run(verbcore(flags).args(&files).current_dir(REPORTS), "");
+        assert_eq!(doctor(&["doctor", "--json"]).json(0)["warnings"], json!([code]));
+        assert!(doctor(&["doctor"]).stdout.contains(&format!("Warning ({code})")), "{name}");
+    }
+}
+
+#[test]
+fn a_line_that_is_not_read_is_named_in_the_text_and_the_json() {
+    let table = format!("{SHOW_GIDS}mlx5_0 1 7 ::ffff:10.x.x.x v2 eth0\n");
+    assert!(run(&mut verbcore(&["doctor", "-"]), &table).stderr.contains("standard input: line 17: not read"));
+    for (device, status) in [("mlx5_0", 0), ("absent9", 1)] {
+        let note = &run(&mut verbcore(&["doctor", "-", "--json", "--device", device]), &table).json(status)["notes"][0];
+        assert_eq!(json!([note["code"], note["lines"]]), json!(["line-not-read", [17]]));
+    }
+}
+
+#[test]
+fn a_device_is_taken_as_people_type_it() {
+    for device in ["MLX5_BOND_0", "mlx5_bond_0:1", "bond0.100", "absent9,mlx5_bond_0", "mlx5_bond_0:1, absent9"] {
+        let local = &run(&mut verbcore(&["doctor", "-", "--json", "--device", device]), SHOW_GIDS).json(0)["local"];
+        assert_eq!(json!([local["device"], local["index"]]), json!(["mlx5_bond_0", 5]), "{device}");
+    }
+}
+
+#[test]
 fn every_dump_gets_its_answer() {
     let answers = [
-        (SHOW_GIDS, "mlx5_0", 3),
+        (SHOW_GIDS, "mlx5_2", 0),
         (RXE, "rxe0", 1),
         (MLX5, "mlx5_0", 4),
         (INFINIBAND, "mlx5_0", 0),
@@ -52,7 +105,7 @@ fn the_text_gives_reasons_and_settings() {
         "routable IPv4, RoCE v2",
         "NCCL_IB_HCA==mlx5_0:1 NCCL_IB_GID_INDEX=4",
         "-d mlx5_0 -i 1 -x 4",
-        "GID index 2 (192.0.2.32, roce-v1): RoCE v2 comes first",
+        "GID index 2 (192.0.2.32, roce-v1), 200 Gb/s: RoCE v2 comes first",
         "the port is down",
     ] {
         assert!(ended.stdout.contains(part), "{part} in {}", ended.stdout);
@@ -83,12 +136,12 @@ fn a_failure_is_one_line_and_an_object() {
         ("-", "no table here", "no-gid-table", "ibv_devinfo -v"),
         ("-", &SHOW_GIDS[..120], "bad-gid-table", "standard input: line 3"),
         ("-", "[]", "no-usable-gid", "no RDMA port"),
-        ("/dev/zero", "", "input-too-large", "16 MiB"),
+        ("/dev/zero", "", "input-too-large", "64 MiB"),
         ("no such file", "", "unreadable-input", "no such file"),
     ] {
         let ended = run(&mut verbcore(&["doctor", file, "--json"]), input);
         let message = ended.stderr.trim_end().strip_prefix("verbcore: ").unwrap();
-        assert_eq!(ended.json(1), json!({ "error": code, "message": message }));
+        assert_eq!(ended.json(1), json!({ "error": code, "message": message, "notes": [] }));
         assert!(message.contains(cure) && !message.contains('\n'), "{message}");
     }
     assert_eq!(run(&mut verbcore(&["doctor", "-", "-"]), RXE).status, Some(2));
@@ -98,7 +151,7 @@ fn a_failure_is_one_line_and_an_object() {
 fn names_cannot_control_the_terminal_or_a_shell() {
     let hostile = [
         JSON.replace("rxe0", r"a\u001b[2J\u009b;b").replace("eth0", r"\u202e\u0007"),
-        RXE.replace("rxe0", "a\x1b]0;title\x07\u{9b};b"),
+        format!("a\u{9b}@b\u{202e}:~$ ibv_devinfo\n{}", RXE.replace("rxe0", "a$\x1b]0;title\x07\u{9b};b")),
     ];
     for input in hostile {
         let ended = run(&mut verbcore(&["doctor", "-"]), &input);

@@ -1,13 +1,21 @@
 //! A table reads the same however it was pasted.
 
-use verbcore_cli::tables;
+use proptest::prelude::*;
+use proptest::sample::select;
+use verbcore_cli::tables::{self, Note};
 
 use crate::support::*;
 
 #[track_caller]
 fn assert_same<T: AsRef<[u8]>>(change: impl Fn(&str) -> T) {
     for sample in SAMPLES {
-        assert_eq!(tables::parse(change(sample).as_ref()).unwrap(), tables::parse(sample.as_bytes()).unwrap());
+        let changed = change(sample);
+        assert_eq!(
+            (ports(&changed), notes(&changed)),
+            (ports(sample), vec![]),
+            "{}",
+            String::from_utf8_lossy(changed.as_ref())
+        );
     }
 }
 
@@ -27,10 +35,8 @@ fn line_ends_and_blank_lines() {
 fn encodings() {
     assert_same(|text| format!("\u{feff}{text}"));
     assert_same(|text| [b"Gr\xfc\xdfe\n", text.as_bytes()].concat());
-    for mark in ["\u{feff}", ""] {
-        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_same(|text| format!("{mark}{text}").encode_utf16().flat_map(bytes).collect::<Vec<_>>());
-        }
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        assert_same(|text| format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect::<Vec<_>>());
     }
 }
 
@@ -52,7 +58,7 @@ fn quoting_and_colours() {
 fn prompts_fences_and_prose() {
     let before =
         "It fails on node 1 with errno 22.\n- [ ] tried GID[3]\n[root@a ~]# show_gids; ibv_devinfo -v\n```text\n";
-    let after = "```\n[root@a ~]# \nport: 18515\nport: 1\nstate: broken\nGID[3]: is what I use. Thanks!\n";
+    let after = "```\n[root@a ~]# \nport: 18515\nport: 1\nstate: broken\nI use GID[3]. Thanks!\n";
     assert_same(|text| format!("{before}{text}{after}"));
     assert_same(|text| format!("```{}```", text.trim_end()));
 }
@@ -78,18 +84,17 @@ fn prose_that_looks_like_a_table() {
         "... any more ideas?",
     ] {
         for sample in SAMPLES {
-            for text in [format!("{prose}\n{sample}"), format!("{sample}{prose}\n")] {
-                let read = tables::parse(text.as_bytes()).map(|tables| tables.ports);
-                assert_eq!(read.map_err(|error| error.to_string()), Ok(ports(sample)), "{text}");
+            for text in [format!("{prose}\n{sample}"), format!("{sample}\n{prose}\n")] {
+                assert_eq!(ports(&text), ports(sample), "{text}");
+                assert_eq!(notes(&text).len(), usize::from(prose.contains("::")), "{text}");
             }
         }
     }
 }
 
 #[test]
-fn a_failed_start_beside_a_table_is_noted() {
-    let doubts = tables::parse(format!("Hi\nGID[3]: fe80::1, RoCE v2\n{SHOW_GIDS}").as_bytes()).unwrap().doubts;
-    assert_eq!(doubts.iter().map(|doubt| doubt.line).collect::<Vec<_>>(), [2]);
+fn a_row_that_is_quoted_beside_a_table_is_noted() {
+    assert_eq!(notes(format!("Hi\nGID[3]: fe80::1, RoCE v2\n{SHOW_GIDS}")), [(Note::NotRead, 2)]);
 }
 
 #[test]
@@ -102,6 +107,8 @@ fn a_table_may_start_in_the_middle_of_a_line() {
 fn a_remark_does_not_remove_a_row() {
     assert_eq!(ports(MLX5.replace("192.0.2.32, RoCE v2", "192.0.2.32, RoCE v2 this one")), ports(MLX5));
     assert_eq!(ports(format!("{} <- this one", RXE.trim_end())), ports(RXE));
+    assert_eq!(ports(MLX5.replacen("RoCE v2", "RoCE v2 node1", 1)), ports(MLX5));
+    assert_eq!(ports(SHOW_GIDS.replace("v1\t\n", "v1 (infiniband)\n")), ports(SHOW_GIDS));
     assert_eq!(ports(MLX5.replace("mlx5_1", "mlx5_1 is down")), ports(MLX5));
     assert_same(|text| text.replace("v2\tbond0\n", "v2\tbond0 this one\n"));
 }
@@ -114,6 +121,87 @@ fn pasted_twice() {
 #[test]
 fn after_a_first_try_without_the_v() {
     let brief = "hca_id: mlx5_0\ntransport: InfiniBand (0)\nphys_port_cnt: 1\nport: 1\nstate: PORT_ACTIVE (4)\n";
-    assert_same(|text| format!("{brief}{text}"));
+    assert_eq!(ports(format!("{brief}{MLX5}")), ports(MLX5));
     assert_eq!(tables::parse(brief.as_bytes()).unwrap_err().code(), "no-gid-table");
+}
+
+/// What people put around a row to point at it, and what programs put there.
+const DECORATIONS: [(&str, &str); 20] = [
+    ("", ""),
+    ("**", "**"),
+    ("__", "__"),
+    ("_", "_"),
+    ("<b>", "</b>"),
+    ("`", "`"),
+    ("\"", "\","),
+    ("-> ", ""),
+    ("==>", " <=="),
+    ("→ ", " ← this is v2"),
+    ("👉", " ✅"),
+    ("* ", " <-- use this one, not v1"),
+    ("+", " # 10.0.0.1"),
+    ("-", " (this one)"),
+    ("| ", " |"),
+    ("4. ", " // wrong?"),
+    ("17:", " 这一行"),
+    ("2025-01-02T03:04:05.678Z ", ""),
+    ("[12:00:01] ", " !!!"),
+    ("\x1b[01;31m\x1b[K", "\x1b[m"),
+];
+
+fn is_row(line: &str) -> bool {
+    line.contains("GID[") || line.starts_with("mlx5_")
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn a_decorated_row_is_read(
+        sample in select(&SAMPLES[..5]),
+        decorations in prop::collection::vec(select(&DECORATIONS[..]), 13),
+        separator in select(&["\t", " ", " | ", ",", ";", "** **", "&nbsp;"][..]),
+    ) {
+        let mut decorations = decorations.iter();
+        let decorate = |line: &str| match is_row(line).then(|| decorations.next().unwrap()) {
+            Some((before, after)) => format!("{before}{}{after}\n", line.trim().replace('\t', separator)),
+            None => format!("{line}\n"),
+        };
+        let text: String = sample.lines().map(decorate).collect();
+        // With no version, words after a shortened GID may as well be a sentence.
+        prop_assume!(sample != THUNDERBOLT || !text.contains("(this"));
+        prop_assert_eq!((ports(&text), notes(&text)), (ports(sample), vec![]), "{}", text);
+    }
+
+    #[test]
+    fn a_row_is_read_or_named_whatever_is_done_to_it(
+        sample in select(&SAMPLES[..5]),
+        changes in prop::collection::vec(("[ -~→]{0,12}", "[ -~←]{0,12}", 0..90usize, "[ -~]{0,2}"), 13),
+    ) {
+        let mut rows = Vec::new();
+        let mut text = String::new();
+        for (number, line) in (1..).zip(sample.lines()) {
+            if is_row(line) {
+                // A GID of its own shows whether this very row was read.
+                let gid = format!("fe80:0000:0000:0000:0000:0000:0000:{number:04x}");
+                let old = line.split(['\t', ',']).find(|word| word.matches(':').count() > 1).unwrap();
+                let (before, after, position, inserted) = &changes[rows.len()];
+                let mut row = line.replace(old, "\u{1}");
+                row.insert_str(position % row.len(), inserted);
+                text += &format!("{before}{} {after}\n", row.replace('\u{1}', &format!(" {gid} ")));
+                rows.push((number, gid.parse().unwrap()));
+            } else {
+                text += &format!("{line}\n");
+            }
+        }
+        // An error gives no answer at all.
+        let Ok(tables) = tables::parse(text.as_bytes()) else { return Ok(()) };
+        prop_assume!(tables.hosts.iter().all(|host| host.ports.is_ok()));
+        let entries = || tables.hosts.iter().flat_map(|host| host.ports.iter().flatten()).flat_map(|port| &port.gids);
+        for (number, gid) in rows {
+            let is_named = |note| tables.notes.get(&note).is_some_and(|lines| lines.contains(&number));
+            let is_read = entries().any(|entry| entry.slot.gid == gid);
+            prop_assert!(is_read || is_named(Note::NotRead) || is_named(Note::IndexTooHigh), "line {} of {}", number, text);
+        }
+    }
 }

@@ -3,8 +3,9 @@
 use std::io::{Seek, Write};
 use std::process::Command;
 
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
-use verbcore_cli::tables::{self, Port};
+use verbcore_cli::tables::{self, Note, Port};
 
 pub const SHOW_GIDS: &str = include_str!("dumps/show_gids-host.txt");
 pub const RXE: &str = include_str!("dumps/ibv_devinfo-v-rxe.txt");
@@ -16,7 +17,20 @@ pub const SAMPLES: [&str; 6] = [SHOW_GIDS, RXE, MLX5, INFINIBAND, THUNDERBOLT, J
 
 #[track_caller]
 pub fn ports(text: impl AsRef<[u8]>) -> Vec<Port> {
-    tables::parse(text.as_ref()).unwrap().ports
+    let mut hosts = tables::parse(text.as_ref()).unwrap().hosts;
+    assert_eq!(hosts.len(), 1, "{hosts:?}");
+    hosts.remove(0).ports.unwrap()
+}
+
+/// Each note, with each of its lines.
+#[track_caller]
+pub fn notes(text: impl AsRef<[u8]>) -> Vec<(Note, usize)> {
+    let notes = tables::parse(text.as_ref()).unwrap().notes;
+    notes.into_iter().flat_map(|(note, lines)| lines.into_iter().map(move |line| (note, line))).collect()
+}
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(4791), failure_persistence: None, ..Config::default() }
 }
 
 /// No setting is inherited.
