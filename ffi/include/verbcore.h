@@ -514,7 +514,7 @@ typedef struct verbcore_device verbcore_device;
 
 #if defined(VERBCORE_HOSTED)
 // One rank of a job. All ranks make the same collective calls in the same order, and get the same bits. A
-// failure ends the group on every rank, with its first cause.
+// failure ends the group on every rank, with its first cause. So does an operation that is refused for its arguments.
 //
 // A block is `count` elements. An operation is in place if its input is NULL, or is where it would be in place.
 // Otherwise input and output must not overlap.
@@ -2531,7 +2531,8 @@ verbcore_result verbcore_team_accept(struct verbcore_team *team, const uint8_t *
 // Ownership: it keeps nothing. Threads: one call at a time, and as its device.
 verbcore_result verbcore_team_start(struct verbcore_team *team, uint64_t now, struct verbcore_error *error);
 
-// Begins an operation. If its rank or its sizes do not fit the team, that ends the team on every rank.
+// Begins an operation. If it is refused, for its arguments or because the team has not started or another is running,
+// that ends the team on every rank. Go on calling `verbcore_team_progress`, which tells them.
 //
 // Ownership: the caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
 // `VERBCORE_ERROR_DISCONNECTED`, or the rank leaves or closes. Threads: one call at a time, and as its device.

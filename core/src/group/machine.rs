@@ -170,6 +170,12 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
         self.end(devices, Cause::Cancelled);
     }
 
+    /// Ends the group on every rank, because a layer above has refused an operation before [`Group::start`].
+    /// Otherwise the other ranks would pair that operation with this rank's next.
+    pub fn refuse(&mut self, devices: &mut dyn Devices) {
+        self.end(devices, Cause::Refused);
+    }
+
     /// Ends the group on every rank, because a device can no longer be polled.
     pub fn fail_device(&mut self, devices: &mut dyn Devices, device: usize, error: Error) {
         let on_it = |(at, hop): (usize, &Hop)| Some((at, hop.cables.iter().position(|cable| cable.device == device)?));

@@ -3,19 +3,24 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use verbcore::group::{DeviceFile, Launch, Operation};
+use verbcore::group::{DeviceFile, Launch};
 use verbcore::{Canceller, Group};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
-use crate::values::collective::{REDUCTIONS, TOPOLOGIES, TYPES, Work};
+use crate::values::collective::{
+    TOPOLOGIES, VERBCORE_COLLECTIVE_ALL_GATHER, VERBCORE_COLLECTIVE_ALL_REDUCE, VERBCORE_COLLECTIVE_ALL_TO_ALL,
+    VERBCORE_COLLECTIVE_BARRIER, VERBCORE_COLLECTIVE_BROADCAST, VERBCORE_COLLECTIVE_RECEIVE,
+    VERBCORE_COLLECTIVE_REDUCE_SCATTER, VERBCORE_COLLECTIVE_SEND, verbcore_collective,
+};
 use crate::values::overlay;
 
 /// One rank of a job. All ranks make the same collective calls in the same order, and get the same bits. A
-/// failure ends the group on every rank, with its first cause.
+/// failure ends the group on every rank, with its first cause. So does an operation that is refused for its arguments.
 ///
 /// A block is `count` elements. An operation is in place if its input is NULL, or is where it would be in place.
 /// Otherwise input and output must not overlap.
@@ -44,6 +49,16 @@ struct OpenGroup {
     canceller: Canceller,
     /// It is empty once it is closing.
     group: Mutex<Option<Group>>,
+    /// Whether an operation was refused while another thread held `group`. The next holder tells the other ranks.
+    is_refused: AtomicBool,
+}
+
+impl OpenGroup {
+    fn share_refusal(&self, group: &mut Group) {
+        if self.is_refused.load(Ordering::Relaxed) {
+            group.refuse();
+        }
+    }
 }
 
 impl Hosted for OpenGroup {
@@ -70,19 +85,29 @@ fn read_launch(call: Call<'_>, launch: *const verbcore_launch) -> Outcome<Launch
     Ok(launch)
 }
 
-fn run(
-    call: Call<'_>,
-    group: *mut verbcore_group,
-    operation: Operation,
-    data_type: u32,
-    (input, output): (*const c_void, *mut c_void),
+const fn collective(
+    operation: u32,
+    input: *const c_void,
+    output: *mut c_void,
     count: usize,
-) -> Outcome {
-    let work = Work { operation, data_type: call.check(TYPES.value(data_type))?, input, output, count };
-    with_group(call, group, |group| {
-        let (input, output) = work.buffers(call, group.rank(), group.size())?;
-        call.check(group.run(operation, work.data_type, input, output))
-    })
+    data_type: u32,
+) -> verbcore_collective {
+    let size = size_of::<verbcore_collective>();
+    verbcore_collective { size, input, output, count, operation, data_type, reduction: 0, rank: 0 }
+}
+
+/// Every operation comes through here with its arguments unchecked, so that the other ranks hear of each refusal.
+fn run(call: Call<'_>, group: *mut verbcore_group, collective: verbcore_collective) -> Outcome {
+    let own = call.hosted::<OpenGroup>(group)?;
+    let mut held = call.alone(&*own, own.group.try_lock()).inspect_err(|_| {
+        own.is_refused.store(true, Ordering::Relaxed);
+        own.canceller.cancel();
+    })?;
+    let group = held.as_mut().ok_or_else(|| call.stale(OpenGroup::NAME))?;
+    own.share_refusal(group);
+    let work = call.check(collective.convert()).inspect_err(|_| group.refuse())?;
+    let (input, output) = work.buffers(call, group.rank(), group.size()).inspect_err(|_| group.refuse())?;
+    call.check(group.run(work.operation, work.data_type, input, output))
 }
 
 /// Meets the other ranks, and connects to its neighbours. If `launch` is NULL, it reads the variables of JACCL,
@@ -100,8 +125,8 @@ pub unsafe extern "C" fn verbcore_group_join(
         let (options, group) = (verbcore_options::read(call, options)?, call.out(group, "group")?);
         let launch = if launch.is_null() { call.check(Launch::from_env())? } else { read_launch(call, launch)? };
         let joined = call.check(Group::join(&launch, &options))?;
-        call.give(OpenGroup { canceller: joined.canceller(), group: Mutex::new(Some(joined)) })
-            .map(|handle| group.put(handle))
+        let (canceller, is_refused) = (joined.canceller(), AtomicBool::new(false));
+        call.give(OpenGroup { canceller, group: Mutex::new(Some(joined)), is_refused }).map(|handle| group.put(handle))
     })
 }
 
@@ -133,7 +158,7 @@ pub unsafe extern "C" fn verbcore_group_barrier(
     group: *mut verbcore_group,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| with_group(call, group, |its| call.check(its.barrier())))
+    enter(error, |call| run(call, group, collective(VERBCORE_COLLECTIVE_BARRIER, ptr::null(), ptr::null_mut(), 0, 0)))
 }
 
 /// Every rank's output gets the reduction of all inputs. Each is one block.
@@ -149,10 +174,8 @@ pub unsafe extern "C" fn verbcore_group_all_reduce(
     reduction: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| {
-        let reduction = call.check(REDUCTIONS.value(reduction))?;
-        run(call, group, Operation::AllReduce(reduction), data_type, (input, output), count)
-    })
+    let collective = collective(VERBCORE_COLLECTIVE_ALL_REDUCE, input, output, count, data_type);
+    enter(error, |call| run(call, group, verbcore_collective { reduction, ..collective }))
 }
 
 /// The input has a block for each rank, and the output gets the reduction of this rank's. With a NULL input,
@@ -169,10 +192,8 @@ pub unsafe extern "C" fn verbcore_group_reduce_scatter(
     reduction: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| {
-        let reduction = call.check(REDUCTIONS.value(reduction))?;
-        run(call, group, Operation::ReduceScatter(reduction), data_type, (input, output), count)
-    })
+    let collective = collective(VERBCORE_COLLECTIVE_REDUCE_SCATTER, input, output, count, data_type);
+    enter(error, |call| run(call, group, verbcore_collective { reduction, ..collective }))
 }
 
 /// The input is one block, and becomes this rank's block of every output.
@@ -187,7 +208,7 @@ pub unsafe extern "C" fn verbcore_group_all_gather(
     data_type: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| run(call, group, Operation::AllGather, data_type, (input, output), count))
+    enter(error, |call| run(call, group, collective(VERBCORE_COLLECTIVE_ALL_GATHER, input, output, count, data_type)))
 }
 
 /// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
@@ -202,7 +223,7 @@ pub unsafe extern "C" fn verbcore_group_all_to_all(
     data_type: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| run(call, group, Operation::AllToAll, data_type, (input, output), count))
+    enter(error, |call| run(call, group, collective(VERBCORE_COLLECTIVE_ALL_TO_ALL, input, output, count, data_type)))
 }
 
 /// Every rank's output gets the root's input. Each is one block.
@@ -218,9 +239,8 @@ pub unsafe extern "C" fn verbcore_group_broadcast(
     root: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| {
-        run(call, group, Operation::Broadcast { root: root as usize }, data_type, (input, output), count)
-    })
+    let collective = collective(VERBCORE_COLLECTIVE_BROADCAST, input, output, count, data_type);
+    enter(error, |call| run(call, group, verbcore_collective { rank: root, ..collective }))
 }
 
 /// Sends one block to a neighbour. It returns once that has begun to receive it.
@@ -235,9 +255,8 @@ pub unsafe extern "C" fn verbcore_group_send(
     to: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| {
-        run(call, group, Operation::Send { to: to as usize }, data_type, (input, ptr::null_mut()), count)
-    })
+    let collective = collective(VERBCORE_COLLECTIVE_SEND, input, ptr::null_mut(), count, data_type);
+    enter(error, |call| run(call, group, verbcore_collective { rank: to, ..collective }))
 }
 
 /// Fills one block with what a neighbour sends, which must have the same type and count.
@@ -252,9 +271,8 @@ pub unsafe extern "C" fn verbcore_group_receive(
     from: u32,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| {
-        run(call, group, Operation::Receive { from: from as usize }, data_type, (ptr::null(), output), count)
-    })
+    let collective = collective(VERBCORE_COLLECTIVE_RECEIVE, ptr::null(), output, count, data_type);
+    enter(error, |call| run(call, group, verbcore_collective { rank: from, ..collective }))
 }
 
 /// Sets how long an operation waits for live ranks while no byte moves. Default: 10 minutes.
@@ -295,7 +313,8 @@ pub unsafe extern "C" fn verbcore_group_close(
 ) -> verbcore_result {
     enter(error, |call| {
         let own = call.take_back::<OpenGroup>(group)?;
-        let left = call.alone(&*own, own.group.try_lock())?.take();
-        call.check(left.map_or(Ok(()), Group::close))
+        let Some(mut group) = call.alone(&*own, own.group.try_lock())?.take() else { return Ok(()) };
+        own.share_refusal(&mut group);
+        call.check(group.close())
     })
 }

@@ -32,6 +32,15 @@ impl LentKind for LentTeam {
     const SEAL: usize = 0x1f6b_e839;
 }
 
+impl LentTeam {
+    fn with_device(&mut self, call: Call<'_>, work: impl FnOnce(&mut Team, &mut dyn Device) -> Outcome) -> Outcome {
+        call.with_parent(self.parent, |device| {
+            self.team.share_refusal(device);
+            work(&mut self.team, device)
+        })
+    }
+}
+
 fn storage_size(plan: &Plan) -> usize {
     Storage::total(&[Storage::room_for::<Lent<LentTeam>>(1), Team::storage_size(plan)])
 }
@@ -41,7 +50,7 @@ fn with_team(
     team: *mut verbcore_team,
     work: impl FnOnce(&mut Team, &mut dyn Device) -> Outcome,
 ) -> Outcome {
-    call.with_lent(team, |LentTeam { parent, team }| call.with_parent(*parent, |device| work(team, device)))
+    call.with_lent(team, |own: &mut LentTeam| own.with_device(call, work))
 }
 
 /// The bytes of storage that `verbcore_team_open` needs on this device, at any alignment.
@@ -129,7 +138,8 @@ pub unsafe extern "C" fn verbcore_team_start(
     enter(error, |call| with_team(call, team, |team, device| team.start(call, device, Instant::from_nanos(now))))
 }
 
-/// Begins an operation. If its rank or its sizes do not fit the team, that ends the team on every rank.
+/// Begins an operation. If it is refused, for its arguments or because the team has not started or another is running,
+/// that ends the team on every rank. Go on calling `verbcore_team_progress`, which tells them.
 ///
 /// Ownership: the caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
 /// `VERBCORE_ERROR_DISCONNECTED`, or the rank leaves or closes. Threads: one call at a time, and as its device.
@@ -140,8 +150,12 @@ pub unsafe extern "C" fn verbcore_team_begin(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let work = call.check(call.growing(collective, "collective")?.convert())?;
-        with_team(call, team, |team, device| team.begin(call, device, work))
+        call.with_lent(team, |own: &mut LentTeam| {
+            let begun = own.with_device(call, |team, device| {
+                team.begin(call, device, call.check(call.growing(collective, "collective")?.convert())?)
+            });
+            begun.inspect_err(|_| own.team.refuse())
+        })
     })
 }
 

@@ -33,6 +33,8 @@ pub struct Team {
     moved_at: Option<Instant>,
     work: Option<Work>,
     is_leaving: bool,
+    /// Whether an operation was refused, which the other ranks would pair with this rank's next.
+    is_refused: bool,
 }
 
 struct Only<'a>(&'a mut dyn Device);
@@ -76,7 +78,15 @@ impl Team {
         let mut links = Links::new(&plan, storage.list_of(count, |_, _| Ok(Link::default()))?);
         links.create(call, device, &plan, storage).inspect_err(|_| _ = links.destroy(call, device))?;
         let stage = Stage::Meeting(plan.shape.clone(), hops, scratch);
-        Ok(Self { links, stage, timeout: plan.timeout, moved_at: None, work: None, is_leaving: false })
+        Ok(Self {
+            links,
+            stage,
+            timeout: plan.timeout,
+            moved_at: None,
+            work: None,
+            is_leaving: false,
+            is_refused: false,
+        })
     }
 
     pub fn start(&mut self, call: Call<'_>, device: &mut dyn Device, now: Instant) -> Outcome {
@@ -104,6 +114,18 @@ impl Team {
         call.check(core.start(&mut Only(device), work.operation, work.data_type, lengths))?;
         (self.work, self.moved_at) = (Some(work), None);
         Ok(())
+    }
+
+    /// Only notes it, because the team may not have started, or its device may be busy.
+    pub fn refuse(&mut self) {
+        // A rank that has left makes no next operation, and the others already fail if they need it.
+        self.is_refused |= !self.is_leaving;
+    }
+
+    pub fn share_refusal(&mut self, device: &mut dyn Device) {
+        if let (Stage::Started(core), true) = (&mut self.stage, self.is_refused) {
+            core.refuse(&mut Only(device));
+        }
     }
 
     pub fn leave(&mut self, call: Call<'_>, device: &mut dyn Device) -> Outcome {

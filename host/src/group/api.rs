@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
 
+use super::engine::Engine;
 use super::keeper::Keeper;
 use super::rendezvous::{self, Rendezvous};
 use super::{DataType, Element, Launch, Operation, Reduction, Topology, setup};
@@ -179,6 +180,14 @@ impl Group {
         output: &mut [u8],
     ) -> Result<()> {
         self.keeper.call(|engine| engine.run(operation, data_type, (input, output), self.timeout, &self.canceller))?
+    }
+
+    /// Ends the group on every rank with [`Cause::Refused`](super::Cause::Refused), in place of an operation
+    /// that this rank will not make. A binding calls it when it rejects an operation's arguments itself, or the
+    /// other ranks would pair that operation with this rank's next.
+    pub fn refuse(&mut self) {
+        // It fails only in a forked child, which is no rank.
+        _ = self.keeper.call(Engine::refuse);
     }
 
     fn typed<T: Element>(&mut self, operation: Operation, input: Option<&[T]>, output: &mut [T]) -> Result<()> {

@@ -73,6 +73,11 @@ impl Engine {
         Ok(())
     }
 
+    pub fn refuse(&mut self) {
+        self.core.refuse(&mut self.fabric);
+        self.say_last_words();
+    }
+
     pub fn leave(&mut self, gives_up: bool) -> Result<()> {
         if gives_up {
             self.core.cancel(&mut self.fabric);
@@ -176,16 +181,20 @@ impl Engine {
             Interruption::Cancelled => self.core.cancel(&mut self.fabric),
             Interruption::Failed(_) => {}
         }
-        if !std::mem::replace(&mut self.has_said_last_words, true) {
-            // A dead neighbour takes none, and the thread goes on with the rest.
-            _ = self.wait_until_closed(LAST_WORDS, false);
-        }
+        self.say_last_words();
         let fault = self.core.fault();
         let explanation = match interruption {
             Interruption::Failed(GroupError::Misuse(mistake)) => mistake.into(),
             _ => fault.map(|fault| self.explain(fault)).unwrap_or_default(),
         };
         Error::Group { fault, explanation }
+    }
+
+    fn say_last_words(&mut self) {
+        if !std::mem::replace(&mut self.has_said_last_words, true) {
+            // A dead neighbour takes none, and the thread goes on with the rest.
+            _ = self.wait_until_closed(LAST_WORDS, false);
+        }
     }
 
     fn explain(&self, fault: Fault) -> String {

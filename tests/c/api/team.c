@@ -9,7 +9,7 @@ static verbcore_error why[RANKS];
 
 #define EACH_RANK for (uint32_t r = 0; r < RANKS; r++)
 
-static void open_teams(uint32_t topology) {
+static void meet_teams(uint32_t topology) {
     hosts = hosts_open();
     EACH_RANK {
         Host *host = &hosts[r % 2];
@@ -32,7 +32,15 @@ static void open_teams(uint32_t topology) {
         OK(verbcore_team_accept(teams[to], offer, &error));
         GIVES(VERBCORE_ERROR_INVALID, "already", verbcore_team_accept(teams[to], offer, &error));
     }
+}
+
+static void start_teams(void) {
     EACH_RANK OK(verbcore_team_start(teams[r], now, &error));
+}
+
+static void open_teams(uint32_t topology) {
+    meet_teams(topology);
+    start_teams();
 }
 
 static void close_teams(void) {
@@ -79,7 +87,6 @@ static void run_each_operation(uint32_t topology) {
     begin(0, VERBCORE_COLLECTIVE_SEND, in[0], NULL, COUNT, 1);
     begin(1, VERBCORE_COLLECTIVE_RECEIVE, NULL, out[1], COUNT, 0);
     verbcore_collective barrier = {.size = sizeof barrier, .operation = VERBCORE_COLLECTIVE_BARRIER};
-    GIVES(VERBCORE_ERROR_STATE, "is running", verbcore_team_begin(teams[0], &barrier, &error));
     await_all(VERBCORE_OK);
     ASSERT(memcmp(out[1], in[0], COUNT * sizeof(int32_t)) == 0);
     EACH_RANK OK(verbcore_team_leave(teams[r], &error));
@@ -112,7 +119,44 @@ static void disagree(void) {
     hosts_close(hosts);
 }
 
+// Rank 1 goes on after a refusal, to a barrier that would match the others'.
+static void expect_refusal_everywhere(void) {
+    verbcore_collective barrier = {.size = sizeof barrier, .operation = VERBCORE_COLLECTIVE_BARRIER};
+    begin(0, VERBCORE_COLLECTIVE_BARRIER, NULL, NULL, 0, 0);
+    begin(2, VERBCORE_COLLECTIVE_BARRIER, NULL, NULL, 0, 0);
+    ASSERT(verbcore_team_begin(teams[1], &barrier, NULL) < 0);
+    await_all(VERBCORE_ERROR_DISCONNECTED);
+    EACH_RANK if (!strstr(why[r].message, "rank 1 made a call with wrong arguments")) FAIL("%s\n", why[r].message);
+    close_teams();
+}
+
+static void share_each_refusal(void) {
+    int32_t data[2] = {0};
+    verbcore_collective good = {
+        sizeof good, NULL, data, 2, VERBCORE_COLLECTIVE_ALL_REDUCE, VERBCORE_TYPE_I32, VERBCORE_REDUCTION_SUM, 0};
+    verbcore_collective bad[] = {good, good, good, good, good, good, good, good};
+    bad[0].size = 1, bad[1].output = NULL, bad[2].input = &data[1], bad[3].count = SIZE_MAX / 2;
+    bad[4].operation = 99, bad[5].data_type = 99, bad[6].reduction = 99;
+    bad[7].operation = VERBCORE_COLLECTIVE_BROADCAST, bad[7].rank = RANKS;
+    for (size_t i = 0; i <= sizeof bad / sizeof *bad; i++) {
+        open_teams(VERBCORE_TOPOLOGY_MESH);
+        ASSERT(verbcore_team_begin(teams[1], i < sizeof bad / sizeof *bad ? &bad[i] : NULL, NULL) < 0);
+        expect_refusal_everywhere();
+    }
+
+    open_teams(VERBCORE_TOPOLOGY_MESH);
+    begin(1, VERBCORE_COLLECTIVE_BARRIER, NULL, NULL, 0, 0);
+    GIVES(VERBCORE_ERROR_STATE, "is running", verbcore_team_begin(teams[1], &good, &error));
+    expect_refusal_everywhere();
+
+    meet_teams(VERBCORE_TOPOLOGY_MESH);
+    GIVES(VERBCORE_ERROR_STATE, "not started", verbcore_team_begin(teams[1], &good, &error));
+    start_teams();
+    expect_refusal_everywhere();
+}
+
 void test_team(void) {
+    share_each_refusal();
     disagree();
     run_each_operation(VERBCORE_TOPOLOGY_MESH);
     run_each_operation(VERBCORE_TOPOLOGY_RING);
