@@ -17,7 +17,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -77,7 +77,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<()> {
-    let arguments = match Arguments::try_parse() {
+    let arguments = match parse_arguments() {
         Ok(arguments) => arguments,
         // Help and the version are results like any other.
         Err(text) if !text.use_stderr() => return stdio::check_output().and_then(|()| Ok(text.print()?)),
@@ -96,6 +96,16 @@ fn run() -> anyhow::Result<()> {
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Pipe(arguments) => pipe::run(&arguments),
     }
+}
+
+/// Every word that a flag takes may be in any letter case.
+fn parse_arguments() -> Result<Arguments, clap::Error> {
+    let in_any_case = |flag: clap::Arg| {
+        let takes_value = flag.get_action().takes_values();
+        flag.ignore_case(takes_value)
+    };
+    let parser = Arguments::command().mut_subcommands(|command| command.mut_args(in_any_case));
+    Arguments::from_arg_matches(&parser.try_get_matches()?)
 }
 
 /// The cause and any tip, without the usage text that follows them.

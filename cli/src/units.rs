@@ -2,27 +2,40 @@
 
 use std::time::Duration;
 
+use parse_size::{ByteSuffix, Config};
+use verbcore::internal::{DURATION_FORMS, parse_duration};
 use verbcore::types::MAX_MESSAGE;
 
-/// Reads `64`, `4K` or `1MiB`. Every prefix is a power of 1,024.
+/// Reads `64`, `4K`, `4Ki`, `1.5M` or `1MiB`, in any letter case. Every prefix is a power of 1,024.
 pub fn parse_size(text: &str) -> Result<u32, String> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        _ => None,
-    };
-    let shift = shift.filter(|_| !digits.is_empty()).ok_or("write a whole number of bytes, such as 64, 4K or 1MiB")?;
-    let size = digits.parse::<u32>().ok().and_then(|number| number.checked_mul(1 << shift));
-    size.filter(|size| *size <= MAX_MESSAGE).ok_or_else(|| "a message has at most 2 GiB".into())
+    let size = parse_scaled(text, Config::new().with_binary())
+        .ok_or("write a whole number of bytes, such as 64, 4K or 1.5MiB")?;
+    u32::try_from(size).ok().filter(|size| *size <= MAX_MESSAGE).ok_or_else(|| "a message has at most 2 GiB".into())
 }
 
-pub fn parse_seconds(text: &str) -> Result<Duration, String> {
-    const A_YEAR: f64 = 365.0 * 86_400.0;
-    let seconds = text.parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= A_YEAR);
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "write a number of seconds above 0, such as 0.5".into())
+/// Reads `1000`, `10k` or `1.5M`, which are powers of 1,000, or `4Ki`.
+pub fn parse_count(text: &str) -> Result<u32, String> {
+    let count = parse_scaled(text, Config::new().with_byte_suffix(ByteSuffix::Deny));
+    let count = count.and_then(|count| u32::try_from(count).ok()).filter(|count| *count > 0);
+    count.ok_or_else(|| format!("write a number from 1 to {}, such as 1000 or 10k", u32::MAX))
+}
+
+/// A number that is too large for 64 bits is the largest.
+fn parse_scaled(text: &str, config: Config) -> Option<u64> {
+    // `1.024` is a thousand to some people, and would be rounded to one.
+    let has_prefix = text.chars().any(|letter| "kmgte".contains(letter.to_ascii_lowercase()));
+    if !has_prefix && text.split_once('.').is_some_and(|(_, fraction)| !matches!(fraction.trim(), "" | "0")) {
+        return None;
+    }
+    match config.parse_size(text.trim()) {
+        Err(parse_size::Error::PosOverflow) => Some(u64::MAX),
+        parsed => parsed.ok(),
+    }
+}
+
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
+    parse_duration(text).filter(|time| *time <= A_YEAR).ok_or_else(|| format!("write {DURATION_FORMS}, up to a year"))
 }
 
 /// A size in the largest unit that holds it exactly.
@@ -49,16 +62,28 @@ mod tests {
         for (text, size) in [("0", 0), ("64", 64), ("4K", 4096), ("1MiB", 1 << 20), ("2g", 1 << 31), ("4097 B", 4097)] {
             assert_eq!(parse_size(text), Ok(size));
         }
-        for text in ["", "K", "-1", "1.5K", "4X", "2049M", "4G", "99999999999999999999"] {
+        for text in ["1.5M", "1.5m", "1.5 MiB", "1.5MB", "1536Ki", "1536kb", " 1_572_864 ", "1.572864e6"] {
+            assert_eq!(parse_size(text), Ok(3 << 19), "{text}");
+        }
+        for text in ["", "K", "-1", "1.5", "1.024", "1.000", "1,5M", "4X", "2049M", "4G", "99999999999999999999"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
     }
 
     #[test]
-    fn reads_seconds() {
-        assert_eq!(parse_seconds("0.25"), Ok(Duration::from_millis(250)));
-        for text in ["0", "-1", "nan", "inf", "1e300", "soon"] {
-            assert!(parse_seconds(text).is_err(), "{text}");
+    fn reads_counts() {
+        assert_eq!(["7", "10k", "10K", "1.5M", "4Ki"].map(parse_count), [7, 10_000, 10_000, 1_500_000, 4096].map(Ok));
+        for text in ["", "0", "-1", "1.5", "1KB", "5G"] {
+            assert!(parse_count(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn reads_times() {
+        assert_eq!(parse_time("250ms"), Ok(Duration::from_millis(250)));
+        assert_eq!(parse_time("0.25"), Ok(Duration::from_millis(250)));
+        for text in ["0", "-1", "nan", "inf", "1e300", "2years", "soon"] {
+            assert!(parse_time(text).is_err(), "{text}");
         }
     }
 

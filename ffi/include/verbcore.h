@@ -1003,7 +1003,7 @@ typedef struct verbcore_options {
     // Optional: for the queue pairs of connections, nodes and groups.
     const struct verbcore_connect_options *connect;
     // The deadline of each step of a handshake, and the first timeout of each object. Default:
-    // `VERBCORE_TIMEOUT`, or 10 s.
+    // `VERBCORE_TIMEOUT`, or else 10 s, and 10 minutes for the first meeting of a group's ranks.
     uint64_t timeout;
     // `VERBCORE_NO_ENVIRONMENT`, `VERBCORE_NO_THREAD`, `VERBCORE_VIA_CM` and `VERBCORE_NO_HELD_ACKS`.
     uint32_t flags;
@@ -1053,6 +1053,8 @@ typedef struct verbcore_launch {
     uint32_t ranks;
     // A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
     uint32_t topology;
+    // Optional: the job's name. A rank with another is never admitted.
+    const char *job;
 } verbcore_launch;
 #endif
 
@@ -2010,7 +2012,7 @@ verbcore_result verbcore_device_descriptor(struct verbcore_device *device,
                                            struct verbcore_error *error);
 
 // Meets the other ranks, and connects to its neighbours. If `launch` is NULL, it reads the variables of JACCL,
-// torchrun, mpirun or Slurm.
+// torchrun, mpirun or Slurm, `VERBCORE_COORDINATOR` and `VERBCORE_JOB`.
 //
 // Ownership: the caller closes it, before the process exits. Threads: any.
 verbcore_result verbcore_group_join(const struct verbcore_launch *launch,

@@ -20,6 +20,7 @@ mod bell;
 mod choice;
 pub mod cm;
 mod context;
+mod duration;
 mod error;
 pub mod group;
 mod handshake;
@@ -59,6 +60,7 @@ pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::address::{numeric_address, source_towards};
+    pub use crate::duration::{DURATION_FORMS, parse_duration};
     pub use crate::os::random_psn;
     pub use crate::soft::crc32;
     pub use crate::tcp::Stream;

@@ -11,7 +11,12 @@ use verbcore_core::connect::ConnectOptions;
 use verbcore_core::gid::Filter;
 use verbcore_core::soft::Limits;
 
+use crate::duration::{DURATION_FORMS, parse_duration};
 use crate::{DeviceChoice, Error, LogLevel, Result, choice};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Ranks pull images and load data before they meet.
+const DEFAULT_MEETING_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The settings of a device and its handshakes. The default reads no variable.
 #[derive(Clone)]
@@ -24,8 +29,11 @@ pub struct Options {
     /// The software device's own address: loopback by default. It cannot be a wildcard. Port 0
     /// means 4791 if that is free, and else any. [`Peer::open_device`](crate::Peer::open_device) chooses it for you.
     pub address: SocketAddr,
-    /// The deadline of each step of a handshake: 10 s by default. `VERBCORE_TIMEOUT` sets it, in seconds.
+    /// The deadline of each step of a handshake: 10 s by default. `VERBCORE_TIMEOUT` sets it: `30s`, `500ms`, or
+    /// a number of seconds. See also [`Options::meeting_timeout`].
     pub timeout: Duration,
+    /// Whether `timeout` was chosen, even if it equals the default.
+    pub(crate) is_timeout_set: bool,
     /// The job's key. A peer with another is refused. `VERBCORE_KEY` sets it.
     pub key: Vec<u8>,
     /// How much the process writes to standard error. `VERBCORE_LOG` sets it: `off`, `warn`,
@@ -87,7 +95,8 @@ impl Default for Options {
             device: DeviceChoice::Auto,
             gid_filter: Filter::default(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
-            timeout: Duration::from_secs(10),
+            timeout: DEFAULT_TIMEOUT,
+            is_timeout_set: false,
             key: Vec::new(),
             log: LogLevel::Off,
             pcap: None,
@@ -123,10 +132,10 @@ impl Options {
     /// The defaults, changed by those `VERBCORE_*` variables that are set and not empty.
     pub fn from_env() -> Result<Self> {
         let default = Self::default();
-        let seconds = |text: &str| Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero());
+        let timeout = parsed("VERBCORE_TIMEOUT", DURATION_FORMS, parse_duration)?;
         let level = |text: &str| match text.to_ascii_lowercase().as_str() {
-            "off" => Some(LogLevel::Off),
-            "error" | "warn" => Some(LogLevel::Warn),
+            "off" | "none" => Some(LogLevel::Off),
+            "error" | "warn" | "warning" => Some(LogLevel::Warn),
             "info" => Some(LogLevel::Info),
             "debug" | "trace" => Some(LogLevel::Debug),
             _ => None,
@@ -136,13 +145,25 @@ impl Options {
         Ok(Self {
             gid_filter,
             device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
-            timeout: parsed("VERBCORE_TIMEOUT", "a number of seconds above 0", seconds)?.unwrap_or(default.timeout),
+            timeout: timeout.unwrap_or(default.timeout),
+            is_timeout_set: timeout.is_some(),
             log: parsed("VERBCORE_LOG", "off, warn, info or debug", level)?.unwrap_or_default(),
             key: variable("VERBCORE_KEY").unwrap_or_default().into_vec(),
             pcap: variable("VERBCORE_PCAP").map(PathBuf::from),
             thunderbolt_library: variable("VERBCORE_THUNDERBOLT_LIBRARY").map(PathBuf::from),
             ..default
         })
+    }
+
+    /// Sets [`Options::timeout`], so that it also holds for a group's first meeting if it equals the default.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        (self.timeout, self.is_timeout_set) = (timeout, true);
+    }
+
+    /// How long the ranks of a [`Group`](crate::Group) wait for each other to start: 10 minutes, or
+    /// [`Options::timeout`] if that was set or changed.
+    pub fn meeting_timeout(&self) -> Duration {
+        if self.is_timeout_set || self.timeout != DEFAULT_TIMEOUT { self.timeout } else { DEFAULT_MEETING_TIMEOUT }
     }
 }
 

@@ -74,6 +74,27 @@ pub(crate) fn forbid_fragments(socket: &std::net::UdpSocket) -> io::Result<()> {
     if returned == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// A process's parent, and the arguments and variables that it was started with, in the kernel's own form.
+#[cfg(target_os = "macos")]
+pub(crate) fn process_start(id: u32) -> Option<(u32, Vec<u8>)> {
+    let (id, size) = (libc::c_int::try_from(id).ok()?, size_of::<libc::proc_bsdinfo>() as libc::c_int);
+    // SAFETY: it holds only integers, for which zero is a value.
+    let mut info: libc::proc_bsdinfo = unsafe { std::mem::zeroed() };
+    // SAFETY: the call writes at most `size` bytes, which `info` has.
+    if unsafe { libc::proc_pidinfo(id, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size) } != size {
+        return None;
+    }
+    // SAFETY: the call takes no pointer.
+    let mut length = usize::try_from(unsafe { libc::sysconf(libc::_SC_ARG_MAX) }).ok()?;
+    let (mut name, mut bytes) = ([libc::CTL_KERN, libc::KERN_PROCARGS2, id], vec![0u8; length]);
+    // SAFETY: `name` has three numbers, and the call writes at most `length` bytes, which `bytes` has.
+    let returned = unsafe {
+        libc::sysctl(name.as_mut_ptr(), 3, bytes.as_mut_ptr().cast(), &raw mut length, std::ptr::null_mut(), 0)
+    };
+    bytes.truncate(length);
+    (returned == 0).then_some((info.pbi_ppid, bytes))
+}
+
 /// Starts a thread that never gets a signal, because those belong to the program.
 pub(crate) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
     stay_loaded();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use verbcore::types::MAX_MESSAGE;
 
 use crate::Usage;
-use crate::units::{parse_seconds, parse_size, show_size};
+use crate::units::{parse_size, parse_time, show_size};
 
 pub const ATOMIC_SIZE: u32 = 8;
 
@@ -44,8 +44,8 @@ pub struct Choices {
     /// Bytes in a message, such as 64, 4K or 1MiB [default: 64 for latency, 1MiB for bandwidth]
     #[arg(long, value_name = "N", value_parser = parse_size, allow_negative_numbers = true)]
     size: Option<u32>,
-    /// How long to time each case [default: 1, or 0.25 in a sweep]
-    #[arg(long, value_name = "S", value_parser = parse_seconds, allow_negative_numbers = true)]
+    /// How long to time each case, such as 2, 30s or 500ms [default: 1s, or 250ms in a sweep]
+    #[arg(long, value_name = "S", value_parser = parse_time, allow_negative_numbers = true)]
     seconds: Option<Duration>,
 }
 

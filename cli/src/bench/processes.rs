@@ -20,8 +20,9 @@ impl FromStr for Pins {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let pins =
-            text.split_once(',').and_then(|(a, b)| Some(Self { target: a.parse().ok()?, initiator: b.parse().ok()? }));
+        let pins = text
+            .split_once(',')
+            .and_then(|(a, b)| Some(Self { target: a.trim().parse().ok()?, initiator: b.trim().parse().ok()? }));
         pins.ok_or("write two CPU numbers, such as 0,1")
     }
 }

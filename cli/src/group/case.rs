@@ -21,18 +21,19 @@ const STALE: u8 = 0xa5;
 pub enum Op {
     #[value(aliases = ["all_reduce", "allreduce", "all-sum", "all_sum"])]
     AllReduce,
-    #[value(alias = "all_min")]
+    #[value(aliases = ["all_min", "allmin"])]
     AllMin,
-    #[value(alias = "all_max")]
+    #[value(aliases = ["all_max", "allmax"])]
     AllMax,
     #[value(aliases = ["all_gather", "allgather"])]
     AllGather,
-    #[value(aliases = ["reduce_scatter", "sum_scatter"])]
+    #[value(aliases = ["reduce_scatter", "reducescatter", "sum_scatter"])]
     ReduceScatter,
+    #[value(alias = "bcast")]
     Broadcast,
     #[value(aliases = ["all_to_all", "alltoall"])]
     AllToAll,
-    #[value(aliases = ["receive", "recv"])]
+    #[value(aliases = ["receive", "recv", "sendrecv"])]
     Send,
     Barrier,
     All,

@@ -8,8 +8,20 @@ use anyhow::{Context as _, Result, bail};
 use verbcore::group::Launch;
 use verbcore::{Listener, Options};
 
-/// They would give every process one rank.
-const HIDDEN: [&str; 2] = ["JACCL_RANK", "MLX_RANK"];
+/// No other variable of a launcher counts, because it would be that of an enclosing job.
+const VARIABLES: [&str; 7] = [
+    "RANK",
+    "WORLD_SIZE",
+    "VERBCORE_COORDINATOR",
+    "JACCL_IBV_DEVICES",
+    "MLX_IBV_DEVICES",
+    "JACCL_RING",
+    "MLX_JACCL_RING",
+];
+
+pub fn launch(lookup: impl Fn(&str) -> Option<OsString>) -> verbcore::Result<Launch> {
+    Launch::from_variables(|name| lookup(name).filter(|_| VARIABLES.contains(&name)))
+}
 
 /// The processes of ranks 1 and up. They do not outlive this value.
 pub struct OtherRanks(Vec<Child>);
@@ -21,16 +33,14 @@ impl OtherRanks {
             let address = listener.address().to_string();
             [("RANK", rank.to_string()), ("WORLD_SIZE", size.to_string()), ("VERBCORE_COORDINATOR", address)]
         };
-        let launch = Launch::from_variables(|name| match variables(0).into_iter().find(|(own, _)| *own == name) {
+        let launch = launch(|name| match variables(0).into_iter().find(|(own, _)| *own == name) {
             Some((_, value)) => Some(value.into()),
-            None => std::env::var_os(name).filter(|_| !HIDDEN.contains(&name)),
+            None => std::env::var_os(name),
         })?;
         let mut command = Command::new(std::env::current_exe().context("cannot find this program's file")?);
         command.args(std::env::args_os().skip(1).chain([OsString::from("--started-locally")]));
         // Two captures in one file would garble it.
-        for name in HIDDEN.into_iter().chain(["VERBCORE_PCAP"]) {
-            command.env_remove(name);
-        }
+        command.env_remove("VERBCORE_PCAP");
         let mut others = Self(Vec::new());
         for rank in 1..size {
             let child = command.envs(variables(rank)).stdin(Stdio::null()).stdout(Stdio::null()).spawn();

@@ -4,28 +4,26 @@ mod case;
 mod local;
 mod reference;
 mod report;
+mod types;
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use verbcore::Group;
-use verbcore::group::{DataType, Launch, MAX_RANKS, Topology};
+use verbcore::group::{Launch, MAX_RANKS, Topology};
 
 use crate::device_argument::DeviceArgument;
-use crate::units::{parse_seconds, parse_size};
+use crate::units::{parse_size, parse_time};
 use crate::{Reported, Usage, tell};
 use case::{Case, Op};
 use local::OtherRanks;
+use types::Types;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Layout {
     Mesh,
     Ring,
 }
-
-/// One type, or all.
-#[derive(Clone, Copy)]
-struct Types(&'static [DataType]);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,14 +38,14 @@ pub struct Arguments {
     /// What to run
     #[arg(long, value_name = "NAME", value_enum, default_value = "all-reduce")]
     op: Op,
-    /// bool, i8 to i64, u8 to u64, f16, bf16, f32, f64, complex64, or all
-    #[arg(long, value_name = "NAME", value_parser = parse_types, default_value = "f32")]
+    /// bool, i8 to i64, u8 to u64, f16, bf16, f32, f64, complex64, or all. Names such as float32, int8 and half work too
+    #[arg(long, value_name = "NAME", value_parser = Types::parse, default_value = "f32")]
     dtype: Types,
     /// The bytes a rank: of its buffer, or of its block where the buffer has one for each rank
     #[arg(long, value_name = "N", value_parser = parse_size, default_value = "1MiB")]
     size: u32,
-    /// How long each case is timed [default: 1, shared between the cases]
-    #[arg(long, value_name = "S", value_parser = parse_seconds)]
+    /// How long each case is timed, such as 2, 30s or 500ms [default: 1s, shared between the cases]
+    #[arg(long, value_name = "S", value_parser = parse_time)]
     seconds: Option<Duration>,
     /// Print one JSON object for each result
     #[arg(long)]
@@ -57,14 +55,12 @@ pub struct Arguments {
     started_locally: bool,
 }
 
-fn parse_types(text: &str) -> Result<Types, String> {
-    let one = DataType::ALL.chunks(1).find(|one| one[0].name() == text);
-    let names = || DataType::ALL.iter().map(|data_type| data_type.name()).collect::<Vec<_>>().join(", ");
-    one.or((text == "all").then_some(DataType::ALL)).map(Types).ok_or_else(|| format!("write {} or all", names()))
-}
-
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (options, cases) = (arguments.device.options()?, cases(arguments)?);
+    let (mut options, cases) = (arguments.device.options()?, cases(arguments)?);
+    if arguments.local.is_some() {
+        // These ranks start together, so one that is late has failed.
+        options.set_timeout(options.timeout);
+    }
     let with_topology = |mut launch: Launch| {
         let wanted =
             arguments.topology.map(|it| if matches!(it, Layout::Mesh) { Topology::Mesh } else { Topology::Ring });
@@ -72,9 +68,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         launch
     };
     let Some(size) = arguments.local.filter(|_| !arguments.started_locally) else {
-        let launch = with_topology(Launch::from_env()?);
-        let outcome =
-            Group::join(&launch, &options).map_err(Into::into).and_then(|it| run_cases(it, &cases, arguments));
+        let launch =
+            if arguments.started_locally { local::launch(|name| std::env::var_os(name)) } else { Launch::from_env() };
+        let joined = Group::join_reporting(&with_topology(launch?), &options, |line| {
+            if !arguments.started_locally {
+                tell(format_args!("{line}"));
+            }
+        });
+        let outcome = joined.map_err(Into::into).and_then(|it| run_cases(it, &cases, arguments));
         // Rank 0 is told the cause, and says it once.
         let is_told = |error: &anyhow::Error| arguments.started_locally && error.is::<verbcore::Error>();
         return outcome.map_err(|error| if is_told(&error) { Reported.into() } else { error });

@@ -17,7 +17,7 @@ use verbcore::{Options, Transport};
 
 use crate::device_argument::DeviceArgument;
 use crate::stdio::Output;
-use crate::units::{parse_size, show_size};
+use crate::units::{parse_count, parse_size, show_size};
 
 const DEFAULT_PORT: u16 = 18515;
 /// What the stock client sends when it has the server's address.
@@ -50,7 +50,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value = "1024", value_parser = parse_mtu)]
     mtu: Mtu,
     /// Round trips, as the other end's -n or -C [default: 1000, and for an rping server the client's]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
     count: Option<u32>,
     #[command(flatten)]
     device: DeviceArgument,

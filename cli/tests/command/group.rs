@@ -104,6 +104,20 @@ fn ranks_with_different_options_all_fail() {
 }
 
 #[test]
+fn values_are_taken_as_people_type_them() {
+    let typed = "group --local 2 --json --op AllGather --topology RING --dtype Float16 --size 1.5Ki --seconds 10MS";
+    let [result] = &run(verbcore(typed).env("VERBCORE_TIMEOUT", "1min")).results()[..] else { panic!() };
+    let case = ["op", "dtype", "size", "topology"].map(|field| result[field].to_string()).join(" ");
+    assert_eq!(case, r#""all-gather" "f16" 1536 "ring""#);
+    let [result] =
+        &run(&mut verbcore("bench --json --op WRITE --mode Latency --size 4ki --seconds 10ms")).results()[..]
+    else {
+        panic!()
+    };
+    assert!(result["op"] == "write" && result["size"] == 4096, "{result}");
+}
+
+#[test]
 fn wrong_usage() {
     for (arguments, cause) in [
         ("group --local 0", "--local"),

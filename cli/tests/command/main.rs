@@ -3,6 +3,7 @@
 mod environment;
 mod failures;
 mod group;
+mod launchers;
 mod ping;
 mod pipe;
 mod results;

@@ -42,6 +42,8 @@ pub struct verbcore_launch {
     pub ranks: u32,
     /// A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
     pub topology: u32,
+    /// Optional: the job's name. A rank with another is never admitted.
+    pub job: *const c_char,
 }
 growing!(verbcore_launch: topology);
 
@@ -81,6 +83,7 @@ fn read_launch(call: Call<'_>, launch: *const verbcore_launch) -> Outcome<Launch
         Launch::new(own.rank as usize, own.ranks as usize, call.text(own.coordinator, "launch->coordinator")?);
     launch.devices =
         call.check(call.optional_text(own.device_file, "launch->device_file")?.map(DeviceFile::read).transpose())?;
+    launch.job = call.optional_text(own.job, "launch->job")?.unwrap_or_default().into();
     overlay(&mut launch.topology, call.check(TOPOLOGIES.optional(own.topology))?);
     Ok(launch)
 }
@@ -111,7 +114,7 @@ fn run(call: Call<'_>, group: *mut verbcore_group, collective: verbcore_collecti
 }
 
 /// Meets the other ranks, and connects to its neighbours. If `launch` is NULL, it reads the variables of JACCL,
-/// torchrun, mpirun or Slurm.
+/// torchrun, mpirun or Slurm, `VERBCORE_COORDINATOR` and `VERBCORE_JOB`.
 ///
 /// Ownership: the caller closes it, before the process exits. Threads: any.
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! The settings of hosted objects.
 
 use std::ffi::{c_char, c_void};
+use std::time::Duration;
 
 use verbcore::{Options, Via};
 
@@ -8,7 +9,7 @@ use crate::boundary::{Call, Outcome};
 use crate::gid::verbcore_gid_filter;
 use crate::peers::verbcore_channel_options;
 use crate::porting::limits::verbcore_limits;
-use crate::values::{given, overlay, overlay_time};
+use crate::values::{given, overlay};
 use crate::verbs::connect::verbcore_connect_options;
 
 /// No option comes from a `VERBCORE_*` variable.
@@ -47,7 +48,7 @@ pub struct verbcore_options {
     /// Optional: for the queue pairs of connections, nodes and groups.
     pub connect: *const verbcore_connect_options,
     /// The deadline of each step of a handshake, and the first timeout of each object. Default:
-    /// `VERBCORE_TIMEOUT`, or 10 s.
+    /// `VERBCORE_TIMEOUT`, or else 10 s, and 10 minutes for the first meeting of a group's ranks.
     pub timeout: u64,
     /// `VERBCORE_NO_ENVIRONMENT`, `VERBCORE_NO_THREAD`, `VERBCORE_VIA_CM` and `VERBCORE_NO_HELD_ACKS`.
     pub flags: u32,
@@ -86,7 +87,9 @@ impl verbcore_options {
         }
         verbcore_channel_options::overlay(call, own.channel, &mut options.channel)?;
         options.connect = verbcore_connect_options::read(call, own.connect)?;
-        overlay_time(&mut options.timeout, own.timeout);
+        if let Some(nanoseconds) = given(own.timeout) {
+            options.set_timeout(Duration::from_nanos(nanoseconds));
+        }
         overlay(&mut options.max_peers, own.max_peers);
         overlay(&mut options.max_connections, own.max_connections);
         Ok(options)

@@ -7,7 +7,8 @@ use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
 
 use super::engine::Engine;
 use super::keeper::Keeper;
-use super::rendezvous::{self, Rendezvous};
+use super::meeting::{self, Wait};
+use super::rendezvous::Rendezvous;
 use super::{DataType, Element, Launch, Operation, Reduction, Topology, setup};
 use crate::{Canceller, Listener, Options, Result, logging};
 
@@ -40,14 +41,23 @@ pub struct Group {
 }
 
 impl Group {
-    /// Meets the other ranks, and connects to its neighbours. Each step waits at most [`Options::timeout`].
+    /// Meets the other ranks of its job, and connects to its neighbours.
+    ///
+    /// It waits [`Options::meeting_timeout`] for all to come, and logs for whom. Each later step waits at most
+    /// [`Options::timeout`].
     pub fn join(launch: &Launch, options: &Options) -> Result<Self> {
+        Self::join_reporting(launch, options, log_wait)
+    }
+
+    /// The same, but `report` gets the lines that say for whom this rank waits: after 5 s, and then every 30 s.
+    pub fn join_reporting(launch: &Launch, options: &Options, mut report: impl FnMut(&str)) -> Result<Self> {
         logging::enable(options.log);
         launch.check()?;
+        let mut wait = Wait::new(launch.rank, options.meeting_timeout(), &mut report);
         let rendezvous = match (launch.rank, launch.size) {
-            (_, 1) => Rendezvous::alone(options),
-            (0, size) => Rendezvous::lead(rendezvous::listen(launch, options)?, size, options)?,
-            _ => Rendezvous::follow(launch, options)?,
+            (_, 1) => Rendezvous::new(Vec::new(), launch, options.address.ip(), options),
+            (0, _) => meeting::lead(meeting::listen(launch, options, &mut wait)?, launch, options, wait)?,
+            _ => meeting::follow(launch, options, wait)?,
         };
         Self::start(rendezvous, launch, options)
     }
@@ -59,7 +69,9 @@ impl Group {
             let (value, expected) = (launch.rank.to_string(), "0 to lead a group");
             return Err(crate::Error::Setting { name: "the rank", value, expected });
         }
-        Self::start(Rendezvous::lead(listener, launch.size, options)?, launch, options)
+        let mut report = log_wait;
+        let wait = Wait::new(0, options.meeting_timeout(), &mut report);
+        Self::start(meeting::lead(listener, launch, options, wait)?, launch, options)
     }
 
     fn start(mut rendezvous: Rendezvous, launch: &Launch, options: &Options) -> Result<Self> {
@@ -199,6 +211,10 @@ impl Group {
     pub fn close(mut self) -> Result<()> {
         self.keeper.close()
     }
+}
+
+fn log_wait(line: &str) {
+    note!(Warn, "{line}");
 }
 
 impl fmt::Debug for Group {

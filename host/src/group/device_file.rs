@@ -9,7 +9,8 @@ use serde_json::Value;
 use verbcore_core::group::{MAX_CABLES, MAX_RANKS};
 
 use super::fabric::MOST_DEVICES;
-use super::mistake;
+use super::hostfile::Hostfile;
+use super::{Topology, mistake};
 use crate::{DeviceChoice, Error, Result};
 
 /// The largest group with a name in every cell fits.
@@ -18,6 +19,8 @@ const LARGEST_FILE: u64 = 64 << 20;
 /// A square JSON array. Cell `[i][j]` names rank `i`'s devices towards rank `j`: `null`, a name, or a
 /// list with one for each cable, in the same order as in `[j][i]`. `soft` is a name too.
 ///
+/// A hostfile of mlx.launch is read as well. Each host's `rdma` is its row.
+///
 /// ```
 /// let file: verbcore::group::DeviceFile = r#"[[null, "rdma_en2"], ["rdma_en5", null]]"#.parse()?;
 /// # Ok::<(), verbcore::Error>(())
@@ -25,6 +28,9 @@ const LARGEST_FILE: u64 = 64 << 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceFile {
     rows: Vec<Row>,
+    /// What a hostfile adds.
+    coordinator: Option<String>,
+    topology: Option<Topology>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,6 +59,14 @@ impl DeviceFile {
         self.rows.len()
     }
 
+    pub(super) fn coordinator(&self) -> Option<&str> {
+        self.coordinator.as_deref()
+    }
+
+    pub(super) fn topology(&self) -> Option<Topology> {
+        self.topology
+    }
+
     pub(super) fn devices(&self, rank: usize) -> impl Iterator<Item = &DeviceChoice> {
         self.rows[rank].devices.iter().map(|(_, choice)| choice)
     }
@@ -70,7 +84,8 @@ impl DeviceFile {
     pub(super) fn digest(&self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         for (row, cell) in self.rows.iter().flat_map(|row| row.cells.iter().map(move |cell| (row, cell))) {
-            cell.iter().for_each(|device| hasher.update(format!("{} ", row.devices[*device].0).as_bytes()));
+            cell.iter()
+                .for_each(|device| hasher.update(format!("{} ", row.devices[*device].0.to_lowercase()).as_bytes()));
             hasher.update(b";");
         }
         hasher.finalize()
@@ -80,12 +95,12 @@ impl DeviceFile {
         // Some editors start a file with a byte order mark.
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let value = serde_json::from_slice(bytes).map_err(|error| format!("it is not JSON: {error}"))?;
-        let rows = match value {
-            Value::Array(rows) if (1..=MAX_RANKS).contains(&rows.len()) => rows,
-            _ => return Err(format!("it must be an array with one row for each rank, from 1 to {MAX_RANKS}")),
-        };
+        let Hostfile { rows, coordinator, topology } = Hostfile::read(value)?;
+        if !(1..=MAX_RANKS).contains(&rows.len()) {
+            return Err(format!("it must have one row for each rank, from 1 to {MAX_RANKS}"));
+        }
         let parsed = rows.iter().enumerate().map(|(rank, row)| Row::parse(rank, row, rows.len()));
-        let file = Self { rows: parsed.collect::<Result<_, _>>()? };
+        let file = Self { rows: parsed.collect::<Result<_, _>>()?, coordinator, topology };
         for (i, j) in (0..file.size()).flat_map(|i| (0..file.size()).map(move |j| (i, j))) {
             let (own, other) = (file.cell(i, j).len(), file.cell(j, i).len());
             if own < other {
@@ -134,7 +149,7 @@ impl Row {
     }
 
     fn place_of(&mut self, name: &Value) -> Result<usize, String> {
-        let parsed = name.as_str().and_then(|text| Some((text, text.parse().ok()?)));
+        let parsed = name.as_str().and_then(|text| Some((text.trim(), text.trim().parse().ok()?)));
         let Some((text, choice)) = parsed.filter(|(_, choice)| *choice != DeviceChoice::Auto) else {
             return Err(format!(
                 "has {:.60}, but must be null, a name such as rdma_en2 or soft, or a list of names",

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::event::PollFd;
 use rustix::process::{Resource, getrlimit};
-use verbcore_core::connect::Role;
+use verbcore_core::connect::{HandshakeError, Role};
 
 use super::{DEFAULT_PORT, Greeting, Peer};
 use crate::tcp::{self, Stream};
@@ -33,6 +33,8 @@ pub struct Listener {
     address: SocketAddr,
     callers: VecDeque<Caller>,
     options: Options,
+    /// What a caller with another key is told before its stream is closed.
+    pub(crate) after_wrong_key: Vec<u8>,
 }
 
 impl Listener {
@@ -40,7 +42,7 @@ impl Listener {
     pub fn bind(address: &str, options: &Options) -> Result<Self> {
         logging::enable(options.log);
         let (socket, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
-        Ok(Self { socket, address, callers: VecDeque::new(), options: options.clone() })
+        Ok(Self { socket, address, callers: VecDeque::new(), options: options.clone(), after_wrong_key: Vec::new() })
     }
 
     /// The address that it listens on.
@@ -75,7 +77,12 @@ impl Listener {
             match caller.greeting.advance(&mut caller.stream, &self.options.key) {
                 Ok(true) => return Ok(Some(Peer::new(caller.stream, Role::Listener, &self.options))),
                 Ok(false) => self.callers.push_back(caller),
-                Err(error) => Self::refuse(error, last_refusal),
+                Err(error) => {
+                    if matches!(error, Error::Handshake { error: HandshakeError::WrongKey, .. }) {
+                        _ = caller.stream.write_by(&self.after_wrong_key, Deadline::after(Duration::ZERO));
+                    }
+                    Self::refuse(error, last_refusal);
+                }
             }
         }
         Ok(None)

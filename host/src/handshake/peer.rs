@@ -25,7 +25,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(stream: Stream, role: Role, options: &Options) -> Self {
+    pub(crate) fn new(stream: Stream, role: Role, options: &Options) -> Self {
         note!(Info, "met the peer at {}", stream.peer);
         Self { stream, role, options: options.clone() }
     }

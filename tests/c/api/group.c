@@ -106,6 +106,17 @@ static void on_ranks(uint32_t count, void *(*body)(void *), void **results) {
     for (uint32_t i = 0; i < count; i++) pthread_join(threads[i], &results[i]);
 }
 
+// Both have the options' timeout, and not the long one of a first meeting.
+static void *meet_another_job(void *argument) {
+    uint32_t rank = *(uint32_t *)argument;
+    verbcore_launch launch = {.size = sizeof launch, .coordinator = coordinator, .rank = rank, .ranks = 2, .job = rank ? "b" : "a"};
+    verbcore_options options = {.size = sizeof options, .device = "soft", .timeout = VERBCORE_MS(500)};
+    verbcore_group *group;
+    verbcore_error error;
+    ASSERT(verbcore_group_join(&launch, &options, &group, &error) < 0 && strstr(error.message, "did not come"));
+    return NULL;
+}
+
 void test_group(void) {
     verbcore_listener *free_port;
     OK(verbcore_listener_bind("127.0.0.1:0", NULL, &free_port, &error));
@@ -113,6 +124,7 @@ void test_group(void) {
     OK(verbcore_listener_close(free_port, &error));
     void *results[RANKS];
     on_ranks(RANKS, run_rank, results);
+    on_ranks(2, meet_another_job, results);
     for (mistake = 0; mistake < MISTAKES; mistake++) on_ranks(2, sum_after_mistake, results);
 
     on_ranks(2, call_from_two_threads, results);

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod endings;
+mod jobs;
 mod launch;
 mod processes;
 mod simulated;

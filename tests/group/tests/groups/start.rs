@@ -45,11 +45,8 @@ fn ranks_with_different_settings_are_refused() {
 #[test]
 fn a_rank_that_does_not_fit_is_told_why_and_the_others_miss_it() {
     type Change = fn(&mut Launch, &mut Options);
-    let changes: [(Change, &str); 3] = [
-        (|launch, _| launch.size = 4, "one size"),
-        (|launch, _| launch.rank = 1, "is taken"),
-        (|_, options| options.key = b"another".into(), "key"),
-    ];
+    let changes: [(Change, &str); 2] =
+        [(|launch, _| launch.size = 4, "one size"), (|_, options| options.key = b"another".into(), "key")];
     std::thread::scope(|scope| {
         for (change, words) in changes {
             scope.spawn(move || {

@@ -1,0 +1,148 @@
+//! Which rank of which job this is and where the ranks meet, as a launcher's variables say.
+
+mod ancestors;
+mod hostlist;
+mod job;
+mod launcher;
+mod nesting;
+mod variables;
+
+use std::ffi::OsString;
+
+use super::{DeviceFile, MAX_RANKS, Topology, mistake};
+use crate::{Error, Result};
+use launcher::{Kind, Launcher};
+use nesting::Origin;
+use variables::{Number, Variables};
+
+const JACCL_COORDINATOR: [&str; 2] = ["JACCL_COORDINATOR", "MLX_JACCL_COORDINATOR"];
+const LONGEST_JOB: usize = 4096;
+
+/// What a launcher tells a rank. All but `rank` must be the same on every rank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// This rank, from 0.
+    pub rank: usize,
+    /// How many ranks there are: from 1 to 1,024.
+    pub size: usize,
+    /// `HOST[:PORT]`, where rank 0 listens. With no port it takes 32323, or if that is in use, one of a few
+    /// that follow from `job`.
+    pub coordinator: String,
+    /// The job's name, of at most 4,096 bytes. A rank with another is never admitted. `VERBCORE_JOB` sets it,
+    /// and else the launcher.
+    pub job: String,
+    /// Which device each rank uses towards each other. It overrides [`Options::device`](crate::Options::device).
+    /// Without it, the cabling is found from the GID tables.
+    pub devices: Option<DeviceFile>,
+    /// By default a mesh, if the cables allow one and there are at most 64 ranks, and else a ring.
+    pub topology: Option<Topology>,
+}
+
+impl Launch {
+    /// A rank of a job with an empty name, no device file, and the default topology.
+    pub fn new(rank: usize, size: usize, coordinator: &str) -> Self {
+        Self { rank, size, coordinator: coordinator.into(), job: String::new(), devices: None, topology: None }
+    }
+
+    /// Reads the variables of JACCL, torchrun, mpirun or Slurm, `VERBCORE_COORDINATOR` and `VERBCORE_JOB`.
+    /// Of launchers that run inside each other, the innermost counts.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(|name| std::env::var_os(name))
+    }
+
+    /// The same, from variables that `lookup` gives.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
+        let variables = Variables(&lookup);
+        let file = variables.first(&["JACCL_IBV_DEVICES", "MLX_IBV_DEVICES"]);
+        let devices = file.as_ref().map(|(_, path)| DeviceFile::read(path)).transpose()?;
+        let rows = file.zip(devices.as_ref()).map(|((name, _), file)| Number { name, value: file.size() });
+
+        let (origin, launchers) = (Origin::new(variables), Launcher::find_all(variables, rows)?);
+        let launcher = origin.innermost(&launchers)?.map_or_else(|| without_launcher(variables, rows), Ok)?;
+        let Launcher { rank, size, .. } = launcher;
+        if let Some(rows) = rows.filter(|rows| rows.value != size.value) {
+            return Err(mistake(format!(
+                "{} is {}, but the device file has {} rows",
+                size.name, size.value, rows.value
+            )));
+        }
+        if rank.value >= size.value {
+            let (name, rank, size) = (rank.name, rank.value, size.value);
+            return Err(mistake(format!("{name} is {rank}, but the group has {size} ranks, which count from 0")));
+        }
+
+        let named = variables.text(&["VERBCORE_JOB"]).map(|(_, name)| name);
+        // JACCL takes any value, even an empty one.
+        let wants_ring = ["JACCL_RING", "MLX_JACCL_RING"].into_iter().any(|name| lookup(name).is_some());
+        let launch = Self {
+            rank: rank.value,
+            size: size.value,
+            coordinator: coordinator(variables, &launcher, devices.as_ref())?,
+            job: named.unwrap_or_else(|| job::name(&origin, &launcher, &launchers)),
+            topology: wants_ring.then_some(Topology::Ring).or(devices.as_ref().and_then(DeviceFile::topology)),
+            devices,
+        };
+        launch.check().map(|()| launch)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { rank, size, .. } = self;
+        Err(mistake(match self.devices.as_ref().map(DeviceFile::size) {
+            _ if !(1..=MAX_RANKS).contains(size) => format!("a group has from 1 to {MAX_RANKS} ranks, and not {size}"),
+            _ if rank >= size => format!("there is no rank {rank} among {size}, which count from 0"),
+            _ if self.job.len() > LONGEST_JOB => format!("a job's name has at most {LONGEST_JOB} bytes; shorten it"),
+            Some(rows) if rows != *size => format!("the group has {size} ranks, but the device file has {rows} rows"),
+            _ => return Ok(()),
+        }))
+    }
+}
+
+/// Rank 0 of a Slurm script with one task, or of a device file. Anything else is a mistake.
+fn without_launcher(variables: Variables<'_>, rows: Option<Number>) -> Result<Launcher> {
+    let first_of = |kind, size: Number| Launcher {
+        kind,
+        rank: Number { name: "the rank", value: 0 },
+        size,
+        is_local: size.value == 1,
+    };
+    if let Some((name, _)) = variables.first(&["JACCL_RANK", "MLX_RANK"]) {
+        let cure = "set JACCL_IBV_DEVICES to the device file, or RANK and WORLD_SIZE";
+        return Err(mistake(format!("{name} is set, but the size of the group is not; {cure}")));
+    }
+    if variables.has("SLURM_PROCID") || (variables.has("SLURM_JOB_ID") && rows.is_none()) {
+        let only_task = variables.number(&["SLURM_NTASKS"])?.filter(|tasks| tasks.value == 1);
+        let alone = "this is a Slurm job's own script or shell, where no other rank runs; start the program with srun";
+        return only_task.map(|size| first_of(Kind::Slurm, size)).ok_or_else(|| mistake(alone.into()));
+    }
+    let cure = "use mpirun, srun, torchrun or mlx.launch, set RANK and WORLD_SIZE, or try `verbcore group --local 2`";
+    rows.map(|size| first_of(Kind::Jaccl, size))
+        .ok_or_else(|| mistake(format!("no launcher has given this process a rank; {cure}")))
+}
+
+fn coordinator(variables: Variables<'_>, launcher: &Launcher, devices: Option<&DeviceFile>) -> Result<String> {
+    if let Some((_, address)) = variables.text(&["VERBCORE_COORDINATOR"]).or(variables.text(&JACCL_COORDINATOR)) {
+        return Ok(address);
+    }
+    // Beside an outer launcher's `RANK`, it names the host of that launcher's rank 0.
+    let is_outer = variables.has("RANK") && launcher.rank.name != "RANK";
+    let knows_better = launcher.is_local || launcher.kind == Kind::Slurm;
+    // An address with no port gets ours. torchrun holds `MASTER_PORT` itself.
+    if let Some((_, host)) = variables.text(&["MASTER_ADDR"]).filter(|_| !(is_outer && knows_better)) {
+        return Ok(host);
+    }
+    if launcher.is_local {
+        return Ok("127.0.0.1".into());
+    }
+    if let Some(host) = devices.and_then(DeviceFile::coordinator) {
+        return Ok(host.into());
+    }
+    // Under Open MPI the step is that of its daemons, which leaves out mpirun's own node, and so rank 0's.
+    let lists = ["SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"];
+    let is_open_mpi = launcher.kind != Kind::Slurm && variables.has("OMPI_COMM_WORLD_RANK");
+    if let Some((name, value)) = variables.text(&lists[is_open_mpi.into()..]) {
+        let expected = "a list of nodes, such as gpu[08-11],login1";
+        return hostlist::first(&value).ok_or(Error::Setting { name, value, expected });
+    }
+    Err(mistake("the ranks do not know where to meet; set VERBCORE_COORDINATOR to rank 0's host on all".into()))
+}
