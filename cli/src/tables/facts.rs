@@ -48,6 +48,8 @@ pub(super) struct PortFacts {
     pub udp_port: Option<u16>,
     pub interface: Option<Name>,
     pub is_interface_down: bool,
+    /// Counts only if no link layer is given.
+    pub has_roce_rows: bool,
     pub slots: BTreeMap<u8, SlotFacts>,
 }
 
@@ -102,7 +104,10 @@ impl HostFacts {
                 self.note(Note::NoDeviceName, facts.line);
             }
             let port = facts.to_port(place);
-            if let Some((note, line)) = facts.doubt(&port) {
+            if matches!(port.link_layer, LinkLayer::Iwarp | LinkLayer::Efa) {
+                // No GID would make such a port usable.
+                self.has_table = true;
+            } else if let Some((note, line)) = facts.doubt(&port) {
                 self.note(note, line);
             }
             ports.push(port);
@@ -146,6 +151,7 @@ impl PortFacts {
         self.rate = self.rate.or(new.rate);
         self.interface = self.interface.take().or(new.interface);
         self.is_interface_down |= new.is_interface_down;
+        self.has_roce_rows |= new.has_roce_rows;
         self.is_complete |= new.is_complete;
         for (index, slot) in new.slots {
             let known = self.slots.entry(index).or_insert_with(|| SlotFacts { line, ..SlotFacts::default() });
@@ -191,6 +197,7 @@ impl PortFacts {
             // An iWARP GID is a MAC address, then zeros.
             None | Some(LinkLayer::Ethernet) if all(|_, gid| gid.octets()[6..] == [0; 10]) => LinkLayer::Iwarp,
             Some(link_layer) => link_layer,
+            None if self.has_roce_rows => LinkLayer::Ethernet,
             None if device.starts_with("rdma_en") => LinkLayer::Thunderbolt,
             None if !all(|slot, gid| slot.interface.is_none() && !gid.is_ipv4()) => LinkLayer::Ethernet,
             None if device.starts_with("rdmap") || device.starts_with("efa") => LinkLayer::Efa,

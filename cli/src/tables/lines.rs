@@ -36,7 +36,7 @@ pub(super) fn read<'a>(lines: impl Iterator<Item = (usize, &'a str)>, facts: &mu
 
 /// The one file that the line ends by naming.
 fn sysfs_path(text: &str) -> Option<&str> {
-    let (before, path) = text.trim_end_matches(" <==").rsplit_once(' ')?;
+    let (before, path) = text.trim_end_matches(" <==").rsplit_once(' ').unwrap_or(("", text));
     let is_ours = ["/ports/", "gids/", "gid_attrs/"].iter().any(|part| path.contains(part));
     (is_ours && !path.contains([':', '*', '$']) && !before.contains("ports/") && !before.contains("gids/"))
         .then_some(path)
@@ -78,7 +78,8 @@ struct Block {
 #[derive(Default)]
 struct Count {
     rows: usize,
-    last_line: usize,
+    /// The heading or the last row.
+    last_line: Option<usize>,
     follows_table: bool,
 }
 
@@ -109,7 +110,7 @@ impl Reader<'_> {
             return Ok(Kind::Other);
         }
         if row.is_counted {
-            (self.count.rows, self.count.last_line) = (self.count.rows + 1, self.line);
+            (self.count.rows, self.count.last_line) = (self.count.rows + 1, Some(self.line));
             if known.is_none() && std::mem::take(&mut self.count.follows_table) {
                 self.facts.note(Note::SecondTable, self.line);
             }
@@ -118,12 +119,9 @@ impl Reader<'_> {
         let is_empty = [0, 0xfe80 << 112].contains(&u128::from_be_bytes(row.gid.octets()));
         let slot =
             SlotFacts { gid: Some(row.gid), version: row.version, interface: row.interface, ..Default::default() };
+        let facts = PortFacts { has_roce_rows: row.is_roce, ..PortFacts::of_slot(index, slot) };
         self.facts.has_table = true;
-        self.facts.add(
-            self.line,
-            &place,
-            if is_empty { PortFacts::default() } else { PortFacts::of_slot(index, slot) },
-        )?;
+        self.facts.add(self.line, &place, if is_empty { PortFacts::default() } else { facts })?;
         Ok(Kind::Row)
     }
 
@@ -144,10 +142,12 @@ impl Reader<'_> {
             // A loop's complaint about an empty slot, or the rule under a heading.
             ["cat" | "grep", .., "argument"] => return Ok(self.previous),
             [] if text.contains("--") => return Ok(self.previous),
+            ["No", "IB", "devices", "found"] => self.facts.has_table = true,
             [.., "n_gids_found", count] => self.close_table(count.parse().ok()),
             _ if words::is_show_gids_heading(words) => {
                 self.close_table(None);
-                self.block = Block::default();
+                (self.block, self.facts.has_table) = (Block::default(), true);
+                self.count.last_line = Some(self.line);
             }
             _ => {
                 let is_ellipsis = words.len() < 4 && ["..", "…", "snip"].iter().any(|sign| text.contains(sign));
@@ -164,8 +164,8 @@ impl Reader<'_> {
     /// Ends a table of `show_gids`, which is whole only if `count` is that of its rows.
     fn close_table(&mut self, count: Option<usize>) {
         let Count { rows, last_line, follows_table } = self.count;
-        if count.unwrap_or_default() != rows {
-            self.facts.note(Note::Partial, if count.is_some() { self.line } else { last_line });
+        if let Some(line) = count.map(|_| self.line).or(last_line).filter(|_| count != Some(rows)) {
+            self.facts.note(Note::Partial, line);
         }
         self.facts.has_table |= count.is_some();
         self.count = Count { follows_table: follows_table || rows > 0, ..Count::default() };
@@ -198,6 +198,10 @@ impl Reader<'_> {
         // `ibstat | grep State` lists many ports' values, which only seem to contradict each other.
         if self.block.device.is_some() {
             added?;
+        }
+        // `ibdev2netdev` and `rdma link` print a line for each port, which is no heading for what follows.
+        if text.contains("==> ") && !text.contains("<==") || words.contains(&"physical_state") {
+            self.block = Block::default();
         }
         Ok(Kind::Table)
     }

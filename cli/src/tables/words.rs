@@ -71,8 +71,8 @@ pub(super) fn holds_gid(text: &str, words: &[&str]) -> bool {
 
 pub(super) fn is_show_gids_heading(words: &[&str]) -> bool {
     words
-        .windows(4)
-        .any(|words| words.iter().zip(["dev", "port", "index", "gid"]).all(|(a, b)| a.eq_ignore_ascii_case(b)))
+        .windows(5)
+        .any(|words| words.iter().zip(["dev", "port", "index", "gid", "ipv4"]).all(|(a, b)| a.eq_ignore_ascii_case(b)))
 }
 
 pub(super) fn looks_like_device(word: &str) -> bool {
@@ -164,6 +164,8 @@ pub(super) struct Row {
     pub gid: Gid,
     pub version: Option<RoceVersion>,
     pub interface: Option<Name>,
+    /// Whether it has a version in the way of `ibv_devinfo`, which prints none for InfiniBand.
+    pub is_roce: bool,
     /// Whether it has the columns of `show_gids`.
     pub is_counted: bool,
     /// Whether unmarked words surround it, so that it may be a quotation or a wish.
@@ -182,6 +184,7 @@ impl Row {
         let after = REMARK_MARKS.iter().fold(after, |text, mark| text.split(mark).next().unwrap_or_default());
         // What follows `ibv_devinfo`'s comma, or stands in brackets, is no column of interfaces.
         let (is_devinfo, has_brackets) = (before.contains("GID[") && after.starts_with(','), after.contains('('));
+        let has_arrow = ["->", "=>", "→"].iter().any(|arrow| after.contains(arrow));
         let (before, after) = (split(before), split(after));
         let (mut head, mut tail) = (Fields::of(&before), Fields::of(&after));
 
@@ -195,18 +198,20 @@ impl Row {
             head = Fields { device: Some(device), port: Some(port), index: Some(index), ..Fields::default() };
         }
         let is_default = before.first().is_some_and(|word| word.eq_ignore_ascii_case("default"));
-        let index = head.index.or(tail.index).or_else(|| head.pop_number()).or(is_default.then_some(0))?;
+        let joined = head.rest.last().and_then(|word| word.to_ascii_lowercase().strip_prefix("gid")?.parse().ok());
+        head.rest.pop_if(|_| joined.is_some());
+        let index = head.index.or(tail.index).or(joined).or_else(|| head.pop_number()).or(is_default.then_some(0))?;
         let port = head.port.or_else(|| head.device.and_then(|_| head.pop_number().map(PortNumber)));
 
         // The interface comes last, and has no label in most tables.
         tail.rest.retain(|word| !is_filler(word) && !is_address(word));
-        let is_last_column = columns.is_some() && tail.rest.len() == 1 && !has_brackets;
+        let is_last_column = columns.is_some() && tail.rest.len() == 1 && !has_brackets && !has_arrow;
         let is_interface = !is_devinfo && tail.rest.first().is_some_and(|word| is_name(word) || is_last_column);
         let column = is_interface.then(|| tail.rest.remove(0));
 
         // A GID that lost its last digits is still an address, but has lost its version too.
         let version = head.version.or(tail.version);
-        let is_in_sentence = head.prose() > 1 || tail.prose() > 0;
+        let is_in_sentence = head.prose() > 1 || (tail.prose() > 0 && !has_arrow);
         let is_whole = spelling.len() == FULL_GID_LENGTH || (spelling.contains("::") && !is_in_sentence);
         (version.is_some() || is_whole).then(|| Self {
             device: head.device.map(Name::new),
@@ -215,6 +220,7 @@ impl Row {
             gid: address.into(),
             version,
             interface: head.interface.or(tail.interface).or(tail.device).or(column).map(Name::new),
+            is_roce: is_devinfo && version.is_some(),
             is_counted: columns.is_some(),
             is_in_sentence,
         })

@@ -106,6 +106,21 @@ fn rows_picked_by_grep_are_read_with_a_doubt() {
 }
 
 #[test]
+fn a_list_of_ports_does_not_name_the_device_of_the_rows_below_it() {
+    for list in ["mlx5_7 port 1 ==> eth7 (Up)", "link mlx5_7/1 state ACTIVE physical_state LINK_UP"] {
+        let text = format!("{list}\nGID[  3]: ::ffff:192.0.2.4, RoCE v2");
+        assert_eq!(summary(&text), ["(device 1) Ethernet Active 3:roce-v2", "mlx5_7 Ethernet Active"]);
+    }
+}
+
+#[test]
+fn a_program_that_found_nothing_gives_a_host_without_ports() {
+    let heading = &SHOW_GIDS[..SHOW_GIDS.find("mlx5_0").unwrap()];
+    assert_eq!((ports(heading), notes(heading)), (vec![], vec![(Note::Partial, 1)]));
+    assert_eq!(ports("No IB devices found\n"), []);
+}
+
+#[test]
 fn rates_are_read() {
     let rate = |text: &str| ports(text)[0].rate.map(LinkRate::megabits);
     assert_eq!([INFINIBAND, THUNDERBOLT, SHOW_GIDS].map(rate), [Some(400_000), Some(80_000), None]);
@@ -120,6 +135,9 @@ fn a_row_may_come_from_anyones_loop() {
         "mlx5_1 2 3 $GID RoCE v2 eth2",
         "mlx5\\_1\t2\t3\t$GID\t192.0.2.4\tV2\teth2",
         "| mlx5_1 | 2 | 3 | $GID | 10.x.x.x | v2 | eth2 |",
+        "mlx5_1/2 gid3 $GID RoCE v2 eth2",
+        "mlx5_1 2 3 $GID 192.0.2.4 v2 eth2 ---> we use this",
+        "$P/gids/3\n$GID\n$P/gid_attrs/types/3\nRoCE v2\n$P/gid_attrs/ndevs/3\neth2",
         "mlx5_1/2 gid[3]=$GID type=RoCE v2 netdev=eth2",
         "dev=mlx5_1 port=2 index=3 type=RoCEv2 ndev=eth2 gid=$GID",
         "mlx5_1:2 idx 3: ::ffff:192.0.2.4 (RoCE v2, eth2)",
@@ -188,6 +206,8 @@ fn a_link_layer_that_is_not_printed_shows_in_the_rows() {
         ("irdma0 1 0 0200:5e00:5301:0000:0000:0000:0000:0000 v1", LinkLayer::Iwarp),
         ("rdmap0s6 1 0 fe80:0000:0000:0000:0200:5eff:fe00:5301 v1", LinkLayer::Efa),
         ("mlx4_0 1 0 fe80:0000:0000:0000:0200:5eff:fe00:5301 IB/RoCE v1 eth0", LinkLayer::Ethernet),
+        ("hca_id: mlx4_0\nGID[  0]: fe80:0000:0000:0000:0200:5eff:fe00:5301, RoCE v1", LinkLayer::Ethernet),
+        ("hca_id: rdmap0s6\ntransport: unspecified (4)\nport: 1\nlink_layer: Unspecified", LinkLayer::Efa),
         ("rdma_en3:\nGID[0] = fe80::200:5eff:fe00:5301 <- no IPv4", LinkLayer::Thunderbolt),
     ] {
         assert_eq!(ports(row)[0].link_layer, link_layer, "{row}");
