@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// What [`parse_duration`] takes.
-pub const DURATION_FORMS: &str = "a time above 0, such as 30s, 500ms or 5m, or a number of seconds";
+pub const DURATION_FORMS: &str = "a number of seconds above 0, or a time such as 30s, 500ms or 5m";
 
 /// Reads `30`, `0.5`, `500ms` or `1h 30min`, in any letter case. Every flag and variable with a time uses it.
 pub fn parse_duration(text: &str) -> Option<Duration> {
