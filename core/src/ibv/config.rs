@@ -3,6 +3,7 @@
 use super::raw::MAX_SGES;
 use super::sys;
 use super::tables::Tables;
+use crate::mem::InStorage;
 use crate::types::MAX_MESSAGE;
 use crate::verbs::{Capabilities, Features};
 
@@ -35,7 +36,7 @@ impl Limits {
 
     /// The bytes of storage that a device with these limits needs, at any alignment.
     pub const fn storage_size(&self) -> usize {
-        Tables::footprint(self).0
+        InStorage::<Tables>::footprint(Tables::footprint(self)).0
     }
 
     /// Verbs cannot be asked for transports or inline bytes, so those are left to a probe.

@@ -23,7 +23,7 @@ const OPEN: &str = "open the device";
 ///
 /// Dropping it destroys the objects that are left, and closes the driver.
 pub struct IbvDevice<'s, S: Shim> {
-    pub(super) tables: InStorage<Tables<'s>>,
+    pub(super) tables: InStorage<'s, Tables<'s>>,
     pub(super) info: DeviceInfo,
     /// Kept between polls, so that an empty poll clears no memory.
     pub(super) polled: [sys::ibv_wc; POLL_BATCH],
@@ -40,7 +40,7 @@ impl<S: Shim> IbvDevice<'static, S> {
 }
 
 fn create_tables<'s>(arena: &mut Arena<'s>, IbvConfig { limits, seed }: &IbvConfig) -> Result<Tables<'s>> {
-    let (needed, lent) = (limits.storage_size() as u64, arena.bytes_left() as u64);
+    let (needed, lent) = (limits.storage_size() as u64, arena.size() as u64);
     let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
     Tables::new(arena, limits, *seed).filter(|_| needed <= lent).ok_or(Error::new(OPEN, too_small))
 }
@@ -52,7 +52,7 @@ impl<'s, S: Shim> IbvDevice<'s, S> {
         Self::join(tables, &config.limits, driver, shim).map_err(failed(OPEN))
     }
 
-    fn join(tables: InStorage<Tables<'s>>, limits: &Limits, mut driver: Driver, shim: S) -> Result<Self, Failure> {
+    fn join(tables: InStorage<'s, Tables<'s>>, limits: &Limits, mut driver: Driver, shim: S) -> Result<Self, Failure> {
         let explain = |code| Failure::of(code, Call::Other, &shim);
         driver.open_channel().map_err(explain)?;
         let attr = driver.query_device().map_err(explain)?;

@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code)]
 
+use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
 
 use super::Memory;
 
@@ -24,67 +26,87 @@ impl Footprint {
 
 pub(crate) struct Arena<'s> {
     rest: &'s mut [MaybeUninit<u8>],
+    size: usize,
 }
 
-/// A device's tables, and the block that they are in if the device owns it.
+/// A device's tables, which lie in their own block, and that block if the device owns it.
 ///
-/// The tables must never be moved out of here, or they could outlive the block.
-pub(crate) struct InStorage<T> {
-    /// Always initialised. A bare `T` would promise that its references stay valid until any function that
-    /// takes it by value returns, though that function may free the block. `MaybeUninit` promises nothing.
-    tables: MaybeUninit<T>,
-    /// `Memory` is a raw pointer, so moving it leaves the references into it valid.
+/// The tables hold references into the block. Behind a raw pointer, those are not asserted again when
+/// this value is moved, or passed to a function that drops it. Nor are they copied on a small stack.
+/// They must never be moved out of here, or they could outlive the block.
+pub(crate) struct InStorage<'s, T> {
+    tables: NonNull<T>,
     _block: Option<Memory>,
+    _owns: PhantomData<(T, &'s mut [u8])>,
 }
 
-impl<T> InStorage<T> {
-    pub fn lent<'s, E>(
+// SAFETY: it owns its tables as a `Box` does.
+unsafe impl<T: Send> Send for InStorage<'_, T> {}
+// SAFETY: the same.
+unsafe impl<T: Sync> Sync for InStorage<'_, T> {}
+
+impl<'s, T: 's> InStorage<'s, T> {
+    /// What the block needs, if `build` takes `contents`.
+    pub const fn footprint(contents: Footprint) -> Footprint {
+        Footprint::of::<T>(1).and(contents)
+    }
+
+    /// `build` refuses an arena that is smaller than the footprint.
+    pub fn lent<E>(
         block: &'s mut [MaybeUninit<u8>],
         build: impl FnOnce(&mut Arena<'s>) -> Result<T, E>,
     ) -> Result<Self, E> {
-        Ok(Self { tables: MaybeUninit::new(build(&mut Arena::new(block))?), _block: None })
+        let mut arena = Arena::new(block);
+        let slot = arena.slot();
+        let tables = build(&mut arena)?;
+        let tables = slot.expect("the block's size was checked").write(tables);
+        Ok(Self { tables: tables.into(), _block: None, _owns: PhantomData })
     }
+}
 
+impl<T: 'static> InStorage<'static, T> {
     /// Nothing from the arena may leave `build`, except in the tables.
     pub fn owned<E>(block: Memory, build: impl FnOnce(&mut Arena<'static>) -> Result<T, E>) -> Result<Self, E> {
         // SAFETY: `block` owns these bytes, which do not move with it. It is kept beside the tables,
         // is never read again, and is dropped after them.
         let bytes = unsafe { core::slice::from_raw_parts_mut(block.as_ptr().as_ptr().cast(), block.len()) };
-        let tables = MaybeUninit::new(build(&mut Arena::new(bytes))?);
-        Ok(Self { tables, _block: Some(block) })
+        let mut this = Self::lent(bytes, build)?;
+        this._block = Some(block);
+        Ok(this)
     }
 }
 
-impl<T> Deref for InStorage<T> {
+impl<T> Deref for InStorage<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        // SAFETY: the tables are initialised until `drop`.
-        unsafe { self.tables.assume_init_ref() }
+        // SAFETY: the tables are initialised until `drop`, their block lasts as long, and nothing else points to them.
+        unsafe { self.tables.as_ref() }
     }
 }
 
-impl<T> DerefMut for InStorage<T> {
+impl<T> DerefMut for InStorage<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as for `deref`.
-        unsafe { self.tables.assume_init_mut() }
+        unsafe { self.tables.as_mut() }
     }
 }
 
-impl<T> Drop for InStorage<T> {
+impl<T> Drop for InStorage<'_, T> {
     fn drop(&mut self) {
-        // SAFETY: the tables are initialised, and are not used again. The block is freed after this returns.
-        unsafe { self.tables.assume_init_drop() }
+        // SAFETY: as for `deref`, and they are not used again. The block is freed after this returns.
+        unsafe { self.tables.drop_in_place() }
     }
 }
 
 impl<'s> Arena<'s> {
     pub fn new(storage: &'s mut [MaybeUninit<u8>]) -> Self {
-        Self { rest: storage }
+        Self { size: storage.len(), rest: storage }
     }
 
-    pub fn bytes_left(&self) -> usize {
-        self.rest.len()
+    /// The bytes of the whole block.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// An empty vector, or `None` if the block is used up.
@@ -101,7 +123,11 @@ impl<'s> Arena<'s> {
 
     /// A home for one value. Here it is not copied with its owner, which on a small stack counts.
     pub fn place<T: Copy>(&mut self, value: T) -> Option<&'s mut T> {
-        Some(core::mem::take(&mut self.vec(1)?.slots).first_mut()?.write(value))
+        Some(self.slot()?.write(value))
+    }
+
+    fn slot<T: 's>(&mut self) -> Option<&'s mut MaybeUninit<T>> {
+        core::mem::take(&mut self.vec(1)?.slots).first_mut()
     }
 }
 

@@ -26,7 +26,7 @@ const STUCK_LINK_NANOS: u64 = 1_000_000_000;
 ///
 /// Posting only queues work. Packets move in [`Device::progress`].
 pub struct SoftDevice<'s, L> {
-    engine: InStorage<Engine<'s>>,
+    engine: InStorage<'s, Engine<'s>>,
     link: L,
     node_guid: u64,
     /// Since when packets have waited for room on the link.
@@ -43,7 +43,7 @@ impl<L: Link> SoftDevice<'static, L> {
 fn create_engine<'s>(arena: &mut Arena<'s>, config: &SoftConfig) -> Result<Engine<'s>> {
     let refuse = Error::of("create a software device");
     config.limits.check().map_err(&refuse)?;
-    let (needed, lent) = (config.limits.storage_size() as u64, arena.bytes_left() as u64);
+    let (needed, lent) = (config.limits.storage_size() as u64, arena.size() as u64);
     let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
     if needed <= lent { Engine::new(arena, config) } else { None }.ok_or(refuse(too_small))
 }
@@ -51,12 +51,10 @@ fn create_engine<'s>(arena: &mut Arena<'s>, config: &SoftConfig) -> Result<Engin
 impl<'s, L: Link> SoftDevice<'s, L> {
     /// `storage` needs [`Limits::storage_size`](super::Limits::storage_size) bytes.
     pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &SoftConfig, link: L) -> Result<Self> {
-        // Each `map` on the way would put another copy of the engine on a microcontroller's stack.
         Ok(Self::join(InStorage::lent(storage, |arena| create_engine(arena, config))?, link))
     }
 
-    #[inline(always)]
-    fn join(mut engine: InStorage<Engine<'s>>, link: L) -> Self {
+    fn join(mut engine: InStorage<'s, Engine<'s>>, link: L) -> Self {
         engine.store.outgoing.envelope.source_port = link.port().udp_port;
         Self { node_guid: engine.entropy.u64(), engine, link, blocked_since: None }
     }

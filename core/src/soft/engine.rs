@@ -5,7 +5,7 @@ use super::departed::Departed;
 use super::entropy::{Entropy, SlotMask};
 use super::queue_pair::QueuePair;
 use super::store::{Described, Route, Store};
-use crate::mem::{Arena, Footprint, Slab};
+use crate::mem::{Arena, Footprint, InStorage, Slab};
 use crate::types::{Instant, PKey, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
 use crate::wire::{Bth, Datagram, HiddenFields, View, WireError};
@@ -37,7 +37,7 @@ pub(super) struct Engine<'s> {
 impl Limits {
     /// The bytes of storage that a device with these limits needs, at any alignment.
     pub const fn storage_size(&self) -> usize {
-        Engine::footprint(self).0
+        InStorage::<Engine>::footprint(Engine::footprint(self)).0
     }
 }
 

@@ -2,8 +2,10 @@
 
 use core::time::Duration;
 
+use super::machine::Machine;
 use super::mailbox::Mailbox;
 use super::table::Table;
+use crate::mem::InStorage;
 use crate::verbs::Cause;
 
 /// The settings of a [`Manager`](super::Manager).
@@ -35,7 +37,7 @@ impl Config {
 
     /// The bytes of storage that the table of connections needs, at any alignment.
     pub const fn storage_size(&self) -> usize {
-        Table::footprint(self.connections).and(Mailbox::footprint(self.depth)).0
+        InStorage::<Machine>::footprint(Table::footprint(self.connections).and(Mailbox::footprint(self.depth))).0
     }
 
     /// The bytes of memory that it registers, for messages.

@@ -29,7 +29,7 @@ impl<'s> Machine<'s> {
         if !info.capabilities.features.contains(Features::MANAGEMENT_QP) {
             return Err(refuse(Cause::Unsupported("a management queue pair; use its own connection manager")));
         }
-        config.check(arena.bytes_left(), buffers.len()).map_err(refuse)?;
+        config.check(arena.size(), buffers.len()).map_err(refuse)?;
         let tables = Table::new(arena, config).zip(Mailbox::new(arena, config.depth));
         let (table, mut mailbox) = tables.ok_or(refuse(Cause::Invalid("the storage is too small")))?;
         mailbox.open(device, buffers).inspect_err(|_| _ = mailbox.close(device))?;

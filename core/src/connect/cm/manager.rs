@@ -36,7 +36,7 @@ impl From<SocketAddr> for Target {
 /// Pass the same device to every method. Call [`Manager::poll`] after the device's `progress` and
 /// at [`Manager::deadline`]. Any method may post messages, which the next `progress` sends.
 pub struct Manager<'s> {
-    machine: InStorage<Machine<'s>>,
+    machine: InStorage<'s, Machine<'s>>,
 }
 
 impl Manager<'static> {

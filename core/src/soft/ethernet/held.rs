@@ -63,12 +63,22 @@ impl<B: AsMut<[u8]>> Held<B> {
             let size = OVERHEAD + packet.len();
             let fate = fate(next_hop, packet);
             if !matches!(fate, Fate::Leaves) {
-                bytes.copy_within(start..start + size, self.used);
+                move_down(&mut bytes[self.used..start + size], start - self.used);
                 self.used += size;
             }
             self.urgent += if matches!(fate, Fate::StaysUrgent) { size } else { 0 };
             start += size;
         }
+    }
+}
+
+/// Moves all but the first `gap` bytes to the front. `copy_within` would link 1.5 KiB of `memmove` into firmware.
+fn move_down(mut bytes: &mut [u8], gap: usize) {
+    while gap > 0 && bytes.len() > gap {
+        let (to, rest) = bytes.split_at_mut(gap);
+        let length = gap.min(rest.len());
+        to[..length].copy_from_slice(&rest[..length]);
+        bytes = rest;
     }
 }
 
