@@ -79,3 +79,7 @@ struct PlainVerbs;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/groups.md")]
 struct Groups;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../tests/api/released.md")]
+struct Released;

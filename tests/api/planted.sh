@@ -6,17 +6,11 @@ work=${scratch:?}/planted
 mkdir "$work"
 
 # Each lists one kind of interface, after a sed script has changed it.
-edited_rust() {
-    sed -E "$1" tests/api/sample.rs >"$work/sample.rs"
-    rustdoc --edition 2024 --cap-lints allow "${rustdoc_flags[@]:?}" -o "$work" "$work/sample.rs"
-    "${built:?}/verbcore-api-list" "$work" "$work/sample.json"
-    cat "$work/sample.txt"
-}
 edited_c() {
     sed -E "$1" ffi/include/verbcore.h >"$work/verbcore.h"
     list_c "$work/verbcore.h"
 }
-edited_help() { "$built/verbcore" "$@" | sed -E "${edit?}"; }
+edited_help() { "${built:?}/verbcore" "$@" | sed -E "${edit?}"; }
 edited_command() { edit=$1 list_command edited_help; }
 edited_variables() {
     sed -E "$1" host/src/options.rs >"$work/options.rs"
@@ -33,42 +27,12 @@ judged() {
     [[ ${verdicts[status]} == "$2" ]]
 }
 
-for kind in rust c command variables features; do
+for kind in c command variables features; do
     "edited_$kind" '' >"$work/$kind"
 done
 while IFS='|' read -r kind verdict title script; do
     check "$kind, $verdict: $title" judged "$kind" "$verdict" "$script"
 done <<'TABLE'
-rust|same|a type moves to another private module|s/inner/deeper/
-rust|same|a parameter's name|s/handle:/which:/
-rust|same|private fields|s/Handle\(u32\);/Handle { bits: u64 }/
-rust|same|an impl names its lifetime|s/impl View<'_>/impl<'a> View<'a>/
-rust|addition|a function|$a pub fn close() {}
-rust|addition|a field in a struct that may grow|s/pub depth: u32,/& pub width: u32,/
-rust|addition|a variant in an enum that may grow|s/Second,/& Third,/
-rust|addition|a variant between two that compare|s/Low, High/Low, Middle, High/
-rust|addition|a trait's method with a body|s/fn flush/fn idle(\&self) {} &/
-rust|addition|a function becomes const|s/pub fn open/pub const fn open/
-rust|break|a function goes|/fn open/d
-rust|break|a function is hidden|s/pub fn open/#[doc(hidden)] &/
-rust|break|a parameter's type|s/byte: u8/byte: u16/
-rust|break|a result's type|s/-> u32/-> u64/
-rust|break|a function is no longer const|s/const fn/fn/
-rust|break|a field in an exhaustive struct|s/pub x: u32,/& pub y: u32,/
-rust|break|a private field in an exhaustive struct|s/pub x: u32,/& y: u32,/
-rust|break|a variant in an exhaustive enum|s/Near,/& Middle,/
-rust|break|a field in a variant|s/hops: u8/&, cost: u8/
-rust|break|an enum becomes non-exhaustive|s/pub enum Side/#[non_exhaustive] &/
-rust|break|a variant's number|s/Second,/Between, &/
-rust|break|the order of variants that compare|s/Low, High/High, Low/
-rust|break|a parameter's default|s/T = u8/T = i8/
-rust|break|a required method|s/fn flush/fn idle(\&self); &/
-rust|break|a method loses its body|s/self\) \{\}/self);/
-rust|break|a trait can no longer be dyn|s/fn flush/fn any<T>(\&self) {} &/
-rust|break|a supertrait|s/trait Link/&: Send/
-rust|break|a bound on an impl|s/T: Clone/T: Copy/
-rust|break|a derive goes|/derive/d
-rust|break|a private field takes Send away|s/Handle\(u32\)/Handle(*const u8)/
 c|same|a parameter's name|s/uint32_t depth,/uint32_t entries,/
 c|addition|a function|s/^const char \*verbcore_version\(void\);/& int verbcore_more(void);/
 c|addition|a constant|s/^#define VERBCORE_UD 3/&\n#define VERBCORE_XRC 4/
@@ -90,11 +54,6 @@ command|break|a command goes|/^  pipe /d
 variables|break|a variable's name|s/VERBCORE_KEY/VERBCORE_SECRET/
 features|break|a feature goes|/^defmt = \[/d
 TABLE
-
-refuses_a_private_type() {
-    (edited_rust 's/handle: Handle/handle: secret::Secret/' 2>&1 || true) | grep 'secret::Secret is not public'
-}
-check 'a signature cannot have a type that is not public' refuses_a_private_type
 
 updates() {
     local snapshot=$work/snapshot

@@ -21,15 +21,22 @@ mod run;
 mod schedule;
 mod shape;
 
-pub use buffers::SCRATCH_SIZE;
 pub use call::{Call, Operation};
-pub use element::{DataType, Element, as_bytes, with_bytes_mut};
-pub use fault::{Cause, Fault, GroupError, Trouble};
+pub use element::{DataType, Element};
+pub use fault::{Cause, Fault, Trouble};
 pub use half::{bf16, f16};
-pub use hop::{Devices, Hop, MAX_CABLES};
-pub use machine::Group;
 pub use reduce::Reduction;
-pub use run::Advance;
-pub use shape::{MAX_RANKS, Shape, Topology};
+pub use shape::{MAX_RANKS, Topology};
+// The machine, for hosted groups and C teams.
+#[doc(hidden)]
+pub use {
+    buffers::SCRATCH_SIZE,
+    element::{as_bytes, with_bytes_mut},
+    fault::GroupError,
+    hop::{Devices, Hop, MAX_CABLES},
+    machine::Group,
+    run::Advance,
+    shape::Shape,
+};
 
 type Result<T> = core::result::Result<T, GroupError>;

@@ -1,9 +1,8 @@
 //! RoCEv2 on the wire.
 //!
-//! A packet is an IP header, a UDP header, the base transport header ([`Bth`]), the extended
-//! headers that its [`Opcode`] calls for, a payload padded to four bytes, and the ICRC.
-//! [`Datagram`] covers the first two and checks the last; [`Packet`] covers the rest. Parsing
-//! borrows the payload, and emitting writes into the caller's buffer.
+//! A packet is an IP header, a UDP header, the base transport header (BTH), the extended headers
+//! that its opcode calls for, a payload padded to four bytes, and the ICRC. A [`Link`](crate::soft::Link)
+//! deals with the first two, as an [`Envelope`], and hands the device a [`Datagram`].
 
 mod aeth;
 pub(crate) mod arp;
@@ -31,18 +30,22 @@ mod reth;
 mod udp;
 mod view;
 
-pub use aeth::{Aeth, NakCode, Syndrome};
-pub use atomic::AtomicEth;
-pub use bth::Bth;
 pub use datagram::Datagram;
-pub use deth::Deth;
 pub use envelope::Envelope;
 pub use ethernet::MacAddress;
 pub use hidden::{HiddenFields, MAX_SEGMENTS};
 pub use icrc::{Crc32, portable_crc32};
-pub use opcode::{Opcode, OpcodeInfo, PacketKind, Position};
-pub use packet::{Headers, Packet};
-pub use reth::Reth;
+// The transport headers, for the simulator, tests and fuzzers.
+#[doc(hidden)]
+pub use {
+    aeth::{Aeth, NakCode, Syndrome},
+    atomic::AtomicEth,
+    bth::Bth,
+    deth::Deth,
+    opcode::{Opcode, OpcodeInfo, PacketKind, Position},
+    packet::{Headers, Packet},
+    reth::Reth,
+};
 
 pub(crate) use fields::{Reader, Writer};
 use header_bytes::Extension;
