@@ -40,7 +40,7 @@ fn one_that_is_absent_or_empty_has_its_default() {
 
 #[test]
 fn a_bad_value_is_named_on_one_line() {
-    let timeouts = ["0", "-1", "nan", "inf", "1e300", "5s", "1\n2"].map(|value| ("VERBCORE_TIMEOUT", value));
+    let timeouts = ["0", "-1", "nan", "inf", "1e300", "5x", "1\n2"].map(|value| ("VERBCORE_TIMEOUT", value));
     for (name, value) in timeouts.into_iter().chain([("VERBCORE_DEVICE", "soft:er"), ("VERBCORE_LOG", "loud")]) {
         alone(&[(name, value)], || {
             let error = Options::from_env().unwrap_err();
