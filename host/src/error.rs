@@ -124,6 +124,8 @@ pub enum Error {
         reason: Reason,
         /// The cause and the cure, in the other side's words if it gave any.
         explanation: String,
+        /// If the peer's program aborted the connection, the [number](crate::Connection::abort_with_code) that it gave.
+        abort_code: Option<u16>,
     },
     /// A message that a [`Node`](crate::Node) took earlier may not have been received.
     #[error("a message to {peer} {}: {explanation}", if *.may_have_arrived { "may not have arrived" } else { "was not sent" })]

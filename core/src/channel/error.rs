@@ -1,7 +1,7 @@
 //! Why a channel refused a call, or failed.
 
+use super::Abort;
 use super::frame::VERSION;
-use crate::types::Name;
 use crate::verbs::{Error, PostError, Status};
 
 /// Why a channel refused a call, or failed. It prints with its cure.
@@ -47,10 +47,10 @@ pub enum ChannelError {
     Protocol(&'static str),
     /// This side gave up, for this reason.
     #[error("the channel was aborted here: {0}")]
-    Aborted(Name),
+    Aborted(Abort),
     /// The peer gave up, for this reason.
     #[error("the peer aborted the channel: {0}")]
-    PeerAborted(Name),
+    PeerAborted(Abort),
     /// A request failed.
     #[error("the channel's queue pair failed: {0}")]
     Request(Status),
@@ -61,16 +61,21 @@ pub enum ChannelError {
 
 impl ChannelError {
     /// What to tell the peer about this failure, if it can still be told and does not know.
-    pub(crate) fn reason_for_peer(&self) -> Option<Name> {
-        Some(Name::new(match self {
+    pub(super) fn abort_for_peer(&self) -> Option<Abort> {
+        Some(match self {
             Self::PeerAborted(_) | Self::Request(_) => return None,
-            Self::Aborted(reason) => reason.as_str(),
-            Self::Dead => "its keep-alives were not answered in time",
-            Self::OutOfSequence { .. } => "a frame was lost, repeated or reordered on the way to it",
-            Self::LargeFrame => "a large frame was lost or damaged",
-            Self::Version(_) | Self::Protocol(_) => "it got a frame that breaks the protocol",
-            Self::Misuse(_) | Self::TooLong { .. } | Self::Device(_) => "its device refused a call",
-        }))
+            Self::Aborted(abort) => abort.clone(),
+            Self::Dead => Abort::KeepAlive,
+            Self::OutOfSequence { .. } => Abort::OutOfSequence,
+            Self::LargeFrame => Abort::LargeFrame,
+            Self::Version(_) | Self::Protocol(_) => Abort::Protocol,
+            Self::Misuse(_) | Self::TooLong { .. } | Self::Device(_) => Abort::Device,
+        })
+    }
+
+    /// The number that the peer's program gave, if that aborted the channel.
+    pub fn abort_code(&self) -> Option<u16> {
+        if let Self::PeerAborted(Abort::Program { code, .. }) = self { Some(*code) } else { None }
     }
 }
 

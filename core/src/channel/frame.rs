@@ -1,10 +1,10 @@
 //! The frame format, which docs/channel.md describes.
 
 use super::layout::LARGE_SIZE_BITS;
-use super::{ChannelError, Label, Result};
+use super::{ChannelError, Label, Result, abort};
 use crate::types::{Qpn, RemoteAddress, RemoteKey};
 
-pub(super) const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 2;
 const COMMON: usize = 16;
 const LABELLED: usize = COMMON + 16;
 pub(super) const MAX_HEADER: usize = LABELLED + 12;
@@ -24,7 +24,7 @@ pub(super) enum Kind {
     End,
     /// Only the header's counts.
     Report,
-    /// The reason follows.
+    /// An [`Abort`](super::Abort) follows.
     Abort,
     /// This many more bytes of the message are in the next large frame.
     Marker(u32),
@@ -147,7 +147,7 @@ impl Header {
             (3, 0) => Kind::Offer(label, RemoteAddress { address: long(32), key: RemoteKey(word(40)) }),
             (4, 0) => Kind::End,
             (5, 0) => Kind::Report,
-            (6, 0..64) => Kind::Abort,
+            (6, _) if abort::LENGTHS.contains(&payload) => Kind::Abort,
             (7, 0) => Kind::Marker(word(16)),
             (8, 0) if length as usize >= COMMON + 8 => Kind::Notice(Notice::parse([bytes[16], bytes[17]], word(20))?),
             _ => {

@@ -204,12 +204,12 @@ impl Lane {
         self.is_open && self.credits.allow_control() && self.controls_in_flight() < CONTROL_CREDITS
     }
 
-    pub fn send_control(&mut self, device: &mut dyn Device, kind: Kind, wants_report: bool, text: &str) -> Result<()> {
+    pub fn send_control(&mut self, device: &mut dyn Device, kind: Kind, wants_report: bool, body: &[u8]) -> Result<()> {
         let mut frame = [0; MAX_CONTROL_FRAME];
         self.credits.spend_on_control();
-        self.header(kind, wants_report, text.len()).emit(&mut frame);
-        let (at, length) = (self.layout.control_at(self.posted.control), kind.header_size() + text.len());
-        frame[kind.header_size()..length].copy_from_slice(text.as_bytes());
+        self.header(kind, wants_report, body.len()).emit(&mut frame);
+        let (at, length) = (self.layout.control_at(self.posted.control), kind.header_size() + body.len());
+        frame[kind.header_size()..length].copy_from_slice(body);
         self.posted.control = self.posted.control.wrapping_add(1);
         let payload = if length <= self.layout.max_inline as usize {
             Payload::Inline(&frame[..length])

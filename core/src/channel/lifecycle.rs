@@ -8,9 +8,9 @@ use super::liveness::{Verdict, Watch};
 use super::receiver::Receiver;
 use super::request_id::{RequestId, Work};
 use super::sender::Sender;
-use super::{Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
+use super::{Abort, Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
 use crate::qp::Access;
-use crate::types::{Instant, LinkLayer, Name, PortState, Qpn, Transport};
+use crate::types::{Instant, LinkLayer, PortState, Qpn, Transport};
 use crate::verbs::{Cause, Completion, Device, Error, Qp, Status};
 
 /// Which side of the connection a channel is. The two sides must differ.
@@ -27,8 +27,8 @@ pub enum Role {
 #[derive(Debug, PartialEq, Eq)]
 enum Farewell {
     NotDue,
-    /// An abort with this reason, which waits until a frame may be sent.
-    Owed(Name),
+    /// An abort that waits until a frame may be sent.
+    Owed(Abort),
     /// It has left once this many more control frames have completed.
     InFlight(u8),
     Done,
@@ -152,7 +152,12 @@ impl Channel {
 
     /// Fails the channel, and tells the peer the first 63 bytes of `reason`.
     pub fn abort(&mut self, device: &mut dyn Device, reason: &str) {
-        self.fail(device, ChannelError::Aborted(Name::new(reason)));
+        self.abort_with(device, Abort::program(0, reason));
+    }
+
+    /// Fails the channel, and tells the peer why.
+    pub fn abort_with(&mut self, device: &mut dyn Device, abort: Abort) {
+        self.fail(device, ChannelError::Aborted(abort));
     }
 
     /// Why the channel has failed, if it has.
@@ -237,7 +242,7 @@ impl Channel {
         // The peer's close waits for this report, so it gets a signalled frame of its own.
         let owes_farewell = self.receiver.end_was_read && self.farewell == Farewell::NotDue;
         if owes_farewell && self.lane.may_send_report() {
-            self.lane.send_control(device, Kind::Report, false, "")?;
+            self.lane.send_control(device, Kind::Report, false, &[])?;
             self.farewell = Farewell::InFlight(self.lane.controls_in_flight());
         }
         self.sender.pump(&mut self.lane, device)?;
@@ -246,11 +251,11 @@ impl Channel {
             if self.lane.may_send_report()
                 && let Some(notice) = self.lane.bulk.take_notice()
             {
-                self.lane.send_control(device, Kind::Notice(notice), false, "")?;
+                self.lane.send_control(device, Kind::Notice(notice), false, &[])?;
             }
         }
         if (self.owes_ping || self.lane.credits.owe_report()) && self.lane.may_send_report() && !self.is_complete() {
-            self.lane.send_control(device, Kind::Report, mem::take(&mut self.owes_ping), "")?;
+            self.lane.send_control(device, Kind::Report, mem::take(&mut self.owes_ping), &[])?;
         }
         Ok(())
     }
@@ -313,8 +318,8 @@ impl Channel {
             Kind::Abort => {
                 let mut frame = [0; MAX_CONTROL_FRAME];
                 self.lane.read_frame(device, slot, &mut frame)?;
-                let reason = frame[Kind::Abort.header_size()..length as usize].utf8_chunks().next();
-                Err(ChannelError::PeerAborted(Name::new(reason.map_or("", |chunk| chunk.valid()))))
+                let abort = Abort::parse(&frame[Kind::Abort.header_size()..length as usize]);
+                Err(abort.map_or(ChannelError::Protocol("an abort that cannot be read"), ChannelError::PeerAborted))
             }
             Kind::Report | Kind::Notice(_) => {
                 if let Kind::Notice(notice) = header.kind {
@@ -358,7 +363,7 @@ impl Channel {
         }
         if self.failure.is_none() {
             self.lane.is_open = false;
-            self.farewell = error.reason_for_peer().map_or(Farewell::Done, Farewell::Owed);
+            self.farewell = error.abort_for_peer().map_or(Farewell::Done, Farewell::Owed);
         }
         let first = self.failure.get_or_insert(error).clone();
         self.send_abort(device);
@@ -366,10 +371,10 @@ impl Channel {
     }
 
     fn send_abort(&mut self, device: &mut dyn Device) {
-        if let Farewell::Owed(reason) = &self.farewell
+        if let Farewell::Owed(abort) = &self.farewell
             && self.may_speak()
         {
-            let sent = self.lane.send_control(device, Kind::Abort, false, reason.as_str());
+            let sent = self.lane.send_control(device, Kind::Abort, false, &abort.to_bytes());
             self.farewell = sent.map_or(Farewell::Done, |()| Farewell::InFlight(self.lane.controls_in_flight()));
         }
     }

@@ -14,6 +14,7 @@
 //! Either way of sending works with either way of receiving. No call blocks: one that cannot go on
 //! says so, and is worth repeating after the channel's next completion.
 
+mod abort;
 mod bulk;
 mod credits;
 mod error;
@@ -29,6 +30,8 @@ mod request_id;
 mod sender;
 mod transfer;
 
+pub use abort::Abort;
+pub(crate) use abort::FAULT_SIZE;
 pub use error::ChannelError;
 pub use layout::{ChannelOptions, HELLO_SIZE, Layout};
 pub use lifecycle::{Channel, Role};

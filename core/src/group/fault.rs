@@ -1,11 +1,11 @@
 //! Why a group ended, in a form that passes from rank to rank.
 
-use core::fmt::{self, Write};
+use core::fmt;
 
 use super::Call;
-use crate::channel::ChannelError;
-use crate::types::Name;
-use crate::verbs::{self, Error, Status};
+use crate::channel::{Abort, ChannelError, FAULT_SIZE};
+use crate::verbs::{self, Status};
+use crate::wire::{Reader, Writer};
 
 /// Why a group refused a call, or has ended. It prints with its cure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -103,12 +103,15 @@ impl Trouble {
         }
     }
 
-    /// What a neighbour's channel found, if it failed by itself and gave this reason.
-    pub(super) fn told_by(reason: &Name) -> Option<Self> {
-        let loss = ChannelError::OutOfSequence { expected: 0, found: 1 };
-        let refusal = ChannelError::Device(Error::new("", verbs::Cause::QueueFull));
-        let kinds = [ChannelError::Dead, loss, ChannelError::LargeFrame, ChannelError::Protocol(""), refusal];
-        kinds.iter().find(|error| error.reason_for_peer().as_ref() == Some(reason)).map(Self::of)
+    /// What a neighbour's channel found, if it failed by itself.
+    pub(super) fn told_by(abort: &Abort) -> Option<Self> {
+        match abort {
+            Abort::KeepAlive => Some(Self::Silent),
+            Abort::OutOfSequence | Abort::LargeFrame => Some(Self::Loss),
+            Abort::Protocol => Some(Self::Protocol),
+            Abort::Device => Some(Self::Device),
+            _ => None,
+        }
     }
 
     fn code(self) -> u64 {
@@ -128,11 +131,9 @@ impl Trouble {
     }
 }
 
-const PREFIX: &str = "fault";
-
 impl Fault {
-    /// The reason of a channel's abort, which holds 63 bytes of text.
-    pub(super) fn to_text(self) -> heapless::String<63> {
+    /// For a channel's abort: the kind, the rank, the peer, and two numbers that depend on the kind.
+    pub(super) fn to_bytes(self) -> [u8; FAULT_SIZE] {
         let (kind, peer, first, second) = match self.cause {
             Cause::Link { peer, cable, trouble } => (1, peer, cable as u64, trouble.code()),
             Cause::Mismatch { peer, own, theirs } => (2, peer, own.to_bits(), theirs.to_bits()),
@@ -141,18 +142,21 @@ impl Fault {
             Cause::Refused => (5, 0, 0, 0),
             Cause::Cancelled => (6, 0, 0, 0),
         };
-        let mut text = heapless::String::new();
-        // The ranks have three digits, and the last two fields fifteen.
-        _ = write!(text, "{PREFIX} {kind:x} {:x} {peer:x} {first:x} {second:x}", self.rank);
-        text
+        Writer::fixed(|writer| {
+            writer.put(&[kind])?;
+            writer.u16(self.rank as u16)?;
+            writer.u16(peer as u16)?;
+            writer.u64(first)?;
+            writer.u64(second)
+        })
     }
 
     /// `None` unless it is a fault among `size` ranks.
-    pub(super) fn parse(text: &str, size: usize) -> Option<Self> {
-        let mut fields = text.strip_prefix(PREFIX)?.split_ascii_whitespace();
-        let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
-        let [kind, rank, peer, first, second] = [number()?, number()?, number()?, number()?, number()?];
-        let as_rank = |number| usize::try_from(number).ok().filter(|rank| *rank < size);
+    pub(super) fn parse(bytes: &[u8; FAULT_SIZE], size: usize) -> Option<Self> {
+        let mut reader = Reader(bytes);
+        let ([kind], rank, peer) = (reader.take().ok()?, reader.u16().ok()?, reader.u16().ok()?);
+        let (first, second) = (reader.u64().ok()?, reader.u64().ok()?);
+        let as_rank = |number| Some(usize::from(number)).filter(|rank| *rank < size);
         let peer = as_rank(peer)?;
         let cause = match kind {
             1 => Cause::Link { peer, cable: first.try_into().ok()?, trouble: Trouble::from_code(second)? },

@@ -5,7 +5,7 @@ use super::hop::{Cable, Devices, Hop, Stop};
 use super::run::Run;
 use super::schedule::{Plan, Schedule};
 use super::{Advance, Call, Cause, DataType, Fault, GroupError, Operation, Result, Shape, Trouble};
-use crate::channel::{ChannelError, Next, token};
+use crate::channel::{Abort, ChannelError, Next, token};
 use crate::types::{Instant, PortState};
 use crate::verbs::{Completion, Error};
 
@@ -241,10 +241,13 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
     fn break_link(&mut self, devices: &mut dyn Devices, at: usize, number: usize, error: ChannelError) {
         let hop = &self.hops.as_ref()[at];
         let (peer, cable) = (hop.peer, &hop.cables[number]);
-        if let ChannelError::PeerAborted(reason) = &error {
+        if let ChannelError::PeerAborted(abort) = &error {
             let of_this_link = |trouble| Cause::Link { peer: self.shape.rank(), cable: number, trouble };
-            let found = Trouble::told_by(reason).map(|trouble| Fault { rank: peer, cause: of_this_link(trouble) });
-            if let Some(fault) = found.or_else(|| Fault::parse(reason.as_str(), self.shape.size())) {
+            let told = match abort {
+                Abort::GroupFault(bytes) => Fault::parse(bytes, self.shape.size()),
+                _ => Trouble::told_by(abort).map(|trouble| Fault { rank: peer, cause: of_this_link(trouble) }),
+            };
+            if let Some(fault) = told {
                 return self.spread(devices, fault);
             }
         }
@@ -266,9 +269,8 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
             return;
         }
         (self.fault, self.running) = (Some(fault), None);
-        let text = fault.to_text();
         for Cable { device, channel, .. } in self.hops.as_mut().iter_mut().flat_map(|hop| &mut hop.cables) {
-            channel.abort(devices.device(*device), &text);
+            channel.abort_with(devices.device(*device), Abort::GroupFault(fault.to_bytes()));
         }
     }
 }

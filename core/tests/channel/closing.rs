@@ -1,5 +1,7 @@
 //! End marks, aborts, and streams that are cut short.
 
+use verbcore_core::channel::Abort;
+
 use crate::harness::*;
 
 #[test]
@@ -56,7 +58,7 @@ fn an_abort_passes_a_full_window_and_carries_its_reason() {
         pair.a.channel.abort(&mut pair.a.device, "the disk\nfailed");
         assert!(!pair.a.channel.is_closed());
         pair.settle();
-        let reason = Name::new("the disk?failed");
+        let reason = Abort::program(0, "the disk?failed");
         assert!(pair.a.channel.is_closed() && pair.b.channel.is_closed());
         assert_eq!(pair.a.finish(), Err(ChannelError::Aborted(reason.clone())));
         let mut received = Vec::new();
@@ -74,7 +76,7 @@ fn a_reader_that_aborts_fails_the_senders_end() {
     pair.b.channel.abort(&mut pair.b.device, &"é".repeat(100));
     pair.settle();
     for ticket in tickets {
-        assert_eq!(pair.a.channel.is_done(ticket), Err(ChannelError::PeerAborted(Name::new(&"é".repeat(31)))));
+        assert_eq!(pair.a.channel.is_done(ticket), Err(ChannelError::PeerAborted(Abort::program(0, &"é".repeat(31)))));
     }
 }
 
@@ -86,7 +88,7 @@ fn a_responders_abort_waits_until_it_may_speak() {
     assert_eq!((pair.b.device.usage.sends, pair.b.channel.is_closed()), (0, false));
     pair.start(Role::Initiator);
     pair.settle();
-    assert_eq!(pair.a.channel.failure(), Some(&ChannelError::PeerAborted(Name::new("no"))));
+    assert_eq!(pair.a.channel.failure(), Some(&ChannelError::PeerAborted(Abort::program(0, "no"))));
 }
 
 #[test]

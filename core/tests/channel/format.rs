@@ -10,8 +10,8 @@ fn hex(frames: &[Vec<u8>]) -> Vec<String> {
 #[test]
 fn the_hello_is_pinned() {
     let hello = |setup: Setup| setup.unstarted().a.layout.hello();
-    assert_eq!(hello(Setup { options: Default::default(), ..RC }), [1, 1, 14, 32]);
-    assert_eq!(hello(THUNDERBOLT), [1, 0, 12, 8]);
+    assert_eq!(hello(Setup { options: Default::default(), ..RC }), [2, 1, 14, 32]);
+    assert_eq!(hello(THUNDERBOLT), [2, 0, 12, 8]);
 }
 
 #[test]
@@ -26,21 +26,21 @@ fn every_kind_of_frame_is_pinned() {
     pair.a.send_from(source, 5).unwrap().unwrap();
     pair.a.finish().unwrap();
     pair.until(|pair| pair.b.drain(&mut Vec::new()).unwrap());
-    pair.b.channel.abort(&mut pair.b.device, "why");
+    pair.b.channel.abort_with(&mut pair.b.device, verbcore_core::channel::Abort::program(0x1234, "why"));
 
     let source = hex(&[pair.a.device.expose(source.mr, pair.a.qp).unwrap().to_bytes().to_vec()]).remove(0);
     let from_a = [
-        "01050000 00000000 00000000 00000000",
-        "01010000 00000001 00000004 00000000 00000000 00000006 11223344 55667788 61626364",
-        "01020000 00000002 00000002 00000000 6566",
-        &format!("01030100 00000003 00000000 00000000 00000000 00000200 00000000 00000005 {source}"),
-        "01040100 00000004 00000000 00000000",
+        "02050000 00000000 00000000 00000000",
+        "02010000 00000001 00000004 00000000 00000000 00000006 11223344 55667788 61626364",
+        "02020000 00000002 00000002 00000000 6566",
+        &format!("02030100 00000003 00000000 00000000 00000000 00000200 00000000 00000005 {source}"),
+        "02040100 00000004 00000000 00000000",
     ];
     assert_eq!(hex(&pair.a.device.usage.frames.unwrap()), from_a);
     let from_b = [
-        "01050001 00000000 00000000 00000003",
-        "01050001 00000001 00000000 00000004",
-        "01060001 00000002 00000003 00000004 776879",
+        "02050001 00000000 00000000 00000003",
+        "02050001 00000001 00000000 00000004",
+        "02060001 00000002 00000007 00000004 00011234 776879",
     ];
     assert_eq!(hex(&pair.b.device.usage.frames.unwrap()), from_b);
 }

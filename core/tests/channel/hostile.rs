@@ -13,7 +13,7 @@ const NOTICE: u8 = 8;
 
 /// A frame whose sequence number is still to be filled in. `label` is the message's length.
 fn frame(kind: u8, label: u64, payload: &[u8]) -> Vec<u8> {
-    let mut bytes = [[1, kind, 0, 0], [0; 4], (payload.len() as u32).to_be_bytes(), [0; 4]].concat();
+    let mut bytes = [[2, kind, 0, 0], [0; 4], (payload.len() as u32).to_be_bytes(), [0; 4]].concat();
     if matches!(kind, START | OFFER) {
         bytes.extend(label.to_be_bytes());
         bytes.resize(if kind == START { 32 } else { 44 }, 0);
@@ -48,13 +48,16 @@ fn each_broken_rule_is_named() {
     let cases = [
         (vec![vec![]], "shorter than a header"),
         (vec![frame(REPORT, 0, b"")[..15].to_vec()], "shorter than a header"),
-        (vec![with(frame(REPORT, 0, b""), 0, 2)], "has version 2"),
+        (vec![with(frame(REPORT, 0, b""), 0, 1)], "has version 1, and this one has 2"),
         (vec![frame(9, 0, b"")], "unknown kind"),
         (vec![frame(START, 9, b""), [frame(MARKER, 0, b""), vec![0, 0, 0, 9]].concat()], "cannot come"),
         (vec![[frame(NOTICE, 0, b""), vec![5, 15, 0, 0, 0, 0, 0, 9]].concat()], "cannot exist"),
         (vec![[frame(NOTICE, 0, b""), vec![1, 64, 0, 0, 0, 0, 0, 9]].concat()], "cannot exist"),
         (vec![frame(END, 0, b"x")], "its kind forbids"),
-        (vec![frame(ABORT, 0, &[b'x'; 64])], "its kind forbids"),
+        (vec![frame(ABORT, 0, &[b'x'; 68])], "its kind forbids"),
+        (vec![frame(ABORT, 0, b"")], "its kind forbids"),
+        (vec![frame(ABORT, 0, b"\0\x63")], "an abort that cannot be read"),
+        (vec![frame(ABORT, 0, b"\0\x09short")], "an abort that cannot be read"),
         (vec![frame(START, 9, b"x"), frame(MORE, 0, b"")], "its kind forbids"),
         (vec![frame(START, 0, b"")[..20].to_vec()], "differs from what its header says"),
         (vec![with(frame(START, u64::MAX, b"x"), 8, 0xff)], "differs from what its header says"),
@@ -67,7 +70,7 @@ fn each_broken_rule_is_named() {
         (vec![frame(END, 0, b""), frame(START, 0, b"")], "after its end mark"),
         (vec![frame(OFFER, 0, b"")], "an offer of no bytes"),
         (vec![frame(START, 0, b""); 9], "more frames than it had credit for"),
-        (vec![frame(ABORT, 0, b"a\x1b[2J\xff")], "aborted the channel: a?[2J"),
+        (vec![frame(ABORT, 0, b"\0\x01\0\0a\x1b[2J\xff")], "aborted the channel: a?[2J"),
     ];
     for (frames, complaint) in cases {
         let failure = forge(RC, &frames, |_| {}).b.channel.failure().map(ToString::to_string);

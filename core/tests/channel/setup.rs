@@ -82,11 +82,11 @@ fn a_layout_fits_a_shallow_device() {
 #[test]
 fn a_bad_hello_is_refused_and_a_future_flag_is_not() {
     let layout = RC.unstarted().a.layout;
-    assert_eq!(layout.check_hello([2, 0, 12, 8]), Err(ChannelError::Version(2)));
-    for hello in [[1, 0, 6, 8], [1, 0, 21, 8], [1, 0, 255, 8], [1, 0, 12, 0], [1, 0, 12, 129]] {
+    assert_eq!(layout.check_hello([1, 0, 12, 8]), Err(ChannelError::Version(1)));
+    for hello in [[2, 0, 6, 8], [2, 0, 21, 8], [2, 0, 255, 8], [2, 0, 12, 0], [2, 0, 12, 129]] {
         assert!(matches!(layout.check_hello(hello), Err(ChannelError::Protocol(_))), "{hello:?}");
     }
-    assert_eq!(layout.check_hello([1, 0xfe, 12, 8]), Ok(()));
+    assert_eq!(layout.check_hello([2, 0xfe, 12, 8]), Ok(()));
 }
 
 #[test]

@@ -21,13 +21,30 @@ pub enum Status {
 pub struct Failure {
     pub status: Status,
     pub cause: String,
+    /// What an abort tells the peer's plugin: [`TOO_LARGE`], or 0.
+    pub abort_code: u16,
 }
+
+/// A send exceeds its receive. Both ranks report that as wrong usage.
+const TOO_LARGE: u16 = 1;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 impl Failure {
     pub fn new(status: Status, cause: impl Display) -> Self {
-        Self { status, cause: cause.to_string() }
+        Self { status, cause: cause.to_string(), abort_code: 0 }
+    }
+
+    pub fn too_large(cause: impl Display) -> Self {
+        Self { abort_code: TOO_LARGE, ..Self::new(Status::InvalidUsage, cause) }
+    }
+
+    /// Adds the cure, which does not fit an abort.
+    pub fn with_cure(mut self) -> Self {
+        if self.abort_code == TOO_LARGE {
+            self.cause += "; check that all ranks make the same calls, with the same sizes and NCCL settings";
+        }
+        self
     }
 
     pub fn argument(cause: impl Display) -> Self {
@@ -44,6 +61,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         use ErrorKind::{ConnectionRefused, HostUnreachable, TimedOut};
         let status = match &error {
+            Error::Disconnected { abort_code: Some(TOO_LARGE), .. } => return Self::too_large(error),
             Error::Disconnected { .. }
             | Error::Closed { .. }
             | Error::Rejected { .. }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
-use verbcore_core::channel::{ChannelError, Label, Liveness, Next};
+use verbcore_core::channel::{Abort, ChannelError, Label, Liveness, Next};
 use verbcore_core::connect::{Identity, PeerId, Role};
 
 use super::Canceller;
@@ -218,6 +218,15 @@ impl Connection {
     /// Fails the connection, and waits up to a second to tell the peer the first 63 bytes of `reason`.
     /// It does not wait for a peer that is [silent](Liveness::Silent), nor a second time.
     pub fn abort(&self, reason: &str) {
+        self.abort_with_code(0, reason);
+    }
+
+    /// The same, with a number for the peer's program, which finds it in [`Error::Disconnected`](crate::Error::Disconnected).
+    pub fn abort_with_code(&self, code: u16, reason: &str) {
+        self.give_up(&Abort::program(code, reason));
+    }
+
+    fn give_up(&self, abort: &Abort) {
         // Otherwise each connection to a host that has died would take its second, one after another.
         let is_futile =
             self.has_aborted.swap(true, Ordering::Relaxed) || matches!(self.liveness(), Ok(Liveness::Silent));
@@ -225,7 +234,7 @@ impl Connection {
         // It fails only if the connection is over already, or the peer is past telling.
         _ = Waiter::new(self.waiter.running.clone(), patience).wait(None, |engine| {
             engine.with_channel(self.peer, |channel, device| {
-                channel.abort(device, reason);
+                channel.abort_with(device, abort.clone());
                 Ok(channel.is_closed().then_some(()))
             })
         });
@@ -306,7 +315,7 @@ impl io::Write for Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.abort("its program dropped the connection");
+        self.give_up(&Abort::Dropped);
         // It fails only in a forked child.
         _ = self.waiter.running.call(|engine| {
             engine.abandon(self.peer);

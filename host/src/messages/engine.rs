@@ -193,8 +193,8 @@ impl Engine {
                 }
                 core.with(|node| node.fail_attempt(site, now, peer, reason));
                 if let Some(talk) = self.talks.get_mut(&peer).filter(|_| site.carrier.is_spent()) {
-                    let explanation = site.explanations.remove(&peer).unwrap_or_default();
-                    talk.ending.get_or_insert(Ending { reason, explanation });
+                    let explanation = site.explanations.remove(&peer).unwrap_or_default().words;
+                    talk.ending.get_or_insert(Ending { reason, explanation, abort_code: None });
                 }
             }
         }
@@ -225,7 +225,7 @@ impl Engine {
         // The line closed while the attempt waited for traffic, so no other can follow.
         if let Some(talk) = self.talks.get_mut(&peer).filter(|_| self.site.carrier.is_spent()) {
             let reason = Reason::NoTraffic;
-            talk.ending.get_or_insert_with(|| Ending { reason, explanation: reason.to_string() });
+            talk.ending.get_or_insert_with(|| reason.into());
         }
         if !self.talks.contains_key(&peer) && !self.vigils.get(&peer).is_some_and(|vigil| vigil.is_connecting) {
             self.site.explanations.remove(&peer);

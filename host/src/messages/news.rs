@@ -8,7 +8,7 @@ use verbcore_core::channel::node::Event;
 use verbcore_core::connect::{PeerId, Reason};
 
 use super::engine::{Engine, Owner};
-use super::site::Parcel;
+use super::site::{Explanation, Parcel};
 use super::talk::Ending;
 use crate::Error;
 use crate::bell::Bell;
@@ -119,14 +119,12 @@ impl Engine {
     }
 
     fn ending(&self, peer: PeerId, reason: Reason) -> Ending {
-        let explanation = match self.site.explanations.get(&peer) {
+        let Some(Explanation { words, abort_code }) = self.site.explanations.get(&peer) else { return reason.into() };
+        let explanation = match reason {
             // The words may be those of a last resort, and must not pass for the only cause.
-            Some(words) if reason == Reason::NoTraffic => {
-                format!("no pair of GIDs carried traffic; one failed with: {words}")
-            }
-            Some(words) => words.clone(),
-            None => reason.to_string(),
+            Reason::NoTraffic => format!("no pair of GIDs carried traffic; one failed with: {words}"),
+            _ => words.clone(),
         };
-        Ending { reason, explanation }
+        Ending { reason, explanation, abort_code: *abort_code }
     }
 }

@@ -276,6 +276,7 @@ fn queue(engine: &mut Engine, peer: PeerId, parcel: impl FnOnce() -> Parcel) -> 
         Some((_, earlier @ Error::Undelivered { reason, .. })) => Err(Error::Disconnected {
             reason: *reason,
             explanation: format!("{earlier}; take it back with receive or drain before you send more"),
+            abort_code: None,
         }),
         _ => Ok(engine.send(peer, parcel)),
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
 
-use verbcore_core::channel::Buffer;
 use verbcore_core::channel::node::{Content, Environment, Letter, Message};
+use verbcore_core::channel::{Buffer, ChannelError};
 use verbcore_core::connect::{Identity, PeerId};
 use verbcore_core::verbs::Memory;
 
@@ -49,7 +49,7 @@ pub(super) struct Site {
     /// Where each peer listens, by [`PeerId::index`].
     pub addresses: Vec<Option<SocketAddr>>,
     /// The words behind each peer's latest failure.
-    pub explanations: HashMap<PeerId, String>,
+    pub explanations: HashMap<PeerId, Explanation>,
     /// The node cannot be told of these from inside its own call.
     pub unsent: Vec<(PeerId, Error)>,
     /// The peers whose attempt or connection has just ended.
@@ -96,6 +96,23 @@ impl Environment for Site {
     }
 
     fn explain(&mut self, peer: PeerId, words: &dyn Display) {
-        self.explanations.insert(peer, printable(words.to_string().as_bytes()));
+        self.explanations.insert(peer, Explanation::new(words, None));
+    }
+
+    fn channel_failed(&mut self, peer: PeerId, failure: &ChannelError) {
+        self.explanations.insert(peer, Explanation::new(failure, failure.abort_code()));
+    }
+}
+
+/// Why a peer's last attempt or channel ended.
+#[derive(Default)]
+pub(super) struct Explanation {
+    pub words: String,
+    pub abort_code: Option<u16>,
+}
+
+impl Explanation {
+    fn new(words: &dyn Display, abort_code: Option<u16>) -> Self {
+        Self { words: printable(words.to_string().as_bytes()), abort_code }
     }
 }

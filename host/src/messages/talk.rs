@@ -22,11 +22,18 @@ const MOST_MESSAGES: u32 = 1024;
 pub(super) struct Ending {
     pub reason: Reason,
     pub explanation: String,
+    pub abort_code: Option<u16>,
+}
+
+impl From<Reason> for Ending {
+    fn from(reason: Reason) -> Self {
+        Self { reason, explanation: reason.to_string(), abort_code: None }
+    }
 }
 
 impl From<Ending> for Error {
-    fn from(Ending { reason, explanation }: Ending) -> Self {
-        Self::Disconnected { reason, explanation }
+    fn from(Ending { reason, explanation, abort_code }: Ending) -> Self {
+        Self::Disconnected { reason, explanation, abort_code }
     }
 }
 
@@ -131,7 +138,7 @@ impl Engine {
                 ChannelError::Aborted(_) | ChannelError::PeerAborted(_) => Reason::Closed,
                 _ => Reason::Broken,
             };
-            Error::Disconnected { reason, explanation: error.to_string() }
+            Error::Disconnected { reason, explanation: error.to_string(), abort_code: error.abort_code() }
         })
     }
 
@@ -191,5 +198,5 @@ pub(super) fn healthy(channel: &Channel) -> Result<(), ChannelError> {
 }
 
 fn closed() -> Error {
-    Ending { reason: Reason::Closed, explanation: Reason::Closed.to_string() }.into()
+    Ending::from(Reason::Closed).into()
 }

@@ -127,9 +127,9 @@ fn an_abort_brings_its_reason_and_a_close_refuses_to_drop_a_message() {
     let (a, b) = pair(&meeting(Via::Tcp));
     a.send(b"unread").unwrap();
     assert!(matches!(b.close(), Err(Error::Channel(_))));
-    b.abort("the disk is full");
+    b.abort_with_code(28, "the disk is full");
     for error in [a.drain().unwrap_err(), a.send(b"more").unwrap_err(), a.close().unwrap_err()] {
-        assert!(matches!(error, Error::Disconnected { reason: Reason::Closed, .. }), "{error}");
+        assert!(matches!(error, Error::Disconnected { reason: Reason::Closed, abort_code: Some(28), .. }), "{error}");
         assert!(error.to_string().contains("the disk is full"), "{error}");
     }
 }

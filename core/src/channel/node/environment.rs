@@ -2,7 +2,7 @@
 
 use core::fmt::Display;
 
-use crate::channel::Buffer;
+use crate::channel::{Buffer, ChannelError};
 use crate::connect::{Identity, PeerId, Step};
 use crate::verbs::{Device, Memory, Qp};
 
@@ -34,6 +34,11 @@ pub trait Environment {
     /// The words behind the next failure of this peer, which a [`Reason`](crate::connect::Reason)
     /// has no room for. They may be the peer's own, so filter them before you print them.
     fn explain(&mut self, _peer: PeerId, _words: &dyn Display) {}
+
+    /// The same, for a channel that has failed and is about to be destroyed.
+    fn channel_failed(&mut self, peer: PeerId, failure: &ChannelError) {
+        self.explain(peer, failure);
+    }
 }
 
 /// A message of the handshake.

@@ -320,7 +320,7 @@ impl<M: Message> Node<'_, M> {
             (Some(Stage::Connected), Some(key)) => {
                 let connection = &mut self.connections[key];
                 connection.phase = Phase::Leaving;
-                connection.channel.abort(environment.device(connection.device), "it was disconnected");
+                connection.channel.abort_with(environment.device(connection.device), super::Abort::Disconnected);
                 self.busy.push(key.slot);
             }
             _ => {

@@ -100,7 +100,7 @@ impl<M: Message> Node<'_, M> {
     pub(super) fn end(&mut self, environment: &mut dyn Environment, now: Instant, key: Key) {
         let connection = &self.connections[key];
         let failure = connection.channel.failure();
-        failure.into_iter().for_each(|failure| environment.explain(connection.peer, failure));
+        failure.into_iter().for_each(|failure| environment.channel_failed(connection.peer, failure));
         let reason = match failure {
             None | Some(ChannelError::Aborted(_) | ChannelError::PeerAborted(_)) => Reason::Closed,
             Some(_) => Reason::Broken,

@@ -23,7 +23,7 @@ type Unused = *mut std::ffi::c_void;
 /// Runs the body of a call, and logs why it failed. No panic leaves it.
 fn enter(call: &str, body: impl FnOnce() -> Result<()>) -> Status {
     let bug = |_| Err(Failure::new(Status::InternalError, "verbcore has a bug"));
-    let Err(Failure { status, cause }) = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(bug) else {
+    let Err(Failure { status, cause, .. }) = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(bug) else {
         return Status::Success;
     };
     log::warn!("{call} failed: {cause}");

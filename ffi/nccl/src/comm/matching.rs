@@ -11,8 +11,6 @@ use verbcore::Connection;
 use super::requests::{MOST_PARTS, Part, Requests, at_once};
 use crate::failure::{Failure, Result, Status};
 
-/// It starts the reason for the abort, by which the receiver knows this fault from any other.
-pub const TOO_LARGE: &str = "a send exceeds its receive";
 const SEAT_SIZE: usize = 8;
 
 /// A buffer of the receive that is being filled, which no send has taken yet.
@@ -56,7 +54,7 @@ pub fn start_sends(connection: &Connection, requests: &mut Requests, seats: &mut
         };
         let (length, Seat { place, capacity, .. }) = (part.buffer.length, &seats[index]);
         if length > *capacity {
-            return Err(Failure::new(Status::InvalidUsage, format_args!("{TOO_LARGE}: {length} > {capacity} bytes")));
+            return Err(Failure::too_large(format_args!("a send exceeds its receive: {length} > {capacity} bytes")));
         }
         let Some(transfer) = at_once(connection.start_send(part.buffer, *place))? else { break };
         part.moved = Some(length);

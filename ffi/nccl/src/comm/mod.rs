@@ -5,7 +5,7 @@ mod requests;
 
 use std::time::Duration;
 
-use matching::{Seat, TOO_LARGE};
+use matching::Seat;
 pub use requests::MOST_PARTS;
 use requests::{MOST_RECEIVES, MOST_SENDS, Part, Requests, at_once};
 use verbcore::channel::Buffer;
@@ -189,15 +189,11 @@ impl Comm {
     }
 
     /// Tells the peer why. What completed before still counts.
-    fn end(&mut self, mut failure: Failure) {
+    fn end(&mut self, failure: Failure) {
         let Ok(connection) = &self.connection else { return };
         _ = self.requests.collect(connection);
-        connection.abort(&failure.cause);
-        if failure.cause.contains(TOO_LARGE) {
-            let cure = "check that all ranks make the same calls, with the same sizes and NCCL settings";
-            failure = Failure::new(Status::InvalidUsage, format_args!("{}; {cure}", failure.cause));
-        }
-        self.connection = Err(failure.of(&self.name));
+        connection.abort_with_code(failure.abort_code, &failure.cause);
+        self.connection = Err(failure.with_cure().of(&self.name));
     }
 }
 
