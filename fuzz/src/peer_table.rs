@@ -23,7 +23,7 @@ type Storage = [MaybeUninit<u8>; PeerTable::storage_size(SIDES as u32)];
 type QueuePair = (u32, Option<u32>);
 
 #[derive(Clone, Copy)]
-struct Letter {
+struct BootstrapMessage {
     from: usize,
     to: usize,
     bytes: [u8; Signal::LENGTH],
@@ -37,7 +37,7 @@ struct World<'s> {
     created: u32,
     /// Every queue pair that has reached RTS, and its other end.
     established: HashSet<QueuePair>,
-    letters: Vec<Letter>,
+    letters: Vec<BootstrapMessage>,
     now: Instant,
 }
 
@@ -52,7 +52,7 @@ impl World<'_> {
         self.tables[side].add((other as u32).into()).expect("room for every side")
     }
 
-    fn act(&mut self, side: usize, actions: Actions, heard: Option<Letter>) {
+    fn act(&mut self, side: usize, actions: Actions, heard: Option<BootstrapMessage>) {
         let body = heard.and_then(|letter| letter.queue_pair);
         for action in actions {
             let other = match action {
@@ -70,7 +70,7 @@ impl World<'_> {
             match (action, *own) {
                 (Action::Send(_, signal) | Action::Refuse(signal), own) => {
                     let queue_pair = own.map(|(number, _)| number);
-                    self.letters.push(Letter { from: side, to: other, bytes: signal.to_bytes(), queue_pair });
+                    self.letters.push(BootstrapMessage { from: side, to: other, bytes: signal.to_bytes(), queue_pair });
                 }
                 (Action::Accept(..), None) => *own = Some((self.created, None)),
                 (Action::Join(_), None) => *own = Some((self.created, body)),
@@ -86,7 +86,7 @@ impl World<'_> {
         }
     }
 
-    fn deliver(&mut self, letter: Letter) {
+    fn deliver(&mut self, letter: BootstrapMessage) {
         if let Ok((signal, _)) = Signal::parse(&letter.bytes) {
             let actions = self.tables[letter.to].handle(self.now, &signal, None, |_| true);
             self.act(letter.to, actions, Some(letter));

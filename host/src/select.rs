@@ -42,6 +42,7 @@ impl Context {
     /// Opens a device. Use [`Options::from_env`] to honour the `VERBCORE_*` variables.
     ///
     /// With a [`Peer`](crate::Peer), [`Peer::open_device`](crate::Peer::open_device) makes a better choice.
+    #[doc(alias = "ibv_open_device")]
     pub fn open(options: &Options) -> Result<Self> {
         Preferred::find(options)?.open(None, options)
     }

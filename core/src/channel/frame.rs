@@ -19,7 +19,7 @@ pub(super) enum Kind {
     /// More bytes of that message.
     More,
     /// A whole message, for the receiver to READ.
-    Offer(Label, RemoteAddress),
+    Rendezvous(Label, RemoteAddress),
     /// No more messages.
     End,
     /// Only the header's counts.
@@ -68,7 +68,7 @@ impl Kind {
     pub const fn header_size(&self) -> usize {
         match self {
             Self::Start(_) => LABELLED,
-            Self::Offer(..) => MAX_HEADER,
+            Self::Rendezvous(..) => MAX_HEADER,
             Self::Marker(_) => COMMON + 4,
             Self::Notice(_) => COMMON + 8,
             _ => COMMON,
@@ -100,7 +100,7 @@ impl Header {
         let (code, label) = match self.kind {
             Kind::Start(label) => (1, Some(label)),
             Kind::More => (2, None),
-            Kind::Offer(label, source) => {
+            Kind::Rendezvous(label, source) => {
                 into[LABELLED..MAX_HEADER].copy_from_slice(&source.to_bytes());
                 (3, Some(label))
             }
@@ -144,7 +144,7 @@ impl Header {
         let kind = match (code, payload) {
             (1, _) => Kind::Start(label),
             (2, 1..) => Kind::More,
-            (3, 0) => Kind::Offer(label, RemoteAddress { address: long(32), key: RemoteKey(word(40)) }),
+            (3, 0) => Kind::Rendezvous(label, RemoteAddress { address: long(32), key: RemoteKey(word(40)) }),
             (4, 0) => Kind::End,
             (5, 0) => Kind::Report,
             (6, _) if abort::LENGTHS.contains(&payload) => Kind::Abort,

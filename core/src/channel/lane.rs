@@ -1,9 +1,9 @@
 //! The queue pair and the block: builds frames, posts requests, and keeps the queues from overflowing.
 
-use super::bulk::Bulk;
 use super::credits::{CONTROL_CREDITS, Credits};
 use super::frame::{Header, Kind, MAX_CONTROL_FRAME};
-use super::layout::{MAX_FETCHES, MAX_INLINE};
+use super::large_frames::LargeFrames;
+use super::layout::{MAX_INLINE, MAX_READS};
 use super::request_id::{Frames, RequestId, Work};
 use super::{Buffer, Layout, Result};
 use crate::types::{RemoteAddress, Transport};
@@ -50,7 +50,7 @@ impl Source<'_> {
 pub(super) struct Lane {
     pub layout: Layout,
     pub credits: Credits,
-    pub bulk: Bulk,
+    pub large: LargeFrames,
     /// Whether requests may be posted: the channel has started and not failed, and a responder has heard.
     pub is_open: bool,
     /// Whether each data frame asks for a report, so that its release is known at once.
@@ -64,7 +64,7 @@ pub(super) struct Lane {
     posted: Frames,
     completed: Frames,
     unsignalled: u32,
-    fetches: u32,
+    reads: u32,
     is_probing: bool,
 }
 
@@ -73,7 +73,10 @@ impl Lane {
         Self {
             layout,
             credits: Credits::default(),
-            bulk: Bulk::new(Buffer { length: layout.block_size(), ..block }.after(layout.options.block_size()), token),
+            large: LargeFrames::new(
+                Buffer { length: layout.block_size(), ..block }.after(layout.options.block_size()),
+                token,
+            ),
             is_open: false,
             wants_receipts: false,
             sequence: 0,
@@ -84,7 +87,7 @@ impl Lane {
             posted: Frames::default(),
             completed: Frames::default(),
             unsignalled: 0,
-            fetches: 0,
+            reads: 0,
             is_probing: false,
         }
     }
@@ -148,7 +151,7 @@ impl Lane {
         kind: Kind,
         payload: Source<'_>,
     ) -> Result<()> {
-        let is_urgent = self.wants_receipts || matches!(kind, Kind::Offer(..) | Kind::End | Kind::Marker(_));
+        let is_urgent = self.wants_receipts || matches!(kind, Kind::Rendezvous(..) | Kind::End | Kind::Marker(_));
         let wants_report = self.credits.spend_on_data(is_urgent);
         let mut frame = [0; MAX_INLINE as usize];
         self.header(kind, wants_report, payload.len()).emit(&mut frame);
@@ -231,12 +234,12 @@ impl Lane {
         Ok(())
     }
 
-    pub fn may_fetch(&self) -> bool {
-        self.is_open && self.fetches < MAX_FETCHES
+    pub fn may_read(&self) -> bool {
+        self.is_open && self.reads < MAX_READS
     }
 
-    pub fn fetch(&mut self, device: &mut dyn Device, work: Work, into: Buffer, from: RemoteAddress) -> Result<()> {
-        self.fetches += 1;
+    pub fn post_read(&mut self, device: &mut dyn Device, work: Work, into: Buffer, from: RemoteAddress) -> Result<()> {
+        self.reads += 1;
         let request = SendRequest::read(self.id(work), into.mr.slice(into.offset, into.length as u32), from);
         Ok(device.post_send(self.qp, &[request])?)
     }
@@ -244,8 +247,8 @@ impl Lane {
     /// Frees the send queue up to this request, and says whether it was one that is outstanding.
     pub fn complete(&mut self, RequestId { work, posted }: RequestId) -> bool {
         // Soft-iWARP completes later frames while a READ waits for its data, so its counts may be old.
-        if matches!(work, Work::Stage | Work::Fetch | Work::LastFetch(_)) {
-            return self.fetches.checked_sub(1).map(|left| self.fetches = left).is_some();
+        if matches!(work, Work::BounceRead | Work::Read | Work::LastRead(_)) {
+            return self.reads.checked_sub(1).map(|left| self.reads = left).is_some();
         }
         let within = |count: u8, first: u8, last: u8| count.wrapping_sub(first) <= last.wrapping_sub(first);
         if !within(posted.data, self.completed.data, self.posted.data)

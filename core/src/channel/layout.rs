@@ -17,11 +17,11 @@ const FRAME_SIZES: core::ops::RangeInclusive<u32> = 128..=1 << 20;
 const DIRECT_FLAG: u8 = 1;
 pub(super) const MAX_INLINE: u32 = 128;
 /// The most READs in the send queue.
-pub(super) const MAX_FETCHES: u32 = 8;
-/// Offered bytes reach a plain slice by way of this many places in the block.
-pub(super) const STAGES: u32 = 4;
-/// Where every byte may be staged, each READ must be long enough to keep a NIC busy.
-const IN_ORDER_STAGE: usize = 64 << 10;
+pub(super) const MAX_READS: u32 = 8;
+/// A rendezvous reaches a plain slice by way of this many bounce buffers in the block.
+pub(super) const BOUNCE_BUFFERS: u32 = 4;
+/// Where every byte may take a bounce buffer, each READ must be long enough to keep a NIC busy.
+const IN_ORDER_BOUNCE_SIZE: usize = 64 << 10;
 /// How many large frames may be unread, each way, and the logarithms of the sizes that they may have.
 pub(super) const LARGE_FRAMES: usize = 4;
 pub(super) const LARGE_SIZE_BITS: core::ops::RangeInclusive<u32> = 14..=19;
@@ -70,12 +70,12 @@ impl ChannelOptions {
 
     /// The bytes of a block that is enough on any device. [`Layout::block_size`] may be less.
     pub const fn block_size(&self) -> usize {
-        let stages = if self.direct { self.stage_size().saturating_mul(STAGES as usize) } else { 0 };
+        let bounce_bytes = if self.direct { self.bounce_size().saturating_mul(BOUNCE_BUFFERS as usize) } else { 0 };
         let frames = (self.frames as usize).saturating_mul(2).saturating_add(CONTROL_FRAMES as usize);
         frames
             .saturating_mul(self.frame_size as usize)
             .saturating_add(CONTROL_PLACES * MAX_CONTROL_FRAME)
-            .saturating_add(stages)
+            .saturating_add(bounce_bytes)
     }
 
     /// Nothing paces UC, so all that may be in flight must fit the socket buffer of a software peer.
@@ -88,9 +88,9 @@ impl ChannelOptions {
         self.frames = (for_data / cost(self.frame_size)).clamp(1, self.frames);
     }
 
-    const fn stage_size(&self) -> usize {
-        let size = (self.frames.div_ceil(2 * STAGES) as usize).saturating_mul(self.frame_size as usize);
-        if self.in_order && size < IN_ORDER_STAGE { IN_ORDER_STAGE } else { size }
+    const fn bounce_size(&self) -> usize {
+        let size = (self.frames.div_ceil(2 * BOUNCE_BUFFERS) as usize).saturating_mul(self.frame_size as usize);
+        if self.in_order && size < IN_ORDER_BOUNCE_SIZE { IN_ORDER_BOUNCE_SIZE } else { size }
     }
 }
 
@@ -222,7 +222,7 @@ impl Layout {
         self.options.frames + CONTROL_FRAMES
     }
 
-    // The block holds the receives, the data frames to send, the control frames to send, the stages,
+    // The block holds the receives, the data frames to send, the control frames to send, the bounce buffers,
     // and the large frames.
 
     pub(super) const fn receive_at(&self, slot: u8) -> usize {
@@ -237,18 +237,18 @@ impl Layout {
         self.data_at(self.options.frames) + count as usize % CONTROL_PLACES * MAX_CONTROL_FRAME
     }
 
-    pub(super) const fn stage_size(&self) -> usize {
-        self.options.stage_size()
+    pub(super) const fn bounce_size(&self) -> usize {
+        self.options.bounce_size()
     }
 
-    /// Where this byte of an offered message is staged.
-    pub(super) const fn staged_at(&self, position: u64) -> usize {
-        let in_ring = position % (STAGES as u64 * self.stage_size() as u64);
+    /// Where this byte of a rendezvous lands on its way.
+    pub(super) const fn bounce_at(&self, position: u64) -> usize {
+        let in_ring = position % (BOUNCE_BUFFERS as u64 * self.bounce_size() as u64);
         self.control_at(0) + CONTROL_PLACES * MAX_CONTROL_FRAME + in_ring as usize
     }
 }
 
 /// The send queue's places for all but data frames: control frames, READs and one probe.
 const fn spare_sends(direct: bool) -> u32 {
-    CONTROL_FRAMES + if direct { MAX_FETCHES + 1 } else { 0 }
+    CONTROL_FRAMES + if direct { MAX_READS + 1 } else { 0 }
 }

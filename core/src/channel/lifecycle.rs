@@ -112,7 +112,7 @@ impl Channel {
         }
         self.post_receives(device)?;
         self.sender.frame_size = agreed.frame_size as usize;
-        self.receiver.stages_all = agreed.in_order && !device.places_in_order(self.lane.qp());
+        self.receiver.bounces_all = agreed.in_order && !device.places_in_order(self.lane.qp());
         self.lane.credits.window = agreed.frames;
         self.lane.credits.report_wanted |= role == Role::Initiator;
         (self.role, self.is_direct) = (Some(role), agreed.direct);
@@ -127,8 +127,8 @@ impl Channel {
         // A failure is kept, and each later call returns it.
         if completion.qpn == self.qpn {
             let _ = self.step(device, |this, device| this.complete(device, completion));
-        } else if self.lane.bulk.owns(completion) {
-            let _ = self.step(device, |this, device| this.lane.bulk.complete(device, completion));
+        } else if self.lane.large.owns(completion) {
+            let _ = self.step(device, |this, device| this.lane.large.complete(device, completion));
         }
     }
 
@@ -191,12 +191,12 @@ impl Channel {
     /// The size of the frames that long messages use on Thunderbolt, once probes of that size have
     /// arrived intact both ways. The first long message starts the probes, and does not wait for them.
     pub fn large_frame_size(&self) -> Option<usize> {
-        self.lane.bulk.proven_size()
+        self.lane.large.proven_size()
     }
 
     /// Destroys the second queue pair that the channel may have made for large frames.
     pub fn release(&mut self, device: &mut dyn Device) {
-        self.lane.bulk.close(device);
+        self.lane.large.close(device);
     }
 
     /// Numbers the frames of both directions from `first`. None has been sent or received yet.
@@ -238,7 +238,7 @@ impl Channel {
             self.send_abort(device);
             return Ok(());
         }
-        self.receiver.resume_staging(&mut self.lane, device)?;
+        self.receiver.resume_bounce_reads(&mut self.lane, device)?;
         // The peer's close waits for this report, so it gets a signalled frame of its own.
         let owes_farewell = self.receiver.end_was_read && self.farewell == Farewell::NotDue;
         if owes_farewell && self.lane.may_send_report() {
@@ -247,9 +247,9 @@ impl Channel {
         }
         self.sender.pump(&mut self.lane, device)?;
         if self.lane.is_open && !self.is_complete() {
-            self.lane.bulk.advance(device, self.lane.qp())?;
+            self.lane.large.advance(device, self.lane.qp())?;
             if self.lane.may_send_report()
-                && let Some(notice) = self.lane.bulk.take_notice()
+                && let Some(notice) = self.lane.large.take_notice()
             {
                 self.lane.send_control(device, Kind::Notice(notice), false, &[])?;
             }
@@ -263,7 +263,7 @@ impl Channel {
     fn keep_alive(&mut self, device: &mut dyn Device) -> Result<()> {
         // The next frame's number also shows the peer whether the one before was lost.
         self.owes_ping |= !self.is_direct;
-        self.lane.bulk.watch(device, &self.lane.layout.options)?;
+        self.lane.large.watch(device, &self.lane.layout.options)?;
         if self.is_direct { self.lane.probe(device) } else { Ok(()) }
     }
 
@@ -296,7 +296,7 @@ impl Channel {
             self.watch.heard();
             if !matches!(id.work, Work::Frame | Work::Probe) {
                 self.watch.data_moved();
-                self.receiver.fetched(&self.lane, id.work);
+                self.receiver.read_completed(&self.lane, id.work);
             }
         }
         Ok(())
@@ -323,7 +323,7 @@ impl Channel {
             }
             Kind::Report | Kind::Notice(_) => {
                 if let Kind::Notice(notice) = header.kind {
-                    self.lane.bulk.hear(device, notice)?;
+                    self.lane.large.hear(device, notice)?;
                 }
                 self.lane.credits.saw_control();
                 if header.wants_report {

@@ -15,11 +15,11 @@
 //! says so, and is worth repeating after the channel's next completion.
 
 mod abort;
-mod bulk;
 mod credits;
 mod error;
 mod frame;
 mod lane;
+mod large_frames;
 mod layout;
 mod lifecycle;
 mod liveness;

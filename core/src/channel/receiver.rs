@@ -1,18 +1,18 @@
 //! The incoming direction: holds data frames until the reader has taken them.
 //!
-//! Frames are released in order, and an offer only when all its bytes are here. So the one count of
+//! Frames are released in order, and a rendezvous request only when all its bytes are here. So the one count of
 //! released frames returns credits, frees the sender's buffers, and confirms the end mark.
 
 use super::frame::{Header, Kind, MAX_HEADER};
 use super::lane::Lane;
-use super::layout::{MAX_FRAMES, STAGES};
+use super::layout::{BOUNCE_BUFFERS, MAX_FRAMES};
 use super::request_id::Work;
 use super::{Buffer, ChannelError, Label, Next, Result};
 use crate::types::RemoteAddress;
 use crate::verbs::Device;
 
 /// The bytes of one READ. Each completion shows that the peer is alive, even on a slow link.
-const MAX_FETCH: u32 = 1 << 20;
+const LONGEST_READ: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Held {
@@ -29,7 +29,7 @@ enum Bytes {
     #[default]
     Here,
     /// READs are still bringing it.
-    Fetching,
+    Reading,
     /// In a large frame. The held length is then the payload's.
     Large,
 }
@@ -47,8 +47,8 @@ struct Incoming {
 enum Origin {
     /// What is left of the payload of the frame that the reader is at, if it has been opened.
     Frames(Option<Buffer>),
-    /// The peer's memory, and how many of its bytes were asked into the stages, and are there.
-    Offer { source: RemoteAddress, asked: u64, staged: u64 },
+    /// The peer's memory, and how many of its bytes were asked into the bounce buffers, and are there.
+    Rendezvous { source: RemoteAddress, asked: u64, landed: u64 },
 }
 
 /// A place for bytes.
@@ -89,7 +89,7 @@ pub(super) struct Receiver {
     /// What is left of the registered buffer that the current message goes to.
     target: Option<Buffer>,
     /// Whether READs must keep out of that buffer, because their bytes may land in any order.
-    pub stages_all: bool,
+    pub bounces_all: bool,
     messages_passed: u64,
     /// How many messages have wholly reached the reader.
     pub messages_received: u64,
@@ -110,7 +110,7 @@ impl Receiver {
             end_was_read: false,
             current: None,
             target: None,
-            stages_all: false,
+            bounces_all: false,
             messages_passed: 0,
             messages_received: 0,
             messages_released: 0,
@@ -132,12 +132,14 @@ impl Receiver {
             (Kind::More | Kind::Marker(_), lacking) => Ok(lacking),
             (_, 1..) => Err("something else in the middle of a message"),
             (Kind::Start(label), _) => Ok(label.length),
-            (Kind::Offer(..), _) if !lane.layout.options.direct => Err("an offer, though this side cannot READ"),
-            (Kind::Offer(Label { length: 0, .. }, _), _) => Err("an offer of no bytes"),
+            (Kind::Rendezvous(..), _) if !lane.layout.options.direct => {
+                Err("a rendezvous request, though this side cannot READ")
+            }
+            (Kind::Rendezvous(Label { length: 0, .. }, _), _) => Err("a rendezvous request of no bytes"),
             _ => Ok(0),
         };
         let (bytes, payload, length) = match header.kind {
-            Kind::Marker(length) => lane.bulk.announce(length).map(|()| (Bytes::Large, length, length))?,
+            Kind::Marker(length) => lane.large.announce(length).map(|()| (Bytes::Large, length, length))?,
             kind => (Bytes::Here, header.payload, kind.header_size() as u32 + header.payload),
         };
         let lacking = expected.map_err(ChannelError::Protocol)?.checked_sub(payload.into());
@@ -168,7 +170,7 @@ impl Receiver {
         lane.read_frame(device, slot, &mut bytes)?;
         let (label, origin) = match Header::parse(&bytes, length)?.kind {
             kind @ Kind::Start(label) => (label, Origin::Frames(Some(self.payload(lane, kind)))),
-            Kind::Offer(label, source) => (label, Origin::Offer { source, asked: 0, staged: 0 }),
+            Kind::Rendezvous(label, source) => (label, Origin::Rendezvous { source, asked: 0, landed: 0 }),
             // The end mark vouches for all before it, so it waits for the READs.
             Kind::End if lane.credits.data_released < self.passed => return Ok(Next::Pending),
             Kind::End => {
@@ -188,7 +190,7 @@ impl Receiver {
             Held { bytes: Bytes::Large, length, .. } => {
                 let before =
                     (lane.credits.data_released..self.passed).filter(|at| self.held(*at).bytes == Bytes::Large);
-                lane.bulk.payload(before.count() as u64, length)
+                lane.large.payload(before.count() as u64, length)
             }
             Held { slot, length, .. } => {
                 lane.place(lane.layout.receive_at(slot), length as usize).after(kind.header_size())
@@ -216,13 +218,13 @@ impl Receiver {
                 _ if length == 0 => break false,
                 Origin::Frames(rest) if length == ready.length => (*rest, self.passed) = (None, self.passed + 1),
                 Origin::Frames(rest) => *rest = Some(ready.after(length)),
-                Origin::Offer { .. } => {}
+                Origin::Rendezvous { .. } => {}
             }
         };
         if is_last {
             self.pass_message();
         } else {
-            fill_stages(lane, device, &mut message)?;
+            fill_bounce_buffers(lane, device, &mut message)?;
             self.current = Some(message);
         }
         Ok((done, is_last))
@@ -234,10 +236,10 @@ impl Receiver {
             Origin::Frames(Some(rest)) => rest,
             Origin::Frames(None) if self.passed < self.arrived => self.payload(lane, Kind::More),
             Origin::Frames(None) => lane.place(0, 0),
-            Origin::Offer { staged, .. } => {
-                let stage = lane.layout.stage_size() as u64;
-                let length = (staged - message.taken).min(stage - message.taken % stage);
-                lane.place(lane.layout.staged_at(message.taken), length as usize)
+            Origin::Rendezvous { landed, .. } => {
+                let size = lane.layout.bounce_size() as u64;
+                let length = (landed - message.taken).min(size - message.taken % size);
+                lane.place(lane.layout.bounce_at(message.taken), length as usize)
             }
         }
     }
@@ -262,22 +264,22 @@ impl Receiver {
     /// Moves what it can into the registered buffer.
     pub fn fill_target(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
         while let (Some(target), Some(message)) = (self.target, &mut self.current) {
-            let (Origin::Offer { source, asked: 0, .. }, false) = (message.origin, self.stages_all) else {
+            let (Origin::Rendezvous { source, asked: 0, .. }, false) = (message.origin, self.bounces_all) else {
                 let (length, is_last) = self.copy(lane, device, Sink::Region(target))?;
                 self.target = (!is_last).then(|| target.after(length));
                 break;
             };
-            if !lane.may_fetch() {
+            if !lane.may_read() {
                 break;
             }
             let left = message.label.length - message.taken;
-            let length = left.min(MAX_FETCH.min(lane.layout.max_message).into());
-            let work = if length == left { Work::LastFetch(self.passed as u8) } else { Work::Fetch };
-            lane.fetch(device, work, Buffer { length: length as usize, ..target }, source.plus(message.taken))?;
+            let length = left.min(LONGEST_READ.min(lane.layout.max_message).into());
+            let work = if length == left { Work::LastRead(self.passed as u8) } else { Work::Read };
+            lane.post_read(device, work, Buffer { length: length as usize, ..target }, source.plus(message.taken))?;
             message.taken += length;
             self.target = Some(target.after(length as usize));
             if length == left {
-                self.held(self.passed).bytes = Bytes::Fetching;
+                self.held(self.passed).bytes = Bytes::Reading;
                 self.pass_message();
             }
         }
@@ -285,11 +287,11 @@ impl Receiver {
     }
 
     /// A READ has completed.
-    pub fn fetched(&mut self, lane: &Lane, work: Work) {
+    pub fn read_completed(&mut self, lane: &Lane, work: Work) {
         match (work, &mut self.current) {
-            (Work::LastFetch(number), _) => self.held(number.into()).bytes = Bytes::Here,
-            (Work::Stage, Some(Incoming { origin: Origin::Offer { asked, staged, .. }, .. })) => {
-                *staged = staged.saturating_add(lane.layout.stage_size() as u64).min(*asked);
+            (Work::LastRead(number), _) => self.held(number.into()).bytes = Bytes::Here,
+            (Work::BounceRead, Some(Incoming { origin: Origin::Rendezvous { asked, landed, .. }, .. })) => {
+                *landed = landed.saturating_add(lane.layout.bounce_size() as u64).min(*asked);
             }
             _ => {}
         }
@@ -300,7 +302,7 @@ impl Receiver {
         let first = lane.credits.data_released;
         while lane.credits.data_released < self.passed {
             let held = *self.held(lane.credits.data_released);
-            if held.bytes == Bytes::Fetching {
+            if held.bytes == Bytes::Reading {
                 break;
             }
             if held.ends_message {
@@ -313,7 +315,7 @@ impl Receiver {
             lane.credits.data_released += 1;
             lane.credits.report_wanted |= held.wants_report;
             if held.bytes == Bytes::Large {
-                lane.bulk.release(device, repost)?;
+                lane.large.release(device, repost)?;
             }
         }
         let released = first..lane.credits.data_released;
@@ -323,25 +325,28 @@ impl Receiver {
         Ok(())
     }
 
-    /// Goes on with READs into the stages that had found the send queue full.
-    pub fn resume_staging(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
+    /// Goes on with READs into the bounce buffers that had found the send queue full.
+    pub fn resume_bounce_reads(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
         match &mut self.current {
-            Some(message @ Incoming { origin: Origin::Offer { asked: 1.., .. }, .. }) => {
-                fill_stages(lane, device, message)
+            Some(message @ Incoming { origin: Origin::Rendezvous { asked: 1.., .. }, .. }) => {
+                fill_bounce_buffers(lane, device, message)
             }
             _ => Ok(()),
         }
     }
 }
 
-/// Starts a READ into each free stage, if the message is an offer.
-fn fill_stages(lane: &mut Lane, device: &mut dyn Device, message: &mut Incoming) -> Result<()> {
-    let Origin::Offer { source, asked, .. } = &mut message.origin else { return Ok(()) };
-    let stage = lane.layout.stage_size() as u64;
-    while *asked < message.label.length && *asked - message.taken <= u64::from(STAGES - 1) * stage && lane.may_fetch() {
-        let length = stage.min(message.label.length - *asked);
-        let into = lane.place(lane.layout.staged_at(*asked), length as usize);
-        lane.fetch(device, Work::Stage, into, source.plus(*asked))?;
+/// Starts a READ into each free bounce buffer, if the message is a rendezvous request.
+fn fill_bounce_buffers(lane: &mut Lane, device: &mut dyn Device, message: &mut Incoming) -> Result<()> {
+    let Origin::Rendezvous { source, asked, .. } = &mut message.origin else { return Ok(()) };
+    let size = lane.layout.bounce_size() as u64;
+    while *asked < message.label.length
+        && *asked - message.taken <= u64::from(BOUNCE_BUFFERS - 1) * size
+        && lane.may_read()
+    {
+        let length = size.min(message.label.length - *asked);
+        let into = lane.place(lane.layout.bounce_at(*asked), length as usize);
+        lane.post_read(device, Work::BounceRead, into, source.plus(*asked))?;
         *asked += length;
     }
     Ok(())

@@ -14,12 +14,12 @@ pub(super) enum Work {
     Frame,
     /// An empty WRITE, whose ACK shows that the peer's device is alive.
     Probe,
-    /// A READ into a stage.
-    Stage,
+    /// A READ into a bounce buffer.
+    BounceRead,
     /// A READ into the reader's buffer.
-    Fetch,
-    /// The last such READ for the offer with this number.
-    LastFetch(u8),
+    Read,
+    /// The last such READ for the rendezvous request with this number.
+    LastRead(u8),
 }
 
 /// Counts of frames in the send queue. They wrap.
@@ -42,9 +42,9 @@ impl RequestId {
             Work::Receive(slot) => (1, slot),
             Work::Frame => (2, 0),
             Work::Probe => (3, 0),
-            Work::Stage => (4, 0),
-            Work::Fetch => (5, 0),
-            Work::LastFetch(number) => (6, number),
+            Work::BounceRead => (4, 0),
+            Work::Read => (5, 0),
+            Work::LastRead(number) => (6, number),
         };
         u64::from(token) << 32 | u64::from(u32::from_be_bytes([code, argument, self.posted.data, self.posted.control]))
     }
@@ -55,9 +55,9 @@ impl RequestId {
             1 => Work::Receive(argument),
             2 => Work::Frame,
             3 => Work::Probe,
-            4 => Work::Stage,
-            5 => Work::Fetch,
-            6 => Work::LastFetch(argument),
+            4 => Work::BounceRead,
+            5 => Work::Read,
+            6 => Work::LastRead(argument),
             _ => return None,
         };
         Some(Self { work, posted: Frames { data, control } })

@@ -65,8 +65,8 @@ impl Sender {
     /// How many of these bytes of a stream can all be sent now, as one message.
     pub fn fitting(&self, lane: &mut Lane, length: usize) -> usize {
         let first = self.capacity(1);
-        match lane.bulk.share(length.saturating_sub(first)) {
-            Some(share) if lane.room() > 1 && lane.bulk.has_room(&lane.credits) => first + share,
+        match lane.large.share(length.saturating_sub(first)) {
+            Some(share) if lane.room() > 1 && lane.large.has_room(&lane.credits) => first + share,
             Some(_) if lane.credits.window > 1 => 0,
             _ => length.min(self.capacity(lane.room())),
         }
@@ -79,14 +79,14 @@ impl Sender {
             && (done < source.len() || message.left == 0)
             && lane.room() > 0
         {
-            let large = lane.bulk.share(source.len() - done).filter(|_| message.kind == Kind::More);
+            let large = lane.large.share(source.len() - done).filter(|_| message.kind == Kind::More);
             let length = large.unwrap_or((source.len() - done).min(self.frame_size - message.kind.header_size()));
             if large.is_none() {
                 lane.send_data(device, &mut batch, message.kind, source.part(done, length))?;
-            } else if lane.bulk.has_room(&lane.credits) {
-                source.part(done, length).copy_to(device, lane.bulk.next_payload())?;
+            } else if lane.large.has_room(&lane.credits) {
+                source.part(done, length).copy_to(device, lane.large.next_payload())?;
                 lane.send_data(device, &mut batch, Kind::Marker(length as u32), Source::NOTHING)?;
-                lane.bulk.send(device, lane.credits.data_sent)?;
+                lane.large.send(device, lane.credits.data_sent)?;
                 lane.post(device, &mut batch)?;
             } else {
                 break;
@@ -105,9 +105,15 @@ impl Sender {
     }
 
     /// There must be room, and no current message.
-    pub fn offer(&mut self, lane: &mut Lane, device: &mut dyn Device, label: Label, at: RemoteAddress) -> Result<()> {
+    pub fn request_rendezvous(
+        &mut self,
+        lane: &mut Lane,
+        device: &mut dyn Device,
+        label: Label,
+        at: RemoteAddress,
+    ) -> Result<()> {
         self.messages_sent += 1;
-        send_alone(lane, device, Kind::Offer(label, at))
+        send_alone(lane, device, Kind::Rendezvous(label, at))
     }
 
     pub fn finish(&mut self) -> Result<()> {

@@ -66,7 +66,7 @@ impl Channel {
         };
         self.step(device, |this, device| {
             Ok(Some(Ticket(if let Some(remote) = remote {
-                this.sender.offer(&mut this.lane, device, label, remote.plus(buffer.offset as u64))?;
+                this.sender.request_rendezvous(&mut this.lane, device, label, remote.plus(buffer.offset as u64))?;
                 Milestone::FramesReleased(this.lane.credits.data_sent)
             } else {
                 this.sender.begin(label, Some(buffer));

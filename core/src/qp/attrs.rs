@@ -5,6 +5,7 @@ use crate::types::{AckTimeout, Mtu, PortNumber, Psn, QKey, Qpn, RetryCount, RnrT
 
 flags! {
     /// What may be done to a region, or through a queue pair. The bits are libibverbs'.
+    #[doc(alias = "ibv_access_flags")]
     pub struct Access: u32 {
         /// The device may write to the region: for receives, READs and atomics' results.
         const LOCAL_WRITE = 1;
@@ -81,6 +82,7 @@ pub enum MigrationState {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_attr")]
 pub struct QpAttrs {
     /// The state to go to.
     pub state: Option<QpState>,

@@ -6,6 +6,7 @@ use crate::types::{Gid, GidSlot, Lid, PortNumber, ROCE_UDP_PORT};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_ah_attr")]
 pub struct Path {
     /// The local port.
     pub port: PortNumber,

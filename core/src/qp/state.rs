@@ -5,6 +5,7 @@ use core::fmt;
 /// The state of a queue pair. The discriminant is the code that verbs uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "ibv_qp_state")]
 pub enum QpState {
     /// New or cleared. It takes no requests.
     #[default]

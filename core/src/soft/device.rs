@@ -121,10 +121,10 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     }
 
     /// Sends an ACK that a queue pair still owed when it went, in case no `progress` follows.
-    fn send_farewell(&mut self) {
+    fn send_last_ack(&mut self) {
         let engine = &mut *self.engine;
         if self.link.is_ready()
-            && let Some(ack) = engine.departed.poll_transmit(engine.store.outgoing)
+            && let Some(ack) = engine.time_wait.poll_transmit(engine.store.outgoing)
         {
             self.send(ack);
             self.flush(self.engine.store.now);
@@ -255,7 +255,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
         self.engine.destroy_qp(qp).map_err(Error::of("destroy a queue pair"))?;
-        self.send_farewell();
+        self.send_last_ack();
         Ok(())
     }
 
@@ -265,7 +265,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
             Ok(QpAttrs { path: attrs.path.map(|path| locate(&path, &self.link)).transpose()?, ..*attrs })
         };
         self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(Error::of("modify a queue pair"))?;
-        self.send_farewell();
+        self.send_last_ack();
         Ok(())
     }
 

@@ -1,10 +1,10 @@
 //! The protocol engine. It knows no link: packets and time go in, and packets and a deadline come out.
 
 use super::config::{Limits, SoftConfig};
-use super::departed::Departed;
 use super::entropy::{Entropy, SlotMask};
 use super::queue_pair::QueuePair;
 use super::store::{Described, Route, Store};
+use super::time_wait::TimeWait;
 use crate::mem::{Arena, Footprint, InStorage, Slab};
 use crate::types::{Instant, PKey, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
@@ -25,7 +25,7 @@ pub(super) struct Engine<'s> {
     /// How many objects each domain has.
     pub pds: Slab<'s, u32>,
     pub ahs: Slab<'s, AddressHandle>,
-    pub departed: Departed<'s>,
+    pub time_wait: TimeWait<'s>,
     pub qpns: SlotMask,
     pub management_qp: Option<Qp>,
     pub entropy: Entropy,
@@ -47,7 +47,7 @@ impl<'s> Engine<'s> {
             .and(Slab::<QueuePair>::footprint(limits.qps))
             .and(Slab::<u32>::footprint(limits.pds))
             .and(Slab::<AddressHandle>::footprint(limits.ahs))
-            .and(Departed::footprint(limits.last_acks))
+            .and(TimeWait::footprint(limits.last_acks))
     }
 
     pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Option<Self> {
@@ -58,7 +58,7 @@ impl<'s> Engine<'s> {
             qps: Slab::new(arena, limits.qps, entropy.u32())?,
             pds: Slab::new(arena, limits.pds, entropy.u32())?,
             ahs: Slab::new(arena, limits.ahs, entropy.u32())?,
-            departed: Departed::new(arena, limits.last_acks)?,
+            time_wait: TimeWait::new(arena, limits.last_acks)?,
             qpns: SlotMask::new(limits.qps),
             management_qp: None,
             entropy,
@@ -99,7 +99,7 @@ impl<'s> Engine<'s> {
     fn verify(&self, datagram: &Datagram<'_>, slot: Option<u32>) -> Result<HiddenFields, WireError> {
         let sender = match slot.and_then(|slot| self.qps.at(slot)) {
             Some(qp) => qp.common.peer,
-            None => self.departed.sender_to(datagram),
+            None => self.time_wait.sender_to(datagram),
         };
         datagram.verify_from(sender, self.store.crc)
     }
@@ -117,7 +117,7 @@ impl<'s> Engine<'s> {
             return Err(DropReason::WrongPKey);
         }
         let Some(qp) = slot.and_then(|slot| self.qps.at_mut(slot)) else {
-            if !self.departed.answer(&datagram.envelope, &packet, store.now) {
+            if !self.time_wait.answer(&datagram.envelope, &packet, store.now) {
                 return Err(DropReason::UnknownQp);
             }
             store.counters.duplicates += 1;
@@ -151,14 +151,14 @@ impl<'s> Engine<'s> {
 
     #[inline]
     pub fn has_output(&self) -> bool {
-        self.store.ready.front().is_some() || self.departed.any_due()
+        self.store.ready.front().is_some() || self.time_wait.any_due()
     }
 
     /// Describes the next packet, if there is one, in the store's `outgoing`.
     #[inline]
     pub fn poll_transmit(&mut self) -> Option<Described> {
-        if self.departed.any_due() {
-            return self.departed.poll_transmit(self.store.outgoing);
+        if self.time_wait.any_due() {
+            return self.time_wait.poll_transmit(self.store.outgoing);
         }
         loop {
             let slot = self.store.ready.front()?;

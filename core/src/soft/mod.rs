@@ -11,7 +11,6 @@
 
 mod common;
 mod config;
-mod departed;
 mod device;
 mod engine;
 mod entropy;
@@ -25,6 +24,7 @@ mod queue_pair;
 mod requester;
 mod responder;
 mod store;
+mod time_wait;
 mod transmit;
 
 pub use config::{Limits, SoftConfig};

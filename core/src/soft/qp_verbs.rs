@@ -62,7 +62,7 @@ impl Engine<'_> {
     pub fn destroy_qp(&mut self, handle: Qp) -> Result<(), Cause> {
         let mut qp = self.qps.remove(handle.0).ok_or(STALE_QP)?;
         let (store, spec) = (&mut self.store, qp.common.spec);
-        self.departed.add(&qp, store);
+        self.time_wait.add(&qp, store);
         qp.reset(store);
         qp.settle(store);
         store.eventful.remove(handle.0.slot);
@@ -100,7 +100,7 @@ impl Engine<'_> {
         qp.common.settings.apply(attrs);
         match (from, to) {
             (_, QpState::Reset) => {
-                self.departed.add(qp, store);
+                self.time_wait.add(qp, store);
                 qp.reset(store);
             }
             (_, QpState::Error) => qp.enter_failed(to, store),

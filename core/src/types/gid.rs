@@ -9,6 +9,7 @@ use super::RoceVersion;
 /// A port's address. On RoCEv2 it is an IPv6 address, or an IPv4 address as `::ffff:a.b.c.d`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "ibv_gid")]
 pub struct Gid([u8; 16]);
 
 impl Gid {

@@ -3,6 +3,7 @@
 /// Grants a peer access to one memory region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "rkey")]
 pub struct RemoteKey(pub u32);
 
 /// A place in a peer's memory.

@@ -67,6 +67,7 @@ pub enum LinkLayer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_port_attr")]
 pub struct Port {
     /// Whether it can carry traffic.
     pub state: PortState,

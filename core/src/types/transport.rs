@@ -6,6 +6,7 @@ use core::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_qp_type")]
 pub enum Transport {
     /// Reliable connection: every operation, exactly once and in order.
     Rc,

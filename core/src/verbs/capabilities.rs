@@ -36,6 +36,7 @@ flags! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_device_attr")]
 pub struct Capabilities {
     /// Its transports and operations.
     pub features: Features,

@@ -10,6 +10,7 @@ macro_rules! statuses {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         #[non_exhaustive]
+        #[doc(alias = "ibv_wc_status")]
         pub enum Status {
             /// It succeeded.
             #[default]
@@ -70,6 +71,7 @@ statuses! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_wc_opcode")]
 pub enum CompletionKind {
     /// A SEND.
     #[default]
@@ -92,6 +94,7 @@ pub enum CompletionKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias("ibv_wc", "CQE"))]
 pub struct Completion {
     /// The request's id.
     pub id: u64,

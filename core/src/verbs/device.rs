@@ -14,37 +14,47 @@ const NO_AH: Error = Error::new("use an address handle", Cause::Unsupported("UD"
 ///
 /// An object cannot be destroyed while another that was created with it exists. Optional objects
 /// have default methods that refuse; [`DeviceInfo::capabilities`] says which exist.
+#[doc(alias = "ibv_context")]
 pub trait Device {
     /// What the device is, and what it can do.
+    #[doc(alias = "ibv_query_device")]
     fn info(&self) -> DeviceInfo;
 
     /// The state of a port now.
+    #[doc(alias = "ibv_query_port")]
     fn port(&self, port: PortNumber) -> Result<Port>;
 
     /// One slot of a port's GID table now. An empty slot is a hole, not the end of the table.
+    #[doc(alias = "ibv_query_gid")]
     fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>>;
 
     /// One slot of a port's partition table.
+    #[doc(alias = "ibv_query_pkey")]
     fn pkey(&self, port: PortNumber, index: u16) -> Result<Option<PKey>> {
         self.port(port).map(|_| (index == 0).then_some(PKey::DEFAULT))
     }
 
     /// Creates a protection domain.
+    #[doc(alias = "ibv_alloc_pd")]
     fn create_pd(&mut self) -> Result<Pd>;
 
     /// Destroys a protection domain.
+    #[doc(alias = "ibv_dealloc_pd")]
     fn destroy_pd(&mut self, pd: Pd) -> Result<()>;
 
     /// Takes `memory` over until [`Device::deregister`], or until the device is dropped.
+    #[doc(alias = "ibv_reg_mr")]
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError>;
 
     /// Gives a region's memory back. Requests that still name it fail.
     ///
     /// A NIC's driver may copy into a region while it polls. Such a device refuses with
     /// [`Cause::RegionBusy`] while a receive, READ or atomic names the region.
+    #[doc(alias = "ibv_dereg_mr")]
     fn deregister(&mut self, mr: Mr) -> Result<Memory>;
 
     /// A region's length, and the address and key that a peer needs.
+    #[doc(alias = "rkey")]
     fn region(&self, mr: Mr) -> Result<RegionInfo>;
 
     /// Lets the peer of `qp` READ a region of its domain that lacks `REMOTE_READ`, until that is deregistered.
@@ -63,72 +73,90 @@ pub trait Device {
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
 
     /// Creates a completion queue that holds at least `depth` completions.
+    #[doc(alias = "ibv_create_cq")]
     fn create_cq(&mut self, depth: u32) -> Result<Cq>;
 
     /// Destroys a completion queue, with what it holds.
+    #[doc(alias = "ibv_destroy_cq")]
     fn destroy_cq(&mut self, cq: Cq) -> Result<()>;
 
     /// Moves the oldest completions into `completions`, and returns how many.
+    #[doc(alias = "ibv_poll_cq")]
     fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize>;
 
     /// Asks for one [`Event::Completion`]. Those already queued raise none, so poll afterwards.
+    #[doc(alias = "ibv_req_notify_cq")]
     fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()>;
 
     /// Creates a shared receive queue.
+    #[doc(alias = "ibv_create_srq")]
     fn create_srq(&mut self, _spec: &SrqSpec) -> Result<Srq> {
         Err(NO_SRQ)
     }
 
     /// Destroys a shared receive queue. Its receives do not complete.
+    #[doc(alias = "ibv_destroy_srq")]
     fn destroy_srq(&mut self, _srq: Srq) -> Result<()> {
         Err(NO_SRQ)
     }
 
     /// Posts receives to a shared queue, in order.
+    #[doc(alias = "ibv_post_srq_recv")]
     fn post_srq_recv(&mut self, _srq: Srq, _requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
         Err(PostError { posted: 0, error: NO_SRQ })
     }
 
     /// Asks for one [`Event::SrqLimit`] when a message leaves fewer than `limit` receives.
+    #[doc(alias = "ibv_modify_srq")]
     fn arm_srq(&mut self, _srq: Srq, _limit: u32) -> Result<()> {
         Err(NO_SRQ)
     }
 
     /// Creates an address handle.
+    #[doc(alias = "ibv_create_ah")]
     fn create_ah(&mut self, _pd: Pd, _path: &Path) -> Result<Ah> {
         Err(NO_AH)
     }
 
     /// Destroys an address handle. Wait for the sends that name it to complete first.
+    #[doc(alias = "ibv_destroy_ah")]
     fn destroy_ah(&mut self, _ah: Ah) -> Result<()> {
         Err(NO_AH)
     }
 
     /// Creates a queue pair in RESET.
+    #[doc(alias = "ibv_create_qp")]
     fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp>;
 
     /// Destroys a queue pair in any state. Its requests do not complete.
+    #[doc(alias = "ibv_destroy_qp")]
     fn destroy_qp(&mut self, qp: Qp) -> Result<()>;
 
     /// Takes one step of the state machine, which [`qp::check`](crate::qp::check) must allow.
+    #[doc(alias = "ibv_modify_qp")]
     fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()>;
 
     /// A queue pair's number, state and attributes.
+    #[doc(alias = "ibv_query_qp")]
     fn query_qp(&self, qp: Qp) -> Result<QpInfo>;
 
     /// Whether the bytes of each READ on this queue pair, in RTS, land in ascending order, so that a
     /// program may poll them. Most NICs do not promise it.
+    #[doc(alias = "ibv_query_qp_data_in_order")]
     fn places_in_order(&self, _qp: Qp) -> bool {
         false
     }
 
     /// Posts sends, in order. Leave their bytes alone until they complete.
+    #[doc(alias = "ibv_post_send")]
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError>;
 
     /// Posts receives, in order.
+    #[doc(alias = "ibv_post_recv")]
     fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError>;
 
     /// Takes the next asynchronous event.
+    #[doc(alias("ibv_get_async_event", "ibv_get_cq_event"))]
     fn poll_event(&mut self) -> Result<Option<Event>>;
 
     /// Does a bounded amount of work, and says when to call again at the latest.

@@ -17,6 +17,7 @@ pub enum Notify {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_async_event")]
 pub enum Event {
     /// An armed queue got a completion, and is no longer armed.
     Completion(Cq),

@@ -107,15 +107,21 @@ macro_rules! handle {
 
 handle! {
     /// A protection domain. Objects work together only inside one.
+    #[doc(alias = "ibv_pd")]
     Pd,
     /// A memory region.
+    #[doc(alias = "ibv_mr")]
     Mr,
     /// A completion queue.
+    #[doc(alias = "ibv_cq")]
     Cq,
     /// A shared receive queue.
+    #[doc(alias = "ibv_srq")]
     Srq,
     /// A queue pair.
+    #[doc(alias = "ibv_qp")]
     Qp,
     /// An address handle: the way to a UD peer.
+    #[doc(alias = "ibv_ah")]
     Ah,
 }

@@ -21,6 +21,7 @@ pub struct RegionInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_srq_init_attr")]
 pub struct SrqSpec {
     /// The domain of the regions that its receives name.
     pub pd: Pd,
@@ -41,6 +42,7 @@ impl SrqSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias("ibv_qp_init_attr", "ibv_qp_cap"))]
 pub struct QpSpec {
     /// Its service.
     pub transport: Transport,

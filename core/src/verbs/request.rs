@@ -7,6 +7,7 @@ use crate::types::{QKey, Qpn, RemoteAddress};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
+#[doc(alias("ibv_sge", "lkey"))]
 pub struct Sge {
     /// The region.
     pub mr: Mr,
@@ -82,6 +83,7 @@ impl<'a, const N: usize> From<&'a [Sge; N]> for Payload<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[doc(alias = "ibv_wr_opcode")]
 pub enum Operation {
     /// Fills the peer's next receive.
     #[default]
@@ -130,6 +132,7 @@ impl Operation {
 
 flags! {
     /// How a send request is run. The bits are libibverbs'.
+    #[doc(alias = "ibv_send_flags")]
     pub struct SendFlags: u8 {
         /// It starts only when all earlier READs and atomics have completed.
         const FENCE = 1;
@@ -157,6 +160,7 @@ pub struct Destination {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[must_use]
+#[doc(alias("ibv_send_wr", "WR"))]
 pub struct SendRequest<'a> {
     /// Comes back in the completion.
     pub id: u64,
@@ -234,6 +238,7 @@ impl<'a> SendRequest<'a> {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[must_use]
+#[doc(alias = "ibv_recv_wr")]
 pub struct RecvRequest<'a> {
     /// Comes back in the completion.
     pub id: u64,

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 const START: u8 = 1;
 const MORE: u8 = 2;
-const OFFER: u8 = 3;
+const RENDEZVOUS: u8 = 3;
 const END: u8 = 4;
 const REPORT: u8 = 5;
 const ABORT: u8 = 6;
@@ -14,7 +14,7 @@ const NOTICE: u8 = 8;
 /// A frame whose sequence number is still to be filled in. `label` is the message's length.
 fn frame(kind: u8, label: u64, payload: &[u8]) -> Vec<u8> {
     let mut bytes = [[2, kind, 0, 0], [0; 4], (payload.len() as u32).to_be_bytes(), [0; 4]].concat();
-    if matches!(kind, START | OFFER) {
+    if matches!(kind, START | RENDEZVOUS) {
         bytes.extend(label.to_be_bytes());
         bytes.resize(if kind == START { 32 } else { 44 }, 0);
     }
@@ -66,9 +66,9 @@ fn each_broken_rule_is_named() {
         (vec![frame(START, 1, b"xy")], "more bytes than its message has"),
         (vec![frame(MORE, 0, b"x")], "more bytes than its message has"),
         (vec![frame(START, 2, b"x"), frame(END, 0, b"")], "in the middle of a message"),
-        (vec![frame(START, 2, b"x"), frame(OFFER, 9, b"")], "in the middle of a message"),
+        (vec![frame(START, 2, b"x"), frame(RENDEZVOUS, 9, b"")], "in the middle of a message"),
         (vec![frame(END, 0, b""), frame(START, 0, b"")], "after its end mark"),
-        (vec![frame(OFFER, 0, b"")], "an offer of no bytes"),
+        (vec![frame(RENDEZVOUS, 0, b"")], "a rendezvous request of no bytes"),
         (vec![frame(START, 0, b""); 9], "more frames than it had credit for"),
         (vec![frame(ABORT, 0, b"\0\x01\0\0a\x1b[2J\xff")], "aborted the channel: a?[2J"),
     ];
@@ -76,13 +76,13 @@ fn each_broken_rule_is_named() {
         let failure = forge(RC, &frames, |_| {}).b.channel.failure().map(ToString::to_string);
         assert!(failure.as_ref().is_some_and(|text| text.contains(complaint)), "{failure:?} lacks {complaint:?}");
     }
-    let pair = forge(UC, &[frame(OFFER, 9, b"")], |_| {});
+    let pair = forge(UC, &[frame(RENDEZVOUS, 9, b"")], |_| {});
     assert!(pair.b.channel.failure().unwrap().to_string().contains("cannot READ"));
 }
 
 #[test]
 fn an_offer_of_memory_that_does_not_exist_fails_the_receive() {
-    let mut pair = forge(RC, &[frame(OFFER, u64::MAX, b"")], |_| {});
+    let mut pair = forge(RC, &[frame(RENDEZVOUS, u64::MAX, b"")], |_| {});
     let target = pair.b.register(vec![0; 100]);
     assert_eq!(pair.b.receive_into(target), Err(ChannelError::TooLong { length: u64::MAX, capacity: 100 }));
     assert_eq!(pair.b.read(&mut [0]), Ok(Next::Pending));
@@ -94,7 +94,7 @@ fn an_offer_of_memory_that_does_not_exist_fails_the_receive() {
 fn random_frames_never_reach_past_a_buffer_and_never_hang() {
     for_each_seed(400, |random| {
         let random_frame = |random: &mut Random| {
-            let (kind, length) = (random.pick(&[START, START, START, MORE, OFFER, REPORT]), random.below(40));
+            let (kind, length) = (random.pick(&[START, START, START, MORE, RENDEZVOUS, REPORT]), random.below(40));
             let payload = if kind <= MORE { vec![1; length] } else { Vec::new() };
             let bytes = frame(kind, (length + random.pick(&[0, 0, 0, 20])) as u64, &payload);
             let (at, byte) = (random.below(bytes.len()), random.next() as u8);

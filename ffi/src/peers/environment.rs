@@ -3,7 +3,7 @@
 use core::fmt::Display;
 use core::ptr;
 
-use verbcore_core::channel::node::{Environment, Letter};
+use verbcore_core::channel::node::{BootstrapMessage, Environment};
 use verbcore_core::connect::{Identity, PeerId};
 use verbcore_core::verbs::{Device, Memory};
 
@@ -35,7 +35,7 @@ impl Environment for Surroundings<'_> {
         }
     }
 
-    fn send(&mut self, letter: Letter<'_>) {
+    fn send(&mut self, letter: BootstrapMessage<'_>) {
         let to = letter.to.map(|(_, identity)| verbcore_identity::from(identity));
         let (to, bytes) = (to.as_ref().map_or(ptr::null(), ptr::from_ref), letter.bytes);
         // SAFETY: the callback is vouched for, and its arguments outlive it.

@@ -170,7 +170,7 @@ impl Protocol for SoftManager {
         let mut count = 0;
         self.context.wait_until(timeout, |device| {
             count = cq.map_or(Ok(0), |cq| device.poll_cq(cq, completions))?;
-            Ok(count > 0 || self.manager.has_mail(device)?)
+            Ok(count > 0 || self.manager.has_message(device)?)
         })?;
         Ok(count)
     }

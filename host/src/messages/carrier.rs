@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::event::PollFlags;
-use verbcore_core::channel::node::Letter;
+use verbcore_core::channel::node::BootstrapMessage;
 use verbcore_core::connect::PeerId;
 
 use crate::tcp::Watched;
@@ -22,7 +22,7 @@ pub(super) enum Arrival {
 /// No method blocks.
 pub(super) trait Carrier: Send {
     /// `address` is where its peer listens, if that is known.
-    fn send(&mut self, letter: Letter<'_>, address: Option<SocketAddr>) -> Result<()>;
+    fn send(&mut self, letter: BootstrapMessage<'_>, address: Option<SocketAddr>) -> Result<()>;
 
     /// Until the next call, a letter with no other way to go is an answer to this one.
     fn receive(&mut self) -> Result<Option<Arrival>>;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 use socket2::{Domain, Socket, Type};
-use verbcore_core::channel::node::Letter;
+use verbcore_core::channel::node::BootstrapMessage;
 use verbcore_core::connect::{FrameKind, HandshakeError, PeerId, Role, Step};
 
 use super::carrier::{Arrival, Carrier, no_address};
@@ -172,7 +172,7 @@ impl Lines {
 }
 
 impl Carrier for Lines {
-    fn send(&mut self, letter: Letter<'_>, address: Option<SocketAddr>) -> Result<()> {
+    fn send(&mut self, letter: BootstrapMessage<'_>, address: Option<SocketAddr>) -> Result<()> {
         let peer = letter.to.map(|(peer, _)| peer);
         if let (Some(peer), Step::Call { .. }, Some(_)) = (peer, letter.step, &self.listener) {
             return self.dial(peer, address.ok_or_else(no_address)?, letter.bytes);

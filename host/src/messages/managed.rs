@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use verbcore_core::channel::node::Letter;
+use verbcore_core::channel::node::BootstrapMessage;
 use verbcore_core::connect::{PeerId, Signal, Step};
 
 use super::carrier::{Arrival, Carrier, no_address};
@@ -49,7 +49,7 @@ impl Managed {
 }
 
 impl Carrier for Managed {
-    fn send(&mut self, letter: Letter<'_>, address: Option<SocketAddr>) -> Result<()> {
+    fn send(&mut self, letter: BootstrapMessage<'_>, address: Option<SocketAddr>) -> Result<()> {
         let options = self.options;
         match (letter.step, letter.to, letter.qp, self.request) {
             (Step::Call { .. }, Some((peer, _)), Some(qp), _) => {

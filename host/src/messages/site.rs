@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
 
-use verbcore_core::channel::node::{Content, Environment, Letter, Message};
+use verbcore_core::channel::node::{BootstrapMessage, Content, Environment, Message};
 use verbcore_core::channel::{Buffer, ChannelError};
 use verbcore_core::connect::{Identity, PeerId};
 use verbcore_core::verbs::Memory;
@@ -75,7 +75,7 @@ impl Environment for Site {
         allocate(length).ok()
     }
 
-    fn send(&mut self, letter: Letter<'_>) {
+    fn send(&mut self, letter: BootstrapMessage<'_>) {
         self.has_changed = true;
         let peer = letter.to.map(|(peer, _)| peer);
         let address = peer.and_then(|peer| *self.addresses.get(peer.index())?);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use verbcore::channel::node::{self, Environment, Letter, NodeConfig};
+use verbcore::channel::node::{self, BootstrapMessage, Environment, NodeConfig};
 use verbcore::channel::{Buffer, Next};
 use verbcore::cm::{Event, Manager};
 use verbcore::connect::{Step, TableConfig};
@@ -33,7 +33,7 @@ impl Environment for Caller {
         allocate(length).ok()
     }
 
-    fn send(&mut self, letter: Letter<'_>) {
+    fn send(&mut self, letter: BootstrapMessage<'_>) {
         if let (Step::Call { .. }, Some(qp)) = (letter.step, letter.qp) {
             self.manager.connect(self.address, qp, letter.bytes, &ConnectOptions::default()).unwrap();
             self.qp = Some(qp);

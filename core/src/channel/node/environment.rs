@@ -21,7 +21,7 @@ pub trait Environment {
 
     /// Sends a message of the handshake, for the other side's [`Node::handle`](super::Node::handle).
     /// It may be lost.
-    fn send(&mut self, letter: Letter<'_>);
+    fn send(&mut self, message: BootstrapMessage<'_>);
 
     /// Decides on a caller that has the job's key and is not known.
     fn admit(&mut self, _caller: Identity) -> bool {
@@ -45,7 +45,7 @@ pub trait Environment {
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub struct Letter<'a> {
+pub struct BootstrapMessage<'a> {
     /// Whom it is for. `None` means the sender of the message that is being handled.
     pub to: Option<(PeerId, Identity)>,
     /// Which step it is.

@@ -22,7 +22,7 @@ use core::mem::MaybeUninit;
 use addresses::{Tables, longest_body};
 pub use config::NodeConfig;
 use connection::{Connection, Domain, MAX_CONNECTIONS, Phase};
-pub use environment::{Content, Environment, Letter, Message};
+pub use environment::{BootstrapMessage, Content, Environment, Message};
 pub use event::Event;
 use queue::{Messages, Queue};
 use setup::Input;
@@ -74,7 +74,7 @@ pub struct Node<'s, M> {
     own_ports: Tables<'s>,
     callers_ports: Tables<'s>,
     /// Where a handshake message is put together.
-    letter: FixedVec<'s, u8>,
+    outgoing: FixedVec<'s, u8>,
 }
 
 impl<'s, M> Node<'s, M> {
@@ -112,7 +112,7 @@ impl<'s, M> Node<'s, M> {
             node.domains[0].open(environment.device(0))?;
         }
         node.table.set_terms(node.domains[0].layout.hello());
-        node.letter.grow_to(usize::MAX, 0);
+        node.outgoing.grow_to(usize::MAX, 0);
         Ok(node)
     }
 
@@ -132,7 +132,7 @@ impl<'s, M> Node<'s, M> {
             domains: arena.vec(config.devices.into())?,
             own_ports: Tables::new(arena, config.ports)?,
             callers_ports: Tables::new(arena, config.ports)?,
-            letter: arena.vec(Signal::LENGTH + longest_body(config.ports))?,
+            outgoing: arena.vec(Signal::LENGTH + longest_body(config.ports))?,
         })
     }
 
@@ -341,7 +341,7 @@ impl<M: Message> Node<'_, M> {
         }
     }
 
-    /// Takes the bytes of another node's [`Letter`].
+    /// Takes the bytes of another node's [`BootstrapMessage`].
     ///
     /// If they came back on a line that was opened to call a peer, `dialled` names that peer. Otherwise a
     /// rejection from a program with another identity is taken for silence.

@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 use siphasher::sip::SipHasher13;
 
 use super::connection::{Connection, Phase, free_pd};
-use super::{Environment, Letter, Message, Node};
+use super::{BootstrapMessage, Environment, Message, Node};
 use crate::channel::{ChannelError, HELLO_SIZE, Role};
 use crate::connect::cm::REJECT_DATA;
 use crate::connect::{
@@ -91,16 +91,21 @@ impl Write for Filler<'_> {
 
 /// A caller of another version can show only the words that it is sent.
 fn refuse(environment: &mut dyn Environment, signal: &Signal, callers_version: u8) {
-    let mut letter = Filler { buffer: &mut [0; REJECT_DATA], length: 0 };
-    letter.put(&signal.to_bytes());
+    let mut outgoing = Filler { buffer: &mut [0; REJECT_DATA], length: 0 };
+    outgoing.put(&signal.to_bytes());
     if signal.step() == Step::Reject(Reason::Version) {
         let own = signal.version();
         _ = write!(
-            letter,
+            outgoing,
             "it speaks handshake version {own}, and this side version {callers_version}; upgrade the older"
         );
     }
-    environment.send(Letter { to: None, step: signal.step(), bytes: &letter.buffer[..letter.length], qp: None });
+    environment.send(BootstrapMessage {
+        to: None,
+        step: signal.step(),
+        bytes: &outgoing.buffer[..outgoing.length],
+        qp: None,
+    });
 }
 
 impl<M: Message> Node<'_, M> {
@@ -158,19 +163,21 @@ impl<M: Message> Node<'_, M> {
             Step::Reject(_) => Signal::LENGTH + if uses_manager { WORDS_FOR_A_MANAGER } else { WORDS },
             _ => usize::MAX,
         };
-        let room = room.min(self.letter.len());
-        let mut letter = Filler { buffer: &mut self.letter[..room], length: 0 };
-        letter.put(&signal.to_bytes());
+        let room = room.min(self.outgoing.len());
+        let mut outgoing = Filler { buffer: &mut self.outgoing[..room], length: 0 };
+        outgoing.put(&signal.to_bytes());
         match (step, offer, source, failure) {
-            (Step::Call { .. }, ..) if !uses_manager => emit_ports(self.own_ports.ports(), |piece| letter.put(piece)),
-            (Step::Answer, ..) if uses_manager => letter.put(&terms),
-            (Step::Answer, Some(offer), Some(source), _) => Answer::new(source, offer).emit(|piece| letter.put(piece)),
-            (Step::Offer, Some(offer), ..) => offer.emit(|piece| letter.put(piece)),
-            (Step::Reject(_), .., Some(failure)) => _ = write!(letter, "{failure}"),
+            (Step::Call { .. }, ..) if !uses_manager => emit_ports(self.own_ports.ports(), |piece| outgoing.put(piece)),
+            (Step::Answer, ..) if uses_manager => outgoing.put(&terms),
+            (Step::Answer, Some(offer), Some(source), _) => {
+                Answer::new(source, offer).emit(|piece| outgoing.put(piece))
+            }
+            (Step::Offer, Some(offer), ..) => offer.emit(|piece| outgoing.put(piece)),
+            (Step::Reject(_), .., Some(failure)) => _ = write!(outgoing, "{failure}"),
             _ => {}
         }
         let (to, qp) = (self.table.identity(peer).map(|identity| (peer, identity)), connection.map(|its| its.qp));
-        environment.send(Letter { to, step, bytes: &letter.buffer[..letter.length], qp });
+        environment.send(BootstrapMessage { to, step, bytes: &outgoing.buffer[..outgoing.length], qp });
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::machine::Machine;
-use super::mailbox::Mailbox;
+use super::qp1::Qp1;
 use super::table::Table;
 use crate::mem::InStorage;
 use crate::verbs::Cause;
@@ -37,12 +37,12 @@ impl Config {
 
     /// The bytes of storage that the table of connections needs, at any alignment.
     pub const fn storage_size(&self) -> usize {
-        InStorage::<Machine>::footprint(Table::footprint(self.connections).and(Mailbox::footprint(self.depth))).0
+        InStorage::<Machine>::footprint(Table::footprint(self.connections).and(Qp1::footprint(self.depth))).0
     }
 
     /// The bytes of memory that it registers, for messages.
     pub const fn buffer_size(&self) -> usize {
-        Mailbox::buffer_size(self.depth)
+        Qp1::buffer_size(self.depth)
     }
 
     pub(super) fn check(&self, storage: usize, buffers: usize) -> Result<(), Cause> {

@@ -3,7 +3,7 @@
 //! The steps with large locals are not inlined, so that only one of them is on the stack at a time.
 
 use super::machine::{MOST_DOUBLINGS, Machine, find_source, set_up};
-use super::mailbox::Postmark;
+use super::qp1::Addresses;
 use super::table::{Connection, State};
 use super::{Ending, Event, EventKind, REQUEST_DATA, RejectReason, compose};
 use crate::mem::Key;
@@ -16,7 +16,7 @@ use crate::wire::cm::{Body, LENGTH, Message, Reply, Request, Subject};
 const PATIENCE: u8 = 22;
 
 /// A message, and the way back to its sender.
-struct Letter {
+struct Received {
     message: Message,
     back: Path,
     source_udp_port: Option<u16>,
@@ -39,20 +39,20 @@ impl Machine<'_> {
         device: &mut dyn Device,
         now: Instant,
     ) -> Result<Option<(Event<'static>, usize)>> {
-        let postmark = self.mailbox.read(device, &mut self.inbox)?;
-        let letter = postmark.and_then(|postmark| open(device, &self.inbox, &postmark));
-        let found = match letter.as_ref().map(|letter| (self.handle(device, now, letter), letter)) {
+        let addresses = self.qp1.read(device, &mut self.inbox)?;
+        let received = addresses.and_then(|addresses| open(device, &self.inbox, &addresses));
+        let found = match received.as_ref().map(|received| (self.handle(device, now, received), received)) {
             Some((Outcome::First(event), _)) => return Ok(Some((event, 0))),
             Some((Outcome::Plain(event), _)) => Some((event, 0)),
-            Some((Outcome::WithData(event), letter)) => Some((event, letter.message.body.data_room())),
+            Some((Outcome::WithData(event), received)) => Some((event, received.message.body.data_room())),
             Some((Outcome::Nothing, _)) | None => None,
         };
-        self.mailbox.discard(device).map(|()| found)
+        self.qp1.discard(device).map(|()| found)
     }
 
-    fn handle(&mut self, device: &mut dyn Device, now: Instant, letter: &Letter) -> Outcome {
-        let Message { sender, receiver, ref body, .. } = letter.message;
-        let Path { destination: peer, udp_port, .. } = letter.back;
+    fn handle(&mut self, device: &mut dyn Device, now: Instant, received: &Received) -> Outcome {
+        let Message { sender, receiver, ref body, .. } = received.message;
+        let Path { destination: peer, udp_port, .. } = received.back;
         let key = match body {
             Body::Request(_) => self.table.find_caller(sender, peer, udp_port),
             Body::Reject { .. } if receiver == 0 => self.table.find_caller(sender, peer, udp_port),
@@ -62,12 +62,12 @@ impl Machine<'_> {
                 connection.peer_id == sender || connection.is_caller && connection.peer_id == 0
             }),
         };
-        let Some(key) = key else { return self.handle_stranger(device, now, letter) };
+        let Some(key) = key else { return self.handle_stranger(device, now, received) };
         let connection = &mut self.table.connections[key];
         match (body, connection.state) {
             (Body::Request(_), State::Requested) => {
                 let sender = connection.local_id;
-                self.answer(device, letter, sender, Body::Wait { subject: Subject::Request, timeout: PATIENCE });
+                self.answer(device, received, sender, Body::Wait { subject: Subject::Request, timeout: PATIENCE });
             }
             (Body::Request(_), State::Accepted)
             | (Body::Request(_) | Body::Reply(_) | Body::Ready, State::TimeWait) => {
@@ -75,7 +75,7 @@ impl Machine<'_> {
             }
             (Body::Reply(_), State::Connected) if connection.is_caller => self.repeat(device, key),
             (Body::Reply(reply), State::Calling) if sender != 0 => {
-                return self.handle_reply(device, now, key, letter, reply);
+                return self.handle_reply(device, now, key, received, reply);
             }
             (Body::Wait { .. }, State::Calling | State::Accepted) => {
                 (connection.repeats, connection.refusal) = (MOST_DOUBLINGS, None);
@@ -100,7 +100,7 @@ impl Machine<'_> {
                 return self.enter_connected(key).map_or(Outcome::Nothing, Outcome::First);
             }
             (Body::Disconnect(_), state) => {
-                self.answer(device, letter, receiver, Body::Disconnected);
+                self.answer(device, received, receiver, Body::Disconnected);
                 match state {
                     State::TimeWait => {}
                     State::Closing => self.enter_time_wait(now, key),
@@ -113,19 +113,21 @@ impl Machine<'_> {
     }
 
     #[inline(never)]
-    fn handle_stranger(&mut self, device: &mut dyn Device, now: Instant, letter: &Letter) -> Outcome {
-        let receiver = letter.message.receiver;
-        match &letter.message.body {
-            Body::Request(request) => match self.admit(device, now, letter, request) {
+    fn handle_stranger(&mut self, device: &mut dyn Device, now: Instant, received: &Received) -> Outcome {
+        let receiver = received.message.receiver;
+        match &received.message.body {
+            Body::Request(request) => match self.admit(device, now, received, request) {
                 Ok(outcome) => return outcome,
-                Err(Refusal::Mtu(largest)) => self.answer(device, letter, 0, compose::reject_mtu(largest)),
+                Err(Refusal::Mtu(largest)) => self.answer(device, received, 0, compose::reject_mtu(largest)),
                 Err(Refusal::Other(reason)) => {
-                    self.answer(device, letter, 0, compose::reject(Subject::Request, reason))
+                    self.answer(device, received, 0, compose::reject(Subject::Request, reason))
                 }
             },
             // The caller believes in a connection that was displaced, or that a restart wiped out.
-            Body::Ready => self.answer(device, letter, receiver, compose::reject(Subject::Other, RejectReason::STALE)),
-            Body::Disconnect(_) => self.answer(device, letter, receiver, Body::Disconnected),
+            Body::Ready => {
+                self.answer(device, received, receiver, compose::reject(Subject::Other, RejectReason::STALE))
+            }
+            Body::Disconnect(_) => self.answer(device, received, receiver, Body::Disconnected),
             _ => {}
         }
         Outcome::Nothing
@@ -136,10 +138,10 @@ impl Machine<'_> {
         &mut self,
         device: &mut dyn Device,
         now: Instant,
-        letter: &Letter,
+        received: &Received,
         request: &Request,
     ) -> Result<Outcome, Refusal> {
-        let Path { source, destination, udp_port, .. } = letter.back;
+        let Path { source, destination, udp_port, .. } = received.back;
         let is_ours = self.port.map(Request::service_of) == Some(request.service);
         let ip = request.ip.filter(|_| is_ours).ok_or(Refusal::Other(RejectReason::NO_LISTENER))?;
         if request.transport != 0 {
@@ -162,7 +164,7 @@ impl Machine<'_> {
         (peer.max_rd_atomic, peer.max_dest_rd_atomic) = (request.initiator_depth, request.responder_resources);
         let local = compose::endpoint_at(source, 0, mtu, request.starting_psn);
         let mut connection = Connection::new(State::Requested, local, peer, ip.source_port);
-        (connection.peer_id, connection.transaction) = (letter.message.sender, letter.message.transaction);
+        (connection.peer_id, connection.transaction) = (received.message.sender, received.message.transaction);
         connection.peer_fixes_ipv4_id = compose::fixes_ipv4_id(request.qkey);
         self.table.insert(key, connection);
         self.start_deadline(now, key);
@@ -185,16 +187,16 @@ impl Machine<'_> {
         device: &mut dyn Device,
         now: Instant,
         key: Key,
-        letter: &Letter,
+        received: &Received,
         reply: &Reply,
     ) -> Outcome {
         let call = &mut self.table.connections[key];
-        (call.peer_id, call.local.psn) = (letter.message.sender, reply.starting_psn);
+        (call.peer_id, call.local.psn) = (received.message.sender, reply.starting_psn);
         call.peer_fixes_ipv4_id = compose::fixes_ipv4_id(reply.qkey);
         let peer = &mut call.peer;
         (peer.qpn, peer.mtu, peer.receive_buffer) = (reply.qpn, call.local.mtu, compose::receive_buffer(reply.qkey));
         (peer.max_rd_atomic, peer.max_dest_rd_atomic) = (reply.initiator_depth, reply.responder_resources);
-        peer.udp_port = compose::listener_port(reply, letter.source_udp_port);
+        peer.udp_port = compose::listener_port(reply, received.source_udp_port);
         if let Err(error) = set_up(device, call) {
             self.refuse(device, now, key, &compose::reject(Subject::Reply, RejectReason::APPLICATION), &[]);
             return Outcome::Plain(self.table.event(key, EventKind::Ended(Ending::Failed(error))));
@@ -223,11 +225,11 @@ impl Machine<'_> {
 
     /// Sends an answer that is not kept, because the question will be repeated if it is lost.
     #[inline(never)]
-    fn answer(&mut self, device: &mut dyn Device, letter: &Letter, sender: u32, body: Body) {
-        let Message { transaction, sender: receiver, .. } = letter.message;
+    fn answer(&mut self, device: &mut dyn Device, received: &Received, sender: u32, body: Body) {
+        let Message { transaction, sender: receiver, .. } = received.message;
         // No event will point into the question.
         Message { transaction, sender, receiver, body }.emit(&[], &mut self.inbox);
-        self.mailbox.send(device, &letter.back, &self.inbox);
+        self.qp1.send(device, &received.back, &self.inbox);
     }
 }
 
@@ -237,10 +239,10 @@ enum Refusal {
 }
 
 #[inline(never)]
-fn open(device: &dyn Device, bytes: &[u8; LENGTH], postmark: &Postmark) -> Option<Letter> {
-    let Postmark { source, destination, source_udp_port } = *postmark;
+fn open(device: &dyn Device, bytes: &[u8; LENGTH], addresses: &Addresses) -> Option<Received> {
+    let Addresses { source, destination, source_udp_port } = *addresses;
     let message = Message::parse(bytes)?;
     let own = find_source(device, &|gid| gid == destination)?;
     let back = Path { udp_port: compose::answer_port(&message, source_udp_port), ..Path::new(own, source) };
-    Some(Letter { message, back, source_udp_port })
+    Some(Received { message, back, source_udp_port })
 }

@@ -1,6 +1,6 @@
 //! A manager's state: the steps that calls and messages share, and the timers.
 
-use super::mailbox::Mailbox;
+use super::qp1::Qp1;
 use super::table::{Connection, State, Table};
 use super::{Config, ConnectionId, Ending, Event, EventKind, RejectReason, compose};
 use crate::connect::{Agreement, establish};
@@ -15,7 +15,7 @@ pub(super) const MOST_DOUBLINGS: u8 = 4;
 
 pub(super) struct Machine<'s> {
     pub table: Table<'s>,
-    pub mailbox: Mailbox<'s>,
+    pub qp1: Qp1<'s>,
     pub port: Option<u16>,
     pub device: compose::LocalDevice,
     pub timeout_nanos: u64,
@@ -30,12 +30,12 @@ impl<'s> Machine<'s> {
             return Err(refuse(Cause::Unsupported("a management queue pair; use its own connection manager")));
         }
         config.check(arena.size(), buffers.len()).map_err(refuse)?;
-        let tables = Table::new(arena, config).zip(Mailbox::new(arena, config.depth));
-        let (table, mut mailbox) = tables.ok_or(refuse(Cause::Invalid("the storage is too small")))?;
-        mailbox.open(device, buffers).inspect_err(|_| _ = mailbox.close(device))?;
+        let tables = Table::new(arena, config).zip(Qp1::new(arena, config.depth));
+        let (table, mut qp1) = tables.ok_or(refuse(Cause::Invalid("the storage is too small")))?;
+        qp1.open(device, buffers).inspect_err(|_| _ = qp1.close(device))?;
         let timeout_nanos = (Instant::default() + config.timeout).as_nanos();
         let device = compose::LocalDevice { node_guid: info.node_guid, fixed_ipv4_id: info.capabilities.fixed_ipv4_id };
-        Ok(Self { table, mailbox, port: config.port, device, timeout_nanos, inbox: [0; LENGTH] })
+        Ok(Self { table, qp1, port: config.port, device, timeout_nanos, inbox: [0; LENGTH] })
     }
 
     pub fn check_waiting(&self, id: ConnectionId) -> Result<(), Cause> {
@@ -51,7 +51,7 @@ impl<'s> Machine<'s> {
 
     pub fn repeat(&mut self, device: &mut dyn Device, key: Key) {
         let connection = &self.table.connections[key];
-        self.mailbox.send(device, &connection.path(), &connection.message);
+        self.qp1.send(device, &connection.path(), &connection.message);
     }
 
     /// Sends a message that needs an answer.

@@ -182,40 +182,40 @@ impl<'s> Manager<'s> {
 
     /// Frees QP1 and its other objects without a word to any peer, and gives the buffers back.
     pub fn close(mut self, device: &mut dyn Device) -> Result<Memory> {
-        self.machine.mailbox.close(device)
+        self.machine.qp1.close(device)
     }
 
     /// Handles a bounded number of messages and timers, and stops at the first event.
     pub fn poll(&mut self, device: &mut dyn Device, now: Instant) -> Result<Option<Event<'_>>> {
         let machine = &mut *self.machine;
         // Messages go first, because an answer that has come makes its timer void.
-        for _ in 0..machine.mailbox.depth() {
-            if !machine.mailbox.has_mail(device)? {
+        for _ in 0..machine.qp1.depth() {
+            if !machine.qp1.has_message(device)? {
                 break;
             }
             if let Some((event, data_length)) = machine.read_mail(device, now)? {
                 return Ok(Some(Event { data: &machine.inbox[LENGTH - data_length..], ..event }));
             }
         }
-        for _ in 0..machine.mailbox.depth() {
+        for _ in 0..machine.qp1.depth() {
             let due = machine.table.timers.first().filter(|(time, _)| *time <= now);
             let Some(key) = due.and_then(|(_, slot)| machine.table.connections.key_at(slot)) else { break };
             if let Some(event) = machine.handle_timer(device, now, key) {
                 return Ok(Some(event));
             }
         }
-        machine.mailbox.has_mail(device).map(|_| None)
+        machine.qp1.has_message(device).map(|_| None)
     }
 
     /// Whether a message waits for [`Manager::poll`]. It posts nothing, so it suits the test of a wait.
-    pub fn has_mail(&mut self, device: &mut dyn Device) -> Result<bool> {
-        self.machine.mailbox.has_mail(device)
+    pub fn has_message(&mut self, device: &mut dyn Device) -> Result<bool> {
+        self.machine.qp1.has_message(device)
     }
 
     /// When to poll again at the latest, once a poll has found nothing. A time that has passed means at once.
     pub fn deadline(&self) -> Option<Instant> {
         let timer = self.machine.table.timers.first().map(|(time, _)| time);
-        if self.machine.mailbox.is_holding() { Some(Instant::default()) } else { timer }
+        if self.machine.qp1.is_holding() { Some(Instant::default()) } else { timer }
     }
 }
 

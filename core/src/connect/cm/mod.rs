@@ -12,8 +12,8 @@ mod config;
 mod event;
 mod incoming;
 mod machine;
-mod mailbox;
 mod manager;
+mod qp1;
 mod table;
 
 pub use config::Config;

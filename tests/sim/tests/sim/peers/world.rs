@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use verbcore_core::channel::node::{Environment, Event, Letter, Node, NodeConfig};
+use verbcore_core::channel::node::{BootstrapMessage, Environment, Event, Node, NodeConfig};
 use verbcore_core::channel::{ChannelOptions, Next};
 use verbcore_core::connect::{Identity, Reason, Step, TableConfig};
 use verbcore_core::soft::Limits;
@@ -60,7 +60,7 @@ impl Environment for Site<'_> {
         self.post.blocks -= 1;
     }
 
-    fn send(&mut self, letter: Letter<'_>) {
+    fn send(&mut self, letter: BootstrapMessage<'_>) {
         let (post, to) = (&mut *self.post, letter.to.map(|(_, identity)| rank_of(identity)).or(self.sender).unwrap());
         post.crossed += u32::from(letter.step == Step::Reject(Reason::Crossed));
         post.offers.extend(letter.qp.filter(|_| letter.step == Step::Offer).map(|qp| (self.rank, qp)));

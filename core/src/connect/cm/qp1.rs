@@ -17,13 +17,13 @@ const SLOT: usize = RECEIVE + LENGTH;
 
 /// Where a message came from, and where it went.
 #[derive(Clone, Copy)]
-pub(super) struct Postmark {
+pub(super) struct Addresses {
     pub source: Gid,
     pub destination: Gid,
     pub source_udp_port: Option<u16>,
 }
 
-pub(super) struct Mailbox<'s> {
+pub(super) struct Qp1<'s> {
     pd: Pd,
     mr: Mr,
     send_cq: Cq,
@@ -35,7 +35,7 @@ pub(super) struct Mailbox<'s> {
     arrived: Option<Completion>,
 }
 
-impl<'s> Mailbox<'s> {
+impl<'s> Qp1<'s> {
     pub const fn footprint(depth: u32) -> Footprint {
         Footprint::of::<Option<Ah>>(depth as usize)
     }
@@ -84,21 +84,21 @@ impl<'s> Mailbox<'s> {
         Ok(device.post_recv(self.qp, &[RecvRequest::new(slot, place)])?)
     }
 
-    /// Whether `has_mail` has found something that `discard` has not yet removed.
+    /// Whether `has_message` has found something that `discard` has not yet removed.
     pub fn is_holding(&self) -> bool {
         self.arrived.is_some()
     }
 
-    pub fn has_mail(&mut self, device: &mut dyn Device) -> Result<bool> {
+    pub fn has_message(&mut self, device: &mut dyn Device) -> Result<bool> {
         if self.arrived.is_none() {
             self.arrived = next_completion(device, self.recv_cq)?;
         }
         Ok(self.is_holding())
     }
 
-    /// Copies out what `has_mail` found, unless it is no management datagram.
+    /// Copies out what `has_message` found, unless it is no management datagram.
     #[inline(never)]
-    pub fn read(&self, device: &dyn Device, into: &mut [u8; LENGTH]) -> Result<Option<Postmark>> {
+    pub fn read(&self, device: &dyn Device, into: &mut [u8; LENGTH]) -> Result<Option<Addresses>> {
         let is_whole = |arrived: &Completion| arrived.status == Status::Success && arrived.length as usize == RECEIVE;
         let Some(arrived) = self.arrived.filter(is_whole) else { return Ok(None) };
         let (start, mut header) = (arrived.id as usize * SLOT, [0; UD_HEADER as usize]);
@@ -109,7 +109,7 @@ impl<'s> Mailbox<'s> {
             [first, ..] if first >> 4 == 6 => Gid::new(core::array::from_fn(|index| header[8 + 16 * place + index])),
             _ => Ipv4Addr::from(core::array::from_fn::<u8, 4, _>(|index| header[32 + 4 * place + index])).into(),
         };
-        Ok(Some(Postmark { source: address(0), destination: address(1), source_udp_port: arrived.source_udp_port }))
+        Ok(Some(Addresses { source: address(0), destination: address(1), source_udp_port: arrived.source_udp_port }))
     }
 
     pub fn discard(&mut self, device: &mut dyn Device) -> Result<()> {

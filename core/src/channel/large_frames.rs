@@ -18,7 +18,7 @@ const HEADER: usize = 16;
 const PIECE: usize = 512;
 
 #[derive(Debug, Default)]
-pub(super) struct Bulk {
+pub(super) struct LargeFrames {
     /// The receives, and then the frames to send.
     room: Buffer,
     /// The bytes in a large frame. Without any it is 0.
@@ -41,7 +41,7 @@ pub(super) struct Bulk {
     waited: u32,
 }
 
-impl Bulk {
+impl LargeFrames {
     pub fn new(room: Buffer, token: u32) -> Self {
         Self { room, size: room.length / (2 * LARGE_FRAMES), id: u64::from(token) << 32, ..Self::default() }
     }

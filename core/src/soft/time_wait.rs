@@ -1,4 +1,4 @@
-//! The last ACKs of queue pairs that are gone.
+//! The last ACKs of queue pairs that are gone, kept for a while as TCP's TIME-WAIT keeps a closed connection.
 //!
 //! A program often destroys its queue pair as soon as the last message has arrived. If the ACK
 //! for that is unsent or lost, the peer would fail a send that was delivered.
@@ -23,14 +23,14 @@ struct LastAck {
     due: bool,
 }
 
-pub(super) struct Departed<'s> {
+pub(super) struct TimeWait<'s> {
     acks: FixedVec<'s, LastAck>,
     /// The entry to overwrite once `acks` is full.
     oldest: usize,
     any_due: bool,
 }
 
-impl<'s> Departed<'s> {
+impl<'s> TimeWait<'s> {
     pub const fn footprint(capacity: u32) -> Footprint {
         Footprint::of::<LastAck>(capacity as usize)
     }
