@@ -87,16 +87,23 @@ fn parse(text: &str) -> Result<(Host, Option<u16>)> {
     // A scope is an interface's name, whose case matters.
     let (name, scope) = host.split_at(host.find('%').unwrap_or(host.len()));
     let name = name.to_ascii_lowercase();
-    if !name.contains(':') && ends_in_a_number(&name) {
+    if !name.contains(':') && is_numeric(&name) {
         return Err(invalid(text, "a name, or four decimal numbers up to 255 with no leading zeros, as in 10.0.0.1"));
     }
     Ok((Host::Name(name + scope), port))
 }
 
 /// The resolver would take such a name for an address: `10.1` for 10.0.0.1, and `010.0.0.1` for 8.0.0.1.
-fn ends_in_a_number(name: &str) -> bool {
-    let last = name.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
-    last.strip_prefix("0x").map_or(is_decimal(last), |digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+fn is_numeric(name: &str) -> bool {
+    let is_number = |part: &str| {
+        part.strip_prefix("0x").map_or(is_decimal(part), |digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    };
+    name.trim_end_matches('.').split('.').all(is_number) && !is_long_number(name)
+}
+
+/// It is too large for a port and for an address. Docker gives some containers such a name.
+fn is_long_number(text: &str) -> bool {
+    is_decimal(text) && text.trim_start_matches('0').len() > 10
 }
 
 fn is_decimal(text: &str) -> bool {
@@ -111,7 +118,7 @@ fn split(text: &str) -> Option<(&str, Option<u16>)> {
             (host, rest) => (host, Some(rest.trim().strip_prefix(':')?)),
         },
         (None, Some((host, port))) if !port.contains(':') => (host, Some(port)),
-        _ if is_decimal(text) => ("", Some(text)),
+        _ if is_decimal(text) && !is_long_number(text) => ("", Some(text)),
         _ => (text, None),
     };
     let (host, port) = (host.trim(), port.map(|port| port.trim().parse()).transpose().ok()?);
@@ -152,6 +159,9 @@ mod tests {
         for (text, name, port, is_host_name) in [
             (" Node-1 ", "node-1", None, true),
             ("10.Rack.0xg:9", "10.rack.0xg", Some(9), true),
+            ("304719285511", "304719285511", None, true),
+            ("304719285511:9", "304719285511", Some(9), true),
+            ("worker.1", "worker.1", None, true),
             ("3com", "3com", None, true),
             ("LocalHost:9", "localhost", Some(9), false),
             ("[FE80::1%enP1s0]:7", "fe80::1%enP1s0", Some(7), false),

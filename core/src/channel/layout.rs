@@ -109,6 +109,7 @@ pub struct Layout {
     pub(super) max_inline: u32,
     pub(super) max_message: u32,
     counts_frames: bool,
+    access: Access,
     /// The bytes in a large frame, or 0.
     large_size: usize,
 }
@@ -154,6 +155,11 @@ impl Layout {
                 max_inline: if is_reliable { capabilities.max_inline.min(MAX_INLINE) } else { 0 },
                 max_message: capabilities.max_message,
                 counts_frames: capabilities.frame_size.is_some(),
+                access: if direct && capabilities.read_needs_remote_write {
+                    Access::LOCAL_WRITE | Access::REMOTE_WRITE
+                } else {
+                    Access::LOCAL_WRITE
+                },
             });
         };
         Err(ChannelError::Misuse(mistake))
@@ -164,10 +170,10 @@ impl Layout {
         self.options.block_size() + 2 * LARGE_FRAMES * self.large_size
     }
 
-    /// The rights to register the block with, and buffers too, on any device. Only iWARP needs more than
-    /// `LOCAL_WRITE`: it lets a READ fill only a region that allows remote writes.
+    /// The rights to register the block with, and buffers too: `LOCAL_WRITE`, and `REMOTE_WRITE` only where the
+    /// device's READs need it, because a NIC's keys can be guessed.
     pub const fn access(&self) -> Access {
-        if self.options.direct { Access::LOCAL_WRITE.union(Access::REMOTE_WRITE) } else { Access::LOCAL_WRITE }
+        self.access
     }
 
     /// The queue pair to create.

@@ -160,6 +160,11 @@ impl Channel {
         self.fail(device, ChannelError::Aborted(abort));
     }
 
+    /// The rights to register its buffers with.
+    pub fn access(&self) -> Access {
+        self.lane.layout.access()
+    }
+
     /// Why the channel has failed, if it has.
     pub fn failure(&self) -> Option<&ChannelError> {
         self.failure.as_ref()

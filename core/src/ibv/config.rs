@@ -63,6 +63,7 @@ impl Limits {
             max_dest_rd_atomic: within(device.max_qp_rd_atom, u8::MAX.into()) as u8,
             frame_size: None,
             region_alignment: None,
+            read_needs_remote_write: false,
             fixed_ipv4_id: false,
         }
     }

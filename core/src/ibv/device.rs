@@ -66,7 +66,10 @@ impl<'s, S: Shim> IbvDevice<'s, S> {
             capabilities.features -= Features::UD;
         }
         match super::address::link_layer(driver.device(), &first_port) {
-            LinkLayer::Iwarp => capabilities.features -= Features::UC | Features::UD | Features::IMMEDIATE,
+            LinkLayer::Iwarp => {
+                capabilities.features -= Features::UC | Features::UD | Features::IMMEDIATE;
+                capabilities.read_needs_remote_write = true;
+            }
             LinkLayer::Efa => capabilities.features -= Features::RC | Features::UC,
             _ => {}
         }

@@ -50,7 +50,7 @@ impl Memory {
     ///
     /// - `length` initialised bytes at `start` stay readable and writable until the result is dropped.
     /// - Other code touches a byte only while no request and no peer is using it, and while no
-    ///   slice from this value is alive.
+    ///   slice from this value is alive. It may poll one with volatile or atomic loads meanwhile.
     /// - It is sound to call `release` once, from any thread, with `start` and `length`.
     pub const unsafe fn from_raw(
         start: NonNull<u8>,

@@ -94,6 +94,7 @@ impl Limits {
             max_dest_rd_atomic: (self.reads / self.qps.max(1)).max(1).min(self.reads).min(MAX_RD_ATOMIC.into()) as u8,
             frame_size: None,
             region_alignment: None,
+            read_needs_remote_write: false,
             fixed_ipv4_id: true,
         }
     }

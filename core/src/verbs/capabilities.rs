@@ -71,6 +71,8 @@ pub struct Capabilities {
     pub frame_size: Option<u32>,
     /// If memory must be aligned to be registered, to how many bytes.
     pub region_alignment: Option<u32>,
+    /// Whether a READ can fill only a region that allows remote writes, as on iWARP.
+    pub read_needs_remote_write: bool,
     /// Whether it follows [`Path::fixed_ipv4_id`](crate::qp::Path::fixed_ipv4_id), as only the software device does.
     pub fixed_ipv4_id: bool,
 }

@@ -49,6 +49,7 @@ fn iwarp_is_told_from_roce() {
     fake::with(|state| state.transport_type = IBV_TRANSPORT_IWARP);
     let mut rig = Rig::new();
     assert_eq!(rig.device.port(PORT).unwrap().link_layer, LinkLayer::Iwarp);
+    assert!(rig.device.info().capabilities.read_needs_remote_write);
     let qp = rig.in_init(Transport::Rc, None);
     assert!(rig.device.modify_qp(qp, &rtr(path())).unwrap_err().to_string().contains("rdma_cm"));
 }

@@ -164,8 +164,8 @@ pub unsafe extern "C" fn verbcore_node_receive(
     })
 }
 
-/// Waits until the peers' programs have received every message. After `VERBCORE_ERROR_UNDELIVERED`,
-/// `verbcore_node_receive` gives that message back.
+/// Waits until the peers' programs have received every message. It fails with `VERBCORE_ERROR_UNDELIVERED` once for
+/// each that may not have arrived, and `verbcore_node_receive` then gives that message back.
 ///
 /// Ownership: it keeps nothing. Threads: any, and several at once.
 #[unsafe(no_mangle)]
@@ -222,14 +222,14 @@ pub unsafe extern "C" fn verbcore_node_cancel(node: *mut verbcore_node, error: *
     enter(error, |call| call.hosted::<OpenNode>(node).map(|own| own.canceller.cancel()))
 }
 
-/// Drains a node, and closes it. If it fails, a message may not have arrived, and nothing gives that back. To learn
-/// which, drain the node first.
+/// Waits up to a second for the peers to receive what is left, and closes the node. It fails if a message may not
+/// have arrived, and no call has said so. To wait longer, or to get such messages back, drain the node first.
 ///
 /// Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_node_close(node: *mut verbcore_node, error: *mut verbcore_error) -> verbcore_result {
     enter(error, |call| {
         let own = call.take_back::<OpenNode>(node)?;
-        call.check(call.alone(&*own, own.node.try_read())?.drain())
+        call.check(call.alone(&*own, own.node.try_write())?.shut_down())
     })
 }

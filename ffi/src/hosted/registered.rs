@@ -2,7 +2,8 @@
 
 use std::ffi::c_void;
 
-use verbcore::{Context, Device};
+use verbcore::channel::ChannelError;
+use verbcore::{Connection, Context, Device, Error};
 
 use super::connection::{verbcore_connection, with_connection};
 use crate::boundary::result::VERBCORE_END;
@@ -60,7 +61,7 @@ pub unsafe extern "C" fn verbcore_connection_send_from(
 }
 
 /// Waits for the next message to be in a registered buffer, or returns `VERBCORE_END`. The message counts as
-/// delivered only once a call has returned it.
+/// delivered only once a call has returned it. `length` is set even with `VERBCORE_ERROR_TOO_LONG`.
 ///
 /// Ownership: after a timeout or a cancellation the buffer's bytes are still the connection's, so call again
 /// with it. Threads: one receive at a time, beside any other calls.
@@ -73,8 +74,13 @@ pub unsafe extern "C" fn verbcore_connection_receive_into(
 ) -> verbcore_result {
     enter(error, |call| {
         let (buffer, length) = (call.value(buffer, "buffer")?.into(), call.out(length, "length")?);
-        with_connection(call, connection, |its| its.receive_into(buffer))?
-            .map(|its| length.put(its))
-            .ok_or(VERBCORE_END)
+        let receive = |its: &Connection| {
+            its.receive_into(buffer).inspect_err(|error| {
+                if let Error::Channel(ChannelError::TooLong { length: needed, .. }) = error {
+                    length.put((*needed).try_into().unwrap_or(usize::MAX));
+                }
+            })
+        };
+        with_connection(call, connection, receive)?.map(|its| length.put(its)).ok_or(VERBCORE_END)
     })
 }

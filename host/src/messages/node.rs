@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use verbcore_core::channel::{Buffer, ChannelError, Liveness, Next};
-use verbcore_core::connect::{Identity, PeerId, Stage};
+use verbcore_core::connect::{Identity, PeerId, Reason, Stage};
 use verbcore_core::verbs::Memory;
 
 use super::Canceller;
@@ -25,7 +25,7 @@ use crate::{Context, DEFAULT_PORT, Error, Mr, Options, Result, Via, logging, sel
 ///
 /// A thread of its own accepts peers and answers them while the program computes. No message is
 /// repeated, and each that may not have been received comes back once, as [`Error::Undelivered`]
-/// from `receive` or `drain`. So drain it before you drop it.
+/// from `receive` or `drain`. [`Node::close`] fails if any is left.
 ///
 /// ```
 /// use verbcore::{Node, Options};
@@ -45,6 +45,7 @@ use crate::{Context, DEFAULT_PORT, Error, Mr, Options, Result, Via, logging, sel
 pub struct Node {
     waiter: Waiter,
     address: SocketAddr,
+    is_closed: bool,
 }
 
 impl Node {
@@ -76,7 +77,7 @@ impl Node {
         };
         let mut engine = Engine::new(devices, carrier, identity, Owner::Node, &options)?;
         engine.site.admit = Box::new(admit);
-        Ok(Self { waiter: Waiter::new(Running::start(engine)?, options.timeout), address })
+        Ok(Self { waiter: Waiter::new(Running::start(engine)?, options.timeout), address, is_closed: false })
     }
 
     /// The address that it listens on.
@@ -179,6 +180,40 @@ impl Node {
             engine.settle()?;
             Ok(engine.forget(peer).then_some(()))
         })
+    }
+
+    /// Waits up to a second for the peers to receive what is left, and as long to tell them. It fails
+    /// if a message may not have arrived. To wait longer, or to get such messages back, drain first.
+    ///
+    /// Dropping a node does the same, and logs that failure.
+    pub fn close(mut self) -> Result<()> {
+        self.shut_down()
+    }
+
+    /// [`Node::close`], for the C library, which shares its nodes.
+    #[doc(hidden)]
+    pub fn shut_down(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_closed, true) {
+            return Ok(());
+        }
+        // It has no canceller, and its deadline holds whatever the node's timeout is.
+        let waiter = Waiter::new(self.waiter.running.clone(), FAREWELL);
+        _ = waiter.wait(None, |engine| Ok((engine.messages == 0).then_some(())));
+        let left = waiter.running.call(|engine| {
+            let lost = engine.messages as usize + engine.undelivered.len();
+            let peers: Vec<_> = engine.talks.keys().copied().collect();
+            peers.iter().for_each(|peer| engine.disconnect(*peer));
+            Ok((lost, peers))
+        });
+        // In a forked child, the messages are the parent's.
+        let (lost, peers) = left.unwrap_or_default();
+        _ = waiter.wait(None, |engine| Ok(peers.iter().all(|peer| has_left(engine, *peer)).then_some(())));
+        if lost == 0 {
+            return Ok(());
+        }
+        let explanation =
+            format!("the node has closed, and {lost} of its messages may not have arrived; drain it first");
+        Err(Error::Disconnected { reason: Reason::Closed, explanation, abort_code: None })
     }
 
     /// It looks the peer up each time, because another thread may remove it.
@@ -296,16 +331,11 @@ fn has_left(engine: &mut Engine, peer: PeerId) -> bool {
     engine.core.node().table().stage(peer) != Some(Stage::Connected) || engine.liveness(peer) != Some(Liveness::Dead)
 }
 
-/// It waits up to a second to tell the peers.
 impl Drop for Node {
     fn drop(&mut self) {
-        let peers = self.waiter.running.call(|engine| {
-            let peers: Vec<_> = engine.talks.keys().copied().collect();
-            peers.iter().for_each(|peer| engine.disconnect(*peer));
-            Ok(peers)
-        });
-        let (peers, waiter) = (peers.unwrap_or_default(), Waiter::new(self.waiter.running.clone(), FAREWELL));
-        _ = waiter.wait(None, |engine| Ok(peers.iter().all(|peer| has_left(engine, *peer)).then_some(())));
+        if let Err(error) = self.shut_down() {
+            note!(Warn, "{error}");
+        }
     }
 }
 
@@ -334,7 +364,8 @@ mod tests {
         let (listener, address) = tcp::listen(families[0], 0, options.timeout).unwrap();
         let carrier = Box::new(Lines::listening(listener, address, &options));
         let engine = Engine::new(devices, carrier, 9.into(), Owner::Node, &options).unwrap();
-        let hub = Node { waiter: Waiter::new(Running::start(engine).unwrap(), options.timeout), address };
+        let hub =
+            Node { waiter: Waiter::new(Running::start(engine).unwrap(), options.timeout), address, is_closed: false };
         let in_use = || hub.waiter.running.call(|engine| Ok([0, 1].map(|it| engine.core.node().domain(it).is_some())));
 
         for (rank, expected) in [(1, [false, true]), (0, [true, true])] {

@@ -171,15 +171,10 @@ impl Engine {
     ///
     /// No peer may read the region until the channel exposes it, for a send.
     pub fn register(&mut self, peer: PeerId, place: &mut Option<Memory>) -> Result<Mr> {
-        let is_direct = self.with_channel(peer, |channel, _| Ok(channel.is_direct()))?;
+        let access = self.with_channel(peer, |channel, _| Ok(channel.access()))?;
         let (_, index) = self.core.channel(peer).ok_or_else(closed)?;
         let (node, device) = (self.core.node(), &mut self.site.devices[index]);
         let pd = node.own_domain(peer).or(node.domain(index).map(|(shared, _)| shared)).ok_or_else(closed)?;
-        let mut access = Access::LOCAL_WRITE;
-        // iWARP lets a READ fill only a region that allows remote writes.
-        if is_direct && device.port(PortNumber::FIRST)?.link_layer == LinkLayer::Iwarp {
-            access |= Access::REMOTE_WRITE;
-        }
         let memory = place.take().ok_or(ChannelError::Misuse("the memory has been registered already"))?;
         device.register(pd, memory, access).map_err(|RegisterError { memory, error }| {
             *place = Some(memory);

@@ -93,3 +93,19 @@ fn a_node_that_never_repeats_a_receive_has_not_received_and_one_that_does_outlas
     assert!(matches!(a.drain(), Err(Error::Undelivered { may_have_arrived: true, .. })));
     assert_eq!(b.receive_into(0.into(), target).unwrap(), LONG);
 }
+
+#[test]
+fn closing_a_node_delivers_what_is_left_or_says_that_it_did_not() {
+    let (a, b) = nodes();
+    // Without a connection, which the first send only begins to make.
+    a.send(1.into(), b"last words").unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| drop(a));
+        assert_eq!(b.receive().unwrap().1, b"last words");
+    });
+
+    let (mut a, _b) = nodes();
+    a.set_timeout(Duration::MAX);
+    a.send(1.into(), b"never received").unwrap();
+    assert!(a.close().unwrap_err().to_string().contains("1 of its messages may not have arrived"));
+}

@@ -208,8 +208,9 @@ static void nodes(void) {
     OK(verbcore_node_address(b, address, sizeof address, &error));
     OK(verbcore_node_add_peer(a, &name_b, strchr(address, ':'), &error));
     OK(verbcore_node_send(a, &name_b, "unread", 7, &error));
-    OK(verbcore_node_set_timeout(a, VERBCORE_MS(50), &error));
-    GIVES(VERBCORE_ERROR_TIMEOUT, "", verbcore_node_close(a, &error));
+    OK(verbcore_node_set_timeout(a, VERBCORE_NEVER, &error));
+    OK(verbcore_node_cancel(a, &error));
+    GIVES(VERBCORE_ERROR_CLOSED, "1 of its messages may not have arrived", verbcore_node_close(a, &error));
     GIVES(VERBCORE_ERROR_STALE, "closed", verbcore_node_close(a, &error));
     OK(verbcore_node_close(b, &error));
 }

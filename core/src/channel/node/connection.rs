@@ -106,11 +106,7 @@ impl Connection {
         let ((shared_pd, cq), layout) = (domain.open(environment.device(device))?, domain.layout);
         let pd = own_pd.unwrap_or(shared_pd);
         let memory = environment.allocate(layout.block_size()).ok_or(Failure::Full)?;
-        // Peers may share the domain, and a NIC's keys can be guessed. Only iWARP's READs need more.
-        let port = environment.device(device).port(PortNumber::FIRST);
-        let is_iwarp = port.is_ok_and(|port| port.link_layer == LinkLayer::Iwarp);
-        let access = if is_iwarp { layout.access() } else { Access::LOCAL_WRITE };
-        let block = match environment.device(device).register(pd, memory, access) {
+        let block = match environment.device(device).register(pd, memory, layout.access()) {
             Ok(block) => block,
             Err(RegisterError { memory, error }) => {
                 environment.release(memory);

@@ -256,7 +256,7 @@ impl<M: Message> Node<'_, M> {
     ) -> Result<Key, Failure> {
         let domain = &mut self.domains[device];
         let key = self.connections.vacancy().filter(|_| domain.room > 0).ok_or(Failure::Full)?;
-        let own_pd = self.config.separates_domains.then(|| environment.device(device).create_pd().ok()).flatten();
+        let own_pd = self.config.separates_domains.then(|| environment.device(device).create_pd()).transpose()?;
         let connection = Connection::create(environment, (device, domain), (key, peer), role, own_pd);
         self.connections.insert(key, connection.inspect_err(|_| free_pd(environment, device, own_pd))?);
         domain.room -= 1;
