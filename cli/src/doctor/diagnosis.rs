@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use verbcore::gid::{self, Choice, Filter, GidError, Pair, Ranking, Reason, Side, Warning};
-use verbcore::types::{GidEntry, LinkLayer};
+use verbcore::gid::{self, Choice, Filter, GidError, Pair, Ranking, Reason, Setback, Side, Warning};
+use verbcore::types::{GidEntry, LinkLayer, LinkRate};
 use verbcore_cli::tables::Port;
 
 /// Two large hosts have thousands of pairs, and nobody reads that far.
@@ -19,12 +19,34 @@ pub struct Diagnosis<'a> {
 }
 
 pub struct Choices<'a> {
-    /// The best route, and then those that are as good.
-    pub equals: Vec<Route<'a>>,
+    pub best: Route<'a>,
+    pub equals: Equals<'a>,
     pub alternatives: Vec<Route<'a>>,
     pub has_more: bool,
     /// Why the best route is not routable, if it is not.
     pub lack: Lack,
+}
+
+/// The routes that the policy holds to be as good as the best. It ignores rates unless it knows them all.
+pub struct Equals<'a> {
+    /// The routes to use side by side, in the policy's order. There is at least one.
+    pub fastest: Vec<Route<'a>>,
+    /// The routes that are known to be slower than one of those. The best may be here.
+    pub slower: Vec<Route<'a>>,
+}
+
+impl<'a> Equals<'a> {
+    pub fn new(ranking: &Ranking<'_, Vec<GidEntry>>, local: &'a [Port], peer: &'a [Port]) -> Self {
+        let routes: Vec<_> =
+            ranking.equally_good().take(MAX_EQUALS).map(|pair| Route::new(pair, local, peer)).collect();
+        let top = routes.iter().filter_map(Route::rate).max();
+        let (fastest, slower) = routes.into_iter().partition(|route| route.rate().is_none() || route.rate() == top);
+        Self { fastest, slower }
+    }
+
+    pub fn is_slower(&self, pair: Pair) -> bool {
+        self.slower.iter().any(|route| route.pair == pair)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,11 +99,17 @@ impl<'a> Diagnosis<'a> {
     pub fn new(local: &'a [Port], peer: Option<&'a [Port]>, filter: &Filter) -> Self {
         let peer_ports = peer.unwrap_or_default();
         let choices = gid::rank(local, peer, filter).map(|ranking| {
-            let equals = equally_good(&ranking, local, peer_ports);
-            let mut rest = ranking.pairs().skip(1).map(|pair| Route::new(pair, local, peer_ports));
+            let (best, equals) =
+                (Route::new(ranking.best(), local, peer_ports), Equals::new(&ranking, local, peer_ports));
+            let mut rest = ranking.pairs().skip(1).map(|mut pair| {
+                if equals.is_slower(pair) {
+                    pair.setback = Some(Setback::Rate);
+                }
+                Route::new(pair, local, peer_ports)
+            });
             let alternatives = rest.by_ref().take(MAX_ALTERNATIVES).collect();
-            let (has_more, lack) = (rest.next().is_some(), Lack::new(local, peer, equals[0].local.port.link_layer));
-            Choices { equals, alternatives, has_more, lack }
+            let (has_more, lack) = (rest.next().is_some(), Lack::new(local, peer, best.local.port.link_layer));
+            Choices { best, equals, alternatives, has_more, lack }
         });
         let left_out = gid::left_out(local, peer, filter).map(|left| {
             let ports = if left.side == Side::Local { local } else { peer_ports };
@@ -91,21 +119,18 @@ impl<'a> Diagnosis<'a> {
     }
 }
 
-impl Choices<'_> {
-    /// The first warning of each kind about the routes that the settings name.
+impl<'a> Choices<'a> {
+    /// The routes that the settings name, except the best.
+    pub fn others(&self) -> impl Iterator<Item = &Route<'a>> {
+        self.equals.fastest.iter().filter(|route| route.pair != self.best.pair)
+    }
+
+    /// The first warning of each kind about the best route, and those that the settings name.
     pub fn warnings(&self) -> Vec<Warning> {
         let mut codes = HashSet::new();
-        self.equals
-            .iter()
-            .flat_map(|route| route.pair.warnings())
-            .filter(|warning| codes.insert(warning.code()))
-            .collect()
+        let warnings = [&self.best].into_iter().chain(self.others()).flat_map(|route| route.pair.warnings());
+        warnings.filter(|warning| codes.insert(warning.code())).collect()
     }
-}
-
-/// The best route, and then the others to use side by side with it.
-pub fn equally_good<'a>(ranking: &Ranking<'_, Vec<GidEntry>>, local: &'a [Port], peer: &'a [Port]) -> Vec<Route<'a>> {
-    ranking.equally_good().take(MAX_EQUALS).map(|pair| Route::new(pair, local, peer)).collect()
 }
 
 /// One end of each route, with each port once.
@@ -128,9 +153,14 @@ pub fn address_kind(address: IpAddr) -> &'static str {
 }
 
 impl<'a> Route<'a> {
-    fn new(pair: Pair, local: &'a [Port], peer: &'a [Port]) -> Self {
+    pub fn new(pair: Pair, local: &'a [Port], peer: &'a [Port]) -> Self {
         let peer = pair.peer.map(|choice| End::new(Side::Peer, choice, peer));
         Self { local: End::new(Side::Local, pair.local, local), peer, pair }
+    }
+
+    /// The lower of the ends' rates that are known.
+    fn rate(&self) -> Option<LinkRate> {
+        self.ends().filter_map(|end| end.port.rate).min()
     }
 
     pub fn ends(&self) -> impl Iterator<Item = End<'a>> + use<'a> {

@@ -4,19 +4,19 @@ use serde_json::{Value, json};
 use verbcore::gid::Warning;
 use verbcore_cli::tables::json::{full_gid, type_name};
 
-use super::diagnosis::{Choices, End, LeftOut, Route, ends_at};
+use super::diagnosis::{Choices, End, LeftOut, Route};
 use super::settings::{Settings, for_other_tools};
 
 pub fn report(choices: &Choices<'_>, left_out: &[LeftOut<'_>]) -> Value {
-    let best = &choices.equals[0];
-    let settings_at = |end: End<'_>| for_other_tools(&ends_at(&choices.equals, end.side));
+    let best = &choices.best;
+    let settings_at = |end: End<'_>| for_other_tools(&choices.equals, end.side);
     let (local, peer) = (settings_at(best.local), best.peer.map(settings_at));
     let equal = |route: &Route<'_>| json!({ "local": end(route.local), "peer": route.peer.map(end) });
     json!({
         "local": end(best.local),
         "peer": best.peer.map(end),
         "warnings": choices.warnings().into_iter().map(Warning::code).collect::<Value>(),
-        "equally_good": choices.equals[1..].iter().map(equal).collect::<Value>(),
+        "equally_good": choices.others().map(equal).collect::<Value>(),
         "settings": { "local": settings(&local), "peer": peer.as_ref().map(settings) },
         "remarks": { "local": local.remarks, "peer": peer.as_ref().map(|peer| &peer.remarks) },
         "alternatives": choices.alternatives.iter().map(alternative).collect::<Value>(),

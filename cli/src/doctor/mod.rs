@@ -44,8 +44,8 @@ struct Answer {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let mut notes = Vec::new();
-    let mut answer = examine(arguments, &mut notes).or_else(|error| {
+    let (mut notes, mut absent) = (Vec::new(), Vec::new());
+    let mut answer = examine(arguments, &mut notes, &mut absent).or_else(|error| {
         error.downcast().map(|failure| Answer { text: Vec::new(), json: json!({}), failure: Some(failure) })
     })?;
     if arguments.json {
@@ -53,16 +53,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             (answer.json["error"], answer.json["message"]) = (json!(code), json!(message));
         }
         answer.json["notes"] = notes.iter().map(FileNote::to_json).collect();
+        if !absent.is_empty() {
+            answer.json["absent_devices"] = json!(absent);
+        }
         writeln!(Output, "{}", answer.json)?;
     } else {
         Output.write_all(&answer.text)?;
     }
     // The notes come last, so that a long answer does not push them off the screen.
     notes.iter().for_each(|note| tell(format_args!("{note}")));
+    absent.iter().for_each(|name| tell(format_args!("no device, port or interface in the table is called {name}")));
     answer.failure.map_or(Ok(()), |failure| Err(failure.into()))
 }
 
-fn examine(arguments: &Arguments, notes: &mut Vec<FileNote>) -> Result<Answer> {
+fn examine(arguments: &Arguments, notes: &mut Vec<FileNote>, absent: &mut Vec<String>) -> Result<Answer> {
     let paths: Vec<_> = arguments.local.iter().chain(&arguments.peer).collect();
     if paths.iter().filter(|path| path.as_os_str() == STANDARD_INPUT).count() > 1 {
         return Err(Usage("standard input can hold only one end's table; name a file for the other".into()).into());
@@ -73,6 +77,8 @@ fn examine(arguments: &Arguments, notes: &mut Vec<FileNote>) -> Result<Answer> {
     for path in &paths {
         hosts.extend(input::load(path, notes)?);
     }
+    let is_pair = paths.len() == 2 && matches!(hosts[..], [Host { ports: Ok(_), .. }, Host { ports: Ok(_), .. }]);
+    *absent = absent_devices(&filter, if is_pair { &hosts[..1] } else { &hosts });
     match &hosts[..] {
         [] => {
             let unavailable =
@@ -80,11 +86,19 @@ fn examine(arguments: &Arguments, notes: &mut Vec<FileNote>) -> Result<Answer> {
             for_pair(&host::ports(&options).map_err(unavailable)?, None, &filter)
         }
         [Host { ports: Ok(local), .. }] => for_pair(local, None, &filter),
-        [Host { ports: Ok(local), .. }, Host { ports: Ok(peer), .. }] if paths.len() == 2 => {
+        [Host { ports: Ok(local), .. }, Host { ports: Ok(peer), .. }] if is_pair => {
             for_pair(local, Some(peer), &filter)
         }
         _ => for_cluster(&hosts, &filter),
     }
+}
+
+/// The names in a list of devices that none of `hosts` has. The policy objects only if all are absent.
+fn absent_devices(filter: &Filter, hosts: &[Host]) -> Vec<String> {
+    let ports = || hosts.iter().flat_map(|host| host.ports.iter().flatten());
+    let names = filter.devices.iter().flat_map(|list| list.iter());
+    let (present, absent): (Vec<_>, Vec<_>) = names.partition(|name| ports().any(|port| name.matches(port)));
+    absent.iter().filter(|_| !present.is_empty()).map(ToString::to_string).collect()
 }
 
 fn for_pair(local: &[Port], peer: Option<&[Port]>, filter: &Filter) -> Result<Answer> {

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use verbcore::gid::Side;
 use verbcore::types::{Cidr, GidEntry, LinkLayer, RoceVersion};
 use verbcore_cli::tables::is_unnamed;
 
-use super::diagnosis::End;
+use super::diagnosis::{End, Equals, ends_at};
 
 /// The software device's name. No other tool can open it.
 const SOFTWARE_DEVICE: &str = "soft";
@@ -19,8 +20,19 @@ pub struct Settings {
     pub remarks: Vec<String>,
 }
 
+/// The settings at one end of `equals`.
+pub fn for_other_tools(equals: &Equals<'_>, side: Side) -> Settings {
+    let (ends, mut slower) = (ends_at(&equals.fastest, side), ends_at(&equals.slower, side));
+    slower.retain(|slow| !ends.iter().any(|end| std::ptr::eq(end.port, slow.port)));
+    let mut settings = for_ports(&ends);
+    if !slower.is_empty() && !settings.by_tool.is_empty() {
+        settings.remarks.push(format!("these go without {}, whose link is known to be slower", list(&slower)));
+    }
+    settings
+}
+
 /// `ends` are one host's equally good ports, with the best first.
-pub fn for_other_tools(ends: &[End<'_>]) -> Settings {
+fn for_ports(ends: &[End<'_>]) -> Settings {
     let End { port, entry, .. } = ends[0];
     // None of the tools runs on a Mac.
     if port.device.as_str() == SOFTWARE_DEVICE || port.link_layer == LinkLayer::Thunderbolt {

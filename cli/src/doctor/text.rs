@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use verbcore::gid::Reason;
 use verbcore::types::{Cidr, LinkLayer, RoceVersion};
 
-use super::diagnosis::{Choices, End, Lack, LeftOut, Route, address_kind, ends_at};
+use super::diagnosis::{Choices, End, Lack, LeftOut, Route, address_kind};
 use super::settings::{Settings, for_other_tools};
 use crate::devices::describe;
 
 pub fn write_choices(out: &mut impl Write, choices: &Choices<'_>, left_out: &[LeftOut<'_>]) -> io::Result<()> {
-    let best = &choices.equals[0];
+    let best = &choices.best;
     writeln!(out, "verbcore would use")?;
     for end in best.ends() {
         writeln!(out, "  {:<5}  {end}", end.side_name())?;
@@ -21,16 +21,18 @@ pub fn write_choices(out: &mut impl Write, choices: &Choices<'_>, left_out: &[Le
     for warning in choices.warnings() {
         writeln!(out, "\nWarning ({}): {warning}", warning.code())?;
     }
-    if choices.equals.len() > 1 {
+    if choices.equals.is_slower(best.pair) {
+        writeln!(out, "\nFaster, but verbcore compares rates only if it knows all (`ibv_devinfo -v` shows them)")?;
+    } else if choices.others().next().is_some() {
         writeln!(out, "\nAs good")?;
     }
-    choices.equals[1..].iter().try_for_each(|route| writeln!(out, "  {route}"))?;
+    choices.others().try_for_each(|route| writeln!(out, "  {route}"))?;
     for end in best.ends() {
-        let settings = for_other_tools(&ends_at(&choices.equals, end.side));
+        let settings = for_other_tools(&choices.equals, end.side);
         write_settings(out, &format!("at the {} end", end.side_name()), &settings)?;
     }
 
-    let is_lower = |route: &&Route<'_>| choices.equals.iter().all(|equal| equal.pair != route.pair);
+    let is_lower = |route: &&Route<'_>| choices.others().all(|equal| equal.pair != route.pair);
     if choices.alternatives.iter().any(|route| is_lower(&route)) {
         writeln!(out, "\nRanked lower")?;
     }
@@ -51,7 +53,10 @@ pub fn write_settings(out: &mut impl Write, place: &str, settings: &Settings) ->
     if !settings.by_tool.is_empty() {
         writeln!(out, "\nSettings for other tools, {place}")?;
     }
-    settings.by_tool.iter().try_for_each(|(tool, setting)| writeln!(out, "  {tool:<8}  {setting}"))?;
+    for (tool, setting) in &settings.by_tool {
+        // zsh takes a value that starts with `=` for a command's name. Scripts split the JSON's value with no shell.
+        writeln!(out, "  {tool:<8}  {}", setting.replacen("NCCL_IB_HCA==", "NCCL_IB_HCA='='", 1))?;
+    }
     settings.remarks.iter().try_for_each(|remark| writeln!(out, "  Note: {remark}"))
 }
 

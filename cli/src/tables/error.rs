@@ -58,6 +58,9 @@ pub enum Note {
     /// The line holds a GID that no queue pair can use.
     #[error("not read: a queue pair cannot name a GID index above 255")]
     IndexTooHigh,
+    /// The line names a fact about a port, such as its state or rate, that is not in the tables.
+    #[error("not read: it seems to describe a port, so a dead or slow one may pass for a good one")]
+    FactNotRead,
     /// Rows may be missing.
     #[error("the table may be cut short or filtered here, so the host may have better GIDs than it shows")]
     Partial,
@@ -78,6 +81,7 @@ impl Note {
         match self {
             Self::NotRead => "line-not-read",
             Self::IndexTooHigh => "index-too-high",
+            Self::FactNotRead => "fact-not-read",
             Self::Partial => "partial-table",
             Self::NoGids => "no-gids-shown",
             Self::NoDeviceName => "no-device-name",

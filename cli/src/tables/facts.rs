@@ -30,7 +30,7 @@ pub(super) struct HostFacts {
     pub has_table: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct PortFacts {
     /// The first line about the port.
     pub line: usize,
@@ -53,7 +53,7 @@ pub(super) struct PortFacts {
     pub slots: BTreeMap<u8, SlotFacts>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct SlotFacts {
     /// The first line about the slot.
     pub line: usize,

@@ -2,6 +2,12 @@
 
 use super::MAX_HOSTS;
 
+pub(super) fn is_host_list(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !text.contains("[]")
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,[]".contains(c))
+}
+
 /// Each name of `list`, or nothing if there are more than [`MAX_HOSTS`] or one is too long.
 pub(super) fn expand(list: &str) -> Option<Vec<String>> {
     // No host's name is longer, and each range would copy it.

@@ -4,8 +4,9 @@
 use verbcore::types::{Name, PortNumber};
 
 use super::facts::{HostFacts, Place, PortFacts, SlotFacts, is_unnamed, unnamed};
+use super::keys::{self, Key};
 use super::words::{self, Fields, Row};
-use super::{Note, ReadError, keys};
+use super::{Note, ReadError};
 
 /// Reads numbered lines into `facts`. Each line that holds a GID is read, or gets a note.
 pub(super) fn read<'a>(lines: impl Iterator<Item = (usize, &'a str)>, facts: &mut HostFacts) -> Result<(), ReadError> {
@@ -68,7 +69,7 @@ struct Reader<'a> {
 struct Block {
     device: Option<Name>,
     port: Option<PortNumber>,
-    lanes: Option<f64>,
+    lanes: Option<u32>,
     last_index: Option<u8>,
     /// How often the index has started again with no heading.
     restarts: u8,
@@ -84,6 +85,14 @@ struct Count {
 }
 
 impl Block {
+    fn after_command(words: &[&str]) -> Self {
+        let fields = Fields::of(words);
+        let names_several = fields.rest.iter().any(|word| words::looks_like_device(word));
+        let port = words.windows(2).find(|pair| pair[0] == "i").and_then(|pair| pair[1].parse().ok());
+        let device = fields.device.filter(|_| !names_several).map(Name::new);
+        Self { device, port: fields.port.or(port.map(PortNumber)), ..Self::default() }
+    }
+
     fn place(&self) -> Place {
         match &self.device {
             Some(device) => (device.clone(), self.port.unwrap_or(PortNumber(self.restarts + 1))),
@@ -137,13 +146,19 @@ impl Reader<'_> {
         block.place()
     }
 
-    fn read_other(&mut self, text: &str, words: &[&str]) -> Result<Kind, ReadError> {
+    fn read_other(&mut self, line: &str, all_words: &[&str]) -> Result<Kind, ReadError> {
+        let start = line.find(char::is_alphanumeric).unwrap_or(line.len());
+        let text = &line[..start + words::before_remark(&line[start..]).len()];
+        let words = &words::split(text)[..];
+        if let Some(pair) = words.windows(2).find(|pair| pair[0] == "n_gids_found") {
+            self.close_table(pair[1].parse().ok());
+            return Ok(Kind::Table);
+        }
         match *words {
             // A loop's complaint about an empty slot, or the rule under a heading.
             ["cat" | "grep", .., "argument"] => return Ok(self.previous),
             [] if text.contains("--") => return Ok(self.previous),
-            ["No", "IB", "devices", "found"] => self.facts.has_table = true,
-            [.., "n_gids_found", count] => self.close_table(count.parse().ok()),
+            [.., "No", "IB", "devices", "found"] => self.facts.has_table = true,
             _ if words::is_show_gids_heading(words) => {
                 self.close_table(None);
                 (self.block, self.facts.has_table) = (Block::default(), true);
@@ -155,7 +170,14 @@ impl Reader<'_> {
                 if self.previous == Kind::Row && (is_ellipsis || is_wrapped) {
                     self.facts.note(Note::Partial, self.line);
                 }
-                return self.read_fields(text, words);
+                let keys = self.keys_of(text, words);
+                // A root prompt ends as a remark starts.
+                let command = if line[text.len()..].starts_with(" #") { all_words } else { words };
+                if keys.is_empty() && command.iter().any(|word| ["ibv_devinfo", "done", "cd"].contains(word)) {
+                    self.block = Block::after_command(command);
+                    return Ok(Kind::Other);
+                }
+                return self.read_fields(text, words, &keys);
             }
         }
         Ok(Kind::Table)
@@ -171,69 +193,87 @@ impl Reader<'_> {
         self.count = Count { follows_table: follows_table || rows > 0, ..Count::default() };
     }
 
-    fn read_fields(&mut self, text: &str, words: &[&str]) -> Result<Kind, ReadError> {
-        let mut fields = Fields::of(words);
-        let is_command = words.iter().any(|word| ["ibv_devinfo", "done", "cd"].contains(word));
-        if is_command {
-            let names_several = fields.rest.iter().any(|word| words::looks_like_device(word));
-            let port = words.windows(2).find(|pair| pair[0] == "i").and_then(|pair| pair[1].parse().ok());
-            let device = fields.device.filter(|_| !names_several).map(Name::new);
-            self.block = Block { device, port: fields.port.or(port.map(PortNumber)), ..Block::default() };
-            return Ok(Kind::Other);
+    /// The line's keys, unless they are part of a sentence. Anything but a word may come before `key:`.
+    fn keys_of<'w>(&mut self, text: &str, words: &'w [&'w str]) -> Vec<Key<'w>> {
+        let mut keys = keys::find(text, words);
+        // Another program's JSON may describe many ports on one line.
+        let Some(first) = keys.first().filter(|_| !text.contains("{\"")) else { return Vec::new() };
+        let has_colon = first.has_colon;
+        if Fields::of(first.before).prose() > 0 && (!has_colon || first.follows_word) {
+            if keys.iter().any(|key| key.has_colon && !key.is_heading()) {
+                self.facts.note(Note::FactNotRead, self.line);
+            }
+            return Vec::new();
         }
+        keys.retain(|key| key.has_colon || !has_colon);
+        keys
+    }
+
+    fn read_fields(&mut self, text: &str, words: &[&str], keys: &[Key<'_>]) -> Result<Kind, ReadError> {
+        // Words after a value may name any device or port, so only those up to here say which one is meant.
+        let heading = keys.iter().take_while(|key| key.is_heading()).last();
+        let end = heading.map(|key| key.before.len() + 2).or(keys.first().map(|key| key.before.len()));
+        let end = end.or_else(|| keys::first_unknown(text, words).map(|position| position + 2));
+        let mut fields = Fields::of(end.and_then(|end| words.get(..end)).unwrap_or(words));
         if let (Some(_), None, Some(Ok(number))) = (fields.device, fields.port, fields.rest.first().map(|n| n.parse()))
         {
             fields.port = Some(PortNumber(number));
         }
-        let facts = self.facts_of(text, words, &fields);
-        let is_heading = words.contains(&"hca_id") || text.contains("/ports/") || fields.prose() == 0;
+        let mut facts = Vec::from_iter(unkeyed_facts(text, words, &fields));
+        // `ibdev2netdev` and `rdma link` print a line for each port, which is no heading for what follows.
+        let is_listed = facts.iter().any(|facts| facts.interface.is_some()) || words.contains(&"physical_state");
+        for key in keys.iter().filter(|key| !key.is_heading()) {
+            self.facts.has_table |= matches!(key.name, "gid_tbl_len" | "active_width");
+            match key.read(&mut self.block.lanes) {
+                Some(read) => facts.push(read),
+                None if key.has_colon || is_listed => self.facts.note(Note::FactNotRead, self.line),
+                None => {}
+            }
+        }
+        facts.extend(is_listed.then(|| Fields::of(words).interface).flatten().map(on_interface));
+        let is_heading =
+            heading.is_some() || words.contains(&"hca_id") || text.contains("/ports/") || fields.prose() == 0;
         if facts.is_empty() && !(is_heading && (fields.device.is_some() || fields.port.is_some())) {
             return Ok(Kind::Other);
         }
-        if let Some(device) = fields.device {
-            self.block = Block { device: Some(Name::new(device)), ..Block::default() };
+        if let Some(device) = fields.device.map(Name::new) {
+            let lanes = self.block.lanes.filter(|_| !facts.is_empty());
+            self.block = Block { device: Some(device), lanes, ..Block::default() };
         }
         self.block.port = fields.port.or(self.block.port);
+        // A key that says nothing must not make a port of its own.
+        facts.retain(|facts| *facts != PortFacts::default());
         let added = facts.into_iter().try_for_each(|facts| self.facts.add(self.line, &self.block.place(), facts));
         // `ibstat | grep State` lists many ports' values, which only seem to contradict each other.
         if self.block.device.is_some() {
             added?;
         }
-        // `ibdev2netdev` and `rdma link` print a line for each port, which is no heading for what follows.
-        if text.contains("==> ") && !text.contains("<==") || words.contains(&"physical_state") {
+        if is_listed {
             self.block = Block::default();
         }
         Ok(Kind::Table)
     }
+}
 
-    /// What a line with no GID says about a port.
-    fn facts_of(&mut self, text: &str, words: &[&str], fields: &Fields<'_>) -> Vec<PortFacts> {
-        let on = |name: &str| PortFacts { interface: Some(Name::new(name)), ..PortFacts::default() };
-        let of_slot = |index: Option<u8>, slot| Vec::from_iter(index.map(|index| PortFacts::of_slot(index, slot)));
-        match *words {
-            [.., "ndevs", index, name] => {
-                of_slot(index.parse().ok(), SlotFacts { interface: Some(Name::new(name)), ..SlotFacts::default() })
-            }
-            _ if words.contains(&"types") && fields.version.is_some() => {
-                let index = fields.index.and_then(|index| index.try_into().ok());
-                of_slot(index, SlotFacts { version: fields.version, ..SlotFacts::default() })
-            }
-            // `ibdev2netdev`
-            [.., name, state @ ("Up" | "Down")] if text.contains("==>") && fields.device.is_some() => {
-                vec![PortFacts { is_interface_down: state == "Down", ..on(name) }]
-            }
-            // Another program's JSON may describe many ports on one line.
-            _ if text.contains("{\"") => Vec::new(),
-            _ => {
-                // A known key comes first, or the line is prose. `rdma link` goes on with more.
-                let lower: Vec<_> = fields.rest.iter().map(|word| word.to_ascii_lowercase()).collect();
-                let keys: Vec<_> =
-                    lower.iter().map(String::as_str).skip_while(|key| key.starts_with(char::is_numeric)).collect();
-                self.facts.has_table |= matches!(keys[..], ["gid_tbl_len" | "active_width", ..]);
-                let Some(first) = keys::read(&keys, &mut self.block.lanes) else { return Vec::new() };
-                let more = (2..keys.len()).filter_map(|start| keys::read(&keys[start..], &mut self.block.lanes));
-                [first].into_iter().chain(more).chain(fields.interface.map(on)).collect()
-            }
-        }
+/// What a file of sysfs says about a slot, or `ibdev2netdev` about a port.
+fn unkeyed_facts(text: &str, words: &[&str], fields: &Fields<'_>) -> Option<PortFacts> {
+    // `grep` complains of an empty slot with the same path.
+    if let Some([_, index, name]) = words.windows(3).find(|words| words[0] == "ndevs" && words[2] != "Invalid") {
+        let slot = SlotFacts { interface: Some(Name::new(name)), ..SlotFacts::default() };
+        return Some(PortFacts::of_slot(index.parse().ok()?, slot));
     }
+    if words.contains(&"types") && fields.version.is_some() {
+        let slot = SlotFacts { version: fields.version, ..SlotFacts::default() };
+        return Some(PortFacts::of_slot(fields.index?.try_into().ok()?, slot));
+    }
+    match words::split(text.rsplit_once("==>").filter(|_| fields.device.is_some())?.1)[..] {
+        [name, state @ ("Up" | "Down"), ..] => {
+            Some(PortFacts { is_interface_down: state == "Down", ..on_interface(name) })
+        }
+        _ => None,
+    }
+}
+
+fn on_interface(name: &str) -> PortFacts {
+    PortFacts { interface: Some(Name::new(name)), ..PortFacts::default() }
 }

@@ -1,6 +1,6 @@
 //! Reads hosts' GID tables from our JSON, or from what people paste.
 //!
-//! `hosts` splits the text by host. `json` and `lines` each turn a host's text into `facts`.
+//! `hosts` splits the text by host, with the help of `labels`. `json` and `lines` each turn a host's text into `facts`.
 //! No line that holds a GID is dropped in silence: `lines` reads it, or names it in a note.
 
 mod error;
@@ -9,6 +9,7 @@ mod host_list;
 mod hosts;
 pub mod json;
 mod keys;
+mod labels;
 mod lines;
 mod words;
 
@@ -71,6 +72,12 @@ pub fn parse(bytes: &[u8]) -> Result<Tables, ReadError> {
     if hosts.iter().all(|host| host.ports.is_err()) {
         return Err(hosts.into_iter().find_map(|host| host.ports.err()).unwrap_or(ReadError::NoTable));
     }
+    // Prose around the hosts' tables may quote a GID, which has its note.
+    let is_noted = |line| notes.get(&Note::NotRead).is_some_and(|lines| lines.contains(&line));
+    hosts.retain(|host| {
+        !(host.name.as_str().is_empty()
+            && matches!(host.ports, Err(ReadError::BadTable { line, .. }) if is_noted(line)))
+    });
     // A task's number is no host: several tasks on one node print the same table.
     let mut seen = HashSet::new();
     hosts.retain(|host| {

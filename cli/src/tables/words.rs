@@ -35,8 +35,12 @@ const DEVICE_PREFIXES: [&str; 16] = [
     "hns", "cxgb",
 ];
 
-/// What people put before a remark on a row.
-const REMARK_MARKS: [&str; 6] = ["<-", "<=", "<<", "#", "//", "←"];
+/// What people put before a remark.
+const REMARK_MARKS: [&str; 6] = ["<-", "<=", "<<", " #", " //", "←"];
+
+pub(super) fn before_remark(text: &str) -> &str {
+    REMARK_MARKS.iter().fold(text, |text, mark| text.split(mark).next().unwrap_or_default())
+}
 
 pub(super) fn split(text: &str) -> Vec<&str> {
     let mut words = Vec::new();
@@ -44,7 +48,9 @@ pub(super) fn split(text: &str) -> Vec<&str> {
         let mut rest = piece.trim_matches(['_', '-', '.']);
         // A colon ends a word, except inside an address, a GUID or a time.
         while let Some((head, tail)) = rest.split_once(':') {
-            let is_inside = head.chars().all(|c| c.is_ascii_hexdigit()) && tail.contains(':') && !is_address(tail);
+            let is_group = |text: &str| text.chars().all(|c| c.is_ascii_hexdigit() || "xX".contains(c));
+            let is_inside =
+                is_group(head) && tail.split_once(':').is_some_and(|(next, _)| is_group(next)) && !is_address(tail);
             if is_inside || is_address(rest) {
                 break;
             }
@@ -75,8 +81,14 @@ pub(super) fn is_show_gids_heading(words: &[&str]) -> bool {
         .any(|words| words.iter().zip(["dev", "port", "index", "gid", "ipv4"]).all(|(a, b)| a.eq_ignore_ascii_case(b)))
 }
 
+/// Hosts are called `rdma-node1` or `roce01` too, but no driver puts a hyphen, a dot or a leading zero in a name.
 pub(super) fn looks_like_device(word: &str) -> bool {
-    is_name(word) && DEVICE_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) && !word.starts_with("rocev")
+    let number = &word[word.trim_end_matches(|c: char| c.is_ascii_digit()).len()..];
+    let is_host = word.contains(['-', '.']) || number.len() > 1 && number.starts_with('0');
+    is_name(word)
+        && !is_host
+        && DEVICE_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+        && !word.starts_with("rocev")
 }
 
 fn is_word(word: &str) -> bool {
@@ -109,7 +121,10 @@ impl<'a> Fields<'a> {
         let mut fields = Self::default();
         while let [word, after @ ..] = words {
             let (next, had_device) = (after.first().copied().unwrap_or_default(), fields.device.is_some());
-            let is_label = fields.set_labelled(&word.to_ascii_lowercase(), next);
+            // In a path of sysfs, any word is a device's name.
+            let is_path = matches!(words, ["infiniband", _, "ports", ..]);
+            let is_label =
+                fields.set_labelled(&if is_path { "hca_id".into() } else { word.to_ascii_lowercase() }, next);
             words = &after[usize::from(is_label)..];
             match word.to_ascii_lowercase().as_str() {
                 _ if is_label => {}
@@ -181,7 +196,7 @@ impl Row {
             return None;
         }
         let (before, after) = text.split_once(spelling)?;
-        let after = REMARK_MARKS.iter().fold(after, |text, mark| text.split(mark).next().unwrap_or_default());
+        let after = before_remark(after);
         // What follows `ibv_devinfo`'s comma, or stands in brackets, is no column of interfaces.
         let (is_devinfo, has_brackets) = (before.contains("GID[") && after.starts_with(','), after.contains('('));
         let has_arrow = ["->", "=>", "→"].iter().any(|arrow| after.contains(arrow));

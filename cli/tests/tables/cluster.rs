@@ -74,6 +74,86 @@ fn every_form_is_split_by_host() {
     }
 }
 
+/// What programs put before each line, and the name that it gives to host `N`.
+const LABELS: [(&str, &str); 12] = [
+    ("nodeN: ", "nodeN"),
+    ("nodeN:", "nodeN"),
+    ("nodeN\t", "nodeN"),
+    ("nodeN ", "nodeN"),
+    ("root@nodeN: ", "nodeN"),
+    ("[nodeN] ", "nodeN"),
+    ("job_worker_N  | ", "job_worker_N"),
+    ("[pod/xN/main] ", "pod/xN/main"),
+    ("N: ", "N"),
+    ("[N] ", "N"),
+    ("[rankN]: ", "N"),
+    ("[1,N]<stdout>:", "N"),
+];
+
+#[test]
+fn any_label_names_a_host_and_one_that_failed() {
+    for (label, name) in LABELS {
+        let outputs = SAMPLES.into_iter().chain(["bash: show_gids: command not found"]).enumerate();
+        let lines = outputs.flat_map(|(host, text)| text.lines().map(move |line| (host.to_string(), line)));
+        let text: String = lines.map(|(host, line)| format!("{}{line}\n", label.replace('N', &host))).collect();
+        let tables = tables::parse(text.as_bytes()).unwrap();
+        let read: Vec<_> = tables.hosts.into_iter().map(|host| (host.name.to_string(), host.ports.ok())).collect();
+        let expected = (0..7).map(|host| (name.replace('N', &host.to_string()), SAMPLES.get(host).map(ports)));
+        assert_eq!(read, expected.collect::<Vec<_>>(), "{label}");
+        assert!(tables.notes.is_empty(), "{label}: {:?}", tables.notes);
+    }
+}
+
+#[test]
+fn a_failed_host_counts_whatever_its_name() {
+    for (names, line, failed) in [
+        (["gpu-a", "gpu-b"], "gpu-c: No IB devices found", &["gpu-c"][..]),
+        (["alpha", "beta"], "gamma: bash: show_gids: command not found", &["gamma"]),
+        (["w-abcde", "w-fghij"], "pdsh@l: w-klmno: ssh exited with exit code 255", &["w-klmno"]),
+        (["gpu1", "gpu2"], "clush: gpu[3-4] (2): exited with exit code 255", &["gpu3", "gpu4"]),
+        (["0", "1"], "srun: error: gpu3: task 2: Exited with exit code 127", &["gpu3"]),
+        (["0", "1"], "2: not found\nsrun: error: gpu3: task 2: Exited with exit code 127", &["2"]),
+        (["0", "1"], "srun: job 7 queued\nsrun: error: Timeout: retrying\nnote: it fails", &[]),
+        (["gpu1", "gpu2"], "Note: it fails\nGID[3]: is the one\nhttps://example.org\nmlx5_0: is slow", &[]),
+    ] {
+        let good = [(names[0].into(), node(1, 1)), (names[1].into(), node(2, 1))];
+        let (report, _) = doctor(&format!("{}{line}\n", interleaved(&good)), i32::from(!failed.is_empty()));
+        assert_eq!(report["hosts"], json!([&names[..], failed].concat()), "{line}");
+    }
+    // The keys of a table without labels are no hosts.
+    assert_eq!(hosts(&(pdsh([node(1, 1), node(2, 1)]) + MLX5)).len(), 3);
+}
+
+#[test]
+fn a_host_whose_name_starts_like_a_devices_is_a_host() {
+    let rows =
+        |names: [&str; 2]| interleaved(&names.map(|name| (name.into(), "GID[  3]: ::ffff:192.0.2.4, RoCE v2".into())));
+    for names in [["roce01", "roce02"], ["rdma-node1", "rdma-node2"]] {
+        assert_eq!(hosts(&rows(names)).into_iter().map(|host| host.0).collect::<Vec<_>>(), names);
+    }
+    assert_eq!(ports(rows(["mlx5_0", "rocep1s0"])).len(), 2);
+}
+
+#[test]
+fn the_settings_connect_all_hosts_or_say_that_they_cannot() {
+    let both = |number| node(number, 1) + &format!("mlx5_9 1 0 fe80::9:{number} v1\n");
+    let v1_only = |number| only(&node(number, 1), |line| line.contains("v1"));
+    for (third, setting) in
+        [(both(3) + "mlx5_9 state: DOWN\n", "-d mlx5_0 -i 1 -x 3"), (v1_only(3), "-d mlx5_0 -i 1 -x 2")]
+    {
+        let (report, text) = doctor(&pdsh([both(1), both(2), third]), 0);
+        let settings = &report["host_settings"][0];
+        assert_eq!(json!([settings["hosts"], settings["settings"]["perftest"]]), json!([report["hosts"], setting]));
+        assert!(text.contains("so that node3 can connect"), "{text}");
+    }
+    // Each two hosts have a kind of address in common, but no kind is on all three.
+    let of_kinds = |number: usize| {
+        let gids = [format!("::ffff:10.0.0.{number}"), format!("fd00::{number}"), format!("fe80::{number}")];
+        [number % 3, (number + 1) % 3].map(|index| format!("mlx5_0 1 {index} {} v2 eth0\n", gids[index])).concat()
+    };
+    assert!(doctor(&pdsh((1..=3).map(of_kinds)), 0).1.contains("these settings cannot connect all hosts"));
+}
+
 #[test]
 fn one_row_of_each_host_is_enough() {
     let row = |number| only(&node(number, 1), |line| line.contains("ffff") && line.contains("v2"));

@@ -82,6 +82,13 @@ fn a_device_is_taken_as_people_type_it() {
 }
 
 #[test]
+fn a_listed_device_that_is_absent_is_named() {
+    let ended = run(&mut verbcore(&["doctor", "-", "--json", "--device", "absent9,bond0,mlx5_0:2"]), SHOW_GIDS);
+    assert_eq!(ended.json(0)["absent_devices"], json!(["absent9", "mlx5_0:2"]));
+    assert!(ended.stderr.contains("is called absent9") && !ended.stderr.contains("bond0"), "{ended:?}");
+}
+
+#[test]
 fn every_dump_gets_its_answer() {
     let answers = [
         (SHOW_GIDS, "mlx5_2", 0),
@@ -103,7 +110,7 @@ fn the_text_gives_reasons_and_settings() {
     for part in [
         "mlx5_0 port 1, GID index 4 (192.0.2.32, roce-v2)",
         "routable IPv4, RoCE v2",
-        "NCCL_IB_HCA==mlx5_0:1 NCCL_IB_GID_INDEX=4",
+        "NCCL_IB_HCA='='mlx5_0:1 NCCL_IB_GID_INDEX=4",
         "-d mlx5_0 -i 1 -x 4",
         "GID index 2 (192.0.2.32, roce-v1), 200 Gb/s: RoCE v2 comes first",
         "the port is down",

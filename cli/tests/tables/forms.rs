@@ -125,6 +125,9 @@ fn rates_are_read() {
     let rate = |text: &str| ports(text)[0].rate.map(LinkRate::megabits);
     assert_eq!([INFINIBAND, THUNDERBOLT, SHOW_GIDS].map(rate), [Some(400_000), Some(80_000), None]);
     assert_eq!(rate(&INFINIBAND.replace("100.0 Gbps (128)", "invalid speed (0)")), None);
+    let from_old_program = INFINIBAND.replace("100.0 Gbps (128)", "invalid speed (128)");
+    assert_eq!(rate(&from_old_program), Some(400_000));
+    assert_eq!(rate(&from_old_program.replace("4X (2)", "invalid widthX (16)")), Some(200_000));
     assert_eq!(rate(&format!("{SHOW_GIDS}/sys/class/infiniband/mlx5_0/ports/1/rate:2.5 Gb/sec (1X SDR)")), Some(2500));
 }
 
@@ -156,6 +159,12 @@ fn a_row_may_come_from_anyones_loop() {
         let text = text.replace("cat $P/gids/$i", "cat gids/$i").replace("$P", "/sys/class/infiniband/mlx5_1/ports/2");
         assert_eq!(ports(&text), expected, "{text}");
     }
+}
+
+#[test]
+fn a_path_of_sysfs_names_any_device() {
+    let text = "P/gids/3:0000:0000:0000:0000:0000:ffff:c000:0204\nP/gid_attrs/types/3:RoCE v2\nP/state:1: DOWN\n";
+    assert_eq!(summary(&text.replace("P/", "/sys/class/infiniband/mynic/ports/1/")), ["mynic Ethernet Down 3:roce-v2"]);
 }
 
 #[test]

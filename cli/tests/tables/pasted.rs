@@ -58,7 +58,7 @@ fn quoting_and_colours() {
 fn prompts_fences_and_prose() {
     let before =
         "It fails on node 1 with errno 22.\n- [ ] tried GID[3]\n[root@a ~]# show_gids; ibv_devinfo -v\n```text\n";
-    let after = "```\n[root@a ~]# \nport: 18515\nport: 1\nstate: broken\nI use GID[3]. Thanks!\n";
+    let after = "```\n[root@a ~]# \nport: 18515\nport: 1\nthe state is broken\nI use GID[3]. Thanks!\n";
     assert_same(|text| format!("{before}{text}{after}"));
     assert_same(|text| format!("```{}```", text.trim_end()));
 }
@@ -114,6 +114,35 @@ fn a_remark_does_not_remove_a_row() {
 }
 
 #[test]
+fn a_key_is_read_whatever_surrounds_it() {
+    for (before, after) in
+        [("Jan 10 12:00:01 login bash[7]: ", ""), ("(Worker pid=7) ", ""), ("look here -> ", " (unlike mlx5_7 port 2)")]
+    {
+        let decorate = |line: &str| {
+            if is_row(line) || !line.contains(':') {
+                format!("{line}\n")
+            } else {
+                each_line(line, before, &format!("{after}\n"))
+            }
+        };
+        let text: String = MLX5.lines().map(decorate).collect();
+        assert_eq!((ports(&text), notes(&text)), (ports(MLX5), vec![]), "{text}");
+    }
+}
+
+#[test]
+fn a_key_that_is_not_read_is_named() {
+    for (part, damage) in [
+        ("PORT_DOWN", "broken"),
+        ("state:\t\t\tPORT_DOWN", "see its state: PORT_DOWN"),
+        ("50.0 Gbps (64)", "invalid speed (0)"),
+    ] {
+        let number = MLX5.lines().position(|line| line.contains(part)).unwrap() + 1;
+        assert_eq!(notes(MLX5.replacen(part, damage, 1)), [(Note::FactNotRead, number)], "{damage}");
+    }
+}
+
+#[test]
 fn pasted_twice() {
     assert_same(|text| text.repeat(2));
 }
@@ -126,7 +155,7 @@ fn after_a_first_try_without_the_v() {
 }
 
 /// What people put around a row to point at it, and what programs put there.
-const DECORATIONS: [(&str, &str); 20] = [
+const DECORATIONS: [(&str, &str); 23] = [
     ("", ""),
     ("**", "**"),
     ("__", "__"),
@@ -143,7 +172,10 @@ const DECORATIONS: [(&str, &str); 20] = [
     ("-", " (this one)"),
     ("| ", " |"),
     ("4. ", " // wrong?"),
-    ("17:", " 这一行"),
+    ("LINE:", " 这一行"),
+    ("HERE --> ", " <-- mlx5_7 port 2 is down"),
+    ("", " <-- state: PORT_DOWN, says ibv_devinfo"),
+    ("[  12.345678] ", ""),
     ("2025-01-02T03:04:05.678Z ", ""),
     ("[12:00:01] ", " !!!"),
     ("\x1b[01;31m\x1b[K", "\x1b[m"),
@@ -157,19 +189,18 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn a_decorated_row_is_read(
+    fn a_decorated_line_is_read(
         sample in select(&SAMPLES[..5]),
-        decorations in prop::collection::vec(select(&DECORATIONS[..]), 13),
+        decorations in prop::collection::vec(select(&DECORATIONS[..]), 250),
         separator in select(&["\t", " ", " | ", ",", ";", "** **", "&nbsp;"][..]),
     ) {
-        let mut decorations = decorations.iter();
-        let decorate = |line: &str| match is_row(line).then(|| decorations.next().unwrap()) {
-            Some((before, after)) => format!("{before}{}{after}\n", line.trim().replace('\t', separator)),
-            None => format!("{line}\n"),
+        let decorate = |(number, (line, &(before, after))): (usize, (&str, &(&str, &str)))| {
+            // With no version, words after a shortened GID may as well be a sentence.
+            let is_plain = !line.contains(char::is_alphanumeric) || sample == THUNDERBOLT && is_row(line) && after.contains('(');
+            let (before, after) = if is_plain { ("", "") } else { (before, after) };
+            format!("{}{}{after}\n", before.replace("LINE", &number.to_string()), line.trim().replace('\t', separator))
         };
-        let text: String = sample.lines().map(decorate).collect();
-        // With no version, words after a shortened GID may as well be a sentence.
-        prop_assume!(sample != THUNDERBOLT || !text.contains("(this"));
+        let text: String = (1..).zip(sample.lines().zip(&decorations)).map(decorate).collect();
         prop_assert_eq!((ports(&text), notes(&text)), (ports(sample), vec![]), "{}", text);
     }
 

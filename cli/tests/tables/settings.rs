@@ -25,8 +25,26 @@ fn every_equally_good_nic_is_named() {
 fn a_slower_nic_is_not_named() {
     let table = "mlx5_0 1 3 ::ffff:10.0.0.1 v2 eth0\nmlx5_1 1 3 ::ffff:10.0.1.1 v2 eth1\n";
     let with_rates = format!("{table}CA 'mlx5_0'\nPort 1:\nRate: 25\nCA 'mlx5_1'\nPort 1:\nRate: 400\n");
-    assert!(run(&mut verbcore(&["doctor", "-"]), &with_rates).stdout.contains("NCCL_IB_HCA==mlx5_1:1 NCCL"));
+    assert!(run(&mut verbcore(&["doctor", "-"]), &with_rates).stdout.contains("NCCL_IB_HCA='='mlx5_1:1 NCCL"));
     assert!(run(&mut verbcore(&["doctor", "-"]), table).stdout.contains("no link rates"));
+}
+
+#[test]
+fn a_slower_nic_is_not_named_if_only_one_end_has_rates() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tables/reports");
+    let doctor = |flags| run(verbcore(flags).args(["slow-port-1a.txt", "one-nic-1b.txt"]).current_dir(folder), "");
+    let report = doctor(&["doctor", "--json"]).json(0);
+    assert_eq!(report["settings"]["local"]["nccl"], "NCCL_IB_HCA==mlx5_0:1 NCCL_IB_GID_INDEX=3");
+    assert_eq!(report["settings"]["peer"]["perftest"], "-d roce1 -i 1 -x 3");
+    let text = doctor(&["doctor"]).stdout;
+    assert!(text.contains("without mlx5_bond_0:1") && text.contains("Faster") && !text.contains("As good"), "{text}");
+
+    let rows = (1..=3).map(|nic| format!("mlx5_{nic} 1 3 ::ffff:10.0.{nic}.1 v2 eth{nic}\n"));
+    let table = rows.collect::<String>() + "mlx5_1 rate: 400\nmlx5_2 rate: 25\n";
+    let report = run(&mut verbcore(&["doctor", "-", "--json"]), &table).json(0);
+    assert_eq!(report["settings"]["local"]["nccl"], "NCCL_IB_HCA==mlx5_1:1,mlx5_3:1 NCCL_IB_GID_INDEX=3");
+    assert_eq!(report["equally_good"].as_array().unwrap().len(), 1);
+    assert_eq!(report["alternatives"][0]["message"], "a faster link comes first");
 }
 
 #[test]
@@ -46,7 +64,7 @@ fn no_index_is_set_that_is_wrong_for_a_named_nic() {
 
     let ended = run(&mut verbcore(&["doctor", "-"]), "a0 1 1 fe80::1 v2 eth0\na1 1 5 fe80::2 v2 eth1\n");
     assert!(
-        ended.stdout.contains("==a0:1 NCCL_IB_GID_INDEX=1\n") && ended.stdout.contains("without a1:1"),
+        ended.stdout.contains("='='a0:1 NCCL_IB_GID_INDEX=1\n") && ended.stdout.contains("without a1:1"),
         "{ended:?}"
     );
 }

@@ -1,6 +1,7 @@
 //! Three or more hosts, or several in one file: which pairs cannot connect, and which hosts differ.
 
 mod differences;
+mod host_settings;
 mod pairs;
 mod ranges;
 mod report;
@@ -13,9 +14,9 @@ pub use report::{to_json, write_text};
 use verbcore::gid::{self, Filter};
 use verbcore_cli::tables::Host;
 
-use super::diagnosis::{Route, ends_at, equally_good};
+use super::diagnosis::Route;
 use super::input::Failure;
-use super::settings::{Settings, for_other_tools};
+use super::settings::Settings;
 
 /// Hosts' names.
 type Names<'a> = Vec<&'a str>;
@@ -30,8 +31,8 @@ pub struct Cluster<'a> {
     differences: Vec<Difference<'a>>,
     /// With the commonest first.
     settings: Vec<(Settings, Names<'a>)>,
-    /// One pair of hosts of the commonest kind, and their equally good routes.
-    example: Option<([&'a str; 2], Vec<Route<'a>>)>,
+    /// One pair of hosts of the commonest kind, and their best route.
+    example: Option<([&'a str; 2], Route<'a>)>,
 }
 
 impl<'a> Cluster<'a> {
@@ -47,15 +48,12 @@ impl<'a> Cluster<'a> {
         }
         let pairs = pairs::judge(&members)?;
 
-        let (mut settings, mut example) = (BTreeMap::<Settings, Names<'a>>::new(), None);
-        for &(member, partner) in &pairs.partners {
-            let ranking = gid::rank(member.ports, Some(&partner.usable), filter)?;
-            let routes = equally_good(&ranking, member.ports, partner.ports);
-            settings.entry(for_other_tools(&ends_at(&routes, gid::Side::Local))).or_default().push(member.name);
-            example.get_or_insert(([member.name, partner.name], routes));
+        let mut example = None;
+        if let Some(&(member, partner)) = pairs.partners.first() {
+            let best = gid::rank(member.ports, Some(&partner.usable), filter)?.best();
+            example = Some(([member.name, partner.name], Route::new(best, member.ports, partner.ports)));
         }
-        let mut settings: Vec<_> = settings.into_iter().filter(|(settings, _)| !settings.by_tool.is_empty()).collect();
-        settings.sort_by_key(|(_, hosts)| std::cmp::Reverse(hosts.len()));
+        let settings = host_settings::find(&pairs.partners)?;
 
         Ok(Self {
             hosts: hosts.iter().map(|host| host.name.as_str()).collect(),

@@ -29,9 +29,9 @@ pub fn write_text(out: &mut impl Write, cluster: &Cluster<'_>) -> io::Result<()>
     if cluster.differences.is_empty() {
         writeln!(out, "\nNo host's table differs from the rest.")?;
     }
-    if let Some((hosts, routes)) = &cluster.example {
+    if let Some((hosts, route)) = &cluster.example {
         writeln!(out, "\nBetween {} and {}, verbcore would use", hosts[0], hosts[1])?;
-        hosts.iter().zip(routes[0].ends()).try_for_each(|(host, end)| writeln!(out, "  {host}  {end}"))?;
+        hosts.iter().zip(route.ends()).try_for_each(|(host, end)| writeln!(out, "  {host}  {end}"))?;
     }
     for (settings, hosts) in cluster.settings.iter().take(MAX_SETTINGS_SHOWN) {
         text::write_settings(out, &format!("on {}", list(hosts)), settings)?;
@@ -54,7 +54,7 @@ fn write_section(out: &mut impl Write, title: &str, items: impl Iterator<Item = 
     }
 }
 
-fn list(hosts: &Names<'_>) -> String {
+pub fn list(hosts: &Names<'_>) -> String {
     let list = ranges::fold(hosts.iter().copied());
     match list.char_indices().nth(MAX_LIST_SHOWN) {
         Some((end, _)) => format!("{}... ({} hosts)", &list[..end], hosts.len()),
@@ -95,8 +95,8 @@ pub fn to_json(cluster: &Cluster<'_>) -> Value {
     codes.sort_unstable();
     codes.dedup();
     let example = |side: usize| {
-        let (hosts, routes) = cluster.example.as_ref()?;
-        let mut end = end_to_json(routes[0].ends().nth(side)?);
+        let (hosts, route) = cluster.example.as_ref()?;
+        let mut end = end_to_json(route.ends().nth(side)?);
         end["host"] = hosts[side].into();
         Some(end)
     };
