@@ -1053,7 +1053,8 @@ typedef struct verbcore_launch {
     uint32_t ranks;
     // A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
     uint32_t topology;
-    // Optional: the job's name. A rank with another is never admitted.
+    // Optional: the job's name. A rank with another is never admitted. Default: `VERBCORE_JOB`, or else the
+    // launcher's job that this process is in, even with `VERBCORE_NO_ENVIRONMENT`.
     const char *job;
 } verbcore_launch;
 #endif

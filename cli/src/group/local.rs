@@ -20,7 +20,11 @@ const VARIABLES: [&str; 7] = [
 ];
 
 pub fn launch(lookup: impl Fn(&str) -> Option<OsString>) -> verbcore::Result<Launch> {
-    Launch::from_variables(|name| lookup(name).filter(|_| VARIABLES.contains(&name)))
+    Launch::from_variables(|name| match name {
+        // The port is this group's alone, so any name will do.
+        "VERBCORE_JOB" => Some("local".into()),
+        _ => lookup(name).filter(|_| VARIABLES.contains(&name)),
+    })
 }
 
 /// The processes of ranks 1 and up. They do not outlive this value.

@@ -42,7 +42,8 @@ pub struct verbcore_launch {
     pub ranks: u32,
     /// A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
     pub topology: u32,
-    /// Optional: the job's name. A rank with another is never admitted.
+    /// Optional: the job's name. A rank with another is never admitted. Default: `VERBCORE_JOB`, or else the
+    /// launcher's job that this process is in, even with `VERBCORE_NO_ENVIRONMENT`.
     pub job: *const c_char,
 }
 growing!(verbcore_launch: topology);

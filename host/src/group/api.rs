@@ -52,7 +52,7 @@ impl Group {
     /// The same, but `report` gets the lines that say for whom this rank waits: after 5 s, and then every 30 s.
     pub fn join_reporting(launch: &Launch, options: &Options, mut report: impl FnMut(&str)) -> Result<Self> {
         logging::enable(options.log);
-        launch.check()?;
+        let launch = &launch.completed()?;
         let mut wait = Wait::new(launch.rank, options.meeting_timeout(), &mut report);
         let rendezvous = match (launch.rank, launch.size) {
             (_, 1) => Rendezvous::new(Vec::new(), launch, options.address.ip(), options),
@@ -64,7 +64,7 @@ impl Group {
 
     /// [`Group::join`] for a rank 0 that already listens, such as on a port that the system chose.
     pub fn lead(listener: Listener, launch: &Launch, options: &Options) -> Result<Self> {
-        launch.check()?;
+        let launch = &launch.completed()?;
         if launch.rank != 0 {
             let (value, expected) = (launch.rank.to_string(), "0 to lead a group");
             return Err(crate::Error::Setting { name: "the rank", value, expected });

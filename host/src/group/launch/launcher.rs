@@ -1,7 +1,7 @@
 //! The launchers that have left their variables in this process.
 
 use super::variables::{Number, Variables};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Slurm numbers a job's script and salloc's shell from here up.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
@@ -14,6 +14,7 @@ pub(super) enum Kind {
     ByHand,
     Torchrun,
     OpenMpi,
+    /// Hydra, or another launcher that sets `PMI_RANK`.
     Hydra,
     /// A step of srun.
     Slurm,
@@ -61,22 +62,23 @@ pub(super) struct Launcher {
 }
 
 impl Launcher {
-    /// Each that gives a rank and a size, in the order of [`Kind`]. `rows` are those of the device file.
-    pub fn find_all(variables: Variables<'_>, rows: Option<Number>) -> Result<Vec<Self>> {
+    /// Each that gives a rank and a size, in the order of [`Kind`], and the errors of those whose variables are not
+    /// numbers. `rows` are those of the device file.
+    pub fn find_all(variables: Variables<'_>, rows: Option<Number>) -> (Vec<Self>, Vec<Error>) {
+        let mut errors = Vec::new();
+        let mut find = |kind, size| Self::find(kind, variables, size).map_err(|error| errors.push(error)).ok()?;
         let torch = if variables.has("TORCHELASTIC_RUN_ID") { Kind::Torchrun } else { Kind::ByHand };
-        let mut found = Vec::new();
-        for kind in [torch, Kind::OpenMpi, Kind::Hydra] {
-            found.extend(Self::find(kind, variables, rows)?);
-        }
-        if let Some(step) = Self::find(Kind::Slurm, variables, rows)?.filter(|task| task.is_in_step(variables)) {
+        let mut found: Vec<_> =
+            [torch, Kind::OpenMpi, Kind::Hydra].into_iter().filter_map(|kind| find(kind, rows)).collect();
+        if let Some(step) = find(Kind::Slurm, rows).filter(|task| task.is_in_step(variables)) {
             // `srun --mpi=pmi2` repeats its numbers in Hydra's variables.
             let is_echo = |other: &Self| other.kind == Kind::Hydra && other.agrees_with(&step);
             found.retain(|other| variables.has("MPI_LOCALNRANKS") || !is_echo(other));
             found.push(step);
         }
         // JACCL has no variable for the size.
-        let jaccl = Self::find(Kind::Jaccl, variables, rows.or(found.first().map(|other| other.size)))?;
-        Ok(jaccl.into_iter().chain(found).collect())
+        let jaccl = find(Kind::Jaccl, rows.or(found.first().map(|other| other.size)));
+        (jaccl.into_iter().chain(found).collect(), errors)
     }
 
     fn find(kind: Kind, variables: Variables<'_>, default_size: Option<Number>) -> Result<Option<Self>> {

@@ -29,8 +29,8 @@ pub struct Launch {
     /// `HOST[:PORT]`, where rank 0 listens. With no port it takes 32323, or if that is in use, one of a few
     /// that follow from `job`.
     pub coordinator: String,
-    /// The job's name, of at most 4,096 bytes. A rank with another is never admitted. `VERBCORE_JOB` sets it,
-    /// and else the launcher.
+    /// The job's name, of at most 4,096 bytes. A rank with another is never admitted. If it is empty, joining
+    /// takes `VERBCORE_JOB`, or else the name of the launcher's job that this process is in.
     pub job: String,
     /// Which device each rank uses towards each other. It overrides [`Options::device`](crate::Options::device).
     /// Without it, the cabling is found from the GID tables.
@@ -40,7 +40,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// A rank of a job with an empty name, no device file, and the default topology.
+    /// A rank with an empty [`job`](Self::job), no device file, and the default topology.
     pub fn new(rank: usize, size: usize, coordinator: &str) -> Self {
         Self { rank, size, coordinator: coordinator.into(), job: String::new(), devices: None, topology: None }
     }
@@ -58,7 +58,8 @@ impl Launch {
         let devices = file.as_ref().map(|(_, path)| DeviceFile::read(path)).transpose()?;
         let rows = file.zip(devices.as_ref()).map(|((name, _), file)| Number { name, value: file.size() });
 
-        let (origin, launchers) = (Origin::new(variables), Launcher::find_all(variables, rows)?);
+        let origin = Origin::new(variables);
+        let launchers = origin.launchers(rows)?;
         let launcher = origin.innermost(&launchers)?.map_or_else(|| without_launcher(variables, rows), Ok)?;
         let Launcher { rank, size, .. } = launcher;
         if let Some(rows) = rows.filter(|rows| rows.value != size.value) {
@@ -72,21 +73,38 @@ impl Launch {
             return Err(mistake(format!("{name} is {rank}, but the group has {size} ranks, which count from 0")));
         }
 
-        let named = variables.text(&["VERBCORE_JOB"]).map(|(_, name)| name);
+        // Where a script copies a launcher's numbers, they look inherited on a rank whose `RANK` was so already.
+        // So on all ranks, that launcher gives the job and the coordinator.
+        let is_copied = |outer: &Launcher| launcher.kind.is_manual() && outer.size.value == size.value;
+        let launcher = origin.enclosing(&launchers, is_copied)?.unwrap_or(launcher);
         // JACCL takes any value, even an empty one.
         let wants_ring = ["JACCL_RING", "MLX_JACCL_RING"].into_iter().any(|name| lookup(name).is_some());
         let launch = Self {
             rank: rank.value,
             size: size.value,
             coordinator: coordinator(variables, &launcher, devices.as_ref())?,
-            job: named.unwrap_or_else(|| job::name(&origin, &launcher, &launchers)),
+            job: named_job(variables).map_or_else(|| job::name(&origin, &launcher, &launchers), Ok)?,
             topology: wants_ring.then_some(Topology::Ring).or(devices.as_ref().and_then(DeviceFile::topology)),
             devices,
         };
         launch.check().map(|()| launch)
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Checks it, and gives a job with no name that of `VERBCORE_JOB` or of the launcher around this process.
+    pub(super) fn completed(&self) -> Result<Self> {
+        let mut launch = self.clone();
+        self.check()?;
+        if self.job.is_empty() && self.size > 1 {
+            let variables = Variables(&|name| std::env::var_os(name));
+            // The program has given the numbers, so no variable that fails to give them matters.
+            let (launchers, _) = Launcher::find_all(variables, Some(Number { name: "the size", value: self.size }));
+            let around = || job::name_around(&Origin::new(variables), self.size, &launchers);
+            launch.job = named_job(variables).map_or_else(around, Ok)?;
+        }
+        launch.check().map(|()| launch)
+    }
+
+    fn check(&self) -> Result<()> {
         let Self { rank, size, .. } = self;
         Err(mistake(match self.devices.as_ref().map(DeviceFile::size) {
             _ if !(1..=MAX_RANKS).contains(size) => format!("a group has from 1 to {MAX_RANKS} ranks, and not {size}"),
@@ -96,6 +114,10 @@ impl Launch {
             _ => return Ok(()),
         }))
     }
+}
+
+fn named_job(variables: Variables<'_>) -> Option<String> {
+    variables.text(&["VERBCORE_JOB"]).map(|(_, name)| name)
 }
 
 /// Rank 0 of a Slurm script with one task, or of a device file. Anything else is a mistake.
@@ -126,7 +148,11 @@ fn coordinator(variables: Variables<'_>, launcher: &Launcher, devices: Option<&D
     }
     // Beside an outer launcher's `RANK`, it names the host of that launcher's rank 0.
     let is_outer = variables.has("RANK") && launcher.rank.name != "RANK";
-    let knows_better = launcher.is_local || launcher.kind == Kind::Slurm;
+    let knows_better = match variables.number(&["WORLD_SIZE"]) {
+        // A script may have set all three for this very group, which may span jobs if it is named.
+        Ok(Some(size)) if size.value == launcher.size.value => launcher.is_local && !variables.has("VERBCORE_JOB"),
+        _ => launcher.is_local || launcher.kind == Kind::Slurm,
+    };
     // An address with no port gets ours. torchrun holds `MASTER_PORT` itself.
     if let Some((_, host)) = variables.text(&["MASTER_ADDR"]).filter(|_| !(is_outer && knows_better)) {
         return Ok(host);

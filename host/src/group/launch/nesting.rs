@@ -1,12 +1,13 @@
 //! Which of several launchers is the innermost, and so has started this process.
 
 use std::cell::LazyCell;
+use std::cmp::Ordering;
 
 use super::ancestors::{self, Process};
 use super::launcher::{Kind, Launcher};
-use super::variables::Variables;
-use crate::Result;
+use super::variables::{Number, Variables};
 use crate::group::mistake;
+use crate::{Error, Result};
 
 /// What is known of how this process was started.
 pub(super) struct Origin<'a> {
@@ -17,6 +18,25 @@ pub(super) struct Origin<'a> {
 impl<'a> Origin<'a> {
     pub fn new(variables: Variables<'a>) -> Self {
         Self { variables, ancestors: LazyCell::new(ancestors::list) }
+    }
+
+    /// A variable that is no number, such as `RANK=-1`, is an error unless a launcher has run since it was set.
+    pub fn launchers(&self, rows: Option<Number>) -> Result<Vec<Launcher>> {
+        let (launchers, errors) = Launcher::find_all(self.variables, rows);
+        let is_inherited = |error: &Error| {
+            let Error::Setting { name, .. } = error else { return false };
+            let depth = self.depth([*name]);
+            // On a host to which a launcher has forwarded the variable, the depths are equal.
+            launchers.iter().any(|it| self.depth(it.marks()) + usize::from(it.kind.is_manual()) <= depth)
+        };
+        errors.into_iter().find(|error| !is_inherited(error)).map_or(Ok(launchers), Err)
+    }
+
+    /// The innermost of the `wanted` launchers that have started several ranks. One of a single rank does not
+    /// enclose the others.
+    pub fn enclosing(&self, all: &[Launcher], wanted: impl Fn(&Launcher) -> bool) -> Result<Option<Launcher>> {
+        let encloses = |it: &Launcher| !it.kind.is_manual() && it.size.value > 1 && wanted(it);
+        self.innermost(&all.iter().copied().filter(encloses).collect::<Vec<_>>())
     }
 
     /// `launchers` are in the order of [`Kind`].
@@ -42,14 +62,19 @@ impl<'a> Origin<'a> {
     /// Whether `first` runs inside `second`, or `None` if that matters and cannot be told.
     fn runs_inside(&self, first: &Launcher, second: &Launcher) -> Option<bool> {
         // A group that spans jobs has its ranks numbered by hand.
-        let spans_jobs = first.kind.is_manual() && self.variables.has("VERBCORE_JOB");
+        let spans_jobs =
+            first.kind.is_manual() && self.variables.has("VERBCORE_JOB") && first.size.value >= second.size.value;
         if spans_jobs && second.size.value == 1 {
             return Some(true);
         }
-        let depth = self.depth(first);
-        match depth.cmp(&self.depth(second)) {
-            std::cmp::Ordering::Equal => {}
-            order => return Some(order.is_lt()),
+        // A container's image or a shell's profile sets `WORLD_SIZE=1` inside the launcher, and would part its ranks.
+        let parts_ranks = first.kind.is_manual() && first.size.value == 1 && second.size.value > 1;
+        let depth = self.depth(first.marks());
+        match depth.cmp(&self.depth(second.marks())) {
+            Ordering::Greater => return Some(false),
+            _ if parts_ranks => return None,
+            Ordering::Less => return Some(true),
+            Ordering::Equal => {}
         }
         // One process got both, as when a launcher forwards its own variables to another host.
         let is_inside = match (first.kind, second.kind) {
@@ -62,9 +87,9 @@ impl<'a> Origin<'a> {
         (is_inside || first.agrees_with(second)).then_some(true)
     }
 
-    /// How many processes, from this one up, were started with the launcher's variables.
-    fn depth(&self, launcher: &Launcher) -> usize {
-        let marks: Vec<_> = launcher.marks().filter_map(|name| self.variables.first(&[name])).collect();
+    /// How many processes, from this one up, were started with these variables as they are now.
+    fn depth(&self, names: impl IntoIterator<Item = &'static str>) -> usize {
+        let marks: Vec<_> = names.into_iter().filter_map(|name| self.variables.first(&[name])).collect();
         let has_marks = |process: &&Process| marks.iter().all(|(name, value)| process.was_started_with(name, value));
         self.ancestors.iter().take_while(has_marks).count()
     }
@@ -83,7 +108,7 @@ impl<'a> Origin<'a> {
     }
 }
 
-fn disagreement(first: &Launcher, second: &Launcher) -> crate::Error {
+fn disagreement(first: &Launcher, second: &Launcher) -> Error {
     let claim =
         |it: &Launcher| format!("{} says that this is rank {} of {}", it.rank.name, it.rank.value, it.size.value);
     let cure = "unset the one that was inherited";

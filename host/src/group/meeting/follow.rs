@@ -37,7 +37,7 @@ pub(in crate::group) fn follow(launch: &Launch, options: &Options, mut wait: Wai
 fn find_leader(launch: &Launch, options: &Options, wait: &mut Wait<'_>) -> Result<(Peer, String)> {
     let due = Deadline::after(Duration::ZERO);
     let place = |address| Place { address, attempt: None, due, error: None, is_unusable: false };
-    let mut places: Vec<_> = ports::candidates(launch, options)?.into_iter().flatten().map(place).collect();
+    let mut places: Vec<_> = ports::candidates(launch, options, wait)?.into_iter().flatten().map(place).collect();
     let mut other_job = None;
     loop {
         let describe = || describe(&places, other_job.as_deref());

@@ -23,7 +23,7 @@ const ROLL_CALL: Duration = Duration::from_secs(1);
 
 /// Listens on the first of the job's ports that is free. If other jobs have them all, it waits for its turn.
 pub(in crate::group) fn listen(launch: &Launch, options: &Options, wait: &mut Wait<'_>) -> Result<Listener> {
-    let candidates = ports::candidates(launch, options)?;
+    let candidates = ports::candidates(launch, options, wait)?;
     loop {
         let (mut other_job, mut in_use) = (None, None);
         for addresses in &candidates {

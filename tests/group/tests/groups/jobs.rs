@@ -1,6 +1,7 @@
 //! The first meeting: jobs that share a host, and ranks that start apart.
 
 use std::net::TcpListener;
+use std::process::{Command, Stdio};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
@@ -60,6 +61,38 @@ fn two_jobs_take_turns_on_a_port_that_both_were_given() {
     }
 }
 
+/// Each rank is this test again, in a process with a launcher's variables and with default options.
+#[test]
+fn ranks_that_the_program_numbers_keep_to_their_launchers_job() {
+    if let Ok(task) = std::env::var("TEST_RANK") {
+        let [rank, value, address] = task.split(' ').collect::<Vec<_>>()[..] else { panic!("{task}") };
+        let (mut launch, options) = rank_of("", rank.parse().unwrap(), 2, address);
+        launch.job.clear();
+        let value = value.parse().unwrap();
+        return assert_eq!(sum((launch, options), [value]).unwrap(), 2 * value);
+    }
+    for (variables, job_variable) in [
+        ("OMPI_COMM_WORLD_RANK=# OMPI_COMM_WORLD_SIZE=2", "PMIX_NAMESPACE"),
+        ("OMPI_COMM_WORLD_RANK=# OMPI_COMM_WORLD_SIZE=8 RANK=-1 WORLD_SIZE=1", "PMIX_NAMESPACE"),
+        ("SLURM_PROCID=# SLURM_STEP_NUM_TASKS=2 RANK=0 WORLD_SIZE=1", "SLURM_STEP_ID"),
+        ("RANK=# WORLD_SIZE=2", "MASTER_PORT"),
+        ("", "VERBCORE_JOB"),
+    ] {
+        let address = free_address();
+        let start = |(rank, value): (&str, &str)| {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).stdout(Stdio::null());
+            command.envs(variables.replace('#', rank).split(' ').filter_map(|it| it.split_once('=')));
+            command.env(job_variable, value).env("TEST_RANK", format!("{rank} {value} {address}")).spawn().unwrap()
+        };
+        let early = [("0", "1"), ("1", "100")].map(start);
+        sleep(HEAD_START);
+        let late = [("1", "1"), ("0", "100")].map(start);
+        let ends: Vec<_> = early.into_iter().chain(late).map(|mut rank| rank.wait().unwrap().success()).collect();
+        assert_eq!(ends, [true; 4], "{variables} {job_variable}");
+    }
+}
+
 #[test]
 fn a_silent_program_on_the_usual_port_is_passed_over() {
     let mut tries = (0..6000).map(|_| TcpListener::bind("127.0.0.1:32323").inspect_err(|_| sleep(HEAD_START / 10)));
@@ -80,10 +113,13 @@ fn a_rank_of_another_job_is_never_admitted_and_both_sides_say_so() {
     scope(|scope| {
         for (rank, job) in [(0, "first"), (1, "second")] {
             let (launch, mut options) = rank_of(job, rank, 2, &address);
-            options.timeout = Duration::from_secs(3);
+            options.timeout = Duration::from_secs(7);
             scope.spawn(move || {
-                let error = sum((launch, options), [1]).unwrap_err().to_string();
-                assert!(["first", "second", "VERBCORE_JOB"].iter().all(|word| error.contains(word)), "{error}");
+                let mut waiting = String::new();
+                let error = Group::join_reporting(&launch, &options, |line| waiting = line.into()).unwrap_err();
+                for text in [waiting, error.to_string()] {
+                    assert!(["first", "second", "VERBCORE_JOB"].iter().all(|word| text.contains(word)), "{text}");
+                }
             });
         }
     });

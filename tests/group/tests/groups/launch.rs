@@ -28,7 +28,7 @@ fn each_launcher_gives_the_rank_the_size_and_the_coordinator() {
         ("RANK=2 JACCL_IBV_DEVICES=FILE VERBCORE_COORDINATOR=a", (2, 3, "a")),
         ("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 SLURM_STEP_NODELIST=b SLURM_JOB_NODELIST=a,b", (1, 2, "a")),
         ("SLURM_PROCID=0 SLURM_NTASKS=1 SLURM_JOB_ID=7", (0, 1, "127.0.0.1")),
-        ("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2", (1, 2, "127.0.0.1")),
+        ("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2 PMI_JOBID=1", (1, 2, "127.0.0.1")),
         ("SLURM_PROCID=3 SLURM_NTASKS=16 SLURM_JOB_NODELIST=gpu[08-11]", (3, 16, "gpu08")),
         ("SLURM_PROCID=1 SLURM_NTASKS=9 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NODELIST=b SLURM_NODELIST=a,b", (1, 2, "b")),
     ] {
@@ -57,6 +57,10 @@ fn the_variables_alone_tell_the_usual_nestings() {
         ([MPIRUN, TORCHRUN, "GROUP_WORLD_SIZE=3"], (5, 6, "m")),
         ([SRUN, MPIRUN, TORCHRUN], (5, 6, "m")),
         ([SRUN, "RANK=1 WORLD_SIZE=2", ""], (1, 2, "b")),
+        ([SRUN, "RANK=1 WORLD_SIZE=2", "MASTER_ADDR=m"], (1, 2, "m")),
+        ([MPIRUN, "RANK=2 WORLD_SIZE=3", "MASTER_ADDR=m"], (2, 3, "127.0.0.1")),
+        ([MPIRUN, "RANK=0 WORLD_SIZE=3", "MASTER_ADDR=m VERBCORE_JOB=j"], (0, 3, "m")),
+        ([MPIRUN, "RANK=-1 WORLD_SIZE=1", "MASTER_ADDR=m"], (2, 3, "127.0.0.1")),
         ([SRUN, "RANK=3 WORLD_SIZE=4", "VERBCORE_JOB=both"], (3, 4, "b")),
         (["SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1", "RANK=1 WORLD_SIZE=2 MASTER_ADDR=m", ""], (1, 2, "m")),
         (["RANK=0 WORLD_SIZE=1 MASTER_ADDR=m", "MLX_RANK=1 MLX_IBV_DEVICES=FILE JACCL_COORDINATOR=j", ""], (1, 3, "j")),
@@ -66,6 +70,8 @@ fn the_variables_alone_tell_the_usual_nestings() {
     }
     for (variables, names) in [
         ([MPIRUN, "RANK=0 WORLD_SIZE=1", ""], ["RANK", "OMPI_COMM_WORLD_RANK"]),
+        ([MPIRUN, "RANK=0 WORLD_SIZE=1", "VERBCORE_JOB=j"], ["RANK", "OMPI_COMM_WORLD_RANK"]),
+        ([MPIRUN, "RANK=0 WORLD_SIZE=2", "VERBCORE_JOB=j"], ["RANK", "OMPI_COMM_WORLD_RANK"]),
         ([SRUN, "RANK=0 WORLD_SIZE=2", ""], ["RANK", "SLURM_PROCID"]),
         ([MPIRUN, TORCHRUN, "GROUP_WORLD_SIZE=1"], ["RANK", "OMPI_COMM_WORLD_RANK"]),
         ([MPIRUN, "PMI_RANK=0 PMI_SIZE=2", ""], ["OMPI_COMM_WORLD_RANK", "PMI_RANK"]),
@@ -97,6 +103,13 @@ fn a_job_has_one_name_on_all_its_ranks_and_another_job_has_another() {
         (jaccl.into(), "MLX_RANK=0 MLX_JACCL_COORDINATOR=0.0.0.0:1 SLURM_JOB_ID=1", "MLX_JACCL_COORDINATOR=a:2"),
         (by_hand.into(), "RANK=0 MASTER_ADDR=localhost", "MASTER_PORT=2 SLURM_JOB_ID=1 VERBCORE_JOB=j"),
         (format!("{by_hand} {SRUN}"), "RANK=0 SLURM_PROCID=0", "SLURM_STEP_ID=4"),
+        (format!("{by_hand} {SRUN}"), "MASTER_PORT=2", "SLURM_JOB_ID=8"),
+        (format!("RANK=2 WORLD_SIZE=4 {by_hand} {SRUN}"), "RANK=0 SLURM_PROCID=0", "MASTER_PORT=2 SLURM_STEP_ID=4"),
+        (
+            "PMI_RANK=1 PMI_SIZE=2 MASTER_ADDR=m PMI_JOBID=1".into(),
+            "PMI_RANK=0 PMI_FD=9",
+            "PMI_JOBID=2 PMI_KVSNAME=k I_MPI_HYDRA_UUID=u FLUX_JOB_ID=f",
+        ),
         (format!("VERBCORE_JOB=j {SRUN}"), "SLURM_JOB_ID=8 SLURM_STEP_ID=4", "VERBCORE_JOB=k"),
     ] {
         let job = |changes: &str| launch(&format!("{changes} {base}")).unwrap().job;
@@ -131,6 +144,9 @@ fn a_missing_or_wrong_variable_is_named() {
         ("RANK=0", "WORLD_SIZE"),
         ("MLX_RANK=1", "JACCL_IBV_DEVICES"),
         ("RANK=x WORLD_SIZE=2", "RANK"),
+        ("PMI_RANK=0 PMI_SIZE=2 MPI_LOCALNRANKS=2", "set VERBCORE_JOB"),
+        ("PMI_RANK=0 PMI_SIZE=2 MPI_LOCALNRANKS=2 SLURM_JOB_ID=7", "set VERBCORE_JOB"),
+        ("PMI_RANK=0 PMI_SIZE=2 RANK=1 WORLD_SIZE=4 MASTER_ADDR=m", "set VERBCORE_JOB"),
         ("RANK=2 WORLD_SIZE=2 MASTER_ADDR=a", "RANK is 2"),
         ("RANK=0 WORLD_SIZE=1025 MASTER_ADDR=a", "1024"),
         ("JACCL_RANK=3 JACCL_IBV_DEVICES=FILE", "JACCL_RANK is 3"),
