@@ -2180,8 +2180,8 @@ verbcore_result verbcore_node_receive(struct verbcore_node *node,
                                       size_t *length,
                                       struct verbcore_error *error);
 
-// Waits until the peers' programs have received every message. After `VERBCORE_ERROR_UNDELIVERED`,
-// `verbcore_node_receive` gives that message back.
+// Waits until the peers' programs have received every message. It fails with `VERBCORE_ERROR_UNDELIVERED` once for
+// each that may not have arrived, and `verbcore_node_receive` then gives that message back.
 //
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_node_drain(struct verbcore_node *node, struct verbcore_error *error);
@@ -2202,8 +2202,8 @@ verbcore_result verbcore_node_set_timeout(struct verbcore_node *node, uint64_t t
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_node_cancel(struct verbcore_node *node, struct verbcore_error *error);
 
-// Drains a node, and closes it. If it fails, a message may not have arrived, and nothing gives that back. To learn
-// which, drain the node first.
+// Waits up to a second for the peers to receive what is left, and closes the node. It fails if a message may not
+// have arrived, and no call has said so. To wait longer, or to get such messages back, drain the node first.
 //
 // Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 verbcore_result verbcore_node_close(struct verbcore_node *node, struct verbcore_error *error);
@@ -2310,7 +2310,7 @@ verbcore_result verbcore_connection_send_from(struct verbcore_connection *connec
                                               struct verbcore_error *error);
 
 // Waits for the next message to be in a registered buffer, or returns `VERBCORE_END`. The message counts as
-// delivered only once a call has returned it.
+// delivered only once a call has returned it. `length` is set even with `VERBCORE_ERROR_TOO_LONG`.
 //
 // Ownership: after a timeout or a cancellation the buffer's bytes are still the connection's, so call again
 // with it. Threads: one receive at a time, beside any other calls.

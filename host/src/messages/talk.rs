@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 
 use verbcore_core::channel::{Buffer, Channel, ChannelError, Liveness, Next};
 use verbcore_core::connect::{Identity, PeerId, Reason};
-use verbcore_core::types::{LinkLayer, PortNumber};
 use verbcore_core::verbs::{Memory, RegisterError};
 
 use super::engine::Engine;

@@ -210,7 +210,7 @@ static void nodes(void) {
     OK(verbcore_node_send(a, &name_b, "unread", 7, &error));
     OK(verbcore_node_set_timeout(a, VERBCORE_NEVER, &error));
     OK(verbcore_node_cancel(a, &error));
-    GIVES(VERBCORE_ERROR_CLOSED, "1 of its messages may not have arrived", verbcore_node_close(a, &error));
+    GIVES(VERBCORE_ERROR_DISCONNECTED, "1 of its messages may not have arrived", verbcore_node_close(a, &error));
     GIVES(VERBCORE_ERROR_STALE, "closed", verbcore_node_close(a, &error));
     OK(verbcore_node_close(b, &error));
 }

@@ -5,8 +5,6 @@ use super::{Environment, NodeConfig};
 use crate::channel::{Buffer, Channel, HELLO_SIZE, Layout, Role};
 use crate::connect::{Endpoint, PeerId, Source};
 use crate::mem::Key;
-use crate::qp::Access;
-use crate::types::{LinkLayer, PortNumber};
 use crate::verbs::{self, Cq, Device, Mr, Pd, Qp, RegisterError};
 
 /// The bits of a token that hold a connection's slot. The rest tell its occupants apart.
