@@ -30,6 +30,16 @@ pub(super) fn name(origin: &Origin<'_>, launcher: &Launcher, all: &[Launcher]) -
     Ok(parts.join(" "))
 }
 
+/// The same, with the port of any numbering by hand that has as many ranks as `launcher`. No rank can tell
+/// whether that is a copy of the launcher's, or whether each of the launcher's tasks has started such a group.
+pub(super) fn name_with_port(origin: &Origin<'_>, launcher: &Launcher, all: &[Launcher]) -> Result<String> {
+    let is_alike =
+        |it: &&Launcher| it.kind.is_manual() && !launcher.kind.is_manual() && it.size.value == launcher.size.value;
+    let mut parts = vec![name(origin, launcher, all)?];
+    parts.extend(all.iter().filter(is_alike).flat_map(|by_hand| own_parts(origin, by_hand)));
+    Ok(parts.join(" "))
+}
+
 /// The name for a group of `size` ranks that the program has numbered itself.
 pub(super) fn name_around(origin: &Origin<'_>, size: usize, all: &[Launcher]) -> Result<String> {
     let by_hand = all.iter().copied().find(|launcher| launcher.size.value >= size);

@@ -83,7 +83,7 @@ impl Launch {
             rank: rank.value,
             size: size.value,
             coordinator: coordinator(variables, &launcher, devices.as_ref())?,
-            job: named_job(variables).map_or_else(|| job::name(&origin, &launcher, &launchers), Ok)?,
+            job: named_job(variables).map_or_else(|| job::name_with_port(&origin, &launcher, &launchers), Ok)?,
             topology: wants_ring.then_some(Topology::Ring).or(devices.as_ref().and_then(DeviceFile::topology)),
             devices,
         };

@@ -102,8 +102,7 @@ fn a_job_has_one_name_on_all_its_ranks_and_another_job_has_another() {
         (format!("{TORCHRUN} {SRUN}"), "SLURM_JOB_ID=8", "MASTER_PORT=2"),
         (jaccl.into(), "MLX_RANK=0 MLX_JACCL_COORDINATOR=0.0.0.0:1 SLURM_JOB_ID=1", "MLX_JACCL_COORDINATOR=a:2"),
         (by_hand.into(), "RANK=0 MASTER_ADDR=localhost", "MASTER_PORT=2 SLURM_JOB_ID=1 VERBCORE_JOB=j"),
-        (format!("{by_hand} {SRUN}"), "RANK=0 SLURM_PROCID=0", "SLURM_STEP_ID=4"),
-        (format!("{by_hand} {SRUN}"), "MASTER_PORT=2", "SLURM_JOB_ID=8"),
+        (format!("{by_hand} {SRUN}"), "RANK=0 SLURM_PROCID=0", "SLURM_STEP_ID=4 SLURM_JOB_ID=8 MASTER_PORT=2"),
         (format!("RANK=2 WORLD_SIZE=4 {by_hand} {SRUN}"), "RANK=0 SLURM_PROCID=0", "MASTER_PORT=2 SLURM_STEP_ID=4"),
         (
             "PMI_RANK=1 PMI_SIZE=2 MASTER_ADDR=m PMI_JOBID=1".into(),
