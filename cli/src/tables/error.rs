@@ -73,6 +73,9 @@ pub enum Note {
     /// The rows may be another host's.
     #[error("a second table is taken for the same host's; if it is another's, put it in its own file")]
     SecondTable,
+    /// The line starts as the hosts' lines do, but its label is unlike their names.
+    #[error("the label is not taken for a host; if it is one, that host has no table")]
+    NotAHost,
 }
 
 impl Note {
@@ -86,6 +89,7 @@ impl Note {
             Self::NoGids => "no-gids-shown",
             Self::NoDeviceName => "no-device-name",
             Self::SecondTable => "second-table",
+            Self::NotAHost => "not-a-host",
         }
     }
 }

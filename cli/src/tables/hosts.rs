@@ -5,21 +5,21 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use verbcore::types::Name;
 
 use super::host_list::{expand, is_host_list};
-use super::labels::{Labels, is_numbered};
+use super::labels::{Labels, is_numbered, shows_failure};
 use super::words;
-use super::{MAX_HOSTS, MAX_INPUT, ReadError};
+use super::{MAX_HOSTS, MAX_INPUT, Note, Notes, ReadError};
 
 /// One host's lines, without colours, quoting or the host's name.
 #[derive(Default)]
 pub(super) struct Output {
     pub text: String,
     pub line_numbers: Vec<usize>,
-    /// Whether a parallel shell ran on the host, so that it should have a table.
+    /// Whether a parallel shell ran on the host, or a command failed there, so that it should have a table.
     pub was_asked: bool,
 }
 
 /// Each host's output, in the order of their names.
-pub(super) fn split(text: &str) -> Result<Vec<(Name, Output)>, ReadError> {
+pub(super) fn split(text: &str, notes: &mut Notes) -> Result<Vec<(Name, Output)>, ReadError> {
     let text = without_colours(text);
     let lines = || text.lines().map(unquoted);
     let labels = Labels::find(lines);
@@ -37,6 +37,12 @@ pub(super) fn split(text: &str) -> Result<Vec<(Name, Output)>, ReadError> {
         let labelled = labels.strip(line);
         asked.extend(labelled.map(|(label, _)| label));
         block = prompt_host(line).or(banner_host(line)).filter(|_| labelled.is_none()).unwrap_or(block);
+        if labelled.is_none() && !block.is_empty() && shows_failure(line) {
+            asked.insert(block);
+        }
+        if labels.is_doubted(line) {
+            notes.entry(Note::NotAHost).or_default().insert(number);
+        }
         let (label, content) = labelled.unwrap_or((block, line));
         // One blank line says as much as many.
         if !line.is_empty() || !above[1].is_empty() {

@@ -59,6 +59,13 @@ impl Key<'_> {
         matches!(self.name, "hca_id" | "port")
     }
 
+    /// Whether a sentence goes on after the key, as in `state down is what we saw`.
+    pub fn starts_sentence(&self) -> bool {
+        let is_prose = |word: &&&str| word.bytes().all(|byte| byte.is_ascii_lowercase());
+        let is_as_printed = self.has_colon && !self.after.first().is_some_and(|word| is_prose(&word));
+        !is_as_printed && self.after.iter().filter(is_prose).count() > 2
+    }
+
     /// Nothing if the value cannot be read. `lanes` keeps the width, which comes a line above the speed.
     pub fn read(&self, lanes: &mut Option<u32>) -> Option<PortFacts> {
         let value: Vec<_> = self.after.iter().take(3).map(|word| word.to_ascii_lowercase()).collect();

@@ -80,10 +80,14 @@ impl<'a> Label<'a> {
 }
 
 /// The labels of one text that are hosts.
-pub(super) struct Labels<'a>(HashSet<&'a str>);
+pub(super) struct Labels<'a> {
+    hosts: HashSet<&'a str>,
+    /// Labels in the hosts' style that are more likely a program or a remark, such as `sudo:`.
+    doubted: HashSet<&'a str>,
+}
 
 impl<'a> Labels<'a> {
-    /// A label before a line of a table is a host. So is any other of the same style, which is how a failed host shows.
+    /// A label before a line of a table is a host. So is one that is named like those, or that shows a failure.
     pub fn find<Lines: Iterator<Item = &'a str>>(lines: impl Fn() -> Lines) -> Self {
         let labels = || lines().filter(|line| complaint(line).is_none()).filter_map(Label::of);
         let (mut counts, mut hosts, mut styles) = (HashMap::new(), HashSet::new(), HashSet::new());
@@ -94,30 +98,48 @@ impl<'a> Labels<'a> {
                 styles.insert(label.style());
             }
         }
-        if hosts.is_empty() {
-            return Self(hosts);
-        }
         // The keys of a table that has no labels, such as `state:`, are no hosts. Nor are `Note:` and `GID[3]:`.
         let is_bare = |line: &&str| Label::of(line).is_none_or(|label| !hosts.contains(label.name));
-        let has_keys = lines().filter(is_bare).any(|line| is_of_table(line, false));
+        let has_keys = !hosts.is_empty() && lines().filter(is_bare).any(|line| is_of_table(line, false));
         let has_underscores = hosts.iter().any(|name| name.contains('_'));
-        let is_word = |name: &str| is_plain_word(name) && (has_keys || name.starts_with(char::is_uppercase));
-        let is_key = |name: &str| is_word(name) || name.contains('[') || name.contains('_') && !has_underscores;
-        let alike = labels().filter(|label| styles.contains(&label.style()) && !label.rest.is_empty());
-        hosts.extend(alike.map(|label| label.name).filter(|name| !is_key(name)));
-        Self(hosts)
+        let is_key = |name: &str| {
+            has_keys && is_plain_word(name) || name.contains('[') || name.contains('_') && !has_underscores
+        };
+        let starts: HashSet<_> = hosts.iter().map(|name| start_of(name)).collect();
+        let (mut failed, mut doubted) = (Vec::new(), HashSet::new());
+        for label in labels().filter(|label| !label.rest.is_empty() && !is_key(label.name)) {
+            let is_alike = styles.contains(&label.style());
+            // Beside blocks of `dshbak`, only errors have labels.
+            let may_be_host = is_alike || label.mark == Mark::Colon && is_numbered(label.name);
+            if is_alike && starts.contains(start_of(label.name)) || may_be_host && shows_failure(label.rest) {
+                failed.push(label.name);
+            } else if is_alike {
+                doubted.insert(label.name);
+            }
+        }
+        hosts.extend(failed);
+        doubted.retain(|name| !hosts.contains(name));
+        Self { hosts, doubted }
+    }
+
+    pub fn is_doubted(&self, line: &str) -> bool {
+        !self.doubted.is_empty() && Label::of(line).is_some_and(|label| self.doubted.contains(label.name))
     }
 
     /// The hosts that `line` is about, and the line without them.
     pub fn strip(&self, line: &'a str) -> Option<(&'a str, &'a str)> {
         let Some(text) = complaint(line) else {
-            return Label::of(line).filter(|label| self.0.contains(label.name)).map(|label| (label.name, label.rest));
+            return Label::of(line)
+                .filter(|label| self.hosts.contains(label.name))
+                .map(|label| (label.name, label.rest));
         };
         let (hosts, rest) = text.split_once(": ")?;
         // `srun` names the node and its tasks, which may be here already under their numbers.
         let task = rest.split([' ', ':', ',', '-']).nth(1).filter(|_| rest.starts_with("task"));
-        let hosts = task.filter(|task| self.0.contains(task)).or(hosts.split(" (").next())?;
-        (is_host_list(hosts) && (task.is_some() || !line.starts_with("srun"))).then_some((hosts, ""))
+        let hosts = task.filter(|task| self.hosts.contains(task)).or(hosts.split(" (").next())?;
+        let is_about_host =
+            ["exit", "timeout", "connect"].iter().any(|sign| rest.contains(sign)) && !line.starts_with("srun");
+        (is_host_list(hosts) && (task.is_some() || is_about_host)).then_some((hosts, ""))
     }
 }
 
@@ -125,6 +147,17 @@ impl<'a> Labels<'a> {
 fn complaint(line: &str) -> Option<&str> {
     let (tool, text) = line.split_once(": ")?;
     (matches!(tool, "clush" | "srun") || tool.starts_with("pdsh@")).then(|| text.trim_start_matches("error: "))
+}
+
+/// Whether ssh, a shell or an RDMA tool says in place of a table why there is none.
+pub(super) fn shows_failure(text: &str) -> bool {
+    ["ssh: ", "Permission denied (", "Host key", "not found", "IB devices"].iter().any(|sign| text.contains(sign))
+}
+
+/// What the names of one cluster share. All numbers share nothing, and so are alike.
+fn start_of(name: &str) -> &str {
+    let letters = name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len());
+    &name[..letters.min(3)]
 }
 
 fn is_of_table(text: &str, may_lack_device: bool) -> bool {

@@ -206,6 +206,10 @@ impl Reader<'_> {
             return Vec::new();
         }
         keys.retain(|key| key.has_colon || !has_colon);
+        if keys.last().is_some_and(|key| !key.is_heading() && key.starts_sentence()) {
+            self.facts.note(Note::FactNotRead, self.line);
+            return Vec::new();
+        }
         keys
     }
 

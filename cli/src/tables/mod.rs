@@ -62,7 +62,7 @@ pub fn parse(bytes: &[u8]) -> Result<Tables, ReadError> {
     }
     let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
     let (mut hosts, mut notes) = (Vec::new(), Notes::default());
-    for (name, output) in hosts::split(&text)? {
+    for (name, output) in hosts::split(&text, &mut notes)? {
         let ports = read_host(&output, &mut notes);
         // A prompt may be a login node's, which nobody asked for a table.
         if output.was_asked || !matches!(ports, Err(ReadError::NoTable)) {

@@ -114,6 +114,9 @@ fn a_failed_host_counts_whatever_its_name() {
         (["0", "1"], "srun: error: gpu3: task 2: Exited with exit code 127", &["gpu3"]),
         (["0", "1"], "2: not found\nsrun: error: gpu3: task 2: Exited with exit code 127", &["2"]),
         (["0", "1"], "srun: job 7 queued\nsrun: error: Timeout: retrying\nnote: it fails", &[]),
+        (["DGXA", "DGXB"], "DGXC: cannot open anything", &["DGXC"]),
+        (["gpu1", "gpu2"], "note: after the reboot\nsudo: unable to resolve host\nEDIT2: more\nkernel: 5.15", &[]),
+        (["gpu1", "gpu2"], "clush: warning: old ssh\npdsh@login: rcmd: socket: no port", &[]),
         (["gpu1", "gpu2"], "Note: it fails\nGID[3]: is the one\nhttps://example.org\nmlx5_0: is slow", &[]),
     ] {
         let good = [(names[0].into(), node(1, 1)), (names[1].into(), node(2, 1))];
@@ -122,6 +125,26 @@ fn a_failed_host_counts_whatever_its_name() {
     }
     // The keys of a table without labels are no hosts.
     assert_eq!(hosts(&(pdsh([node(1, 1), node(2, 1)]) + MLX5)).len(), 3);
+}
+
+#[test]
+fn a_failed_host_counts_under_a_banner_or_a_prompt_and_beside_blocks() {
+    let rule = "----------------";
+    for (heading, failure) in [
+        ("=== nN ===".into(), "=== n3 ===\nssh: connect to host n3 port 22: No route to host"),
+        ("root@nN:~# show_gids".into(), "root@n3:~# show_gids\n-bash: show_gids: command not found"),
+        (format!("{rule}\nnN\n{rule}"), "n3: bash: show_gids: command not found"),
+    ] {
+        let tables = [1, 2].map(|number| format!("{}\n{}", heading.replace('N', &number.to_string()), node(number, 1)));
+        let (report, _) = doctor(&format!("{}{failure}\n", tables.concat()), 1);
+        assert_eq!(report["hosts"], json!(["n1", "n2", "n3"]), "{failure}");
+    }
+}
+
+#[test]
+fn a_label_that_may_be_a_host_is_named() {
+    let text = format!("gamma: something odd\n{}", interleaved(&[("alpha".into(), node(1, 1))]));
+    assert_eq!(tables::parse(text.as_bytes()).unwrap().notes[&tables::Note::NotAHost], [1].into());
 }
 
 #[test]

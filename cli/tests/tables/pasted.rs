@@ -143,6 +143,18 @@ fn a_key_that_is_not_read_is_named() {
 }
 
 #[test]
+fn a_sentence_about_a_port_changes_nothing_and_is_named() {
+    for sentence in [
+        "mlx5_0 state down was what we saw yesterday",
+        "mlx5_0: state: down yesterday, it is up now",
+        "mlx5_0 rate 1 Gb/s measured, mlx5_1 is fine",
+    ] {
+        let text = format!("{SHOW_GIDS}{sentence}\n");
+        assert_eq!((ports(&text), notes(&text)), (ports(SHOW_GIDS), vec![(Note::FactNotRead, text.lines().count())]));
+    }
+}
+
+#[test]
 fn pasted_twice() {
     assert_same(|text| text.repeat(2));
 }
