@@ -2202,8 +2202,8 @@ verbcore_result verbcore_node_set_timeout(struct verbcore_node *node, uint64_t t
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_node_cancel(struct verbcore_node *node, struct verbcore_error *error);
 
-// Waits up to a second for the peers to receive what is left, and closes the node. It fails if a message may not
-// have arrived, and no call has said so. To wait longer, or to get such messages back, drain the node first.
+// Waits up to a second for the peers to receive what is left, as long to tell them, and closes the node. It fails if a
+// message may not have arrived, and no call has said so. To wait longer, or to get such messages back, drain first.
 //
 // Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 verbcore_result verbcore_node_close(struct verbcore_node *node, struct verbcore_error *error);

@@ -103,7 +103,9 @@ fn is_numeric(name: &str) -> bool {
 
 /// It is too large for a port and for an address. Docker gives some containers such a name.
 fn is_long_number(text: &str) -> bool {
-    is_decimal(text) && text.trim_start_matches('0').len() > 10
+    // The resolver reads a number that starts with 0 as octal.
+    let radix = if text.starts_with('0') { 8 } else { 10 };
+    is_decimal(text) && text.len() > 10 && u32::from_str_radix(text, radix).is_err()
 }
 
 fn is_decimal(text: &str) -> bool {
@@ -180,9 +182,18 @@ mod tests {
 
     #[test]
     fn refuses_the_numbers_that_the_resolver_would_take_for_another_address() {
-        for text in
-            ["10.1", "10.1.2", "0x7f.1", "0X7F000001", "010.0.0.1", "1.2.3.0xa", "9000:80", "1.2.3.256", "10.1."]
-        {
+        for text in [
+            "10.1",
+            "10.1.2",
+            "0x7f.1",
+            "0X7F000001",
+            "010.0.0.1",
+            "1.2.3.0xa",
+            "9000:80",
+            "017700000001:9",
+            "1.2.3.256",
+            "10.1.",
+        ] {
             assert!(parse(text).unwrap_err().to_string().contains("four decimal numbers"), "{text}");
         }
     }

@@ -222,8 +222,8 @@ pub unsafe extern "C" fn verbcore_node_cancel(node: *mut verbcore_node, error: *
     enter(error, |call| call.hosted::<OpenNode>(node).map(|own| own.canceller.cancel()))
 }
 
-/// Waits up to a second for the peers to receive what is left, and closes the node. It fails if a message may not
-/// have arrived, and no call has said so. To wait longer, or to get such messages back, drain the node first.
+/// Waits up to a second for the peers to receive what is left, as long to tell them, and closes the node. It fails if a
+/// message may not have arrived, and no call has said so. To wait longer, or to get such messages back, drain first.
 ///
 /// Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 #[unsafe(no_mangle)]
