@@ -105,7 +105,23 @@ impl Cursor {
 /// # Safety
 ///
 /// `from.len()` bytes at `to` are valid for writing, and lie outside `from`.
+#[inline]
 pub(super) unsafe fn store_in_order(from: &[u8], to: *mut u8) {
+    // SAFETY: the caller's promise. The first branch has only aligned blocks.
+    unsafe {
+        if (to.addr() | from.len()).is_multiple_of(BLOCK) {
+            Cursor { from: from.as_ptr(), to }.store::<Block>(from.len() / BLOCK);
+        } else {
+            store_unaligned(from, to);
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`store_in_order`].
+#[inline(never)]
+unsafe fn store_unaligned(from: &[u8], to: *mut u8) {
     let [first_bytes, first_words, blocks, last_words, last_bytes] = divide(to.addr(), from.len());
     let mut cursor = Cursor { from: from.as_ptr(), to };
     // SAFETY: the five parts make up the range, and `divide` has aligned each.

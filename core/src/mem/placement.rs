@@ -32,6 +32,20 @@ impl Memory {
         fragment: Fragment<'_>,
         partial: &mut PartialWord,
     ) -> Result<(), OutOfBounds> {
+        if fragment.after == 0 && fragment.is_last {
+            self.write(offset, fragment.bytes)
+        } else {
+            self.place_part(offset, fragment, partial)
+        }
+    }
+
+    #[inline(never)]
+    fn place_part(
+        &mut self,
+        offset: usize,
+        fragment: Fragment<'_>,
+        partial: &mut PartialWord,
+    ) -> Result<(), OutOfBounds> {
         let Fragment { bytes, after, is_last } = fragment;
         let address = self.as_ptr().addr().get().wrapping_add(offset);
         let held = (address % WORD).min(after as usize);

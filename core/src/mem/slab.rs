@@ -112,14 +112,6 @@ impl<'s, T> Slab<'s, T> {
     }
 
     /// The slot's present occupant.
-    pub fn at(&self, slot: u32) -> Option<&T> {
-        match self.entries.get(slot as usize)? {
-            Entry::Used { value, .. } => Some(value),
-            Entry::Free { .. } => None,
-        }
-    }
-
-    /// The same, to change it.
     pub fn at_mut(&mut self, slot: u32) -> Option<&mut T> {
         match self.entries.get_mut(slot as usize)? {
             Entry::Used { value, .. } => Some(value),

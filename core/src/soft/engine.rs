@@ -76,37 +76,26 @@ impl<'s> Engine<'s> {
     /// Returns what its ICRC was computed for, if that is right.
     pub fn handle_packet(&mut self, datagram: &Datagram<'_>) -> Option<HiddenFields> {
         self.store.counters.packets_received += 1;
-        let slot = Bth::destination(datagram.payload).and_then(|qpn| self.slot_of(qpn));
-        let verified = self.verify(datagram, slot);
-        if let Err(reason) = verified.map_err(unreadable).and_then(|hidden| self.dispatch(datagram, hidden, slot)) {
+        let mut verified = None;
+        if let Err(reason) = self.dispatch(datagram, &mut verified) {
             debug!("dropped a packet from {}: {}", datagram.envelope.source, reason);
             self.store.counters.count_drop(reason);
         }
-        verified.ok()
+        verified
     }
 
     #[inline]
-    fn slot_of(&self, qpn: Qpn) -> Option<u32> {
+    fn dispatch(&mut self, datagram: &Datagram<'_>, verified: &mut Option<HiddenFields>) -> Result<(), DropReason> {
+        let store = &mut self.store;
+        // The queue pair comes first, because what it knows of its peer makes the ICRC's check stricter.
+        let qpn = Bth::destination(datagram.payload).ok_or(DropReason::Malformed)?;
         let slot = match self.management_qp {
             Some(qp) if qpn == Qpn::MANAGEMENT => qp.0.slot,
             _ => self.qpns.slot(qpn.get()),
         };
-        self.qps.at(slot).filter(|qp| qp.common.qpn == qpn).map(|_| slot)
-    }
-
-    /// Checks the ICRC as strictly as what is known of the sender allows.
-    #[inline]
-    fn verify(&self, datagram: &Datagram<'_>, slot: Option<u32>) -> Result<HiddenFields, WireError> {
-        let sender = match slot.and_then(|slot| self.qps.at(slot)) {
-            Some(qp) => qp.common.peer,
-            None => self.time_wait.sender_to(datagram),
-        };
-        datagram.verify_from(sender, self.store.crc)
-    }
-
-    #[inline]
-    fn dispatch(&mut self, datagram: &Datagram<'_>, hidden: HiddenFields, slot: Option<u32>) -> Result<(), DropReason> {
-        let store = &mut self.store;
+        let qp = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == qpn);
+        let sender = qp.as_ref().map_or_else(|| self.time_wait.sender_to(qpn), |qp| qp.common.peer);
+        let hidden = *verified.insert(datagram.verify_from(sender, store.crc).map_err(unreadable)?);
         datagram.check_flag(hidden).map_err(unreadable)?;
         let packet = View::of(datagram.payload).map_err(unreadable)?;
         let bth = packet.bth();
@@ -116,7 +105,7 @@ impl<'s> Engine<'s> {
         if !bth.pkey.matches(PKey::DEFAULT) {
             return Err(DropReason::WrongPKey);
         }
-        let Some(qp) = slot.and_then(|slot| self.qps.at_mut(slot)) else {
+        let Some(qp) = qp else {
             if !self.time_wait.answer(&datagram.envelope, &packet, store.now) {
                 return Err(DropReason::UnknownQp);
             }

@@ -20,7 +20,7 @@ impl QueuePair {
         Self { common, requester: Requester::default(), responder: Responder::default() }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn handle_packet(
         &mut self,
         datagram: &Datagram<'_>,

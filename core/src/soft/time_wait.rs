@@ -7,7 +7,7 @@ use super::queue_pair::QueuePair;
 use super::store::{Described, Outgoing, Route, Store};
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
-use crate::wire::{Aeth, Bth, Datagram, Envelope, Sender, View};
+use crate::wire::{Aeth, Bth, Envelope, Sender, View};
 
 /// It outlasts a peer's default patience.
 const REMEMBERED_NANOS: u64 = 5_000_000_000;
@@ -64,9 +64,8 @@ impl<'s> TimeWait<'s> {
 
     /// What is known of the sender of a packet that no queue pair takes.
     #[cold]
-    pub fn sender_to(&self, datagram: &Datagram<'_>) -> Sender {
-        let qpn = Bth::destination(datagram.payload);
-        self.acks.iter().find(|ack| Some(ack.qpn) == qpn).map_or(Sender::UNKNOWN, |ack| ack.peer)
+    pub fn sender_to(&self, qpn: Qpn) -> Sender {
+        self.acks.iter().find(|ack| ack.qpn == qpn).map_or(Sender::UNKNOWN, |ack| ack.peer)
     }
 
     /// Returns whether the packet repeats a SEND or a WRITE that was executed.
