@@ -114,16 +114,24 @@ impl Memory {
         Ok(())
     }
 
-    /// Copies bytes in, and touches no others. They land in ascending order, and no aligned word of
-    /// 8 bytes is split, so another thread may poll for the last.
+    /// Copies bytes in, and touches no others.
     #[inline]
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
-        let overlaps = self.overlaps(offset, from)?;
+        OutOfBounds::check(offset, from.len(), self.length)?;
         // SAFETY: the range was just checked, and `&mut self` excludes every slice from this value.
-        unsafe {
-            let to = self.start.as_ptr().add(offset);
-            if overlaps { core::ptr::copy(from.as_ptr(), to, from.len()) } else { copy::store_in_order(from, to) }
+        unsafe { core::ptr::copy(from.as_ptr(), self.start.as_ptr().add(offset), from.len()) };
+        Ok(())
+    }
+
+    /// The same, for bytes that DMA or another thread may be reading. They land in ascending order,
+    /// and no aligned word of 8 bytes is split.
+    #[inline]
+    pub(crate) fn write_in_order(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
+        if self.overlaps(offset, from)? {
+            return self.write(offset, from);
         }
+        // SAFETY: the range was just checked and lies outside `from`, and `&mut self` excludes every slice from this value.
+        unsafe { copy::store_in_order(from, self.start.as_ptr().add(offset)) };
         Ok(())
     }
 

@@ -33,7 +33,7 @@ impl Memory {
         partial: &mut PartialWord,
     ) -> Result<(), OutOfBounds> {
         if fragment.after == 0 && fragment.is_last {
-            self.write(offset, fragment.bytes)
+            self.write_in_order(offset, fragment.bytes)
         } else {
             self.place_part(offset, fragment, partial)
         }
@@ -51,7 +51,7 @@ impl Memory {
         let held = (address % WORD).min(after as usize);
         let kept = if is_last { 0 } else { (address.wrapping_add(bytes.len()) % WORD).min(bytes.len()) };
         if held == 0 && kept == 0 {
-            return self.write(offset, bytes);
+            return self.write_in_order(offset, bytes);
         }
         OutOfBounds::check(offset, bytes.len(), self.len())?;
         let (bytes, later) = bytes.split_at(bytes.len() - kept);
@@ -60,7 +60,7 @@ impl Memory {
         word[..held].copy_from_slice(&partial.0[..held]);
         word[held..held + word_end.len()].copy_from_slice(word_end);
         partial.0[..kept].copy_from_slice(later);
-        self.write(offset - held, &word[..held + word_end.len()])?;
-        self.write(offset + word_end.len(), rest)
+        self.write_in_order(offset - held, &word[..held + word_end.len()])?;
+        self.write_in_order(offset + word_end.len(), rest)
     }
 }

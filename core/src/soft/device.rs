@@ -10,8 +10,8 @@ use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Instant, Name, Port, PortNumber, RemoteAddress, earliest};
 use crate::verbs::{
-    Ah, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp,
-    QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+    Ah, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, ORDERED_WRITE, Pd,
+    PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
 };
 
 /// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
@@ -199,7 +199,11 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
         let region = self.engine.store.regions.get_mut(mr);
-        let copied = region.and_then(|region| region.memory.write(offset, from).map_err(Cause::OutOfBounds));
+        let copied = region.and_then(|region| {
+            // `memcpy` reads a long source from main memory faster.
+            let write = if from.len() <= ORDERED_WRITE { Memory::write_in_order } else { Memory::write };
+            write(&mut region.memory, offset, from).map_err(Cause::OutOfBounds)
+        });
         copied.map_err(Error::of("write to a region"))
     }
 

@@ -69,7 +69,8 @@ pub trait Device {
     /// Copies bytes out of a region.
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()>;
 
-    /// Copies bytes into a region.
+    /// Copies bytes into a region. Up to [`ORDERED_WRITE`](super::ORDERED_WRITE) of them land in ascending order,
+    /// so that a flag may follow its data. A longer copy takes the fastest order.
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
 
     /// Creates a completion queue that holds at least `depth` completions.

@@ -25,5 +25,8 @@ pub use request::{Destination, Operation, Payload, RecvRequest, SendFlags, SendR
 
 pub use crate::mem::{Memory, OutOfBounds};
 
+/// The most bytes that one [`Device::write_region`] is sure to place in order.
+pub const ORDERED_WRITE: usize = 1024;
+
 /// A UD receive starts with this many bytes of network header. IPv4 fills the last 20.
 pub const UD_HEADER: u32 = 40;

@@ -99,6 +99,6 @@ impl Registration {
     }
 
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
-        self.memory.write(offset, from)
+        self.memory.write_in_order(offset, from)
     }
 }

@@ -71,7 +71,7 @@ fn the_ordered_and_the_volatile_copy_are_exact_at_every_alignment() {
         let (mut model, mut copy) = ([0; 128], [0xff; 91]);
         memory.as_mut_slice().fill(0);
         model[offset..][..length].copy_from_slice(&bytes[..length]);
-        memory.write(offset, &bytes[..length]).unwrap();
+        memory.write_in_order(offset, &bytes[..length]).unwrap();
         memory.read_volatile(offset, &mut copy[..length]).unwrap();
         assert_eq!((memory.as_slice(), &copy[..length], copy[length]), (&model[..], &bytes[..length], 0xff));
     }
