@@ -38,7 +38,7 @@ impl<'a> Transmit<'a> {
             Source::Region { place, .. } => regions.read(place, payload),
             Source::Request { node, offset } => sends.copy_payload(node, offset, regions, payload),
         };
-        outgoing.headers.write(fill, &outgoing.covered(envelope), *crc, buffer)
+        outgoing.headers.write(fill, envelope, outgoing.hidden(envelope), *crc, buffer)
     }
 
     /// Like [`Transmit::write`], for a link that can gather. It may leave a long payload in
@@ -56,7 +56,7 @@ impl<'a> Transmit<'a> {
         {
             return outgoing
                 .headers
-                .write_around(payload, &outgoing.covered(envelope), *crc, buffer)
+                .write_around(payload, envelope, outgoing.hidden(envelope), *crc, buffer)
                 .map(|()| Some(Gap { place, start, end }));
         }
         self.write(envelope, buffer).map(|_| None)

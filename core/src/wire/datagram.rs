@@ -60,8 +60,7 @@ impl<'a> Datagram<'a> {
     pub(crate) fn verify_from(&self, sender: Sender, crc: Crc32) -> Result<HiddenFields, WireError> {
         let (covered, trailer) = self.payload.split_last_chunk().ok_or(WireError::Truncated)?;
         let guess = if sender == Sender::Fixed { HiddenFields::FIXED } else { HiddenFields::of(&self.envelope) };
-        let difference =
-            icrc::compute(&guess.apply_to(&self.envelope), covered, &[], crc)? ^ u32::from_le_bytes(*trailer);
+        let difference = icrc::compute(&self.envelope, guess, covered, &[], crc)? ^ u32::from_le_bytes(*trailer);
         if difference == 0 {
             return Ok(guess);
         }

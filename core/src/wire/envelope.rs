@@ -1,6 +1,6 @@
 //! The IP and UDP headers around a packet, as values.
 
-use super::{Crc32, WireError, Writer, icrc, ipv4, ipv6, udp};
+use super::{Crc32, HiddenFields, WireError, Writer, icrc, ipv4, ipv6, udp};
 use crate::types::{Gid, ROCE_UDP_PORT};
 
 /// The IP and UDP headers around a packet. It is IPv4 if both addresses are.
@@ -80,8 +80,14 @@ impl Envelope {
     /// Writes the headers at the end of `buffer`, with ones in the fields that routers may change.
     /// Returns where they start.
     #[inline(always)]
-    pub(super) fn emit_masked(&self, packet_length: usize, buffer: &mut [u8]) -> Result<usize, WireError> {
-        let masked = Self { traffic_class: !0, hop_limit: !0, flow_label: !0, udp_checksum: !0, ..*self };
+    pub(super) fn emit_masked(
+        &self,
+        hidden: HiddenFields,
+        packet_length: usize,
+        buffer: &mut [u8],
+    ) -> Result<usize, WireError> {
+        let masked =
+            Self { traffic_class: !0, hop_limit: !0, flow_label: !0, udp_checksum: !0, ..hidden.apply_to(self) };
         let (udp_length, udp_at) = (udp_length(packet_length)?, buffer.len() - udp::LENGTH);
         udp::emit(&masked, udp_length, &mut Writer(&mut buffer[udp_at..]))?;
         if self.is_ipv4() {
@@ -96,8 +102,13 @@ impl Envelope {
     /// Rewrites the last four bytes of `packet` with the ICRC that it needs inside this envelope.
     #[inline]
     pub fn seal(&self, crc: Crc32, packet: &mut [u8]) -> Result<(), WireError> {
+        self.seal_with(HiddenFields::of(self), crc, packet)
+    }
+
+    #[inline]
+    pub(super) fn seal_with(&self, hidden: HiddenFields, crc: Crc32, packet: &mut [u8]) -> Result<(), WireError> {
         let (covered, trailer) = packet.split_last_chunk_mut().ok_or(WireError::Truncated)?;
-        *trailer = icrc::compute(self, covered, &[], crc)?.to_le_bytes();
+        *trailer = icrc::compute(self, hidden, covered, &[], crc)?.to_le_bytes();
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Transport headers as they go on the wire, and the packet around them.
 
-use super::{Aeth, AtomicEth, Bth, Crc32, Deth, Envelope, Reth, WireError, Writer, icrc};
+use super::{Aeth, AtomicEth, Bth, Crc32, Deth, Envelope, HiddenFields, Reth, WireError, Writer, icrc};
 
 /// Every header at once, as only a forged packet has them.
 const LONGEST: usize = Bth::LENGTH + Deth::LENGTH + Reth::LENGTH + AtomicEth::LENGTH + Aeth::LENGTH + 8 + 4;
@@ -73,6 +73,7 @@ impl HeaderBytes {
         &self,
         fill: impl FnOnce(&mut [u8]),
         envelope: &Envelope,
+        hidden: HiddenFields,
         crc: Crc32,
         buffer: &mut [u8],
     ) -> Result<usize, WireError> {
@@ -83,7 +84,7 @@ impl HeaderBytes {
             // The ICRC follows the padding and overwrites the surplus.
             writer.u32(0)?;
         }
-        envelope.seal(crc, packet)?;
+        envelope.seal_with(hidden, crc, packet)?;
         Ok(packet.len())
     }
 
@@ -93,11 +94,12 @@ impl HeaderBytes {
         &self,
         payload: &[u8],
         envelope: &Envelope,
+        hidden: HiddenFields,
         crc: Crc32,
         buffer: &mut [u8],
     ) -> Result<(), WireError> {
         let (_, trailer) = self.write_headers(buffer)?.split_last_chunk_mut().ok_or(WireError::NoRoom)?;
-        *trailer = icrc::compute(envelope, &self.bytes[..self.length], payload, crc)?.to_le_bytes();
+        *trailer = icrc::compute(envelope, hidden, &self.bytes[..self.length], payload, crc)?.to_le_bytes();
         Ok(())
     }
 

@@ -17,8 +17,15 @@ pub fn portable_crc32(so_far: u32, bytes: &[u8]) -> u32 {
 }
 
 /// The ICRC of a packet that is `head`, `tail` and four more bytes. The BTH is in `head`.
+/// `hidden` stands for those fields of `envelope`.
 #[inline]
-pub(super) fn compute(envelope: &Envelope, head: &[u8], tail: &[u8], crc: Crc32) -> Result<u32, WireError> {
+pub(super) fn compute(
+    envelope: &Envelope,
+    hidden: HiddenFields,
+    head: &[u8],
+    tail: &[u8],
+    crc: Crc32,
+) -> Result<u32, WireError> {
     // It stands in for InfiniBand's local route header.
     const ONES: usize = 8;
     const BTH_AT: usize = ONES + Envelope::MAX_LENGTH;
@@ -29,7 +36,7 @@ pub(super) fn compute(envelope: &Envelope, head: &[u8], tail: &[u8], crc: Crc32)
     let (bth, rest) = head.split_first_chunk::<{ Bth::LENGTH }>().ok_or(WireError::Truncated)?;
     let mut bytes = [0xff; BTH_AT + SHORT];
     let (before, packet) = bytes.split_at_mut(BTH_AT);
-    let start = envelope.emit_masked(head.len() + tail.len() + LENGTH, before)? - ONES;
+    let start = envelope.emit_masked(hidden, head.len() + tail.len() + LENGTH, before)? - ONES;
     let (copied, rest) = if let Some(place) = packet.get_mut(..head.len()) {
         place.copy_from_slice(head);
         (head.len(), &[][..])

@@ -80,6 +80,12 @@ impl<'a> Packet<'a> {
         bytes.push(aeth);
         bytes.push(atomic_ack);
         bytes.push(immediate);
-        bytes.write(|payload| payload.copy_from_slice(self.payload), envelope, crc, buffer)
+        bytes.write(
+            |payload| payload.copy_from_slice(self.payload),
+            envelope,
+            super::HiddenFields::of(envelope),
+            crc,
+            buffer,
+        )
     }
 }

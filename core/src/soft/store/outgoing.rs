@@ -72,10 +72,10 @@ impl Outgoing {
         Self { envelope, fixed_ipv4_id: false, headers: HeaderBytes::EMPTY, source }
     }
 
-    /// The envelope that the ICRC covers, if the packet travels in `envelope`.
+    /// What the ICRC is computed for, if the packet travels in `envelope`.
     #[inline]
-    pub fn covered(&self, envelope: &Envelope) -> Envelope {
-        if self.fixed_ipv4_id { HiddenFields::FIXED } else { HiddenFields::of(envelope) }.apply_to(envelope)
+    pub fn hidden(&self, envelope: &Envelope) -> HiddenFields {
+        if self.fixed_ipv4_id { HiddenFields::FIXED } else { HiddenFields::of(envelope) }
     }
 
     /// Begins a packet with `payload` bytes. Further headers and the source are the caller's to add.
