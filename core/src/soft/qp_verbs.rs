@@ -106,7 +106,8 @@ impl Engine<'_> {
             (_, QpState::Error) => qp.enter_failed(to, store),
             (QpState::Reset, _) if qp.common.spec.transport == Transport::Ud => qp.common.settings.path_mtu = port.mtu,
             (QpState::Init, QpState::Rtr) => {
-                qp.common.peer = Sender::at(&qp.common.settings.path);
+                let path = &qp.common.settings.path;
+                qp.common.peer = Sender::at(path.udp_port, path.fixed_ipv4_id);
                 qp.responder.start(&qp.common);
             }
             (QpState::Rtr, _) => qp.requester.start(&qp.common, port.receive_buffer),

@@ -4,7 +4,6 @@
 //! errors that it misses, so it accepts only what the sender can have used.
 
 use super::Envelope;
-use crate::qp::Path;
 use crate::types::{Psn, ROCE_UDP_PORT};
 
 /// The most packets in one segmented send. Linux numbers them from 0, and before 6.9 takes no more.
@@ -56,11 +55,11 @@ pub(crate) enum Sender {
 impl Sender {
     pub const UNKNOWN: Self = Self::Unknown { zeros: 0, last_psn: 0 };
 
-    /// The peer at the end of a path, before its first packet.
-    pub fn at(path: &Path) -> Self {
-        if path.fixed_ipv4_id {
+    /// A peer that receives on `udp_port`, before its first packet.
+    pub fn at(udp_port: u16, fixed_ipv4_id: bool) -> Self {
+        if fixed_ipv4_id {
             Self::Fixed
-        } else if path.udp_port != ROCE_UDP_PORT {
+        } else if udp_port != ROCE_UDP_PORT {
             Self::Socket
         } else {
             Self::UNKNOWN
