@@ -2,9 +2,11 @@
 #define _POSIX_C_SOURCE 200809L
 #include <cuda_runtime_api.h>
 #include <nccl.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -60,6 +62,7 @@ static int run_rank(int rank, const int id_pipe[2]) {
     size_t wrong = 0;
     for (size_t size = 0; size < sizeof counts / sizeof *counts; size++) {
         for (int i = 0; i < ROUNDS; i++) wrong += run_once(comm, rank, input, output, counts[size], round++);
+        if (rank == 0) fprintf(stderr, "rank 0 has done the length %zu\n", counts[size]);
     }
     NCCL(ncclCommDestroy(comm));
     printf("rank %d: %zu wrong elements in %u operations\n", rank, wrong, round);
@@ -71,6 +74,7 @@ int main(void) {
     if (pipe(id_pipe) != 0) return 1;
     // CUDA does not survive a fork, so this comes first.
     pid_t second = fork();
-    if (second == 0) return run_rank(1, id_pipe);
-    return second < 0 || (run_rank(0, id_pipe) | (waitpid(second, &status, 0) != second || status != 0));
+    // If the first rank fails, the second would wait for it for ever, and hold the GPU.
+    if (second == 0) return prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || run_rank(1, id_pipe);
+    return second < 0 || run_rank(0, id_pipe) || waitpid(second, &status, 0) != second || status != 0;
 }
