@@ -1,7 +1,7 @@
 //! Room for the GID tables of this host and of one caller.
 
 use super::{Environment, NodeConfig};
-use crate::connect::{HandshakeError, parse_ports};
+use crate::connect::{HandshakeError, PeerId, parse_ports};
 use crate::gid::{GidError, PortTable, rank, usable};
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{GidEntry, LinkLayer, Name, PortNumber};
@@ -53,10 +53,18 @@ impl<'s> Tables<'s> {
     }
 
     /// Slots move when a link flaps, so each attempt reads them again. A port that fails is left out.
-    pub fn read(&mut self, environment: &mut dyn Environment, config: &NodeConfig) -> Result<(), GidError> {
+    pub fn read(
+        &mut self,
+        environment: &mut dyn Environment,
+        config: &NodeConfig,
+        peer: PeerId,
+    ) -> Result<(), GidError> {
         self.count = 0;
         let mut unusable = None;
         for index in 0..config.devices.into() {
+            if !environment.reaches(index, peer) {
+                continue;
+            }
             let device = environment.device(index);
             for table in (1..=device.info().ports).filter_map(|number| describe(device, PortNumber(number), config)) {
                 match rank(core::slice::from_ref(&table), None, &config.gid_filter) {

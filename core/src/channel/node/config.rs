@@ -33,6 +33,9 @@ pub struct NodeConfig {
     /// then serves one connection, and hardware keeps the other peers from it. See [`Node::own_domain`].
     #[doc(hidden)]
     pub separates_domains: bool,
+    /// Whether completion queues are added as connections come, so that a few pin little memory. See [`Node::queues`].
+    #[doc(hidden)]
+    pub adds_queues: bool,
 }
 
 impl NodeConfig {
@@ -49,6 +52,7 @@ impl NodeConfig {
             gid_filter: Filter::default(),
             uses_manager: false,
             separates_domains: false,
+            adds_queues: false,
         }
     }
 

@@ -1,11 +1,12 @@
 //! The objects that a node keeps on a device.
 
+use super::Environment;
+use super::domain::Domain;
 use super::setup::Failure;
-use super::{Environment, NodeConfig};
-use crate::channel::{Buffer, Channel, HELLO_SIZE, Layout, Role};
+use crate::channel::{Buffer, Channel, HELLO_SIZE, Role};
 use crate::connect::{Endpoint, PeerId, Source};
 use crate::mem::Key;
-use crate::verbs::{self, Cq, Device, Mr, Pd, Qp, RegisterError};
+use crate::verbs::{Cq, Mr, Pd, Qp, RegisterError};
 
 /// The bits of a token that hold a connection's slot. The rest tell its occupants apart.
 const SLOT_BITS: u32 = 20;
@@ -17,54 +18,6 @@ pub(super) const fn token_of(key: Key) -> u32 {
 
 pub(super) const fn slot_of(token: u32) -> u32 {
     token % MAX_CONNECTIONS
-}
-
-/// What the connections on one device share.
-#[derive(Clone, Copy)]
-pub(super) struct Domain {
-    pub layout: Layout,
-    /// They are made when they are first needed, because a device may have only a few.
-    pub objects: Option<(Pd, Cq)>,
-    /// How many more connections the completion queue has room for.
-    pub room: u32,
-}
-
-impl Domain {
-    pub fn new(device: &dyn Device, config: &NodeConfig) -> crate::channel::Result<Self> {
-        let capabilities = device.info().capabilities;
-        let layout = Layout::best(&config.channel, &capabilities)?;
-        let room = config.connections.min(capabilities.max_cq_depth / layout.cq_depth()).max(1);
-        Ok(Self { layout, objects: None, room })
-    }
-
-    pub fn open(&mut self, device: &mut dyn Device) -> verbs::Result<(Pd, Cq)> {
-        if let Some(objects) = self.objects {
-            return Ok(objects);
-        }
-        let (pd, deepest, mut room) = (device.create_pd()?, device.info().capabilities.max_cq_depth, self.room);
-        loop {
-            // A destroyed queue pair may leave completions behind.
-            match device.create_cq((room + 1).saturating_mul(self.layout.cq_depth()).min(deepest)) {
-                Ok(cq) => {
-                    self.room = room;
-                    return Ok(*self.objects.insert((pd, cq)));
-                }
-                // Other queues may hold some of the device's slots.
-                Err(_) if room > 1 => room /= 2,
-                Err(error) => {
-                    _ = device.destroy_pd(pd);
-                    return Err(error);
-                }
-            }
-        }
-    }
-
-    /// The domain stays if the owner still has regions in it.
-    pub fn close(self, device: &mut dyn Device) {
-        if let Some((pd, cq)) = self.objects {
-            _ = (device.destroy_cq(cq), device.destroy_pd(pd));
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,6 +35,7 @@ pub(super) struct Connection {
     pub peer: PeerId,
     pub device: usize,
     pub qp: Qp,
+    pub cq: Cq,
     /// The protection domain that it has instead of the shared one, if any.
     pub own_pd: Option<Pd>,
     block: Mr,
@@ -101,8 +55,8 @@ impl Connection {
         role: Role,
         own_pd: Option<Pd>,
     ) -> Result<Self, Failure> {
-        let ((shared_pd, cq), layout) = (domain.open(environment.device(device))?, domain.layout);
-        let pd = own_pd.unwrap_or(shared_pd);
+        let cq = domain.vacancy(environment.device(device))?.ok_or(Failure::Full)?;
+        let (pd, layout) = (own_pd.unwrap_or(domain.pd), domain.layout);
         let memory = environment.allocate(layout.block_size()).ok_or(Failure::Full)?;
         let block = match environment.device(device).register(pd, memory, layout.access()) {
             Ok(block) => block,
@@ -117,11 +71,13 @@ impl Connection {
             Ok((qp, channel.inspect_err(|_| _ = verbs.destroy_qp(qp))?))
         });
         let (qp, channel) = made.inspect_err(|_| free_block(environment, device, block))?;
+        domain.take(cq);
         let (phase, peers_terms) = (Phase::Connecting, [0; HELLO_SIZE]);
         Ok(Self {
             peer,
             device,
             qp,
+            cq,
             own_pd,
             block,
             channel,

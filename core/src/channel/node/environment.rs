@@ -11,6 +11,12 @@ pub trait Environment {
     /// One of the node's devices. `index` is below [`NodeConfig::devices`](super::NodeConfig::devices).
     fn device(&mut self, index: usize) -> &mut dyn Device;
 
+    /// Whether a device may carry a peer's next attempt. A node with several uses none that this has not allowed.
+    #[doc(hidden)]
+    fn reaches(&mut self, _device: usize, _peer: PeerId) -> bool {
+        true
+    }
+
     /// At least `length` bytes for one connection's frames, or `None` if there is no room.
     fn allocate(&mut self, length: usize) -> Option<Memory>;
 
@@ -77,6 +83,9 @@ pub enum Content<'a> {
     /// They go as [`Channel::send_from`](crate::channel::Channel::send_from) sends them. The region
     /// is in [`Node::domain`](super::Node::domain).
     Registered(Buffer),
+    /// They end a message that the owner has begun on the channel itself.
+    #[doc(hidden)]
+    Rest(&'a [u8]),
 }
 
 impl<T: AsRef<[u8]>> Message for T {

@@ -10,6 +10,7 @@
 mod addresses;
 mod config;
 mod connection;
+mod domain;
 mod environment;
 mod event;
 mod queue;
@@ -21,7 +22,8 @@ use core::mem::MaybeUninit;
 
 use addresses::{Tables, longest_body};
 pub use config::NodeConfig;
-use connection::{Connection, Domain, MAX_CONNECTIONS, Phase};
+use connection::{Connection, MAX_CONNECTIONS, Phase};
+use domain::Domain;
 pub use environment::{BootstrapMessage, Content, Environment, Message};
 pub use event::Event;
 use queue::{Messages, Queue};
@@ -70,7 +72,8 @@ pub struct Node<'s, M> {
     busy: IndexList<'s>,
     timers: KeyedHeap<'s, Instant>,
     messages: Messages<'s, M>,
-    domains: FixedVec<'s, Domain>,
+    /// By device, up to the last that has one. Each is made when it is first needed, because a device may have only a few.
+    domains: FixedVec<'s, Option<Domain>>,
     own_ports: Tables<'s>,
     callers_ports: Tables<'s>,
     /// Where a handshake message is put together.
@@ -87,7 +90,7 @@ impl<'s, M> Node<'s, M> {
             .and(IndexList::footprint(connections))
             .and(KeyedHeap::<Instant>::footprint(connections))
             .and(Messages::<M>::footprint(config.messages))
-            .and(Footprint::of::<Domain>(config.devices as usize))
+            .and(Footprint::of::<Option<Domain>>(config.devices as usize))
             .and(Tables::footprint(config.ports))
             .and(Tables::footprint(config.ports))
             .and(Footprint(Signal::LENGTH + longest_body(config.ports)))
@@ -105,13 +108,11 @@ impl<'s, M> Node<'s, M> {
         }
         let too_small = ChannelError::Misuse("the node's storage is too small; size it with `storage_size`");
         let mut node = Self::carve(&mut Arena::new(storage), config).ok_or(too_small)?;
-        for index in 0..config.devices.into() {
-            node.domains.grow_to(index + 1, Domain::new(environment.device(index), config)?);
-        }
         if config.devices == 1 {
-            node.domains[0].open(environment.device(0))?;
+            let domain = Domain::open(environment.device(0), config)?;
+            node.table.set_terms(domain.layout.hello());
+            node.domains.grow_to(1, Some(domain));
         }
-        node.table.set_terms(node.domains[0].layout.hello());
         node.outgoing.grow_to(usize::MAX, 0);
         Ok(node)
     }
@@ -144,7 +145,9 @@ impl<'s, M> Node<'s, M> {
                 connection.destroy(environment);
             }
         }
-        self.domains.iter().enumerate().for_each(|(index, domain)| domain.close(environment.device(index)));
+        for (index, domain) in self.domains.iter().enumerate() {
+            domain.iter().for_each(|domain| domain.close(environment.device(index)));
+        }
     }
 
     /// The peer of this identity, if it is known.
@@ -166,7 +169,14 @@ impl<'s, M> Node<'s, M> {
     /// The domain in which to register buffers on a device, and the queue to arm before sleeping, once
     /// they have been [made](Node::new).
     pub fn domain(&self, device: usize) -> Option<(Pd, Cq)> {
-        self.domains.get(device)?.objects
+        let domain = self.domains.get(device)?.as_ref()?;
+        domain.queues().next().map(|cq| (domain.pd, cq))
+    }
+
+    /// All of its completion queues on a device. There is only one, unless it [adds more](NodeConfig::adds_queues).
+    #[doc(hidden)]
+    pub fn queues(&self, device: usize) -> impl Iterator<Item = Cq> {
+        self.domains.get(device).into_iter().flatten().flat_map(Domain::queues)
     }
 
     /// The domain that a peer's connection has to itself. Destroy it, if regions in it outlast the connection.
@@ -300,6 +310,14 @@ impl<M: Message> Node<'_, M> {
         let actions = self.table.connect(now, peer);
         self.run(environment, now, actions, Input::default());
         self.key_of(peer).into_iter().for_each(|key| self.busy.push(key.slot));
+    }
+
+    /// Sends a call that has had no answer again, with the ports of the devices that [reach](Environment::reaches)
+    /// the peer now.
+    #[doc(hidden)]
+    pub fn call_again(&mut self, environment: &mut dyn Environment, now: Instant, peer: PeerId) {
+        let actions = self.table.call_again(now, peer);
+        self.run(environment, now, actions, Input::default());
     }
 
     /// Makes way for a new connection, if the peer's channel can carry no more.

@@ -115,13 +115,14 @@ impl<M: Message> Messages<'_, M> {
                 let has_begun = match content {
                     Content::Bytes(bytes) => channel.begin(device, Label { length: bytes.len() as u64, tag })?,
                     Content::Registered(buffer) => channel.send_from(device, buffer, tag)?.is_some(),
+                    Content::Rest(_) => true,
                 };
                 if !has_begun {
                     break;
                 }
                 *progress = Progress::Begun(0);
             }
-            if let (Content::Bytes(bytes), Progress::Begun(taken)) = (content, &mut *progress)
+            if let (Content::Bytes(bytes) | Content::Rest(bytes), Progress::Begun(taken)) = (content, &mut *progress)
                 && *taken < bytes.len()
             {
                 *taken += channel.write(device, &bytes[*taken..])?;

@@ -5,6 +5,7 @@ use core::fmt::{self, Write};
 use siphasher::sip::SipHasher13;
 
 use super::connection::{Connection, Phase, free_pd};
+use super::domain::Domain;
 use super::{BootstrapMessage, Environment, Message, Node};
 use crate::channel::{ChannelError, HELLO_SIZE, Role};
 use crate::connect::cm::REJECT_DATA;
@@ -149,13 +150,14 @@ impl<M: Message> Node<'_, M> {
         let (step, uses_manager) = (signal.step(), self.config.uses_manager);
         match step {
             Step::Call { .. } if uses_manager => self.create_managed(environment, peer, Role::Initiator).map(drop)?,
-            Step::Call { .. } => self.own_ports.read(environment, &self.config).map_err(Failure::Gid)?,
+            Step::Call { .. } => self.own_ports.read(environment, &self.config, peer).map_err(Failure::Gid)?,
             Step::Offer | Step::Ready if uses_manager => return Ok(()),
             _ => {}
         }
         let connection = self.key_of(peer).map(|key| &self.connections[key]);
         let device = connection.map_or(0, |connection| connection.device);
-        let (terms, local) = (self.domains[device].layout.hello(), connection.and_then(|connection| connection.local));
+        let terms = connection.map(|connection| connection.channel.lane.layout.hello()).unwrap_or_default();
+        let local = connection.and_then(|connection| connection.local);
         let offer =
             local.map(|local| Offer::new(local, &terms, environment.device(device).info().capabilities.fixed_ipv4_id));
         let source = connection.and_then(|connection| connection.callers_source.clone());
@@ -193,7 +195,7 @@ impl<M: Message> Node<'_, M> {
             return self.take_terms(key, body);
         }
         self.callers_ports.parse(body)?;
-        self.own_ports.read(environment, &self.config).map_err(Failure::Gid)?;
+        self.own_ports.read(environment, &self.config, peer).map_err(Failure::Gid)?;
         let own = self.own_ports.ports();
         let (pair, source) = choose_pair(own, self.callers_ports.ports(), failed).map_err(Failure::Gid)?;
         let (device, port) = (self.own_ports.device_of(pair.local.port), own[pair.local.port].number);
@@ -207,7 +209,7 @@ impl<M: Message> Node<'_, M> {
             return self.take_terms(key, body);
         }
         let Answer { source: Source { device, port, slot }, offer } = Answer::parse(body)?;
-        // The tables are still those of a recent call.
+        self.own_ports.read(environment, &self.config, peer).map_err(Failure::Gid)?;
         let place = self.own_ports.ports().iter().position(|own| {
             (&own.device, own.number) == (&device, port) && own.gids.iter().any(|entry| entry.slot.gid == slot.gid)
         });
@@ -235,7 +237,7 @@ impl<M: Message> Node<'_, M> {
         let connection = &mut self.connections[key];
         connection.channel.number_from(self.table.first_number(connection.peer));
         connection.peers_terms = *terms.first_chunk::<HELLO_SIZE>().ok_or(HandshakeError::OutOfStep)?;
-        Ok(self.domains[connection.device].layout.check_hello(connection.peers_terms)?)
+        Ok(connection.channel.lane.layout.check_hello(connection.peers_terms)?)
     }
 
     fn probe(&mut self, environment: &mut dyn Environment, now: Instant, peer: PeerId) -> Result<(), Failure> {
@@ -254,12 +256,15 @@ impl<M: Message> Node<'_, M> {
         device: usize,
         role: Role,
     ) -> Result<Key, Failure> {
-        let domain = &mut self.domains[device];
-        let key = self.connections.vacancy().filter(|_| domain.room > 0).ok_or(Failure::Full)?;
+        let key = self.connections.vacancy().ok_or(Failure::Full)?;
+        self.domains.grow_to(device + 1, None);
+        let domain = match &mut self.domains[device] {
+            Some(domain) => domain,
+            none => none.insert(Domain::open(environment.device(device), &self.config)?),
+        };
         let own_pd = self.config.separates_domains.then(|| environment.device(device).create_pd()).transpose()?;
         let connection = Connection::create(environment, (device, domain), (key, peer), role, own_pd);
         self.connections.insert(key, connection.inspect_err(|_| free_pd(environment, device, own_pd))?);
-        domain.room -= 1;
         self.known(peer).connection = Some(key);
         Ok(key)
     }
@@ -294,7 +299,7 @@ impl<M: Message> Node<'_, M> {
         let Some(connection) = self.connections.remove(key) else { return };
         self.timers.set(key.slot, None);
         self.busy.remove(key.slot);
-        self.domains[connection.device].room += 1;
+        self.domains[connection.device].iter_mut().for_each(|domain| domain.give_back(connection.cq));
         if connection.phase != Phase::Connecting {
             let known = &mut self.peers[peer.index()];
             known.epoch = known.epoch.wrapping_add(1);

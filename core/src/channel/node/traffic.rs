@@ -7,7 +7,7 @@ use crate::channel::{ChannelError, token};
 use crate::connect::{Reason, Stage};
 use crate::mem::Key;
 use crate::types::Instant;
-use crate::verbs::{Completion, Result};
+use crate::verbs::{Completion, Cq, Device, Result};
 
 const BATCH: usize = 16;
 /// The most batches that one call takes from one device.
@@ -21,7 +21,11 @@ impl<M: Message> Node<'_, M> {
     pub fn progress(&mut self, environment: &mut dyn Environment, now: Instant) -> Result<Option<Instant>> {
         let mut has_more = false;
         for device in 0..self.domains.len() {
-            has_more |= self.take_completions(environment, device)?;
+            let mut place = 0;
+            while let Some(cq) = self.domains[device].as_ref().and_then(|domain| domain.queues().nth(place)) {
+                has_more |= self.take_completions(environment.device(device), cq)?;
+                place += 1;
+            }
         }
         while let Some((_, slot)) = self.timers.first().filter(|(time, _)| *time <= now) {
             let due =
@@ -40,9 +44,8 @@ impl<M: Message> Node<'_, M> {
     }
 
     /// Returns whether more may be waiting.
-    fn take_completions(&mut self, environment: &mut dyn Environment, index: usize) -> Result<bool> {
-        let Some((_, cq)) = self.domain(index) else { return Ok(false) };
-        let (device, mut completions) = (environment.device(index), [Completion::default(); BATCH]);
+    fn take_completions(&mut self, device: &mut dyn Device, cq: Cq) -> Result<bool> {
+        let mut completions = [Completion::default(); BATCH];
         for _ in 0..BATCHES {
             let count = device.poll_cq(cq, &mut completions)?;
             for completion in &completions[..count] {

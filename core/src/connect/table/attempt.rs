@@ -99,6 +99,16 @@ impl Turn<'_> {
         }
     }
 
+    pub fn call_again(&mut self) {
+        if self.config.is_anonymous && self.entry.give_up_at.is_some() {
+            // The wait for a listener to start must not use up the time for the attempts.
+            self.entry.give_up_at = Some(self.now + self.config.timeout);
+        }
+        if self.entry.stage == Stage::Calling {
+            self.enter(Stage::Calling);
+        }
+    }
+
     pub fn hear(&mut self, signal: &Signal) {
         let (stage, heard) = (self.entry.stage, self.entry.heard);
         let is_for_this_attempt = self.entry.has_attempt() && signal.to == self.entry.own;
@@ -262,7 +272,8 @@ impl Turn<'_> {
     fn send(&mut self, step: Step) {
         let Entry { own, heard, identity, .. } = *self.entry;
         let (is_call, terms) = (matches!(step, Step::Call { .. }), u32::from_be_bytes(self.config.terms));
-        let to = if is_call { Mark { incarnation: identity.digest(), attempt: terms } } else { heard };
+        let callee = if self.config.is_anonymous { self.config.identity } else { identity };
+        let to = if is_call { Mark { incarnation: callee.digest(), attempt: terms } } else { heard };
         self.actions.push(Action::Send(self.peer, sign(self.config, step, own, to)));
     }
 

@@ -29,6 +29,10 @@ pub struct TableConfig {
     pub resend: Option<Duration>,
     /// How many pairs of GIDs it tries: 4 by default.
     pub pairs: u8,
+    /// Whether peers are known only by the stream or the connection manager's id that their signals come on.
+    /// All then have this table's identity on the wire, and the owner adds each caller under a name of its own.
+    #[doc(hidden)]
+    pub is_anonymous: bool,
     pub(super) key: [u8; 16],
     pub(super) terms: [u8; 4],
 }
@@ -45,6 +49,7 @@ impl TableConfig {
             attempt_timeout: Duration::from_secs(2),
             resend: Some(Duration::from_millis(100)),
             pairs: 4,
+            is_anonymous: false,
             key: SipHasher24::new().hash(key).as_bytes(),
             terms: [0; 4],
         }

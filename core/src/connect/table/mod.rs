@@ -98,6 +98,11 @@ impl<'s> PeerTable<'s> {
         self.turn(now, peer, |turn| turn.want())
     }
 
+    /// Sends the present attempt's call again, if it has had no answer, and gives it the whole time for one.
+    pub(crate) fn call_again(&mut self, now: Instant, peer: PeerId) -> Actions {
+        self.turn(now, peer, |turn| turn.call_again())
+    }
+
     /// Takes a signal. `admit` decides on a caller that has the job's key and is not known.
     ///
     /// If the signal came back on a line that was opened to call a peer, `dialled` names that peer.
@@ -132,7 +137,7 @@ impl<'s> PeerTable<'s> {
         dialled: Option<PeerId>,
         admit: impl FnOnce(Identity) -> bool,
     ) -> Result<PeerId, Reason> {
-        let known = self.find(signal.sender);
+        let known = if self.config.is_anonymous { dialled } else { self.find(signal.sender) };
         if let Step::Reject(Reason::WrongKey | Reason::Version) = signal.step {
             // These cannot have a tag, so they must not be able to end more than a call.
             let is_calling = |peer: &PeerId| self.stage(*peer) == Some(Stage::Calling);
@@ -142,6 +147,7 @@ impl<'s> PeerTable<'s> {
             _ if signal.version != VERSION => Err(Reason::Version),
             _ if signal.tag != signal.tag_under(&self.config.key) => Err(Reason::WrongKey),
             Step::Call { .. } if signal.to.incarnation != self.config.identity.digest() => Err(Reason::WrongPeer),
+            Step::Call { .. } if self.config.is_anonymous => known.ok_or(Reason::Denied),
             Step::Call { .. } if known.is_none() && !admit(signal.sender) => Err(Reason::Denied),
             Step::Call { .. } => self.add(signal.sender).map_err(|_| Reason::Full),
             Step::Reject(_) => dialled.or(known).ok_or(Reason::Abandoned),
