@@ -969,7 +969,7 @@ typedef struct verbcore_channel_options {
     size_t size;
     // The time between keep-alives. Default: 1 s.
     uint64_t keep_alive;
-    // How long one may go unanswered before the peer is dead. Default: 3.5 s.
+    // How long one may go unanswered before the peer is dead. Default: 30 s.
     uint64_t timeout;
     // The bytes in a frame: a power of two from 128 to 1 MiB. Default: 16 KiB.
     uint32_t frame_size;

@@ -64,6 +64,16 @@ impl Credits {
         self.controls_sent = self.controls_sent.wrapping_add(1);
     }
 
+    /// How many control frames have been sent. It wraps.
+    pub fn controls_sent(&self) -> u8 {
+        self.controls_sent
+    }
+
+    /// `count` is a recent value of [`Credits::controls_sent`].
+    pub fn peer_saw_more_controls_than(&self, count: u8) -> bool {
+        self.controls_returned.wrapping_sub(count).cast_signed() > 0
+    }
+
     pub fn saw_control(&mut self) {
         self.controls_seen = self.controls_seen.wrapping_add(1);
     }

@@ -28,6 +28,9 @@ pub enum ChannelError {
     /// The peer has stopped answering.
     #[error("the peer has stopped answering; check that its process is alive, and that the link is up")]
     Dead,
+    /// The peer was [suspected](super::Channel::suspect), and then did not answer.
+    #[error("the peer's process has ended, or closed the connection")]
+    PeerGone,
     /// A frame was lost, repeated or reordered.
     #[error(
         "frame {found} came in place of frame {expected}, so the link lost, repeated or reordered one; \
@@ -63,7 +66,7 @@ impl ChannelError {
     /// What to tell the peer about this failure, if it can still be told and does not know.
     pub(super) fn abort_for_peer(&self) -> Option<Abort> {
         Some(match self {
-            Self::PeerAborted(_) | Self::Request(_) => return None,
+            Self::PeerAborted(_) | Self::PeerGone | Self::Request(_) => return None,
             Self::Aborted(abort) => abort.clone(),
             Self::Dead => Abort::KeepAlive,
             Self::OutOfSequence { .. } => Abort::OutOfSequence,

@@ -53,8 +53,10 @@ pub(super) struct Lane {
     pub large: LargeFrames,
     /// Whether requests may be posted: the channel has started and not failed, and a responder has heard.
     pub is_open: bool,
-    /// Whether each data frame asks for a report, so that its release is known at once.
+    /// Whether the last frame of each message asks for a report, so that its delivery is known at once.
     pub wants_receipts: bool,
+    /// The same, but the owner has asked, so a node's queue leaves it alone.
+    pub always_wants_receipts: bool,
     /// The number of the next frame.
     pub sequence: u32,
     qp: Qp,
@@ -79,6 +81,7 @@ impl Lane {
             ),
             is_open: false,
             wants_receipts: false,
+            always_wants_receipts: false,
             sequence: 0,
             qp,
             block,
@@ -150,8 +153,10 @@ impl Lane {
         batch: &mut Batch<'_>,
         kind: Kind,
         payload: Source<'_>,
+        ends_message: bool,
     ) -> Result<()> {
-        let is_urgent = self.wants_receipts || matches!(kind, Kind::Rendezvous(..) | Kind::End | Kind::Marker(_));
+        let wants_receipt = ends_message && (self.wants_receipts || self.always_wants_receipts);
+        let is_urgent = wants_receipt || matches!(kind, Kind::Rendezvous(..) | Kind::End | Kind::Marker(_));
         let wants_report = self.credits.spend_on_data(is_urgent);
         let mut frame = [0; MAX_INLINE as usize];
         self.header(kind, wants_report, payload.len()).emit(&mut frame);

@@ -51,7 +51,7 @@ pub struct ChannelOptions {
     pub in_order: bool,
     /// The time between keep-alives. By default 1 s.
     pub keep_alive: Duration,
-    /// How long a keep-alive may go unanswered before the peer is dead. By default 3.5 s.
+    /// How long a keep-alive may go unanswered before the peer is dead. By default 30 s.
     pub timeout: Duration,
 }
 
@@ -64,7 +64,7 @@ impl ChannelOptions {
             direct: true,
             in_order: false,
             keep_alive: Duration::from_secs(1),
-            timeout: Duration::from_millis(3500),
+            timeout: Duration::from_secs(30),
         }
     }
 

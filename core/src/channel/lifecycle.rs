@@ -8,6 +8,7 @@ use super::liveness::{Verdict, Watch};
 use super::receiver::Receiver;
 use super::request_id::{RequestId, Work};
 use super::sender::Sender;
+use super::suspicion::{Finding, Suspicion};
 use super::{Abort, Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
 use crate::qp::Access;
 use crate::types::{Instant, LinkLayer, PortState, Qpn, Transport};
@@ -42,6 +43,7 @@ pub struct Channel {
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
     watch: Watch,
+    suspicion: Option<Suspicion>,
     qpn: Qpn,
     role: Option<Role>,
     is_direct: bool,
@@ -77,6 +79,7 @@ impl Channel {
             sender: Sender::default(),
             receiver: Receiver::new(),
             watch: Watch::default(),
+            suspicion: None,
             qpn: info.qpn,
             role: None,
             is_direct: false,
@@ -138,6 +141,7 @@ impl Channel {
         if self.role.is_none() || self.is_closed() {
             return None;
         }
+        self.check_suspicion(device, now);
         let options = self.lane.layout.options;
         match self.watch.advance(now, &options) {
             Verdict::Wait => {}
@@ -147,7 +151,38 @@ impl Channel {
                 self.farewell = Farewell::Done;
             }
         }
-        (!self.is_closed()).then(|| self.watch.deadline(&options))
+        let keep_alive = self.watch.deadline(&options);
+        let deadline = self.suspicion.as_ref().map_or(keep_alive, |suspicion| suspicion.deadline().min(keep_alive));
+        (!self.is_closed()).then_some(deadline)
+    }
+
+    /// Says that the peer's process seems to have ended, as when its TCP stream has closed. Call
+    /// [`Channel::progress`] next, for the new deadline.
+    ///
+    /// After 100 ms the peer's channel is asked for a report. If no frame comes in the 500 ms that follow, this
+    /// one fails with [`ChannelError::PeerGone`], and is closed. If both streams are complete, it just closes.
+    pub fn suspect(&mut self, now: Instant) {
+        if self.is_complete() && matches!(self.farewell, Farewell::InFlight(_)) {
+            // A peer that has gone sends no ACK for the last report.
+            self.farewell = Farewell::Done;
+        }
+        self.suspicion.get_or_insert(Suspicion::new(now));
+    }
+
+    fn check_suspicion(&mut self, device: &mut dyn Device, now: Instant) {
+        let Some(suspicion) = &mut self.suspicion else { return };
+        match suspicion.advance(now, &self.lane.credits) {
+            Finding::Wait => {}
+            // An empty WRITE would prove nothing: a forked child or iWARP can keep a dead process's queue pair up.
+            Finding::SendPing => {
+                self.owes_ping = true;
+                let _ = self.step(device, |_, _| Ok(()));
+            }
+            Finding::Gone => {
+                self.fail(device, ChannelError::PeerGone);
+                self.farewell = Farewell::Done;
+            }
+        }
     }
 
     /// Fails the channel, and tells the peer the first 63 bytes of `reason`.
@@ -319,6 +354,7 @@ impl Channel {
         if self.lane.credits.accept(header.report)? {
             self.watch.data_moved();
         }
+        self.suspicion.take_if(|suspicion| suspicion.is_cleared_by_frame(&self.lane.credits));
         match header.kind {
             Kind::Abort => {
                 let mut frame = [0; MAX_CONTROL_FRAME];
@@ -354,6 +390,7 @@ impl Channel {
                 port.is_ok_and(|port| port.link_layer == LinkLayer::Thunderbolt && port.state != PortState::Active);
             self.failure = Some(match status {
                 _ if is_unplugged => Error::new("reach the peer", Cause::Unplugged).into(),
+                Status::RetryExceeded if self.suspicion.is_some() => ChannelError::PeerGone,
                 Status::RetryExceeded => ChannelError::Dead,
                 _ => ChannelError::Request(status),
             });

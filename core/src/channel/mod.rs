@@ -28,6 +28,7 @@ pub mod node;
 mod receiver;
 mod request_id;
 mod sender;
+mod suspicion;
 mod transfer;
 
 pub use abort::Abort;

@@ -81,11 +81,12 @@ impl Sender {
         {
             let large = lane.large.share(source.len() - done).filter(|_| message.kind == Kind::More);
             let length = large.unwrap_or((source.len() - done).min(self.frame_size - message.kind.header_size()));
+            let is_last = length as u64 == message.left;
             if large.is_none() {
-                lane.send_data(device, &mut batch, message.kind, source.part(done, length))?;
+                lane.send_data(device, &mut batch, message.kind, source.part(done, length), is_last)?;
             } else if lane.large.has_room(&lane.credits) {
                 source.part(done, length).copy_to(device, lane.large.next_payload())?;
-                lane.send_data(device, &mut batch, Kind::Marker(length as u32), Source::NOTHING)?;
+                lane.send_data(device, &mut batch, Kind::Marker(length as u32), Source::NOTHING, is_last)?;
                 lane.large.send(device, lane.credits.data_sent)?;
                 lane.post(device, &mut batch)?;
             } else {
@@ -95,7 +96,7 @@ impl Sender {
             message.kind = Kind::More;
             message.left -= length as u64;
             message.source = message.source.map(|rest| rest.after(length));
-            if message.left == 0 {
+            if is_last {
                 self.current = None;
                 self.messages_sent += 1;
             }
@@ -146,6 +147,6 @@ impl Sender {
 
 fn send_alone(lane: &mut Lane, device: &mut dyn Device, kind: Kind) -> Result<()> {
     let mut batch = Batch::new();
-    lane.send_data(device, &mut batch, kind, Source::NOTHING)?;
+    lane.send_data(device, &mut batch, kind, Source::NOTHING, true)?;
     lane.post(device, &mut batch)
 }

@@ -43,6 +43,18 @@ impl Channel {
         self.step(device, |this, device| this.sender.write(&mut this.lane, device, Source::Slice(bytes)))
     }
 
+    /// The bytes that the message of [`Channel::begin`] still lacks.
+    #[doc(hidden)]
+    pub fn unwritten(&self) -> u64 {
+        self.sender.awaited()
+    }
+
+    /// From now on the last frame of each message asks for a report, so a [`Channel::receipt`] needs no frame.
+    #[doc(hidden)]
+    pub fn want_receipts(&mut self) {
+        self.lane.always_wants_receipts = true;
+    }
+
     /// Sends a registered buffer as one message, or returns `None` if there is no room yet.
     /// Leave the buffer alone until the ticket is done, or the queue pair is destroyed.
     ///

@@ -94,7 +94,7 @@ pub enum Trouble {
 impl Trouble {
     pub(super) fn of(error: &ChannelError) -> Self {
         match error {
-            ChannelError::Dead => Self::Silent,
+            ChannelError::Dead | ChannelError::PeerGone => Self::Silent,
             ChannelError::OutOfSequence { .. } | ChannelError::LargeFrame => Self::Loss,
             ChannelError::Request(status) => Self::Request(*status),
             ChannelError::Device(error) if error.cause() == verbs::Cause::Unplugged => Self::PortDown,

@@ -113,3 +113,21 @@ fn a_wrong_call_is_refused_and_harms_nothing() {
     let mut received = Vec::new();
     assert_eq!((pair.b.drain(&mut received), &received[..]), (Ok(true), &b"abcd"[..]));
 }
+
+#[test]
+fn only_the_last_frame_of_a_message_asks_for_its_receipt() {
+    let mut pair = Setup { options: [hasty(128, 32); 2], ..RC }.pair();
+    pair.a.channel.want_receipts();
+    pair.a.device.usage.frames = Some(Vec::new());
+    assert_eq!((pair.a.begin(400, 0), pair.a.write(&[1; 150])), (Ok(true), Ok(150)));
+    assert_eq!(pair.a.channel.unwritten(), 250);
+    assert_eq!((pair.a.write(&[1; 250]), pair.a.channel.unwritten()), (Ok(250), 0));
+    let receipt = pair.a.channel.receipt(&mut pair.a.device);
+    let flags: Vec<_> = pair.a.device.usage.frames.take().unwrap().iter().map(|frame| frame[2]).collect();
+    assert_eq!(flags, [0, 0, 0, 0, 1]);
+    let time = pair.until(|pair| {
+        pair.b.drain(&mut Vec::new()).unwrap();
+        pair.a.channel.is_done(receipt).unwrap()
+    });
+    assert_eq!(time, Duration::ZERO);
+}

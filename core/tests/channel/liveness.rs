@@ -24,6 +24,13 @@ fn a_killed_peer_is_dead_within_five_seconds() {
 }
 
 #[test]
+fn by_default_a_peer_may_be_silent_for_thirty_seconds() {
+    let mut pair = Setup { options: Default::default(), ..UC }.pair();
+    pair.b.device_runs = false;
+    assert_eq!(pair.until(|pair| pair.a.channel.failure().is_some()).as_secs(), 31);
+}
+
+#[test]
 fn a_peer_that_is_stopped_for_two_seconds_is_silent_and_survives() {
     for setup in EVERY_DEVICE {
         let mut pair = setup.pair();

@@ -11,4 +11,5 @@ mod large;
 mod liveness;
 mod messages;
 mod setup;
+mod suspicion;
 mod unreliable;

@@ -20,7 +20,7 @@ pub struct verbcore_channel_options {
     pub size: usize,
     /// The time between keep-alives. Default: 1 s.
     pub keep_alive: u64,
-    /// How long one may go unanswered before the peer is dead. Default: 3.5 s.
+    /// How long one may go unanswered before the peer is dead. Default: 30 s.
     pub timeout: u64,
     /// The bytes in a frame: a power of two from 128 to 1 MiB. Default: 16 KiB.
     pub frame_size: u32,

@@ -15,16 +15,23 @@ pub struct Setup {
     pub qps: u32,
 }
 
+/// Options with a short timeout, so that a test of silence has few keep-alives to run through.
+pub const fn hasty(frame_size: u32, frames: u32) -> ChannelOptions {
+    let mut options = ChannelOptions::new(frame_size, frames);
+    options.timeout = Duration::from_millis(3500);
+    options
+}
+
 pub const RC: Setup = Setup {
     transport: Transport::Rc,
     is_thunderbolt: false,
-    options: [ChannelOptions::new(1024, 8); 2],
+    options: [hasty(1024, 8); 2],
     socket_buffer: None,
     mtu: Mtu::B1024,
     qps: 1,
 };
 pub const UC: Setup = Setup { transport: Transport::Uc, ..RC };
-pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [ChannelOptions::new(16 << 10, 8); 2], ..UC };
+pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [hasty(16 << 10, 8); 2], ..UC };
 /// It has a queue pair to spare for large frames.
 pub const LARGE_FRAMES: Setup = Setup { qps: 2, ..THUNDERBOLT };
 pub const EVERY_DEVICE: [Setup; 4] = [RC, UC, THUNDERBOLT, LARGE_FRAMES];

@@ -22,6 +22,8 @@ use crate::rendezvous::Secret;
 const SOFT: &str = "soft";
 /// A channel copies what fits one frame, so frames are as small as can be: 96 bytes of a message.
 const CHANNEL: ChannelOptions = ChannelOptions::new(128, 128);
+/// However short `NCCL_IB_TIMEOUT` is, keep-alives may go unanswered for this long.
+const SHORTEST_SILENCE: Duration = Duration::from_millis(3500);
 /// NCCL's default, which gives up after 30 s. A job must outlast the congestion that it did without the plugin.
 const NCCL_TIMEOUT: u32 = 20;
 
@@ -112,7 +114,7 @@ fn set_patience(options: &mut Options, code: u32) {
     let tries = u32::from(options.connect.retry_count.get()) + 1;
     options.connect.timeout = timeout;
     // The keep-alives must not give up while the queue pair still tries.
-    options.channel.timeout = timeout.duration().map_or(Duration::MAX, |each| each * tries).max(CHANNEL.timeout);
+    options.channel.timeout = timeout.duration().map_or(Duration::MAX, |each| each * tries).max(SHORTEST_SILENCE);
 }
 
 /// The ports that the user names, and else those that are as good as the best. NCCL spreads its

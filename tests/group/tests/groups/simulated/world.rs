@@ -26,9 +26,10 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(size: usize, topology: Topology) -> Self {
-        // A hosted group's keep-alives.
+        // A hosted group's keep-alives, with a shorter timeout.
         let mut channel = ChannelOptions::new(128, 3);
         (channel.direct, channel.keep_alive) = (false, Duration::from_millis(500));
+        channel.timeout = Duration::from_millis(3500);
         Self { size, topology, cables: 1, transport: Transport::Uc, scratch: 5 * 256, channel, seed: 1 }
     }
 
