@@ -618,9 +618,9 @@ typedef struct verbcore_connect_options {
     uint32_t max_mtu;
     // The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     uint8_t max_rd_atomic;
-    // As in `verbcore_qp_attrs`. Default: 17, which is 0.54 s.
+    // As in `verbcore_qp_attrs`. Default: 20, which is 4.3 s.
     uint8_t timeout;
-    // The resends after a timeout. Default: 6, so it gives up after 3.8 s of silence.
+    // The resends after a timeout. Default: 6, so it gives up after 30 s of silence.
     uint8_t retry_count;
     // The resends when the peer has no receive posted. Default: 7, which is endless.
     uint8_t rnr_retry;

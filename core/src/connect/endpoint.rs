@@ -1,5 +1,7 @@
 //! What one side of a connection tells the other.
 
+use core::time::Duration;
+
 use super::HandshakeError;
 use crate::qp::Access;
 use crate::types::{AckTimeout, Gid, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, RetryCount, RnrTimer, Transport};
@@ -17,7 +19,7 @@ pub struct ConnectOptions {
     pub max_mtu: Mtu,
     /// The most READs and atomics outstanding, each way. By default 16, or what the devices allow.
     pub max_rd_atomic: u8,
-    /// With the default `retry_count`, the default of 537 ms gives up after 3.8 s of silence.
+    /// With the default `retry_count`, the default of 4.3 s gives up after 30 s of silence.
     pub timeout: AckTimeout,
     /// By default 6.
     pub retry_count: RetryCount,
@@ -36,13 +38,25 @@ impl Default for ConnectOptions {
                 access: Access::REMOTE_WRITE.union(Access::REMOTE_READ).union(Access::REMOTE_ATOMIC),
                 max_mtu: Mtu::B4096,
                 max_rd_atomic: 16,
-                timeout: AckTimeout::new(17).unwrap(),
+                timeout: AckTimeout::new(20).unwrap(),
                 retry_count: RetryCount::new(6).unwrap(),
                 rnr_retry: RetryCount::MAX,
                 min_rnr_timer: RnrTimer::new(12).unwrap(),
                 traffic_class: 0,
             }
         }
+    }
+}
+
+impl ConnectOptions {
+    /// Sets the smallest `timeout` for which the first try and its `retry_count` retries last at least
+    /// `silence`. If even the largest is too short, a request waits for ever.
+    #[must_use]
+    pub fn outlasting(mut self, silence: Duration) -> Self {
+        let tries = u32::from(self.retry_count.get()) + 1;
+        let is_enough = |timeout: &AckTimeout| timeout.duration().is_some_and(|each| each * tries >= silence);
+        self.timeout = (1..).map_while(AckTimeout::new).find(is_enough).unwrap_or_default();
+        self
     }
 }
 

@@ -109,6 +109,13 @@ impl<'s, L: Link> SoftDevice<'s, L> {
         self.engine.store.counters.packets_sent + self.engine.store.counters.packets_received
     }
 
+    /// Whether [`Device::poll_event`] would return an event. This is cheap enough for every poll.
+    #[inline]
+    #[doc(hidden)]
+    pub fn has_event(&self) -> bool {
+        self.engine.has_event()
+    }
+
     #[inline]
     fn send(&mut self, _: Described) {
         self.engine.store.counters.packets_sent += 1;

@@ -13,6 +13,12 @@ impl Engine<'_> {
         })
     }
 
+    #[inline]
+    pub fn has_event(&self) -> bool {
+        let store = &self.store;
+        store.completions.has_event() || store.receives.has_event() || store.eventful.front().is_some()
+    }
+
     pub fn poll_event(&mut self) -> Option<Event> {
         let store = &mut self.store;
         let of_queues = store.completions.poll_event().or_else(|| store.receives.poll_event());

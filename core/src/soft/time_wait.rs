@@ -9,8 +9,8 @@ use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
 use crate::wire::{Aeth, Bth, Envelope, Sender, View};
 
-/// It outlasts a peer's default patience.
-const REMEMBERED_NANOS: u64 = 5_000_000_000;
+/// Longer than a peer with the default `ConnectOptions` goes on retrying.
+const REMEMBERED_NANOS: u64 = 31_000_000_000;
 
 #[derive(Clone, Copy)]
 struct LastAck {

@@ -204,7 +204,7 @@ fn a_destroyed_queue_pair_repeats_its_lost_last_ack_for_a_while() {
     let probe = a.wait();
     a.feed(&b.feed(&probe));
     assert_eq!(a.successes(), [0]);
-    b.pass(Duration::from_secs(5));
+    b.pass(Duration::from_secs(31));
     b.assert_drops(&sent[0], DropReason::UnknownQp);
 }
 

@@ -162,7 +162,7 @@ fn the_early_resend_learns_a_path_that_is_slower_than_it_thought() {
 }
 
 #[test]
-fn a_default_connection_gives_up_after_about_four_seconds_of_silence() {
+fn a_default_connection_gives_up_after_thirty_seconds_of_silence_and_probes_every_second() {
     let (mut a, b) = with_early_resend().unconnected();
     let options = ConnectOptions::default();
     let [local, peer] = [&a, &b].map(|node| {
@@ -170,11 +170,26 @@ fn a_default_connection_gives_up_after_about_four_seconds_of_silence() {
     });
     establish(&mut a.device, a.qp, &negotiate(&local, &peer).unwrap(), &options).unwrap();
     let start = a.clock.get();
-    a.post(empty_send(0));
-    let tries = lose_all(&mut a);
+    a.start(empty_send(0));
+    while let Some(wait) = a.time_left() {
+        assert!(wait < Duration::from_secs(1), "{wait:?}");
+        assert_eq!(a.wait().len(), usize::from(a.state() == QpState::Rts));
+    }
     assert_eq!(a.outcomes(), [(0, Status::RetryExceeded)]);
-    assert!((3500..4500).contains(&a.clock.get().since(start).as_millis()));
-    assert_eq!(tries, 7 * 6, "each of seven timeouts follows one try and five early resends");
+    assert_eq!(a.clock.get().since(start).as_secs(), 30);
+}
+
+#[test]
+fn outlasting_picks_the_smallest_timeout_whose_tries_cover_the_silence() {
+    let code = |retries, silence| {
+        let mut options = ConnectOptions::default();
+        options.retry_count = RetryCount::new(retries).unwrap();
+        options.outlasting(silence).timeout.get()
+    };
+    assert_eq!(ConnectOptions::default().outlasting(Duration::from_secs(30)), ConnectOptions::default());
+    assert_eq!([code(6, 7 * TIMEOUT), code(6, 7 * TIMEOUT + Duration::from_nanos(1))], [14, 15]);
+    assert_eq!([code(0, TIMEOUT), code(7, TIMEOUT)], [14, 11]);
+    assert_eq!([code(6, Duration::ZERO), code(6, Duration::MAX)], [1, 0]);
 }
 
 #[test]

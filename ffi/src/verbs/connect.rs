@@ -25,9 +25,9 @@ pub struct verbcore_connect_options {
     pub max_mtu: u32,
     /// The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     pub max_rd_atomic: u8,
-    /// As in `verbcore_qp_attrs`. Default: 17, which is 0.54 s.
+    /// As in `verbcore_qp_attrs`. Default: 20, which is 4.3 s.
     pub timeout: u8,
-    /// The resends after a timeout. Default: 6, so it gives up after 3.8 s of silence.
+    /// The resends after a timeout. Default: 6, so it gives up after 30 s of silence.
     pub retry_count: u8,
     /// The resends when the peer has no receive posted. Default: 7, which is endless.
     pub rnr_retry: u8,

@@ -7,6 +7,8 @@ use crate::types::Instant;
 /// A shorter wait mistakes an ordinary scheduling pause for a loss.
 const SHORTEST_NANOS: u64 = 1_000_000;
 const UNMEASURED_NANOS: u64 = 10_000_000;
+/// During a long silence, a peer that has come back or has died is noticed within a second.
+const LONGEST_NANOS: u64 = 800_000_000;
 const MOST_DOUBLINGS: u8 = 8;
 
 /// TCP's estimator (RFC 6298), in nanoseconds that saturate at about four seconds.
@@ -62,6 +64,6 @@ impl RoundTrip {
             0 => UNMEASURED_NANOS,
             smoothed => u64::from(smoothed) + (4 * u64::from(self.variation)).max(SHORTEST_NANOS),
         };
-        now.plus_nanos(wait << self.doublings)
+        now.plus_nanos((wait << self.doublings).min(LONGEST_NANOS))
     }
 }

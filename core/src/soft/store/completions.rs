@@ -121,6 +121,11 @@ impl<'s> Completions<'s> {
         Ok(count)
     }
 
+    #[inline]
+    pub fn has_event(&self) -> bool {
+        self.eventful.front().is_some()
+    }
+
     pub fn poll_event(&mut self) -> Option<Event> {
         let key = self.queues.key_at(self.eventful.front()?)?;
         let queue = &mut self.queues[key];

@@ -163,6 +163,11 @@ impl<'s> Receives<'s> {
         self.sges.get(node, self.pool[node].sge_count.into())
     }
 
+    #[inline]
+    pub fn has_event(&self) -> bool {
+        self.below_limit.front().is_some()
+    }
+
     pub fn poll_event(&mut self) -> Option<Event> {
         Some(Event::SrqLimit(Srq(self.shared.key_at(self.below_limit.pop()?)?)))
     }

@@ -167,7 +167,12 @@ impl Node {
     }
 
     pub fn events(&mut self) -> Vec<Event> {
-        std::iter::from_fn(|| self.poll_event().unwrap()).collect()
+        let next = || {
+            let (announced, event) = (self.has_event(), self.poll_event().unwrap());
+            assert_eq!(announced, event.is_some());
+            event
+        };
+        std::iter::from_fn(next).collect()
     }
 
     #[track_caller]
