@@ -22,6 +22,7 @@ mod lane;
 mod large_frames;
 mod layout;
 mod lifecycle;
+mod link;
 mod liveness;
 mod message;
 pub mod node;
@@ -36,6 +37,8 @@ pub(crate) use abort::FAULT_SIZE;
 pub use error::ChannelError;
 pub use layout::{ChannelOptions, HELLO_SIZE, Layout};
 pub use lifecycle::{Channel, Role};
+#[doc(hidden)]
+pub use link::{Link, LinkError, LinkSpec};
 pub use liveness::Liveness;
 pub use message::{Buffer, Label, Next, Piece, Ticket};
 pub use request_id::token;

@@ -1,13 +1,15 @@
 //! A group from its start to its end: operations, completions, time and failure.
 
 use super::buffers::{Buffers, RELAYS, segment_size};
-use super::hop::{Cable, Devices, Hop, Stop};
+use super::neighbour::Stop;
 use super::run::Run;
 use super::schedule::{Plan, Schedule};
-use super::{Advance, Call, Cause, DataType, Fault, GroupError, Operation, Result, Shape, Trouble};
+use super::{
+    Advance, Call, Cause, DataType, Devices, Fault, GroupError, Neighbour, Operation, RankLink, Result, Shape, Trouble,
+};
 use crate::channel::{Abort, ChannelError, Next, token};
 use crate::types::{Instant, PortState};
-use crate::verbs::{Completion, Error};
+use crate::verbs::{self, Completion, Error};
 
 #[derive(Clone, Copy, Debug)]
 struct Running {
@@ -17,13 +19,13 @@ struct Running {
     copied: usize,
 }
 
-/// One rank of a group. `H` holds its hops and `S` its scratch space: slices, or boxes where there is a heap.
+/// One rank of a group. `H` holds its neighbours and `S` its scratch space: slices, or boxes where there is a heap.
 ///
-/// When it is closed, call [`Group::release`] and destroy the queue pairs.
+/// When it is closed, call [`Group::release`].
 #[derive(Debug)]
 pub struct Group<H, S> {
     shape: Shape,
-    hops: H,
+    neighbours: H,
     scratch: S,
     segment: usize,
     running: Option<Running>,
@@ -32,23 +34,28 @@ pub struct Group<H, S> {
     detail: Option<ChannelError>,
 }
 
-impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
-    /// `hops` has one for each of the shape's neighbours, in that order. For `scratch`, see
+impl<H: AsRef<[Neighbour]> + AsMut<[Neighbour]>, S: AsMut<[u8]>> Group<H, S> {
+    /// `neighbours` has one for each of the shape's neighbours, in that order. For `scratch`, see
     /// [`SCRATCH_SIZE`](super::SCRATCH_SIZE).
-    pub fn new(shape: Shape, hops: H, mut scratch: S) -> Result<Self> {
-        if !hops.as_ref().iter().map(|hop| hop.peer).eq(shape.neighbours())
-            || hops.as_ref().iter().any(|hop| hop.cables.is_empty())
+    pub fn new(shape: Shape, neighbours: H, mut scratch: S) -> Result<Self> {
+        if !neighbours.as_ref().iter().map(|neighbour| neighbour.peer).eq(shape.neighbours())
+            || neighbours.as_ref().iter().any(|neighbour| neighbour.links.is_empty())
         {
-            return Err(GroupError::Misuse("a group needs one hop with a cable for each neighbour, lowest rank first"));
+            return Err(GroupError::Misuse("a group needs a link to each neighbour, lowest rank first"));
         }
         let segment = segment_size(scratch.as_mut().len());
         let segment = segment.ok_or(GroupError::Misuse("a group needs at least 320 bytes of scratch space"))?;
-        Ok(Self { shape, hops, scratch, segment, running: None, is_leaving: false, fault: None, detail: None })
+        Ok(Self { shape, neighbours, scratch, segment, running: None, is_leaving: false, fault: None, detail: None })
     }
 
     /// This rank's place.
     pub fn shape(&self) -> &Shape {
         &self.shape
+    }
+
+    /// Its links, lowest neighbour first. All must have started before the first operation or `progress`.
+    pub fn links_mut(&mut self) -> impl Iterator<Item = &mut RankLink> {
+        self.neighbours.as_mut().iter_mut().flat_map(|neighbour| &mut neighbour.links)
     }
 
     /// Why the group has ended, if it has.
@@ -78,9 +85,9 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
         let (call, whole) = call.inspect_err(|_| self.end(devices, Cause::Refused))?;
         let plan = Plan { call, whole, is_in_place: lengths.0.is_none(), segment: self.segment };
         let schedule = Schedule { shape: &self.shape, plan: &plan };
-        for hop in self.hops.as_mut() {
-            hop.outgoing.start(schedule.outgoing(hop.peer, 0));
-            hop.incoming.start(schedule.incoming(hop.peer, 0));
+        for neighbour in self.neighbours.as_mut() {
+            neighbour.outgoing.start(schedule.outgoing(neighbour.peer, 0));
+            neighbour.incoming.start(schedule.incoming(neighbour.peer, 0));
         }
         self.running = Some(Running { plan, lengths, copied: 0 });
         Ok(())
@@ -99,14 +106,15 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
         let (relay, bounce) = self.scratch.as_mut().split_at_mut(RELAYS * self.segment);
         let buffers = Buffers { input: input.unwrap_or_default(), output, relay, bounce };
         let (schedule, own) = (Schedule { shape: &self.shape, plan }, plan.call);
-        let (at, stop) = match (Run { schedule, hops: self.hops.as_mut(), devices, buffers, copied }).advance() {
-            Ok(advance) => {
-                self.running.take_if(|_| advance == Advance::Done);
-                return Ok(advance);
-            }
-            Err(stopped) => stopped,
-        };
-        let peer = self.hops.as_ref()[at].peer;
+        let (at, stop) =
+            match (Run { schedule, neighbours: self.neighbours.as_mut(), devices, buffers, copied }).advance() {
+                Ok(advance) => {
+                    self.running.take_if(|_| advance == Advance::Done);
+                    return Ok(advance);
+                }
+                Err(stopped) => stopped,
+            };
+        let peer = self.neighbours.as_ref()[at].peer;
         match stop {
             Stop::Left => self.end(devices, Cause::Left { peer }),
             Stop::Broken(cable, error) => self.break_link(devices, at, cable, error),
@@ -127,13 +135,14 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
 
     /// Takes one completion from the device with this number.
     pub fn handle(&mut self, devices: &mut dyn Devices, device: usize, completion: &Completion) {
-        let found = self.hops.as_ref().binary_search_by_key(&token(completion), |hop| hop.peer as u32);
+        let found =
+            self.neighbours.as_ref().binary_search_by_key(&token(completion), |neighbour| neighbour.peer as u32);
         let Ok(at) = found else { return };
-        for number in 0..self.hops.as_ref()[at].cables.len() {
-            let cable = &mut self.hops.as_mut()[at].cables[number];
-            if cable.device == device {
+        for number in 0..self.neighbours.as_ref()[at].links.len() {
+            let link = &mut self.neighbours.as_mut()[at].links[number];
+            if link.device() == device {
                 // A channel ignores the completions of other queue pairs.
-                cable.channel.handle(devices.device(device), completion);
+                link.channel_mut().handle(devices.device(device), completion);
                 self.inspect(devices, at, number);
             }
         }
@@ -143,25 +152,45 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
     /// after completions that come between operations. `None` means that no channel is left.
     pub fn progress(&mut self, devices: &mut dyn Devices, now: Instant) -> Option<Instant> {
         let mut due = None;
-        for at in 0..self.hops.as_ref().len() {
-            for number in 0..self.hops.as_ref()[at].cables.len() {
+        for at in 0..self.neighbours.as_ref().len() {
+            for number in 0..self.neighbours.as_ref()[at].links.len() {
                 self.look_for_end(devices, at, number);
-                let cable = &mut self.hops.as_mut()[at].cables[number];
-                due = due.into_iter().chain(cable.channel.progress(devices.device(cable.device), now)).min();
+                let (channel, device) = self.neighbours.as_mut()[at].links[number].with_device(devices);
+                due = due.into_iter().chain(channel.progress(device, now)).min();
                 self.inspect(devices, at, number);
             }
         }
         due
     }
 
+    /// Says that a rank's process seems to have ended. Call [`Group::progress`] next, for the new deadline.
+    ///
+    /// Unless that rank answers or has left, its links fail as in [`Channel::suspect`](crate::channel::Channel::suspect).
+    /// It does nothing if the rank is no neighbour.
+    pub fn suspect(&mut self, now: Instant, rank: usize) {
+        self.links_mut().filter(|link| link.peer() == rank).for_each(|link| link.channel_mut().suspect(now));
+    }
+
     /// Ends the group on every rank, because this one has waited for too long.
     pub fn time_out(&mut self, devices: &mut dyn Devices) {
-        let cursors = self.hops.as_ref().iter().flat_map(|hop| [(&hop.incoming, 0, hop), (&hop.outgoing, 1, hop)]);
+        let cursors = self
+            .neighbours
+            .as_ref()
+            .iter()
+            .flat_map(|neighbour| [(&neighbour.incoming, 0, neighbour), (&neighbour.outgoing, 1, neighbour)]);
         let slowest = cursors
             .filter(|(cursor, ..)| cursor.transfer.is_some())
             .min_by_key(|(cursor, side, _)| (*side, cursor.index, cursor.message_left > 0, cursor.done));
-        let open = || self.hops.as_ref().iter().find(|hop| hop.cables.iter().any(|cable| !cable.channel.is_closed()));
-        let peer = slowest.map(|(.., hop)| hop).or_else(open).map_or(self.shape.rank(), |hop| hop.peer);
+        let open = || {
+            self.neighbours
+                .as_ref()
+                .iter()
+                .find(|neighbour| neighbour.links.iter().any(|link| !link.channel().is_closed()))
+        };
+        let peer = slowest
+            .map(|(.., neighbour)| neighbour)
+            .or_else(open)
+            .map_or(self.shape.rank(), |neighbour| neighbour.peer);
         self.end(devices, Cause::TimedOut { peer });
     }
 
@@ -178,8 +207,10 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
 
     /// Ends the group on every rank, because a device can no longer be polled.
     pub fn fail_device(&mut self, devices: &mut dyn Devices, device: usize, error: Error) {
-        let on_it = |(at, hop): (usize, &Hop)| Some((at, hop.cables.iter().position(|cable| cable.device == device)?));
-        if let Some((at, cable)) = self.hops.as_ref().iter().enumerate().find_map(on_it) {
+        let on_it = |(at, neighbour): (usize, &Neighbour)| {
+            Some((at, neighbour.links.iter().position(|link| link.device() == device)?))
+        };
+        if let Some((at, cable)) = self.neighbours.as_ref().iter().enumerate().find_map(on_it) {
             self.break_link(devices, at, cable, error.into());
         }
     }
@@ -190,22 +221,25 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
             self.cancel(devices);
         }
         self.is_leaving = true;
-        for Cable { device, channel, .. } in self.hops.as_mut().iter_mut().flat_map(|hop| &mut hop.cables) {
+        for link in self.links_mut() {
+            let (channel, device) = link.with_device(devices);
             // The channel keeps a failure, and `progress` finds it.
-            _ = channel.finish(devices.device(*device));
+            _ = channel.finish(device);
         }
     }
 
     /// Whether the neighbours have all that this rank sent, or have been told of the fault, or are dead.
     pub fn is_closed(&self) -> bool {
-        self.hops.as_ref().iter().flat_map(|hop| &hop.cables).all(|cable| cable.channel.is_closed())
+        self.neighbours.as_ref().iter().flat_map(|neighbour| &neighbour.links).all(|link| link.channel().is_closed())
     }
 
-    /// Destroys what the channels have made on the devices by themselves.
-    pub fn release(&mut self, devices: &mut dyn Devices) {
-        for Cable { device, channel, .. } in self.hops.as_mut().iter_mut().flat_map(|hop| &mut hop.cables) {
-            channel.release(devices.device(*device));
+    /// Destroys every link that it can, and returns the first failure. Then only this call may be repeated.
+    pub fn release(&mut self, devices: &mut dyn Devices) -> verbs::Result<()> {
+        let mut outcome = Ok(());
+        for link in self.links_mut() {
+            outcome = outcome.and(link.destroy(devices.device(link.device())));
         }
+        outcome
     }
 
     fn check(&self) -> Result<()> {
@@ -214,15 +248,16 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
 
     /// A neighbour's end mark is answered with this side's own, so that it can go.
     fn look_for_end(&mut self, devices: &mut dyn Devices, at: usize, number: usize) {
-        let hop = &mut self.hops.as_mut()[at];
-        let Cable { device, channel, has_ended, .. } = &mut hop.cables[number];
-        let peer = match channel.peek(devices.device(*device)) {
+        let neighbour = &mut self.neighbours.as_mut()[at];
+        let link = &mut neighbour.links[number];
+        let device = devices.device(link.device());
+        let peer = match link.channel_mut().peek(device) {
             Ok(Next::Ready(_)) if self.is_leaving => self.shape.rank(),
-            Ok(Next::End) if !*has_ended => {
-                *has_ended = true;
+            Ok(Next::End) if !link.has_ended => {
+                link.has_ended = true;
                 // It is refused in the middle of a message.
-                let Err(ChannelError::Misuse(_)) = channel.finish(devices.device(*device)) else { return };
-                hop.peer
+                let Err(ChannelError::Misuse(_)) = link.channel_mut().finish(device) else { return };
+                neighbour.peer
             }
             _ => return,
         };
@@ -230,17 +265,17 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
     }
 
     fn inspect(&mut self, devices: &mut dyn Devices, at: usize, number: usize) {
-        let cable = &self.hops.as_ref()[at].cables[number];
+        let link = &self.neighbours.as_ref()[at].links[number];
         // A neighbour that has left owes no more answers.
-        let counts = |error: &&ChannelError| !cable.has_ended || matches!(error, ChannelError::PeerAborted(_));
-        if let Some(error) = cable.channel.failure().filter(|_| self.fault.is_none()).filter(counts) {
+        let counts = |error: &&ChannelError| !link.has_ended || matches!(error, ChannelError::PeerAborted(_));
+        if let Some(error) = link.channel().failure().filter(|_| self.fault.is_none()).filter(counts) {
             self.break_link(devices, at, number, error.clone());
         }
     }
 
     fn break_link(&mut self, devices: &mut dyn Devices, at: usize, number: usize, error: ChannelError) {
-        let hop = &self.hops.as_ref()[at];
-        let (peer, cable) = (hop.peer, &hop.cables[number]);
+        let neighbour = &self.neighbours.as_ref()[at];
+        let (peer, link) = (neighbour.peer, &neighbour.links[number]);
         if let ChannelError::PeerAborted(abort) = &error {
             let of_this_link = |trouble| Cause::Link { peer: self.shape.rank(), cable: number, trouble };
             let told = match abort {
@@ -251,7 +286,7 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
                 return self.spread(devices, fault);
             }
         }
-        let is_down = devices.device(cable.device).port(cable.port).is_ok_and(|port| port.state != PortState::Active);
+        let is_down = devices.device(link.device()).port(link.port()).is_ok_and(|port| port.state != PortState::Active);
         let trouble = if is_down { Trouble::PortDown } else { Trouble::of(&error) };
         if self.fault.is_none() {
             self.detail = Some(error);
@@ -269,8 +304,9 @@ impl<H: AsRef<[Hop]> + AsMut<[Hop]>, S: AsMut<[u8]>> Group<H, S> {
             return;
         }
         (self.fault, self.running) = (Some(fault), None);
-        for Cable { device, channel, .. } in self.hops.as_mut().iter_mut().flat_map(|hop| &mut hop.cables) {
-            channel.abort_with(devices.device(*device), Abort::GroupFault(fault.to_bytes()));
+        for link in self.links_mut() {
+            let (channel, device) = link.with_device(devices);
+            channel.abort_with(device, Abort::GroupFault(fault.to_bytes()));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Collective operations among ranks, over channels on any number of devices.
 //!
-//! 1. Choose a [`Shape`]. For each of its neighbours, start one [`Channel`](crate::channel::Channel)
-//!    for each cable, with the neighbour's rank as its token, and put them into a [`Hop`].
-//! 2. Give the hops to [`Group::new`]. From then on give it each completion, and call
+//! 1. Choose a [`Shape`]. For each of its neighbours, connect and start one [`RankLink`] for each cable,
+//!    and put them into a [`Neighbour`].
+//! 2. Give those to [`Group::new`]. From then on give it each completion, and call
 //!    [`Group::progress`] when the time that it last returned has come.
 //! 3. [`Group::start`] an operation, and [`Group::advance`] it after completions until it is done.
 //! 4. [`Group::leave`], go on until [`Group::is_closed`], and [`Group::release`].
@@ -14,8 +14,9 @@ mod buffers;
 mod call;
 mod element;
 mod fault;
-mod hop;
+mod link;
 mod machine;
+mod neighbour;
 mod reduce;
 mod run;
 mod schedule;
@@ -33,8 +34,9 @@ pub use {
     buffers::SCRATCH_SIZE,
     element::{as_bytes, with_bytes_mut},
     fault::GroupError,
-    hop::{Devices, Hop, MAX_CABLES},
+    link::{Devices, OFFER_SIZE, RankLink, RankLinkSpec, outlasting},
     machine::Group,
+    neighbour::{MAX_CABLES, Neighbour},
     run::Advance,
     shape::Shape,
 };

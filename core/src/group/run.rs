@@ -1,8 +1,9 @@
 //! Moves one operation as far as its gates and its channels allow.
 
+use super::Devices;
 use super::buffers::{Buffers, Place};
 use super::call::CALL_BITS;
-use super::hop::{Devices, Hop, Stop};
+use super::neighbour::{Neighbour, Stop};
 use super::schedule::{Gate, Plan, Schedule, Stream, Transfer};
 use super::{Call, Operation, Reduction};
 
@@ -42,7 +43,7 @@ impl Plan {
 
 pub(super) struct Run<'a> {
     pub schedule: Schedule<'a>,
-    pub hops: &'a mut [Hop],
+    pub neighbours: &'a mut [Neighbour],
     pub devices: &'a mut dyn Devices,
     pub buffers: Buffers<'a>,
     /// The bytes of this rank's copy to itself that are done.
@@ -50,24 +51,26 @@ pub(super) struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// No completion is handled meanwhile, so the channels' windows bound the work. An error names the hop.
+    /// No completion is handled meanwhile, so the channels' windows bound the work. An error names the neighbour.
     pub fn advance(&mut self) -> Result<Advance, (usize, Stop)> {
         let mut has_moved = false;
         loop {
             let mut moves = false;
-            for at in 0..self.hops.len() {
+            for at in 0..self.neighbours.len() {
                 while self.send(at).map_err(|stop| (at, stop))? {
                     moves = true;
                 }
             }
-            for at in 0..self.hops.len() {
+            for at in 0..self.neighbours.len() {
                 while self.receive(at).map_err(|stop| (at, stop))? {
                     moves = true;
                 }
             }
             has_moved |= moves;
-            let is_over =
-                self.hops.iter().all(|hop| hop.outgoing.transfer.is_none() && hop.incoming.transfer.is_none());
+            let is_over = self
+                .neighbours
+                .iter()
+                .all(|neighbour| neighbour.outgoing.transfer.is_none() && neighbour.incoming.transfer.is_none());
             if is_over || !moves {
                 return Ok(match self.copy_own() {
                     (_, true) if is_over => Advance::Done,
@@ -90,44 +93,50 @@ impl Run<'_> {
 
     /// How many bytes of a transfer its gates let through.
     fn allowed(&self, transfer: &Transfer) -> usize {
-        let hop = |peer| &self.hops[self.hops.partition_point(|hop| hop.peer < peer)];
+        let neighbour = |peer| &self.neighbours[self.neighbours.partition_point(|neighbour| neighbour.peer < peer)];
         let reached = |Gate(stream, index)| match stream {
-            Stream::From(peer) => hop(peer).incoming.reached(index),
-            Stream::To(peer) => hop(peer).outgoing.reached(index),
-            Stream::ToAll => self.hops.iter().map(|hop| hop.outgoing.reached(index)).fold(usize::MAX, usize::min),
+            Stream::From(peer) => neighbour(peer).incoming.reached(index),
+            Stream::To(peer) => neighbour(peer).outgoing.reached(index),
+            Stream::ToAll => {
+                self.neighbours.iter().map(|neighbour| neighbour.outgoing.reached(index)).fold(usize::MAX, usize::min)
+            }
         };
         transfer.gates.into_iter().flatten().map(reached).fold(usize::MAX, usize::min)
     }
 
     /// Sends some of one message, and returns whether it did.
     fn send(&mut self, at: usize) -> Result<bool, Stop> {
-        let (Some(transfer), schedule) = (self.hops[at].outgoing.transfer, self.schedule) else { return Ok(false) };
-        let (done, cables, plan) = (self.hops[at].outgoing.done, self.hops[at].cables.len(), schedule.plan);
-        if self.hops[at].outgoing.message_left == 0 {
+        let (Some(transfer), schedule) = (self.neighbours[at].outgoing.transfer, self.schedule) else {
+            return Ok(false);
+        };
+        let (done, cables, plan) = (self.neighbours[at].outgoing.done, self.neighbours[at].links.len(), schedule.plan);
+        if self.neighbours[at].outgoing.message_left == 0 {
             let length = plan.message_length(transfer.length, transfer.length - done, cables);
             // An empty message waits for its gate too, as it vouches for the ranks before this one.
             let is_open = self.allowed(&transfer) >= (done + length).max(1);
-            if !is_open || !self.hops[at].begin(self.devices, length, plan.tag(plan.call))? {
+            if !is_open || !self.neighbours[at].begin(self.devices, length, plan.tag(plan.call))? {
                 return Ok(false);
             }
         }
-        let hop = &mut self.hops[at];
-        let bytes = self.buffers.get(transfer.place.plus(done), hop.outgoing.message_left);
-        let count = if bytes.is_empty() { 0 } else { hop.write(self.devices, bytes)? };
-        hop.outgoing.count(count, cables, |index| schedule.outgoing(hop.peer, index));
+        let neighbour = &mut self.neighbours[at];
+        let bytes = self.buffers.get(transfer.place.plus(done), neighbour.outgoing.message_left);
+        let count = if bytes.is_empty() { 0 } else { neighbour.write(self.devices, bytes)? };
+        neighbour.outgoing.count(count, cables, |index| schedule.outgoing(neighbour.peer, index));
         Ok(count > 0 || bytes.is_empty())
     }
 
     /// Takes some of one message, and returns whether it did.
     fn receive(&mut self, at: usize) -> Result<bool, Stop> {
-        let (Some(transfer), schedule) = (self.hops[at].incoming.transfer, self.schedule) else { return Ok(false) };
-        let (plan, allowed, hop) = (schedule.plan, self.allowed(&transfer), &mut self.hops[at]);
-        let (done, tag) = (hop.incoming.done, plan.tag(plan.call.counterpart(schedule.shape.rank())));
+        let (Some(transfer), schedule) = (self.neighbours[at].incoming.transfer, self.schedule) else {
+            return Ok(false);
+        };
+        let (plan, allowed, neighbour) = (schedule.plan, self.allowed(&transfer), &mut self.neighbours[at]);
+        let (done, tag) = (neighbour.incoming.done, plan.tag(plan.call.counterpart(schedule.shape.rank())));
         // The tag is checked whatever the gates say, or ranks that disagree could wait for each other.
-        if hop.incoming.message_left == 0 && !hop.open(self.devices, transfer.length - done, tag)? {
+        if neighbour.incoming.message_left == 0 && !neighbour.open(self.devices, transfer.length - done, tag)? {
             return Ok(false);
         }
-        let (target, mut length) = (transfer.place.plus(done), hop.incoming.message_left.min(allowed - done));
+        let (target, mut length) = (transfer.place.plus(done), neighbour.incoming.message_left.min(allowed - done));
         if length == 0 && transfer.length > 0 {
             return Ok(false);
         }
@@ -138,7 +147,7 @@ impl Run<'_> {
         // The bytes go straight to their place, unless that holds something to combine them with.
         let mut sum = if operands.clone().any(|operand| operand == target) { Place::BOUNCE } else { target };
         let into = self.buffers.get_mut(sum, length);
-        let Some(count) = hop.read(self.devices, into, plan.call.data_type.size())? else { return Ok(false) };
+        let Some(count) = neighbour.read(self.devices, into, plan.call.data_type.size())? else { return Ok(false) };
         let rule = match plan.call.operation {
             Operation::AllReduce(reduction) | Operation::ReduceScatter(reduction) => (plan.call.data_type, reduction),
             _ => (plan.call.data_type, Reduction::Sum),
@@ -147,7 +156,7 @@ impl Run<'_> {
             let from = if operand == target { core::mem::replace(&mut sum, target) } else { operand };
             self.buffers.combine(rule, sum, from, count);
         }
-        hop.incoming.count(count, hop.cables.len(), |index| schedule.incoming(hop.peer, index));
+        neighbour.incoming.count(count, neighbour.links.len(), |index| schedule.incoming(neighbour.peer, index));
         Ok(true)
     }
 }

@@ -107,7 +107,9 @@ pub unsafe extern "C" fn verbcore_team_offer(
 ) -> verbcore_result {
     enter(error, |call| {
         let offer = call.out(offer.cast::<[u8; VERBCORE_OFFER_SIZE]>(), "offer")?;
-        with_team(call, team, |team, _| team.links.offer(rank).map(|bytes| offer.put(bytes)).ok_or(VERBCORE_NOTHING))
+        with_team(call, team, |team, device| {
+            team.offer(device, rank).map(|bytes| offer.put(bytes)).ok_or(VERBCORE_NOTHING)
+        })
     })
 }
 
@@ -122,7 +124,7 @@ pub unsafe extern "C" fn verbcore_team_accept(
 ) -> verbcore_result {
     enter(error, |call| {
         let offer = call.list(offer, VERBCORE_OFFER_SIZE, "offer")?;
-        with_team(call, team, |team, device| team.links.accept(call, device, offer))
+        with_team(call, team, |team, device| team.accept(call, device, offer))
     })
 }
 

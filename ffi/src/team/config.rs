@@ -5,7 +5,6 @@ use core::time::Duration;
 use verbcore_core::channel::{ChannelOptions, Layout};
 use verbcore_core::connect::ConnectOptions;
 use verbcore_core::group::{Shape, Topology};
-use verbcore_core::qp::Access;
 use verbcore_core::types::{GidSlot, PortNumber};
 use verbcore_core::verbs::Device;
 
@@ -45,8 +44,6 @@ pub struct verbcore_team_config {
 }
 growing!(verbcore_team_config: port);
 
-pub(super) const COMMON_SIZE: usize = 7;
-
 pub struct Plan {
     pub shape: Shape,
     pub layout: Layout,
@@ -61,9 +58,9 @@ pub struct Plan {
 
 impl Plan {
     /// What all ranks must have in common. Otherwise their schedules would differ, and so might their results.
-    pub fn common(&self) -> [u8; COMMON_SIZE] {
-        let ([a, b], [c, d, e, f]) = ((self.shape.size() as u16).to_be_bytes(), (self.scratch as u32).to_be_bytes());
-        [a, b, TOPOLOGIES.code(self.shape.topology()) as u8, c, d, e, f]
+    pub fn common(&self) -> u64 {
+        let topology = u64::from(TOPOLOGIES.code(self.shape.topology()));
+        (self.shape.size() as u64) << 48 | topology << 32 | self.scratch as u64
     }
 
     pub fn new(call: Call<'_>, own: &verbcore_team_config, device: &dyn Device) -> Outcome<Self> {
@@ -71,11 +68,10 @@ impl Plan {
         let is_ring = call.check(TOPOLOGIES.optional(own.topology))? == Some(Topology::Ring);
         let shape = call.check(if is_ring { Shape::ring(rank, 0..ranks) } else { Shape::mesh(rank, ranks) })?;
 
-        let (mut channel, mut connect) =
-            (ChannelOptions::default(), verbcore_connect_options::read(call, own.connect)?);
+        let (mut channel, connect) = (ChannelOptions::default(), verbcore_connect_options::read(call, own.connect)?);
         verbcore_channel_options::overlay(call, own.channel, &mut channel)?;
         // A peer only ever SENDs, so nothing is open to it.
-        (channel.direct, connect.access) = (false, Access::empty());
+        channel.direct = false;
         let capabilities = device.info().capabilities;
         let scratch = given(own.scratch).unwrap_or(80 << 10);
         call.check(if scratch < 320 { Err("config->scratch is below 320") } else { Ok(()) })?;

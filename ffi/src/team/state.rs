@@ -2,31 +2,32 @@
 
 use core::time::Duration;
 
-use verbcore_core::group::{Advance, Devices, Group, Hop, Shape};
+use verbcore_core::group::{Advance, Devices, Group, Neighbour, OFFER_SIZE, RankLink};
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Completion, Device};
 
 use super::config::Plan;
-use super::links::{Link, Links};
+use super::links::{Domain, VERBCORE_OFFER_SIZE};
 use crate::boundary::result::{VERBCORE_END, VERBCORE_ERROR_STATE, VERBCORE_NOTHING};
-use crate::boundary::{Call, Outcome, Storage, verbcore_result};
+use crate::boundary::{Call, Outcome, Storage};
 use crate::values::collective::Work;
 
 /// The most completions that one turn takes.
 const BUDGET: usize = 64;
 
-type Core = Group<&'static mut [Hop], &'static mut [u8]>;
+type Core = Group<&'static mut [Neighbour], &'static mut [u8]>;
 
-#[allow(clippy::large_enum_variant)] // There is no heap to box one in.
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    Meeting(Shape, &'static mut [Hop], &'static mut [u8]),
-    Started(Core),
+    Meeting,
+    Started,
     /// The start or the close has failed.
     Broken,
 }
 
 pub struct Team {
-    pub links: Links,
+    core: Core,
+    domain: Domain,
     stage: Stage,
     timeout: Duration,
     /// When the operation or the leaving last moved. It is set at the first turn.
@@ -46,21 +47,15 @@ impl Devices for Only<'_> {
 }
 
 impl Stage {
-    fn core(&mut self, call: Call<'_>) -> Outcome<&mut Core> {
-        match self {
-            Self::Started(core) => Ok(core),
-            other => Err(other.refuse(call)),
-        }
-    }
-
-    /// For a call that belongs to another stage.
-    fn refuse(&self, call: Call<'_>) -> verbcore_result {
+    /// Refuses a call that belongs to another stage.
+    fn expect(self, call: Call<'_>, wanted: Self) -> Outcome {
         let why = match self {
-            Self::Meeting(..) => "the team has not started; call verbcore_team_start",
-            Self::Started(_) => "the team has been started before",
+            _ if self == wanted => return Ok(()),
+            Self::Meeting => "the team has not started; call verbcore_team_start",
+            Self::Started => "the team has been started before",
             Self::Broken => "the team has failed to start or to close; close it",
         };
-        call.refuse(VERBCORE_ERROR_STATE, &why)
+        Err(call.refuse(VERBCORE_ERROR_STATE, &why))
     }
 }
 
@@ -68,19 +63,23 @@ impl Team {
     pub fn storage_size(plan: &Plan) -> usize {
         let count = plan.shape.neighbours().count();
         let blocks = (plan.layout.block_size() + plan.alignment).saturating_mul(count);
-        Storage::total(&[Storage::room_for::<Link>(count), Storage::room_for::<Hop>(count), plan.scratch, blocks])
+        Storage::total(&[Storage::room_for::<Neighbour>(count), plan.scratch, blocks])
     }
 
     pub fn open(call: Call<'_>, device: &mut dyn Device, plan: Plan, storage: &mut Storage<'_>) -> Outcome<Self> {
         let (count, mut peers) = (plan.shape.neighbours().count(), plan.shape.neighbours());
-        let hops = storage.list_of(count, |_, _| Ok(Hop::new(peers.next().unwrap_or(0))))?;
+        let neighbours = storage.list_of(count, |_, _| Ok(Neighbour::new(peers.next().unwrap_or(0))))?;
         let scratch = storage.zeros(plan.scratch, 1)?;
-        let mut links = Links::new(&plan, storage.list_of(count, |_, _| Ok(Link::default()))?);
-        links.create(call, device, &plan, storage).inspect_err(|_| _ = links.destroy(call, device))?;
-        let stage = Stage::Meeting(plan.shape.clone(), hops, scratch);
+        let domain = Domain::open(call, device, &plan)?;
+        if let Err(failure) = domain.create_links(call, device, &plan, neighbours, storage) {
+            neighbours.iter_mut().flat_map(Neighbour::links_mut).for_each(|link| _ = link.destroy(device));
+            domain.close(device);
+            return Err(failure);
+        }
         Ok(Self {
-            links,
-            stage,
+            core: call.check(Core::new(plan.shape.clone(), neighbours, scratch))?,
+            domain,
+            stage: Stage::Meeting,
             timeout: plan.timeout,
             moved_at: None,
             work: None,
@@ -89,20 +88,34 @@ impl Team {
         })
     }
 
+    pub fn offer(&mut self, device: &dyn Device, rank: u32) -> Option<[u8; VERBCORE_OFFER_SIZE]> {
+        let link = self.core.links_mut().find(|link| link.peer() == rank as usize && self.stage == Stage::Meeting)?;
+        let mut bytes = [0; VERBCORE_OFFER_SIZE];
+        bytes[..OFFER_SIZE].copy_from_slice(&link.offer(device));
+        Some(bytes)
+    }
+
+    pub fn accept(&mut self, call: Call<'_>, device: &mut dyn Device, offer: &[u8]) -> Outcome {
+        let sender = call.check(RankLink::sender_of(offer))?;
+        let link = self.core.links_mut().find(|link| link.peer() == sender && self.stage != Stage::Broken);
+        let link = call.check(link.ok_or("the offer is for another rank, or is not a neighbour's"))?;
+        call.check(link.accept(device, offer))
+    }
+
     pub fn start(&mut self, call: Call<'_>, device: &mut dyn Device, now: Instant) -> Outcome {
-        if !matches!(self.stage, Stage::Meeting(..)) {
-            return Err(self.stage.refuse(call));
+        self.stage.expect(call, Stage::Meeting)?;
+        if let Some(link) = self.core.links_mut().find(|link| !link.is_connected()) {
+            let why = format_args!("the offer of rank {} is missing; accept it", link.peer());
+            return Err(call.refuse(VERBCORE_ERROR_STATE, &why));
         }
-        self.links.check_accepted(call)?;
-        if let Stage::Meeting(shape, hops, scratch) = core::mem::replace(&mut self.stage, Stage::Broken) {
-            self.links.start(call, device, hops, now)?;
-            self.stage = Stage::Started(call.check(Core::new(shape, hops, scratch))?);
-        }
-        Ok(())
+        let started = self.core.links_mut().try_for_each(|link| link.start(device, now));
+        self.stage = if started.is_ok() { Stage::Started } else { Stage::Broken };
+        call.check(started)
     }
 
     pub fn begin(&mut self, call: Call<'_>, device: &mut dyn Device, work: Work) -> Outcome {
-        let core = self.stage.core(call)?;
+        self.stage.expect(call, Stage::Started)?;
+        let core = &mut self.core;
         if self.work.is_some() {
             return Err(call.refuse(VERBCORE_ERROR_STATE, &"an operation is running; call progress until it is done"));
         }
@@ -123,13 +136,14 @@ impl Team {
     }
 
     pub fn share_refusal(&mut self, device: &mut dyn Device) {
-        if let (Stage::Started(core), true) = (&mut self.stage, self.is_refused) {
-            core.refuse(&mut Only(device));
+        if self.stage == Stage::Started && self.is_refused {
+            self.core.refuse(&mut Only(device));
         }
     }
 
     pub fn leave(&mut self, call: Call<'_>, device: &mut dyn Device) -> Outcome {
-        self.stage.core(call)?.leave(&mut Only(device));
+        self.stage.expect(call, Stage::Started)?;
+        self.core.leave(&mut Only(device));
         (self.work, self.moved_at, self.is_leaving) = (None, None, true);
         Ok(())
     }
@@ -142,10 +156,11 @@ impl Team {
         now: Instant,
         set_due: impl FnOnce(Option<Instant>),
     ) -> Outcome {
-        let (core, devices) = (self.stage.core(call)?, &mut Only(device));
+        self.stage.expect(call, Stage::Started)?;
+        let (core, devices) = (&mut self.core, &mut Only(device));
         let (mut completion, mut is_busy) = ([Completion::default()], false);
         for _ in 0..BUDGET {
-            match devices.0.poll_cq(self.links.cq.unwrap_or_default(), &mut completion) {
+            match devices.0.poll_cq(self.domain.cq, &mut completion) {
                 Ok(0) => break,
                 Ok(_) => core.handle(devices, 0, &completion[0]),
                 Err(error) => {
@@ -185,10 +200,9 @@ impl Team {
     }
 
     pub fn close(&mut self, call: Call<'_>, device: &mut dyn Device) -> Outcome {
-        if let Stage::Started(core) = &mut self.stage {
-            core.release(&mut Only(device));
-        }
         self.stage = Stage::Broken;
-        self.links.destroy(call, device)
+        call.check(self.core.release(&mut Only(device)))?;
+        self.domain.close(device);
+        Ok(())
     }
 }

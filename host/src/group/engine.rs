@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbcore_core::group::{self, Advance, Cause, DataType, Fault, GroupError, Hop, Operation, Shape, Trouble};
+use verbcore_core::group::{self, Advance, Cause, DataType, Fault, GroupError, Neighbour, Operation, Shape, Trouble};
 use verbcore_core::types::Instant;
 
 use super::cabling::Cable;
@@ -15,7 +15,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 /// How long a rank goes on after a fault, so that the news leaves even if the program exits at once.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
-pub(super) type Core = group::Group<Vec<Hop>, Vec<u8>>;
+pub(super) type Core = group::Group<Vec<Neighbour>, Vec<u8>>;
 
 pub(super) struct Engine {
     fabric: Fabric,
@@ -216,6 +216,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.core.release(&mut self.fabric);
+        // A software device sends the ACK that a queue pair owes when it is destroyed.
+        _ = self.core.release(&mut self.fabric);
     }
 }

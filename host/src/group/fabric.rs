@@ -9,7 +9,7 @@ use verbcore_core::types::Instant;
 use verbcore_core::verbs::{self, Notify};
 
 use crate::time::Clock;
-use crate::{Completion, Context, Cq, Device, Pd, Qp, Result, os};
+use crate::{Completion, Context, Cq, Device, Pd, Result, os};
 
 /// The most devices that one rank uses.
 pub(super) const MOST_DEVICES: usize = 16;
@@ -31,14 +31,12 @@ pub(super) struct Fabric {
     pub contexts: Vec<Context>,
     /// One is made when a link first needs it, because a device may have only a few.
     domains: Vec<Option<Domain>>,
-    /// Those of the group's links, each with its device.
-    pub queue_pairs: Vec<(usize, Qp)>,
     clock: Clock,
 }
 
 impl Fabric {
     pub fn new(contexts: Vec<Context>) -> Self {
-        Self { domains: vec![None; contexts.len()], contexts, queue_pairs: Vec::new(), clock: Clock::start() }
+        Self { domains: vec![None; contexts.len()], contexts, clock: Clock::start() }
     }
 
     #[inline]
@@ -129,15 +127,6 @@ impl Fabric {
 impl Devices for Fabric {
     fn device(&mut self, index: usize) -> &mut dyn Device {
         &mut self.contexts[index]
-    }
-}
-
-impl Drop for Fabric {
-    /// A software device sends the ACK that a queue pair owes when it is destroyed. The rest goes with the devices.
-    fn drop(&mut self) {
-        for (device, qp) in self.queue_pairs.drain(..) {
-            _ = self.contexts[device].destroy_qp(qp);
-        }
     }
 }
 

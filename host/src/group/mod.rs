@@ -13,7 +13,6 @@ mod hostfile;
 mod inventory;
 mod keeper;
 mod launch;
-mod link;
 mod meeting;
 mod rendezvous;
 mod setup;

@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use verbcore_core::channel::{ChannelOptions, token};
-use verbcore_core::group::{GroupError, Hop, SCRATCH_SIZE, Shape};
+use verbcore_core::channel::{ChannelError, ChannelOptions, token};
+use verbcore_core::group::{GroupError, Neighbour, RankLink, RankLinkSpec, SCRATCH_SIZE, Shape, outlasting};
 
 use super::cabling::{Cable, Cabling, End};
 use super::engine::{Core, Engine};
-use super::fabric::{self, Fabric};
+use super::fabric::{self, Domain, Fabric};
 use super::fields::{Verdict, parse_verdict, verdict_to_bytes};
 use super::inventory::Inventory;
-use super::link::{Link, connect_options};
 use super::rendezvous::{Rendezvous, malformed};
 use super::{Launch, cannot_start};
 use crate::time::Deadline;
-use crate::{ConnectOptions, Options, Result};
+use crate::{ConnectOptions, Options, Result, allocate, os};
 
 /// With the channel's default timeout, a dead rank is found in 4 s, which leaves time to tell the others.
 const LONGEST_KEEP_ALIVE: Duration = Duration::from_millis(500);
@@ -35,7 +34,7 @@ pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Op
         places: (0..contexts.len()).map(open_before).collect(),
         site: Site { fabric: Fabric::new(contexts.into_iter().flatten().collect()), links: BTreeMap::new() },
         channel,
-        connect: connect_options(options.connect, channel.timeout),
+        connect: outlasting(options.connect, channel.timeout),
         patience: options.timeout / 5,
     };
     while setup.try_round()? {}
@@ -44,23 +43,21 @@ pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Op
     let (arrangement, cables) = cabling.finish()?;
     let refused = |error: GroupError| cannot_start(error.to_string());
     let shape = arrangement.shape(launch.rank).map_err(refused)?;
-    let mut hops: BTreeMap<_, _> = shape.neighbours().map(|peer| (peer, Hop::new(peer))).collect();
+    let mut neighbours: BTreeMap<_, _> = shape.neighbours().map(|peer| (peer, Neighbour::new(peer))).collect();
+    let mut devices = Vec::new();
     for link in cables.iter().filter_map(|(number, _)| links.remove(number)) {
-        fabric.queue_pairs.push((link.device, link.qp));
-        hops.entry(link.peer)
-            .or_insert(Hop::new(link.peer))
-            .add(link.device, link.port, link.channel)
-            .map_err(refused)?;
+        devices.push(link.device());
+        neighbours.entry(link.peer()).or_insert(Neighbour::new(link.peer())).add(link).map_err(refused)?;
     }
-    links.into_values().for_each(|unneeded| unneeded.destroy(&mut fabric.contexts));
-    let description = describe(&shape, &fabric) + &unused.unwrap_or_default();
-    let core = Core::new(shape, hops.into_values().collect(), vec![0; SCRATCH_SIZE]).map_err(refused)?;
+    links.values_mut().for_each(|unneeded| _ = unneeded.destroy(&mut fabric.contexts[unneeded.device()]));
+    let description = describe(&shape, &fabric, &devices) + &unused.unwrap_or_default();
+    let core = Core::new(shape, neighbours.into_values().collect(), vec![0; SCRATCH_SIZE]).map_err(refused)?;
     Ok((Engine::new(fabric, core, cables.into_iter().map(|(_, cable)| cable).collect(), options), description))
 }
 
-fn describe(shape: &Shape, fabric: &Fabric) -> String {
-    let links = &fabric.queue_pairs;
-    let is_used = |(device, _): &(usize, _)| links.is_empty() || links.iter().any(|(used, _)| used == device);
+/// `links` has the device of each link.
+fn describe(shape: &Shape, fabric: &Fabric, links: &[usize]) -> String {
+    let is_used = |(device, _): &(usize, _)| links.is_empty() || links.contains(device);
     let devices: Vec<_> = fabric.contexts.iter().enumerate().filter(is_used).map(|(_, it)| it.description()).collect();
     let (rank, size, topology) = (shape.rank(), shape.size(), shape.topology());
     let links = if links.len() == 1 { "1 link".into() } else { format!("{} links", links.len()) };
@@ -71,7 +68,7 @@ fn describe(shape: &Shape, fabric: &Fabric) -> String {
 /// This rank's devices, and its links by their candidates' numbers.
 struct Site {
     fabric: Fabric,
-    links: BTreeMap<usize, Link>,
+    links: BTreeMap<usize, RankLink>,
 }
 
 impl Site {
@@ -79,21 +76,26 @@ impl Site {
     fn turn(&mut self) {
         // A device that fails proves no link, and the first operation names one that had.
         _ = self.fabric.poll(|fabric, device, completion| {
-            let is_its = |link: &&mut Link| (link.device, link.peer) == (device, token(completion) as usize);
+            let is_its = |link: &&mut RankLink| (link.device(), link.peer()) == (device, token(completion) as usize);
             self.links
                 .values_mut()
                 .filter(is_its)
-                .for_each(|link| link.channel.handle(&mut fabric.contexts[device], completion));
+                .for_each(|link| link.channel_mut().handle(&mut fabric.contexts[device], completion));
         });
     }
 
     fn with_link<T>(
         &mut self,
         number: usize,
-        work: impl FnOnce(&mut Link, &mut crate::Context) -> Result<T>,
+        work: impl FnOnce(&mut RankLink, &mut crate::Context) -> Result<T, ChannelError>,
     ) -> Result<T> {
         let link = self.links.get_mut(&number).ok_or_else(|| malformed(0))?;
-        work(link, &mut self.fabric.contexts[link.device])
+        Ok(work(link, &mut self.fabric.contexts[link.device()])?)
+    }
+
+    fn destroy(&mut self, number: usize) {
+        // It fails only on a device that has gone, and taken the link with it.
+        _ = self.links.remove(&number).map(|mut link| link.destroy(&mut self.fabric.contexts[link.device()]));
     }
 }
 
@@ -129,10 +131,10 @@ impl Setup<'_> {
         self.step(&mut trials, |this, trial, side| this.create(trial, side))?;
         self.step(&mut trials, |this, trial, side| {
             this.site
-                .with_link(trial.number, |link, context| link.connect(context, &trial.said[1 - side]))
+                .with_link(trial.number, |link, context| link.accept(context, &trial.said[1 - side]))
                 .map(|()| Vec::new())
         })?;
-        // Only now has every receive been posted. All proofs leave before any is waited for.
+        // Only now has every receive been posted. All first frames leave before any is waited for.
         let (now, deadline) = (self.site.fabric.now(), Deadline::after(self.patience));
         let own = trials.iter().filter(|trial| trial.cable.ranks().contains(&self.rank));
         let start = |trial: &Trial| (trial.number, self.site.with_link(trial.number, |link, it| link.start(it, now)));
@@ -148,10 +150,14 @@ impl Setup<'_> {
     fn create(&mut self, trial: &Trial, side: usize) -> Result<Vec<u8>> {
         let (own, peer) = (&trial.cable.0[side], trial.cable.0[1 - side].rank);
         let (device, links) = (self.places[own.device], self.cabling.links_on(self.rank, own.device));
-        let domain = self.site.fabric.domain(device, &self.channel, links)?;
-        let (context, own) = (&mut self.site.fabric.contexts[device], End { device, ..own.clone() });
-        let link = Link::create(context, domain, &own, peer, self.connect)?;
-        Ok(self.site.links.entry(trial.number).or_insert(link).offer())
+        let Domain { layout, pd, cq, .. } = self.site.fabric.domain(device, &self.channel, links)?;
+        let End { rank, port, slot: source, .. } = *own;
+        // The rendezvous has compared the ranks' settings.
+        let (connect, settings, nonce) = (self.connect, 0, u32::from_ne_bytes(os::random()?));
+        let spec = RankLinkSpec { rank, peer, device, layout, pd, cq, port, source, nonce, connect, settings };
+        let context = &mut self.site.fabric.contexts[device];
+        let link = RankLink::create(context, &spec, allocate(layout.block_size())?)?;
+        Ok(self.site.links.entry(trial.number).or_insert(link).offer(context).to_vec())
     }
 
     fn await_proof(&mut self, number: usize, deadline: Deadline) -> Result<()> {
@@ -159,7 +165,7 @@ impl Setup<'_> {
             let left = deadline.left();
             self.site.fabric.arm();
             self.site.turn();
-            if self.site.with_link(number, Link::is_proven)? {
+            if self.site.with_link(number, |link, _| link.is_proven())? {
                 return Ok(());
             }
             let silent = "no traffic came through; check the cable, the addresses and any firewall";
@@ -200,11 +206,7 @@ impl Setup<'_> {
                     let words = low.err().into_iter().chain(high.err()).collect::<Vec<_>>().join("; ");
                     note!(Debug, "cannot join {}: {words}", trial.cable);
                     self.cabling.record(trial.number, Err(words));
-                    self.site
-                        .links
-                        .remove(&trial.number)
-                        .into_iter()
-                        .for_each(|link| link.destroy(&mut self.site.fabric.contexts));
+                    self.site.destroy(trial.number);
                 }
             }
         }

@@ -2,11 +2,11 @@
 
 use super::Environment;
 use super::domain::Domain;
-use super::setup::Failure;
-use crate::channel::{Buffer, Channel, HELLO_SIZE, Role};
-use crate::connect::{Endpoint, PeerId, Source};
+use super::failure::Failure;
+use crate::channel::{Link, LinkError, LinkSpec, Role};
+use crate::connect::{PeerId, Source};
 use crate::mem::Key;
-use crate::verbs::{Cq, Mr, Pd, Qp, RegisterError};
+use crate::verbs::{Cq, Pd};
 
 /// The bits of a token that hold a connection's slot. The rest tell its occupants apart.
 const SLOT_BITS: u32 = 20;
@@ -30,21 +30,16 @@ pub(super) enum Phase {
     Closed,
 }
 
-/// A queue pair and its channel, from the start of an attempt.
+/// A peer's link, from the start of an attempt.
 pub(super) struct Connection {
     pub peer: PeerId,
     pub device: usize,
-    pub qp: Qp,
     pub cq: Cq,
     /// The protection domain that it has instead of the shared one, if any.
     pub own_pd: Option<Pd>,
-    block: Mr,
-    pub channel: Channel,
-    pub role: Role,
+    pub link: Link,
     pub phase: Phase,
-    pub local: Option<Endpoint>,
     pub callers_source: Option<Source>,
-    pub peers_terms: [u8; HELLO_SIZE],
 }
 
 impl Connection {
@@ -56,49 +51,21 @@ impl Connection {
         own_pd: Option<Pd>,
     ) -> Result<Self, Failure> {
         let cq = domain.vacancy(environment.device(device))?.ok_or(Failure::Full)?;
-        let (pd, layout) = (own_pd.unwrap_or(domain.pd), domain.layout);
-        let memory = environment.allocate(layout.block_size()).ok_or(Failure::Full)?;
-        let block = match environment.device(device).register(pd, memory, layout.access()) {
-            Ok(block) => block,
-            Err(RegisterError { memory, error }) => {
-                environment.release(memory);
-                return Err(error.into());
-            }
-        };
-        let verbs = environment.device(device);
-        let made = verbs.create_qp(&layout.qp_spec(pd, cq)).map_err(Failure::from).and_then(|qp| {
-            let channel = Channel::new(verbs, &layout, qp, Buffer::new(block, 0, layout.block_size()), token_of(key));
-            Ok((qp, channel.inspect_err(|_| _ = verbs.destroy_qp(qp))?))
-        });
-        let (qp, channel) = made.inspect_err(|_| free_block(environment, device, block))?;
+        let spec = LinkSpec { layout: domain.layout, pd: own_pd.unwrap_or(domain.pd), cq, token: token_of(key), role };
+        let memory = environment.allocate(spec.layout.block_size()).ok_or(Failure::Full)?;
+        let link = Link::create(environment.device(device), &spec, memory).map_err(|LinkError { error, memory }| {
+            memory.into_iter().for_each(|memory| environment.release(memory));
+            error
+        })?;
         domain.take(cq);
-        let (phase, peers_terms) = (Phase::Connecting, [0; HELLO_SIZE]);
-        Ok(Self {
-            peer,
-            device,
-            qp,
-            cq,
-            own_pd,
-            block,
-            channel,
-            role,
-            phase,
-            local: None,
-            callers_source: None,
-            peers_terms,
-        })
-    }
-
-    /// Whether a frame has come that answers one of this side's, so that both directions work.
-    pub fn carries_traffic(&self) -> bool {
-        self.channel.lane.credits.was_answered
+        Ok(Self { peer, device, cq, own_pd, link, phase: Phase::Connecting, callers_source: None })
     }
 
     pub fn destroy(mut self, environment: &mut dyn Environment) {
-        self.channel.release(environment.device(self.device));
-        // It fails only on a device that has gone, and taken the queue pair with it.
-        _ = environment.device(self.device).destroy_qp(self.qp);
-        free_block(environment, self.device, self.block);
+        let mut blocks = heapless::Vec::<_, 2>::new();
+        // It fails only on a device that has gone, and taken the link with it.
+        _ = self.link.destroy(environment.device(self.device), |memory| blocks.extend([memory]));
+        blocks.into_iter().for_each(|memory| environment.release(memory));
         free_pd(environment, self.device, self.own_pd);
     }
 }
@@ -106,10 +73,4 @@ impl Connection {
 /// It stays if the owner still has regions in it, and is then the owner's to destroy.
 pub(super) fn free_pd(environment: &mut dyn Environment, device: usize, pd: Option<Pd>) {
     pd.into_iter().for_each(|pd| _ = environment.device(device).destroy_pd(pd));
-}
-
-fn free_block(environment: &mut dyn Environment, device: usize, block: Mr) {
-    if let Ok(memory) = environment.device(device).deregister(block) {
-        environment.release(memory);
-    }
 }

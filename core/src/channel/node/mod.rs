@@ -13,6 +13,7 @@ mod connection;
 mod domain;
 mod environment;
 mod event;
+mod failure;
 mod queue;
 mod setup;
 mod traffic;
@@ -207,7 +208,7 @@ impl<'s, M> Node<'s, M> {
         let key = self.key_of(peer).filter(|key| self.connections[*key].phase != Phase::Connecting)?;
         self.busy.push(key.slot);
         let connection = &mut self.connections[key];
-        Some((&mut connection.channel, connection.device))
+        Some((&mut connection.link.channel, connection.device))
     }
 
     /// Whether a receive was done when the peer's last channel was destroyed. Its sender may have heard that
@@ -323,7 +324,7 @@ impl<M: Message> Node<'_, M> {
     /// Makes way for a new connection, if the peer's channel can carry no more.
     fn clear_away(&mut self, environment: &mut dyn Environment, now: Instant, peer: PeerId) {
         let is_over = |its: &Connection| {
-            its.phase != Phase::Connecting && (its.channel.failure().is_some() || its.channel.is_closed())
+            its.phase != Phase::Connecting && (its.link.channel.failure().is_some() || its.link.channel.is_closed())
         };
         if let Some(key) = self.key_of(peer).filter(|key| is_over(&self.connections[*key])) {
             self.end(environment, now, key);
@@ -338,7 +339,7 @@ impl<M: Message> Node<'_, M> {
             (Some(Stage::Connected), Some(key)) => {
                 let connection = &mut self.connections[key];
                 connection.phase = Phase::Leaving;
-                connection.channel.abort_with(environment.device(connection.device), super::Abort::Disconnected);
+                connection.link.channel.abort_with(environment.device(connection.device), super::Abort::Disconnected);
                 self.busy.push(key.slot);
             }
             _ => {
@@ -356,6 +357,14 @@ impl<M: Message> Node<'_, M> {
         self.disconnect(environment, now, peer);
         if let Some(key) = self.key_of(peer).filter(|key| self.connections[*key].phase == Phase::Leaving) {
             self.end(environment, now, key);
+        }
+    }
+
+    /// Says that a connected peer's process seems to have ended, as [`Channel::suspect`] describes.
+    pub fn suspect(&mut self, now: Instant, peer: PeerId) {
+        if let Some(key) = self.key_of(peer).filter(|key| self.connections[*key].phase != Phase::Connecting) {
+            self.connections[key].link.channel.suspect(now);
+            self.timers.set(key.slot, Some(now));
         }
     }
 

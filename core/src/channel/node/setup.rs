@@ -6,14 +6,13 @@ use siphasher::sip::SipHasher13;
 
 use super::connection::{Connection, Phase, free_pd};
 use super::domain::Domain;
+use super::failure::Failure;
 use super::{BootstrapMessage, Environment, Message, Node};
-use crate::channel::{ChannelError, HELLO_SIZE, Role};
+use crate::channel::Role;
 use crate::connect::cm::REJECT_DATA;
 use crate::connect::{
-    Action, Actions, Answer, Endpoint, HandshakeError, Offer, PeerId, Reason, Signal, Source, Step, choose_pair,
-    emit_ports, establish,
+    Action, Actions, Answer, HandshakeError, Offer, PeerId, Reason, Signal, Source, Step, choose_pair, emit_ports,
 };
-use crate::gid::GidError;
 use crate::mem::Key;
 use crate::qp::QpAttrs;
 use crate::types::{GidSlot, Instant, PortNumber, Psn};
@@ -22,36 +21,6 @@ use crate::verbs::{Cause, Error};
 /// It fits a connection manager's rejection, behind the signal.
 const WORDS_FOR_A_MANAGER: usize = REJECT_DATA - Signal::LENGTH;
 const WORDS: usize = 500;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error("{}", Reason::Full)]
-    Full,
-    #[error("{0}")]
-    Device(#[from] Error),
-    #[error("{0}")]
-    Channel(#[from] ChannelError),
-    #[error("{0}")]
-    Handshake(#[from] HandshakeError),
-    #[error("cannot choose a GID: {0}")]
-    Gid(GidError),
-}
-
-impl Failure {
-    fn reason(&self) -> Reason {
-        match self {
-            Self::Full => Reason::Full,
-            Self::Device(error) => match error.cause() {
-                Cause::Exhausted { .. } => Reason::Full,
-                Cause::Unreachable(_) | Cause::GidNotFound(_) | Cause::PortDown(_) | Cause::Unplugged => {
-                    Reason::NoTraffic
-                }
-                _ => Reason::SetupFailed,
-            },
-            _ => Reason::SetupFailed,
-        }
-    }
-}
 
 /// What the actions are about.
 #[derive(Clone, Copy, Default)]
@@ -155,11 +124,8 @@ impl<M: Message> Node<'_, M> {
             _ => {}
         }
         let connection = self.key_of(peer).map(|key| &self.connections[key]);
-        let device = connection.map_or(0, |connection| connection.device);
-        let terms = connection.map(|connection| connection.channel.lane.layout.hello()).unwrap_or_default();
-        let local = connection.and_then(|connection| connection.local);
-        let offer =
-            local.map(|local| Offer::new(local, &terms, environment.device(device).info().capabilities.fixed_ipv4_id));
+        let terms = connection.map(|its| its.link.hello()).unwrap_or_default();
+        let offer = connection.and_then(|its| its.link.offer(environment.device(its.device), &terms));
         let source = connection.and_then(|connection| connection.callers_source.clone());
         let room = match step {
             Step::Reject(_) => Signal::LENGTH + if uses_manager { WORDS_FOR_A_MANAGER } else { WORDS },
@@ -178,7 +144,8 @@ impl<M: Message> Node<'_, M> {
             (Step::Reject(_), .., Some(failure)) => _ = write!(outgoing, "{failure}"),
             _ => {}
         }
-        let (to, qp) = (self.table.identity(peer).map(|identity| (peer, identity)), connection.map(|its| its.qp));
+        let (to, qp) =
+            (self.table.identity(peer).map(|identity| (peer, identity)), connection.map(|its| its.link.qp()));
         environment.send(BootstrapMessage { to, step, bytes: &outgoing.buffer[..outgoing.length], qp });
         Ok(())
     }
@@ -224,27 +191,20 @@ impl<M: Message> Node<'_, M> {
     }
 
     fn connect_to(&mut self, environment: &mut dyn Environment, key: Key, offer: &Offer<'_>) -> Result<(), Failure> {
-        self.take_terms(key, offer.terms)?;
-        let connection = &mut self.connections[key];
-        let (device, local) = (environment.device(connection.device), connection.local);
-        let agreement = offer.negotiate(&local.ok_or(HandshakeError::OutOfStep)?)?;
-        establish(device, connection.qp, &agreement, &self.config.connect)?;
-        Ok(connection.channel.post_receives(device)?)
+        let Connection { link, device, peer, .. } = &mut self.connections[key];
+        Ok(link.connect(environment.device(*device), offer, self.table.first_number(*peer), &self.config.connect)?)
     }
 
     /// It comes before the first frame, which proves by its number that its sender has the job's key.
     fn take_terms(&mut self, key: Key, terms: &[u8]) -> Result<(), Failure> {
-        let connection = &mut self.connections[key];
-        connection.channel.number_from(self.table.first_number(connection.peer));
-        connection.peers_terms = *terms.first_chunk::<HELLO_SIZE>().ok_or(HandshakeError::OutOfStep)?;
-        Ok(connection.channel.lane.layout.check_hello(connection.peers_terms)?)
+        let Connection { link, peer, .. } = &mut self.connections[key];
+        Ok(link.take_hello(terms, self.table.first_number(*peer))?)
     }
 
     fn probe(&mut self, environment: &mut dyn Environment, now: Instant, peer: PeerId) -> Result<(), Failure> {
         let key = self.key_of(peer).ok_or(HandshakeError::OutOfStep)?;
-        let Connection { channel, device, role, peers_terms, .. } = &mut self.connections[key];
-        channel.owes_ping = true;
-        channel.start(environment.device(*device), *role, *peers_terms, now)?;
+        let Connection { link, device, .. } = &mut self.connections[key];
+        link.start(environment.device(*device), now)?;
         self.timers.set(key.slot, Some(now));
         Ok(())
     }
@@ -273,8 +233,8 @@ impl<M: Message> Node<'_, M> {
     fn create_managed(&mut self, environment: &mut dyn Environment, peer: PeerId, role: Role) -> Result<Key, Failure> {
         let key = self.create(environment, peer, 0, role)?;
         let (connection, device) = (&mut self.connections[key], environment.device(0));
-        device.modify_qp(connection.qp, &QpAttrs::init(PortNumber::FIRST, 0, self.config.connect.access))?;
-        connection.channel.post_receives(device)?;
+        device.modify_qp(connection.link.qp(), &QpAttrs::init(PortNumber::FIRST, 0, self.config.connect.access))?;
+        connection.link.channel.post_receives(device)?;
         Ok(key)
     }
 
@@ -289,8 +249,7 @@ impl<M: Message> Node<'_, M> {
             Psn::new(SipHasher13::new_with_key(&self.config.table.seed).hash(&key.generation.to_be_bytes()) as u32);
         let connection = &mut self.connections[key];
         let device = environment.device(connection.device);
-        connection.local = Some(Endpoint::describe(device, connection.qp, port, slot, psn, &self.config.connect)?);
-        Ok(())
+        Ok(connection.link.describe(device, port, slot, psn, &self.config.connect)?)
     }
 
     fn discard(&mut self, environment: &mut dyn Environment, peer: PeerId, reason: Reason) {
@@ -303,8 +262,8 @@ impl<M: Message> Node<'_, M> {
         if connection.phase != Phase::Connecting {
             let known = &mut self.peers[peer.index()];
             known.epoch = known.epoch.wrapping_add(1);
-            known.last_received = connection.channel.receiver.messages_received;
-            self.messages.collect_receipts(&mut known.queue, &connection.channel);
+            known.last_received = connection.link.channel.receiver.messages_received;
+            self.messages.collect_receipts(&mut known.queue, &connection.link.channel);
             self.report_loss(peer, reason);
         }
         connection.destroy(environment);

@@ -28,8 +28,10 @@ impl<M: Message> Node<'_, M> {
             }
         }
         while let Some((_, slot)) = self.timers.first().filter(|(time, _)| *time <= now) {
-            let due =
-                self.connections.at_mut(slot).and_then(|its| its.channel.progress(environment.device(its.device), now));
+            let due = self
+                .connections
+                .at_mut(slot)
+                .and_then(|its| its.link.channel.progress(environment.device(its.device), now));
             self.timers.set(slot, due.map(|due| due.max(now.plus_nanos(1))));
             self.busy.push(slot);
         }
@@ -52,7 +54,7 @@ impl<M: Message> Node<'_, M> {
                 let key = self.connections.key_at(slot_of(token(completion)));
                 let Some(key) = key.filter(|key| token_of(*key) == token(completion)) else { continue };
                 let connection = &mut self.connections[key];
-                connection.channel.handle(device, completion);
+                connection.link.channel.handle(device, completion);
                 self.busy.push(key.slot);
                 let (peer, phase) = (connection.peer, connection.phase);
                 if phase == Phase::Open {
@@ -70,11 +72,11 @@ impl<M: Message> Node<'_, M> {
         let connection = &mut self.connections[key];
         let peer = connection.peer;
         if connection.phase == Phase::Connecting {
-            if connection.carries_traffic() && self.table.stage(peer) == Some(Stage::Probing) {
+            if connection.link.carries_traffic() && self.table.stage(peer) == Some(Stage::Probing) {
                 connection.phase = Phase::Open;
                 self.table.confirm(peer);
                 self.notify(peer, Notices::ACTIVE);
-            } else if connection.channel.failure().is_some() {
+            } else if connection.link.channel.failure().is_some() {
                 let actions = self.table.abort(now, peer, Reason::NoTraffic);
                 return self.run(environment, now, actions, Input::default());
             } else {
@@ -82,7 +84,7 @@ impl<M: Message> Node<'_, M> {
             }
         }
         let (connection, queue) = (&mut self.connections[key], &mut self.peers[peer.index()].queue);
-        let (channel, device) = (&mut connection.channel, environment.device(connection.device));
+        let (channel, device) = (&mut connection.link.channel, environment.device(connection.device));
         if let Err(error) = self.messages.pump(queue, channel, device, connection.device) {
             // A message that cannot be sent must not be overtaken.
             channel.fail(device, error);
@@ -102,7 +104,7 @@ impl<M: Message> Node<'_, M> {
     /// Destroys a channel that is over.
     pub(super) fn end(&mut self, environment: &mut dyn Environment, now: Instant, key: Key) {
         let connection = &self.connections[key];
-        let failure = connection.channel.failure();
+        let failure = connection.link.channel.failure();
         failure.into_iter().for_each(|failure| environment.channel_failed(connection.peer, failure));
         let reason = match failure {
             None | Some(ChannelError::Aborted(_) | ChannelError::PeerAborted(_)) => Reason::Closed,

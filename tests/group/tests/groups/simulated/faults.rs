@@ -53,6 +53,20 @@ fn every_rank_names_a_dead_one_within_5_s() {
 }
 
 #[test]
+fn every_rank_names_a_suspected_one_within_a_second_if_it_is_dead() {
+    each_world(|mut world, setup| {
+        world.suspect(1);
+        assert!(!world.run(7 * MOMENT, |world| world.ranks.iter().any(|rank| rank.group.fault().is_some())));
+        world.kill(1);
+        world.suspect(1);
+        for fault in faults(&mut world, 7 * MOMENT, Some(1)) {
+            let is_right = matches!(fault.cause, Cause::Link { peer: 1, trouble: Trouble::Silent, .. });
+            assert!(is_right, "{fault} in {setup:?}");
+        }
+    });
+}
+
+#[test]
 fn every_rank_names_a_pulled_cable_within_5_s() {
     each_world(|mut world, setup| {
         let far = setup.shape(1).neighbours().last().unwrap();

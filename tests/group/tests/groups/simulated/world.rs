@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use verbcore_core::channel::{Buffer, Channel, ChannelOptions, Layout, Role};
+use verbcore_core::channel::{ChannelOptions, Layout};
 use verbcore_core::connect::ConnectOptions;
-use verbcore_core::group::{Advance, Devices, Group, GroupError, Hop, Shape, Topology};
+use verbcore_core::gid::Family;
+use verbcore_core::group::{Advance, Devices, Group, GroupError, Neighbour, RankLink, RankLinkSpec, Shape, Topology};
 use verbcore_core::soft::Limits;
 use verbcore_core::types::{Instant, PortNumber, Transport};
 use verbcore_core::verbs::{Completion, Cq, Device};
@@ -65,7 +66,7 @@ impl Devices for Site<'_> {
     }
 }
 
-pub type Core = Group<Vec<Hop>, Vec<u8>>;
+pub type Core = Group<Vec<Neighbour>, Vec<u8>>;
 type Call = (Case, Option<Vec<u8>>, Vec<u8>);
 
 pub struct Rank {
@@ -89,20 +90,24 @@ pub struct World {
 impl World {
     pub fn new(setup: Setup) -> Self {
         let mut sim = Simulator::new(setup.seed);
-        let mut parts: Vec<(Vec<End>, BTreeMap<usize, Hop>)> = (0..setup.size).map(|_| Default::default()).collect();
+        let mut parts: Vec<(Vec<End>, BTreeMap<usize, Neighbour>)> =
+            (0..setup.size).map(|_| Default::default()).collect();
         for low in 0..setup.size {
             let higher: Vec<_> = setup.shape(low).neighbours().filter(|high| *high > low).collect();
             for high in higher.repeat(setup.cables) {
-                for ((end, channel), rank) in lay_cable(&mut sim, &setup, [low, high]).into_iter().zip([low, high]) {
-                    let (ends, hops) = &mut parts[rank];
-                    let hop = hops.entry(end.peer).or_insert(Hop::new(end.peer));
-                    hop.add(ends.len(), PortNumber::FIRST, channel).unwrap();
+                let devices = [low, high].map(|rank| parts[rank].0.len());
+                for ((end, link), rank) in
+                    lay_cable(&mut sim, &setup, [low, high], devices).into_iter().zip([low, high])
+                {
+                    let (ends, neighbours) = &mut parts[rank];
+                    let neighbour = neighbours.entry(end.peer).or_insert(Neighbour::new(end.peer));
+                    neighbour.add(link).unwrap();
                     ends.push(end);
                 }
             }
         }
-        let ranks = parts.into_iter().enumerate().map(|(rank, (ends, hops))| Rank {
-            group: Core::new(setup.shape(rank), hops.into_values().collect(), vec![0; setup.scratch]).unwrap(),
+        let ranks = parts.into_iter().enumerate().map(|(rank, (ends, neighbours))| Rank {
+            group: Core::new(setup.shape(rank), neighbours.into_values().collect(), vec![0; setup.scratch]).unwrap(),
             ends,
             due: Some(sim.now()),
             calls: VecDeque::new(),
@@ -144,6 +149,15 @@ impl World {
         self.ranks[rank].is_stopped = true;
         for peer in self.setup.shape(rank).neighbours() {
             (0..self.setup.cables).for_each(|cable| self.pull([rank, peer], cable));
+        }
+    }
+
+    /// Every rank has a sign that this one's process has ended.
+    pub fn suspect(&mut self, suspect: usize) {
+        let now = self.sim.now();
+        for rank in &mut self.ranks {
+            rank.group.suspect(now, suspect);
+            rank.due = Some(now);
         }
     }
 
@@ -221,24 +235,36 @@ impl Rank {
     }
 }
 
-fn lay_cable(sim: &mut Simulator, setup: &Setup, ranks: [usize; 2]) -> [(End, Channel); 2] {
+/// `devices` has the number that each end's device gets on its rank.
+fn lay_cable(sim: &mut Simulator, setup: &Setup, ranks: [usize; 2], devices: [usize; 2]) -> [(End, RankLink); 2] {
     let mut config = HostConfig::default();
     config.limits = Limits::new(1, 64);
-    let mut ends = [ranks[1], ranks[0]].map(|peer| {
-        let host = sim.add_host(&config).unwrap();
+    let mut ends = [0, 1].map(|side| {
+        let (host, nonce, peer) = (sim.add_host(&config).unwrap(), sim.random() as u32, ranks[1 - side]);
         let device = sim.device(host);
         let layout = Layout::new(&setup.channel, setup.transport, &device.info().capabilities).unwrap();
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
-        let qp = device.create_qp(&layout.qp_spec(pd, cq)).unwrap();
-        let mr = device.register(pd, allocate(&vec![0; layout.block_size()]), layout.access()).unwrap();
-        let channel = Channel::new(device, &layout, qp, Buffer::new(mr, 0, layout.block_size()), peer as u32).unwrap();
-        (End { host, cq, peer, held_until: Instant::default() }, channel, qp, layout.hello())
+        let spec = RankLinkSpec {
+            rank: ranks[side],
+            peer,
+            device: devices[side],
+            layout,
+            pd,
+            cq,
+            port: PortNumber::FIRST,
+            source: host.gid(Family::Ipv4),
+            nonce,
+            connect: ConnectOptions::default(),
+            settings: 0,
+        };
+        let link = RankLink::create(device, &spec, allocate(&vec![0; layout.block_size()])).unwrap();
+        (End { host, cq, peer, held_until: Instant::default() }, link)
     });
-    let [one, other] = ends.each_ref().map(|(end, _, qp, _)| (end.host, *qp));
-    sim.connect(one, other, &ConnectOptions::default()).unwrap();
-    for ((end, channel, _, hello), role) in ends.iter_mut().zip([Role::Responder, Role::Initiator]) {
-        let now = sim.now();
-        channel.start(sim.device(end.host), role, *hello, now).unwrap();
+    let offers = ends.each_ref().map(|(end, link)| link.offer(sim.device(end.host)));
+    for ((end, link), offer) in ends.iter_mut().zip(offers.iter().rev()) {
+        link.accept(sim.device(end.host), offer).unwrap();
     }
-    ends.map(|(end, channel, ..)| (end, channel))
+    let now = sim.now();
+    ends.iter_mut().for_each(|(end, link)| link.start(sim.device(end.host), now).unwrap());
+    ends
 }

@@ -106,7 +106,9 @@ impl World {
             partial: HashMap::new(),
         };
         let all = (0..ranks).map(&mut add).collect();
-        let (channel, (post, received, outcomes)) = (ChannelOptions::new(256, 4), Default::default());
+        let (mut channel, (post, received, outcomes)) = (ChannelOptions::new(256, 4), Default::default());
+        // A short one keeps the ticks few until a dead peer is given up.
+        channel.timeout = Duration::from_millis(3500);
         let mut world = Self { sim, post, ranks: all, channel, received, outcomes };
         (0..ranks).for_each(|rank| world.restart(rank));
         world

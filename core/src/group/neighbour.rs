@@ -1,28 +1,11 @@
 //! The cables to one neighbour, as one stream each way: each message takes the next cable in turn.
 
 use super::schedule::Transfer;
-use super::{GroupError, Result};
-use crate::channel::{Channel, ChannelError, Label, Next};
-use crate::types::PortNumber;
-use crate::verbs::Device;
+use super::{Devices, GroupError, RankLink, Result};
+use crate::channel::{ChannelError, Label, Next};
 
 /// The most cables between two ranks. A later release may raise it.
 pub const MAX_CABLES: usize = 8;
-
-/// The devices of one rank, which may be of different kinds.
-pub trait Devices {
-    /// The device that was given this number in [`Hop::add`].
-    fn device(&mut self, index: usize) -> &mut dyn Device;
-}
-
-#[derive(Debug)]
-pub(super) struct Cable {
-    pub device: usize,
-    pub port: PortNumber,
-    pub channel: Channel,
-    /// Whether the neighbour's end mark has been met.
-    pub has_ended: bool,
-}
 
 /// How far one direction has come.
 #[derive(Debug, Default)]
@@ -37,7 +20,7 @@ pub(super) struct Cursor {
     pub cable: usize,
 }
 
-/// Why a hop cannot go on.
+/// Why the transfer with a neighbour cannot go on.
 #[derive(Debug)]
 pub(super) enum Stop {
     /// The cable failed, or its peer broke the protocol.
@@ -47,37 +30,39 @@ pub(super) enum Stop {
     Left,
 }
 
-/// The cables to one neighbour.
+/// The links to one neighbour.
 #[derive(Debug)]
-pub struct Hop {
+pub struct Neighbour {
     pub(super) peer: usize,
-    pub(super) cables: heapless::Vec<Cable, MAX_CABLES>,
+    pub(super) links: heapless::Vec<RankLink, MAX_CABLES>,
     pub(super) outgoing: Cursor,
     pub(super) incoming: Cursor,
 }
 
-impl Hop {
-    /// A hop to this rank, with no cable yet.
+impl Neighbour {
+    /// The neighbour of this rank, with no link yet.
     pub fn new(peer: usize) -> Self {
-        Self { peer, cables: heapless::Vec::new(), outgoing: Cursor::default(), incoming: Cursor::default() }
+        Self { peer, links: heapless::Vec::new(), outgoing: Cursor::default(), incoming: Cursor::default() }
     }
 
-    /// Adds a channel that has started, with the neighbour's rank as its token. Both ends add theirs in
-    /// the same order. `device` is the number by which [`Devices`] knows its device.
-    pub fn add(&mut self, device: usize, port: PortNumber, channel: Channel) -> Result<()> {
-        let cable = Cable { device, port, channel, has_ended: false };
-        self.cables.push(cable).map_err(|_| GroupError::Misuse("two ranks have at most 8 cables between them"))
+    /// Adds a link to that rank. Both ends add theirs in the same order.
+    pub fn add(&mut self, link: RankLink) -> Result<()> {
+        self.links.push(link).map_err(|_| GroupError::Misuse("two ranks have at most 8 cables between them"))
+    }
+
+    /// Its links, in the order in which they were added.
+    pub fn links_mut(&mut self) -> &mut [RankLink] {
+        &mut self.links
     }
 
     /// Begins a message, unless the one before still waits for room.
     pub(super) fn begin(&mut self, devices: &mut dyn Devices, length: usize, tag: u64) -> Outcome<bool> {
         let at = self.outgoing.cable;
-        let Cable { device, channel, has_ended, .. } = &mut self.cables[at];
-        if *has_ended {
+        if self.links[at].has_ended {
             return Err(Stop::Left);
         }
-        let has_begun =
-            channel.begin(devices.device(*device), Label { length: length as u64, tag }).map_err(broken(at))?;
+        let (channel, device) = self.links[at].with_device(devices);
+        let has_begun = channel.begin(device, Label { length: length as u64, tag }).map_err(broken(at))?;
         if has_begun {
             self.outgoing.message_left = length;
         }
@@ -86,15 +71,15 @@ impl Hop {
 
     pub(super) fn write(&mut self, devices: &mut dyn Devices, bytes: &[u8]) -> Outcome<usize> {
         let at = self.outgoing.cable;
-        let Cable { device, channel, .. } = &mut self.cables[at];
-        channel.write(devices.device(*device), bytes).map_err(broken(at))
+        let (channel, device) = self.links[at].with_device(devices);
+        channel.write(device, bytes).map_err(broken(at))
     }
 
     /// Looks for the next message, and returns whether it has begun. It must fit what the transfer lacks.
     pub(super) fn open(&mut self, devices: &mut dyn Devices, lacking: usize, tag: u64) -> Outcome<bool> {
         let at = self.incoming.cable;
-        let Cable { device, channel, .. } = &mut self.cables[at];
-        match channel.peek(devices.device(*device)).map_err(broken(at))? {
+        let (channel, device) = self.links[at].with_device(devices);
+        match channel.peek(device).map_err(broken(at))? {
             Next::Pending => Ok(false),
             Next::End => Err(Stop::Left),
             Next::Ready(label) if label.tag != tag => Err(Stop::Mismatch(at, label.tag)),
@@ -111,8 +96,8 @@ impl Hop {
     /// `None` if no more of the open message has come.
     pub(super) fn read(&mut self, devices: &mut dyn Devices, into: &mut [u8], unit: usize) -> Outcome<Option<usize>> {
         let at = self.incoming.cable;
-        let Cable { device, channel, .. } = &mut self.cables[at];
-        match channel.read(devices.device(*device), into).map_err(broken(at))? {
+        let (channel, device) = self.links[at].with_device(devices);
+        match channel.read(device, into).map_err(broken(at))? {
             Next::Ready(piece) if piece.length % unit == 0 => Ok(Some(piece.length)),
             Next::Ready(_) => Err(Stop::Broken(at, ChannelError::Protocol("a frame that ends inside an element"))),
             _ => Ok(None),
