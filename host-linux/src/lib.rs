@@ -12,5 +12,5 @@ mod udp;
 mod verbs;
 
 pub use ethernet::PacketSocket;
-pub use udp::{BatchedUdp, prepare_socket};
+pub use udp::{BatchedUdp, ErrorQueue, prepare_socket};
 pub use verbs::{Library, OpenError, VerbsDevice};

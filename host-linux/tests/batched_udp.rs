@@ -12,7 +12,7 @@ use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
 use verbcore_core::qp::Access;
 use verbcore_core::soft::{Limits, SoftConfig, SoftDevice};
 use verbcore_core::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortNumber, Psn, Transport};
-use verbcore_core::verbs::{Completion, Cq, Device, DropReason, Mr, Qp, QpSpec, SendRequest, Status};
+use verbcore_core::verbs::{Completion, Cq, Device, DropReason, Mr, Pd, Qp, QpSpec, SendRequest, Status};
 use verbcore_core::wire::{Datagram, Envelope, MAX_PACKET, portable_crc32};
 use verbcore_linux::{BatchedUdp, prepare_socket};
 
@@ -28,6 +28,7 @@ struct Side {
     socket: UdpSocket,
     /// The link's number for it.
     descriptor: RawFd,
+    pd: Pd,
     cq: Cq,
     qp: Qp,
     mr: Mr,
@@ -50,14 +51,14 @@ impl Side {
         let for_link = socket.try_clone().unwrap();
         let descriptor = for_link.as_raw_fd();
         let link = BatchedUdp::new(for_link, port, entry, portable_crc32, |_| {}).unwrap();
-        let config = SoftConfig::new(Limits::new(1, 4), [1; 16]);
+        let config = SoftConfig::new(Limits::new(2, 4), [1; 16]);
         let storage = Box::leak(Box::new_uninit_slice(config.limits.storage_size()));
         let mut device = SoftDevice::new(storage, &config, link).unwrap();
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(8).unwrap());
         let qp = device.create_qp(&QpSpec::new(Transport::Rc, pd, cq, 4)).unwrap();
         let mr = device.register(pd, memory.leak().into(), Access::all()).unwrap();
         let endpoint = Endpoint::describe(&device, qp, PortNumber::FIRST, source, Psn::new(0), &Default::default());
-        Self { device, socket, descriptor, cq, qp, mr, endpoint: endpoint.unwrap() }
+        Self { device, socket, descriptor, pd, cq, qp, mr, endpoint: endpoint.unwrap() }
     }
 
     /// Returns whether the kernel has the option.
@@ -101,6 +102,34 @@ impl Side {
         assert_eq!((sent.link_errors, sent.retransmits, received.dropped(DropReason::BadIcrc)), (0, 0, 0));
     }
 
+    /// Creates another queue pair for the other methods to use, and returns the last.
+    fn switch_to_new_qp(&mut self) -> Qp {
+        let qp = self.device.create_qp(&QpSpec::new(Transport::Rc, self.pd, self.cq, 4)).unwrap();
+        self.endpoint.qpn = self.device.query_qp(qp).unwrap().qpn;
+        std::mem::replace(&mut self.qp, qp)
+    }
+
+    /// Whether a thread that sleeps on the socket would be woken within `wait`.
+    fn wakes_a_sleeper(&self, wait: Duration) -> bool {
+        let mut socket = libc::pollfd { fd: self.socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the pointer is to one `pollfd`.
+        unsafe { libc::poll(&raw mut socket, 1, wait.as_millis() as i32) == 1 }
+    }
+
+    /// Moves a virtual clock from deadline to deadline, for less than a second, until a request completes.
+    fn next_status(&mut self) -> Status {
+        let (mut now, mut completions) = (Instant::default(), [Completion::default()]);
+        for _ in 0..1000 {
+            let deadline = self.device.progress(now);
+            if self.device.poll_cq(self.cq, &mut completions).unwrap() == 1 {
+                return completions[0].status;
+            }
+            now = deadline.unwrap();
+            assert!(now.since(Instant::default()) < Duration::from_secs(1));
+        }
+        panic!("the device asks to be called again and again");
+    }
+
     /// Whether the first datagram that waits holds several packets.
     fn has_coalesced_packets(&self) -> bool {
         self.socket.peek(&mut [0; 65_536]).unwrap() > MAX_PACKET
@@ -109,10 +138,14 @@ impl Side {
 
 fn pair(address: &str) -> (Side, Side) {
     let (mut a, mut b) = (Side::open(address, data()), Side::open(address, vec![0; LENGTH]));
+    connect(&mut a, &mut b);
+    (a, b)
+}
+
+fn connect(a: &mut Side, b: &mut Side) {
     let options = ConnectOptions::default();
     establish(&mut a.device, a.qp, &negotiate(&a.endpoint, &b.endpoint).unwrap(), &options).unwrap();
     establish(&mut b.device, b.qp, &negotiate(&b.endpoint, &a.endpoint).unwrap(), &options).unwrap();
-    (a, b)
 }
 
 #[test]
@@ -184,4 +217,59 @@ fn packets_that_then_go_singly_have_the_icrc_of_ipv4_id_0() {
         let length = b.socket.recv(&mut bytes).unwrap();
         assert_eq!(Datagram::new(envelope, &bytes[..length]).verify(portable_crc32), Ok(0));
     }
+}
+
+#[test]
+fn a_peer_whose_port_has_closed_fails_the_request_and_wakes_no_sleeper_afterwards() {
+    for address in LOOPBACKS {
+        let (mut a, mut b) = pair(address);
+        a.start_write(&b);
+        a.finish_write(&mut b);
+        drop(b);
+        a.device.post_send(a.qp, &[SendRequest::send(2, a.mr.slice(0, LENGTH as u32))]).unwrap();
+        a.device.transmit(Instant::default());
+        assert!(a.wakes_a_sleeper(PATIENCE));
+        assert_eq!(a.next_status(), Status::RetryExceeded);
+        while a.device.progress(Instant::default()) == Some(Instant::default()) {}
+        assert!(!a.wakes_a_sleeper(Duration::ZERO));
+        assert_eq!(a.device.counters().unwrap().link_errors, 0);
+    }
+}
+
+#[test]
+fn an_error_about_one_peer_loses_no_packet_to_another() {
+    for (address, segments) in LOOPBACKS.into_iter().flat_map(|address| [(address, true), (address, false)]) {
+        let (mut a, _) = pair(address);
+        let (to_closed_port, mut b) = (a.switch_to_new_qp(), Side::open(address, vec![0; LENGTH]));
+        connect(&mut a, &mut b);
+        if !segments {
+            a.break_segmentation();
+        }
+        // The error is first pending when a call begins, and then arrives in the middle of one.
+        for is_sent_apart in [true, false] {
+            a.device.post_send(to_closed_port, &[SendRequest::send(2, a.mr.slice(0, 8))]).unwrap();
+            if is_sent_apart {
+                a.device.transmit(Instant::default());
+            }
+            a.start_write(&b);
+            a.finish_write(&mut b);
+            assert!(!a.wakes_a_sleeper(Duration::ZERO));
+        }
+    }
+}
+
+#[test]
+fn an_ack_that_came_before_the_error_still_counts() {
+    let (mut a, mut b) = pair(LOOPBACKS[0]);
+    a.start_write(&b);
+    a.finish_write(&mut b);
+    let request = SendRequest::write(2, a.mr.slice(0, 8), b.device.region(b.mr).unwrap().remote);
+    a.device.post_send(a.qp, &[request, request]).unwrap();
+    a.device.transmit(Instant::default());
+    assert!(b.wakes_a_sleeper(PATIENCE));
+    while b.device.progress(Instant::default()).is_some() {}
+    drop(b);
+    a.device.post_send(a.qp, &[request]).unwrap();
+    a.device.transmit(Instant::default());
+    assert_eq!([(); 3].map(|()| a.next_status()), [Status::Success, Status::Success, Status::RetryExceeded]);
 }

@@ -22,6 +22,11 @@ impl<'s, K: Copy + Ord> KeyedHeap<'s, K> {
         self.heap.first().copied()
     }
 
+    /// The slots that have a key, in no order.
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        self.heap.iter().map(|(_, slot)| *slot)
+    }
+
     /// Gives the slot a new key, or with `None` takes it out.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn set(&mut self, slot: u32, key: Option<K>) {

@@ -27,6 +27,17 @@ const EVENTS: [fn(Qp) -> Event; 6] = [
     Event::LastReceive,
 ];
 
+/// What is known of the connected peer's process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Contact {
+    /// It may not have started yet.
+    None,
+    /// A packet has come from it.
+    Heard,
+    /// Its UDP port has closed since, and the queue pair is about to fail.
+    Ended,
+}
+
 pub(super) struct Common {
     pub key: Key,
     pub qpn: Qpn,
@@ -35,6 +46,7 @@ pub(super) struct Common {
     pub settings: QpSettings,
     /// What is known of the IPv4 headers of the connected peer.
     pub peer: Sender,
+    pub contact: Contact,
     /// SQE or ERR, when one half has failed and the queue pair has yet to flush.
     pub failing: Option<QpState>,
     /// It wraps. READ data and requests take turns by it, in runs that a link can batch.
@@ -46,11 +58,18 @@ pub(super) struct Common {
 impl Common {
     pub fn new(key: Key, qpn: Qpn, spec: QpSpec) -> Self {
         let (state, settings) = (QpState::Reset, QpSettings::default());
-        Self { key, qpn, state, spec, settings, peer: Sender::UNKNOWN, failing: None, packets_sent: 0, events: 0 }
+        let (peer, contact) = (Sender::UNKNOWN, Contact::None);
+        Self { key, qpn, state, spec, settings, peer, contact, failing: None, packets_sent: 0, events: 0 }
     }
 
     pub fn is_reliable(&self) -> bool {
         self.spec.transport == Transport::Rc
+    }
+
+    /// Whether a closed UDP port means that the peer has ended. One that has not been heard may still be
+    /// starting, and the kernel of a NIC's host refuses packets that the NIC leaves to it for a moment.
+    pub fn believes_icmp(&self) -> bool {
+        self.contact == Contact::Heard && self.peer != Sender::Unpredictable
     }
 
     pub fn mtu(&self) -> u32 {

@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 
 use super::engine::Engine;
 use super::store::Described;
-use super::{Link, Payloads, SoftConfig, Transmit};
+use super::{Link, Payloads, SoftConfig, Transmit, UnreachableSink};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Instant, Name, Port, PortNumber, RemoteAddress, earliest};
@@ -306,6 +306,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         // Packets come first, so that an answer which is waiting stops its timer.
         let more = self.link.receive_verified(now, &mut |datagram| engine.handle_packet(datagram));
         engine.handle_timeout();
+        self.link.report_unreachable(now, UnreachableSink(engine));
         earliest(self.transmit(now), more.then_some(now))
     }
 

@@ -1,6 +1,6 @@
 //! What the software device needs from a network.
 
-use super::{Payloads, Transmit};
+use super::{Payloads, Transmit, UnreachableSink};
 use crate::types::{GidEntry, Instant, Port};
 use crate::wire::{Datagram, HiddenFields};
 
@@ -26,6 +26,13 @@ pub trait Link {
         self.receive(now, &mut |datagram| _ = deliver(datagram))
     }
 
+    /// Follows each `receive`, for a link that reads ICMP port-unreachable errors. While it holds
+    /// some back, [`Link::flush`] must ask for another call.
+    ///
+    /// Report an error only after the packets that arrived before it: a peer may send an ACK, and then exit.
+    #[inline]
+    fn report_unreachable(&mut self, _now: Instant, _sink: UnreachableSink<'_, '_>) {}
+
     /// Whether `send` has room for one more packet. While it has not, the device asks to be
     /// called again shortly. After a second without room, packets count as lost.
     fn is_ready(&mut self) -> bool {
@@ -41,7 +48,7 @@ pub trait Link {
         false
     }
 
-    /// Ends a batch of sends. Returns when the link needs the next call, if it still holds packets.
+    /// Ends a batch of sends. Returns when the link needs the next call, if it still holds packets or errors.
     ///
     /// Only a link that uses [`Transmit::write_around`] needs `payloads`.
     fn flush(&mut self, _now: Instant, _payloads: Payloads<'_>) -> Option<Instant> {
@@ -77,6 +84,10 @@ where
         deliver: &mut dyn FnMut(&Datagram<'_>) -> Option<HiddenFields>,
     ) -> bool {
         (**self).receive_verified(now, deliver)
+    }
+
+    fn report_unreachable(&mut self, now: Instant, sink: UnreachableSink<'_, '_>) {
+        (**self).report_unreachable(now, sink);
     }
 
     fn is_ready(&mut self) -> bool {

@@ -26,9 +26,11 @@ mod responder;
 mod store;
 mod time_wait;
 mod transmit;
+mod unreachable;
 
 pub use config::{Limits, SoftConfig};
 pub use device::SoftDevice;
 pub use ethernet::{EthernetConfig, EthernetCounters, EthernetLink, Frames};
 pub use link::Link;
 pub use transmit::{Gap, Payloads, Transmit};
+pub use unreachable::{Unreachable, UnreachableSink};

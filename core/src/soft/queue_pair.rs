@@ -1,6 +1,6 @@
 //! One queue pair: it admits packets, gives its two halves their turns, and fails as a whole.
 
-use super::common::{Common, QpEvent};
+use super::common::{Common, Contact, QpEvent};
 use super::requester::Requester;
 use super::responder::Responder;
 use super::store::{Described, Store};
@@ -44,6 +44,7 @@ impl QueuePair {
             // A switch may send a CNP in the peer's name.
             if opcode != Opcode::CNP {
                 qp.peer.observe(hidden, datagram.envelope.source_port, packet.bth().psn);
+                qp.contact = Contact::Heard;
             }
         }
         if opcode == Opcode::CNP {
@@ -135,6 +136,6 @@ impl QueuePair {
         self.responder.reset(&self.common, store);
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
-        self.common.peer = Sender::UNKNOWN;
+        (self.common.peer, self.common.contact) = (Sender::UNKNOWN, Contact::None);
     }
 }

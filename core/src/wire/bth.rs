@@ -54,7 +54,13 @@ impl Bth {
     /// Whom a packet names, before anything of it has been checked.
     #[inline]
     pub(crate) fn destination(packet: &[u8]) -> Option<Qpn> {
-        packet.first_chunk().map(|bytes| Self::from_bytes(bytes).destination)
+        Self::at_start_of(packet).map(|bth| bth.destination)
+    }
+
+    /// The header of a packet that may have been cut short after it.
+    #[inline]
+    pub(crate) fn at_start_of(packet: &[u8]) -> Option<Self> {
+        packet.first_chunk().map(Self::from_bytes)
     }
 
     /// How many bytes pad the payload.

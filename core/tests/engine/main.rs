@@ -17,4 +17,5 @@ mod queues;
 mod retries;
 mod segments;
 mod states;
+mod unreachable;
 mod unreliable;

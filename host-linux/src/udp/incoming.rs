@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, UdpSocket};
 
+use verbcore_core::types::Instant;
 use verbcore_core::wire::{Datagram, Envelope};
 
 use super::Failures;
@@ -27,9 +28,11 @@ impl Incoming {
     pub fn receive(
         &mut self,
         socket: &UdpSocket,
+        now: Instant,
         deliver: &mut dyn FnMut(&Datagram<'_>),
         failures: &mut Failures,
     ) -> bool {
+        failures.icmp.start_receiving(socket, now);
         // The first packet after a pause is the one that someone waits for. Looking for a second would delay it.
         let wanted = if self.was_idle { 1 } else { BUFFERS };
         let split = |coalesced: Coalesced<'_>| split(&coalesced, self.local, deliver);
@@ -39,7 +42,7 @@ impl Incoming {
             sys::receive::<BUFFERS>(socket, self.buffers.chunks_exact_mut(BUFFER), split)
         };
         let count = outcome.unwrap_or_else(|error| {
-            if !matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) {
+            if let Some(error) = failures.icmp.receive_failed(socket, now, error) {
                 failures.add(1, &error);
             }
             0

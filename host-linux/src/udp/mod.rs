@@ -1,5 +1,6 @@
 //! RoCEv2 over an unprivileged UDP socket, many packets to a system call.
 
+mod error_queue;
 mod incoming;
 mod outgoing;
 mod sys;
@@ -7,9 +8,10 @@ mod sys;
 use std::net::UdpSocket;
 use std::{fmt, io};
 
+pub use error_queue::ErrorQueue;
 use incoming::Incoming;
 use outgoing::Outgoing;
-use verbcore_core::soft::{Link, Payloads, Transmit};
+use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
 use verbcore_core::types::{GidEntry, Instant, Port};
 use verbcore_core::wire::{Crc32, Datagram};
 
@@ -32,6 +34,7 @@ pub fn prepare_socket(socket: &UdpSocket) -> io::Result<()> {
 
 /// Counts what a socket refused, and tells its owner.
 struct Failures {
+    icmp: ErrorQueue,
     count: u64,
     report: fn(&io::Error),
 }
@@ -63,7 +66,8 @@ impl BatchedUdp {
         // Without it, the kernel splits what was sent as one, and all else stays the same.
         let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
         let (outgoing, incoming) = (Outgoing::new(local, segments, crc), Incoming::new(local));
-        Ok(Self { socket, port, entry, outgoing, incoming, failures: Failures { count: 0, report } })
+        let failures = Failures { icmp: ErrorQueue::new(&socket)?, count: 0, report };
+        Ok(Self { socket, port, entry, outgoing, incoming, failures })
     }
 }
 
@@ -76,8 +80,12 @@ impl Link for BatchedUdp {
         (index == self.entry.slot.index).then(|| self.entry.clone())
     }
 
-    fn receive(&mut self, _now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
-        self.incoming.receive(&self.socket, deliver, &mut self.failures)
+    fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        self.incoming.receive(&self.socket, now, deliver, &mut self.failures)
+    }
+
+    fn report_unreachable(&mut self, now: Instant, sink: UnreachableSink<'_, '_>) {
+        self.failures.icmp.report(now, sink);
     }
 
     fn is_ready(&mut self) -> bool {
@@ -100,7 +108,11 @@ impl Link for BatchedUdp {
 
     fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
         const SOCKET_FULL: std::time::Duration = std::time::Duration::from_micros(50);
-        (!self.outgoing.flush(&self.socket, Some(payloads), &mut self.failures)).then(|| now + SOCKET_FULL)
+        if self.outgoing.flush(&self.socket, Some(payloads), &mut self.failures) {
+            self.failures.icmp.deadline(now)
+        } else {
+            Some(now + SOCKET_FULL)
+        }
     }
 
     fn errors(&self) -> u64 {

@@ -126,8 +126,13 @@ impl Outgoing {
 
     fn send_all(&mut self, socket: &UdpSocket, payloads: Option<Payloads<'_>>, failures: &mut Failures) -> bool {
         while let Some(&first) = self.runs.get(self.sent) {
-            self.sent += match self.send_runs(socket, payloads) {
-                Ok(count) => count.max(1),
+            self.sent += match failures.icmp.send(|| self.send_runs(socket, payloads)) {
+                Ok(count) => {
+                    if self.sent + count < self.runs.len() {
+                        failures.icmp.note_short_send();
+                    }
+                    count.max(1)
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.fill_gaps(payloads);
                     return false;
@@ -196,7 +201,8 @@ impl Outgoing {
             let packet = &mut self.buffer[single.start..single.end];
             let resealed = run.envelope.seal(self.crc, packet);
             debug_assert!(resealed.is_ok());
-            match sys::send(socket, [single.message(&[IoSlice::new(packet)], self.local)].into_iter()) {
+            let pieces = [IoSlice::new(packet)];
+            match failures.icmp.send(|| sys::send(socket, [single.message(&pieces, self.local)].into_iter())) {
                 Ok(_) => self.segments &= start != run.start,
                 Err(error) => failures.add(1, &error),
             }

@@ -39,7 +39,7 @@ impl Control {
     }
 }
 
-fn header<A>(address: *mut A, address_length: usize, pieces: *mut [iovec], controls: &mut [Control]) -> mmsghdr {
+fn header<A, C>(address: *mut A, address_length: usize, pieces: *mut [iovec], controls: &mut [C]) -> mmsghdr {
     let mut header = socket::header(pieces, controls);
     (header.msg_hdr.msg_name, header.msg_hdr.msg_namelen) = (address.cast(), address_length as _);
     header
@@ -170,6 +170,45 @@ pub(super) fn receive<'a, const N: usize>(
         visit(arrival.datagram(header.msg_len as usize));
     }
     Ok(count)
+}
+
+/// The level and the name of `IP_RECVERR` or `IPV6_RECVERR`.
+pub(super) fn receive_errors_option(local: SocketAddr) -> (c_int, c_int) {
+    if local.is_ipv4() { (libc::IPPROTO_IP, libc::IP_RECVERR) } else { (libc::IPPROTO_IPV6, libc::IPV6_RECVERR) }
+}
+
+/// One entry of a socket's error queue.
+pub(super) struct QueuedError {
+    /// Where the packet that failed was going.
+    pub to: SocketAddr,
+    /// How many bytes of its payload were quoted.
+    pub length: usize,
+    pub is_port_unreachable: bool,
+}
+
+/// The control message that describes an error.
+#[repr(C)]
+struct ErrorControl {
+    header: cmsghdr,
+    error: libc::sock_extended_err,
+    offender: libc::sockaddr_in6,
+}
+
+/// Takes the oldest error, and the start of its packet's payload. It fails if there is none.
+pub(super) fn receive_error(socket: &UdpSocket, quoted: &mut [u8]) -> io::Result<QueuedError> {
+    let (mut to, mut pieces) = ([0; size_of::<libc::sockaddr_in6>()], [IoSliceMut::new(quoted)]);
+    // SAFETY: it holds only integers, for which zero is a value.
+    let mut controls: [ErrorControl; 1] = unsafe { std::mem::zeroed() };
+    let pieces = std::ptr::from_mut(pieces.as_mut_slice()) as *mut [iovec];
+    let mut header = header(to.as_mut_ptr(), to.len(), pieces, &mut controls).msg_hdr;
+    // SAFETY: the header describes `to`, `quoted` and `controls` with their true lengths, and all outlive the call.
+    let length =
+        check(unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT) })?;
+    let (to, [control]) = (socket_address(&to), controls);
+    let is_error = (control.header.cmsg_level, control.header.cmsg_type) == receive_errors_option(to);
+    let is_icmp = matches!(control.error.ee_origin, libc::SO_EE_ORIGIN_ICMP | libc::SO_EE_ORIGIN_ICMP6);
+    let is_port_unreachable = is_error && is_icmp && control.error.ee_errno == libc::ECONNREFUSED as u32;
+    Ok(QueuedError { to, length: length.min(quoted.len()), is_port_unreachable })
 }
 
 /// Reads a `sockaddr_in` or a `sockaddr_in6`.

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use verbcore_core::soft::{Link, Payloads, Transmit};
+use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
 use verbcore_core::types::{GidEntry, Instant, Port, ROCE_UDP_PORT};
 use verbcore_core::wire::{Datagram, Envelope, HiddenFields, MAX_PACKET};
 
@@ -120,6 +120,10 @@ impl Link for Capture {
             let verified = deliver(datagram);
             write_with(&mut self.file, |file| record_received(file, datagram, verified));
         })
+    }
+
+    fn report_unreachable(&mut self, now: Instant, sink: UnreachableSink<'_, '_>) {
+        self.link.report_unreachable(now, sink);
     }
 
     fn is_ready(&mut self) -> bool {

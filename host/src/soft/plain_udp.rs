@@ -4,9 +4,11 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 
 use socket2::SockRef;
-use verbcore_core::soft::{Link, Transmit};
+use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
 use verbcore_core::types::{GidEntry, Instant, Port};
 use verbcore_core::wire::{Datagram, Envelope, MAX_PACKET};
+#[cfg(target_os = "linux")]
+use verbcore_linux::ErrorQueue;
 
 const RECEIVE_BUDGET: usize = 32;
 
@@ -19,12 +21,13 @@ pub(super) struct PlainUdp {
     /// The traffic class and the hop limit that the socket has now.
     marks: Option<(u8, u8)>,
     errors: u64,
+    icmp: ErrorQueue,
 }
 
 impl PlainUdp {
     pub fn new(socket: UdpSocket, port: Port, entry: GidEntry) -> io::Result<Self> {
         let (local, buffer) = (socket.local_addr()?, vec![0; MAX_PACKET].into());
-        Ok(Self { socket, local, port, entry, buffer, marks: None, errors: 0 })
+        Ok(Self { icmp: ErrorQueue::new(&socket)?, socket, local, port, entry, buffer, marks: None, errors: 0 })
     }
 
     fn try_send(&mut self, packet: &Transmit<'_>) -> io::Result<()> {
@@ -44,7 +47,7 @@ impl PlainUdp {
         let mut to = self.local;
         to.set_ip(envelope.destination.to_ip());
         to.set_port(envelope.destination_port);
-        self.socket.send_to(&self.buffer[..length], to).map(drop)
+        self.icmp.send(|| self.socket.send_to(&self.buffer[..length], to)).map(drop)
     }
 
     fn count(&mut self, error: &io::Error) {
@@ -62,7 +65,8 @@ impl Link for PlainUdp {
         (index == self.entry.slot.index).then(|| self.entry.clone())
     }
 
-    fn receive(&mut self, _now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+    fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        self.icmp.start_receiving(&self.socket, now);
         for _ in 0..RECEIVE_BUDGET {
             match self.socket.recv_from(&mut self.buffer) {
                 Ok((length, from)) => {
@@ -71,7 +75,7 @@ impl Link for PlainUdp {
                     deliver(&Datagram::from_socket(envelope, &self.buffer[..length]));
                 }
                 Err(error) => {
-                    if error.kind() != ErrorKind::WouldBlock {
+                    if let Some(error) = self.icmp.receive_failed(&self.socket, now, error) {
                         self.count(&error);
                     }
                     return false;
@@ -79,6 +83,10 @@ impl Link for PlainUdp {
             }
         }
         true
+    }
+
+    fn report_unreachable(&mut self, now: Instant, sink: UnreachableSink<'_, '_>) {
+        self.icmp.report(now, sink);
     }
 
     fn is_ready(&mut self) -> bool {
@@ -93,7 +101,38 @@ impl Link for PlainUdp {
         }
     }
 
+    fn flush(&mut self, now: Instant, _payloads: Payloads<'_>) -> Option<Instant> {
+        self.icmp.deadline(now)
+    }
+
     fn errors(&self) -> u64 {
         self.errors
+    }
+}
+
+/// Other systems tell an unconnected socket of no ICMP error.
+#[cfg(not(target_os = "linux"))]
+struct ErrorQueue;
+
+#[cfg(not(target_os = "linux"))]
+impl ErrorQueue {
+    fn new(_: &UdpSocket) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    fn send<T>(&mut self, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        call()
+    }
+
+    fn start_receiving(&mut self, _: &UdpSocket, _: Instant) {}
+
+    fn receive_failed(&mut self, _: &UdpSocket, _: Instant, error: io::Error) -> Option<io::Error> {
+        (error.kind() != ErrorKind::WouldBlock).then_some(error)
+    }
+
+    fn report(&mut self, _: Instant, _: UnreachableSink<'_, '_>) {}
+
+    fn deadline(&self, _: Instant) -> Option<Instant> {
+        None
     }
 }

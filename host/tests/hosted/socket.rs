@@ -77,3 +77,24 @@ fn a_small_socket_buffer_still_moves_a_large_message() {
         }
     }
 }
+
+/// The ACK timeout takes hours, so only the closed port can end the request.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_request_to_a_device_that_has_closed_fails_without_a_timeout() {
+    use verbcore::{SendRequest, Status};
+
+    let folder = tempfile::tempdir().unwrap();
+    for (batching, captures) in [(true, false), (false, false), (true, true)] {
+        let (mut own, peers) = (options(ipv4()), options(ipv4()));
+        (own.batching, own.pcap) = (batching, captures.then(|| folder.path().join("capture.pcap")));
+        let patient = ConnectOptions::default().outlasting(std::time::Duration::from_secs(36_000));
+        let (mut a, b) = connect(Side::open(&own, Transport::Rc), Side::open(&peers, Transport::Rc), &patient);
+        a.write_to(&b, 1, 10_000);
+        let remote = b.remote;
+        drop(b);
+        a.post(SendRequest::write(2, a.mr.slice(0, 10_000), remote));
+        assert_eq!(a.next().status, Status::RetryExceeded);
+        assert_eq!((a.counters().timeouts, a.counters().link_errors), (0, 0));
+    }
+}

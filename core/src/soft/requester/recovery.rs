@@ -2,10 +2,10 @@
 
 use core::num::NonZeroU64;
 
-use super::Requester;
+use super::{Requester, psn_of};
 use crate::soft::common::Common;
 use crate::soft::store::Store;
-use crate::types::{Instant, RetryCount, RnrTimer};
+use crate::types::{Instant, Psn, RetryCount, RnrTimer};
 use crate::verbs::Status;
 
 #[derive(Clone, Copy, Default)]
@@ -138,6 +138,21 @@ impl Requester {
         self.rewind(store);
     }
 
+    /// Whether this packet has been sent, and not acknowledged.
+    pub fn is_outstanding(&self, psn: Psn) -> bool {
+        u64::try_from(psn.since(psn_of(self.unacked))).is_ok_and(|ahead| self.unacked + ahead < self.sent)
+    }
+
+    /// Whether a timer has run out, and no answer has come since.
+    pub fn is_probing(&self) -> bool {
+        self.probe.is_some()
+    }
+
+    /// Fails the oldest request as if its retries were spent.
+    pub fn give_up(&mut self, qp: &mut Common, store: &mut Store<'_>) {
+        self.fail(Status::RetryExceeded, qp, store);
+    }
+
     pub fn handle_congestion(&mut self) {
         self.window.shrink(self.unacked, self.sent);
     }
@@ -145,7 +160,7 @@ impl Requester {
     /// Fails the oldest request, and returns false, if there is none left.
     fn spend_retry(&mut self, qp: &mut Common, store: &mut Store<'_>) -> bool {
         if self.retries_spent >= qp.settings.retry_count.get() {
-            self.fail(Status::RetryExceeded, qp, store);
+            self.give_up(qp, store);
             return false;
         }
         self.retries_spent += 1;

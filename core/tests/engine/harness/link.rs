@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use verbcore_core::soft::{Gap, Link, Payloads, Transmit};
+use verbcore_core::soft::{Gap, Link, Payloads, Transmit, Unreachable, UnreachableSink};
 use verbcore_core::wire::{Datagram, Envelope};
 
 use super::*;
@@ -18,6 +18,8 @@ pub struct MemoryLink {
     pub port: Port,
     pub inbox: VecDeque<Frame>,
     pub outbox: Vec<Frame>,
+    /// Packets that come back in ICMP port-unreachable errors.
+    pub refused: Vec<Frame>,
     /// How many more packets it takes.
     pub room: usize,
     pub header_known: bool,
@@ -34,8 +36,20 @@ pub struct MemoryLink {
 impl MemoryLink {
     pub fn new(gid: Gid) -> Self {
         let port = Port::new(LinkLayer::Ethernet, Mtu::B1024);
-        let (inbox, outbox, gaps) = Default::default();
-        Self { gid, port, inbox, outbox, room: usize::MAX, header_known: true, ipv4_id: 0, batch: 1, gathered: 0, gaps }
+        let (inbox, outbox, refused, gaps) = Default::default();
+        Self {
+            gid,
+            port,
+            inbox,
+            outbox,
+            refused,
+            room: usize::MAX,
+            header_known: true,
+            ipv4_id: 0,
+            batch: 1,
+            gathered: 0,
+            gaps,
+        }
     }
 }
 
@@ -54,6 +68,11 @@ impl Link for MemoryLink {
             deliver(&datagram(envelope, &bytes));
         }
         false
+    }
+
+    fn report_unreachable(&mut self, _now: Instant, mut sink: UnreachableSink<'_, '_>) {
+        let quote = |frame: Frame| Unreachable::new(&frame.envelope, &frame.bytes);
+        sink.report(&mut self.refused.drain(..).filter_map(quote).collect::<Vec<_>>());
     }
 
     fn is_ready(&mut self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use verbcore_core::soft::{Link, Payloads, Transmit};
+use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
 use verbcore_core::types::{GidEntry, Instant, Port};
 use verbcore_core::wire::Datagram;
 
@@ -69,6 +69,10 @@ impl<L: Link> Link for Lossy<L> {
 
     fn gid(&self, index: u8) -> Option<GidEntry> {
         self.link.gid(index)
+    }
+
+    fn report_unreachable(&mut self, now: Instant, sink: UnreachableSink<'_, '_>) {
+        self.link.report_unreachable(now, sink);
     }
 
     fn is_ready(&mut self) -> bool {
