@@ -130,6 +130,8 @@ impl World {
         let mut config =
             NodeConfig::new(TableConfig::new(rank.into(), now.as_nanos(), b"job", seed, 64), CONNECTIONS, 256);
         (config.channel, config.devices) = (self.channel, self.ranks[rank as usize].hosts.len() as u8);
+        // The tests tick through the wait for a peer that has stopped, so it is short.
+        config.connect = config.connect.outlasting(Duration::from_secs(3));
         let storage = vec![MaybeUninit::uninit(); config.storage_size::<Vec<u8>>()].leak();
         let (node, mut site) = self.at(rank, None);
         *node = Some(Node::new(storage, &config, &mut site).unwrap());
