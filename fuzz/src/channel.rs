@@ -1,4 +1,4 @@
-//! Two channels under any calls, lost packets and altered frames.
+//! Two channels under any calls, lost packets and altered frames, with windows that grow or are refused memory.
 //!
 //! Whatever happens, both come to an end, and no byte outside a receive's buffer changes. Unless a
 //! frame was altered, what arrives is what was sent. Without any fault, all of it arrives.
@@ -10,7 +10,7 @@ use arbitrary::{Result, Unstructured};
 use verbcore_core::channel::{Buffer, Channel, ChannelOptions, Label, Layout, Next, Role, Ticket};
 use verbcore_core::connect::ConnectOptions;
 use verbcore_core::types::{Instant, Transport};
-use verbcore_core::verbs::{Completion, CompletionKind, Cq, Device, Mr, Qp, Status};
+use verbcore_core::verbs::{Completion, CompletionKind, Cq, Device, Mr, Pd, Qp, Status};
 use verbcore_sim::{Host, HostConfig, Simulator, allocate, seeded_bytes};
 
 use crate::Corpus;
@@ -19,6 +19,8 @@ const LONGEST: usize = 1500;
 /// A receive has this many places to choose from, with an untouched gap after each.
 const PLACES: usize = 4;
 const PLACE: usize = LONGEST + 8;
+/// The receives in the first block of a channel that grows.
+const FIRST_RECEIVES: usize = 7;
 const MOMENT: Duration = Duration::from_micros(50);
 
 /// Each message is a range of these bytes, which starts at its tag.
@@ -35,6 +37,7 @@ enum Alteration {
 
 struct Side {
     host: Host,
+    pd: Pd,
     cq: Cq,
     qp: Qp,
     layout: Layout,
@@ -48,38 +51,44 @@ struct Side {
     position: usize,
     receiving: [Option<(Ticket, std::ops::Range<usize>)>; PLACES],
     alteration: Option<Alteration>,
+    /// How often it is still refused the memory to grow.
+    refusals: u8,
 }
 
 struct Regions {
     block: Mr,
+    second_block: Option<Mr>,
     source: Mr,
     target: Mr,
 }
 
 impl Side {
-    fn new(sim: &mut Simulator, transport: Transport, choice: u8) -> Self {
+    fn new(sim: &mut Simulator, transport: Transport, choice: u8, growth: u8) -> Self {
         let mut options = ChannelOptions::new(128 << (choice & 1), 1 + u32::from(choice >> 1 & 7));
         options.direct = choice < 224;
         let host = sim.add_host(&HostConfig::default()).unwrap();
         let device = sim.device(host);
         let layout = Layout::new(&options, transport, &device.info().capabilities).unwrap();
+        let layout = if growth & 1 == 1 { layout.growing() } else { layout };
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
         let qp = device.create_qp(&layout.qp_spec(pd, cq)).unwrap();
         let [block, source, target] = [&vec![0; layout.block_size()][..], &source(), &[0; PLACES * PLACE]]
             .map(|bytes| device.register(pd, allocate(bytes), layout.access()).unwrap());
         Self {
             host,
+            pd,
             cq,
             qp,
             layout,
             frame_size: options.frame_size as usize,
             channel: Channel::new(device, &layout, qp, Buffer::new(block, 0, layout.block_size()), 0).unwrap(),
-            regions: Regions { block, source, target },
+            regions: Regions { block, second_block: None, source, target },
             unwritten: 0..0,
             expected: VecDeque::new(),
             position: 0,
             receiving: Default::default(),
             alteration: None,
+            refusals: [0, 0, 1, u8::MAX][usize::from(growth >> 1 & 3)],
         }
     }
 
@@ -90,9 +99,8 @@ impl Side {
             let is_frame = (completion.status, completion.kind) == (Status::Success, CompletionKind::Recv);
             match self.alteration.take_if(|_| is_frame) {
                 Some(Alteration::Byte { at, value }) => {
-                    // The receives come first in the block, and this byte of the id says which one.
-                    let frame = usize::from(completion.id.to_be_bytes()[5]) * self.frame_size;
-                    device.write_region(self.regions.block, frame + usize::from(at % 44), &[value]).unwrap();
+                    let (block, frame) = self.frame_of(completion);
+                    device.write_region(block, frame + usize::from(at % 44), &[value]).unwrap();
                 }
                 Some(Alteration::Length(length)) => completion.length = length.min(128).into(),
                 None => {}
@@ -101,6 +109,30 @@ impl Side {
         }
         let deadline = self.channel.progress(device, now);
         assert!(deadline.is_none_or(|deadline| deadline > now), "the channel spins");
+        if let Some(length) = self.channel.wanted_memory() {
+            self.grow(device, length);
+        }
+    }
+
+    /// The receives come first in each block, and one byte of the id says which one this is.
+    fn frame_of(&self, completion: &Completion) -> (Mr, usize) {
+        let slot = usize::from(completion.id.to_be_bytes()[5]);
+        match self.regions.second_block {
+            Some(block) if slot >= FIRST_RECEIVES => (block, (slot - FIRST_RECEIVES) * self.frame_size),
+            _ => (self.regions.block, slot * self.frame_size),
+        }
+    }
+
+    fn grow(&mut self, device: &mut dyn Device, length: usize) {
+        if self.refusals > 0 {
+            self.refusals -= 1;
+            self.channel.refuse_growth();
+        } else {
+            let block = device.register(self.pd, allocate(&vec![0; length]), self.layout.access()).unwrap();
+            assert_eq!(self.regions.second_block.replace(block), None, "the channel grows twice");
+            self.channel.grow(device, Buffer::new(block, 0, length)).unwrap();
+        }
+        assert_eq!(self.channel.wanted_memory(), None, "the channel asks again at once");
     }
 
     fn write(&mut self, device: &mut dyn Device, most: usize) {
@@ -231,10 +263,11 @@ impl World {
 
 pub fn check(bytes: &[u8]) {
     let mut input = Unstructured::new(bytes);
-    let [transport, first, second] = input.arbitrary::<[u8; 3]>().unwrap_or_default();
+    let [transport, first, second, growth] = input.arbitrary::<[u8; 4]>().unwrap_or_default();
     let transport = if transport % 3 == 0 { Transport::Uc } else { Transport::Rc };
     let mut sim = Simulator::new(0);
-    let mut sides = [first, second].map(|choice| Side::new(&mut sim, transport, choice));
+    let mut sides =
+        [(first, growth), (second, growth >> 4)].map(|(choice, growth)| Side::new(&mut sim, transport, choice, growth));
     sim.connect((sides[0].host, sides[0].qp), (sides[1].host, sides[1].qp), &ConnectOptions::default()).unwrap();
     for (index, role) in [(1, Role::Responder), (0, Role::Initiator)] {
         let (hello, now, side) = (sides[1 - index].layout.hello(), sim.now(), &mut sides[index]);

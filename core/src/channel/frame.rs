@@ -11,6 +11,8 @@ pub(super) const MAX_HEADER: usize = LABELLED + 12;
 /// An abort with the longest reason fits.
 pub(super) const MAX_CONTROL_FRAME: usize = 128;
 const WANTS_REPORT_FLAG: u8 = 1;
+const HAS_GROWN_FLAG: u8 = 2;
+const WANTS_GROWTH_FLAG: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -83,11 +85,21 @@ pub(super) struct Report {
     pub controls_seen: u8,
 }
 
+/// What each frame says of windows that started small.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct GrowthFlags {
+    /// Its sender has posted the receives of its full window.
+    pub has_grown: bool,
+    /// Its sender asks the other side to do that.
+    pub wants_growth: bool,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Header {
     pub kind: Kind,
     /// The sender wants a frame back once this one is released.
     pub wants_report: bool,
+    pub growth: GrowthFlags,
     pub sequence: u32,
     /// The bytes that follow the header.
     pub payload: u32,
@@ -117,7 +129,10 @@ impl Header {
                 (8, None)
             }
         };
-        let flags = if self.wants_report { WANTS_REPORT_FLAG } else { 0 };
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let flags = flag(self.wants_report, WANTS_REPORT_FLAG)
+            | flag(self.growth.has_grown, HAS_GROWN_FLAG)
+            | flag(self.growth.wants_growth, WANTS_GROWTH_FLAG);
         into[..4].copy_from_slice(&[VERSION, code, flags, self.report.controls_seen]);
         into[4..8].copy_from_slice(&self.sequence.to_be_bytes());
         into[8..12].copy_from_slice(&self.payload.to_be_bytes());
@@ -158,6 +173,8 @@ impl Header {
             return Err(ChannelError::Protocol("a frame whose length differs from what its header says"));
         }
         let report = Report { data_released: word(12), controls_seen };
-        Ok(Self { kind, wants_report: flags & WANTS_REPORT_FLAG != 0, sequence: word(4), payload, report })
+        let has = |flag| flags & flag != 0;
+        let growth = GrowthFlags { has_grown: has(HAS_GROWN_FLAG), wants_growth: has(WANTS_GROWTH_FLAG) };
+        Ok(Self { kind, wants_report: has(WANTS_REPORT_FLAG), growth, sequence: word(4), payload, report })
     }
 }

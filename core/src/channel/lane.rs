@@ -1,9 +1,11 @@
 //! The queue pair and the block: builds frames, posts requests, and keeps the queues from overflowing.
 
+use super::block::Block;
 use super::credits::{CONTROL_CREDITS, Credits};
 use super::frame::{Header, Kind, MAX_CONTROL_FRAME};
+use super::growth::Growth;
 use super::large_frames::LargeFrames;
-use super::layout::{MAX_INLINE, MAX_READS};
+use super::layout::{MAX_INLINE, MAX_READS, Section};
 use super::request_id::{Frames, RequestId, Work};
 use super::{Buffer, Layout, Result};
 use crate::types::{RemoteAddress, Transport};
@@ -49,7 +51,9 @@ impl Source<'_> {
 #[derive(Debug)]
 pub(super) struct Lane {
     pub layout: Layout,
+    pub block: Block,
     pub credits: Credits,
+    pub growth: Growth,
     pub large: LargeFrames,
     /// Whether requests may be posted: the channel has started and not failed, and a responder has heard.
     pub is_open: bool,
@@ -60,9 +64,7 @@ pub(super) struct Lane {
     /// The number of the next frame.
     pub sequence: u32,
     qp: Qp,
-    block: Buffer,
     token: u32,
-    next_data_slot: u32,
     posted: Frames,
     completed: Frames,
     unsignalled: u32,
@@ -72,21 +74,19 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn new(layout: Layout, qp: Qp, block: Buffer, token: u32) -> Self {
+        let section = layout.first_section();
         Self {
             layout,
+            block: Block::new(block, &section),
+            growth: Growth::new(layout.second_section().is_some()),
             credits: Credits::default(),
-            large: LargeFrames::new(
-                Buffer { length: layout.block_size(), ..block }.after(layout.options.block_size()),
-                token,
-            ),
+            large: LargeFrames::new(Buffer { length: layout.block_size(), ..block }.after(section.size()), token),
             is_open: false,
             wants_receipts: false,
             always_wants_receipts: false,
             sequence: 0,
             qp,
-            block,
             token,
-            next_data_slot: 0,
             posted: Frames::default(),
             completed: Frames::default(),
             unsignalled: 0,
@@ -103,23 +103,13 @@ impl Lane {
         self.token
     }
 
-    /// A range of the block.
-    pub fn place(&self, offset: usize, length: usize) -> Buffer {
-        Buffer::new(self.block.mr, self.block.offset + offset, length)
-    }
-
-    fn sge(&self, offset: usize, length: usize) -> Sge {
-        self.block.mr.slice(self.block.offset + offset, length as u32)
-    }
-
     fn id(&self, work: Work) -> u64 {
         RequestId { work, posted: self.posted }.pack(self.token)
     }
 
     pub fn post_receives(&self, device: &mut dyn Device, slots: impl Iterator<Item = u8>) -> Result<()> {
-        let size = self.layout.options.frame_size as usize;
-        let mut requests = slots
-            .map(|slot| RecvRequest::new(self.id(Work::Receive(slot)), self.sge(self.layout.receive_at(slot), size)));
+        let mut requests =
+            slots.map(|slot| RecvRequest::new(self.id(Work::Receive(slot)), sge(self.block.receive(slot))));
         loop {
             let batch: heapless::Vec<_, BATCH> = requests.by_ref().take(BATCH).collect();
             if batch.is_empty() {
@@ -131,19 +121,37 @@ impl Lane {
 
     /// Copies out the start of a received frame.
     pub fn read_frame(&self, device: &dyn Device, slot: u8, into: &mut [u8]) -> Result<()> {
-        Ok(device.read_region(self.block.mr, self.block.offset + self.layout.receive_at(slot), into)?)
+        let frame = self.block.receive(slot);
+        Ok(device.read_region(frame.mr, frame.offset, into)?)
     }
 
     /// How many data frames can be sent now.
     pub fn room(&self) -> u32 {
-        let places = self.layout.options.frames - u32::from(self.posted.data.wrapping_sub(self.completed.data));
+        let places = self.block.data_count() - u32::from(self.posted.data.wrapping_sub(self.completed.data));
         if self.is_open { places.min(self.credits.for_data()) } else { 0 }
+    }
+
+    /// The sender has more than there is room for. Returns whether a report is now due, to ask the peer to grow.
+    pub fn lacks_room(&mut self) -> bool {
+        let is_news = self.is_open && self.growth.want_window();
+        self.credits.report_wanted |= is_news;
+        is_news
+    }
+
+    /// Takes the second section of memory into use, and tells the peer of its receives.
+    pub fn grow(&mut self, device: &mut dyn Device, memory: Buffer, section: &Section) -> Result<()> {
+        let posted = self.block.receive_count() as u8;
+        self.block.extend(memory, section);
+        self.growth.grew();
+        self.credits.report_wanted = true;
+        self.post_receives(device, posted..self.block.receive_count() as u8)
     }
 
     fn header(&mut self, kind: Kind, wants_report: bool, payload: usize) -> Header {
         let sequence = self.sequence;
         self.sequence = sequence.wrapping_add(1);
-        Header { kind, wants_report, sequence, payload: payload as u32, report: self.credits.report() }
+        let (growth, report) = (self.growth.flags(), self.credits.report());
+        Header { kind, wants_report, growth, sequence, payload: payload as u32, report }
     }
 
     /// Adds a data frame to `batch`, which the caller must [`Lane::post`]. There must be room.
@@ -158,12 +166,12 @@ impl Lane {
         let wants_receipt = ends_message && (self.wants_receipts || self.always_wants_receipts);
         let is_urgent = wants_receipt || matches!(kind, Kind::Rendezvous(..) | Kind::End | Kind::Marker(_));
         let wants_report = self.credits.spend_on_data(is_urgent);
+        self.growth.count_frame(self.credits.data_sent);
         let mut frame = [0; MAX_INLINE as usize];
         self.header(kind, wants_report, payload.len()).emit(&mut frame);
-        let (at, header_size) = (self.layout.data_at(self.next_data_slot), kind.header_size());
+        let header_size = kind.header_size();
         let length = header_size + payload.len();
-        self.next_data_slot =
-            if self.next_data_slot + 1 == self.layout.options.frames { 0 } else { self.next_data_slot + 1 };
+        let place = self.block.next_data(length);
         self.posted.data = self.posted.data.wrapping_add(1);
 
         if length <= self.layout.max_inline as usize && batch.is_empty() {
@@ -174,13 +182,12 @@ impl Lane {
             }
             return Ok(device.post_send(self.qp, &[self.data_request(Payload::Inline(&frame[..length]))])?);
         }
-        let place = self.place(at, length);
         Source::Slice(&frame[..header_size]).copy_to(device, place)?;
         payload.copy_to(device, place.after(header_size))?;
         if batch.is_full() {
             self.post(device, batch)?;
         }
-        batch.extend([self.data_request(self.sge(at, length).into())]);
+        batch.extend([self.data_request(sge(place).into())]);
         Ok(())
     }
 
@@ -188,7 +195,7 @@ impl Lane {
         let request = SendRequest::send(self.id(Work::Frame), payload);
         self.unsignalled += 1;
         // Thunderbolt is only known to work with every send signalled.
-        if self.layout.transport == Transport::Rc && self.unsignalled < self.layout.options.frames.div_ceil(4) {
+        if self.layout.transport == Transport::Rc && self.unsignalled < self.block.data_count().div_ceil(4) {
             return request.unsignalled();
         }
         self.unsignalled = 0;
@@ -216,14 +223,15 @@ impl Lane {
         let mut frame = [0; MAX_CONTROL_FRAME];
         self.credits.spend_on_control();
         self.header(kind, wants_report, body.len()).emit(&mut frame);
-        let (at, length) = (self.layout.control_at(self.posted.control), kind.header_size() + body.len());
+        let length = kind.header_size() + body.len();
+        let place = self.block.control(self.posted.control, length);
         frame[kind.header_size()..length].copy_from_slice(body);
         self.posted.control = self.posted.control.wrapping_add(1);
         let payload = if length <= self.layout.max_inline as usize {
             Payload::Inline(&frame[..length])
         } else {
-            device.write_region(self.block.mr, self.block.offset + at, &frame[..length])?;
-            self.sge(at, length).into()
+            device.write_region(place.mr, place.offset, &frame[..length])?;
+            sge(place).into()
         };
         self.unsignalled = 0;
         Ok(device.post_send(self.qp, &[SendRequest::send(self.id(Work::Frame), payload)])?)
@@ -245,7 +253,7 @@ impl Lane {
 
     pub fn post_read(&mut self, device: &mut dyn Device, work: Work, into: Buffer, from: RemoteAddress) -> Result<()> {
         self.reads += 1;
-        let request = SendRequest::read(self.id(work), into.mr.slice(into.offset, into.length as u32), from);
+        let request = SendRequest::read(self.id(work), sge(into), from);
         Ok(device.post_send(self.qp, &[request])?)
     }
 
@@ -265,4 +273,9 @@ impl Lane {
         self.completed = posted;
         true
     }
+}
+
+/// `buffer` is shorter than 4 GiB.
+fn sge(buffer: Buffer) -> Sge {
+    buffer.mr.slice(buffer.offset, buffer.length as u32)
 }

@@ -15,6 +15,11 @@ pub const HELLO_SIZE: usize = 4;
 pub(super) const MAX_FRAMES: u32 = 128;
 const FRAME_SIZES: core::ops::RangeInclusive<u32> = 128..=1 << 20;
 const DIRECT_FLAG: u8 = 1;
+const STARTS_SMALL_FLAG: u8 = 2;
+/// The data frames, each way, of a channel that has yet to grow.
+pub(super) const SMALL_WINDOW: u32 = 2;
+/// The most bytes in one of its bounce buffers. It divides the size of the larger ones.
+const SMALL_BOUNCE_SIZE: usize = 4096;
 pub(super) const MAX_INLINE: u32 = 128;
 /// The most READs in the send queue.
 pub(super) const MAX_READS: u32 = 8;
@@ -26,9 +31,9 @@ const IN_ORDER_BOUNCE_SIZE: usize = 64 << 10;
 pub(super) const LARGE_FRAMES: usize = 4;
 pub(super) const LARGE_SIZE_BITS: core::ops::RangeInclusive<u32> = 14..=19;
 /// An abort needs no credit, so both queues keep a place for it.
-const CONTROL_FRAMES: u32 = CONTROL_CREDITS as u32 + 1;
+pub(super) const CONTROL_FRAMES: u32 = CONTROL_CREDITS as u32 + 1;
 /// A power of two, so that a count which wraps can choose the place.
-const CONTROL_PLACES: usize = CONTROL_FRAMES.next_power_of_two() as usize;
+pub(super) const CONTROL_PLACES: usize = CONTROL_FRAMES.next_power_of_two() as usize;
 
 /// The choices for one side of a channel. The two sides may differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,12 +75,17 @@ impl ChannelOptions {
 
     /// The bytes of a block that is enough on any device. [`Layout::block_size`] may be less.
     pub const fn block_size(&self) -> usize {
-        let bounce_bytes = if self.direct { self.bounce_size().saturating_mul(BOUNCE_BUFFERS as usize) } else { 0 };
-        let frames = (self.frames as usize).saturating_mul(2).saturating_add(CONTROL_FRAMES as usize);
-        frames
-            .saturating_mul(self.frame_size as usize)
-            .saturating_add(CONTROL_PLACES * MAX_CONTROL_FRAME)
-            .saturating_add(bounce_bytes)
+        self.whole_section().size()
+    }
+
+    const fn whole_section(&self) -> Section {
+        Section {
+            frame_size: self.frame_size as usize,
+            receives: self.frames.saturating_add(CONTROL_FRAMES),
+            data_frames: self.frames,
+            control_frames: CONTROL_PLACES,
+            bounce_size: if self.direct { self.bounce_size() } else { 0 },
+        }
     }
 
     /// Nothing paces UC, so all that may be in flight must fit the socket buffer of a software peer.
@@ -100,6 +110,35 @@ impl Default for ChannelOptions {
     }
 }
 
+/// What one piece of a channel's registered memory holds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Section {
+    pub frame_size: usize,
+    pub receives: u32,
+    /// The frames to send.
+    pub data_frames: u32,
+    control_frames: usize,
+    /// The bytes of each bounce buffer. It is 0 unless the channel may be direct.
+    bounce_size: usize,
+}
+
+impl Section {
+    /// The bytes of the receives, the data frames, the control frames and the bounce buffers.
+    pub const fn lengths(&self) -> [usize; 4] {
+        [
+            (self.receives as usize).saturating_mul(self.frame_size),
+            (self.data_frames as usize).saturating_mul(self.frame_size),
+            self.control_frames * MAX_CONTROL_FRAME,
+            self.bounce_size.saturating_mul(BOUNCE_BUFFERS as usize),
+        ]
+    }
+
+    pub const fn size(&self) -> usize {
+        let [receives, data, controls, bounce] = self.lengths();
+        receives.saturating_add(data).saturating_add(controls).saturating_add(bounce)
+    }
+}
+
 /// Options that were cut to fit one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -112,6 +151,7 @@ pub struct Layout {
     access: Access,
     /// The bytes in a large frame, or 0.
     large_size: usize,
+    starts_small: bool,
 }
 
 impl Layout {
@@ -151,6 +191,7 @@ impl Layout {
             return Ok(Self {
                 options: fitted,
                 large_size: if has_large { 1 << bits } else { 0 },
+                starts_small: false,
                 transport,
                 max_inline: if is_reliable { capabilities.max_inline.min(MAX_INLINE) } else { 0 },
                 max_message: capabilities.max_message,
@@ -165,9 +206,18 @@ impl Layout {
         Err(ChannelError::Misuse(mistake))
     }
 
+    /// The same, but the channel starts on a small block, and later [asks for](super::Channel::wanted_memory) a second.
+    ///
+    /// It changes nothing where the window is small anyway. Nor does it on Thunderbolt, whose large frames need
+    /// the whole block from their first probe on, and which has only a few queue pairs.
+    #[doc(hidden)]
+    pub const fn growing(self) -> Self {
+        Self { starts_small: self.options.frames > SMALL_WINDOW && !self.counts_frames, ..self }
+    }
+
     /// The bytes of the block.
     pub const fn block_size(&self) -> usize {
-        self.options.block_size() + 2 * LARGE_FRAMES * self.large_size
+        self.first_section().size() + 2 * LARGE_FRAMES * self.large_size
     }
 
     /// The rights to register the block with, and buffers too: `LOCAL_WRITE`, and `REMOTE_WRITE` only where the
@@ -195,7 +245,9 @@ impl Layout {
     /// What the peer needs for [`Channel::start`](super::Channel::start).
     pub const fn hello(&self) -> [u8; HELLO_SIZE] {
         let ChannelOptions { frame_size, frames, direct, .. } = self.options;
-        [VERSION, if direct { DIRECT_FLAG } else { 0 }, frame_size.ilog2() as u8, frames as u8]
+        let direct = if direct { DIRECT_FLAG } else { 0 };
+        let starts_small = if self.starts_small { STARTS_SMALL_FLAG } else { 0 };
+        [VERSION, direct | starts_small, frame_size.ilog2() as u8, frames as u8]
     }
 
     /// Checks a peer's hello, so that a listener can refuse it before it creates anything.
@@ -228,30 +280,31 @@ impl Layout {
         self.options.frames + CONTROL_FRAMES
     }
 
-    // The block holds the receives, the data frames to send, the control frames to send, the bounce buffers,
-    // and the large frames.
-
-    pub(super) const fn receive_at(&self, slot: u8) -> usize {
-        slot as usize * self.options.frame_size as usize
+    /// What the block holds, before any large frames.
+    pub(super) const fn first_section(&self) -> Section {
+        let whole = self.options.whole_section();
+        if !self.starts_small {
+            return whole;
+        }
+        let bounce_size = if whole.frame_size < SMALL_BOUNCE_SIZE { whole.frame_size } else { SMALL_BOUNCE_SIZE };
+        Section {
+            receives: SMALL_WINDOW + CONTROL_FRAMES,
+            data_frames: SMALL_WINDOW,
+            bounce_size: if self.options.direct { bounce_size } else { 0 },
+            ..whole
+        }
     }
 
-    pub(super) const fn data_at(&self, slot: u32) -> usize {
-        (self.recv_depth() + slot) as usize * self.options.frame_size as usize
+    /// What growth adds, if the channel starts small.
+    pub(super) fn second_section(&self) -> Option<Section> {
+        let whole = self.options.whole_section();
+        self.starts_small.then(|| Section { receives: self.options.frames - SMALL_WINDOW, control_frames: 0, ..whole })
     }
+}
 
-    pub(super) const fn control_at(&self, count: u8) -> usize {
-        self.data_at(self.options.frames) + count as usize % CONTROL_PLACES * MAX_CONTROL_FRAME
-    }
-
-    pub(super) const fn bounce_size(&self) -> usize {
-        self.options.bounce_size()
-    }
-
-    /// Where this byte of a rendezvous lands on its way.
-    pub(super) const fn bounce_at(&self, position: u64) -> usize {
-        let in_ring = position % (BOUNCE_BUFFERS as u64 * self.bounce_size() as u64);
-        self.control_at(0) + CONTROL_PLACES * MAX_CONTROL_FRAME + in_ring as usize
-    }
+/// Whether the side that sent this hello has receives for only the small window at first.
+pub(super) const fn starts_small([_, flags, ..]: [u8; HELLO_SIZE]) -> bool {
+    flags & STARTS_SMALL_FLAG != 0
 }
 
 /// The send queue's places for all but data frames: control frames, READs and one probe.

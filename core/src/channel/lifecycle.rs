@@ -4,6 +4,7 @@ use core::mem;
 
 use super::frame::{Header, Kind, MAX_CONTROL_FRAME, MAX_HEADER};
 use super::lane::Lane;
+use super::layout::starts_small;
 use super::liveness::{Verdict, Watch};
 use super::receiver::Receiver;
 use super::request_id::{RequestId, Work};
@@ -96,7 +97,7 @@ impl Channel {
     /// tells the initiator that it is ready. See [`Layout::takes_early_receives`].
     pub fn post_receives(&mut self, device: &mut dyn Device) -> Result<()> {
         if !self.has_receives {
-            self.lane.post_receives(device, 0..self.lane.layout.recv_depth() as u8)?;
+            self.lane.post_receives(device, 0..self.lane.block.receive_count() as u8)?;
             self.has_receives = true;
         }
         Ok(())
@@ -116,7 +117,7 @@ impl Channel {
         self.post_receives(device)?;
         self.sender.frame_size = agreed.frame_size as usize;
         self.receiver.bounces_all = agreed.in_order && !device.places_in_order(self.lane.qp());
-        self.lane.credits.window = agreed.frames;
+        self.lane.credits.window = self.lane.growth.start(agreed.frames, starts_small(hello));
         self.lane.credits.report_wanted |= role == Role::Initiator;
         (self.role, self.is_direct) = (Some(role), agreed.direct);
         self.watch.start(now, &agreed);
@@ -234,6 +235,35 @@ impl Channel {
         self.lane.large.proven_size()
     }
 
+    /// The bytes of a second block, while traffic asks a [growing](Layout::growing) channel for its full window.
+    ///
+    /// Ask after completions, `progress`, and calls that send or receive.
+    #[doc(hidden)]
+    pub fn wanted_memory(&self) -> Option<usize> {
+        if !self.lane.growth.needs_memory() || self.failure.is_some() || self.is_complete() {
+            return None;
+        }
+        self.lane.layout.second_section().map(|section| section.size())
+    }
+
+    /// Gives it that block, which is then its alone, like the first. After an error it has not taken the block.
+    #[doc(hidden)]
+    pub fn grow(&mut self, device: &mut dyn Device, block: Buffer) -> Result<()> {
+        block.check(device, self.access())?;
+        let section = self.lane.layout.second_section().filter(|_| self.lane.growth.is_small() && self.has_receives);
+        let section = section.filter(|section| block.length >= section.size());
+        let section = section.ok_or(ChannelError::Misuse("a channel grows once, by the bytes of `wanted_memory`"))?;
+        // A failure is kept, and the next call returns it.
+        let _ = self.step(device, |this, device| this.lane.grow(device, block, &section));
+        Ok(())
+    }
+
+    /// Says that there is no such block. It carries on, and asks again no sooner than its next keep-alive.
+    #[doc(hidden)]
+    pub fn refuse_growth(&mut self) {
+        self.lane.growth.refuse();
+    }
+
     /// Destroys the second queue pair that the channel may have made for large frames.
     pub fn release(&mut self, device: &mut dyn Device) {
         self.lane.large.close(device);
@@ -303,6 +333,7 @@ impl Channel {
     fn keep_alive(&mut self, device: &mut dyn Device) -> Result<()> {
         // The next frame's number also shows the peer whether the one before was lost.
         self.owes_ping |= !self.is_direct;
+        self.lane.growth.start_interval(self.lane.credits.data_sent);
         self.lane.large.watch(device, &self.lane.layout.options)?;
         if self.is_direct { self.lane.probe(device) } else { Ok(()) }
     }
@@ -317,8 +348,9 @@ impl Channel {
         let id = RequestId::unpack(completion.id).filter(|_| token(completion) == self.lane.token()).ok_or(STRAY)?;
         if let Work::Receive(slot) = id.work {
             self.has_heard = true;
-            let layout = &self.lane.layout;
-            if u32::from(slot) >= layout.recv_depth() || completion.length > layout.options.frame_size {
+            if u32::from(slot) >= self.lane.block.receive_count()
+                || completion.length > self.lane.layout.options.frame_size
+            {
                 return Err(STRAY);
             }
             return if self.failure.is_none() { self.receive(device, slot, completion.length) } else { Ok(()) };
@@ -353,6 +385,9 @@ impl Channel {
         self.watch.heard();
         if self.lane.credits.accept(header.report)? {
             self.watch.data_moved();
+        }
+        if let Some(window) = self.lane.growth.hear(header.growth) {
+            self.lane.credits.window = window;
         }
         self.suspicion.take_if(|suspicion| suspicion.is_cleared_by_frame(&self.lane.credits));
         match header.kind {

@@ -39,7 +39,9 @@ pub struct Link {
     pub channel: Channel,
     role: Role,
     has_qp: bool,
-    block: Option<Mr>,
+    pd: Pd,
+    /// The block, and the second one once the window has grown.
+    blocks: [Option<Mr>; 2],
     local: Option<Endpoint>,
     peers_hello: Option<[u8; HELLO_SIZE]>,
 }
@@ -51,9 +53,15 @@ impl Link {
             .register(spec.pd, memory, spec.layout.access())
             .map_err(|refused| LinkError { error: refused.error.into(), memory: Some(refused.memory) })?;
         match create_channel(device, spec, block) {
-            Ok(channel) => {
-                Ok(Self { channel, role: spec.role, has_qp: true, block: Some(block), local: None, peers_hello: None })
-            }
+            Ok(channel) => Ok(Self {
+                channel,
+                role: spec.role,
+                has_qp: true,
+                pd: spec.pd,
+                blocks: [Some(block), None],
+                local: None,
+                peers_hello: None,
+            }),
             Err(error) => Err(LinkError { error, memory: device.deregister(block).ok() }),
         }
     }
@@ -124,6 +132,24 @@ impl Link {
         self.channel.lane.credits.was_answered
     }
 
+    /// Registers memory of [`Channel::wanted_memory`] bytes, and opens the window. Returns the memory if it is not used.
+    ///
+    /// With none, too little, or a device that refuses it, the channel carries on as it is.
+    pub fn grow(&mut self, device: &mut dyn Device, memory: Option<Memory>) -> Option<Memory> {
+        let Some(length) = self.channel.wanted_memory() else { return memory };
+        // This holds unless the channel grows, and then it has no effect.
+        self.channel.refuse_growth();
+        let block = match device.register(self.pd, memory?, self.channel.access()) {
+            Ok(block) => block,
+            Err(refused) => return Some(refused.memory),
+        };
+        if self.channel.grow(device, Buffer::new(block, 0, length)).is_err() {
+            return device.deregister(block).ok();
+        }
+        self.blocks[1] = Some(block);
+        None
+    }
+
     /// Destroys the queue pairs, and gives the memory to `release`. Do not use the channel afterwards.
     ///
     /// After a failure it can be repeated, and goes on with what is left.
@@ -133,9 +159,11 @@ impl Link {
             device.destroy_qp(self.qp())?;
             self.has_qp = false;
         }
-        if let Some(block) = self.block {
-            release(device.deregister(block)?);
-            self.block = None;
+        for place in &mut self.blocks {
+            if let Some(block) = *place {
+                release(device.deregister(block)?);
+                *place = None;
+            }
         }
         Ok(())
     }

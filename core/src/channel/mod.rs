@@ -15,9 +15,11 @@
 //! says so, and is worth repeating after the channel's next completion.
 
 mod abort;
+mod block;
 mod credits;
 mod error;
 mod frame;
+mod growth;
 mod lane;
 mod large_frames;
 mod layout;

@@ -124,7 +124,7 @@ impl Receiver {
 
     /// Checks that a data frame may come now, and keeps it.
     pub fn arrive(&mut self, lane: &mut Lane, slot: u8, header: &Header) -> Result<()> {
-        if self.arrived - lane.credits.data_released >= lane.layout.options.frames.into() {
+        if self.arrived - lane.credits.data_released >= lane.block.receive_window().into() {
             return Err(ChannelError::Protocol("more frames than it had credit for"));
         }
         let expected = match (header.kind, self.lacking) {
@@ -193,7 +193,7 @@ impl Receiver {
                 lane.large.payload(before.count() as u64, length)
             }
             Held { slot, length, .. } => {
-                lane.place(lane.layout.receive_at(slot), length as usize).after(kind.header_size())
+                Buffer { length: length as usize, ..lane.block.receive(slot) }.after(kind.header_size())
             }
         }
     }
@@ -235,11 +235,11 @@ impl Receiver {
         match message.origin {
             Origin::Frames(Some(rest)) => rest,
             Origin::Frames(None) if self.passed < self.arrived => self.payload(lane, Kind::More),
-            Origin::Frames(None) => lane.place(0, 0),
+            Origin::Frames(None) => Buffer::default(),
             Origin::Rendezvous { landed, .. } => {
-                let size = lane.layout.bounce_size() as u64;
+                let size = lane.block.bounce_size();
                 let length = (landed - message.taken).min(size - message.taken % size);
-                lane.place(lane.layout.bounce_at(message.taken), length as usize)
+                lane.block.bounce(message.taken, length)
             }
         }
     }
@@ -291,7 +291,7 @@ impl Receiver {
         match (work, &mut self.current) {
             (Work::LastRead(number), _) => self.held(number.into()).bytes = Bytes::Here,
             (Work::BounceRead, Some(Incoming { origin: Origin::Rendezvous { asked, landed, .. }, .. })) => {
-                *landed = landed.saturating_add(lane.layout.bounce_size() as u64).min(*asked);
+                *landed = landed.saturating_add(lane.block.bounce_size()).min(*asked);
             }
             _ => {}
         }
@@ -339,13 +339,24 @@ impl Receiver {
 /// Starts a READ into each free bounce buffer, if the message is a rendezvous request.
 fn fill_bounce_buffers(lane: &mut Lane, device: &mut dyn Device, message: &mut Incoming) -> Result<()> {
     let Origin::Rendezvous { source, asked, .. } = &mut message.origin else { return Ok(()) };
-    let size = lane.layout.bounce_size() as u64;
-    while *asked < message.label.length
-        && *asked - message.taken <= u64::from(BOUNCE_BUFFERS - 1) * size
-        && lane.may_read()
-    {
+    if message.label.length > u64::from(BOUNCE_BUFFERS) * lane.block.bounce_size() {
+        lane.growth.want();
+    }
+    while *asked < message.label.length && lane.may_read() {
+        let unread = *asked - message.taken;
+        if lane.block.has_larger_bounce_at(*asked) {
+            // The reader must first empty the small buffers.
+            if unread > 0 {
+                break;
+            }
+            lane.block.use_larger_bounce();
+        }
+        let size = lane.block.bounce_size();
+        if unread > u64::from(BOUNCE_BUFFERS - 1) * size {
+            break;
+        }
         let length = size.min(message.label.length - *asked);
-        let into = lane.place(lane.layout.bounce_at(*asked), length as usize);
+        let into = lane.block.bounce(*asked, length);
         lane.post_read(device, Work::BounceRead, into, source.plus(*asked))?;
         *asked += length;
     }

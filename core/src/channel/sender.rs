@@ -77,8 +77,11 @@ impl Sender {
         let (mut batch, mut done) = (Batch::new(), 0);
         while let Some(message) = &mut self.current
             && (done < source.len() || message.left == 0)
-            && lane.room() > 0
         {
+            if lane.room() == 0 {
+                lane.lacks_room();
+                break;
+            }
             let large = lane.large.share(source.len() - done).filter(|_| message.kind == Kind::More);
             let length = large.unwrap_or((source.len() - done).min(self.frame_size - message.kind.header_size()));
             let is_last = length as u64 == message.left;

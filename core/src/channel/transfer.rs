@@ -32,8 +32,12 @@ impl Channel {
         self.check()?;
         let awaited = self.sender.awaited();
         if awaited == 0 {
-            bytes = &bytes[..self.sender.fitting(&mut self.lane, bytes.len())];
-            if !self.sender.is_free()? || bytes.is_empty() {
+            let (is_free, fitting) = (self.sender.is_free()?, self.sender.fitting(&mut self.lane, bytes.len()));
+            if fitting < bytes.len() {
+                self.ask_for_room(device);
+            }
+            bytes = &bytes[..fitting];
+            if !is_free || bytes.is_empty() {
                 return Ok(0);
             }
             self.sender.begin(Label { length: bytes.len() as u64, tag: 0 }, None);
@@ -66,6 +70,7 @@ impl Channel {
         self.check()?;
         let region = buffer.check(device, Access::empty())?;
         if !self.sender.is_free()? || self.lane.room() == 0 {
+            self.ask_for_room(device);
             return Ok(None);
         }
         let label = Label { length: buffer.length as u64, tag };
@@ -117,6 +122,13 @@ impl Channel {
             Milestone::EndReleased => self.sender.is_delivered(&self.lane),
         };
         if is_done { Ok(true) } else { self.check().map(|()| false) }
+    }
+
+    fn ask_for_room(&mut self, device: &mut dyn Device) {
+        if self.lane.lacks_room() {
+            // A failure is kept, and the next call returns it.
+            let _ = self.step(device, |_, _| Ok(()));
+        }
     }
 }
 

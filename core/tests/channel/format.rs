@@ -12,6 +12,17 @@ fn the_hello_is_pinned() {
     let hello = |setup: Setup| setup.unstarted().a.layout.hello();
     assert_eq!(hello(Setup { options: Default::default(), ..RC }), [2, 1, 14, 32]);
     assert_eq!(hello(THUNDERBOLT), [2, 0, 12, 8]);
+    assert_eq!(hello(GROWING_RC), [2, 3, 10, 8]);
+}
+
+#[test]
+fn the_flags_of_growth_are_pinned() {
+    let mut pair = GROWING_RC.pair();
+    (pair.a.device.usage.frames, pair.b.device.usage.frames) = (Some(Vec::new()), Some(Vec::new()));
+    pair.a.write(&pattern(5000)).unwrap();
+    pair.settle();
+    let flags = |side: Side| side.device.usage.frames.unwrap().iter().map(|frame| frame[2]).collect::<Vec<_>>();
+    assert_eq!((flags(pair.a), flags(pair.b)), (vec![4, 5, 5, 6, 2], vec![0, 2, 2]));
 }
 
 #[test]

@@ -81,6 +81,27 @@ fn each_broken_rule_is_named() {
 }
 
 #[test]
+fn a_small_window_holds_until_this_side_has_grown() {
+    let overflows = |pair: Pair| pair.b.channel.failure().is_some_and(|it| it.to_string().contains("had credit for"));
+    let (message, has_grown, wants_growth) = (frame(START, 0, b""), 2, 4);
+    let asking = with(message.clone(), 2, wants_growth);
+    assert!(overflows(forge(GROWING_RC, &vec![with(message, 2, has_grown); 3], |_| {})));
+    assert!(!overflows(forge(GROWING_RC, &vec![asking.clone(); 8], |_| {})));
+    assert!(overflows(forge(GROWING_RC, &vec![asking.clone(); 9], |_| {})));
+    let refused = [frame(REPORT, 0, b""), asking.clone(), asking.clone(), asking];
+    assert!(overflows(forge(GROWING_RC, &refused, |side| side.has_memory = false)));
+}
+
+#[test]
+fn a_peer_that_keeps_asking_for_growth_gets_one_allocation() {
+    for has_memory in [true, false] {
+        let frames = [frame(REPORT, 0, b"")].into_iter().chain(vec![with(frame(REPORT, 0, b""), 2, 4); 50]);
+        let pair = forge(GROWING_UC, &frames.collect::<Vec<_>>(), |side| side.has_memory = has_memory);
+        assert_eq!((pair.b.memory_requests, pair.b.channel.failure()), (1, None));
+    }
+}
+
+#[test]
 fn an_offer_of_memory_that_does_not_exist_fails_the_receive() {
     let mut pair = forge(RC, &[frame(RENDEZVOUS, u64::MAX, b"")], |_| {});
     let target = pair.b.register(vec![0; 100]);
@@ -102,7 +123,7 @@ fn random_frames_never_reach_past_a_buffer_and_never_hang() {
         };
         let frames: Vec<_> = (0..12).map(|_| random_frame(random)).collect();
         let mut targets = Vec::new();
-        let mut pair = forge(random.pick(&[RC, UC]), &frames, |side| {
+        let mut pair = forge(random.pick(&[RC, UC, GROWING_RC, GROWING_UC]), &frames, |side| {
             if random.percent(50) {
                 let _ = side.read(&mut vec![0; random.below(50)]);
             } else {

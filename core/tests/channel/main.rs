@@ -5,6 +5,7 @@ mod direct;
 mod exposure;
 mod flow;
 mod format;
+mod growth;
 mod harness;
 mod hostile;
 mod large;

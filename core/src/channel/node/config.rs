@@ -29,6 +29,9 @@ pub struct NodeConfig {
     /// Whether a connection manager connects the queue pairs, all on the first device. Calls, answers
     /// and rejections are then its private data, and [`Node::ready`] stands for the other steps.
     pub uses_manager: bool,
+    /// Whether each channel starts with a small block, and gets a second from [`Environment::allocate`](super::Environment::allocate)
+    /// when its traffic asks for the whole window. Off by default. It has no effect on Thunderbolt.
+    pub grows_windows: bool,
     /// Whether each connection gets a protection domain of its own, while the device has one to give. A buffer
     /// then serves one connection, and hardware keeps the other peers from it. See [`Node::own_domain`].
     #[doc(hidden)]
@@ -51,6 +54,7 @@ impl NodeConfig {
             connect: ConnectOptions::default(),
             gid_filter: Filter::default(),
             uses_manager: false,
+            grows_windows: false,
             separates_domains: false,
             adds_queues: false,
         }

@@ -61,6 +61,16 @@ impl Connection {
         Ok(Self { peer, device, cq, own_pd, link, phase: Phase::Connecting, callers_source: None })
     }
 
+    /// Brings the memory that the channel asks for, if any. Returns whether it had asked.
+    pub fn grow(&mut self, environment: &mut dyn Environment) -> bool {
+        let Some(length) = self.link.channel.wanted_memory() else { return false };
+        let memory = environment.allocate(length);
+        if let Some(unused) = self.link.grow(environment.device(self.device), memory) {
+            environment.release(unused);
+        }
+        true
+    }
+
     pub fn destroy(mut self, environment: &mut dyn Environment) {
         let mut blocks = heapless::Vec::<_, 2>::new();
         // It fails only on a device that has gone, and taken the link with it.

@@ -29,6 +29,7 @@ pub(super) struct Domain {
 impl Domain {
     pub fn open(device: &mut dyn Device, config: &NodeConfig) -> Result<Self> {
         let layout = Layout::best(&config.channel, &device.info().capabilities)?;
+        let layout = if config.grows_windows { layout.growing() } else { layout };
         let (pd, queues, unserved) = (device.create_pd()?, [None; MOST_QUEUES], config.connections);
         let next_size = if config.adds_queues { GROWTH } else { unserved };
         let mut domain = Self { layout, pd, queues, next_size, unserved };

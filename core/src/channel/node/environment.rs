@@ -18,6 +18,8 @@ pub trait Environment {
     }
 
     /// At least `length` bytes for one connection's frames, or `None` if there is no room.
+    ///
+    /// It is asked once for each connection, and again for one whose [window grows](super::NodeConfig::grows_windows).
     fn allocate(&mut self, length: usize) -> Option<Memory>;
 
     /// Takes such memory back.

@@ -91,6 +91,11 @@ impl<M: Message> Node<'_, M> {
         }
         self.messages.collect_receipts(queue, channel);
         if !channel.is_closed() {
+            if connection.grow(environment) {
+                // The queue and the owner may have more room now, and no completion says so.
+                self.busy.push(key.slot);
+                self.notify(peer, Notices::ACTIVE);
+            }
             return;
         }
         if connection.phase == Phase::Leaving || !queue.is_empty() {

@@ -13,6 +13,8 @@ pub struct Setup {
     pub mtu: Mtu,
     /// How many queue pairs each device has.
     pub qps: u32,
+    /// Whether each side starts with a small window.
+    pub grows: [bool; 2],
 }
 
 /// Options with a short timeout, so that a test of silence has few keep-alives to run through.
@@ -29,12 +31,15 @@ pub const RC: Setup = Setup {
     socket_buffer: None,
     mtu: Mtu::B1024,
     qps: 1,
+    grows: [false; 2],
 };
 pub const UC: Setup = Setup { transport: Transport::Uc, ..RC };
 pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [hasty(16 << 10, 8); 2], ..UC };
 /// It has a queue pair to spare for large frames.
 pub const LARGE_FRAMES: Setup = Setup { qps: 2, ..THUNDERBOLT };
-pub const EVERY_DEVICE: [Setup; 4] = [RC, UC, THUNDERBOLT, LARGE_FRAMES];
+pub const GROWING_RC: Setup = Setup { grows: [true; 2], ..RC };
+pub const GROWING_UC: Setup = Setup { grows: [true; 2], ..UC };
+pub const EVERY_DEVICE: [Setup; 6] = [RC, UC, THUNDERBOLT, LARGE_FRAMES, GROWING_RC, GROWING_UC];
 
 /// May change the packets that one side, 0 or 1, has just sent.
 pub type Cable = Box<dyn FnMut(usize, &mut Vec<Frame>)>;

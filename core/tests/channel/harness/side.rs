@@ -21,6 +21,9 @@ pub struct Side {
     /// Whether the device runs, and whether the application calls the channel.
     pub device_runs: bool,
     pub application_runs: bool,
+    /// Whether a channel that wants to grow gets its memory, and how often it has asked.
+    pub has_memory: bool,
+    pub memory_requests: usize,
     pub deadline: Option<Instant>,
     pub device_deadline: Option<Instant>,
 }
@@ -56,6 +59,7 @@ impl Side {
     pub fn new(host: u8, setup: &Setup, options: &ChannelOptions) -> Self {
         let mut device = device(host, setup, setup.qps);
         let layout = Layout::new(options, setup.transport, &device.info().capabilities).unwrap();
+        let layout = if setup.grows[usize::from(host) - 1] { layout.growing() } else { layout };
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
         let qp = device.create_qp(&layout.qp_spec(pd, cq)).unwrap();
         let mr = device.register(pd, memory(vec![0; BLOCK_OFFSET + layout.block_size()]), layout.access()).unwrap();
@@ -75,6 +79,8 @@ impl Side {
             qp,
             device_runs,
             application_runs,
+            has_memory: true,
+            memory_requests: 0,
             deadline: None,
             device_deadline: None,
         }
@@ -92,8 +98,22 @@ impl Side {
                 self.deadline = self.channel.progress(&mut self.device, now);
                 count = 1;
             }
+            if let Some(length) = self.channel.wanted_memory() {
+                self.grow(length);
+                count = 1;
+            }
         }
         count > 0 || self.device_deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    fn grow(&mut self, length: usize) {
+        self.memory_requests += 1;
+        if self.has_memory {
+            let mr = self.register(vec![0; BLOCK_OFFSET + length]).mr;
+            self.channel.grow(&mut self.device, Buffer::new(mr, BLOCK_OFFSET, length)).unwrap();
+        } else {
+            self.channel.refuse_growth();
+        }
     }
 
     pub fn register(&mut self, bytes: Vec<u8>) -> Buffer {

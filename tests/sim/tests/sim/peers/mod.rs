@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use verbcore_core::connect::Reason;
 use verbcore_core::gid::Family;
-use world::{Outcome, TICK, World};
+use verbcore_core::qp::Access;
+use verbcore_sim::allocate;
+use world::{Outcome, Shortage, TICK, World};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -27,6 +29,9 @@ fn crowd(seed: u64, peers: u32) {
     const TICKS: u32 = 1000;
     let mut world = World::new(seed, peers, 1);
     world.post.trouble = 15;
+    // Half of the ranks start with small windows.
+    world.grows_windows = true;
+    (0..peers).step_by(2).for_each(|rank| world.restart(rank));
     // For each message: from whom, to whom, and how often the sender had restarted.
     let (mut sent, mut restarts) = (Vec::new(), vec![0; peers as usize]);
     for tick in 0..TICKS {
@@ -115,6 +120,61 @@ fn the_next_pair_of_gids_gets_a_new_queue_pair() {
     assert!(device.query_qp(first).is_err());
     assert_eq!(device.query_qp(second).unwrap().settings.path.source, caller.gid(Family::Ipv6));
     assert_eq!(world.outcomes, [(b"through".to_vec(), Outcome::Delivered)]);
+}
+
+/// Two growing nodes that have connected, and passed one short message.
+fn growing_pair() -> World {
+    let mut world = World::new(1, 2, 1);
+    world.grows_windows = true;
+    (0..2).for_each(|rank| world.restart(rank));
+    world.send(0, 1, b"short");
+    world.run_for(3 * SECOND);
+    assert_eq!((world.outcomes.len(), world.post.blocks), (1, 2));
+    world
+}
+
+/// Sends a message that exceeds the window, and returns how many blocks the nodes then hold.
+#[track_caller]
+fn blocks_after_a_long_message(world: &mut World) -> i32 {
+    world.send(0, 1, &message(3));
+    world.run_for(2 * SECOND);
+    assert_eq!(world.outcomes.pop(), Some((message(3), Outcome::Delivered)));
+    assert_eq!(world.received.pop(), Some((0, 1, message(3))));
+    world.post.blocks
+}
+
+#[test]
+fn windows_grow_when_there_is_memory_and_all_of_it_comes_back() {
+    for shortage in [Shortage::Nothing, Shortage::TooLittle] {
+        let mut world = growing_pair();
+        for most in 2..=4 {
+            world.post.shortage = Some((most, shortage));
+            assert_eq!(blocks_after_a_long_message(&mut world), most, "{shortage:?}");
+        }
+        (0..2).for_each(|rank| world.stop(rank));
+        assert_eq!(world.post.blocks, 0);
+    }
+}
+
+#[test]
+fn a_node_carries_on_if_its_device_refuses_the_second_block() {
+    let mut world = growing_pair();
+    let device = world.sim.device(world.ranks[1].hosts[0]);
+    let pd = device.create_pd().unwrap();
+    assert!((0..10_000).any(|_| device.register(pd, allocate(&[0]), Access::empty()).is_err()));
+    assert_eq!(blocks_after_a_long_message(&mut world), 3);
+}
+
+#[test]
+fn a_suspected_peer_stays_if_it_lives_and_goes_within_a_second_if_not() {
+    let mut world = growing_pair();
+    world.suspect(0, 1);
+    world.run_for(SECOND);
+    assert_eq!(world.post.blocks, 2);
+    world.stop(1);
+    world.suspect(0, 1);
+    world.run_for(SECOND * 7 / 10);
+    assert_eq!(world.post.blocks, 0);
 }
 
 #[test]

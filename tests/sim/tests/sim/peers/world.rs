@@ -21,6 +21,13 @@ pub enum Outcome {
     Failed { reason: Reason, may_have_arrived: bool },
 }
 
+/// What a node gets when it asks for memory.
+#[derive(Clone, Copy, Debug)]
+pub enum Shortage {
+    Nothing,
+    TooLittle,
+}
+
 #[derive(Default)]
 pub struct Post {
     /// In percent, the chances of a loss and of a repeat. With any, one message in ten is also late.
@@ -32,6 +39,8 @@ pub struct Post {
     /// Who made each offer, and for which queue pair.
     pub offers: Vec<(u32, Qp)>,
     pub blocks: i32,
+    /// Blocks beyond this many are what [`Shortage`] says.
+    pub shortage: Option<(i32, Shortage)>,
 }
 
 struct Site<'a> {
@@ -52,6 +61,11 @@ impl Environment for Site<'_> {
     }
 
     fn allocate(&mut self, length: usize) -> Option<Memory> {
+        let length = match self.post.shortage.filter(|(most, _)| self.post.blocks >= *most) {
+            Some((_, Shortage::Nothing)) => return None,
+            Some((_, Shortage::TooLittle)) => length - 1,
+            None => length,
+        };
         self.post.blocks += 1;
         Some(allocate(&vec![0; length]))
     }
@@ -88,6 +102,7 @@ pub struct World {
     pub ranks: Vec<Rank>,
     /// For each rank that starts from now on.
     pub channel: ChannelOptions,
+    pub grows_windows: bool,
     /// From whom, to whom, and what, in the order of arrival.
     pub received: Vec<(u32, u32, Vec<u8>)>,
     pub outcomes: Vec<(Vec<u8>, Outcome)>,
@@ -109,7 +124,7 @@ impl World {
         let (mut channel, (post, received, outcomes)) = (ChannelOptions::new(256, 4), Default::default());
         // A short one keeps the ticks few until a dead peer is given up.
         channel.timeout = Duration::from_millis(3500);
-        let mut world = Self { sim, post, ranks: all, channel, received, outcomes };
+        let mut world = Self { sim, post, ranks: all, channel, grows_windows: false, received, outcomes };
         (0..ranks).for_each(|rank| world.restart(rank));
         world
     }
@@ -132,6 +147,7 @@ impl World {
         (config.channel, config.devices) = (self.channel, self.ranks[rank as usize].hosts.len() as u8);
         // The tests tick through the wait for a peer that has stopped, so it is short.
         config.connect = config.connect.outlasting(Duration::from_secs(3));
+        config.grows_windows = self.grows_windows;
         let storage = vec![MaybeUninit::uninit(); config.storage_size::<Vec<u8>>()].leak();
         let (node, mut site) = self.at(rank, None);
         *node = Some(Node::new(storage, &config, &mut site).unwrap());
@@ -149,6 +165,11 @@ impl World {
         let (Some(node), mut site) = self.at(from, None) else { panic!("rank {from} was stopped") };
         let peer = node.add(to.into()).unwrap();
         node.send(&mut site, now, peer, message.to_vec()).unwrap();
+    }
+
+    pub fn suspect(&mut self, rank: u32, suspect: u32) {
+        let (now, node) = (self.sim.now(), self.ranks[rank as usize].node.as_mut().unwrap());
+        node.suspect(now, node.find(suspect.into()).unwrap());
     }
 
     pub fn run_for(&mut self, duration: Duration) {
