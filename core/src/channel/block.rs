@@ -1,8 +1,8 @@
 //! Where the frames and the bounce buffers lie in a channel's registered memory.
 
-use super::frame::MAX_CONTROL_FRAME;
 use super::layout::{BOUNCE_BUFFERS, CONTROL_FRAMES, CONTROL_PLACES, Section};
 use super::message::Buffer;
+use super::protocol::MAX_CONTROL_FRAME;
 
 /// The registered memory of a channel: one section, and a second once it has grown.
 #[derive(Debug)]

@@ -4,9 +4,9 @@
 //! back at once, and has credits of its own, so a stalled reader holds up no report.
 
 use super::frame::Report;
+use super::protocol::CONTROL_CREDITS;
 use super::{ChannelError, Result};
 
-pub(super) const CONTROL_CREDITS: u8 = 4;
 /// Above 1, or reports would answer each other for ever.
 const CONTROLS_WORTH_A_REPORT: u8 = 2;
 

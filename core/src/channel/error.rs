@@ -1,8 +1,10 @@
 //! Why a channel refused a call, or failed.
 
 use super::Abort;
-use super::frame::VERSION;
+use super::protocol::VERSION;
 use crate::verbs::{Error, PostError, Status};
+
+pub(super) type Result<T> = core::result::Result<T, ChannelError>;
 
 /// Why a channel refused a call, or failed. It prints with its cure.
 ///

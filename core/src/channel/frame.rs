@@ -1,15 +1,12 @@
 //! The frame format, which docs/channel.md describes.
 
-use super::layout::LARGE_SIZE_BITS;
+use super::protocol::{LARGE_SIZE_BITS, VERSION};
 use super::{ChannelError, Label, Result, abort};
 use crate::types::{Qpn, RemoteAddress, RemoteKey};
 
-pub(super) const VERSION: u8 = 2;
 const COMMON: usize = 16;
 const LABELLED: usize = COMMON + 16;
 pub(super) const MAX_HEADER: usize = LABELLED + 12;
-/// An abort with the longest reason fits.
-pub(super) const MAX_CONTROL_FRAME: usize = 128;
 const WANTS_REPORT_FLAG: u8 = 1;
 const HAS_GROWN_FLAG: u8 = 2;
 const WANTS_GROWTH_FLAG: u8 = 4;

@@ -4,7 +4,7 @@
 //! peer, by a flag in its frames, for receives. The peer's flag then says that those have been posted.
 
 use super::frame::GrowthFlags;
-use super::layout::SMALL_WINDOW;
+use super::protocol::SMALL_WINDOW;
 
 /// So many data frames in one keep-alive interval are steady traffic, even if none had to wait. In a small
 /// window each of them costs a report and a completion.

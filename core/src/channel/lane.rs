@@ -1,11 +1,12 @@
 //! The queue pair and the block: builds frames, posts requests, and keeps the queues from overflowing.
 
 use super::block::Block;
-use super::credits::{CONTROL_CREDITS, Credits};
-use super::frame::{Header, Kind, MAX_CONTROL_FRAME};
+use super::credits::Credits;
+use super::frame::{Header, Kind};
 use super::growth::Growth;
 use super::large_frames::LargeFrames;
 use super::layout::{MAX_INLINE, MAX_READS, Section};
+use super::protocol::{CONTROL_CREDITS, MAX_CONTROL_FRAME};
 use super::request_id::{Frames, RequestId, Work};
 use super::{Buffer, Layout, Result};
 use crate::types::{RemoteAddress, Transport};

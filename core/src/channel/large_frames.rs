@@ -7,7 +7,7 @@
 
 use super::credits::Credits;
 use super::frame::{Notice, Stage};
-use super::layout::LARGE_FRAMES;
+use super::protocol::LARGE_FRAMES;
 use super::{Buffer, ChannelError, ChannelOptions, Result};
 use crate::qp::{Access, QpAttrs};
 use crate::types::{Psn, Qpn};

@@ -2,8 +2,7 @@
 
 use core::time::Duration;
 
-use super::credits::CONTROL_CREDITS;
-use super::frame::{MAX_CONTROL_FRAME, VERSION};
+use super::protocol::{CONTROL_CREDITS, LARGE_FRAMES, LARGE_SIZE_BITS, MAX_CONTROL_FRAME, SMALL_WINDOW, VERSION};
 use super::{ChannelError, Result};
 use crate::qp::Access;
 use crate::types::{Mtu, PACKET_OVERHEAD, Transport};
@@ -16,8 +15,6 @@ pub(super) const MAX_FRAMES: u32 = 128;
 const FRAME_SIZES: core::ops::RangeInclusive<u32> = 128..=1 << 20;
 const DIRECT_FLAG: u8 = 1;
 const STARTS_SMALL_FLAG: u8 = 2;
-/// The data frames, each way, of a channel that has yet to grow.
-pub(super) const SMALL_WINDOW: u32 = 2;
 /// The most bytes in one of its bounce buffers. It divides the size of the larger ones.
 const SMALL_BOUNCE_SIZE: usize = 4096;
 pub(super) const MAX_INLINE: u32 = 128;
@@ -27,9 +24,6 @@ pub(super) const MAX_READS: u32 = 8;
 pub(super) const BOUNCE_BUFFERS: u32 = 4;
 /// Where every byte may take a bounce buffer, each READ must be long enough to keep a NIC busy.
 const IN_ORDER_BOUNCE_SIZE: usize = 64 << 10;
-/// How many large frames may be unread, each way, and the logarithms of the sizes that they may have.
-pub(super) const LARGE_FRAMES: usize = 4;
-pub(super) const LARGE_SIZE_BITS: core::ops::RangeInclusive<u32> = 14..=19;
 /// An abort needs no credit, so both queues keep a place for it.
 pub(super) const CONTROL_FRAMES: u32 = CONTROL_CREDITS as u32 + 1;
 /// A power of two, so that a count which wraps can choose the place.

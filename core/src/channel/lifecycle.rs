@@ -2,10 +2,11 @@
 
 use core::mem;
 
-use super::frame::{Header, Kind, MAX_CONTROL_FRAME, MAX_HEADER};
+use super::frame::{Header, Kind, MAX_HEADER};
 use super::lane::Lane;
 use super::layout::starts_small;
 use super::liveness::{Verdict, Watch};
+use super::protocol::MAX_CONTROL_FRAME;
 use super::receiver::Receiver;
 use super::request_id::{RequestId, Work};
 use super::sender::Sender;

@@ -28,6 +28,7 @@ mod link;
 mod liveness;
 mod message;
 pub mod node;
+mod protocol;
 mod receiver;
 mod request_id;
 mod sender;
@@ -37,6 +38,7 @@ mod transfer;
 pub use abort::Abort;
 pub(crate) use abort::FAULT_SIZE;
 pub use error::ChannelError;
+use error::Result;
 pub use layout::{ChannelOptions, HELLO_SIZE, Layout};
 pub use lifecycle::{Channel, Role};
 #[doc(hidden)]
@@ -44,5 +46,3 @@ pub use link::{Link, LinkError, LinkSpec};
 pub use liveness::Liveness;
 pub use message::{Buffer, Label, Next, Piece, Ticket};
 pub use request_id::token;
-
-type Result<T> = core::result::Result<T, ChannelError>;

@@ -7,20 +7,6 @@ use crate::channel::{Abort, ChannelError, FAULT_SIZE};
 use crate::verbs::{self, Status};
 use crate::wire::{Reader, Writer};
 
-/// Why a group refused a call, or has ended. It prints with its cure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum GroupError {
-    /// The call was wrong, as the text explains. The other ranks would wait for a refused operation
-    /// for ever, so that ends the group too, with [`Cause::Refused`].
-    #[error("{0}")]
-    Misuse(&'static str),
-    /// The group has ended.
-    #[error("{0}")]
-    Failed(#[from] Fault),
-}
-
 /// The first failure that a rank has heard of. It is the same on the rank that found it and on those
 /// that were told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

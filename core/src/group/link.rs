@@ -1,11 +1,9 @@
 //! This rank's end of one cable to a neighbour: its offer, its connection, and the proof that it leads there.
 
-use core::time::Duration;
-
 use crate::channel::{Channel, ChannelError, HELLO_SIZE, Layout, Link, LinkSpec, Role};
 use crate::connect::{ConnectOptions, Endpoint, Offer};
 use crate::qp::Access;
-use crate::types::{AckTimeout, GidSlot, Instant, PortNumber, Psn};
+use crate::types::{GidSlot, Instant, PortNumber, Psn};
 use crate::verbs::{self, Cq, Device, Memory, Pd};
 use crate::wire::{Reader, WireError, Writer};
 
@@ -49,16 +47,6 @@ pub struct RankLinkSpec {
     pub connect: ConnectOptions,
     /// Stands for what all ranks must have in common. An offer with another value is refused.
     pub settings: u64,
-}
-
-/// Raises the ACK timeout until RC's retries last as long as `silence`. The software device of a stopped
-/// process sends no ACK.
-pub fn outlasting(mut options: ConnectOptions, silence: Duration) -> ConnectOptions {
-    let each_try = silence / (u32::from(options.retry_count.get()) + 1);
-    let mut codes = (options.timeout.get()..=u8::MAX).map_while(AckTimeout::new);
-    // Beyond the longest it waits for ever, and the keep-alives decide.
-    options.timeout = codes.find(|code| code.duration() >= Some(each_try)).unwrap_or_default();
-    options
 }
 
 /// What an offer says beside the hello.
@@ -214,18 +202,5 @@ impl RankLink {
     /// Destroys the queue pair, and drops the block. After a failure it can be repeated.
     pub fn destroy(&mut self, device: &mut dyn Device) -> verbs::Result<()> {
         self.link.destroy(device, drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_retries_outlast_the_silence() {
-        let silence = Duration::from_secs(60);
-        let used = outlasting(ConnectOptions { traffic_class: 106, ..ConnectOptions::default() }, silence);
-        assert_eq!(used.traffic_class, 106);
-        assert!(used.timeout.duration().unwrap() * (u32::from(used.retry_count.get()) + 1) >= silence);
     }
 }

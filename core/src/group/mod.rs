@@ -10,9 +10,11 @@
 //! No call blocks. The first failure on any rank ends the group, and reaches every rank as a [`Fault`].
 //! docs/groups.md has the schedules and the formats.
 
+mod arguments;
 mod buffers;
 mod call;
 mod element;
+mod error;
 mod fault;
 mod link;
 mod machine;
@@ -24,6 +26,7 @@ mod shape;
 
 pub use call::{Call, Operation};
 pub use element::{DataType, Element};
+use error::Result;
 pub use fault::{Cause, Fault, Trouble};
 pub use half::{bf16, f16};
 pub use reduce::Reduction;
@@ -33,12 +36,10 @@ pub use shape::{MAX_RANKS, Topology};
 pub use {
     buffers::SCRATCH_SIZE,
     element::{as_bytes, with_bytes_mut},
-    fault::GroupError,
-    link::{Devices, OFFER_SIZE, RankLink, RankLinkSpec, outlasting},
+    error::GroupError,
+    link::{Devices, OFFER_SIZE, RankLink, RankLinkSpec},
     machine::Group,
     neighbour::{MAX_CABLES, Neighbour},
     run::Advance,
     shape::Shape,
 };
-
-type Result<T> = core::result::Result<T, GroupError>;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use verbcore_core::channel::{ChannelError, ChannelOptions, token};
-use verbcore_core::group::{GroupError, Neighbour, RankLink, RankLinkSpec, SCRATCH_SIZE, Shape, outlasting};
+use verbcore_core::group::{GroupError, Neighbour, RankLink, RankLinkSpec, SCRATCH_SIZE, Shape};
 
 use super::cabling::{Cable, Cabling, End};
 use super::engine::{Core, Engine};
@@ -26,6 +26,8 @@ pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Op
     let mut channel = options.channel;
     // Nothing is READ, so no region is open to a peer. The group's thread answers keep-alives.
     (channel.direct, channel.keep_alive) = (false, channel.keep_alive.min(LONGEST_KEEP_ALIVE));
+    // The software device of a stopped process sends no ACK, so RC must wait as long as the channel does.
+    let connect = options.connect.outlasting(channel.timeout);
     let open_before = |device: usize| contexts[..device].iter().flatten().count();
     let mut setup = Setup {
         rendezvous,
@@ -34,7 +36,7 @@ pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Op
         places: (0..contexts.len()).map(open_before).collect(),
         site: Site { fabric: Fabric::new(contexts.into_iter().flatten().collect()), links: BTreeMap::new() },
         channel,
-        connect: outlasting(options.connect, channel.timeout),
+        connect,
         patience: options.timeout / 5,
     };
     while setup.try_round()? {}

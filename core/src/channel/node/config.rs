@@ -1,11 +1,10 @@
 //! The settings of a node.
 
-use super::Node;
 use crate::channel::ChannelOptions;
 use crate::connect::{ConnectOptions, TableConfig};
 use crate::gid::Filter;
 
-/// The settings of a [`Node`].
+/// The settings of a [`Node`](super::Node).
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -27,16 +26,16 @@ pub struct NodeConfig {
     /// Narrows the GID policy's choice.
     pub gid_filter: Filter,
     /// Whether a connection manager connects the queue pairs, all on the first device. Calls, answers
-    /// and rejections are then its private data, and [`Node::ready`] stands for the other steps.
+    /// and rejections are then its private data, and [`Node::ready`](super::Node::ready) stands for the other steps.
     pub uses_manager: bool,
     /// Whether each channel starts with a small block, and gets a second from [`Environment::allocate`](super::Environment::allocate)
     /// when its traffic asks for the whole window. Off by default. It has no effect on Thunderbolt.
     pub grows_windows: bool,
     /// Whether each connection gets a protection domain of its own, while the device has one to give. A buffer
-    /// then serves one connection, and hardware keeps the other peers from it. See [`Node::own_domain`].
+    /// then serves one connection, and hardware keeps the other peers from it. See [`Node::own_domain`](super::Node::own_domain).
     #[doc(hidden)]
     pub separates_domains: bool,
-    /// Whether completion queues are added as connections come, so that a few pin little memory. See [`Node::queues`].
+    /// Whether completion queues are added as connections come, so that a few pin little memory. See [`Node::queues`](super::Node::queues).
     #[doc(hidden)]
     pub adds_queues: bool,
 }
@@ -58,11 +57,5 @@ impl NodeConfig {
             separates_domains: false,
             adds_queues: false,
         }
-    }
-
-    /// The bytes of storage for a node with messages of type `M`, at any alignment. Each
-    /// connection's block of frames is apart from this.
-    pub const fn storage_size<M>(&self) -> usize {
-        Node::<M>::footprint(self).0
     }
 }
