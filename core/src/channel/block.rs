@@ -54,16 +54,19 @@ impl Block {
         self.larger_bounce = Some(bounce);
     }
 
+    #[inline]
     pub fn receive_count(&self) -> u32 {
         self.receive_count
     }
 
     /// How many data frames the peer may leave unread here.
+    #[inline]
     pub fn receive_window(&self) -> u32 {
         self.receive_count - CONTROL_FRAMES
     }
 
     /// `slot` is below [`Block::receive_count`].
+    #[inline]
     pub fn receive(&self, slot: u8) -> Buffer {
         let ([first, second], at) = (self.receives, usize::from(slot) * self.frame_size);
         let rest = if at < first.length { first.after(at) } else { second.after(at - first.length) };
@@ -71,11 +74,13 @@ impl Block {
     }
 
     /// How many data frames may be in the send queue.
+    #[inline]
     pub fn data_count(&self) -> u32 {
         self.data_count
     }
 
     /// The place for the next data frame to send.
+    #[inline]
     pub fn next_data(&mut self, length: usize) -> Buffer {
         let slot = self.next_data;
         self.next_data = if slot + 1 == self.data_count { 0 } else { slot + 1 };

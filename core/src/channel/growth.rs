@@ -40,6 +40,7 @@ impl Growth {
         self.is_small
     }
 
+    #[inline]
     pub fn flags(&self) -> GrowthFlags {
         self.flags
     }
@@ -64,6 +65,7 @@ impl Growth {
     }
 
     /// Call it for each data frame, before its header is made.
+    #[inline]
     pub fn count_frame(&mut self, data_sent: u64) {
         if data_sent - self.sent_before == BUSY_FRAMES {
             // That frame tells the peer.
@@ -72,7 +74,8 @@ impl Growth {
     }
 
     /// Takes the flags of the peer's frame. Returns the new send window, if they have opened it.
-    pub fn hear(&mut self, flags: GrowthFlags) -> Option<u32> {
+    #[inline]
+    pub fn receive_flags(&mut self, flags: GrowthFlags) -> Option<u32> {
         self.is_wanted |= flags.wants_growth;
         if !(flags.has_grown && self.peer_is_small) {
             return None;

@@ -139,7 +139,7 @@ impl LargeFrames {
         if is_intact { Ok(()) } else { self.give_up(device) }
     }
 
-    pub fn hear(&mut self, device: &mut dyn Device, notice: Notice) -> Result<()> {
+    pub fn receive_notice(&mut self, device: &mut dyn Device, notice: Notice) -> Result<()> {
         if notice.stage == Stage::Closed {
             self.give_up(device)?;
         }
@@ -199,7 +199,7 @@ impl LargeFrames {
     }
 
     /// Call it with each keep-alive. A side whose probes have come leaves the verdict to the other.
-    pub fn watch(&mut self, device: &mut dyn Device, options: &ChannelOptions) -> Result<()> {
+    pub fn check_timeout(&mut self, device: &mut dyn Device, options: &ChannelOptions) -> Result<()> {
         let is_waiting = matches!(self.stage, Stage::Created | Stage::Listening) || self.announced > self.arrived;
         let is_overdue = is_waiting && options.keep_alive.saturating_mul(self.waited) >= options.timeout;
         self.waited = if is_waiting { self.waited.saturating_add(1) } else { 0 };

@@ -3,14 +3,14 @@
 use core::mem;
 
 use super::frame::{Header, Kind, MAX_HEADER};
-use super::lane::Lane;
 use super::layout::starts_small;
-use super::liveness::{Verdict, Watch};
+use super::liveness::{KeepAliveStep, KeepAliveTimer};
 use super::protocol::MAX_CONTROL_FRAME;
 use super::receiver::Receiver;
 use super::request_id::{RequestId, Work};
 use super::sender::Sender;
-use super::suspicion::{Finding, Suspicion};
+use super::suspicion::{Suspicion, SuspicionStep};
+use super::work_queues::WorkQueues;
 use super::{Abort, Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
 use crate::qp::Access;
 use crate::types::{Instant, LinkLayer, PortState, Qpn, Transport};
@@ -28,7 +28,7 @@ pub enum Role {
 
 /// The last frame that this side owes its peer: the report of the peer's end mark, or an abort.
 #[derive(Debug, PartialEq, Eq)]
-enum Farewell {
+enum LastFrame {
     NotDue,
     /// An abort that waits until a frame may be sent.
     Owed(Abort),
@@ -41,19 +41,19 @@ enum Farewell {
 /// and then the block is free.
 #[derive(Debug)]
 pub struct Channel {
-    pub(super) lane: Lane,
+    pub(super) queues: WorkQueues,
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
-    watch: Watch,
+    timer: KeepAliveTimer,
     suspicion: Option<Suspicion>,
     qpn: Qpn,
     role: Option<Role>,
     is_direct: bool,
     has_receives: bool,
-    has_heard: bool,
+    has_received: bool,
     next_sequence: u32,
     pub(super) owes_ping: bool,
-    farewell: Farewell,
+    last_frame: LastFrame,
     failure: Option<ChannelError>,
 }
 
@@ -77,19 +77,19 @@ impl Channel {
         let mut layout = *layout;
         layout.max_inline = layout.max_inline.min(spec.max_inline);
         Ok(Self {
-            lane: Lane::new(layout, qp, block, token),
+            queues: WorkQueues::new(layout, qp, block, token),
             sender: Sender::default(),
             receiver: Receiver::new(),
-            watch: Watch::default(),
+            timer: KeepAliveTimer::default(),
             suspicion: None,
             qpn: info.qpn,
             role: None,
             is_direct: false,
             has_receives: false,
-            has_heard: false,
+            has_received: false,
             next_sequence: 0,
             owes_ping: false,
-            farewell: Farewell::NotDue,
+            last_frame: LastFrame::NotDue,
             failure: None,
         })
     }
@@ -98,7 +98,7 @@ impl Channel {
     /// tells the initiator that it is ready. See [`Layout::takes_early_receives`].
     pub fn post_receives(&mut self, device: &mut dyn Device) -> Result<()> {
         if !self.has_receives {
-            self.lane.post_receives(device, 0..self.lane.block.receive_count() as u8)?;
+            self.queues.post_receives(device, 0..self.queues.block.receive_count() as u8)?;
             self.has_receives = true;
         }
         Ok(())
@@ -110,18 +110,18 @@ impl Channel {
         if self.role.is_some() {
             return Err(ChannelError::Misuse("the channel has been started before; make a new one"));
         }
-        let mut agreed = self.lane.layout.agree(hello)?;
-        let settings = device.query_qp(self.lane.qp())?.settings;
-        if let (Transport::Uc, Some(buffer)) = (self.lane.layout.transport, settings.path.receive_buffer) {
+        let mut agreed = self.queues.layout.agree(hello)?;
+        let settings = device.query_qp(self.queues.qp())?.settings;
+        if let (Transport::Uc, Some(buffer)) = (self.queues.layout.transport, settings.path.receive_buffer) {
             agreed.fit_socket(buffer, settings.path_mtu);
         }
         self.post_receives(device)?;
         self.sender.frame_size = agreed.frame_size as usize;
-        self.receiver.bounces_all = agreed.in_order && !device.places_in_order(self.lane.qp());
-        self.lane.credits.window = self.lane.growth.start(agreed.frames, starts_small(hello));
-        self.lane.credits.report_wanted |= role == Role::Initiator;
+        self.receiver.bounces_all = agreed.in_order && !device.places_in_order(self.queues.qp());
+        self.queues.credits.window = self.queues.growth.start(agreed.frames, starts_small(hello));
+        self.queues.credits.report_wanted |= role == Role::Initiator;
         (self.role, self.is_direct) = (Some(role), agreed.direct);
-        self.watch.start(now, &agreed);
+        self.timer.start(now, &agreed);
         self.step(device, |_, _| Ok(()))?;
         self.check()
     }
@@ -132,8 +132,8 @@ impl Channel {
         // A failure is kept, and each later call returns it.
         if completion.qpn == self.qpn {
             let _ = self.step(device, |this, device| this.complete(device, completion));
-        } else if self.lane.large.owns(completion) {
-            let _ = self.step(device, |this, device| this.lane.large.complete(device, completion));
+        } else if self.queues.large.owns(completion) {
+            let _ = self.step(device, |this, device| this.queues.large.complete(device, completion));
         }
     }
 
@@ -144,16 +144,16 @@ impl Channel {
             return None;
         }
         self.check_suspicion(device, now);
-        let options = self.lane.layout.options;
-        match self.watch.advance(now, &options) {
-            Verdict::Wait => {}
-            Verdict::SendKeepAlive => drop(self.step(device, Self::keep_alive)),
-            Verdict::Dead => {
+        let options = self.queues.layout.options;
+        match self.timer.advance(now, &options) {
+            KeepAliveStep::Wait => {}
+            KeepAliveStep::SendKeepAlive => drop(self.step(device, Self::keep_alive)),
+            KeepAliveStep::Dead => {
                 self.fail(device, ChannelError::Dead);
-                self.farewell = Farewell::Done;
+                self.last_frame = LastFrame::Done;
             }
         }
-        let keep_alive = self.watch.deadline(&options);
+        let keep_alive = self.timer.deadline(&options);
         let deadline = self.suspicion.as_ref().map_or(keep_alive, |suspicion| suspicion.deadline().min(keep_alive));
         (!self.is_closed()).then_some(deadline)
     }
@@ -164,25 +164,25 @@ impl Channel {
     /// After 100 ms the peer's channel is asked for a report. If no frame comes in the 500 ms that follow, this
     /// one fails with [`ChannelError::PeerGone`], and is closed. If both streams are complete, it just closes.
     pub fn suspect(&mut self, now: Instant) {
-        if self.is_complete() && matches!(self.farewell, Farewell::InFlight(_)) {
+        if self.is_complete() && matches!(self.last_frame, LastFrame::InFlight(_)) {
             // A peer that has gone sends no ACK for the last report.
-            self.farewell = Farewell::Done;
+            self.last_frame = LastFrame::Done;
         }
         self.suspicion.get_or_insert(Suspicion::new(now));
     }
 
     fn check_suspicion(&mut self, device: &mut dyn Device, now: Instant) {
         let Some(suspicion) = &mut self.suspicion else { return };
-        match suspicion.advance(now, &self.lane.credits) {
-            Finding::Wait => {}
+        match suspicion.advance(now, &self.queues.credits) {
+            SuspicionStep::Wait => {}
             // An empty WRITE would prove nothing: a forked child or iWARP can keep a dead process's queue pair up.
-            Finding::SendPing => {
+            SuspicionStep::SendPing => {
                 self.owes_ping = true;
                 let _ = self.step(device, |_, _| Ok(()));
             }
-            Finding::Gone => {
+            SuspicionStep::Gone => {
                 self.fail(device, ChannelError::PeerGone);
-                self.farewell = Farewell::Done;
+                self.last_frame = LastFrame::Done;
             }
         }
     }
@@ -199,7 +199,7 @@ impl Channel {
 
     /// The rights to register its buffers with.
     pub fn access(&self) -> Access {
-        self.lane.layout.access()
+        self.queues.layout.access()
     }
 
     /// Why the channel has failed, if it has.
@@ -210,19 +210,19 @@ impl Channel {
     /// Whether the channel is over, and has nothing more to tell its peer. Either it has failed, or
     /// each reader has met the other side's end mark. Until then, keep driving it.
     pub fn is_closed(&self) -> bool {
-        let can_tell = self.role.is_some() && self.farewell != Farewell::Done;
+        let can_tell = self.role.is_some() && self.last_frame != LastFrame::Done;
         !can_tell && (self.failure.is_some() || self.is_complete())
     }
 
     /// Whether the peer waits for a report that could not leave yet, such as a message's receipt.
     #[doc(hidden)]
     pub fn owes_receipt(&self) -> bool {
-        self.lane.credits.report_wanted && self.failure.is_none() && !self.is_complete()
+        self.queues.credits.report_wanted && self.failure.is_none() && !self.is_complete()
     }
 
     /// Whether the peer is stalled or dead.
     pub fn liveness(&self) -> Liveness {
-        if self.failure.is_some() { Liveness::Dead } else { self.watch.liveness(&self.lane.layout.options) }
+        if self.failure.is_some() { Liveness::Dead } else { self.timer.liveness(&self.queues.layout.options) }
     }
 
     /// Whether large messages move between registered buffers with no copy. Known from the start on.
@@ -233,7 +233,7 @@ impl Channel {
     /// The size of the frames that long messages use on Thunderbolt, once probes of that size have
     /// arrived intact both ways. The first long message starts the probes, and does not wait for them.
     pub fn large_frame_size(&self) -> Option<usize> {
-        self.lane.large.proven_size()
+        self.queues.large.proven_size()
     }
 
     /// The bytes of a second block, while traffic asks a [growing](Layout::growing) channel for its full window.
@@ -241,42 +241,43 @@ impl Channel {
     /// Ask after completions, `progress`, and calls that send or receive.
     #[doc(hidden)]
     pub fn wanted_memory(&self) -> Option<usize> {
-        if !self.lane.growth.needs_memory() || self.failure.is_some() || self.is_complete() {
+        if !self.queues.growth.needs_memory() || self.failure.is_some() || self.is_complete() {
             return None;
         }
-        self.lane.layout.second_section().map(|section| section.size())
+        self.queues.layout.second_section().map(|section| section.size())
     }
 
     /// Gives it that block, which is then its alone, like the first. After an error it has not taken the block.
     #[doc(hidden)]
     pub fn grow(&mut self, device: &mut dyn Device, block: Buffer) -> Result<()> {
         block.check(device, self.access())?;
-        let section = self.lane.layout.second_section().filter(|_| self.lane.growth.is_small() && self.has_receives);
+        let section =
+            self.queues.layout.second_section().filter(|_| self.queues.growth.is_small() && self.has_receives);
         let section = section.filter(|section| block.length >= section.size());
         let section = section.ok_or(ChannelError::Misuse("a channel grows once, by the bytes of `wanted_memory`"))?;
         // A failure is kept, and the next call returns it.
-        let _ = self.step(device, |this, device| this.lane.grow(device, block, &section));
+        let _ = self.step(device, |this, device| this.queues.grow(device, block, &section));
         Ok(())
     }
 
     /// Says that there is no such block. It carries on, and asks again no sooner than its next keep-alive.
     #[doc(hidden)]
     pub fn refuse_growth(&mut self) {
-        self.lane.growth.refuse();
+        self.queues.growth.refuse();
     }
 
     /// Destroys the second queue pair that the channel may have made for large frames.
     pub fn release(&mut self, device: &mut dyn Device) {
-        self.lane.large.close(device);
+        self.queues.large.close(device);
     }
 
     /// Numbers the frames of both directions from `first`. None has been sent or received yet.
     pub(super) fn number_from(&mut self, first: u32) {
-        (self.next_sequence, self.lane.sequence) = (first, first);
+        (self.next_sequence, self.queues.sequence) = (first, first);
     }
 
     fn is_complete(&self) -> bool {
-        self.receiver.end_was_read && self.sender.is_delivered(&self.lane)
+        self.receiver.end_was_read && self.sender.is_delivered(&self.queues)
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -297,36 +298,37 @@ impl Channel {
         outcome
     }
 
-    fn may_speak(&self) -> bool {
-        self.role.is_some_and(|role| role == Role::Initiator || self.has_heard)
+    fn may_send(&self) -> bool {
+        self.role.is_some_and(|role| role == Role::Initiator || self.has_received)
     }
 
     fn pump(&mut self, device: &mut dyn Device) -> Result<()> {
-        self.lane.is_open = self.may_speak() && self.failure.is_none();
-        self.receiver.fill_target(&mut self.lane, device)?;
-        self.receiver.release(&mut self.lane, device, self.failure.is_none())?;
+        self.queues.is_open = self.may_send() && self.failure.is_none();
+        self.receiver.fill_target(&mut self.queues, device)?;
+        self.receiver.release(&mut self.queues, device, self.failure.is_none())?;
         if self.failure.is_some() {
             self.send_abort(device);
             return Ok(());
         }
-        self.receiver.resume_bounce_reads(&mut self.lane, device)?;
+        self.receiver.resume_bounce_reads(&mut self.queues, device)?;
         // The peer's close waits for this report, so it gets a signalled frame of its own.
-        let owes_farewell = self.receiver.end_was_read && self.farewell == Farewell::NotDue;
-        if owes_farewell && self.lane.may_send_report() {
-            self.lane.send_control(device, Kind::Report, false, &[])?;
-            self.farewell = Farewell::InFlight(self.lane.controls_in_flight());
+        let owes_last_frame = self.receiver.end_was_read && self.last_frame == LastFrame::NotDue;
+        if owes_last_frame && self.queues.may_send_report() {
+            self.queues.send_control(device, Kind::Report, false, &[])?;
+            self.last_frame = LastFrame::InFlight(self.queues.controls_in_flight());
         }
-        self.sender.pump(&mut self.lane, device)?;
-        if self.lane.is_open && !self.is_complete() {
-            self.lane.large.advance(device, self.lane.qp())?;
-            if self.lane.may_send_report()
-                && let Some(notice) = self.lane.large.take_notice()
+        self.sender.pump(&mut self.queues, device)?;
+        if self.queues.is_open && !self.is_complete() {
+            self.queues.large.advance(device, self.queues.qp())?;
+            if self.queues.may_send_report()
+                && let Some(notice) = self.queues.large.take_notice()
             {
-                self.lane.send_control(device, Kind::Notice(notice), false, &[])?;
+                self.queues.send_control(device, Kind::Notice(notice), false, &[])?;
             }
         }
-        if (self.owes_ping || self.lane.credits.owe_report()) && self.lane.may_send_report() && !self.is_complete() {
-            self.lane.send_control(device, Kind::Report, mem::take(&mut self.owes_ping), &[])?;
+        if (self.owes_ping || self.queues.credits.owe_report()) && self.queues.may_send_report() && !self.is_complete()
+        {
+            self.queues.send_control(device, Kind::Report, mem::take(&mut self.owes_ping), &[])?;
         }
         Ok(())
     }
@@ -334,42 +336,42 @@ impl Channel {
     fn keep_alive(&mut self, device: &mut dyn Device) -> Result<()> {
         // The next frame's number also shows the peer whether the one before was lost.
         self.owes_ping |= !self.is_direct;
-        self.lane.growth.start_interval(self.lane.credits.data_sent);
-        self.lane.large.watch(device, &self.lane.layout.options)?;
-        if self.is_direct { self.lane.probe(device) } else { Ok(()) }
+        self.queues.growth.start_interval(self.queues.credits.data_sent);
+        self.queues.large.check_timeout(device, &self.queues.layout.options)?;
+        if self.is_direct { self.queues.probe(device) } else { Ok(()) }
     }
 
     fn complete(&mut self, device: &mut dyn Device, completion: &Completion) -> Result<()> {
         const STRAY: ChannelError =
             ChannelError::Misuse("a completion is not the channel's; post nothing else on its queue pair");
         if completion.status != Status::Success {
-            self.break_down(device, completion.status);
+            self.handle_qp_error(device, completion.status);
             return Ok(());
         }
-        let id = RequestId::unpack(completion.id).filter(|_| token(completion) == self.lane.token()).ok_or(STRAY)?;
+        let id = RequestId::unpack(completion.id).filter(|_| token(completion) == self.queues.token()).ok_or(STRAY)?;
         if let Work::Receive(slot) = id.work {
-            self.has_heard = true;
-            if u32::from(slot) >= self.lane.block.receive_count()
-                || completion.length > self.lane.layout.options.frame_size
+            self.has_received = true;
+            if u32::from(slot) >= self.queues.block.receive_count()
+                || completion.length > self.queues.layout.options.frame_size
             {
                 return Err(STRAY);
             }
             return if self.failure.is_none() { self.receive(device, slot, completion.length) } else { Ok(()) };
         }
-        let controls = self.lane.controls_in_flight();
-        if !self.lane.complete(id) {
+        let controls = self.queues.controls_in_flight();
+        if !self.queues.complete(id) {
             return Err(STRAY);
         }
-        if let Farewell::InFlight(ahead) = self.farewell {
-            let ahead = ahead.saturating_sub(controls - self.lane.controls_in_flight());
-            self.farewell = if ahead == 0 { Farewell::Done } else { Farewell::InFlight(ahead) };
+        if let LastFrame::InFlight(ahead) = self.last_frame {
+            let ahead = ahead.saturating_sub(controls - self.queues.controls_in_flight());
+            self.last_frame = if ahead == 0 { LastFrame::Done } else { LastFrame::InFlight(ahead) };
         }
         // Once the peer has aborted, it may have changed the bytes that a READ brings.
-        if self.failure.is_none() && self.lane.layout.transport == Transport::Rc {
-            self.watch.heard();
+        if self.failure.is_none() && self.queues.layout.transport == Transport::Rc {
+            self.timer.heard();
             if !matches!(id.work, Work::Frame | Work::Probe) {
-                self.watch.data_moved();
-                self.receiver.read_completed(&self.lane, id.work);
+                self.timer.data_moved();
+                self.receiver.read_completed(&self.queues, id.work);
             }
         }
         Ok(())
@@ -377,51 +379,51 @@ impl Channel {
 
     fn receive(&mut self, device: &mut dyn Device, slot: u8, length: u32) -> Result<()> {
         let mut bytes = [0; MAX_HEADER];
-        self.lane.read_frame(device, slot, &mut bytes)?;
+        self.queues.read_frame(device, slot, &mut bytes)?;
         let header = Header::parse(&bytes, length)?;
         if header.sequence != self.next_sequence {
             return Err(ChannelError::OutOfSequence { expected: self.next_sequence, found: header.sequence });
         }
         self.next_sequence = self.next_sequence.wrapping_add(1);
-        self.watch.heard();
-        if self.lane.credits.accept(header.report)? {
-            self.watch.data_moved();
+        self.timer.heard();
+        if self.queues.credits.accept(header.report)? {
+            self.timer.data_moved();
         }
-        if let Some(window) = self.lane.growth.hear(header.growth) {
-            self.lane.credits.window = window;
+        if let Some(window) = self.queues.growth.receive_flags(header.growth) {
+            self.queues.credits.window = window;
         }
-        self.suspicion.take_if(|suspicion| suspicion.is_cleared_by_frame(&self.lane.credits));
+        self.suspicion.take_if(|suspicion| suspicion.is_cleared_by_frame(&self.queues.credits));
         match header.kind {
             Kind::Abort => {
                 let mut frame = [0; MAX_CONTROL_FRAME];
-                self.lane.read_frame(device, slot, &mut frame)?;
+                self.queues.read_frame(device, slot, &mut frame)?;
                 let abort = Abort::parse(&frame[Kind::Abort.header_size()..length as usize]);
                 Err(abort.map_or(ChannelError::Protocol("an abort that cannot be read"), ChannelError::PeerAborted))
             }
             Kind::Report | Kind::Notice(_) => {
                 if let Kind::Notice(notice) = header.kind {
-                    self.lane.large.hear(device, notice)?;
+                    self.queues.large.receive_notice(device, notice)?;
                 }
-                self.lane.credits.saw_control();
+                self.queues.credits.saw_control();
                 if header.wants_report {
-                    self.lane.credits.report_wanted = true;
-                    self.receiver.report_held(&self.lane);
+                    self.queues.credits.report_wanted = true;
+                    self.receiver.report_held(&self.queues);
                 }
-                self.lane.post_receives(device, [slot].into_iter())
+                self.queues.post_receives(device, [slot].into_iter())
             }
             _ => {
-                self.watch.data_moved();
-                self.receiver.arrive(&mut self.lane, slot, &header)
+                self.timer.data_moved();
+                self.receiver.arrive(&mut self.queues, slot, &header)
             }
         }
     }
 
     /// The queue pair has failed, so nothing more can be sent.
-    fn break_down(&mut self, device: &dyn Device, status: Status) {
+    fn handle_qp_error(&mut self, device: &dyn Device, status: Status) {
         // A flushed receive may be polled before the send that says why.
         let knows_no_cause = matches!(self.failure, None | Some(ChannelError::Request(Status::Flushed)));
         if knows_no_cause && !self.is_complete() {
-            let port = device.query_qp(self.lane.qp()).and_then(|qp| device.port(qp.settings.port));
+            let port = device.query_qp(self.queues.qp()).and_then(|qp| device.port(qp.settings.port));
             let is_unplugged =
                 port.is_ok_and(|port| port.link_layer == LinkLayer::Thunderbolt && port.state != PortState::Active);
             self.failure = Some(match status {
@@ -431,7 +433,7 @@ impl Channel {
                 _ => ChannelError::Request(status),
             });
         }
-        self.farewell = Farewell::Done;
+        self.last_frame = LastFrame::Done;
     }
 
     /// Keeps the first failure, and returns it. Nothing can spoil a channel whose two streams have arrived.
@@ -440,8 +442,8 @@ impl Channel {
             return error;
         }
         if self.failure.is_none() {
-            self.lane.is_open = false;
-            self.farewell = error.abort_for_peer().map_or(Farewell::Done, Farewell::Owed);
+            self.queues.is_open = false;
+            self.last_frame = error.abort_for_peer().map_or(LastFrame::Done, LastFrame::Owed);
         }
         let first = self.failure.get_or_insert(error).clone();
         self.send_abort(device);
@@ -449,11 +451,11 @@ impl Channel {
     }
 
     fn send_abort(&mut self, device: &mut dyn Device) {
-        if let Farewell::Owed(abort) = &self.farewell
-            && self.may_speak()
+        if let LastFrame::Owed(abort) = &self.last_frame
+            && self.may_send()
         {
-            let sent = self.lane.send_control(device, Kind::Abort, false, &abort.to_bytes());
-            self.farewell = sent.map_or(Farewell::Done, |()| Farewell::InFlight(self.lane.controls_in_flight()));
+            let sent = self.queues.send_control(device, Kind::Abort, false, &abort.to_bytes());
+            self.last_frame = sent.map_or(LastFrame::Done, |()| LastFrame::InFlight(self.queues.controls_in_flight()));
         }
     }
 }

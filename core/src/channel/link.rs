@@ -68,12 +68,12 @@ impl Link {
 
     /// The queue pair, for a connection manager to connect.
     pub fn qp(&self) -> Qp {
-        self.channel.lane.qp()
+        self.channel.queues.qp()
     }
 
     /// What the peer's link needs to know of this side's channel.
     pub fn hello(&self) -> [u8; HELLO_SIZE] {
-        self.channel.lane.layout.hello()
+        self.channel.queues.layout.hello()
     }
 
     /// Chooses the port and the GID that it sends from, and its first PSN.
@@ -100,7 +100,7 @@ impl Link {
     /// another link fails the channel.
     pub fn take_hello(&mut self, terms: &[u8], first_number: u32) -> Result<()> {
         let hello = *terms.first_chunk().ok_or(ChannelError::Protocol("an offer that has no hello"))?;
-        self.channel.lane.layout.check_hello(hello)?;
+        self.channel.queues.layout.check_hello(hello)?;
         self.channel.number_from(first_number);
         self.peers_hello = Some(hello);
         Ok(())
@@ -129,7 +129,7 @@ impl Link {
 
     /// Whether a frame has come that answers one of this side's, so that both directions work.
     pub fn carries_traffic(&self) -> bool {
-        self.channel.lane.credits.was_answered
+        self.channel.queues.credits.was_answered
     }
 
     /// Registers memory of [`Channel::wanted_memory`] bytes, and opens the window. Returns the memory if it is not used.

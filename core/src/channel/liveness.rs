@@ -22,7 +22,7 @@ pub enum Liveness {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Watch {
+pub(super) struct KeepAliveTimer {
     last_call: Instant,
     next_keep_alive: Instant,
     /// For how long an answer has been awaited.
@@ -31,13 +31,13 @@ pub(super) struct Watch {
     is_stalled: bool,
 }
 
-pub(super) enum Verdict {
+pub(super) enum KeepAliveStep {
     Wait,
     SendKeepAlive,
     Dead,
 }
 
-impl Watch {
+impl KeepAliveTimer {
     pub fn start(&mut self, now: Instant, options: &ChannelOptions) {
         (self.last_call, self.next_keep_alive) = (now, now + options.keep_alive);
     }
@@ -50,26 +50,26 @@ impl Watch {
         (self.has_moved, self.is_stalled) = (true, false);
     }
 
-    pub fn advance(&mut self, now: Instant, options: &ChannelOptions) -> Verdict {
+    pub fn advance(&mut self, now: Instant, options: &ChannelOptions) -> KeepAliveStep {
         // Time that this side overslept is not the peer's fault: the keep-alive may not even have left.
         let attended = now.min(self.next_keep_alive).since(self.last_call);
         self.last_call = now;
         self.silence = self.silence.map(|silence| silence.saturating_add(attended));
         if self.silence.is_some_and(|silence| silence >= options.timeout) {
-            return Verdict::Dead;
+            return KeepAliveStep::Dead;
         }
         if now < self.next_keep_alive {
-            return Verdict::Wait;
+            return KeepAliveStep::Wait;
         }
         self.next_keep_alive = now + options.keep_alive;
         self.silence.get_or_insert_default();
         self.is_stalled = !mem::take(&mut self.has_moved);
-        Verdict::SendKeepAlive
+        KeepAliveStep::SendKeepAlive
     }
 
     pub fn deadline(&self, options: &ChannelOptions) -> Instant {
-        let verdict = self.silence.map(|silence| self.last_call + options.timeout.saturating_sub(silence));
-        verdict.map_or(self.next_keep_alive, |verdict| verdict.min(self.next_keep_alive))
+        let timeout = self.silence.map(|silence| self.last_call + options.timeout.saturating_sub(silence));
+        timeout.map_or(self.next_keep_alive, |timeout| timeout.min(self.next_keep_alive))
     }
 
     pub fn liveness(&self, options: &ChannelOptions) -> Liveness {

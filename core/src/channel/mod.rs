@@ -20,7 +20,6 @@ mod credits;
 mod error;
 mod frame;
 mod growth;
-mod lane;
 mod large_frames;
 mod layout;
 mod lifecycle;
@@ -34,6 +33,7 @@ mod request_id;
 mod sender;
 mod suspicion;
 mod transfer;
+mod work_queues;
 
 pub use abort::Abort;
 pub(crate) use abort::FAULT_SIZE;

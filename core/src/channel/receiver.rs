@@ -4,9 +4,9 @@
 //! released frames returns credits, frees the sender's buffers, and confirms the end mark.
 
 use super::frame::{Header, Kind, MAX_HEADER};
-use super::lane::Lane;
 use super::layout::{BOUNCE_BUFFERS, MAX_FRAMES};
 use super::request_id::Work;
+use super::work_queues::WorkQueues;
 use super::{Buffer, ChannelError, Label, Next, Result};
 use crate::types::RemoteAddress;
 use crate::verbs::Device;
@@ -123,8 +123,8 @@ impl Receiver {
     }
 
     /// Checks that a data frame may come now, and keeps it.
-    pub fn arrive(&mut self, lane: &mut Lane, slot: u8, header: &Header) -> Result<()> {
-        if self.arrived - lane.credits.data_released >= lane.block.receive_window().into() {
+    pub fn arrive(&mut self, queues: &mut WorkQueues, slot: u8, header: &Header) -> Result<()> {
+        if self.arrived - queues.credits.data_released >= queues.block.receive_window().into() {
             return Err(ChannelError::Protocol("more frames than it had credit for"));
         }
         let expected = match (header.kind, self.lacking) {
@@ -132,14 +132,14 @@ impl Receiver {
             (Kind::More | Kind::Marker(_), lacking) => Ok(lacking),
             (_, 1..) => Err("something else in the middle of a message"),
             (Kind::Start(label), _) => Ok(label.length),
-            (Kind::Rendezvous(..), _) if !lane.layout.options.direct => {
+            (Kind::Rendezvous(..), _) if !queues.layout.options.direct => {
                 Err("a rendezvous request, though this side cannot READ")
             }
             (Kind::Rendezvous(Label { length: 0, .. }, _), _) => Err("a rendezvous request of no bytes"),
             _ => Ok(0),
         };
         let (bytes, payload, length) = match header.kind {
-            Kind::Marker(length) => lane.large.announce(length).map(|()| (Bytes::Large, length, length))?,
+            Kind::Marker(length) => queues.large.announce(length).map(|()| (Bytes::Large, length, length))?,
             kind => (Bytes::Here, header.payload, kind.header_size() as u32 + header.payload),
         };
         let lacking = expected.map_err(ChannelError::Protocol)?.checked_sub(payload.into());
@@ -151,12 +151,12 @@ impl Receiver {
     }
 
     /// Each frame that is held now will be reported when it is released.
-    pub fn report_held(&mut self, lane: &Lane) {
-        (lane.credits.data_released..self.arrived).for_each(|number| self.held(number).wants_report = true);
+    pub fn report_held(&mut self, queues: &WorkQueues) {
+        (queues.credits.data_released..self.arrived).for_each(|number| self.held(number).wants_report = true);
     }
 
     /// The label of the message that the reader is at, and how many of its bytes are left.
-    pub fn peek(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<Next<(Label, u64)>> {
+    pub fn peek(&mut self, queues: &mut WorkQueues, device: &mut dyn Device) -> Result<Next<(Label, u64)>> {
         if self.end_was_read {
             return Ok(Next::End);
         }
@@ -167,12 +167,12 @@ impl Receiver {
             return Ok(Next::Ready((label, label.length - taken)));
         }
         let (Held { slot, length, .. }, mut bytes) = (*self.held(self.passed), [0; MAX_HEADER]);
-        lane.read_frame(device, slot, &mut bytes)?;
+        queues.read_frame(device, slot, &mut bytes)?;
         let (label, origin) = match Header::parse(&bytes, length)?.kind {
-            kind @ Kind::Start(label) => (label, Origin::Frames(Some(self.payload(lane, kind)))),
+            kind @ Kind::Start(label) => (label, Origin::Frames(Some(self.payload(queues, kind)))),
             Kind::Rendezvous(label, source) => (label, Origin::Rendezvous { source, asked: 0, landed: 0 }),
             // The end mark vouches for all before it, so it waits for the READs.
-            Kind::End if lane.credits.data_released < self.passed => return Ok(Next::Pending),
+            Kind::End if queues.credits.data_released < self.passed => return Ok(Next::Pending),
             Kind::End => {
                 self.end_was_read = true;
                 self.passed += 1;
@@ -185,25 +185,30 @@ impl Receiver {
     }
 
     /// The payload of the frame that the reader is at.
-    fn payload(&mut self, lane: &Lane, kind: Kind) -> Buffer {
+    fn payload(&mut self, queues: &WorkQueues, kind: Kind) -> Buffer {
         match *self.held(self.passed) {
             Held { bytes: Bytes::Large, length, .. } => {
                 let before =
-                    (lane.credits.data_released..self.passed).filter(|at| self.held(*at).bytes == Bytes::Large);
-                lane.large.payload(before.count() as u64, length)
+                    (queues.credits.data_released..self.passed).filter(|at| self.held(*at).bytes == Bytes::Large);
+                queues.large.payload(before.count() as u64, length)
             }
             Held { slot, length, .. } => {
-                Buffer { length: length as usize, ..lane.block.receive(slot) }.after(kind.header_size())
+                Buffer { length: length as usize, ..queues.block.receive(slot) }.after(kind.header_size())
             }
         }
     }
 
     /// Copies what has come of the current message. Returns how much, and whether that ended it.
-    pub fn copy(&mut self, lane: &mut Lane, device: &mut dyn Device, mut sink: Sink<'_>) -> Result<(usize, bool)> {
+    pub fn copy(
+        &mut self,
+        queues: &mut WorkQueues,
+        device: &mut dyn Device,
+        mut sink: Sink<'_>,
+    ) -> Result<(usize, bool)> {
         let Some(mut message) = self.current else { return Ok((0, false)) };
         let mut done = 0;
         let is_last = loop {
-            let ready = self.ready_bytes(lane, &message);
+            let ready = self.ready_bytes(queues, &message);
             let length = ready.length.min(sink.len() - done);
             if length > 0 {
                 sink.fill(device, done, Buffer { length, ..ready })?;
@@ -224,22 +229,22 @@ impl Receiver {
         if is_last {
             self.pass_message();
         } else {
-            fill_bounce_buffers(lane, device, &mut message)?;
+            fill_bounce_buffers(queues, device, &mut message)?;
             self.current = Some(message);
         }
         Ok((done, is_last))
     }
 
     /// The next bytes of the message that lie together in the block.
-    fn ready_bytes(&mut self, lane: &Lane, message: &Incoming) -> Buffer {
+    fn ready_bytes(&mut self, queues: &WorkQueues, message: &Incoming) -> Buffer {
         match message.origin {
             Origin::Frames(Some(rest)) => rest,
-            Origin::Frames(None) if self.passed < self.arrived => self.payload(lane, Kind::More),
+            Origin::Frames(None) if self.passed < self.arrived => self.payload(queues, Kind::More),
             Origin::Frames(None) => Buffer::default(),
             Origin::Rendezvous { landed, .. } => {
-                let size = lane.block.bounce_size();
+                let size = queues.block.bounce_size();
                 let length = (landed - message.taken).min(size - message.taken % size);
-                lane.block.bounce(message.taken, length)
+                queues.block.bounce(message.taken, length)
             }
         }
     }
@@ -262,20 +267,20 @@ impl Receiver {
     }
 
     /// Moves what it can into the registered buffer.
-    pub fn fill_target(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
+    pub fn fill_target(&mut self, queues: &mut WorkQueues, device: &mut dyn Device) -> Result<()> {
         while let (Some(target), Some(message)) = (self.target, &mut self.current) {
             let (Origin::Rendezvous { source, asked: 0, .. }, false) = (message.origin, self.bounces_all) else {
-                let (length, is_last) = self.copy(lane, device, Sink::Region(target))?;
+                let (length, is_last) = self.copy(queues, device, Sink::Region(target))?;
                 self.target = (!is_last).then(|| target.after(length));
                 break;
             };
-            if !lane.may_read() {
+            if !queues.may_read() {
                 break;
             }
             let left = message.label.length - message.taken;
-            let length = left.min(LONGEST_READ.min(lane.layout.max_message).into());
+            let length = left.min(LONGEST_READ.min(queues.layout.max_message).into());
             let work = if length == left { Work::LastRead(self.passed as u8) } else { Work::Read };
-            lane.post_read(device, work, Buffer { length: length as usize, ..target }, source.plus(message.taken))?;
+            queues.post_read(device, work, Buffer { length: length as usize, ..target }, source.plus(message.taken))?;
             message.taken += length;
             self.target = Some(target.after(length as usize));
             if length == left {
@@ -287,21 +292,21 @@ impl Receiver {
     }
 
     /// A READ has completed.
-    pub fn read_completed(&mut self, lane: &Lane, work: Work) {
+    pub fn read_completed(&mut self, queues: &WorkQueues, work: Work) {
         match (work, &mut self.current) {
             (Work::LastRead(number), _) => self.held(number.into()).bytes = Bytes::Here,
             (Work::BounceRead, Some(Incoming { origin: Origin::Rendezvous { asked, landed, .. }, .. })) => {
-                *landed = landed.saturating_add(lane.block.bounce_size()).min(*asked);
+                *landed = landed.saturating_add(queues.block.bounce_size()).min(*asked);
             }
             _ => {}
         }
     }
 
     /// Releases the frames that the reader is done with, and posts their receives again if `repost`.
-    pub fn release(&mut self, lane: &mut Lane, device: &mut dyn Device, repost: bool) -> Result<()> {
-        let first = lane.credits.data_released;
-        while lane.credits.data_released < self.passed {
-            let held = *self.held(lane.credits.data_released);
+    pub fn release(&mut self, queues: &mut WorkQueues, device: &mut dyn Device, repost: bool) -> Result<()> {
+        let first = queues.credits.data_released;
+        while queues.credits.data_released < self.passed {
+            let held = *self.held(queues.credits.data_released);
             if held.bytes == Bytes::Reading {
                 break;
             }
@@ -312,24 +317,24 @@ impl Receiver {
                 }
                 self.messages_released += 1;
             }
-            lane.credits.data_released += 1;
-            lane.credits.report_wanted |= held.wants_report;
+            queues.credits.data_released += 1;
+            queues.credits.report_wanted |= held.wants_report;
             if held.bytes == Bytes::Large {
-                lane.large.release(device, repost)?;
+                queues.large.release(device, repost)?;
             }
         }
-        let released = first..lane.credits.data_released;
+        let released = first..queues.credits.data_released;
         if repost && !released.is_empty() {
-            lane.post_receives(device, released.map(|number| self.held(number).slot))?;
+            queues.post_receives(device, released.map(|number| self.held(number).slot))?;
         }
         Ok(())
     }
 
     /// Goes on with READs into the bounce buffers that had found the send queue full.
-    pub fn resume_bounce_reads(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
+    pub fn resume_bounce_reads(&mut self, queues: &mut WorkQueues, device: &mut dyn Device) -> Result<()> {
         match &mut self.current {
             Some(message @ Incoming { origin: Origin::Rendezvous { asked: 1.., .. }, .. }) => {
-                fill_bounce_buffers(lane, device, message)
+                fill_bounce_buffers(queues, device, message)
             }
             _ => Ok(()),
         }
@@ -337,27 +342,27 @@ impl Receiver {
 }
 
 /// Starts a READ into each free bounce buffer, if the message is a rendezvous request.
-fn fill_bounce_buffers(lane: &mut Lane, device: &mut dyn Device, message: &mut Incoming) -> Result<()> {
+fn fill_bounce_buffers(queues: &mut WorkQueues, device: &mut dyn Device, message: &mut Incoming) -> Result<()> {
     let Origin::Rendezvous { source, asked, .. } = &mut message.origin else { return Ok(()) };
-    if message.label.length > u64::from(BOUNCE_BUFFERS) * lane.block.bounce_size() {
-        lane.growth.want();
+    if message.label.length > u64::from(BOUNCE_BUFFERS) * queues.block.bounce_size() {
+        queues.growth.want();
     }
-    while *asked < message.label.length && lane.may_read() {
+    while *asked < message.label.length && queues.may_read() {
         let unread = *asked - message.taken;
-        if lane.block.has_larger_bounce_at(*asked) {
+        if queues.block.has_larger_bounce_at(*asked) {
             // The reader must first empty the small buffers.
             if unread > 0 {
                 break;
             }
-            lane.block.use_larger_bounce();
+            queues.block.use_larger_bounce();
         }
-        let size = lane.block.bounce_size();
+        let size = queues.block.bounce_size();
         if unread > u64::from(BOUNCE_BUFFERS - 1) * size {
             break;
         }
         let length = size.min(message.label.length - *asked);
-        let into = lane.block.bounce(*asked, length);
-        lane.post_read(device, Work::BounceRead, into, source.plus(*asked))?;
+        let into = queues.block.bounce(*asked, length);
+        queues.post_read(device, Work::BounceRead, into, source.plus(*asked))?;
         *asked += length;
     }
     Ok(())

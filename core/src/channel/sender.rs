@@ -1,7 +1,7 @@
 //! The outgoing direction: cuts messages into frames.
 
 use super::frame::Kind;
-use super::lane::{Batch, Lane, Source};
+use super::work_queues::{Batch, Source, WorkQueues};
 use super::{Buffer, ChannelError, Label, Result};
 use crate::types::RemoteAddress;
 use crate::verbs::Device;
@@ -63,35 +63,35 @@ impl Sender {
     }
 
     /// How many of these bytes of a stream can all be sent now, as one message.
-    pub fn fitting(&self, lane: &mut Lane, length: usize) -> usize {
+    pub fn fitting(&self, queues: &mut WorkQueues, length: usize) -> usize {
         let first = self.capacity(1);
-        match lane.large.share(length.saturating_sub(first)) {
-            Some(share) if lane.room() > 1 && lane.large.has_room(&lane.credits) => first + share,
-            Some(_) if lane.credits.window > 1 => 0,
-            _ => length.min(self.capacity(lane.room())),
+        match queues.large.share(length.saturating_sub(first)) {
+            Some(share) if queues.room() > 1 && queues.large.has_room(&queues.credits) => first + share,
+            Some(_) if queues.credits.window > 1 => 0,
+            _ => length.min(self.capacity(queues.room())),
         }
     }
 
     /// Sends as much of the current message as there is room for, and returns how much.
-    pub fn write(&mut self, lane: &mut Lane, device: &mut dyn Device, source: Source<'_>) -> Result<usize> {
+    pub fn write(&mut self, queues: &mut WorkQueues, device: &mut dyn Device, source: Source<'_>) -> Result<usize> {
         let (mut batch, mut done) = (Batch::new(), 0);
         while let Some(message) = &mut self.current
             && (done < source.len() || message.left == 0)
         {
-            if lane.room() == 0 {
-                lane.lacks_room();
+            if queues.room() == 0 {
+                queues.lacks_room();
                 break;
             }
-            let large = lane.large.share(source.len() - done).filter(|_| message.kind == Kind::More);
+            let large = queues.large.share(source.len() - done).filter(|_| message.kind == Kind::More);
             let length = large.unwrap_or((source.len() - done).min(self.frame_size - message.kind.header_size()));
             let is_last = length as u64 == message.left;
             if large.is_none() {
-                lane.send_data(device, &mut batch, message.kind, source.part(done, length), is_last)?;
-            } else if lane.large.has_room(&lane.credits) {
-                source.part(done, length).copy_to(device, lane.large.next_payload())?;
-                lane.send_data(device, &mut batch, Kind::Marker(length as u32), Source::NOTHING, is_last)?;
-                lane.large.send(device, lane.credits.data_sent)?;
-                lane.post(device, &mut batch)?;
+                queues.send_data(device, &mut batch, message.kind, source.part(done, length), is_last)?;
+            } else if queues.large.has_room(&queues.credits) {
+                source.part(done, length).copy_to(device, queues.large.next_payload())?;
+                queues.send_data(device, &mut batch, Kind::Marker(length as u32), Source::NOTHING, is_last)?;
+                queues.large.send(device, queues.credits.data_sent)?;
+                queues.post(device, &mut batch)?;
             } else {
                 break;
             }
@@ -104,20 +104,20 @@ impl Sender {
                 self.messages_sent += 1;
             }
         }
-        lane.post(device, &mut batch)?;
+        queues.post(device, &mut batch)?;
         Ok(done)
     }
 
     /// There must be room, and no current message.
     pub fn request_rendezvous(
         &mut self,
-        lane: &mut Lane,
+        queues: &mut WorkQueues,
         device: &mut dyn Device,
         label: Label,
         at: RemoteAddress,
     ) -> Result<()> {
         self.messages_sent += 1;
-        send_alone(lane, device, Kind::Rendezvous(label, at))
+        send_alone(queues, device, Kind::Rendezvous(label, at))
     }
 
     pub fn finish(&mut self) -> Result<()> {
@@ -129,27 +129,27 @@ impl Sender {
     }
 
     /// Whether the peer has taken the end mark, and so all before it.
-    pub fn is_delivered(&self, lane: &Lane) -> bool {
-        self.phase == Phase::Finished && lane.credits.data_returned == lane.credits.data_sent
+    pub fn is_delivered(&self, queues: &WorkQueues) -> bool {
+        self.phase == Phase::Finished && queues.credits.data_returned == queues.credits.data_sent
     }
 
     /// Sends what waited only for room.
-    pub fn pump(&mut self, lane: &mut Lane, device: &mut dyn Device) -> Result<()> {
+    pub fn pump(&mut self, queues: &mut WorkQueues, device: &mut dyn Device) -> Result<()> {
         if let Some(Outgoing { source, .. }) = self.current
             && self.awaited() == 0
         {
-            self.write(lane, device, source.map_or(Source::NOTHING, Source::Region))?;
+            self.write(queues, device, source.map_or(Source::NOTHING, Source::Region))?;
         }
-        if self.phase == Phase::Finishing && self.current.is_none() && lane.room() > 0 {
+        if self.phase == Phase::Finishing && self.current.is_none() && queues.room() > 0 {
             self.phase = Phase::Finished;
-            send_alone(lane, device, Kind::End)?;
+            send_alone(queues, device, Kind::End)?;
         }
         Ok(())
     }
 }
 
-fn send_alone(lane: &mut Lane, device: &mut dyn Device, kind: Kind) -> Result<()> {
+fn send_alone(queues: &mut WorkQueues, device: &mut dyn Device, kind: Kind) -> Result<()> {
     let mut batch = Batch::new();
-    lane.send_data(device, &mut batch, kind, Source::NOTHING, true)?;
-    lane.post(device, &mut batch)
+    queues.send_data(device, &mut batch, kind, Source::NOTHING, true)?;
+    queues.post(device, &mut batch)
 }

@@ -19,7 +19,7 @@ pub(super) struct Suspicion {
     controls_before: Option<u8>,
 }
 
-pub(super) enum Finding {
+pub(super) enum SuspicionStep {
     Wait,
     SendPing,
     Gone,
@@ -34,17 +34,17 @@ impl Suspicion {
         self.due
     }
 
-    pub fn advance(&mut self, now: Instant, credits: &Credits) -> Finding {
+    pub fn advance(&mut self, now: Instant, credits: &Credits) -> SuspicionStep {
         if now < self.due {
-            return Finding::Wait;
+            return SuspicionStep::Wait;
         }
         if self.pings == PINGS {
-            return Finding::Gone;
+            return SuspicionStep::Gone;
         }
         self.due = now + INTERVAL;
         self.pings += 1;
         self.controls_before.get_or_insert(credits.controls_sent());
-        Finding::SendPing
+        SuspicionStep::SendPing
     }
 
     /// Takes note of a frame, and says whether it clears the peer.

@@ -1,8 +1,8 @@
 //! The calls that send and receive.
 
-use super::lane::Source;
 use super::message::Milestone;
 use super::receiver::Sink;
+use super::work_queues::Source;
 use super::{Buffer, Channel, ChannelError, Label, Next, Piece, Result, Ticket};
 use crate::qp::Access;
 use crate::verbs::Device;
@@ -32,7 +32,7 @@ impl Channel {
         self.check()?;
         let awaited = self.sender.awaited();
         if awaited == 0 {
-            let (is_free, fitting) = (self.sender.is_free()?, self.sender.fitting(&mut self.lane, bytes.len()));
+            let (is_free, fitting) = (self.sender.is_free()?, self.sender.fitting(&mut self.queues, bytes.len()));
             if fitting < bytes.len() {
                 self.ask_for_room(device);
             }
@@ -44,7 +44,7 @@ impl Channel {
         } else if bytes.len() as u64 > awaited {
             return Err(ChannelError::Misuse("the bytes exceed the length that their message was begun with"));
         }
-        self.step(device, |this, device| this.sender.write(&mut this.lane, device, Source::Slice(bytes)))
+        self.step(device, |this, device| this.sender.write(&mut this.queues, device, Source::Slice(bytes)))
     }
 
     /// The bytes that the message of [`Channel::begin`] still lacks.
@@ -56,7 +56,7 @@ impl Channel {
     /// From now on the last frame of each message asks for a report, so a [`Channel::receipt`] needs no frame.
     #[doc(hidden)]
     pub fn want_receipts(&mut self) {
-        self.lane.always_wants_receipts = true;
+        self.queues.always_wants_receipts = true;
     }
 
     /// Sends a registered buffer as one message, or returns `None` if there is no room yet.
@@ -69,7 +69,7 @@ impl Channel {
     pub fn send_from(&mut self, device: &mut dyn Device, buffer: Buffer, tag: u64) -> Result<Option<Ticket>> {
         self.check()?;
         let region = buffer.check(device, Access::empty())?;
-        if !self.sender.is_free()? || self.lane.room() == 0 {
+        if !self.sender.is_free()? || self.queues.room() == 0 {
             self.ask_for_room(device);
             return Ok(None);
         }
@@ -79,12 +79,12 @@ impl Channel {
         } else if region.access.contains(Access::REMOTE_READ) {
             Some(region.remote)
         } else {
-            device.expose(buffer.mr, self.lane.qp()).ok()
+            device.expose(buffer.mr, self.queues.qp()).ok()
         };
         self.step(device, |this, device| {
             Ok(Some(Ticket(if let Some(remote) = remote {
-                this.sender.request_rendezvous(&mut this.lane, device, label, remote.plus(buffer.offset as u64))?;
-                Milestone::FramesReleased(this.lane.credits.data_sent)
+                this.sender.request_rendezvous(&mut this.queues, device, label, remote.plus(buffer.offset as u64))?;
+                Milestone::FramesReleased(this.queues.credits.data_sent)
             } else {
                 this.sender.begin(label, Some(buffer));
                 Milestone::MessagesSent(this.sender.messages_sent + 1)
@@ -94,18 +94,18 @@ impl Channel {
 
     /// A ticket that is done when the peer's reader has taken all that is in frames by now.
     pub fn receipt(&mut self, device: &mut dyn Device) -> Ticket {
-        if self.lane.credits.ask_for_all() {
+        if self.queues.credits.ask_for_all() {
             self.owes_ping = true;
             // A failure is kept, and the ticket shows it.
             let _ = self.step(device, |_, _| Ok(()));
         }
-        Ticket(Milestone::FramesReleased(self.lane.credits.data_sent))
+        Ticket(Milestone::FramesReleased(self.queues.credits.data_sent))
     }
 
     /// Ends the outgoing direction with a mark. The ticket is done when the peer's reader has met
     /// the mark, and so has taken all before it. Calling again gives the same ticket.
     pub fn finish(&mut self, device: &mut dyn Device) -> Result<Ticket> {
-        if !self.sender.is_delivered(&self.lane) {
+        if !self.sender.is_delivered(&self.queues) {
             self.check()?;
             self.sender.finish()?;
             self.step(device, |_, _| Ok(()))?;
@@ -117,15 +117,15 @@ impl Channel {
     pub fn is_done(&self, ticket: Ticket) -> Result<bool> {
         let is_done = match ticket.0 {
             Milestone::MessagesSent(count) => self.sender.messages_sent >= count,
-            Milestone::FramesReleased(count) => self.lane.credits.data_returned >= count,
+            Milestone::FramesReleased(count) => self.queues.credits.data_returned >= count,
             Milestone::MessagesReceived(count) => self.receiver.messages_received >= count,
-            Milestone::EndReleased => self.sender.is_delivered(&self.lane),
+            Milestone::EndReleased => self.sender.is_delivered(&self.queues),
         };
         if is_done { Ok(true) } else { self.check().map(|()| false) }
     }
 
     fn ask_for_room(&mut self, device: &mut dyn Device) {
-        if self.lane.lacks_room() {
+        if self.queues.lacks_room() {
             // A failure is kept, and the next call returns it.
             let _ = self.step(device, |_, _| Ok(()));
         }
@@ -147,7 +147,7 @@ impl Channel {
                 return Err(ChannelError::TooLong { length: left, capacity: 0 });
             }
             let (length, is_last) =
-                this.step(device, |this, device| this.receiver.copy(&mut this.lane, device, Sink::Slice(into)))?;
+                this.step(device, |this, device| this.receiver.copy(&mut this.queues, device, Sink::Slice(into)))?;
             Ok((length > 0 || is_last).then_some(Piece { length, is_last, label }))
         })
     }
@@ -198,7 +198,7 @@ impl Channel {
         device: &mut dyn Device,
         take: impl FnOnce(&mut Self, &mut dyn Device, Label, u64) -> Result<Option<T>>,
     ) -> Result<Next<T>> {
-        let next = self.receiver.peek(&mut self.lane, device).map_err(|error| self.fail(device, error))?;
+        let next = self.receiver.peek(&mut self.queues, device).map_err(|error| self.fail(device, error))?;
         let taken = match next {
             Next::Ready((label, left)) => take(self, device, label, left)?,
             Next::Pending => None,

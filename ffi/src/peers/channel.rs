@@ -36,11 +36,11 @@ fn with_channel<T>(
     (table, peer): (*mut verbcore_peer_table, verbcore_peer_id),
     work: impl FnOnce(&mut Channel, &mut dyn Device) -> Result<Next<T>, ChannelError>,
 ) -> Outcome<T> {
-    with_table(call, table, |node, around| {
+    with_table(call, table, |node, environment| {
         let channel = node.channel(known(call, node, peer)?);
         let (channel, _) =
             channel.ok_or_else(|| call.refuse(VERBCORE_ERROR_DISCONNECTED, &"the peer is not connected"))?;
-        match call.check(work(channel, around.device))? {
+        match call.check(work(channel, environment.device))? {
             Next::Ready(value) => Ok(value),
             Next::Pending => Err(VERBCORE_NOTHING),
             Next::End => Err(VERBCORE_END),

@@ -12,7 +12,7 @@ use crate::boundary::hooks::{self, VERBCORE_LOG_INFO};
 use crate::boundary::text::line;
 use crate::values::address::verbcore_identity;
 
-pub struct Surroundings<'a> {
+pub struct TableEnvironment<'a> {
     pub device: &'a mut dyn Device,
     /// One place for each block. It is empty while a connection has the block.
     pub blocks: &'a mut [Option<Memory>],
@@ -20,7 +20,7 @@ pub struct Surroundings<'a> {
     pub config: &'a verbcore_peer_table_config,
 }
 
-impl Environment for Surroundings<'_> {
+impl Environment for TableEnvironment<'_> {
     fn device(&mut self, _index: usize) -> &mut dyn Device {
         self.device
     }
@@ -35,9 +35,9 @@ impl Environment for Surroundings<'_> {
         }
     }
 
-    fn send(&mut self, letter: BootstrapMessage<'_>) {
-        let to = letter.to.map(|(_, identity)| verbcore_identity::from(identity));
-        let (to, bytes) = (to.as_ref().map_or(ptr::null(), ptr::from_ref), letter.bytes);
+    fn send(&mut self, message: BootstrapMessage<'_>) {
+        let to = message.to.map(|(_, identity)| verbcore_identity::from(identity));
+        let (to, bytes) = (to.as_ref().map_or(ptr::null(), ptr::from_ref), message.bytes);
         // SAFETY: the callback is vouched for, and its arguments outlive it.
         self.config
             .send

@@ -123,11 +123,15 @@ pub unsafe extern "C" fn verbcore_peer_table_send(
         if buffer.is_some() && own.length > 0 {
             return call.check(Err("a message has both data and a buffer"));
         }
-        with_table(call, table, |node, around| {
+        with_table(call, table, |node, environment| {
             let peer = known(call, node, peer)?;
-            call.check(buffer.map(|buffer| buffer.check(around.device, Access::empty())).transpose())?;
-            let sent =
-                node.send(around, Instant::from_nanos(now), peer, Posted { id: own.id, tag: own.tag, bytes, buffer });
+            call.check(buffer.map(|buffer| buffer.check(environment.device, Access::empty())).transpose())?;
+            let sent = node.send(
+                environment,
+                Instant::from_nanos(now),
+                peer,
+                Posted { id: own.id, tag: own.tag, bytes, buffer },
+            );
             sent.map_err(|_| {
                 call.refuse(VERBCORE_ERROR_FULL, &"too many messages wait; take their events, or raise that limit")
             })

@@ -9,7 +9,7 @@ use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Device, Memory};
 
 use super::config::verbcore_peer_table_config;
-use super::environment::Surroundings;
+use super::environment::TableEnvironment;
 use super::messages::Posted;
 use crate::boundary::result::{VERBCORE_ERROR_DEVICE, VERBCORE_ERROR_IN_USE, VERBCORE_ERROR_STALE};
 use crate::boundary::{Call, Lent, LentKind, Outcome, Storage, enter, verbcore_error, verbcore_result};
@@ -46,7 +46,7 @@ impl LentKind for LentTable {
 impl LentTable {
     fn close(self, call: Call<'_>, device: &mut dyn Device) -> Outcome {
         let Self { node, blocks, config, .. } = self;
-        node.close(&mut Surroundings { device, blocks, config: &config });
+        node.close(&mut TableEnvironment { device, blocks, config: &config });
         if blocks.iter().all(Option::is_some) {
             return Ok(());
         }
@@ -78,10 +78,10 @@ impl Plan {
 pub fn with_table<T>(
     call: Call<'_>,
     table: *mut verbcore_peer_table,
-    work: impl FnOnce(&mut Peers, &mut Surroundings<'_>) -> Outcome<T>,
+    work: impl FnOnce(&mut Peers, &mut TableEnvironment<'_>) -> Outcome<T>,
 ) -> Outcome<T> {
     call.with_lent(table, |LentTable { parent, node, blocks, config }| {
-        call.with_parent(*parent, |device| work(node, &mut Surroundings { device, blocks, config }))
+        call.with_parent(*parent, |device| work(node, &mut TableEnvironment { device, blocks, config }))
     })
 }
 
@@ -128,7 +128,8 @@ pub unsafe extern "C" fn verbcore_peer_table_open(
             let (place, tables) = (storage.one()?, storage.take(plan.config.storage_size::<Posted>(), 1)?);
             let block = |storage: &mut Storage<'_>, _| storage.memory(plan.block, plan.alignment).map(Some);
             let blocks = storage.list_of(plan.config.connections as usize, block)?;
-            let node = Node::new(tables, &plan.config, &mut Surroundings { device: opened, blocks, config: &config });
+            let node =
+                Node::new(tables, &plan.config, &mut TableEnvironment { device: opened, blocks, config: &config });
             table.put(Lent::open(place, LentTable { parent, node: call.check(node)?, blocks, config }));
             Ok(())
         })
@@ -218,8 +219,8 @@ pub unsafe extern "C" fn verbcore_peer_table_connect(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        with_table(call, table, |node, around| {
-            known(call, node, peer).map(|peer| node.connect(around, Instant::from_nanos(now), peer))
+        with_table(call, table, |node, environment| {
+            known(call, node, peer).map(|peer| node.connect(environment, Instant::from_nanos(now), peer))
         })
     })
 }
@@ -236,8 +237,8 @@ pub unsafe extern "C" fn verbcore_peer_table_disconnect(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        with_table(call, table, |node, around| {
-            known(call, node, peer).map(|peer| node.disconnect(around, Instant::from_nanos(now), peer))
+        with_table(call, table, |node, environment| {
+            known(call, node, peer).map(|peer| node.disconnect(environment, Instant::from_nanos(now), peer))
         })
     })
 }
@@ -255,7 +256,9 @@ pub unsafe extern "C" fn verbcore_peer_table_handle(
 ) -> verbcore_result {
     enter(error, |call| {
         let letter = call.bytes(letter, length, "letter")?;
-        with_table(call, table, |node, around| call.check(node.handle(around, Instant::from_nanos(now), letter, None)))
+        with_table(call, table, |node, environment| {
+            call.check(node.handle(environment, Instant::from_nanos(now), letter, None))
+        })
     })
 }
 
@@ -272,7 +275,9 @@ pub unsafe extern "C" fn verbcore_peer_table_progress(
 ) -> verbcore_result {
     enter(error, |call| {
         let deadline = call.optional_out(deadline, "deadline")?;
-        let next = with_table(call, table, |node, around| call.check(node.progress(around, Instant::from_nanos(now))));
+        let next = with_table(call, table, |node, environment| {
+            call.check(node.progress(environment, Instant::from_nanos(now)))
+        });
         next.map(|next| deadline.put(values::deadline(next)))
     })
 }

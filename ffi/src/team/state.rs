@@ -38,9 +38,9 @@ pub struct Team {
     is_refused: bool,
 }
 
-struct Only<'a>(&'a mut dyn Device);
+struct OneDevice<'a>(&'a mut dyn Device);
 
-impl Devices for Only<'_> {
+impl Devices for OneDevice<'_> {
     fn device(&mut self, _index: usize) -> &mut dyn Device {
         self.0
     }
@@ -124,7 +124,7 @@ impl Team {
         }
         let (input, output) = work.buffers(call, core.shape().rank(), core.shape().size())?;
         let lengths = (input.map(<[u8]>::len), output.len());
-        call.check(core.start(&mut Only(device), work.operation, work.data_type, lengths))?;
+        call.check(core.start(&mut OneDevice(device), work.operation, work.data_type, lengths))?;
         (self.work, self.moved_at) = (Some(work), None);
         Ok(())
     }
@@ -137,13 +137,13 @@ impl Team {
 
     pub fn share_refusal(&mut self, device: &mut dyn Device) {
         if self.stage == Stage::Started && self.is_refused {
-            self.core.refuse(&mut Only(device));
+            self.core.refuse(&mut OneDevice(device));
         }
     }
 
     pub fn leave(&mut self, call: Call<'_>, device: &mut dyn Device) -> Outcome {
         self.stage.expect(call, Stage::Started)?;
-        self.core.leave(&mut Only(device));
+        self.core.leave(&mut OneDevice(device));
         (self.work, self.moved_at, self.is_leaving) = (None, None, true);
         Ok(())
     }
@@ -157,7 +157,7 @@ impl Team {
         set_due: impl FnOnce(Option<Instant>),
     ) -> Outcome {
         self.stage.expect(call, Stage::Started)?;
-        let (core, devices) = (&mut self.core, &mut Only(device));
+        let (core, devices) = (&mut self.core, &mut OneDevice(device));
         let (mut completion, mut is_busy) = ([Completion::default()], false);
         for _ in 0..BUDGET {
             match devices.0.poll_cq(self.domain.cq, &mut completion) {
@@ -201,7 +201,7 @@ impl Team {
 
     pub fn close(&mut self, call: Call<'_>, device: &mut dyn Device) -> Outcome {
         self.stage = Stage::Broken;
-        call.check(self.core.release(&mut Only(device)))?;
+        call.check(self.core.release(&mut OneDevice(device)))?;
         self.domain.close(device);
         Ok(())
     }

@@ -22,7 +22,7 @@ impl<M: Message> Node<'_, M> {
             return Err(message);
         }
         self.clear_away(environment, now, peer);
-        self.known(peer);
+        self.state(peer);
         self.messages.push(&mut self.peers[peer.index()].queue, peer, message)?;
         self.connect(environment, now, peer);
         Ok(())

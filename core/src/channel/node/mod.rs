@@ -39,7 +39,7 @@ use crate::verbs::{self, Cq, Pd};
 
 flags! {
     /// The events that a peer has waiting.
-    struct Notices: u8 {
+    struct PendingEvents: u8 {
         const DISCONNECTED = 1;
         const ACTIVE = 1 << 1;
         const CLOSED = 1 << 2;
@@ -48,12 +48,12 @@ flags! {
 
 /// What every known peer costs, beside its entry in the table.
 #[derive(Clone, Copy)]
-struct Known {
+struct PeerState {
     connection: Option<Key>,
     queue: Queue,
     /// With the slot, it makes the peer's id again.
     generation: u32,
-    notices: Notices,
+    pending: PendingEvents,
     reason: Reason,
     /// How many of its channels have been destroyed, and how many messages the last of them had received.
     epoch: u16,
@@ -65,9 +65,9 @@ pub struct Node<'s, M> {
     config: NodeConfig,
     table: PeerTable<'s>,
     /// By [`PeerId::index`].
-    peers: FixedVec<'s, Known>,
-    /// The peers that have notices.
-    noticed: IndexList<'s>,
+    peers: FixedVec<'s, PeerState>,
+    /// The peers that have pending events.
+    with_events: IndexList<'s>,
     connections: Slab<'s, Connection>,
     /// The connections that `progress` has to look at, and when it next has to.
     busy: IndexList<'s>,
@@ -93,7 +93,7 @@ impl<'s, M> Node<'s, M> {
     const fn footprint(config: &NodeConfig) -> Footprint {
         let (peers, connections) = (config.table.peers, config.connections);
         PeerTable::footprint(peers)
-            .and(Footprint::of::<Known>(peers as usize))
+            .and(Footprint::of::<PeerState>(peers as usize))
             .and(IndexList::footprint(peers))
             .and(Slab::<Connection>::footprint(connections))
             .and(IndexList::footprint(connections))
@@ -134,7 +134,7 @@ impl<'s, M> Node<'s, M> {
             config: config.clone(),
             table: PeerTable::in_arena(arena, &table)?,
             peers: arena.vec(table.peers as usize)?,
-            noticed: IndexList::new(arena, table.peers)?,
+            with_events: IndexList::new(arena, table.peers)?,
             connections: Slab::new(arena, config.connections, 1)?,
             busy: IndexList::new(arena, config.connections)?,
             timers: KeyedHeap::new(arena, config.connections)?,
@@ -203,8 +203,8 @@ impl<'s, M> Node<'s, M> {
     pub fn forget(&mut self, peer: PeerId) -> bool {
         let is_forgotten = self.table.forget(peer);
         if is_forgotten {
-            self.known(peer).notices = Notices::empty();
-            self.noticed.remove(peer.0.slot);
+            self.state(peer).pending = PendingEvents::empty();
+            self.with_events.remove(peer.0.slot);
         }
         is_forgotten
     }
@@ -222,72 +222,72 @@ impl<'s, M> Node<'s, M> {
     /// Whether a receive was done when the peer's last channel was destroyed. Its sender may have heard that
     /// it was delivered, so ask this after [`Event::Disconnected`] of each ticket that was still open.
     pub fn was_received(&self, peer: PeerId, ticket: Ticket) -> bool {
-        let received = self.find_known(peer).map_or(0, |known| known.last_received);
+        let received = self.find_state(peer).map_or(0, |state| state.last_received);
         matches!(ticket.0, Milestone::MessagesReceived(count) if count <= received)
     }
 
     /// Tells the peer's channels apart: it rises by one, and wraps, when one is destroyed.
     #[doc(hidden)]
     pub fn epoch(&self, peer: PeerId) -> u16 {
-        self.find_known(peer).map_or(0, |known| known.epoch)
+        self.find_state(peer).map_or(0, |state| state.epoch)
     }
 
     /// Takes the next event.
     pub fn poll(&mut self) -> Option<Event<M>> {
         self.messages.next_outcome().or_else(|| {
-            let slot = self.noticed.front()?;
-            let known = &mut self.peers[slot as usize];
-            let (peer, notice) = (PeerId(Key { slot, generation: known.generation }), known.notices.iter().next()?);
-            known.notices -= notice;
-            if known.notices.is_empty() {
-                self.noticed.remove(slot);
+            let slot = self.with_events.front()?;
+            let state = &mut self.peers[slot as usize];
+            let (peer, event) = (PeerId(Key { slot, generation: state.generation }), state.pending.iter().next()?);
+            state.pending -= event;
+            if state.pending.is_empty() {
+                self.with_events.remove(slot);
             }
-            Some(match notice {
-                Notices::DISCONNECTED => Event::Disconnected(peer, known.reason),
-                Notices::ACTIVE => Event::Active(peer),
+            Some(match event {
+                PendingEvents::DISCONNECTED => Event::Disconnected(peer, state.reason),
+                PendingEvents::ACTIVE => Event::Active(peer),
                 _ => Event::Closed(peer),
             })
         })
     }
 
     /// `peer` is not stale.
-    fn known(&mut self, peer: PeerId) -> &mut Known {
-        let (notices, reason) = (Notices::empty(), Reason::Closed);
+    fn state(&mut self, peer: PeerId) -> &mut PeerState {
+        let (pending, reason) = (PendingEvents::empty(), Reason::Closed);
         self.peers.grow_to(
             peer.index() + 1,
-            Known {
+            PeerState {
                 connection: None,
                 queue: Queue::default(),
                 generation: 0,
-                notices,
+                pending,
                 reason,
                 epoch: 0,
                 last_received: 0,
             },
         );
-        let known = &mut self.peers[peer.index()];
-        known.generation = peer.0.generation;
-        known
+        let state = &mut self.peers[peer.index()];
+        state.generation = peer.0.generation;
+        state
     }
 
-    fn find_known(&self, peer: PeerId) -> Option<&Known> {
-        self.peers.get(peer.index()).filter(|known| known.generation == peer.0.generation)
+    fn find_state(&self, peer: PeerId) -> Option<&PeerState> {
+        self.peers.get(peer.index()).filter(|state| state.generation == peer.0.generation)
     }
 
     fn key_of(&self, peer: PeerId) -> Option<Key> {
-        self.find_known(peer)?.connection
+        self.find_state(peer)?.connection
     }
 
-    fn notify(&mut self, peer: PeerId, notice: Notices) {
-        self.known(peer).notices |= notice;
-        self.noticed.push(peer.0.slot);
+    fn notify(&mut self, peer: PeerId, event: PendingEvents) {
+        self.state(peer).pending |= event;
+        self.with_events.push(peer.0.slot);
     }
 
     fn report_loss(&mut self, peer: PeerId, reason: Reason) {
-        let known = self.known(peer);
-        (known.reason, known.notices) = (reason, Notices::empty());
+        let state = self.state(peer);
+        (state.reason, state.pending) = (reason, PendingEvents::empty());
         self.messages.fail_all(&mut self.peers[peer.index()].queue, reason);
-        self.notify(peer, Notices::DISCONNECTED);
+        self.notify(peer, PendingEvents::DISCONNECTED);
     }
 }
 

@@ -107,7 +107,7 @@ impl<M: Message> Messages<'_, M> {
         device: &mut dyn Device,
         index: usize,
     ) -> Result<()> {
-        channel.lane.wants_receipts = !queue.is_empty();
+        channel.queues.wants_receipts = !queue.is_empty();
         while let Some(key) = queue.unsent {
             let Queued { message, progress, next, .. } = &mut self.all[key];
             let (content, tag) = (message.content(index), message.tag());
@@ -130,7 +130,7 @@ impl<M: Message> Messages<'_, M> {
             if channel.sender.awaited() > 0 || !channel.sender.is_free()? {
                 break;
             }
-            *progress = Progress::InFlight(Ticket(Milestone::FramesReleased(channel.lane.credits.data_sent)));
+            *progress = Progress::InFlight(Ticket(Milestone::FramesReleased(channel.queues.credits.data_sent)));
             queue.unsent = *next;
         }
         Ok(())

@@ -225,7 +225,7 @@ impl<M: Message> Node<'_, M> {
         let own_pd = self.config.separates_domains.then(|| environment.device(device).create_pd()).transpose()?;
         let connection = Connection::create(environment, (device, domain), (key, peer), role, own_pd);
         self.connections.insert(key, connection.inspect_err(|_| free_pd(environment, device, own_pd))?);
-        self.known(peer).connection = Some(key);
+        self.state(peer).connection = Some(key);
         Ok(key)
     }
 
@@ -254,16 +254,16 @@ impl<M: Message> Node<'_, M> {
 
     fn discard(&mut self, environment: &mut dyn Environment, peer: PeerId, reason: Reason) {
         environment.hang_up(peer);
-        let Some(key) = self.known(peer).connection.take() else { return };
+        let Some(key) = self.state(peer).connection.take() else { return };
         let Some(connection) = self.connections.remove(key) else { return };
         self.timers.set(key.slot, None);
         self.busy.remove(key.slot);
         self.domains[connection.device].iter_mut().for_each(|domain| domain.give_back(connection.cq));
         if connection.phase != Phase::Connecting {
-            let known = &mut self.peers[peer.index()];
-            known.epoch = known.epoch.wrapping_add(1);
-            known.last_received = connection.link.channel.receiver.messages_received;
-            self.messages.collect_receipts(&mut known.queue, &connection.link.channel);
+            let state = &mut self.peers[peer.index()];
+            state.epoch = state.epoch.wrapping_add(1);
+            state.last_received = connection.link.channel.receiver.messages_received;
+            self.messages.collect_receipts(&mut state.queue, &connection.link.channel);
             self.report_loss(peer, reason);
         }
         connection.destroy(environment);

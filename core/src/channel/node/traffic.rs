@@ -2,7 +2,7 @@
 
 use super::connection::{Phase, slot_of, token_of};
 use super::setup::Input;
-use super::{Environment, Message, Node, Notices};
+use super::{Environment, Message, Node, PendingEvents};
 use crate::channel::{ChannelError, token};
 use crate::connect::{Reason, Stage};
 use crate::mem::Key;
@@ -58,7 +58,7 @@ impl<M: Message> Node<'_, M> {
                 self.busy.push(key.slot);
                 let (peer, phase) = (connection.peer, connection.phase);
                 if phase == Phase::Open {
-                    self.notify(peer, Notices::ACTIVE);
+                    self.notify(peer, PendingEvents::ACTIVE);
                 }
             }
             if count < BATCH {
@@ -75,7 +75,7 @@ impl<M: Message> Node<'_, M> {
             if connection.link.carries_traffic() && self.table.stage(peer) == Some(Stage::Probing) {
                 connection.phase = Phase::Open;
                 self.table.confirm(peer);
-                self.notify(peer, Notices::ACTIVE);
+                self.notify(peer, PendingEvents::ACTIVE);
             } else if connection.link.channel.failure().is_some() {
                 let actions = self.table.abort(now, peer, Reason::NoTraffic);
                 return self.run(environment, now, actions, Input::default());
@@ -94,7 +94,7 @@ impl<M: Message> Node<'_, M> {
             if connection.grow(environment) {
                 // The queue and the owner may have more room now, and no completion says so.
                 self.busy.push(key.slot);
-                self.notify(peer, Notices::ACTIVE);
+                self.notify(peer, PendingEvents::ACTIVE);
             }
             return;
         }
@@ -102,7 +102,7 @@ impl<M: Message> Node<'_, M> {
             self.end(environment, now, key);
         } else if connection.phase == Phase::Open {
             connection.phase = Phase::Closed;
-            self.notify(peer, Notices::CLOSED);
+            self.notify(peer, PendingEvents::CLOSED);
         }
     }
 

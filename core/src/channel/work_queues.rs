@@ -50,7 +50,7 @@ impl Source<'_> {
 }
 
 #[derive(Debug)]
-pub(super) struct Lane {
+pub(super) struct WorkQueues {
     pub layout: Layout,
     pub block: Block,
     pub credits: Credits,
@@ -73,7 +73,7 @@ pub(super) struct Lane {
     is_probing: bool,
 }
 
-impl Lane {
+impl WorkQueues {
     pub fn new(layout: Layout, qp: Qp, block: Buffer, token: u32) -> Self {
         let section = layout.first_section();
         Self {
@@ -155,7 +155,7 @@ impl Lane {
         Header { kind, wants_report, growth, sequence, payload: payload as u32, report }
     }
 
-    /// Adds a data frame to `batch`, which the caller must [`Lane::post`]. There must be room.
+    /// Adds a data frame to `batch`, which the caller must [`WorkQueues::post`]. There must be room.
     pub fn send_data(
         &mut self,
         device: &mut dyn Device,
@@ -277,6 +277,7 @@ impl Lane {
 }
 
 /// `buffer` is shorter than 4 GiB.
+#[inline]
 fn sge(buffer: Buffer) -> Sge {
     buffer.mr.slice(buffer.offset, buffer.length as u32)
 }
