@@ -355,6 +355,21 @@
 // A queue pair that has connected or failed can go back to RESET, and connect again.
 #define VERBCORE_FEATURE_RECONNECT 2048
 
+// A region can have an `iova`.
+#define VERBCORE_REGION_IOVA 1
+
+// The device registers `VERBCORE_MEMORY_FOREIGN`.
+#define VERBCORE_REGION_FOREIGN 2
+
+// The device registers `VERBCORE_MEMORY_READ_ONLY`.
+#define VERBCORE_REGION_READ_ONLY 4
+
+// The device registers `VERBCORE_MEMORY_SHARED`.
+#define VERBCORE_REGION_SHARED 8
+
+// The device registers `VERBCORE_MEMORY_DMABUF`.
+#define VERBCORE_REGION_DMABUF 16
+
 // The bytes of a device's or an interface's name, with its NUL.
 #define VERBCORE_NAME_SIZE 64
 
@@ -384,6 +399,22 @@
 
 // Amazon's Elastic Fabric Adapter, which has no RC or UC queue pairs.
 #define VERBCORE_LINK_EFA 5
+
+// Memory that is lent to one region alone, as by `verbcore_mr_register`.
+#define VERBCORE_MEMORY_OWNED 0
+
+// Writable memory that other regions may overlap.
+#define VERBCORE_MEMORY_FOREIGN 1
+
+// The same, in pages that may not be writable. Its only right can be `VERBCORE_ACCESS_REMOTE_READ`.
+#define VERBCORE_MEMORY_READ_ONLY 2
+
+// A shared mapping of a file, through which other processes only read it.
+#define VERBCORE_MEMORY_SHARED 3
+
+// Part of a dmabuf, which the processor cannot touch. Name it in no receive, READ or atomic if the driver copies
+// short messages into place itself, as mlx5 does without `MLX5_SCATTER_TO_CQE=0`.
+#define VERBCORE_MEMORY_DMABUF 4
 
 // Fills the peer's next receive.
 #define VERBCORE_OP_SEND 1
@@ -764,6 +795,8 @@ typedef struct verbcore_device_info {
     uint8_t max_rd_atomic;
     // Those that its peer may.
     uint8_t max_dest_rd_atomic;
+    // `VERBCORE_REGION_*` bits. A driver can claim `FOREIGN`, `READ_ONLY` and `SHARED`, which reach its `mr_register`.
+    uint64_t region_features;
 } verbcore_device_info;
 
 // The state of a port.
@@ -1576,6 +1609,28 @@ typedef struct verbcore_endpoint {
     // Those that its peer may.
     uint8_t max_dest_rd_atomic;
 } verbcore_endpoint;
+
+// A region to register.
+typedef struct verbcore_mr_spec {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
+    size_t size;
+    // The first byte. A dmabuf has none.
+    const void *start;
+    // In bytes.
+    size_t length;
+    // If `has_iova` is set, what a peer calls the first byte. A NIC needs the same offset in the page.
+    uint64_t iova;
+    // Where shared memory or a dmabuf starts in its file.
+    uint64_t offset;
+    // That file, which stays open until the region is deregistered.
+    int descriptor;
+    // A `VERBCORE_MEMORY_*`.
+    uint32_t kind;
+    // `VERBCORE_ACCESS_*` bits.
+    uint32_t access;
+    // If it is 0, the device chooses the address.
+    uint8_t has_iova;
+} verbcore_mr_spec;
 
 // A queue pair as it is now.
 typedef struct verbcore_qp_info {
@@ -2659,6 +2714,15 @@ verbcore_result verbcore_mr_register(struct verbcore_device *device,
                                      struct verbcore_mr *mr,
                                      struct verbcore_error *error);
 
+// Registers what `spec` describes. A device refuses what its `region_features` lack.
+//
+// Ownership: as `verbcore_mr_register`. Threads: as the device.
+verbcore_result verbcore_mr_register_with(struct verbcore_device *device,
+                                          struct verbcore_pd pd,
+                                          const struct verbcore_mr_spec *spec,
+                                          struct verbcore_mr *mr,
+                                          struct verbcore_error *error);
+
 // Ends a registration. Requests that still name the region fail, or on a NIC this is refused.
 //
 // Ownership: the caller has the memory back. Threads: as the device.
@@ -2693,6 +2757,18 @@ verbcore_result verbcore_mr_write(struct verbcore_device *device,
                                   const void *from,
                                   size_t length,
                                   struct verbcore_error *error);
+
+// Copies bytes from one region to another. They land in ascending order. Ranges that overlap are copied as by
+// `memmove`.
+//
+// Ownership: it keeps nothing. Threads: as the device.
+verbcore_result verbcore_mr_copy(struct verbcore_device *device,
+                                 struct verbcore_mr from,
+                                 size_t from_offset,
+                                 struct verbcore_mr to,
+                                 size_t to_offset,
+                                 uint32_t length,
+                                 struct verbcore_error *error);
 
 // Creates a protection domain.
 //

@@ -6,7 +6,8 @@ use verbcore_core::ibv::{Errno, IbvConfig, IbvDevice, Limits, Shim};
 use verbcore_core::qp::{Access, Path, QpAttrs, QpSettings, QpState};
 use verbcore_core::types::{Gid, GidEntry, Name, PortNumber, PortState, Qpn, Transport};
 use verbcore_core::verbs::{
-    Capabilities, Cause, Cq, Device, Error, Features, Memory, Mr, Pd, Qp, QpSpec, RegisterError, Result,
+    Capabilities, Cause, Cq, Device, Error, Features, Mr, Pd, Qp, QpSpec, RegionFeatures, RegionSource, RegionSpec,
+    RegisterError, Result,
 };
 
 use crate::interface::Interface;
@@ -44,6 +45,8 @@ impl Shim for Darwin {
 
     fn restrict(&self, limits: &mut Capabilities) {
         (limits.features, limits.max_sges, limits.max_inline) = (Features::UC, 1, 0);
+        // Every region is registered with `LOCAL_WRITE`, so none can be read-only.
+        limits.region_features = RegionFeatures::FOREIGN | RegionFeatures::SHARED | RegionFeatures::BORROW;
         (limits.max_srqs, limits.max_ahs, limits.max_rd_atomic, limits.max_dest_rd_atomic) = (0, 0, 0, 0);
         limits.max_queue_depth = limits.max_queue_depth.min(limits.max_cq_depth).min(MAX_FRAMES);
         limits.max_message = limits.max_queue_depth * FRAME;
@@ -121,32 +124,32 @@ impl Hardware {
     }
 
     /// Apple says to pass `LOCAL_WRITE` alone, and others have found that refused.
-    pub fn register(&mut self, action: &'static str, memory: Memory) -> Result<Mr, RegisterError> {
+    pub fn register(&mut self, action: &'static str, source: RegionSource) -> Result<Mr, RegisterError> {
         let domain = match self.domain(action) {
             Ok(domain) => domain,
-            Err(error) => return Err(RegisterError { memory, error }),
+            Err(error) => return Err(RegisterError { memory: source.into_memory(), error }),
         };
-        let (mut access, reaches_driver) = (self.access.unwrap_or(Access::LOCAL_WRITE), !memory.is_empty());
-        let mut outcome = self.verbs.register(domain, memory, access);
+        let (mut access, reaches_driver) = (self.access.unwrap_or(Access::LOCAL_WRITE), !source.is_empty());
+        let mut outcome = self.verbs.try_register(domain, RegionSpec::new(source, access));
         if self.access.is_none()
-            && let Err(RegisterError { memory, .. }) = outcome
+            && let Err((source, _)) = outcome
         {
             access = USUAL_ACCESS;
-            outcome = self.verbs.register(domain, memory, access);
+            outcome = self.verbs.try_register(domain, RegionSpec::new(source, access));
         }
         if outcome.is_ok() && reaches_driver {
             self.access = Some(access);
         }
         let limit = Cause::HardLimit { what: "memory regions", limit: self.limits.max_regions.into() };
-        outcome.map_err(|RegisterError { memory, error }| {
-            let value = memory.len() as u64;
+        outcome.map_err(|(source, error)| {
+            let value = source.len() as u64;
             let error = if value > MAX_REGION_SIZE && !matches!(error.cause(), Cause::Exhausted { .. }) {
                 let what = "the size of the region that the driver refused";
                 refusal::reword(action, error, Cause::TooLarge { what, value, limit: MAX_REGION_SIZE })
             } else {
                 refusal::creating(action, limit)(error)
             };
-            RegisterError { memory, error }
+            RegisterError { memory: source.into_memory(), error }
         })
     }
 

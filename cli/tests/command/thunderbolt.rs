@@ -32,7 +32,7 @@ fn the_conformance_suite_passes_as_two_processes_which_leave_nothing_behind() {
         let world = World::mesh(profile, 2);
         world.cables()[0].ends[1].move_gid(1, 2);
         for end in on_both(&world, "conformance") {
-            assert!(end.status == Some(0) && end.stdout.contains("\n29 passed, 0 failed, "), "{profile:?}: {end:?}");
+            assert!(end.status == Some(0) && end.stdout.contains("\n32 passed, 0 failed, "), "{profile:?}: {end:?}");
             assert!(end.stderr.contains("using the RDMA device rdma_en2"), "{end:?}");
         }
         let usage = world.cables()[0].ends.each_ref().map(|end| end.usage());

@@ -1,7 +1,7 @@
 //! What goes into a channel's calls, and what comes out.
 
 use crate::qp::Access;
-use crate::verbs::{Cause, Device, Error, Mr, ORDERED_WRITE, OutOfBounds, RegionInfo};
+use crate::verbs::{Cause, Device, Error, Mr, OutOfBounds, RegionInfo};
 
 /// What a receiver knows of a message before it takes any of its bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,15 +44,10 @@ impl Buffer {
         Self::new(self.mr, self.offset + bytes, self.length - bytes)
     }
 
-    /// A device copies only between a region and a slice, so this goes by way of the stack. The bytes land in order.
+    /// The bytes land in order. The range is at most one frame.
     pub(super) fn copy_to(self, device: &mut dyn Device, mr: Mr, offset: usize) -> Result<(), Error> {
-        const STEP: usize = ORDERED_WRITE;
-        let mut bounce = [0; STEP];
-        (0..self.length).step_by(STEP).try_for_each(|done| {
-            let bounce = &mut bounce[..STEP.min(self.length - done)];
-            device.read_region(self.mr, self.offset + done, bounce)?;
-            device.write_region(mr, offset + done, bounce)
-        })
+        Cause::at_most("its length", self.length as u64, u32::MAX).map_err(Error::of("copy a frame"))?;
+        device.copy_region(self.mr.slice(self.offset, self.length as u32), mr, offset)
     }
 }
 

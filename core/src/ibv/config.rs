@@ -5,7 +5,7 @@ use super::sys;
 use super::tables::Tables;
 use crate::mem::InStorage;
 use crate::types::MAX_MESSAGE;
-use crate::verbs::{Capabilities, Features};
+use crate::verbs::{Capabilities, Features, RegionFeatures};
 
 /// How many of each thing a device has room for, if the hardware has too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub struct Limits {
     pub qps: u32,
     /// Address handles.
     pub ahs: u32,
-    /// Requests outstanding on all queues together. One that fills several regions counts once for each.
+    /// Requests outstanding on all queues together. One that names several regions counts once for each.
     pub requests: u32,
 }
 
@@ -39,7 +39,7 @@ impl Limits {
         InStorage::<Tables>::footprint(Tables::footprint(self)).0
     }
 
-    /// Verbs cannot be asked for transports or inline bytes, so those are left to a probe.
+    /// Verbs cannot be asked for transports, inline bytes or dmabufs, so those are left to a probe.
     pub(super) fn capabilities(&self, device: &sys::ibv_device_attr, max_message: u32) -> Capabilities {
         let within = |reported: i32, limit: u32| u32::try_from(reported).unwrap_or(0).min(limit);
         let mut features = Features::all() - Features::MANAGEMENT_QP - Features::ANY_UDP_PORT;
@@ -48,6 +48,7 @@ impl Limits {
         features.set(Features::SRQ, device.max_srq > 0);
         Capabilities {
             features,
+            region_features: RegionFeatures::all() - RegionFeatures::DMABUF,
             max_pds: within(device.max_pd, self.pds),
             max_regions: within(device.max_mr, self.regions),
             max_cqs: within(device.max_cq, self.cqs),

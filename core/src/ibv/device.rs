@@ -13,8 +13,9 @@ use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, LinkLayer, Name, PKey, Port, PortNumber, RemoteAddress};
 use crate::verbs::{
-    Ah, Cause, Completion, Cq, Device, DeviceInfo, Error, Event, Features, Find, Memory, Mr, Notify, Pd, PostError, Qp,
-    QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+    Ah, BorrowedRegion, Cause, Completion, Cq, Device, DeviceInfo, Error, Event, Features, Find, Memory, Mr, Notify,
+    Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionFeatures, RegionInfo, RegionSpec, RegisterError, Result,
+    ReturnError, SendRequest, Sge, Srq, SrqSpec, region_copy,
 };
 
 const OPEN: &str = "open the device";
@@ -65,6 +66,7 @@ impl<'s, S: Shim> IbvDevice<'s, S> {
         if !driver.has_ahs() {
             capabilities.features -= Features::UD;
         }
+        capabilities.region_features.set(RegionFeatures::IOVA, driver.has_iovas());
         match super::address::link_layer(driver.device(), &first_port) {
             LinkLayer::Iwarp => {
                 capabilities.features -= Features::UC | Features::UD | Features::IMMEDIATE;
@@ -150,8 +152,11 @@ impl<S: Shim> Device for IbvDevice<'_, S> {
     }
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
-        let refuse = |(memory, failure)| RegisterError { memory, error: failed("register memory")(failure) };
-        self.add_region(pd, memory, access).map_err(refuse)
+        self.register_with(pd, RegionSpec::new(memory, access))
+    }
+
+    fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        self.try_register(pd, spec).map_err(|(source, error)| RegisterError { memory: source.into_memory(), error })
     }
 
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
@@ -160,11 +165,8 @@ impl<S: Shim> Device for IbvDevice<'_, S> {
 
     fn region(&self, mr: Mr) -> Result<RegionInfo> {
         let region = self.tables.regions.find(mr).map_err(|cause| Error::new("query a region", cause))?;
-        Ok(RegionInfo {
-            length: region.registration.len(),
-            remote: region.registration.remote(),
-            access: region.access,
-        })
+        let (source, remote) = (region.registration.source(), region.registration.remote());
+        Ok(RegionInfo { length: source.len(), remote, access: region.access, kind: source.kind() })
     }
 
     fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress> {
@@ -172,15 +174,29 @@ impl<S: Shim> Device for IbvDevice<'_, S> {
     }
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
-        let region = self.tables.regions.find(mr);
-        let copied = region.and_then(|region| region.registration.read(offset, into).map_err(Cause::OutOfBounds));
-        copied.map_err(|cause| Error::new("read a region", cause))
+        let memory = self.tables.regions.find(mr).and_then(|region| region.registration.source().readable());
+        let copied = memory.and_then(|memory| memory.read_volatile(offset, into).map_err(Cause::OutOfBounds));
+        copied.map_err(Error::of("read a region"))
     }
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
         let region = self.tables.regions.find_mut(mr);
-        let copied = region.and_then(|region| region.registration.write(offset, from).map_err(Cause::OutOfBounds));
-        copied.map_err(|cause| Error::new("write to a region", cause))
+        let copied = region.and_then(|region| region.registration.source_mut().write(offset, from));
+        copied.map_err(Error::of("write to a region"))
+    }
+
+    fn copy_region(&mut self, from: Sge, to: Mr, offset: usize) -> Result<()> {
+        region_copy::directly(&mut self.tables.regions, |region| region.registration.source_mut(), from, to, offset)
+            .map_err(Error::of(region_copy::COPY))
+    }
+
+    fn borrow_region(&mut self, mr: Mr) -> Result<BorrowedRegion> {
+        self.lend_region(mr).map_err(Error::of("borrow a region"))
+    }
+
+    fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
+        let region = self.tables.regions.find_mut(borrowed.mr());
+        borrowed.return_to(region.map(|region| region.registration.source_mut()))
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {

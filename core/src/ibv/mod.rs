@@ -22,6 +22,7 @@ mod post;
 mod probe;
 mod qp_verbs;
 mod raw;
+mod regions;
 mod requests;
 mod shim;
 /// C's layouts.

@@ -2,14 +2,12 @@
 
 use super::events::Pending;
 use super::failure::{Call, Failure};
-use super::raw::Registration;
 use super::requests::Outstanding;
 use super::sys::ibv_srq_attr;
-use super::tables::{AddressHandle, CompletionQueue, Domain, Region, SharedQueue};
+use super::tables::{AddressHandle, CompletionQueue, Domain, SharedQueue};
 use super::{IbvDevice, Shim};
-use crate::qp::{Access, Path};
-use crate::types::RemoteAddress;
-use crate::verbs::{Ah, Cause, Cq, Features, Find, Memory, Mr, ObjectKind, Pd, Qp, Srq, SrqSpec, check, vacancy};
+use crate::qp::Path;
+use crate::verbs::{Ah, Cause, Cq, Features, Find, ObjectKind, Pd, Srq, SrqSpec, check, vacancy};
 
 /// A generous guess at what a driver pins for a queue, which it rounds up in ways of its own.
 pub(super) fn queue_of(depth: u32, entry_bytes: u32) -> Call {
@@ -34,45 +32,6 @@ impl<S: Shim> IbvDevice<'_, S> {
         self.driver.destroy_pd(&mut domain.handle).map_err(self.explain(Call::Other))?;
         self.tables.pds.remove(pd.0);
         Ok(())
-    }
-
-    pub(super) fn add_region(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, (Memory, Failure)> {
-        // libibverbs has more bits, which change what addresses mean and how memory is pinned.
-        let access = access & Access::all();
-        let checked = check::region_access(access).and_then(|()| self.tables.pds.find(pd));
-        let (domain, key) = match checked.and_then(|pd| Ok((pd, vacancy(&self.tables.regions, "memory regions")?))) {
-            Ok(found) => found,
-            Err(cause) => return Err((memory, cause.into())),
-        };
-        let call = Call::Register(memory.len() as u64);
-        let registration = Registration::new(&self.driver, &domain.handle, memory, access)
-            .map_err(|(memory, code)| (memory, self.explain(call)(code)))?;
-        self.tables.regions.insert(key, Region { registration, pd, access, writers: 0 });
-        self.tables.pds[pd.0].users += 1;
-        Ok(Mr(key))
-    }
-
-    pub(super) fn remove_region(&mut self, mr: Mr) -> Result<Memory, Failure> {
-        let region = self.tables.regions.find_mut(mr)?;
-        if region.writers > 0 {
-            return Err(Cause::RegionBusy.into());
-        }
-        let pd = region.pd;
-        let memory = region.registration.deregister(&self.driver).map_err(self.explain(Call::Other))?;
-        self.tables.regions.remove(mr.0);
-        self.tables.pds[pd.0].users -= 1;
-        Ok(memory)
-    }
-
-    pub(super) fn expose_region(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress, Failure> {
-        let tables = &mut *self.tables;
-        let (region, pd) = (tables.regions.find_mut(mr)?, tables.qps.find(qp)?.spec.pd);
-        if region.pd != pd {
-            return Err(Cause::WrongDomain(ObjectKind::Mr).into());
-        }
-        let call = Call::Register(region.registration.len() as u64);
-        let exposed = region.registration.expose(&self.driver, &tables.pds[pd.0].handle, region.access);
-        exposed.map_err(self.explain(call))
     }
 
     pub(super) fn add_cq(&mut self, depth: u32) -> Result<Cq, Failure> {

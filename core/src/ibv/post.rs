@@ -149,7 +149,7 @@ impl Tables<'_> {
         let kind = request.operation.completion_kind();
         let may_be_overtaken = opcode == sys::IBV_WR_RDMA_READ && request.flags.contains(SendFlags::SIGNALLED);
         let record = Request { id: request.id, queue: Queue::Send(handle), kind, length, may_be_overtaken };
-        let ticket = self.requests.add(record, if fetches { sges } else { &[] }, &mut qp.sends, &mut self.regions)?;
+        let ticket = self.requests.add(record, sges, &mut qp.sends, &mut self.regions)?;
         _ = batch.requests.push(sys::ibv_send_wr {
             wr_id: ticket.id(),
             num_sge,
@@ -193,7 +193,9 @@ fn stage_entries<W>(
 ) -> Result<(), Cause> {
     for sge in sges {
         let region = regions.find(sge.mr)?;
-        Grant { pd: region.pd, access: region.access, length: region.registration.len() }.covers(sge, pd, needed)?;
+        let source = region.registration.source();
+        source.check_not_borrowed()?;
+        Grant { pd: region.pd, access: region.access, length: source.len() }.covers(sge, pd, needed)?;
         // Some hardware reads a length of 0 as 2 GiB.
         if sge.length > 0 {
             batch.entries.push(region.registration.entry(sge)).map_err(|_| Cause::Unsupported("so many entries"))?;

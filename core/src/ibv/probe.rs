@@ -1,15 +1,16 @@
 //! Finds out by trying what verbs cannot be asked.
 
+use super::raw::Code;
 use super::{Errno, IbvDevice, Shim};
 use crate::types::Transport;
-use crate::verbs::{Cause, Cq, Device, Features, Pd, QpSpec, Result};
+use crate::verbs::{Cause, Cq, Device, Features, Pd, QpSpec, RegionFeatures, Result};
 
 /// Largest first. More than this gains little, and makes every slot of a send queue larger.
 const INLINE_SIZES: [u32; 5] = [256, 128, 64, 32, 16];
 
 impl<S: Shim> IbvDevice<'_, S> {
-    /// Corrects the transports and the inline size in the capabilities, by creating a few small
-    /// queue pairs. Without it, or if it fails, the device claims every transport and no inline bytes.
+    /// Corrects the transports, the inline size and `DMABUF` in the capabilities, by creating a few small
+    /// queue pairs. Without it, or if it fails, the device claims every transport, no inline bytes and no dmabufs.
     pub fn probe(&mut self) -> Result<()> {
         let pd = self.create_pd()?;
         let probed = self.create_cq(2).and_then(|cq| self.probe_with(pd, cq).and(self.destroy_cq(cq)));
@@ -34,7 +35,12 @@ impl<S: Shim> IbvDevice<'_, S> {
                 sizes = smaller;
             }
         }
+        let has_dmabufs = match self.driver.try_dmabuf(&self.tables.pds[pd.0].handle) {
+            Err(Code::Number(code)) => self.shim.meaning(code) != Errno::Unsupported,
+            _ => false,
+        };
         let capabilities = &mut self.info.capabilities;
+        capabilities.region_features.set(RegionFeatures::DMABUF, has_dmabufs);
         (capabilities.features, capabilities.max_inline) = (features, sizes.first().copied().unwrap_or(0));
         self.shim.restrict(capabilities);
         Ok(())

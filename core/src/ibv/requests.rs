@@ -1,7 +1,7 @@
 //! The requests that have been posted, and whose completions have not been polled.
 //!
 //! The driver gets a ticket in place of the caller's id. That tells which regions a driver may
-//! still write to, what a failed completion belongs to, and whether its queue still exists.
+//! still use, what a failed completion belongs to, and whether its queue still exists.
 
 use super::tables::Region;
 use crate::mem::{Arena, Fifo, Footprint, Key, Pool, Slab};
@@ -43,6 +43,13 @@ pub(super) struct Request {
     pub may_be_overtaken: bool,
 }
 
+impl Request {
+    #[inline]
+    fn writes_locally(&self) -> bool {
+        !matches!(self.kind, CompletionKind::Send | CompletionKind::Write)
+    }
+}
+
 /// One queue's requests, oldest first. Those of a shared queue can complete in any order.
 #[derive(Default)]
 pub(super) struct Outstanding {
@@ -62,12 +69,12 @@ struct Entry {
     request: Request,
     older: Key,
     newer: Key,
-    written: Fifo,
+    named: Fifo,
 }
 
 pub(super) struct Requests<'s> {
     entries: Slab<'s, Entry>,
-    written: Pool<'s, Mr>,
+    named: Pool<'s, Mr>,
 }
 
 impl<'s> Requests<'s> {
@@ -76,7 +83,7 @@ impl<'s> Requests<'s> {
     }
 
     pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        Some(Self { entries: Slab::new(arena, capacity, 1)?, written: Pool::new(arena, capacity)? })
+        Some(Self { entries: Slab::new(arena, capacity, 1)?, named: Pool::new(arena, capacity)? })
     }
 
     #[inline]
@@ -84,32 +91,34 @@ impl<'s> Requests<'s> {
         self.entries.get(ticket.0).map(|entry| entry.request)
     }
 
-    /// `fills` are the checked ranges that the request writes to.
+    /// `sges` are the request's checked ranges.
     #[inline]
     pub fn add(
         &mut self,
         request: Request,
-        fills: &[Sge],
+        sges: &[Sge],
         queue: &mut Outstanding,
         regions: &mut Slab<'_, Region>,
     ) -> Result<Ticket, Cause> {
         let key = vacancy(&self.entries, WHAT)?;
-        let filled = fills.chunk_by(|one, next| one.mr == next.mr).map(|run| run[0].mr);
-        let count = filled.clone().count() as u32;
-        if count > self.written.unreserved() {
+        let mrs = sges.chunk_by(|one, next| one.mr == next.mr).map(|run| run[0].mr);
+        let count = mrs.clone().count() as u32;
+        if count > self.named.unreserved() {
             return Err(Cause::Exhausted { what: WHAT, limit: self.entries.capacity().into() });
         }
-        self.written.reserve(count);
-        let mut written = Fifo::default();
-        for mr in filled {
-            self.written.push(&mut written, mr);
-            regions[mr.0].writers += 1;
+        self.named.reserve(count);
+        let mut named = Fifo::default();
+        for mr in mrs {
+            self.named.push(&mut named, mr);
+            let region = &mut regions[mr.0];
+            region.users += 1;
+            region.writers += u32::from(request.writes_locally());
         }
         match self.entries.get_mut(queue.newest) {
             Some(newest) => newest.newer = key,
             None => queue.oldest = key,
         }
-        self.entries.insert(key, Entry { request, older: queue.newest, newer: Key::default(), written });
+        self.entries.insert(key, Entry { request, older: queue.newest, newer: Key::default(), named });
         queue.newest = key;
         queue.count += 1;
         Ok(Ticket(key))
@@ -117,13 +126,17 @@ impl<'s> Requests<'s> {
 
     #[inline]
     pub fn remove(&mut self, ticket: Ticket, queue: &mut Outstanding, regions: &mut Slab<'_, Region>) {
-        let Some(Entry { older, newer, mut written, .. }) = self.entries.remove(ticket.0) else { return };
+        let Some(Entry { request, older, newer, mut named }) = self.entries.remove(ticket.0) else { return };
         *self.entries.get_mut(older).map_or(&mut queue.oldest, |entry| &mut entry.newer) = newer;
         *self.entries.get_mut(newer).map_or(&mut queue.newest, |entry| &mut entry.older) = older;
         queue.count -= 1;
-        self.written.unreserve(written.len());
-        while let Some(mr) = self.written.pop(&mut written) {
-            regions[mr.0].writers -= 1;
+        self.named.unreserve(named.len());
+        while let Some(mr) = self.named.pop(&mut named) {
+            // A send's region may have been deregistered.
+            if let Some(region) = regions.get_mut(mr.0) {
+                region.users -= 1;
+                region.writers -= u32::from(request.writes_locally());
+            }
         }
     }
 

@@ -19,7 +19,9 @@ pub(super) struct Region {
     pub registration: Registration,
     pub pd: Pd,
     pub access: Access,
-    /// How many outstanding requests write to it.
+    /// How many outstanding requests name it.
+    pub users: u32,
+    /// How many of those write to it.
     pub writers: u32,
 }
 

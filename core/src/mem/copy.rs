@@ -104,15 +104,15 @@ impl Cursor {
 ///
 /// # Safety
 ///
-/// `from.len()` bytes at `to` are valid for writing, and lie outside `from`.
+/// `length` bytes at `from` are valid for reading. As many at `to` are valid for writing, and lie outside them.
 #[inline]
-pub(super) unsafe fn store_in_order(from: &[u8], to: *mut u8) {
+pub(super) unsafe fn store_in_order(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: the caller's promise. The first branch has only aligned blocks.
     unsafe {
-        if (to.addr() | from.len()).is_multiple_of(BLOCK) {
-            Cursor { from: from.as_ptr(), to }.store::<Block>(from.len() / BLOCK);
+        if (to.addr() | length).is_multiple_of(BLOCK) {
+            Cursor { from, to }.store::<Block>(length / BLOCK);
         } else {
-            store_unaligned(from, to);
+            store_unaligned(from, to, length);
         }
     }
 }
@@ -121,9 +121,9 @@ pub(super) unsafe fn store_in_order(from: &[u8], to: *mut u8) {
 ///
 /// As for [`store_in_order`].
 #[inline(never)]
-unsafe fn store_unaligned(from: &[u8], to: *mut u8) {
-    let [first_bytes, first_words, blocks, last_words, last_bytes] = divide(to.addr(), from.len());
-    let mut cursor = Cursor { from: from.as_ptr(), to };
+unsafe fn store_unaligned(from: *const u8, to: *mut u8, length: usize) {
+    let [first_bytes, first_words, blocks, last_words, last_bytes] = divide(to.addr(), length);
+    let mut cursor = Cursor { from, to };
     // SAFETY: the five parts make up the range, and `divide` has aligned each.
     unsafe {
         cursor.store::<u8>(first_bytes);

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::ptr::NonNull;
+use core::sync::atomic::{Ordering, fence};
 
 use super::copy;
 
@@ -58,6 +59,11 @@ impl Memory {
         release: Option<unsafe fn(NonNull<u8>, usize)>,
     ) -> Self {
         Self { start, length, release }
+    }
+
+    /// No bytes.
+    pub(crate) const fn empty() -> Self {
+        Self { start: NonNull::dangling(), length: 0, release: None }
     }
 
     /// The length in bytes.
@@ -123,7 +129,13 @@ impl Memory {
         Ok(())
     }
 
-    /// The same, for bytes that DMA or another thread may be reading. They land in ascending order,
+    /// The same, and all of them land before any later store, such as a flag or a doorbell.
+    #[inline]
+    pub(crate) fn write_and_release(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
+        self.write(offset, from).inspect(|()| fence(Ordering::Release))
+    }
+
+    /// Copies in bytes that DMA or another thread may be reading. They land in ascending order,
     /// and no aligned word of 8 bytes is split.
     #[inline]
     pub(crate) fn write_in_order(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
@@ -131,7 +143,45 @@ impl Memory {
             return self.write(offset, from);
         }
         // SAFETY: the range was just checked and lies outside `from`, and `&mut self` excludes every slice from this value.
-        unsafe { copy::store_in_order(from, self.start.as_ptr().add(offset)) };
+        unsafe { copy::store_in_order(from.as_ptr(), self.start.as_ptr().add(offset), from.len()) };
+        Ok(())
+    }
+
+    /// Copies `length` bytes at `from` in `source` to `to`. They land in ascending order, unless the ranges overlap.
+    pub(crate) fn copy_from(
+        &mut self,
+        source: &Self,
+        from: usize,
+        to: usize,
+        length: usize,
+    ) -> Result<(), OutOfBounds> {
+        OutOfBounds::check(from, length, source.length)?;
+        // SAFETY: the range was just checked.
+        unsafe { self.copy_in(source.start.add(from), to, length) }
+    }
+
+    /// The same, from its own bytes.
+    pub(crate) fn copy_within(&mut self, from: usize, to: usize, length: usize) -> Result<(), OutOfBounds> {
+        OutOfBounds::check(from, length, self.length)?;
+        // SAFETY: the range was just checked.
+        unsafe { self.copy_in(self.start.add(from), to, length) }
+    }
+
+    /// # Safety
+    ///
+    /// `length` bytes at `from` are valid for reading.
+    unsafe fn copy_in(&mut self, from: NonNull<u8>, offset: usize, length: usize) -> Result<(), OutOfBounds> {
+        OutOfBounds::check(offset, length, self.length)?;
+        // SAFETY: the caller vouches for one range, and the other was just checked. `&mut self` excludes every
+        // slice from this value, and only `copy` gets ranges that overlap.
+        unsafe {
+            let (from, to) = (from.as_ptr(), self.start.as_ptr().add(offset));
+            if from.addr().abs_diff(to.addr()) < length {
+                core::ptr::copy(from, to, length);
+            } else {
+                copy::store_in_order(from, to, length);
+            }
+        }
         Ok(())
     }
 

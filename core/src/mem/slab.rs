@@ -95,6 +95,15 @@ impl<'s, T> Slab<'s, T> {
         }
     }
 
+    /// `None` also if the keys are the same.
+    pub fn get_both_mut(&mut self, keys: [Key; 2]) -> Option<[&mut T; 2]> {
+        keys.iter().try_for_each(|key| self.get(*key).map(drop))?;
+        match self.entries.get_disjoint_mut(keys.map(|key| key.slot as usize)).ok()? {
+            [Entry::Used { value: one, .. }, Entry::Used { value: other, .. }] => Some([one, other]),
+            _ => None,
+        }
+    }
+
     /// The key of the slot's present occupant.
     pub fn key_at(&self, slot: u32) -> Option<Key> {
         match self.entries.get(slot as usize)? {

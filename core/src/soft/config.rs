@@ -1,10 +1,12 @@
 //! What the caller chooses when it creates a software device.
 
-use crate::verbs::{Capabilities, Cause, Features};
+use crate::verbs::{Capabilities, Cause, Features, RegionFeatures};
 use crate::wire::{Crc32, portable_crc32};
 
 /// The most READs and atomics outstanding on one queue pair, in each direction.
 pub(super) const MAX_RD_ATOMIC: u8 = 16;
+/// The processor moves every byte, so it must be able to touch them.
+pub(super) const REGION_FEATURES: RegionFeatures = RegionFeatures::all().difference(RegionFeatures::DMABUF);
 /// Each packet for an unknown queue pair searches them.
 const MAX_LAST_ACKS: u32 = 32;
 
@@ -78,6 +80,7 @@ impl Limits {
     pub(super) fn capabilities(&self) -> Capabilities {
         Capabilities {
             features: Features::all(),
+            region_features: REGION_FEATURES,
             max_pds: self.pds,
             max_regions: self.regions,
             max_cqs: self.cqs,

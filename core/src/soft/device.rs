@@ -9,9 +9,11 @@ use super::{Link, Payloads, SoftConfig, Transmit, UnreachableSink};
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Instant, Name, Port, PortNumber, RemoteAddress, earliest};
+use crate::verbs::region_copy::COPY;
 use crate::verbs::{
-    Ah, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, ORDERED_WRITE, Pd,
-    PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd,
+    PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError,
+    SendRequest, Sge, Srq, SrqSpec,
 };
 
 /// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
@@ -182,8 +184,11 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
-        let refuse = |(memory, cause)| RegisterError { memory, error: Error::new("register memory", cause) };
-        self.engine.register(pd, memory, access).map_err(refuse)
+        self.register_with(pd, RegionSpec::new(memory, access))
+    }
+
+    fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        self.engine.register(pd, spec)
     }
 
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
@@ -200,18 +205,26 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
         let region = self.engine.store.regions.get(mr);
-        let copied = region.and_then(|region| region.memory.read(offset, into).map_err(Cause::OutOfBounds));
+        let copied = region.and_then(|region| region.source.readable()?.read(offset, into).map_err(Cause::OutOfBounds));
         copied.map_err(Error::of("read a region"))
     }
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
         let region = self.engine.store.regions.get_mut(mr);
-        let copied = region.and_then(|region| {
-            // `memcpy` reads a long source from main memory faster.
-            let write = if from.len() <= ORDERED_WRITE { Memory::write_in_order } else { Memory::write };
-            write(&mut region.memory, offset, from).map_err(Cause::OutOfBounds)
-        });
-        copied.map_err(Error::of("write to a region"))
+        region.and_then(|region| region.source.write(offset, from)).map_err(Error::of("write to a region"))
+    }
+
+    fn copy_region(&mut self, from: Sge, to: Mr, offset: usize) -> Result<()> {
+        self.engine.store.regions.copy(from, to, offset).map_err(Error::of(COPY))
+    }
+
+    fn borrow_region(&mut self, mr: Mr) -> Result<BorrowedRegion> {
+        self.engine.store.regions.get_mut(mr).and_then(|region| region.lend(mr)).map_err(Error::of("borrow a region"))
+    }
+
+    fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
+        let region = self.engine.store.regions.get_mut(borrowed.mr());
+        borrowed.return_to(region.map(|region| &mut region.source))
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {

@@ -1,10 +1,13 @@
 //! Creates and destroys the objects that queue pairs use.
 
+use super::config::REGION_FEATURES;
 use super::engine::{AddressHandle, Engine};
 use super::store::Route;
-use crate::qp::{Access, Path};
+use crate::qp::Path;
 use crate::types::RemoteAddress;
-use crate::verbs::{Ah, Cause, Memory, Mr, ObjectKind, Pd, Qp, Srq, SrqSpec, check, vacancy};
+use crate::verbs::{
+    Ah, Cause, Memory, Mr, ObjectKind, Pd, Qp, RegionSpec, RegisterError, Srq, SrqSpec, check, vacancy,
+};
 
 impl Engine<'_> {
     pub fn create_pd(&mut self) -> Result<Pd, Cause> {
@@ -25,13 +28,13 @@ impl Engine<'_> {
         self.pds.get(pd.0).copied().ok_or(Cause::StaleHandle(ObjectKind::Pd))
     }
 
-    pub fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, (Memory, Cause)> {
-        let checked = check::region_access(access).and_then(|()| self.pd_users(pd));
+    pub fn register(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        let checked = check::region_spec(&spec, REGION_FEATURES).and_then(|()| self.pd_users(pd));
         let mr = match checked.and_then(|_| self.store.regions.vacancy()) {
             Ok(mr) => mr,
-            Err(cause) => return Err((memory, cause)),
+            Err(cause) => return Err(RegisterError::new(spec.source, cause)),
         };
-        self.store.regions.insert(mr, pd, memory, access, &mut self.entropy);
+        self.store.regions.insert(mr, pd, spec, &mut self.entropy);
         self.pds[pd.0] += 1;
         Ok(mr)
     }
@@ -39,7 +42,7 @@ impl Engine<'_> {
     pub fn deregister(&mut self, mr: Mr) -> Result<Memory, Cause> {
         let region = self.store.regions.remove(mr)?;
         self.pds[region.pd.0] -= 1;
-        Ok(region.memory)
+        Ok(region.source.into_memory())
     }
 
     pub fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress, Cause> {
@@ -56,7 +59,7 @@ impl Engine<'_> {
     }
 
     pub fn destroy_srq(&mut self, srq: Srq) -> Result<(), Cause> {
-        let pd = self.store.receives.destroy_shared(srq)?;
+        let pd = self.store.receives.destroy_shared(srq, &mut self.store.regions)?;
         self.pds[pd.0] -= 1;
         Ok(())
     }

@@ -34,7 +34,7 @@ impl Engine<'_> {
         check::takes_receives(*state, spec).map_err(|cause| (0, cause))?;
         let shape = SrqSpec { pd: spec.pd, depth: spec.recv_depth, max_sges: spec.max_recv_sges };
         let queue = &mut qp.responder.queue;
-        let outcome = post_each(requests, |request| store.receives.post(queue, &shape, request, &store.regions));
+        let outcome = post_each(requests, |request| store.receives.post(queue, &shape, request, &mut store.regions));
         if *state == QpState::Error {
             qp.enter_failed(QpState::Error, store);
         }
@@ -44,7 +44,7 @@ impl Engine<'_> {
     pub fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), Refused> {
         let store = &mut self.store;
         store.receives.shared_mut(srq).map_err(|cause| (0, cause))?;
-        post_each(requests, |request| store.receives.post_shared(srq, request, &store.regions))
+        post_each(requests, |request| store.receives.post_shared(srq, request, &mut store.regions))
     }
 }
 

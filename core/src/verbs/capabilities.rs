@@ -32,6 +32,24 @@ flags! {
     }
 }
 
+flags! {
+    /// What a device can do with regions, beyond registering a [`Memory`](super::Memory) and copying.
+    pub struct RegionFeatures: u32 {
+        /// It takes a [`RegionSpec::iova`](super::RegionSpec::iova).
+        const IOVA = 1;
+        /// It registers [foreign](super::RegionSource::foreign) memory.
+        const FOREIGN = 1 << 1;
+        /// It registers [read-only](super::RegionSource::read_only) memory.
+        const READ_ONLY = 1 << 2;
+        /// It registers [shared](super::RegionSource::shared) memory.
+        const SHARED = 1 << 3;
+        /// It registers a [dmabuf](super::RegionSource::dmabuf).
+        const DMABUF = 1 << 4;
+        /// It has [`Device::borrow_region`](super::Device::borrow_region).
+        const BORROW = 1 << 5;
+    }
+}
+
 /// What a device can do, and its limits. The default can do nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -40,6 +58,8 @@ flags! {
 pub struct Capabilities {
     /// Its transports and operations.
     pub features: Features,
+    /// Its kinds of region.
+    pub region_features: RegionFeatures,
     /// Protection domains.
     pub max_pds: u32,
     /// Memory regions.

@@ -1,13 +1,15 @@
 //! The one interface to every kind of device.
 
 use super::{
-    Ah, Cause, Completion, Counters, Cq, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo,
-    QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError,
+    Qp, QpInfo, QpSpec, RecvRequest, RegionFeatures, RegionInfo, RegionSpec, RegisterError, Result, ReturnError,
+    SendRequest, Sge, Srq, SrqSpec, borrowed, check, region_copy,
 };
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
 
 const NO_SRQ: Error = Error::new("use a shared receive queue", Cause::Unsupported("them"));
+const NO_BORROWING: Cause = Cause::Unsupported("it; copy the bytes in and out");
 const NO_AH: Error = Error::new("use an address handle", Cause::Unsupported("UD"));
 
 /// An RDMA device. No call blocks, and a refused call changes nothing.
@@ -46,7 +48,17 @@ pub trait Device {
     #[doc(alias = "ibv_reg_mr")]
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError>;
 
-    /// Gives a region's memory back. Requests that still name it fail.
+    /// Registers what `spec` describes. A device refuses what its
+    /// [`region_features`](super::Capabilities::region_features) lack.
+    #[doc(alias("ibv_reg_mr_iova", "ibv_reg_dmabuf_mr"))]
+    fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        match check::region_spec(&spec, RegionFeatures::empty()) {
+            Ok(()) => self.register(pd, spec.source.into_memory(), spec.access),
+            Err(cause) => Err(RegisterError::new(spec.source, cause)),
+        }
+    }
+
+    /// Gives a region's memory back, or no bytes if it owned none. Requests that still name it fail.
     ///
     /// A NIC's driver may copy into a region while it polls. Such a device refuses with
     /// [`Cause::RegionBusy`] while a receive, READ or atomic names the region.
@@ -72,6 +84,37 @@ pub trait Device {
     /// Copies bytes into a region. Up to [`ORDERED_WRITE`](super::ORDERED_WRITE) of them land in ascending order,
     /// so that a flag may follow its data. A longer copy takes the fastest order.
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
+
+    /// Copies the bytes `from` to `offset` in the region `to`, which may be in another domain. They land in
+    /// ascending order. If the two ranges overlap, the result is that of `memmove`, in any order.
+    fn copy_region(&mut self, from: Sge, to: Mr, offset: usize) -> Result<()> {
+        region_copy::through_stack(self, from, to, offset)
+    }
+
+    /// Takes all of a region's bytes, to read and write them in place. It copies nothing, and the region stays registered.
+    ///
+    /// The region must own its memory, have no remote rights, and be named by no request whose completion is
+    /// still to be polled. Until [`Device::return_region`], requests, copies and `deregister` are refused with
+    /// [`Cause::RegionBorrowed`].
+    ///
+    /// A region that was [exposed](Device::expose) can be borrowed, so wait until its peer has read it. A READ
+    /// that comes meanwhile fails on the software device, and on a NIC gets the bytes as they are.
+    fn borrow_region(&mut self, _mr: Mr) -> Result<BorrowedRegion> {
+        Err(Error::new("borrow a region", NO_BORROWING))
+    }
+
+    /// Ends a [`Device::borrow_region`].
+    fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
+        Err(ReturnError::new(borrowed, NO_BORROWING))
+    }
+
+    /// [Borrows](Device::borrow_region) a region's bytes for `work`, and returns them, even after a panic.
+    fn with_region<T>(&mut self, mr: Mr, work: impl FnOnce(&mut [u8]) -> T) -> Result<T>
+    where
+        Self: Sized,
+    {
+        borrowed::with_region(self, mr, work)
+    }
 
     /// Creates a completion queue that holds at least `depth` completions.
     #[doc(alias = "ibv_create_cq")]

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::{Memory, ObjectKind, OutOfBounds};
+use super::{Memory, ObjectKind, OutOfBounds, RegionSource};
 use crate::gid::UNPLUGGED;
 use crate::qp::{Access, QpState, TransitionError};
 use crate::types::{Gid, PortNumber};
@@ -111,9 +111,12 @@ pub enum Cause {
     /// The peer's address has no route, or no neighbour answers for it.
     #[error("{0} cannot be reached from the source GID; check that the peer answers a ping on that interface")]
     Unreachable(Gid),
-    /// A driver may still write to the region.
+    /// A request may still use the region.
     #[error("a request still names the region; poll its completion, or destroy its queue first")]
     RegionBusy,
+    /// The program has the region's bytes.
+    #[error("the region is borrowed; return it first")]
+    RegionBorrowed,
     /// The driver refused, as the text explains.
     #[error("{0}")]
     Driver(&'static str),
@@ -197,10 +200,17 @@ impl PostError {
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
 pub struct RegisterError {
-    /// The memory, unchanged.
+    /// The memory, unchanged. It is empty if the [source](super::RegionSource::into_memory) owned none.
     pub memory: Memory,
     /// Why it was refused.
     pub error: Error,
+}
+
+impl RegisterError {
+    #[doc(hidden)]
+    pub fn new(source: RegionSource, cause: Cause) -> Self {
+        Self { memory: source.into_memory(), error: Error::new("register memory", cause) }
+    }
 }
 
 impl From<PostError> for Error {

@@ -1,5 +1,6 @@
 //! The [`Device`] trait, and all that goes into it and comes out of it.
 
+mod borrowed;
 mod capabilities;
 #[doc(hidden)]
 pub mod check;
@@ -10,9 +11,12 @@ mod error;
 mod event;
 mod handle;
 mod objects;
+pub(crate) mod region_copy;
 mod request;
+mod source;
 
-pub use capabilities::{Capabilities, DeviceInfo, Features};
+pub use borrowed::{BorrowedRegion, ReturnError};
+pub use capabilities::{Capabilities, DeviceInfo, Features, RegionFeatures};
 pub use completion::{Completion, CompletionKind, Status};
 pub use counters::{Counters, DropReason};
 pub use device::Device;
@@ -20,8 +24,9 @@ pub use error::{Cause, Error, PostError, RegisterError, Result};
 pub use event::{Event, Notify};
 pub use handle::{Ah, Cq, Mr, ObjectKind, Pd, Qp, Srq};
 pub(crate) use handle::{Find, vacancy};
-pub use objects::{QpInfo, QpSpec, RegionInfo, SrqSpec};
+pub use objects::{QpInfo, QpSpec, RegionInfo, RegionSpec, SrqSpec};
 pub use request::{Destination, Operation, Payload, RecvRequest, SendFlags, SendRequest, Sge};
+pub use source::{FileOffset, MemoryKind, RegionSource};
 
 pub use crate::mem::{Memory, OutOfBounds};
 

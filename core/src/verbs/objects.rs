@@ -1,8 +1,29 @@
 //! What creating an object takes, and what querying one gives.
 
-use super::{Cq, Pd, Srq};
+use super::{Cq, MemoryKind, Pd, RegionSource, Srq};
 use crate::qp::{Access, QpSettings, QpState};
 use crate::types::{Qpn, RemoteAddress, Transport};
+
+/// A region to register.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RegionSpec {
+    /// Its bytes.
+    pub source: RegionSource,
+    /// What may be done to it.
+    pub access: Access,
+    /// What a peer calls its first byte. By default the device chooses. A NIC needs it to have the same
+    /// offset in its page as that byte.
+    #[doc(alias = "ibv_reg_mr_iova")]
+    pub iova: Option<u64>,
+}
+
+impl RegionSpec {
+    /// A region at an address of the device's choice.
+    pub fn new(source: impl Into<RegionSource>, access: Access) -> Self {
+        Self { source: source.into(), access, iova: None }
+    }
+}
 
 /// A registered region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +36,8 @@ pub struct RegionInfo {
     pub remote: RemoteAddress,
     /// What may be done to it.
     pub access: Access,
+    /// What kind of memory it has.
+    pub kind: MemoryKind,
 }
 
 /// A shared receive queue to create.

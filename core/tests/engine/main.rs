@@ -14,6 +14,7 @@ mod operations;
 mod pacing;
 mod placement;
 mod queues;
+mod regions;
 mod retries;
 mod segments;
 mod states;

@@ -4,5 +4,6 @@ mod events;
 mod fake;
 mod objects;
 mod paths;
+mod regions;
 mod requests;
 mod rig;

@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 
-use verbcore_core::verbs::Memory;
+use verbcore_core::verbs::{Memory, MemoryKind, RegionSource};
 
 use super::result::{VERBCORE_ERROR_INVALID, VERBCORE_ERROR_NULL, verbcore_result};
 use super::{Call, Outcome};
@@ -110,6 +110,22 @@ impl<'c> Call<'c> {
     pub fn memory(self, start: *mut c_void, length: usize, name: &str) -> Outcome<Memory> {
         // SAFETY: the header asks of the caller what `from_raw` does.
         self.span(start.cast::<u8>(), length, name).map(|bytes| unsafe { Memory::from_raw(bytes.cast(), length, None) })
+    }
+
+    /// The same, for any kind of memory. A dmabuf has no `start`.
+    pub fn region_source(self, kind: MemoryKind, start: *const c_void, length: usize) -> Outcome<RegionSource> {
+        const NAME: &str = "spec->start";
+        let first_byte = || self.span(start.cast::<u8>(), length, NAME).map(NonNull::cast);
+        // SAFETY: for each kind, the header asks of the caller what its constructor does.
+        Ok(unsafe {
+            match kind {
+                MemoryKind::Foreign => RegionSource::foreign(first_byte()?, length),
+                MemoryKind::ReadOnly => RegionSource::read_only(first_byte()?, length),
+                MemoryKind::Shared(file) => RegionSource::shared(self.memory(start.cast_mut(), length, NAME)?, file),
+                MemoryKind::Dmabuf(file) => RegionSource::dmabuf(file, length),
+                _ => self.memory(start.cast_mut(), length, NAME)?.into(),
+            }
+        })
     }
 
     /// `None` for NULL.

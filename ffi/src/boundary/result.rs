@@ -91,7 +91,7 @@ impl Explain for verbs::Error {
     fn code(&self) -> verbcore_result {
         match self.cause() {
             Cause::StaleHandle(_) => VERBCORE_ERROR_STALE,
-            Cause::InUse(_) | Cause::RegionBusy => VERBCORE_ERROR_IN_USE,
+            Cause::InUse(_) | Cause::RegionBusy | Cause::RegionBorrowed => VERBCORE_ERROR_IN_USE,
             Cause::Exhausted { .. } | Cause::HardLimit { .. } | Cause::TooLarge { .. } | Cause::LockedMemory { .. } => {
                 VERBCORE_ERROR_LIMIT
             }

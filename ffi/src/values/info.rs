@@ -3,7 +3,7 @@
 use core::ffi::c_char;
 
 use verbcore_core::types::Name;
-use verbcore_core::verbs::{Counters, DeviceInfo, DropReason, Features};
+use verbcore_core::verbs::{Counters, DeviceInfo, DropReason, Features, RegionFeatures};
 
 use super::given;
 use super::port::VERBCORE_NAME_SIZE;
@@ -47,6 +47,28 @@ same! {
     VERBCORE_FEATURE_ANY_UDP_PORT = Features::ANY_UDP_PORT.bits(),
     VERBCORE_FEATURE_RECONNECT = Features::RECONNECT.bits(),
 }
+
+/// A region can have an `iova`.
+pub const VERBCORE_REGION_IOVA: u32 = 0x1;
+/// The device registers `VERBCORE_MEMORY_FOREIGN`.
+pub const VERBCORE_REGION_FOREIGN: u32 = 0x2;
+/// The device registers `VERBCORE_MEMORY_READ_ONLY`.
+pub const VERBCORE_REGION_READ_ONLY: u32 = 0x4;
+/// The device registers `VERBCORE_MEMORY_SHARED`.
+pub const VERBCORE_REGION_SHARED: u32 = 0x8;
+/// The device registers `VERBCORE_MEMORY_DMABUF`.
+pub const VERBCORE_REGION_DMABUF: u32 = 0x10;
+same! {
+    VERBCORE_REGION_IOVA = RegionFeatures::IOVA.bits(),
+    VERBCORE_REGION_FOREIGN = RegionFeatures::FOREIGN.bits(),
+    VERBCORE_REGION_READ_ONLY = RegionFeatures::READ_ONLY.bits(),
+    VERBCORE_REGION_SHARED = RegionFeatures::SHARED.bits(),
+    VERBCORE_REGION_DMABUF = RegionFeatures::DMABUF.bits(),
+}
+
+/// What a C driver's `mr_register` can express.
+const DRIVERS_REGIONS: RegionFeatures =
+    RegionFeatures::FOREIGN.union(RegionFeatures::READ_ONLY).union(RegionFeatures::SHARED);
 
 /// What a device is, and what it can do.
 #[repr(C)]
@@ -92,6 +114,8 @@ pub struct verbcore_device_info {
     pub max_rd_atomic: u8,
     /// Those that its peer may.
     pub max_dest_rd_atomic: u8,
+    /// `VERBCORE_REGION_*` bits. A driver can claim `FOREIGN`, `READ_ONLY` and `SHARED`, which reach its `mr_register`.
+    pub region_features: u64,
 }
 
 /// Totals since the device was opened.
@@ -144,6 +168,8 @@ impl From<DeviceInfo> for verbcore_device_info {
         (own.node_guid, own.ports, own.features) = (info.node_guid, info.ports, capabilities.features.bits());
         own.frame_size = capabilities.frame_size.unwrap_or(0);
         own.region_alignment = capabilities.region_alignment.unwrap_or(0);
+        // C has its own pointers to the bytes, and borrows none.
+        own.region_features = (capabilities.region_features - RegionFeatures::BORROW).bits().into();
         limits!(own, capabilities);
         own
     }
@@ -156,6 +182,7 @@ impl From<verbcore_device_info> for DeviceInfo {
         let capabilities = &mut info.capabilities;
         capabilities.features = Features::from_bits_truncate(own.features);
         (capabilities.frame_size, capabilities.region_alignment) = (given(own.frame_size), given(own.region_alignment));
+        capabilities.region_features = RegionFeatures::from_bits_retain(own.region_features as u32) & DRIVERS_REGIONS;
         limits!(capabilities, own);
         info
     }

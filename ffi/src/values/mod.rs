@@ -20,6 +20,7 @@ pub mod event;
 pub mod handles;
 pub mod info;
 pub mod port;
+pub mod region;
 pub mod request;
 pub mod spec;
 

@@ -3,11 +3,14 @@
 use core::ffi::c_void;
 use core::mem::offset_of;
 
+use verbcore_core::verbs::{Mr, RegionSpec};
+
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
 use crate::values::address::verbcore_remote;
 use crate::values::attrs;
 use crate::values::handles::{verbcore_mr, verbcore_pd};
+use crate::values::region::verbcore_mr_spec;
 
 /// Registers memory. `access` has `VERBCORE_ACCESS_*` bits.
 ///
@@ -31,6 +34,27 @@ pub unsafe extern "C" fn verbcore_mr_register(
         let access = call.check(attrs::access(access))?;
         let made =
             call.verb(device, |device| device.register(pd.into(), memory, access).map_err(|refused| refused.error));
+        made.map(|its| mr.put(its.into()))
+    })
+}
+
+/// Registers what `spec` describes. A device refuses what its `region_features` lack.
+///
+/// Ownership: as `verbcore_mr_register`. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_mr_register_with(
+    device: *mut verbcore_device,
+    pd: verbcore_pd,
+    spec: *const verbcore_mr_spec,
+    mr: *mut verbcore_mr,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (given, mr) = (call.growing(spec, "spec")?, call.out(mr, "mr")?);
+        let source = call.region_source(call.check(given.memory_kind())?, given.start, given.length)?;
+        let mut spec = RegionSpec::new(source, call.check(attrs::access(given.access))?);
+        spec.iova = (given.has_iova != 0).then_some(given.iova);
+        let made = call.verb(device, |device| device.register_with(pd.into(), spec).map_err(|refused| refused.error));
         made.map(|its| mr.put(its.into()))
     })
 }
@@ -97,5 +121,24 @@ pub unsafe extern "C" fn verbcore_mr_write(
     enter(error, |call| {
         let from = call.bytes(from, length, "from")?;
         call.verb(device, |device| device.write_region(mr.into(), offset, from))
+    })
+}
+
+/// Copies bytes from one region to another. They land in ascending order. Ranges that overlap are copied as by
+/// `memmove`.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_mr_copy(
+    device: *mut verbcore_device,
+    from: verbcore_mr,
+    from_offset: usize,
+    to: verbcore_mr,
+    to_offset: usize,
+    length: u32,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        call.verb(device, |device| device.copy_region(Mr::from(from).slice(from_offset, length), to.into(), to_offset))
     })
 }

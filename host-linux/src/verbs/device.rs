@@ -7,8 +7,8 @@ use verbcore_core::ibv::{Driver, IbvConfig, IbvDevice, Limits};
 use verbcore_core::qp::{Access, Path, QpAttrs};
 use verbcore_core::types::{GidEntry, PKey, Port, PortNumber, RemoteAddress};
 use verbcore_core::verbs::{
-    Ah, Completion, Cq, Device, DeviceInfo, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest,
-    RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+    Ah, BorrowedRegion, Completion, Cq, Device, DeviceInfo, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo,
+    QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError, SendRequest, Sge, Srq, SrqSpec,
 };
 
 use super::gids::GidTables;
@@ -90,9 +90,13 @@ impl Device for VerbsDevice {
             create_pd() -> Result<Pd>;
             destroy_pd(pd: Pd) -> Result<()>;
             register(pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError>;
+            register_with(pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError>;
             deregister(mr: Mr) -> Result<Memory>;
             expose(mr: Mr, qp: Qp) -> Result<RemoteAddress>;
             write_region(mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
+            copy_region(from: Sge, to: Mr, offset: usize) -> Result<()>;
+            borrow_region(mr: Mr) -> Result<BorrowedRegion>;
+            return_region(borrowed: BorrowedRegion) -> Result<(), ReturnError>;
             create_cq(depth: u32) -> Result<Cq>;
             destroy_cq(cq: Cq) -> Result<()>;
             poll_cq(cq: Cq, completions: &mut [Completion]) -> Result<usize>;

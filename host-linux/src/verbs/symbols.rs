@@ -41,7 +41,8 @@ impl Symbols {
 
     #[cfg(feature = "rdma-sys")]
     pub fn load() -> Result<Self, OpenError> {
-        Self::resolve(&dl::Library::this(), super::linked::find)
+        let library = dl::Library::this();
+        Self::resolve(&library, |name| super::linked::find(name).or_else(|| find(&library, name)))
     }
 
     /// The functions that only some versions have are looked up in `library`, even when it is linked.

@@ -35,6 +35,11 @@ fn find_mut<T>(table: &mut Table<T>, bits: u64, kind: ObjectKind) -> Result<&mut
     table.get_mut(&bits).ok_or(Cause::StaleHandle(kind))
 }
 
+struct Region {
+    grant: Grant,
+    is_borrowed: bool,
+}
+
 /// A Thunderbolt port, which [`Library::open`](crate::Library::open) returns.
 ///
 /// It asks of Apple's driver only what other programs are known to get from it, and does the rest itself:
@@ -48,7 +53,7 @@ fn find_mut<T>(table: &mut Table<T>, bits: u64, kind: ObjectKind) -> Result<&mut
 pub struct ThunderboltDevice {
     info: DeviceInfo,
     pds: BTreeSet<u64>,
-    regions: Table<Grant>,
+    regions: Table<Region>,
     cqs: Table<CompletionQueue>,
     qps: Table<QueuePair>,
     watch: Watch,

@@ -2,15 +2,16 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use verbcore_core::qp::{Access, QpState};
+use verbcore_core::qp::QpState;
 use verbcore_core::types::Transport;
 use verbcore_core::verbs::check::Grant;
 use verbcore_core::verbs::{
-    Cause, Cq, Device, Error, Memory, Mr, ObjectKind, Pd, Qp, QpSpec, RegisterError, Result, check,
+    BorrowedRegion, Cause, Cq, Device, Error, Memory, Mr, ObjectKind, Pd, Qp, QpSpec, RegionFeatures, RegionSpec,
+    RegisterError, Result, ReturnError, check,
 };
 
 use super::queue::{CompletionQueue, QueuePair};
-use super::{ThunderboltDevice, find, find_mut};
+use super::{Region, ThunderboltDevice, find, find_mut};
 use crate::{REGION_ALIGNMENT, crosses_boundary};
 
 /// No two objects of a process ever have the same.
@@ -32,26 +33,27 @@ impl ThunderboltDevice {
 
     pub(super) fn remove_pd(&mut self, pd: Pd) -> Result<(), Cause> {
         self.check_pd(pd)?;
-        if self.regions.values().any(|region| region.pd == pd) || self.qps.values().any(|qp| qp.spec.pd == pd) {
+        if self.regions.values().any(|region| region.grant.pd == pd) || self.qps.values().any(|qp| qp.spec.pd == pd) {
             return Err(Cause::InUse(ObjectKind::Pd));
         }
         self.pds.remove(&pd.to_bits());
         Ok(())
     }
 
-    pub(super) fn add_region(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
-        const ACTION: &str = "register memory";
-        if let Err(cause) = self.check_pd(pd).and_then(|()| check_region(&memory, access)) {
-            return Err(RegisterError { memory, error: Error::new(ACTION, cause) });
+    pub(super) fn add_region(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        if let Err(cause) = self.check_pd(pd).and_then(|()| check_region(&spec, self.info.capabilities.region_features))
+        {
+            return Err(RegisterError::new(spec.source, cause));
         }
-        let region = Grant { pd, access, length: memory.len() };
-        let mr = self.lease.lock().register(ACTION, memory)?;
+        let grant = Grant { pd, access: spec.access, length: spec.source.len() };
+        let mr = self.lease.lock().register("register memory", spec.source)?;
+        let region = Region { grant, is_borrowed: false };
         self.regions.insert(mr.to_bits(), region);
         Ok(mr)
     }
 
     /// The driver's device also knows the regions of this port's other users.
-    pub(super) fn own_region(&self, action: &'static str, mr: Mr) -> Result<&Grant> {
+    pub(super) fn own_region(&self, action: &'static str, mr: Mr) -> Result<&Region> {
         find(&self.regions, mr.to_bits(), ObjectKind::Mr).map_err(Error::of(action))
     }
 
@@ -64,6 +66,24 @@ impl ThunderboltDevice {
         let memory = self.lease.lock().verbs.deregister(mr)?;
         self.regions.remove(&mr.to_bits());
         Ok(memory)
+    }
+
+    /// The driver's device does not know the requests that wait here for RTS, or the rights that were asked for.
+    pub(super) fn lend_region(&mut self, mr: Mr) -> Result<BorrowedRegion> {
+        let refuse = Error::of("borrow a region");
+        let region = find_mut(&mut self.regions, mr.to_bits(), ObjectKind::Mr).map_err(&refuse)?;
+        check::no_remote_rights(region.grant.access).map_err(&refuse)?;
+        if self.qps.values().any(|qp| qp.names(mr)) {
+            return Err(refuse(Cause::RegionBusy));
+        }
+        self.lease.lock().verbs.borrow_region(mr).inspect(|_| region.is_borrowed = true)
+    }
+
+    pub(super) fn take_region_back(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
+        match find_mut(&mut self.regions, borrowed.mr().to_bits(), ObjectKind::Mr) {
+            Ok(region) => self.lease.lock().verbs.return_region(borrowed).inspect(|()| region.is_borrowed = false),
+            Err(cause) => Err(ReturnError::new(borrowed, cause)),
+        }
     }
 
     pub(super) fn add_cq(&mut self, depth: u32) -> Result<Cq, Cause> {
@@ -116,12 +136,12 @@ impl ThunderboltDevice {
     }
 }
 
-fn check_region(memory: &Memory, access: Access) -> Result<(), Cause> {
-    let start = memory.as_ptr().addr().get();
-    check::region_access(access)?;
-    Err(if !memory.is_empty() && !start.is_multiple_of(REGION_ALIGNMENT) {
+fn check_region(spec: &RegionSpec, features: RegionFeatures) -> Result<(), Cause> {
+    check::region_spec(spec, features)?;
+    let (start, length) = (spec.source.start().map_or(0, |start| start.addr().get()), spec.source.len());
+    Err(if length > 0 && !start.is_multiple_of(REGION_ALIGNMENT) {
         Cause::Invalid("on Thunderbolt a region must start at a multiple of 16 KiB; get it from `allocate`")
-    } else if crosses_boundary(start, memory.len()) {
+    } else if crosses_boundary(start, length) {
         Cause::Invalid(
             "on Thunderbolt a region must not cross an address that is a multiple of 4 GiB; \
              get at most 4 GiB from `allocate`, or register the two parts apart",

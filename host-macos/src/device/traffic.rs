@@ -1,7 +1,6 @@
 //! Posts requests and collects completions.
 
 use verbcore_core::qp::{Access, QpState};
-use verbcore_core::verbs::check::Grant;
 use verbcore_core::verbs::{
     Cause, Completion, Cq, Device, Error, ObjectKind, Operation, Payload, PostError, Qp, RecvRequest, SendFlags,
     SendRequest, Status,
@@ -9,7 +8,7 @@ use verbcore_core::verbs::{
 
 use super::queue::{CompletionQueue, QueuePair, Request, Side};
 use super::watch::{BEFORE_POLL, BEFORE_POST};
-use super::{Table, ThunderboltDevice, find, find_mut};
+use super::{Region, Table, ThunderboltDevice, find, find_mut};
 use crate::hardware::Hardware;
 
 /// Some drivers take a WRITE and deliver it as a SEND.
@@ -40,7 +39,7 @@ fn describe(id: u64, payload: &Payload<'_>, is_signalled: bool) -> Result<Reques
 }
 
 impl QueuePair {
-    fn check(&self, side: Side, request: &Request, regions: &Table<Grant>) -> Result<(), Cause> {
+    fn check(&self, side: Side, request: &Request, regions: &Table<Region>) -> Result<(), Cause> {
         let (is_ready, needed, depth) = match side {
             Side::Send => (self.state.accepts_sends(), Access::empty(), self.spec.send_depth),
             Side::Receive => (self.state.accepts_receives(), Access::LOCAL_WRITE, self.spec.recv_depth),
@@ -49,7 +48,10 @@ impl QueuePair {
             return Err(Cause::WrongState(self.state));
         }
         let (sge, region) = (request.sge, find(regions, request.sge.mr.to_bits(), ObjectKind::Mr)?);
-        region.covers(&sge, self.spec.pd, needed)?;
+        if region.is_borrowed {
+            return Err(Cause::RegionBorrowed);
+        }
+        region.grant.covers(&sge, self.spec.pd, needed)?;
         Cause::at_most(
             "the number of 4 KiB frames in the message, which the queue's depth counts,",
             request.frames(),

@@ -3,8 +3,8 @@
 use verbcore_core::qp::{Access, QpAttrs};
 use verbcore_core::types::{GidEntry, Instant, Port, PortNumber};
 use verbcore_core::verbs::{
-    Completion, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, ObjectKind, Pd, PostError, Qp, QpInfo,
-    QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest,
+    BorrowedRegion, Completion, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, ObjectKind, Pd, PostError,
+    Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError, SendRequest, Sge,
 };
 
 use super::queue::Side;
@@ -33,7 +33,11 @@ impl Device for ThunderboltDevice {
     }
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
-        self.add_region(pd, memory, access)
+        self.register_with(pd, RegionSpec::new(memory, access))
+    }
+
+    fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        self.add_region(pd, spec)
     }
 
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
@@ -41,7 +45,7 @@ impl Device for ThunderboltDevice {
     }
 
     fn region(&self, mr: Mr) -> Result<RegionInfo> {
-        let access = self.own_region("query a region", mr)?.access;
+        let access = self.own_region("query a region", mr)?.grant.access;
         let mut info = self.lease.lock().verbs.region(mr)?;
         info.access = access;
         Ok(info)
@@ -55,6 +59,21 @@ impl Device for ThunderboltDevice {
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
         self.own_region("write to a region", mr)?;
         self.lease.lock().verbs.write_region(mr, offset, from)
+    }
+
+    fn copy_region(&mut self, from: Sge, to: Mr, offset: usize) -> Result<()> {
+        for mr in [from.mr, to] {
+            self.own_region("copy between regions", mr)?;
+        }
+        self.lease.lock().verbs.copy_region(from, to, offset)
+    }
+
+    fn borrow_region(&mut self, mr: Mr) -> Result<BorrowedRegion> {
+        self.lend_region(mr)
+    }
+
+    fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
+        self.take_region_back(borrowed)
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {

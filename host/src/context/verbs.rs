@@ -3,8 +3,9 @@
 use verbcore_core::qp::{Access, Path, QpAttrs};
 use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
 use verbcore_core::verbs::{
-    Ah, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo,
-    QpSpec, RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+    Ah, BorrowedRegion, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError,
+    Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError, SendRequest, Sge, Srq,
+    SrqSpec,
 };
 
 use super::Context;
@@ -73,6 +74,13 @@ impl Device for Context {
         }
     }
 
+    fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        match self.0.shared.lock() {
+            Ok(mut state) => state.device.register_with(pd, spec),
+            Err(error) => Err(RegisterError { memory: spec.source.into_memory(), error }),
+        }
+    }
+
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
         self.call(|device| device.deregister(mr))
     }
@@ -91,6 +99,21 @@ impl Device for Context {
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
         self.call(|device| device.write_region(mr, offset, from))
+    }
+
+    fn copy_region(&mut self, from: Sge, to: Mr, offset: usize) -> Result<()> {
+        self.call(|device| device.copy_region(from, to, offset))
+    }
+
+    fn borrow_region(&mut self, mr: Mr) -> Result<BorrowedRegion> {
+        self.call(|device| device.borrow_region(mr))
+    }
+
+    fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
+        match self.0.shared.lock() {
+            Ok(mut state) => state.device.return_region(borrowed),
+            Err(error) => Err(ReturnError { borrowed, error }),
+        }
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {

@@ -122,6 +122,30 @@ static void datagrams(Host *hosts) {
     OK(verbcore_cq_destroy(b, spec[1].send_cq, &error));
 }
 
+static void regions(verbcore_device *device) {
+    static const char text[] = "constant";
+    static char target[16];
+    verbcore_pd pd;
+    verbcore_mr from, to;
+    verbcore_remote remote;
+    OK(verbcore_pd_create(device, &pd, &error));
+    verbcore_mr_spec spec = {.size = sizeof spec, .start = text, .length = sizeof text, .kind = VERBCORE_MEMORY_READ_ONLY};
+    OK(verbcore_mr_register_with(device, pd, &spec, &from, &error));
+    spec.access = VERBCORE_ACCESS_LOCAL_WRITE;
+    GIVES(VERBCORE_ERROR_INVALID, "read-only", verbcore_mr_register_with(device, pd, &spec, &to, &error));
+    spec.kind = VERBCORE_MEMORY_DMABUF;
+    GIVES(VERBCORE_ERROR_UNSUPPORTED, "kind of memory", verbcore_mr_register_with(device, pd, &spec, &to, &error));
+    spec.kind = 99;
+    GIVES(VERBCORE_ERROR_INVALID, "kind", verbcore_mr_register_with(device, pd, &spec, &to, &error));
+    spec = (verbcore_mr_spec){.size = sizeof spec, .start = target, .length = sizeof target, .iova = 0x5000, .has_iova = 1};
+    OK(verbcore_mr_register_with(device, pd, &spec, &to, &error));
+    OK(verbcore_mr_remote(device, to, &remote, &error));
+    OK(verbcore_mr_copy(device, from, 3, to, 1, 6, &error));
+    ASSERT(remote.address == 0x5000 && strcmp(target + 1, "stant") == 0);
+    GIVES(VERBCORE_ERROR_ACCESS, "do not fit", verbcore_mr_copy(device, from, 3, to, 11, 6, &error));
+    GIVES(VERBCORE_ERROR_INVALID, "read-only", verbcore_mr_copy(device, to, 0, from, 0, 1, &error));
+}
+
 void test_verbs(void) {
     Host *hosts = hosts_open();
     verbcore_device_info info = VERBCORE_INIT(verbcore_device_info);
@@ -129,5 +153,7 @@ void test_verbs(void) {
     ASSERT(strcmp(info.name, "soft") == 0 && info.max_qps == 8 && info.max_inline == 64 && info.features & VERBCORE_FEATURE_UD);
     connected(hosts);
     datagrams(hosts);
+    ASSERT(info.region_features == (VERBCORE_REGION_IOVA | VERBCORE_REGION_FOREIGN | VERBCORE_REGION_READ_ONLY | VERBCORE_REGION_SHARED));
+    regions(hosts[0].device);
     hosts_close(hosts);
 }

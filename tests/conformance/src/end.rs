@@ -3,14 +3,16 @@
 use verbcore_core::qp::{Access, Path, QpAttrs, QpState};
 use verbcore_core::types::{GidSlot, Instant, PKey, PortNumber, QKey, Transport};
 use verbcore_core::verbs::{
-    Ah, Completion, Cq, Destination, Device, Memory, Mr, Pd, Qp, QpSpec, RecvRequest, Result, SendRequest, Sge, Srq,
-    SrqSpec,
+    Ah, Completion, Cq, Destination, Device, Memory, Mr, Pd, Qp, QpSpec, RecvRequest, RegionFeatures, RegionSpec,
+    RegisterError, Result, SendRequest, Sge, Srq, SrqSpec,
 };
 
 use crate::protocol::{Address, Answer, Call, Connection, Description, Opened, Setup, Span};
 use crate::verdict::{Stop, Verdict};
 
 pub(crate) const QKEY: QKey = QKey(0x1357_9bdf);
+/// A region at an iova starts as far after this as its memory starts into 64 KiB, which suits any page size.
+pub(crate) const IOVA: u64 = 0x7654_0000;
 pub(crate) const MAX_OBJECTS: usize = 32;
 
 /// Where one end of the checks sends from, and the memory that it may use.
@@ -131,6 +133,7 @@ impl End {
             longest_message: limits.max_message.min(limits.frame_size.unwrap_or(u32::MAX)),
             rd_atomic: limits.max_rd_atomic.min(limits.max_dest_rd_atomic),
             counts_frames: limits.frame_size.is_some(),
+            takes_iova: limits.region_features.contains(RegionFeatures::IOVA),
         })
     }
 
@@ -142,7 +145,8 @@ impl End {
         } else {
             pd
         };
-        let mr = self.register(device, region_pd, setup.region_access)??;
+        let register = if setup.region_at_iova { Self::register_at_iova } else { Self::register };
+        let mr = register(self, device, region_pd, setup.region_access)??;
         let send_cq = self.create(device, |device| device.create_cq(setup.depth.saturating_mul(2)), Object::Cq)?;
         let mut spec = QpSpec::new(setup.transport, pd, send_cq, setup.depth);
         (spec.max_send_sges, spec.max_recv_sges, spec.max_inline) = (setup.sges, setup.sges, setup.inline);
@@ -233,9 +237,22 @@ impl End {
 
     /// The inner error is the device's refusal.
     pub(crate) fn register(&mut self, device: &mut dyn Device, pd: Pd, access: Access) -> Verdict<Result<Mr>> {
+        self.register_by(|memory| device.register(pd, memory, access))
+    }
+
+    pub(crate) fn register_at_iova(&mut self, device: &mut dyn Device, pd: Pd, access: Access) -> Verdict<Result<Mr>> {
+        self.register_by(|memory| {
+            let iova = IOVA + (memory.as_ptr().addr().get() % (64 << 10)) as u64;
+            let mut spec = RegionSpec::new(memory, access);
+            spec.iova = Some(iova);
+            device.register_with(pd, spec)
+        })
+    }
+
+    fn register_by(&mut self, register: impl FnOnce(Memory) -> Result<Mr, RegisterError>) -> Verdict<Result<Mr>> {
         ensure!(!self.objects.is_full(), "a check may create at most {MAX_OBJECTS} objects");
         let Some(memory) = self.memory.take() else { fail!("expected the memory back, but the device still holds it") };
-        let registered = device.register(pd, memory, access).map_err(|refused| {
+        let registered = register(memory).map_err(|refused| {
             self.memory = Some(refused.memory);
             refused.error
         });

@@ -25,6 +25,7 @@ pub(crate) struct Plan {
     pub setup: Setup,
     pub tuning: Tuning,
     pub address: Address,
+    pub takes_iova: bool,
     pub opened: Opened,
     /// Of the bytes that its memory starts with.
     pub seed: u32,
@@ -68,6 +69,7 @@ impl<'r, 'a> Rig<'r, 'a> {
                 transport,
                 region_access: access | Access::LOCAL_WRITE,
                 region_in_other_domain: false,
+                region_at_iova: false,
                 depth: DEPTH,
                 sges: 1,
                 inline: 0,
@@ -87,6 +89,7 @@ impl<'r, 'a> Rig<'r, 'a> {
                 rd_atomic: near.rd_atomic.min(far.rd_atomic).min(4),
             },
             address: end.address,
+            takes_iova: end.takes_iova,
             opened: Opened { qpn: Default::default(), region: RemoteAddress::default(), region_length: 0 },
             seed: ends.host.random(),
         };

@@ -21,4 +21,4 @@ pub(super) use events::Subject;
 pub use functions::Functions;
 pub use list::DeviceList;
 pub(super) use objects::Handle;
-pub(super) use region::Registration;
+pub(super) use region::{Registration, natural_address};

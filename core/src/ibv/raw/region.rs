@@ -1,6 +1,7 @@
 //! Registered memory, which a NIC may read or write at any moment.
 //!
-//! No reference to it is ever made, and copies are volatile, so the compiler assumes nothing about the bytes.
+//! No reference to it is made unless it is borrowed, and copies out of it are volatile, so the compiler
+//! assumes nothing about the bytes.
 
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
@@ -9,96 +10,154 @@ use super::{Code, Driver, Handle};
 use crate::ibv::sys::{ibv_mr, ibv_pd, ibv_sge};
 use crate::qp::Access;
 use crate::types::{RemoteAddress, RemoteKey};
-use crate::verbs::{Memory, OutOfBounds, Sge};
+use crate::verbs::{FileOffset, Memory, MemoryKind, RegionSource, RegionSpec, Sge};
+
+/// One `ibv_mr`.
+struct Keys {
+    handle: Handle<ibv_mr>,
+    lkey: u32,
+    /// The rkey, and the address that both keys give the first byte.
+    remote: RemoteAddress,
+}
 
 /// Dropping it while it is registered leaks the memory, which a NIC could still reach.
 pub(in crate::ibv) struct Registration {
-    handle: Handle<ibv_mr>,
-    memory: ManuallyDrop<Memory>,
-    local_key: u32,
-    remote_key: RemoteKey,
-    /// A second registration of the same bytes, for READs. Not every driver can add a right to the first.
-    exposure: Option<(Handle<ibv_mr>, RemoteKey)>,
+    source: ManuallyDrop<RegionSource>,
+    iova: Option<u64>,
+    /// What requests name.
+    local: Keys,
+    /// What peers name, if mapped memory has an iova. Requests must go on naming its true address, because
+    /// some drivers copy a short message there with the processor.
+    at_iova: Option<Keys>,
+    /// A further registration of the same bytes, for READs. Not every driver can add a right to the first.
+    exposure: Option<Keys>,
 }
 
-/// Returns the region, and its local and remote keys.
-///
 /// # Safety
 ///
-/// `memory` is not dropped until the region has been destroyed.
+/// `source` is not borrowed, and is not dropped until the region has been destroyed.
 unsafe fn register(
     driver: &Driver,
     pd: &Handle<ibv_pd>,
-    memory: &Memory,
+    source: &RegionSource,
+    iova: Option<u64>,
     access: Access,
-) -> Result<(Handle<ibv_mr>, u32, RemoteKey), Code> {
-    // Drivers refuse an empty region, and no request needs a key for one.
-    if memory.is_empty() {
-        return Ok((Handle::NONE, 0, RemoteKey(0)));
-    }
-    let (register, start) = (driver.functions.ibv_reg_mr, memory.as_ptr().as_ptr().cast());
-    // SAFETY: the domain is alive, and the caller vouches for the bytes.
-    let handle = driver.created(|| unsafe { register(pd.get(), start, memory.len(), access.bits() as c_int) })?;
+) -> Result<Keys, Code> {
+    let (functions, pd, access) = (&driver.functions, pd.get(), access.bits() as c_int);
+    let (start, length) = (source.mapped.as_ptr().as_ptr(), source.len());
+    let address = iova.unwrap_or(natural_address(source));
+    // SAFETY: the domain is alive, and the caller and the source's maker vouch for the bytes.
+    let handle = unsafe {
+        match (source.kind(), iova) {
+            // Drivers refuse an empty region, and no request needs a key for one.
+            _ if length == 0 => {
+                return Ok(Keys {
+                    handle: Handle::NONE,
+                    lkey: 0,
+                    remote: RemoteAddress { address, key: RemoteKey(0) },
+                });
+            }
+            (MemoryKind::Dmabuf(FileOffset { descriptor, offset }), _) => {
+                let register = functions.ibv_reg_dmabuf_mr.ok_or(Code::Missing)?;
+                driver.created(|| register(pd, offset, length, address, descriptor, access))?
+            }
+            (_, Some(iova)) => {
+                let register = functions.ibv_reg_mr_iova.ok_or(Code::Missing)?;
+                driver.created(|| register(pd, start.cast(), length, iova, access))?
+            }
+            (_, None) => driver.created(|| (functions.ibv_reg_mr)(pd, start.cast(), length, access))?,
+        }
+    };
     // SAFETY: it has just been created.
-    let (local_key, remote_key) = unsafe { ((*handle.get()).lkey, (*handle.get()).rkey) };
-    Ok((handle, local_key, RemoteKey(remote_key)))
+    let (lkey, rkey) = unsafe { ((*handle.get()).lkey, (*handle.get()).rkey) };
+    Ok(Keys { handle, lkey, remote: RemoteAddress { address, key: RemoteKey(rkey) } })
+}
+
+/// What the first byte is called without an iova.
+pub(in crate::ibv) fn natural_address(source: &RegionSource) -> u64 {
+    match source.kind() {
+        MemoryKind::Dmabuf(file) => file.offset,
+        _ => source.mapped.as_ptr().as_ptr().expose_provenance() as u64,
+    }
+}
+
+impl Driver {
+    pub(in crate::ibv) fn has_iovas(&self) -> bool {
+        self.functions.ibv_reg_mr_iova.is_some()
+    }
+
+    /// Registers a dmabuf that does not exist. The failure shows whether the driver looked for it.
+    pub(in crate::ibv) fn try_dmabuf(&self, pd: &Handle<ibv_pd>) -> Result<(), Code> {
+        let register = self.functions.ibv_reg_dmabuf_mr.ok_or(Code::Missing)?;
+        // SAFETY: the domain is alive, and the call names no memory.
+        self.destroy_mr(&mut self.created(|| unsafe { register(pd.get(), 0, 0, 0, -1, 0) })?)
+    }
 }
 
 impl Registration {
-    pub fn new(driver: &Driver, pd: &Handle<ibv_pd>, memory: Memory, access: Access) -> Result<Self, (Memory, Code)> {
+    /// `own_rights` are those that the device's own requests use.
+    pub fn new(
+        driver: &Driver,
+        pd: &Handle<ibv_pd>,
+        spec: RegionSpec,
+        own_rights: Access,
+    ) -> Result<Self, (RegionSource, Code)> {
+        let RegionSpec { source, access, iova } = spec;
+        let needs_two = iova.is_some() && source.start().is_some();
+        let (local_iova, local_access) = if needs_two { (None, access & own_rights) } else { (iova, access) };
         // SAFETY: the bytes stay owned here until `deregister` has succeeded.
-        match unsafe { register(driver, pd, &memory, access) } {
-            Ok((handle, local_key, remote_key)) => {
-                Ok(Self { handle, memory: ManuallyDrop::new(memory), local_key, remote_key, exposure: None })
-            }
-            Err(code) => Err((memory, code)),
-        }
-    }
-
-    /// What a peer must use to READ the bytes. `pd` and `access` are those of the first registration.
-    pub fn expose(&mut self, driver: &Driver, pd: &Handle<ibv_pd>, access: Access) -> Result<RemoteAddress, Code> {
-        let key = match &self.exposure {
-            Some((_, key)) => *key,
-            None => {
-                let access = access & Access::LOCAL_WRITE | Access::REMOTE_READ;
-                // SAFETY: as for `new`.
-                let (handle, _, key) = unsafe { register(driver, pd, &self.memory, access) }?;
-                self.exposure.insert((handle, key)).1
-            }
+        let mut own = match unsafe { register(driver, pd, &source, local_iova, local_access) } {
+            Ok(local) => Self { source: ManuallyDrop::new(source), iova, local, at_iova: None, exposure: None },
+            Err(code) => return Err((source, code)),
         };
-        Ok(RemoteAddress { key, ..self.remote() })
-    }
-
-    pub fn deregister(&mut self, driver: &Driver) -> Result<Memory, Code> {
-        if let Some((handle, _)) = &mut self.exposure {
-            driver.destroy_mr(handle)?;
-            self.exposure = None;
+        if needs_two {
+            // SAFETY: as above.
+            match unsafe { register(driver, pd, &own.source, iova, access) } {
+                Ok(keys) => own.at_iova = Some(keys),
+                Err(code) => return Err((own.deregister(driver).unwrap_or(Memory::empty().into()), code)),
+            }
         }
-        driver.destroy_mr(&mut self.handle)?;
-        Ok(core::mem::replace(&mut self.memory, Memory::from(&mut [][..])))
+        Ok(own)
+    }
+
+    /// What a peer must use to READ the bytes, which are not borrowed. `pd` and `access` are the region's.
+    pub fn expose(&mut self, driver: &Driver, pd: &Handle<ibv_pd>, access: Access) -> Result<RemoteAddress, Code> {
+        if let Some(keys) = &self.exposure {
+            return Ok(keys.remote);
+        }
+        let access = access & Access::LOCAL_WRITE | Access::REMOTE_READ;
+        // SAFETY: as for `new`.
+        let keys = unsafe { register(driver, pd, &self.source, self.iova, access) }?;
+        Ok(self.exposure.insert(keys).remote)
+    }
+
+    pub fn deregister(&mut self, driver: &Driver) -> Result<RegionSource, Code> {
+        for further in [&mut self.exposure, &mut self.at_iova] {
+            further.as_mut().map_or(Ok(()), |keys| driver.destroy_mr(&mut keys.handle))?;
+            *further = None;
+        }
+        driver.destroy_mr(&mut self.local.handle)?;
+        Ok(core::mem::replace(&mut self.source, Memory::empty().into()))
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
-        self.memory.len()
+    pub fn source(&self) -> &RegionSource {
+        &self.source
     }
 
+    /// To copy into the bytes, or to lend them. They must not be dropped or replaced.
     #[inline]
+    pub fn source_mut(&mut self) -> &mut RegionSource {
+        &mut self.source
+    }
+
     pub fn remote(&self) -> RemoteAddress {
-        RemoteAddress { address: self.memory.as_ptr().as_ptr().expose_provenance() as u64, key: self.remote_key }
+        self.at_iova.as_ref().unwrap_or(&self.local).remote
     }
 
     /// The C form of an entry whose range has been checked.
     #[inline]
     pub fn entry(&self, sge: &Sge) -> ibv_sge {
-        ibv_sge { addr: self.remote().address + sge.offset as u64, length: sge.length, lkey: self.local_key }
-    }
-
-    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {
-        self.memory.read_volatile(offset, into)
-    }
-
-    pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
-        self.memory.write_in_order(offset, from)
+        ibv_sge { addr: self.local.remote.address + sge.offset as u64, length: sge.length, lkey: self.local.lkey }
     }
 }

@@ -94,14 +94,14 @@ impl Requester {
         self.posted = work.end();
         self.slots.taken = self.slots.taken.wrapping_add(1);
         store.senders += u32::from(self.queue.len() == 0);
-        let node = store.sends.push(&mut self.queue, work, payload);
+        let node = store.sends.push(&mut self.queue, work, payload, &mut store.regions);
         self.cursor.get_or_insert(node);
     }
 
     /// Ends the oldest request. Returns false if there is none.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn retire(&mut self, status: Status, qp: &mut Common, store: &mut Store<'_>) -> bool {
-        let Some(work) = store.sends.pool.pop(&mut self.queue) else { return false };
+        let Some(work) = store.sends.pop(&mut self.queue, &mut store.regions) else { return false };
         store.senders -= u32::from(self.queue.len() == 0);
         self.slots.retired = self.slots.retired.wrapping_add(1);
         if status != Status::Success || work.flags.contains(SendFlags::SIGNALLED) {
@@ -131,7 +131,7 @@ impl Requester {
     /// Forgets every request, without completions.
     pub fn reset(&mut self, store: &mut Store<'_>) {
         store.senders -= u32::from(self.queue.len() > 0);
-        store.sends.pool.clear(&mut self.queue);
+        while store.sends.pop(&mut self.queue, &mut store.regions).is_some() {}
         let taken = self.slots.taken;
         *self = Self { slots: Slots { taken, retired: taken, freed: taken }, ..Self::default() };
     }

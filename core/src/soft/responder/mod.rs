@@ -114,7 +114,7 @@ impl Responder {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn complete(&mut self, completion: Completion, solicited: bool, qp: &mut Common, store: &mut Store<'_>) -> bool {
         let Some(node) = self.receive.take() else { return false };
-        let id = store.receives.finish(node, &mut self.queue, qp.spec.srq);
+        let id = store.receives.finish(node, &mut self.queue, qp.spec.srq, &mut store.regions);
         qp.complete_receive(Completion { id, ..completion }, solicited, store);
         true
     }
@@ -140,7 +140,7 @@ impl Responder {
         let flushed = failed_receive(Status::Flushed);
         self.message = None;
         self.complete(flushed, false, qp, store);
-        while let Some(id) = store.receives.discard(&mut self.queue) {
+        while let Some(id) = store.receives.discard(&mut self.queue, &mut store.regions) {
             qp.complete_receive(Completion { id, ..flushed }, false, store);
         }
     }
@@ -148,7 +148,7 @@ impl Responder {
     /// Forgets everything, without completions.
     pub fn reset(&mut self, qp: &Common, store: &mut Store<'_>) {
         self.abandon_message(qp, store);
-        while store.receives.discard(&mut self.queue).is_some() {}
+        while store.receives.discard(&mut self.queue, &mut store.regions).is_some() {}
         store.records.clear(&mut self.records);
         *self = Self::default();
     }

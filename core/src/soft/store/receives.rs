@@ -74,13 +74,13 @@ impl<'s> Receives<'s> {
     }
 
     /// Returns the domain that it was in.
-    pub fn destroy_shared(&mut self, srq: Srq) -> Result<Pd, Cause> {
+    pub fn destroy_shared(&mut self, srq: Srq, regions: &mut Regions<'_>) -> Result<Pd, Cause> {
         let shared = self.shared.get_mut(srq.0).ok_or(STALE)?;
         if shared.users > 0 {
             return Err(Cause::InUse(ObjectKind::Srq));
         }
-        let spec = shared.spec;
-        self.pool.clear(&mut shared.queue.waiting);
+        let (mut queue, spec) = (core::mem::take(&mut shared.queue), shared.spec);
+        while self.discard(&mut queue, regions).is_some() {}
         self.pool.unreserve(spec.depth);
         self.below_limit.remove(srq.0.slot);
         self.shared.remove(srq.0);
@@ -98,7 +98,7 @@ impl<'s> Receives<'s> {
         queue: &mut ReceiveQueue,
         spec: &SrqSpec,
         request: &RecvRequest<'_>,
-        regions: &Regions<'_>,
+        regions: &mut Regions<'_>,
     ) -> Result<(), Cause> {
         check::receive(request, spec.max_sges)?;
         let sges = request.payload.sges();
@@ -109,10 +109,11 @@ impl<'s> Receives<'s> {
         let capacity = request.payload.length().min(crate::types::MAX_MESSAGE.into()) as u32;
         let work = ReceiveWork { id: request.id, capacity, sge_count: sges.len() as u8 };
         self.sges.set(self.pool.push(&mut queue.waiting, work), sges);
+        regions.hold(sges);
         Ok(())
     }
 
-    pub fn post_shared(&mut self, srq: Srq, request: &RecvRequest<'_>, regions: &Regions<'_>) -> Result<(), Cause> {
+    pub fn post_shared(&mut self, srq: Srq, request: &RecvRequest<'_>, regions: &mut Regions<'_>) -> Result<(), Cause> {
         let shared = self.shared_mut(srq)?;
         let (mut queue, spec) = (core::mem::take(&mut shared.queue), shared.spec);
         let result = self.post(&mut queue, &spec, request, regions);
@@ -143,14 +144,20 @@ impl<'s> Receives<'s> {
 
     /// Frees a receive that was taken, and returns its id.
     #[inline]
-    pub fn finish(&mut self, node: Node, own: &mut ReceiveQueue, srq: Option<Srq>) -> u64 {
+    pub fn finish(&mut self, node: Node, own: &mut ReceiveQueue, srq: Option<Srq>, regions: &mut Regions<'_>) -> u64 {
         srq.map_or(own, |srq| &mut self.shared[srq.0].queue).in_use -= 1;
-        self.pool.free(node).id
+        self.free(node, regions)
     }
 
-    /// Frees the oldest waiting receive of a queue pair's own queue, and returns its id.
-    pub fn discard(&mut self, own: &mut ReceiveQueue) -> Option<u64> {
-        self.pool.pop(&mut own.waiting).map(|work| work.id)
+    /// Frees the oldest waiting receive of a queue, and returns its id.
+    pub fn discard(&mut self, queue: &mut ReceiveQueue, regions: &mut Regions<'_>) -> Option<u64> {
+        self.pool.detach(&mut queue.waiting).map(|node| self.free(node, regions))
+    }
+
+    #[inline]
+    fn free(&mut self, node: Node, regions: &mut Regions<'_>) -> u64 {
+        regions.release(self.sges(node));
+        self.pool.free(node).id
     }
 
     #[inline]

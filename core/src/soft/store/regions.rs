@@ -3,28 +3,36 @@
 use core::num::NonZeroU64;
 use core::ops::Range;
 
-use crate::mem::{Arena, Footprint, Fragment, Memory, OutOfBounds, PartialWord, Slab};
+use crate::mem::{Arena, Footprint, Fragment, OutOfBounds, PartialWord, Slab};
 use crate::qp::Access;
 use crate::soft::config::Limits;
 use crate::soft::entropy::{Entropy, SlotMask};
 use crate::types::{Qpn, RemoteAddress, RemoteKey};
 use crate::verbs::check::Grant;
-use crate::verbs::{Cause, Mr, ObjectKind, Pd, RegionInfo, Sge, vacancy};
+use crate::verbs::{
+    BorrowedRegion, Cause, Mr, ObjectKind, Pd, RegionInfo, RegionSource, RegionSpec, Sge, region_copy, vacancy,
+};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Mr);
 
 pub(in crate::soft) struct Region {
-    pub memory: Memory,
+    pub source: RegionSource,
     pub pd: Pd,
     access: Access,
     remote: RemoteAddress,
     /// Once it is exposed, each queue pair has a key of its own for READs, which comes from this.
     secret: Option<NonZeroU64>,
+    /// How many entries of posted requests name it.
+    users: usize,
 }
 
 impl Region {
     pub fn info(&self) -> RegionInfo {
-        RegionInfo { length: self.memory.len(), remote: self.remote, access: self.access }
+        RegionInfo { length: self.source.len(), remote: self.remote, access: self.access, kind: self.source.kind() }
+    }
+
+    pub fn lend(&mut self, mr: Mr) -> Result<BorrowedRegion, Cause> {
+        self.source.lend(mr, self.access, self.users > 0)
     }
 
     /// A multiply-shift hash, so that the key of one queue pair does not give away that of another.
@@ -68,14 +76,17 @@ impl<'s> Regions<'s> {
         vacancy(&self.table, "memory regions").map(Mr)
     }
 
-    pub fn insert(&mut self, mr: Mr, pd: Pd, memory: Memory, access: Access, entropy: &mut Entropy) {
+    pub fn insert(&mut self, mr: Mr, pd: Pd, spec: RegionSpec, entropy: &mut Entropy) {
+        let RegionSpec { source, access, iova } = spec;
         // A random address reveals no pointer, and is one more thing for a stranger to guess.
-        let address = entropy.u64() & 0x0000_7fff_ffff_f000 | 0x1000;
+        let address = iova.unwrap_or(entropy.u64() & 0x0000_7fff_ffff_f000 | 0x1000);
         let key = RemoteKey(self.keys.number(mr.0.slot, u32::BITS, entropy));
-        self.table.insert(mr.0, Region { memory, pd, access, remote: RemoteAddress { address, key }, secret: None });
+        let remote = RemoteAddress { address, key };
+        self.table.insert(mr.0, Region { source, pd, access, remote, secret: None, users: 0 });
     }
 
     pub fn remove(&mut self, mr: Mr) -> Result<Region, Cause> {
+        self.get(mr)?.source.check_not_borrowed()?;
         self.table.remove(mr.0).ok_or(STALE)
     }
 
@@ -93,6 +104,7 @@ impl<'s> Regions<'s> {
         if region.pd != pd {
             return Err(Cause::WrongDomain(ObjectKind::Mr));
         }
+        region.source.check_not_borrowed()?;
         region.secret.get_or_insert_with(|| NonZeroU64::MIN | entropy.u64());
         Ok(RemoteAddress { key: region.exposed_key(qpn, self.keys).ok_or(STALE)?, ..region.remote })
     }
@@ -102,8 +114,33 @@ impl<'s> Regions<'s> {
     pub fn check_list(&self, sges: &[Sge], pd: Pd, needed: Access) -> Result<(), Cause> {
         sges.iter().try_for_each(|sge| {
             let region = self.get(sge.mr)?;
-            Grant { pd: region.pd, access: region.access, length: region.memory.len() }.covers(sge, pd, needed)
+            region.source.check_not_borrowed()?;
+            Grant { pd: region.pd, access: region.access, length: region.source.len() }.covers(sge, pd, needed)
         })
+    }
+
+    /// Counts a list that has been posted, so that its regions cannot be borrowed.
+    #[inline]
+    pub fn hold(&mut self, sges: &[Sge]) {
+        for sge in sges {
+            if let Some(region) = self.table.get_mut(sge.mr.0) {
+                region.users += 1;
+            }
+        }
+    }
+
+    /// Undoes `hold`, when the request has ended.
+    #[inline]
+    pub fn release(&mut self, sges: &[Sge]) {
+        for sge in sges {
+            if let Some(region) = self.table.get_mut(sge.mr.0) {
+                region.users -= 1;
+            }
+        }
+    }
+
+    pub fn copy(&mut self, from: Sge, to: Mr, offset: usize) -> Result<(), Cause> {
+        region_copy::directly(&mut self.table, |region| &mut region.source, from, to, offset)
     }
 
     /// Whether no region of a posted list has been deregistered since.
@@ -112,7 +149,7 @@ impl<'s> Regions<'s> {
         sges.iter().all(|sge| self.table.get(sge.mr.0).is_some())
     }
 
-    /// Checks a peer's key, range and rights. An empty range needs none of them.
+    /// Checks a peer's key, range and rights. An empty range needs none of them, and none fits a borrowed region.
     #[inline]
     pub fn resolve(&self, remote: RemoteAddress, length: u32, pd: Pd, qpn: Qpn, needed: Access) -> Option<Place> {
         if length == 0 {
@@ -121,7 +158,7 @@ impl<'s> Regions<'s> {
         let mr = Mr(self.table.key_at(self.keys.slot(remote.key.0))?);
         let region = self.table.get(mr.0)?;
         let offset = usize::try_from(remote.address.checked_sub(region.remote.address)?).ok()?;
-        OutOfBounds::check(offset, length as usize, region.memory.len()).ok()?;
+        OutOfBounds::check(offset, length as usize, region.source.mapped.len()).ok()?;
         let allowed = (region.remote.key == remote.key && region.access.contains(needed))
             || (needed == Access::REMOTE_READ && region.exposed_key(qpn, self.keys) == Some(remote.key));
         (allowed && region.pd == pd).then_some(Place { mr, offset })
@@ -129,20 +166,21 @@ impl<'s> Regions<'s> {
 
     #[inline]
     pub fn read(&self, place: Place, into: &mut [u8]) {
-        let copied = self.table.get(place.mr.0).is_some_and(|region| region.memory.read(place.offset, into).is_ok());
+        let copied =
+            self.table.get(place.mr.0).is_some_and(|region| region.source.mapped.read(place.offset, into).is_ok());
         debug_assert!(copied || into.is_empty(), "the range was checked");
     }
 
     #[inline]
     pub fn lend(&self, place: Place, length: usize) -> Option<&[u8]> {
-        self.table.get(place.mr.0)?.memory.part(place.offset, length).ok()
+        self.table.get(place.mr.0)?.source.mapped.part(place.offset, length).ok()
     }
 
     /// Writes a fragment of a range that starts `fragment.after` bytes before `place`.
     #[inline]
     pub fn write(&mut self, place: Place, fragment: Fragment<'_>, partial: &mut PartialWord) {
         let region = self.table.get_mut(place.mr.0);
-        let copied = region.is_some_and(|region| region.memory.place(place.offset, fragment, partial).is_ok());
+        let copied = region.is_some_and(|region| region.source.mapped.place(place.offset, fragment, partial).is_ok());
         debug_assert!(copied || fragment.bytes.is_empty(), "the range was checked");
     }
 
@@ -162,7 +200,7 @@ impl<'s> Regions<'s> {
         if let [sge] = sges {
             let Place { mr, offset } = Place::within(sge, fragment.after);
             let region = self.table.get_mut(mr.0);
-            return region.is_some_and(|region| region.memory.place(offset, fragment, partial).is_ok());
+            return region.is_some_and(|region| region.source.mapped.place(offset, fragment, partial).is_ok());
         }
         self.scatter_to_list(sges, fragment, partial)
     }

@@ -60,13 +60,22 @@ impl<'s> Sends<'s> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, queue: &mut Fifo, work: SendWork, payload: &Payload<'_>) -> Node {
+    pub fn push(&mut self, queue: &mut Fifo, work: SendWork, payload: &Payload<'_>, regions: &mut Regions<'_>) -> Node {
+        regions.hold(payload.sges());
         let node = self.pool.push(queue, work);
         self.sges.set(node, payload.sges());
         if let Payload::Inline(bytes) = payload {
             self.inline.set(node, bytes);
         }
         node
+    }
+
+    /// Frees the oldest request of a queue.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn pop(&mut self, queue: &mut Fifo, regions: &mut Regions<'_>) -> Option<SendWork> {
+        let node = self.pool.detach(queue)?;
+        regions.release(self.sges(node));
+        Some(self.pool.free(node))
     }
 
     #[inline]

@@ -7,15 +7,6 @@ use crate::verbs::{
     Sge,
 };
 
-/// A region that a peer may write must be one that the device may write.
-pub fn region_access(access: Access) -> Result<(), Cause> {
-    let peer_writes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-    if peer_writes && !access.contains(Access::LOCAL_WRITE) {
-        return Err(Cause::MissingAccess(Access::LOCAL_WRITE));
-    }
-    Ok(())
-}
-
 /// Checks all of a send but the handles that it names, and returns its length.
 #[inline]
 pub(crate) fn send(

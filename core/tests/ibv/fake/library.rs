@@ -9,7 +9,7 @@ use std::ptr::{self, NonNull};
 use verbcore_core::ibv::sys::*;
 use verbcore_core::ibv::{Driver, Functions};
 
-use super::{EAGAIN, EINVAL, ENOMEM, EOPNOTSUPP, Posted, with};
+use super::{EAGAIN, EBADF, EINVAL, ENOMEM, EOPNOTSUPP, Posted, with};
 
 thread_local!(static ERRNO: Cell<c_int> = const { Cell::new(0) });
 
@@ -121,6 +121,27 @@ unsafe extern "C" fn reg_mr(_: *mut ibv_pd, _: *mut c_void, _: usize, access: c_
     let key = with(|state| state.next_rkey.take()).unwrap_or(0x22);
     with(|state| state.access = access);
     create("reg_mr", |mr: *mut ibv_mr| ((*mr).lkey, (*mr).rkey) = (0x11, key))
+}
+
+unsafe extern "C" fn reg_mr_iova(_: *mut ibv_pd, _: *mut c_void, _: usize, iova: u64, access: c_int) -> *mut ibv_mr {
+    with(|state| (state.iova, state.access) = (Some(iova), access));
+    create("reg_mr_iova", |mr: *mut ibv_mr| ((*mr).lkey, (*mr).rkey) = (0x33, 0x44))
+}
+
+unsafe extern "C" fn reg_dmabuf_mr(
+    _: *mut ibv_pd,
+    offset: u64,
+    length: usize,
+    iova: u64,
+    descriptor: c_int,
+    access: c_int,
+) -> *mut ibv_mr {
+    if descriptor < 0 {
+        ERRNO.set(if with(|state| state.lacks_dmabufs) { EOPNOTSUPP } else { EBADF });
+        return ptr::null_mut();
+    }
+    with(|state| (state.dmabuf, state.iova, state.access) = (Some((descriptor, offset, length)), Some(iova), access));
+    create("reg_dmabuf_mr", |mr: *mut ibv_mr| ((*mr).lkey, (*mr).rkey) = (0x55, 0x66))
 }
 
 unsafe extern "C" fn create_cq(
@@ -288,6 +309,8 @@ pub fn functions() -> Functions {
         ibv_destroy_qp: destroy_qp,
         ibv_modify_qp: modify_qp,
         ibv_query_qp: query_qp,
+        ibv_reg_mr_iova: Some(reg_mr_iova),
+        ibv_reg_dmabuf_mr: Some(reg_dmabuf_mr),
         ibv_create_srq: Some(create_srq),
         ibv_destroy_srq: Some(destroy_srq),
         ibv_modify_srq: Some(modify_srq),

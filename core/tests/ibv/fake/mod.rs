@@ -20,6 +20,7 @@ use verbcore_core::verbs::{Capabilities, Features, Memory};
 
 pub const EPERM: i32 = 1;
 pub const EIO: i32 = 5;
+pub const EBADF: i32 = 9;
 pub const ENOMEM: i32 = 12;
 pub const EBUSY: i32 = 16;
 pub const EINVAL: i32 = 22;
@@ -54,6 +55,7 @@ pub struct State {
     pub lock_limit: Option<u64>,
     pub missing_features: Features,
     pub lacks_uc: bool,
+    pub lacks_dmabufs: bool,
     pub max_inline: u32,
     pub inherited: bool,
     pub posts_singly: bool,
@@ -63,6 +65,9 @@ pub struct State {
 
     /// The rights of the latest registration.
     pub access: i32,
+    pub iova: Option<u64>,
+    /// The descriptor, the offset and the length.
+    pub dmabuf: Option<(i32, u64, usize)>,
     pub qp_states: HashMap<u32, u32>,
     pub modified: Option<(ibv_qp_attr, i32)>,
     pub ah: Option<ibv_ah_attr>,

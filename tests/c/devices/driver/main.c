@@ -7,7 +7,7 @@
 #include "driver.h"
 
 // A check that turns into "not supported" must not go unnoticed.
-enum { LEAST_PASSED = 158 };
+enum { LEAST_PASSED = 160 };
 
 enum { MEMORY_SIZE = 64 * 1024, TICK_NS = 500000 };
 

@@ -8,7 +8,7 @@
 #include "ethernet.h"
 
 // A check that turns into "not supported" must not go unnoticed.
-enum { LEAST_PASSED = 316 };
+enum { LEAST_PASSED = 324 };
 
 // Enough memory for the long messages to go round the rings.
 enum { MEMORY_SIZE = 128 * 1024, TICK_NS = 500000 };

@@ -11,6 +11,7 @@ mod limits;
 mod mistakes;
 mod objects;
 mod rdma;
+mod regions;
 mod send;
 mod sequence;
 mod shared;
@@ -89,6 +90,7 @@ const SUBJECTS: &[&[Check]] = &[
     send::CHECKS,
     rdma::CHECKS,
     atomics::CHECKS,
+    regions::CHECKS,
     datagrams::CHECKS,
     shared::CHECKS,
     events::CHECKS,

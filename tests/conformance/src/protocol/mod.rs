@@ -12,7 +12,7 @@ use verbcore_core::verbs::{Completion, Features};
 use crate::verdict::Text;
 
 /// Raise it whenever the bytes or the meaning of a message change.
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 records! {
     /// A range of an end's region.
@@ -34,6 +34,7 @@ records! {
         longest_message: u32,
         rd_atomic: u8,
         counts_frames: bool,
+        takes_iova: bool,
     }
 
     /// The objects that an end creates for a check.
@@ -41,6 +42,7 @@ records! {
         transport: Transport,
         region_access: Access,
         region_in_other_domain: bool,
+        region_at_iova: bool,
         depth: u32,
         sges: u32,
         inline: u32,

@@ -3,8 +3,8 @@
 use verbcore_core::qp::{Access, Path, QpAttrs};
 use verbcore_core::types::{GidEntry, Instant, Port, PortNumber};
 use verbcore_core::verbs::{
-    Ah, Capabilities, Completion, Cq, Device, DeviceInfo, Event, Memory, Mr, Notify, Pd, PostError, Qp, QpInfo, QpSpec,
-    RecvRequest, RegionInfo, RegisterError, Result, SendRequest, Srq, SrqSpec,
+    Ah, BorrowedRegion, Capabilities, Completion, Cq, Device, DeviceInfo, Event, Memory, Mr, Notify, Pd, PostError, Qp,
+    QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError, SendRequest, Srq, SrqSpec,
 };
 
 use crate::network::Soft;
@@ -76,8 +76,11 @@ impl Device for Altered {
     unchanged! {
         fn create_pd(&mut self) -> Result<Pd>;
         fn destroy_pd(&mut self, pd: Pd) -> Result<()>;
+        fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError>;
         fn deregister(&mut self, mr: Mr) -> Result<Memory>;
         fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
+        fn borrow_region(&mut self, mr: Mr) -> Result<BorrowedRegion>;
+        fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError>;
         fn create_cq(&mut self, depth: u32) -> Result<Cq>;
         fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq>;
         fn destroy_srq(&mut self, srq: Srq) -> Result<()>;

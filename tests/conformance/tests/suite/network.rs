@@ -111,7 +111,7 @@ impl Results {
     #[track_caller]
     pub fn assert_all_passed(&self) {
         assert!(self.failed.is_empty() && self.not_supported.is_empty(), "{:#?}", (&self.failed, &self.not_supported));
-        assert_eq!(self.passed.len(), 158, "docs/conformance.md and tests/c/devices have this number too");
+        assert_eq!(self.passed.len(), 162, "docs/conformance.md and tests/c/devices have this number too");
     }
 }
 

@@ -53,11 +53,11 @@ fn a_wrong_peer_is_named() {
     for (bytes, error) in [
         (&b"HTTP/1.1 400 Bad Request"[..], StreamError::Malformed),
         (b"vcconfrm\x09\x01", StreamError::Version(9)),
-        (b"vcconfrm\x02\x00", StreamError::SameTurn),
-        (b"vcconfrm\x02\x01\x01\xff", StreamError::Malformed),
+        (b"vcconfrm\x03\x00", StreamError::SameTurn),
+        (b"vcconfrm\x03\x01\x01\xff", StreamError::Malformed),
         // A valid answer, to another call.
-        (b"vcconfrm\x02\x01\x01\x01", StreamError::Malformed),
-        (b"vcconfrm\x02\x01\x09\x03", StreamError::Closed),
+        (b"vcconfrm\x03\x01\x01\x01", StreamError::Malformed),
+        (b"vcconfrm\x03\x01\x09\x03", StreamError::Closed),
     ] {
         assert_eq!(replay(bytes, Err(StreamError::Closed), Turn::First, ""), Err(error));
     }
@@ -66,8 +66,8 @@ fn a_wrong_peer_is_named() {
 #[test]
 fn a_silent_peer_ends_the_run() {
     assert_eq!(replay(b"", Ok(0), Turn::First, ""), Err(StreamError::Silent));
-    assert_eq!(replay(b"vcconfrm\x02\x01", Ok(0), Turn::First, ""), Err(StreamError::Silent));
-    assert_eq!(replay(b"vcconfrm\x02\x00", Ok(0), Turn::Second, ""), Err(StreamError::Silent));
+    assert_eq!(replay(b"vcconfrm\x03\x01", Ok(0), Turn::First, ""), Err(StreamError::Silent));
+    assert_eq!(replay(b"vcconfrm\x03\x00", Ok(0), Turn::Second, ""), Err(StreamError::Silent));
 }
 
 /// One side of a stream between threads, which keeps what it reads.

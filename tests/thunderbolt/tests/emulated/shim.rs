@@ -69,6 +69,19 @@ fn a_gid_that_moves_just_before_rtr_is_found_again() {
     assert_eq!(a.device.query_qp(a.qp).unwrap().settings.path.source.index, 5);
 }
 
+/// This release makes the shim give the driver remote rights, which must not count.
+#[test]
+fn a_region_is_borrowed_unless_a_receive_waits_for_rts() {
+    let world = World::mesh(Profile::MacOs26_3, 2);
+    let mut a = End::new(&world, 0);
+    a.device.modify_qp(a.qp, &QpAttrs::init(PortNumber::FIRST, 0, Access::empty())).unwrap();
+    let mut clone = a.device.clone();
+    let refused = clone.with_region(a.mr, |bytes| (bytes.len(), a.receive(1, 9).unwrap_err().cause()));
+    assert_eq!(refused, Ok((1 << 20, Cause::RegionBorrowed)));
+    a.receive(1, 9).unwrap();
+    assert_eq!(a.device.borrow_region(a.mr).unwrap_err().cause(), Cause::RegionBusy);
+}
+
 #[test]
 fn requests_that_thunderbolt_mishandles_are_refused() {
     let world = World::mesh(Profile::MacOs26_3, 2);

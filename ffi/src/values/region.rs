@@ -1,0 +1,59 @@
+//! A region to register.
+
+use core::ffi::{c_int, c_void};
+
+use verbcore_core::verbs::{FileOffset, MemoryKind};
+
+use super::Converted;
+
+/// Memory that is lent to one region alone, as by `verbcore_mr_register`.
+pub const VERBCORE_MEMORY_OWNED: u32 = 0;
+/// Writable memory that other regions may overlap.
+pub const VERBCORE_MEMORY_FOREIGN: u32 = 1;
+/// The same, in pages that may not be writable. Its only right can be `VERBCORE_ACCESS_REMOTE_READ`.
+pub const VERBCORE_MEMORY_READ_ONLY: u32 = 2;
+/// A shared mapping of a file, through which other processes only read it.
+pub const VERBCORE_MEMORY_SHARED: u32 = 3;
+/// Part of a dmabuf, which the processor cannot touch. Name it in no receive, READ or atomic if the driver copies
+/// short messages into place itself, as mlx5 does without `MLX5_SCATTER_TO_CQE=0`.
+pub const VERBCORE_MEMORY_DMABUF: u32 = 4;
+
+/// A region to register.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct verbcore_mr_spec {
+    /// This struct's sizeof, which `VERBCORE_INIT` sets.
+    pub size: usize,
+    /// The first byte. A dmabuf has none.
+    pub start: *const c_void,
+    /// In bytes.
+    pub length: usize,
+    /// If `has_iova` is set, what a peer calls the first byte. A NIC needs the same offset in the page.
+    pub iova: u64,
+    /// Where shared memory or a dmabuf starts in its file.
+    pub offset: u64,
+    /// That file, which stays open until the region is deregistered.
+    pub descriptor: c_int,
+    /// A `VERBCORE_MEMORY_*`.
+    pub kind: u32,
+    /// `VERBCORE_ACCESS_*` bits.
+    pub access: u32,
+    /// If it is 0, the device chooses the address.
+    pub has_iova: u8,
+}
+growing!(verbcore_mr_spec: has_iova);
+
+impl verbcore_mr_spec {
+    pub fn memory_kind(&self) -> Converted<MemoryKind> {
+        let file = FileOffset { descriptor: self.descriptor, offset: self.offset };
+        match self.kind {
+            VERBCORE_MEMORY_OWNED => Ok(MemoryKind::Owned),
+            VERBCORE_MEMORY_FOREIGN => Ok(MemoryKind::Foreign),
+            VERBCORE_MEMORY_READ_ONLY => Ok(MemoryKind::ReadOnly),
+            VERBCORE_MEMORY_SHARED | VERBCORE_MEMORY_DMABUF if self.descriptor < 0 => Err("descriptor is negative"),
+            VERBCORE_MEMORY_SHARED => Ok(MemoryKind::Shared(file)),
+            VERBCORE_MEMORY_DMABUF => Ok(MemoryKind::Dmabuf(file)),
+            _ => Err("kind is not a VERBCORE_MEMORY_*"),
+        }
+    }
+}
