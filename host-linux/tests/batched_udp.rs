@@ -232,7 +232,7 @@ fn a_peer_whose_port_has_closed_fails_the_request_and_wakes_no_sleeper_afterward
         assert_eq!(a.next_status(), Status::RetryExceeded);
         while a.device.progress(Instant::default()) == Some(Instant::default()) {}
         assert!(!a.wakes_a_sleeper(Duration::ZERO));
-        assert_eq!(a.device.counters().unwrap().link_errors, 0);
+        assert_eq!(a.device.counters().unwrap().link_errors, 1, "only the request that came back");
     }
 }
 

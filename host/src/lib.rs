@@ -5,7 +5,7 @@
 //!
 //! Below those, a [`Context`] is an open device. It implements [`Device`], and adds waits and a thread that
 //! keeps answering peers while the program computes. A [`Listener`] and a [`Peer`] connect queue
-//! pairs over TCP. [`Options`] holds every setting.
+//! pairs over TCP. [`Options`] holds every setting, and a [`Reactor`] moves the packets of them all.
 //!
 //! The names that most programs need are at the top level. The rest are in the modules, which
 //! come from `verbcore-core`.
@@ -15,40 +15,36 @@
 #[macro_use]
 mod logging;
 
-mod address;
-mod bell;
-mod choice;
-pub mod cm;
+mod bootstrap;
 mod context;
+mod device;
 mod duration;
 mod error;
+mod fork;
 pub mod group;
-mod handshake;
+mod link;
 mod memory;
 mod messages;
-mod named;
 mod options;
 mod os;
-mod ports;
-mod rdma;
-mod select;
-mod soft;
-mod spin;
-mod tcp;
+mod reactor;
 mod time;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 mod words;
 
-pub use choice::DeviceChoice;
+pub use bootstrap::{DEFAULT_PORT, Listener, Peer, cm};
 pub use context::Context;
+pub use device::choice::DeviceChoice;
+pub use device::ports::{PortInfo, Survey};
+pub use device::select::survey;
 pub use error::{Error, Missing, Result};
 pub use group::Group;
-pub use handshake::{DEFAULT_PORT, Listener, Peer};
 pub use logging::LogLevel;
 pub use memory::allocate;
-pub use messages::{Acceptor, Canceller, Connecting, Connection, Node, Transfer};
+pub use messages::{Acceptor, Connecting, Connection, Node, Transfer};
 pub use options::{Options, Via};
-pub use ports::{PortInfo, Survey};
-pub use select::survey;
+pub use reactor::{Canceller, Reactor};
 pub use verbcore_core::connect::{ConnectOptions, Identity};
 pub use verbcore_core::qp::Access;
 pub use verbcore_core::soft::Limits;
@@ -59,11 +55,11 @@ pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 /// What the `verbcore` command and the benchmark share with this crate. It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::address::{numeric_address, source_towards};
+    pub use crate::bootstrap::address::{numeric_address, source_towards};
+    pub use crate::bootstrap::tcp::Stream;
     pub use crate::duration::{DURATION_FORMS, parse_duration};
+    pub use crate::link::udp::crc32;
     pub use crate::os::random_psn;
-    pub use crate::soft::crc32;
-    pub use crate::tcp::Stream;
     pub use crate::time::Deadline;
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,15 +12,16 @@ use verbcore_core::connect::ConnectOptions;
 use verbcore_core::gid::Filter;
 use verbcore_core::soft::Limits;
 
+use crate::device::choice;
 use crate::duration::{DURATION_FORMS, parse_duration};
-use crate::{DeviceChoice, Error, LogLevel, Result, choice};
+use crate::{DeviceChoice, Error, LogLevel, Reactor, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Ranks pull images and load data before they meet.
 const DEFAULT_MEETING_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The settings of a device and its handshakes. The default reads no variable.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Options {
     /// Which device to open. `VERBCORE_DEVICE` sets it.
@@ -29,11 +31,17 @@ pub struct Options {
     /// The software device's own address: loopback by default. It cannot be a wildcard. Port 0
     /// means 4791 if that is free, and else any. [`Peer::open_device`](crate::Peer::open_device) chooses it for you.
     pub address: SocketAddr,
+    /// The UDP ports that the software device may take in place of port 0, such as those that a firewall passes.
+    /// `VERBCORE_UDP_PORT` sets them: `4791` or `5000-5010`.
+    pub udp_ports: Option<RangeInclusive<u16>>,
     /// The deadline of each step of a handshake: 10 s by default. `VERBCORE_TIMEOUT` sets it: `30s`, `500ms`, or
     /// a number of seconds. See also [`Options::meeting_timeout`].
     pub timeout: Duration,
     /// Whether `timeout` was chosen, even if it equals the default.
     pub(crate) is_timeout_set: bool,
+    /// How long a peer may be silent before it counts as dead: 30 s by default. `VERBCORE_PEER_TIMEOUT` sets it.
+    /// A `timeout` or a `retry_count` of your own, in [`Options::channel`] or in [`ConnectOptions`], wins.
+    pub peer_timeout: Duration,
     /// The job's key. A peer with another is refused. `VERBCORE_KEY` sets it.
     pub key: Vec<u8>,
     /// How much the process writes to standard error. `VERBCORE_LOG` sets it: `off`, `warn`,
@@ -44,15 +52,17 @@ pub struct Options {
     /// A library to load in place of Apple's, on any Unix, and then the only source of RDMA devices.
     /// Its code runs in this process. `VERBCORE_THUNDERBOLT_LIBRARY` sets it.
     pub thunderbolt_library: Option<PathBuf>,
-    /// Whether a thread answers peers while the program does not poll. On by default. Without it,
-    /// only `progress` and the waits receive packets: see [`Context::descriptor`](crate::Context::descriptor).
+    /// Whether a thread answers peers while the program does not poll. On by default. Without it, only waits
+    /// and `progress` receive packets: see [`Reactor::descriptor`] and [`Context::descriptor`](crate::Context::descriptor).
     pub progress_thread: bool,
-    /// How long after a peer's last request a closing device still repeats its ACK: 150 ms by default.
+    /// The reactor to use in place of the default one. It decides whether there is a thread.
+    pub reactor: Option<Reactor>,
+    /// How long after a peer's last request a closing context still repeats its ACK: 150 ms by default.
     pub linger: Duration,
     /// Whether an ACK may wait 25 µs for the program's answer or the peer's next message in a
     /// ping-pong, which saves a third of the latency. On by default.
     ///
-    /// Turn it off if the process may exit with the context open.
+    /// Turn it off if the process may end by `_exit` with the context open.
     pub hold_acks: bool,
     /// Whether to pass many packets to each system call, where the system can. On by default.
     pub batching: bool,
@@ -68,11 +78,12 @@ pub struct Options {
     /// The size and the keep-alives of their channels, and of a [`Group`](crate::Group)'s.
     pub channel: ChannelOptions,
     /// The settings of their queue pairs, such as the traffic class. A channel needs the default `access`.
-    /// A group opens nothing to its peers, and raises `timeout` to outlast that of its channels.
+    /// A group opens nothing to its peers.
     pub connect: ConnectOptions,
     /// How many peers a node can know: 65,536 by default. Memory is mostly touched as it is used.
     pub max_peers: u32,
-    /// How many of those can be connected at once: 1,024 by default, or what the device allows.
+    /// How many of those, or of an acceptor's callers, can be connected at once: 16,384 by default, or what the
+    /// device allows.
     pub max_connections: u32,
 }
 
@@ -80,7 +91,7 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Via {
-    /// A TCP stream, which is closed once the queue pairs carry traffic.
+    /// A TCP stream. It stays open, so that the end of a peer's process is noticed at once.
     #[default]
     Tcp,
     /// The [connection manager](crate::cm). It is the only way on iWARP.
@@ -97,6 +108,9 @@ impl Default for Options {
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             timeout: DEFAULT_TIMEOUT,
             is_timeout_set: false,
+            udp_ports: None,
+            peer_timeout: ChannelOptions::default().timeout,
+            reactor: None,
             key: Vec::new(),
             log: LogLevel::Off,
             pcap: None,
@@ -112,7 +126,7 @@ impl Default for Options {
             channel: ChannelOptions::default(),
             connect: ConnectOptions::default(),
             max_peers: 1 << 16,
-            max_connections: 1024,
+            max_connections: 16_384,
         }
     }
 }
@@ -147,6 +161,13 @@ impl Options {
             device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
             timeout: timeout.unwrap_or(default.timeout),
             is_timeout_set: timeout.is_some(),
+            peer_timeout: parsed("VERBCORE_PEER_TIMEOUT", DURATION_FORMS, parse_duration)?
+                .unwrap_or(default.peer_timeout),
+            udp_ports: parsed(
+                "VERBCORE_UDP_PORT",
+                "a port from 1 to 65535, or a range such as 5000-5010",
+                parse_ports,
+            )?,
             log: parsed("VERBCORE_LOG", "off, warn, info or debug", level)?.unwrap_or_default(),
             key: variable("VERBCORE_KEY").unwrap_or_default().into_vec(),
             pcap: variable("VERBCORE_PCAP").map(PathBuf::from),
@@ -165,6 +186,40 @@ impl Options {
     pub fn meeting_timeout(&self) -> Duration {
         if self.is_timeout_set || self.timeout != DEFAULT_TIMEOUT { self.timeout } else { DEFAULT_MEETING_TIMEOUT }
     }
+
+    /// [`Options::channel`], with the times that the program has left alone following the peer timeout.
+    pub(crate) fn channel_options(&self) -> ChannelOptions {
+        let (mut channel, default) = (self.channel, ChannelOptions::default());
+        if channel.timeout == default.timeout {
+            channel.timeout = self.peer_timeout;
+        }
+        if channel.keep_alive == default.keep_alive {
+            channel.keep_alive = default.keep_alive.min(channel.timeout / 3);
+        }
+        channel
+    }
+
+    /// The reactor of a handle. With `is_shared` the default is the process's, and else a new one.
+    pub(crate) fn choose_reactor(&self, is_shared: bool) -> Result<Reactor> {
+        match &self.reactor {
+            Some(reactor) => Ok(reactor.clone()),
+            None if is_shared => Reactor::default(self.progress_thread),
+            None => Reactor::create(self.progress_thread, false),
+        }
+    }
+}
+
+/// `options`, with retries that last for `silence` unless the program has chosen its own.
+pub(crate) fn retrying_for(silence: Duration, options: ConnectOptions) -> ConnectOptions {
+    let default = ConnectOptions::default();
+    let is_default = (options.timeout, options.retry_count) == (default.timeout, default.retry_count);
+    if is_default { options.outlasting(silence) } else { options }
+}
+
+fn parse_ports(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once(['-', ':', '\u{2013}']).unwrap_or((text, text));
+    let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+    (0 < first && first <= last).then_some(first..=last)
 }
 
 fn variable(name: &str) -> Option<std::ffi::OsString> {

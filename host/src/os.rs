@@ -4,14 +4,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::Once;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use verbcore_core::types::Psn;
-use verbcore_core::verbs::{self, Cause};
 
 use crate::{Error, Result};
 
@@ -139,35 +137,10 @@ fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
     started
 }
 
-static FORKS: AtomicU32 = AtomicU32::new(0);
-
-/// Tells the process that made it from that process's children, without a system call.
-#[derive(Clone, Copy)]
-pub(crate) struct Lineage(u32);
-
-impl Lineage {
-    pub fn current() -> Self {
-        extern "C" fn in_child() {
-            FORKS.fetch_add(1, Ordering::Relaxed);
-        }
-        static WATCH: Once = Once::new();
-        WATCH.call_once(|| {
-            // SAFETY: the handler only changes an atomic, which is allowed after a fork.
-            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-        });
-        Self(FORKS.load(Ordering::Relaxed))
-    }
-
-    #[inline]
-    pub fn has_forked(self) -> bool {
-        self.0 != FORKS.load(Ordering::Relaxed)
-    }
-
-    /// Refuses in a child. `action` completes the sentence "cannot ...".
-    #[inline]
-    pub fn check(self, action: &'static str) -> verbs::Result<()> {
-        if self.has_forked() { Err(verbs::Error::new(action, Cause::Forked)) } else { Ok(()) }
-    }
+/// Has `handler` called when the process exits, unless it does so by `_exit` or a signal.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the C library calls the handler at the latest when this code is unloaded.
+    unsafe { libc::atexit(handler) };
 }
 
 /// The IP MTU of a network interface. `socket` can be any socket.

@@ -1,24 +1,17 @@
 //! Deadlines, and the clock that the core's state machines are given.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use verbcore_core::types;
 
 use crate::Error;
 
-/// A monotonic clock that starts at zero.
-#[derive(Clone, Copy)]
-pub(crate) struct Clock(Instant);
-
-impl Clock {
-    pub fn start() -> Self {
-        Self(Instant::now())
-    }
-
-    #[inline]
-    pub fn now(self) -> types::Instant {
-        types::Instant::default() + self.0.elapsed()
-    }
+/// A monotonic clock that starts when it is first read.
+#[inline]
+pub(crate) fn now() -> types::Instant {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    types::Instant::from_nanos(1) + START.elapsed()
 }
 
 /// The end of a wait.

@@ -55,7 +55,7 @@ fn a_killed_peer_is_noticed_though_input_is_idle_or_output_blocked() {
     [&mut killed_listener, &mut killed_caller].into_iter().for_each(|side| side.child.kill().unwrap());
     let start = Instant::now();
     for survivor in [idle, blocked] {
-        survivor.finish().assert_failed(1, "cut short: the peer has stopped answering");
+        survivor.finish().assert_failed(1, "cut short: the peer's process has ended");
     }
     // tests/host/pipe holds it to 5 s.
     assert!(start.elapsed() < Duration::from_secs(10));

@@ -122,7 +122,7 @@ fn a_peer_that_is_killed_is_noticed_although_the_driver_says_nothing() {
     let mut caller = Running::start(caller.stdin(Stdio::piped()));
     _ = (listener.skip_past("using "), caller.skip_past("using "));
     drop(caller);
-    listener.finish().assert_failed(1, "stopped answering");
+    listener.finish().assert_failed(1, "process has ended");
 }
 
 /// No library can prevent this crash in a program that is posting. Its peer must still end.

@@ -220,6 +220,11 @@ impl Channel {
         self.queues.credits.report_wanted && self.failure.is_none() && !self.is_complete()
     }
 
+    /// Whether such a report is owed, or has not been acknowledged yet.
+    pub(super) fn is_reporting(&self) -> bool {
+        self.owes_receipt() || (self.queues.controls_in_flight() > 0 && self.failure.is_none() && !self.is_closed())
+    }
+
     /// Whether the peer is stalled or dead.
     pub fn liveness(&self) -> Liveness {
         if self.failure.is_some() { Liveness::Dead } else { self.timer.liveness(&self.queues.layout.options) }

@@ -128,6 +128,10 @@ impl Sender {
         Ok(())
     }
 
+    pub fn has_finished(&self) -> bool {
+        self.phase == Phase::Finished
+    }
+
     /// Whether the peer has taken the end mark, and so all before it.
     pub fn is_delivered(&self, queues: &WorkQueues) -> bool {
         self.phase == Phase::Finished && queues.credits.data_returned == queues.credits.data_sent

@@ -113,6 +113,12 @@ impl Channel {
         Ok(Ticket(Milestone::EndReleased))
     }
 
+    /// Whether the end mark has left, behind all that was sent. An abort can no longer overtake it.
+    #[doc(hidden)]
+    pub fn has_finished(&self) -> bool {
+        self.sender.has_finished()
+    }
+
     /// Whether the work behind one of this channel's tickets is done. It is an error if it never will be.
     pub fn is_done(&self, ticket: Ticket) -> Result<bool> {
         let is_done = match ticket.0 {

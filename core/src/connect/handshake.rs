@@ -134,6 +134,10 @@ pub enum FrameKind {
     Message,
     /// The sender's ports and their GID tables: see [`emit_ports`](super::emit_ports).
     Ports,
+    /// The same, from a side that has its device already, and wants none back.
+    PortsAnswer,
+    /// The sender closes the stream, which does not mean that it has ended.
+    Detach,
 }
 
 /// The start of a frame.
@@ -157,7 +161,14 @@ impl FrameHeader {
 
     /// Reads a header.
     pub fn parse(bytes: [u8; Self::LENGTH]) -> Result<Self, HandshakeError> {
-        let kinds = [FrameKind::Signal, FrameKind::Reject, FrameKind::Message, FrameKind::Ports];
+        let kinds = [
+            FrameKind::Signal,
+            FrameKind::Reject,
+            FrameKind::Message,
+            FrameKind::Ports,
+            FrameKind::PortsAnswer,
+            FrameKind::Detach,
+        ];
         let kind = kinds.into_iter().find(|kind| *kind as u8 == bytes[0]);
         let length = u32::from_be_bytes(bytes) & 0x00ff_ffff;
         kind.and_then(|kind| Self::new(kind, length as usize)).ok_or(HandshakeError::Malformed)

@@ -104,11 +104,13 @@ impl<'s, L: Link> SoftDevice<'s, L> {
         self.engine.last_request
     }
 
-    /// How many packets it has sent and received. Unlike [`Device::counters`], this is cheap enough for every poll.
+    /// It rises with each packet that is sent, is received, or comes back in an ICMP error. Unlike
+    /// [`Device::counters`], this is cheap enough for every poll.
     #[inline]
     #[doc(hidden)]
     pub fn packets_moved(&self) -> u64 {
-        self.engine.store.counters.packets_sent + self.engine.store.counters.packets_received
+        let counters = &self.engine.store.counters;
+        counters.packets_sent + counters.packets_received + counters.link_errors
     }
 
     /// Whether [`Device::poll_event`] would return an event. This is cheap enough for every poll.

@@ -1,22 +1,19 @@
-//! An open device, shared between threads.
+//! An open device: a thin view of a reactor.
 
-mod backend;
-mod beside;
-mod progress;
-mod shared;
 mod verbs;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub(crate) use backend::Backend;
-use shared::Shared;
-use verbcore_core::verbs::{Completion, Cq, DeviceInfo, Event};
+use verbcore_core::verbs::{Completion, Cq, Device, DeviceInfo, Event, Result as VerbsResult};
 
-use crate::{Options, PortInfo, Result, ports};
+use crate::device::select::Preferred;
+use crate::device::{Opened, ports};
+use crate::reactor::{DeviceId, Guard, Io, Outcome, Signal, TopicId, Wait};
+use crate::time::now;
+use crate::{Options, PortInfo, Reactor, Result};
 
 /// An open device. Its verbs are those of [`Device`](crate::Device).
 ///
@@ -29,23 +26,63 @@ use crate::{Options, PortInfo, Result, ports};
 #[derive(Clone)]
 pub struct Context(Arc<Owner>);
 
-/// What the program's clones share and the progress thread does not, so that the last can end it.
 struct Owner {
-    shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
+    reactor: Reactor,
+    device: DeviceId,
+    topic: TopicId,
     info: DeviceInfo,
-    is_polled: bool,
     description: String,
+    descriptor: Arc<OwnedFd>,
+    /// It takes the descriptor's place where the progress thread empties that.
+    signal: Option<Arc<Signal>>,
     linger: Duration,
 }
 
 impl Context {
-    pub(crate) fn new(device: Backend, descriptor: OwnedFd, description: String, options: &Options) -> Result<Self> {
-        note!(Info, "opened {description}");
-        let (info, is_polled) = (device.info(), device.is_polled());
-        let shared = Arc::new(Shared::new(device, descriptor)?);
-        let thread = (options.progress_thread && is_polled).then(|| progress::start(shared.clone())).transpose()?;
-        Ok(Self(Arc::new(Owner { shared, thread, info, is_polled, description, linger: options.linger })))
+    /// Opens a device. Use [`Options::from_env`] to honour the `VERBCORE_*` variables.
+    ///
+    /// With a [`Peer`](crate::Peer), [`Peer::open_device`](crate::Peer::open_device) makes a better choice.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(options: &Options) -> Result<Self> {
+        Self::new(Preferred::find(options)?.open(None, options)?, options)
+    }
+
+    /// Opens the device that best reaches a peer whose ports came by some other way.
+    pub fn open_towards(options: &Options, peer: &[PortInfo]) -> Result<Self> {
+        Self::new(Preferred::find(options)?.open(Some(peer), options)?, options)
+    }
+
+    pub(crate) fn new(opened: Opened, options: &Options) -> Result<Self> {
+        let reactor = options.choose_reactor(false)?;
+        let signal = (reactor.has_thread() && opened.device.is_polled()).then(Signal::new).transpose()?;
+        let mut state = reactor.lock()?;
+        if signal.is_some() {
+            reactor.start_thread(&mut state)?;
+        }
+        let description = opened.description.clone();
+        let device = state.io.add_device(opened, None)?;
+        let mut owner = Owner::new(&reactor, &state.io, device, description);
+        (owner.signal, owner.linger) = (signal, options.linger);
+        Ok(Self(Arc::new(owner)))
+    }
+
+    /// One more user of a device that a node has. Do not drop it under the lock.
+    pub(crate) fn view(reactor: &Reactor, io: &mut Io, device: DeviceId, description: String) -> Self {
+        io.devices[device].users += 1;
+        Self(Arc::new(Owner::new(reactor, io, device, description)))
+    }
+
+    pub(crate) fn id(&self) -> DeviceId {
+        self.0.device
+    }
+
+    pub(crate) fn topic(&self) -> TopicId {
+        self.0.topic
+    }
+
+    /// The reactor that moves its packets.
+    pub fn reactor(&self) -> &Reactor {
+        &self.0.reactor
     }
 
     /// Says to a person which device this is and, if it is a fallback, why.
@@ -62,58 +99,116 @@ impl Context {
     ///
     /// It spins while packets flow and for a moment after, and then sleeps.
     pub fn wait(&mut self, cq: Cq, completions: &mut [Completion], timeout: Duration) -> Result<usize> {
-        let found = self.0.shared.wait(timeout, Some(cq), |device| {
-            let count = device.poll_cq(cq, completions)?;
-            Ok((count > 0 || completions.is_empty()).then_some(count))
-        });
-        Ok(found?.unwrap_or(0))
+        Ok(self.wait_for(timeout, Some(cq), |device| take_completions(device, cq, completions))?.unwrap_or(0))
     }
 
     /// Waits for an asynchronous event, for at most `timeout`.
     pub fn wait_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
-        Ok(self.0.shared.wait(timeout, None, |device| device.poll_event())?)
+        Ok(self.wait_for(timeout, None, |device| device.poll_event())?)
     }
 
-    /// For a program that turns the progress thread off, and has an event loop of its own.
+    /// It is readable when `poll_event` has something, so arm the queues.
     ///
-    /// Call `progress` after posting, when this is readable, and at the time that it last
-    /// returned. Poll the queues after each call. Without the thread a poll moves no packets, so
-    /// nothing can complete between the last poll and the loop's sleep.
-    ///
-    /// On an RDMA device it is readable when `poll_event` has something, so arm the queues.
+    /// On a software device with no progress thread it is readable when packets wait. Call `progress` then, after
+    /// posting, and at the time that it last returned, and poll the queues after each call. A poll moves no
+    /// packets there, so nothing can complete between the last poll and the loop's sleep.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.0.shared.descriptor.as_fd()
+        let Some(signal) = &self.0.signal else { return self.0.descriptor.as_fd() };
+        if let Ok(mut state) = self.0.reactor.lock() {
+            let Io { devices, waiters, .. } = &mut state.io;
+            devices[self.0.device].watching(waiters, |slot| slot.signal = Some(signal.clone()));
+        }
+        signal.as_fd()
     }
 
-    /// Whether packets move only when it is called.
-    pub(crate) fn is_polled(&self) -> bool {
-        self.0.is_polled
-    }
-
-    /// `progress` for this crate's waits. Returns whether any packet moved.
+    /// Moves packets until `find` finds something, or `timeout` has passed. It looks in `cq`, if any.
     #[inline]
-    pub(crate) fn move_packets(&self) -> bool {
-        let shared = &self.0.shared;
-        shared.lock().is_ok_and(|mut state| shared.poll(&mut state, shared.now()))
+    pub(crate) fn wait_for<T>(
+        &self,
+        timeout: Duration,
+        cq: Option<Cq>,
+        mut find: impl FnMut(&mut dyn Device) -> VerbsResult<Option<T>>,
+    ) -> VerbsResult<Option<T>> {
+        let mut state = self.0.reactor.lock()?;
+        let is_event_loop = timeout.is_zero() && state.io.devices[self.0.device].signal.is_some();
+        let wait = Wait { topic: self.0.topic, timeout, cancel: None, is_event_loop };
+        let outcome =
+            state.wait(wait, |state, may_sleep| self.look(&mut state.io, cq, may_sleep, &mut find).map(Into::into))?;
+        Ok(if let Outcome::Done(found) = outcome { Some(found) } else { None })
     }
 
-    /// How soon it needs `progress`. Unlike that, it moves no packet, so nothing can complete unseen.
-    pub(crate) fn time_left(&self) -> Option<Duration> {
-        Some(self.0.shared.lock().ok()?.deadline?.since(self.0.shared.now()))
+    /// With `may_sleep`, whatever comes after this look wakes the context's topic.
+    #[inline]
+    pub(crate) fn look<T>(
+        &self,
+        io: &mut Io,
+        cq: Option<Cq>,
+        may_sleep: bool,
+        find: impl FnOnce(&mut dyn Device) -> VerbsResult<T>,
+    ) -> VerbsResult<T> {
+        let slot = &mut io.devices[self.0.device];
+        if may_sleep {
+            if !slot.is_watched() {
+                io.waiters.wake_leader();
+            }
+            slot.is_awaited = true;
+            cq.map_or(Ok(()), |cq| slot.opened.device.wake_on(cq))?;
+        }
+        slot.watching(&mut io.waiters, |slot| find(&mut *slot.opened.device))
+    }
+}
+
+/// `None` if a wait must go on.
+#[inline]
+pub(crate) fn take_completions(
+    device: &mut dyn Device,
+    cq: Cq,
+    completions: &mut [Completion],
+) -> VerbsResult<Option<usize>> {
+    let count = device.poll_cq(cq, completions)?;
+    Ok((count > 0 || completions.is_empty()).then_some(count))
+}
+
+impl Owner {
+    fn new(reactor: &Reactor, io: &Io, device: DeviceId, description: String) -> Self {
+        let slot = &io.devices[device];
+        let (topic, info, descriptor) = (slot.topic, slot.opened.device.info(), slot.opened.descriptor.clone());
+        Self {
+            reactor: reactor.clone(),
+            device,
+            topic,
+            info,
+            description,
+            descriptor,
+            signal: None,
+            linger: Duration::ZERO,
+        }
+    }
+
+    /// Answers repeats of the last requests, in case their ACKs were lost.
+    fn linger(&self, state: &mut Guard<'_>) {
+        // A peer that never stops must not keep the program from exiting.
+        let give_up = now() + self.linger.saturating_mul(4);
+        while let Some(last_request) = state.io.devices[self.device].opened.device.last_request() {
+            let timeout = give_up.min(last_request + self.linger).since(now());
+            let wait = Wait { topic: self.topic, timeout, cancel: None, is_event_loop: false };
+            _ = state.wait::<(), ()>(wait, |_, _| Ok(None.into()));
+            if timeout.is_zero() {
+                return;
+            }
+        }
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if self.shared.close().is_err() {
-            // In a forked child the thread does not exist, and may have left the device half-changed.
-            std::mem::forget((self.thread.take(), self.shared.clone()));
-            return;
+        let Ok(mut state) = self.reactor.lock() else { return };
+        if state.io.devices[self.device].users == 1 {
+            self.linger(&mut state);
         }
-        if let Some(thread) = self.thread.take() {
-            drop(thread.join());
-        }
-        self.shared.linger(self.linger);
+        // It closes without the lock, because it runs the release functions of the program's memory.
+        let _closing = state.io.release_device(self.device);
+        self.reactor.unlock_after_closing(state);
     }
 }
 

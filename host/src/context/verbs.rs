@@ -9,36 +9,40 @@ use verbcore_core::verbs::{
 };
 
 use super::Context;
-use super::shared::Guard;
+use crate::reactor::{Guard, Io};
+use crate::time;
 
 impl Context {
     #[inline]
     fn call<T>(&self, verb: impl FnOnce(&mut dyn Device) -> Result<T>) -> Result<T> {
-        verb(&mut *self.0.shared.lock()?.device)
+        verb(&mut *self.0.reactor.lock()?.io.devices[self.0.device].opened.device)
     }
 
     #[inline]
     fn lock_to_post(&self) -> Result<Guard<'_>, PostError> {
-        self.0.shared.lock().map_err(|error| PostError { posted: 0, error })
+        self.0.reactor.lock().map_err(|error| PostError { posted: 0, error })
     }
 
     /// For a verb that may end a wait, or give the device something to send.
     #[inline]
     fn start_work<T>(&self, mut state: Guard<'_>, verb: impl FnOnce(&mut dyn Device) -> T) -> T {
-        let (shared, result) = (&self.0.shared, verb(&mut *state.device));
-        state.deadline = state.device.transmit(shared.now());
-        shared.wake_sleepers(&mut state);
-        result
+        let Io { devices, waiters, .. } = &mut state.io;
+        waiters.wake(self.0.topic);
+        devices[self.0.device].watching(waiters, |slot| {
+            let result = verb(&mut *slot.opened.device);
+            slot.deadline = slot.opened.device.transmit(time::now());
+            result
+        })
     }
 
-    /// Looks once, and if there is nothing, moves packets and looks again.
+    /// Looks once, and if there is nothing and a thread would move packets anyway, moves them and looks again.
     #[inline]
     fn poll<T>(&self, find: impl FnMut(&mut dyn Device) -> Result<Option<T>>) -> Result<Option<T>, Error> {
-        if self.0.thread.is_none() && self.0.is_polled {
+        if self.0.signal.is_none() {
             // A packet taken here would not wake an event loop, whose deadline it may also change.
-            return self.call(find);
+            return self.look(&mut self.0.reactor.lock()?.io, None, false, find);
         }
-        self.0.shared.wait(std::time::Duration::ZERO, None, find)
+        self.wait_for(std::time::Duration::ZERO, None, find)
     }
 }
 
@@ -68,15 +72,15 @@ impl Device for Context {
     }
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
-        match self.0.shared.lock() {
-            Ok(mut state) => state.device.register(pd, memory, access),
+        match self.0.reactor.lock() {
+            Ok(mut state) => state.io.devices[self.0.device].opened.device.register(pd, memory, access),
             Err(error) => Err(RegisterError { memory, error }),
         }
     }
 
     fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
-        match self.0.shared.lock() {
-            Ok(mut state) => state.device.register_with(pd, spec),
+        match self.0.reactor.lock() {
+            Ok(mut state) => state.io.devices[self.0.device].opened.device.register_with(pd, spec),
             Err(error) => Err(RegisterError { memory: spec.source.into_memory(), error }),
         }
     }
@@ -110,8 +114,8 @@ impl Device for Context {
     }
 
     fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
-        match self.0.shared.lock() {
-            Ok(mut state) => state.device.return_region(borrowed),
+        match self.0.reactor.lock() {
+            Ok(mut state) => state.io.devices[self.0.device].opened.device.return_region(borrowed),
             Err(error) => Err(ReturnError { borrowed, error }),
         }
     }
@@ -121,7 +125,7 @@ impl Device for Context {
     }
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
-        self.start_work(self.0.shared.lock()?, |device| device.destroy_cq(cq))
+        self.start_work(self.0.reactor.lock()?, |device| device.destroy_cq(cq))
     }
 
     fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize> {
@@ -130,7 +134,7 @@ impl Device for Context {
     }
 
     fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()> {
-        self.0.shared.watching(&mut *self.0.shared.lock()?, |state| state.device.arm_cq(cq, notify)).0
+        self.look(&mut self.0.reactor.lock()?.io, None, false, |device| device.arm_cq(cq, notify))
     }
 
     fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq> {
@@ -142,7 +146,7 @@ impl Device for Context {
     }
 
     fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
-        self.lock_to_post()?.device.post_srq_recv(srq, requests)
+        self.lock_to_post()?.io.devices[self.0.device].opened.device.post_srq_recv(srq, requests)
     }
 
     fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<()> {
@@ -162,11 +166,11 @@ impl Device for Context {
     }
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
-        self.start_work(self.0.shared.lock()?, |device| device.destroy_qp(qp))
+        self.start_work(self.0.reactor.lock()?, |device| device.destroy_qp(qp))
     }
 
     fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()> {
-        self.start_work(self.0.shared.lock()?, |device| device.modify_qp(qp, attrs))
+        self.start_work(self.0.reactor.lock()?, |device| device.modify_qp(qp, attrs))
     }
 
     fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
@@ -183,10 +187,10 @@ impl Device for Context {
 
     fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
         let mut state = self.lock_to_post()?;
-        let result = state.device.post_recv(qp, requests);
+        let Io { devices, waiters, .. } = &mut state.io;
         // On a queue pair that has failed, they complete at once.
-        self.0.shared.wake_sleepers(&mut state);
-        result
+        waiters.wake(self.0.topic);
+        devices[self.0.device].watching(waiters, |slot| slot.opened.device.post_recv(qp, requests))
     }
 
     fn poll_event(&mut self) -> Result<Option<Event>> {
@@ -195,13 +199,12 @@ impl Device for Context {
 
     /// A context has a clock of its own. `now` only sets the clock that the answer is on.
     fn progress(&mut self, now: Instant) -> Option<Instant> {
-        let (shared, mut state) = (&self.0.shared, self.0.shared.lock().ok()?);
-        let own_now = shared.now();
-        shared.poll(&mut state, own_now);
-        state.deadline.map(|deadline| now + deadline.since(own_now))
+        let mut state = self.0.reactor.lock().ok()?;
+        let own_now = state.turn_for_program();
+        state.io.devices[self.0.device].deadline.map(|deadline| now + deadline.since(own_now))
     }
 
     fn counters(&self) -> Option<Counters> {
-        self.0.shared.lock().ok()?.device.counters()
+        self.call(|device| Ok(device.counters())).ok()?
     }
 }

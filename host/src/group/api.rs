@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
 
-use super::engine::Engine;
-use super::keeper::Keeper;
+use super::handle::GroupHandle;
 use super::meeting::{self, Wait};
 use super::rendezvous::Rendezvous;
 use super::{DataType, Element, Launch, Operation, Reduction, Topology, setup};
-use crate::{Canceller, Listener, Options, Result, logging};
+use crate::{Canceller, Listener, Options, Reactor, Result, logging};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// One rank of a job. All ranks make the same collective calls in the same order, and get the same bits.
 ///
 /// A *block* is one rank's share of a buffer that has one for each rank, in their order. The calling
-/// thread does an operation's work; between calls a thread of the group's own keeps it alive.
+/// thread does an operation's work; between calls its [`Reactor`] keeps it alive.
 ///
 /// Any error ends the group, on every rank, with one [`Fault`](super::Fault). Dropping it is
 /// [`Group::close`]. Do one of the two before the process exits, or others may lack its last bytes.
@@ -33,11 +32,11 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// # ?; Ok::<(), verbcore::Error>(())
 /// ```
 pub struct Group {
-    keeper: Keeper,
+    group: GroupHandle,
     shape: Shape,
     description: String,
-    timeout: Duration,
-    canceller: Canceller,
+    /// How long it waits to leave, until it has.
+    close_timeout: Option<Duration>,
 }
 
 impl Group {
@@ -76,10 +75,15 @@ impl Group {
 
     fn start(mut rendezvous: Rendezvous, launch: &Launch, options: &Options) -> Result<Self> {
         let connected = setup::connect(&mut rendezvous, launch, options);
-        let (engine, description) = connected.inspect_err(|error| rendezvous.give_up(error))?;
+        let (mut group, shape, description) = connected.inspect_err(|error| rendezvous.give_up(error))?;
         note!(Info, "{description}");
-        let (shape, canceller) = (engine.shape().clone(), Canceller::unattached());
-        Ok(Self { keeper: Keeper::start(engine)?, shape, description, timeout: DEFAULT_TIMEOUT, canceller })
+        group.handle.timeout = DEFAULT_TIMEOUT;
+        Ok(Self { group, shape, description, close_timeout: Some(options.timeout) })
+    }
+
+    /// The reactor that keeps it alive between calls.
+    pub fn reactor(&self) -> &Reactor {
+        &self.group.handle.reactor
     }
 
     /// This rank, from 0.
@@ -109,12 +113,12 @@ impl Group {
 
     /// How long an operation waits for live ranks while no byte moves: 10 minutes by default.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout = timeout;
+        self.group.handle.timeout = timeout;
     }
 
-    /// With it, another thread can end an operation within 50 ms. That ends the group.
+    /// With it, another thread can end an operation. That ends the group.
     pub fn canceller(&self) -> Canceller {
-        self.canceller.clone()
+        self.group.handle.canceller()
     }
 
     /// Waits until every rank has called it.
@@ -191,7 +195,7 @@ impl Group {
         input: Option<&[u8]>,
         output: &mut [u8],
     ) -> Result<()> {
-        self.keeper.call(|engine| engine.run(operation, data_type, (input, output), self.timeout, &self.canceller))?
+        self.group.run(operation, data_type, input, output)
     }
 
     /// Ends the group on every rank with [`Cause::Refused`](super::Cause::Refused), in place of an operation
@@ -199,7 +203,7 @@ impl Group {
     /// other ranks would pair that operation with this rank's next.
     pub fn refuse(&mut self) {
         // It fails only in a forked child, which is no rank.
-        _ = self.keeper.call(Engine::refuse);
+        _ = self.group.refuse();
     }
 
     fn typed<T: Element>(&mut self, operation: Operation, input: Option<&[T]>, output: &mut [T]) -> Result<()> {
@@ -209,7 +213,18 @@ impl Group {
     /// Leaves the group. It succeeds when the neighbours have all that this rank sent, and does not wait
     /// for their programs. The other ranks can still send to each other.
     pub fn close(mut self) -> Result<()> {
-        self.keeper.close()
+        self.leave()
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        self.close_timeout.take().map_or(Ok(()), |timeout| self.group.leave(std::thread::panicking(), timeout))
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // The other ranks have been told of any failure.
+        _ = self.leave();
     }
 }
 

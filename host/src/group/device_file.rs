@@ -8,8 +8,8 @@ use std::str::FromStr;
 use serde_json::Value;
 use verbcore_core::group::{MAX_CABLES, MAX_RANKS};
 
-use super::fabric::MOST_DEVICES;
 use super::hostfile::Hostfile;
+use super::inventory::MOST_DEVICES;
 use super::{Topology, mistake};
 use crate::{DeviceChoice, Error, Result};
 

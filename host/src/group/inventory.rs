@@ -3,12 +3,15 @@
 use verbcore_core::gid::{Filter, rank};
 use verbcore_core::types::LinkLayer;
 
-use super::fabric::MOST_DEVICES;
 use super::fields::{parse_verdict, verdict_to_bytes};
 use super::rendezvous::{Rendezvous, malformed};
 use super::topology::LARGEST_MESH;
 use super::{Launch, Topology, cannot_start};
-use crate::{Context, DeviceChoice, Options, PortInfo, Result, ports, select};
+use crate::device::{ports, select, soft};
+use crate::{Context, DeviceChoice, Options, PortInfo, Result};
+
+/// The most devices that one rank uses.
+pub(super) const MOST_DEVICES: usize = 16;
 
 /// A device's usable ports, or why it has none.
 pub(super) type Listing = Result<Vec<PortInfo>, String>;
@@ -30,7 +33,6 @@ pub(super) struct Inventory {
 impl Inventory {
     pub fn take(rendezvous: &mut Rendezvous, launch: &Launch, options: &Options) -> Result<Self> {
         let mut options = options.clone();
-        options.progress_thread = false;
         options.address.set_ip(rendezvous.address);
         let is_free = launch.devices.is_none() && options.device == DeviceChoice::Auto;
         let choices = match &launch.devices {
@@ -57,7 +59,10 @@ impl Inventory {
         let Self { mut listings, contexts } = inventory;
         let own = listings.swap_remove(launch.rank);
         let devices = if is_free && !is_software(&own) {
-            vec![select::open_soft(&options, Some(&because)).and_then(|context| offered(context, &options))]
+            vec![
+                soft::open(&options, Some(&because))
+                    .and_then(|opened| offered(Context::new(opened, &options)?, &options)),
+            ]
         } else {
             own.into_iter().zip(contexts).filter_map(|(ports, context)| Some(Ok((ports.ok()?, context?)))).collect()
         };

@@ -6,16 +6,16 @@
 mod api;
 mod cabling;
 mod device_file;
-mod engine;
-mod fabric;
+mod driver;
 mod fields;
+mod handle;
 mod hostfile;
 mod inventory;
-mod keeper;
 mod launch;
 mod meeting;
 mod rendezvous;
 mod setup;
+mod streams;
 mod topology;
 
 pub use api::Group;

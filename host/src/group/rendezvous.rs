@@ -1,7 +1,6 @@
 //! A star of TCP streams around rank 0, over which the ranks start.
 
 use std::net::IpAddr;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use verbcore_core::connect::FrameHeader;
@@ -18,7 +17,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub(super) struct Rendezvous {
     /// On rank 0, the streams to ranks 1 and up. On any other, that to rank 0.
-    peers: Vec<Peer>,
+    pub peers: Vec<Peer>,
     rank: usize,
     size: usize,
     timeout: Duration,
@@ -104,8 +103,7 @@ impl Rendezvous {
             }
             meanwhile();
             let awaited = self.peers.iter().zip(&messages).filter(|(_, message)| message.is_none());
-            let mut descriptors: Vec<_> =
-                awaited.map(|(peer, _)| os::readable(peer.stream.descriptor.as_fd())).collect();
+            let mut descriptors: Vec<_> = awaited.map(|(peer, _)| peer.stream.to_poll()).collect();
             os::sleep_on(&mut descriptors, TURN);
         }
     }

@@ -3,102 +3,78 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use verbcore_core::channel::{ChannelError, ChannelOptions, token};
+use verbcore_core::channel::{ChannelError, ChannelOptions};
 use verbcore_core::group::{GroupError, Neighbour, RankLink, RankLinkSpec, SCRATCH_SIZE, Shape};
 
 use super::cabling::{Cable, Cabling, End};
-use super::engine::{Core, Engine};
-use super::fabric::{self, Domain, Fabric};
+use super::driver::{Core, Domain};
 use super::fields::{Verdict, parse_verdict, verdict_to_bytes};
+use super::handle::GroupHandle;
 use super::inventory::Inventory;
 use super::rendezvous::{Rendezvous, malformed};
+use super::streams::Streams;
 use super::{Launch, cannot_start};
-use crate::time::Deadline;
-use crate::{ConnectOptions, Options, Result, allocate, os};
+use crate::options::retrying_for;
+use crate::time::{self, Deadline};
+use crate::{ConnectOptions, Context, Device, Options, Result, allocate, os};
 
-/// With the channel's default timeout, a dead rank is found in 4 s, which leaves time to tell the others.
+/// Once rank 0 has left with the streams, it takes a keep-alive to find that a rank's UDP port has gone.
 const LONGEST_KEEP_ALIVE: Duration = Duration::from_millis(500);
-const TURN: Duration = Duration::from_millis(1);
 
-/// The engine, and a description for a person.
-pub(super) fn connect(rendezvous: &mut Rendezvous, launch: &Launch, options: &Options) -> Result<(Engine, String)> {
+/// The group, this rank's place in it, and a description for a person.
+pub(super) fn connect(
+    rendezvous: &mut Rendezvous,
+    launch: &Launch,
+    options: &Options,
+) -> Result<(GroupHandle, Shape, String)> {
+    let reactor = options.choose_reactor(false)?;
+    let options = &Options { reactor: Some(reactor.clone()), ..options.clone() };
     let Inventory { listings, contexts } = Inventory::take(rendezvous, launch, options)?;
-    let mut channel = options.channel;
-    // Nothing is READ, so no region is open to a peer. The group's thread answers keep-alives.
+    let mut channel = options.channel_options();
+    // Nothing is READ, so no region is open to a peer. The reactor answers keep-alives.
     (channel.direct, channel.keep_alive) = (false, channel.keep_alive.min(LONGEST_KEEP_ALIVE));
-    // The software device of a stopped process sends no ACK, so RC must wait as long as the channel does.
-    let connect = options.connect.outlasting(channel.timeout);
     let open_before = |device: usize| contexts[..device].iter().flatten().count();
     let mut setup = Setup {
         rendezvous,
         rank: launch.rank,
         cabling: Cabling::plan(launch, &listings)?,
         places: (0..contexts.len()).map(open_before).collect(),
-        site: Site { fabric: Fabric::new(contexts.into_iter().flatten().collect()), links: BTreeMap::new() },
+        group: GroupHandle::new(&reactor, contexts.into_iter().flatten().collect(), channel.timeout)?,
         channel,
-        connect,
+        connect: retrying_for(channel.timeout, options.connect),
         patience: options.timeout / 5,
     };
     while setup.try_round()? {}
-    let Setup { cabling, site: Site { mut fabric, mut links }, .. } = setup;
+    let Setup { cabling, mut group, .. } = setup;
     let unused = cabling.why_unused().map(|cause| format!("; some active ports are not used ({cause})"));
     let (arrangement, cables) = cabling.finish()?;
     let refused = |error: GroupError| cannot_start(error.to_string());
-    let shape = arrangement.shape(launch.rank).map_err(refused)?;
-    let mut neighbours: BTreeMap<_, _> = shape.neighbours().map(|peer| (peer, Neighbour::new(peer))).collect();
-    let mut devices = Vec::new();
-    for link in cables.iter().filter_map(|(number, _)| links.remove(number)) {
-        devices.push(link.device());
-        neighbours.entry(link.peer()).or_insert(Neighbour::new(link.peer())).add(link).map_err(refused)?;
-    }
-    links.values_mut().for_each(|unneeded| _ = unneeded.destroy(&mut fabric.contexts[unneeded.device()]));
-    let description = describe(&shape, &fabric, &devices) + &unused.unwrap_or_default();
-    let core = Core::new(shape, neighbours.into_values().collect(), vec![0; SCRATCH_SIZE]).map_err(refused)?;
-    Ok((Engine::new(fabric, core, cables.into_iter().map(|(_, cable)| cable).collect(), options), description))
+    let (shape, mut devices) = (arrangement.shape(launch.rank).map_err(refused)?, Vec::new());
+    group.call(|driver, io| {
+        let mut neighbours: BTreeMap<_, _> = shape.neighbours().map(|peer| (peer, Neighbour::new(peer))).collect();
+        for link in cables.iter().filter_map(|(number, _)| driver.trials.remove(number)) {
+            devices.push(link.device());
+            neighbours.entry(link.peer()).or_insert(Neighbour::new(link.peer())).add(link).map_err(refused)?;
+        }
+        driver.destroy_trials(io, |_| true);
+        let core = Core::new(shape.clone(), neighbours.into_values().collect(), vec![0; SCRATCH_SIZE]);
+        (driver.core, driver.due) = (Some(core.map_err(refused)?), Some(time::now()));
+        driver.streams = Streams::new(io, std::mem::take(&mut rendezvous.peers), launch.rank == 0)?;
+        Ok(())
+    })?;
+    group.cables = cables.into_iter().map(|(_, cable)| cable).collect();
+    let description = describe(&shape, &group.contexts, &devices) + &unused.unwrap_or_default();
+    Ok((group, shape, description))
 }
 
 /// `links` has the device of each link.
-fn describe(shape: &Shape, fabric: &Fabric, links: &[usize]) -> String {
+fn describe(shape: &Shape, contexts: &[Context], links: &[usize]) -> String {
     let is_used = |(device, _): &(usize, _)| links.is_empty() || links.contains(device);
-    let devices: Vec<_> = fabric.contexts.iter().enumerate().filter(is_used).map(|(_, it)| it.description()).collect();
+    let devices: Vec<_> = contexts.iter().enumerate().filter(is_used).map(|(_, it)| it.description()).collect();
     let (rank, size, topology) = (shape.rank(), shape.size(), shape.topology());
     let links = if links.len() == 1 { "1 link".into() } else { format!("{} links", links.len()) };
     let devices = if devices.is_empty() { "no device".into() } else { devices.join(", ") };
     format!("rank {rank} of {size} in a {topology}, with {links} on {devices}")
-}
-
-/// This rank's devices, and its links by their candidates' numbers.
-struct Site {
-    fabric: Fabric,
-    links: BTreeMap<usize, RankLink>,
-}
-
-impl Site {
-    /// A software device must go on answering while its rank waits for the others.
-    fn turn(&mut self) {
-        // A device that fails proves no link, and the first operation names one that had.
-        _ = self.fabric.poll(|fabric, device, completion| {
-            let is_its = |link: &&mut RankLink| (link.device(), link.peer()) == (device, token(completion) as usize);
-            self.links
-                .values_mut()
-                .filter(is_its)
-                .for_each(|link| link.channel_mut().handle(&mut fabric.contexts[device], completion));
-        });
-    }
-
-    fn with_link<T>(
-        &mut self,
-        number: usize,
-        work: impl FnOnce(&mut RankLink, &mut crate::Context) -> Result<T, ChannelError>,
-    ) -> Result<T> {
-        let link = self.links.get_mut(&number).ok_or_else(|| malformed(0))?;
-        Ok(work(link, &mut self.fabric.contexts[link.device()])?)
-    }
-
-    fn destroy(&mut self, number: usize) {
-        // It fails only on a device that has gone, and taken the link with it.
-        _ = self.links.remove(&number).map(|mut link| link.destroy(&mut self.fabric.contexts[link.device()]));
-    }
 }
 
 struct Setup<'a> {
@@ -107,7 +83,7 @@ struct Setup<'a> {
     cabling: Cabling<'a>,
     /// Where each device that this rank listed is among those that are open.
     places: Vec<usize>,
-    site: Site,
+    group: GroupHandle,
     channel: ChannelOptions,
     connect: ConnectOptions,
     /// How long a link that has connected may stay silent.
@@ -132,14 +108,12 @@ impl Setup<'_> {
         }
         self.step(&mut trials, |this, trial, side| this.create(trial, side))?;
         self.step(&mut trials, |this, trial, side| {
-            this.site
-                .with_link(trial.number, |link, context| link.accept(context, &trial.said[1 - side]))
-                .map(|()| Vec::new())
+            this.with_link(trial.number, |link, device| link.accept(device, &trial.said[1 - side])).map(|()| Vec::new())
         })?;
         // Only now has every receive been posted. All first frames leave before any is waited for.
-        let (now, deadline) = (self.site.fabric.now(), Deadline::after(self.patience));
+        let (now, deadline) = (time::now(), Deadline::after(self.patience));
         let own = trials.iter().filter(|trial| trial.cable.ranks().contains(&self.rank));
-        let start = |trial: &Trial| (trial.number, self.site.with_link(trial.number, |link, it| link.start(it, now)));
+        let start = |trial: &Trial| (trial.number, self.with_link(trial.number, |link, it| link.start(it, now)));
         let mut started: BTreeMap<_, _> = own.map(start).collect();
         self.step(&mut trials, |this, trial, _| {
             started.remove(&trial.number).transpose()?;
@@ -152,31 +126,37 @@ impl Setup<'_> {
     fn create(&mut self, trial: &Trial, side: usize) -> Result<Vec<u8>> {
         let (own, peer) = (&trial.cable.0[side], trial.cable.0[1 - side].rank);
         let (device, links) = (self.places[own.device], self.cabling.links_on(self.rank, own.device));
-        let Domain { layout, pd, cq, .. } = self.site.fabric.domain(device, &self.channel, links)?;
+        let Domain { layout, pd, cq } =
+            self.group.call(|driver, io| driver.domain(io, device, &self.channel, links))?;
         let End { rank, port, slot: source, .. } = *own;
         // The rendezvous has compared the ranks' settings.
         let (connect, settings, nonce) = (self.connect, 0, u32::from_ne_bytes(os::random()?));
         let spec = RankLinkSpec { rank, peer, device, layout, pd, cq, port, source, nonce, connect, settings };
-        let context = &mut self.site.fabric.contexts[device];
-        let link = RankLink::create(context, &spec, allocate(layout.block_size())?)?;
-        Ok(self.site.links.entry(trial.number).or_insert(link).offer(context).to_vec())
+        self.group.call(|driver, io| {
+            let device = io.device(driver.devices[device]);
+            let link = RankLink::create(device, &spec, allocate(layout.block_size())?)?;
+            Ok(driver.trials.entry(trial.number).or_insert(link).offer(device).to_vec())
+        })
+    }
+
+    fn with_link<T>(
+        &self,
+        number: usize,
+        work: impl FnOnce(&mut RankLink, &mut dyn Device) -> Result<T, ChannelError>,
+    ) -> Result<T> {
+        self.group.call(|driver, io| {
+            let link = driver.trials.get_mut(&number).ok_or_else(|| malformed(0))?;
+            Ok(work(link, io.device(driver.devices[link.device()]))?)
+        })
     }
 
     fn await_proof(&mut self, number: usize, deadline: Deadline) -> Result<()> {
-        loop {
-            let left = deadline.left();
-            self.site.fabric.arm();
-            self.site.turn();
-            if self.site.with_link(number, |link, _| link.is_proven())? {
-                return Ok(());
-            }
-            let silent = "no traffic came through; check the cable, the addresses and any firewall";
-            fabric::sleep(
-                &self.site.fabric.contexts,
-                None,
-                left.ok_or_else(|| deadline.missed(silent.into()))?.min(TURN),
-            );
-        }
+        let proof = self.group.wait(deadline.left().unwrap_or_default(), |driver| {
+            Ok(driver.trials.get(&number).ok_or_else(|| malformed(0))?.is_proven()?.then_some(()))
+        });
+        proof?.ok_or_else(|| {
+            deadline.missed("no traffic came through; check the cable, the addresses and any firewall".into())
+        })
     }
 
     /// Does this rank's side of each trial, and hears of all. Those that fail at either end are over.
@@ -190,7 +170,9 @@ impl Setup<'_> {
             let side = trial.cable.ranks().iter().position(|rank| *rank == self.rank);
             fields.extend(side.map(|side| verdict_to_bytes(work(self, trial, side))));
         }
-        let gathered = self.rendezvous.gather(&fields, &mut || self.site.turn())?;
+        // With no thread, the links must still answer while this rank waits for the others.
+        let reactor = &self.group.handle.reactor;
+        let gathered = self.rendezvous.gather(&fields, &mut || _ = reactor.progress())?;
         let mut gathered: Vec<_> = gathered.iter().map(|fields| fields.iter()).collect();
         for mut trial in std::mem::take(trials) {
             let mut next = |rank: usize| -> Result<Verdict> {
@@ -208,7 +190,7 @@ impl Setup<'_> {
                     let words = low.err().into_iter().chain(high.err()).collect::<Vec<_>>().join("; ");
                     note!(Debug, "cannot join {}: {words}", trial.cable);
                     self.cabling.record(trial.number, Err(words));
-                    self.site.destroy(trial.number);
+                    self.group.call(|driver, io| Ok(driver.destroy_trials(io, |number| number == trial.number)))?;
                 }
             }
         }

@@ -2,143 +2,92 @@
 
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{fmt, io};
 
-use verbcore_core::channel::{Abort, ChannelError, Label, Liveness, Next};
-use verbcore_core::connect::{Identity, PeerId, Role};
+use verbcore_core::channel::{Abort, Channel, ChannelError, Label, Liveness, Next};
+use verbcore_core::connect::PeerId;
 
-use super::Canceller;
-use super::engine::{ATTEMPTS, Engine, Owner};
-use super::inbox::Inbox;
-use super::lines::Lines;
-use super::managed::Managed;
-use super::shared::Running;
-use super::site::Parcel;
-use super::talk::healthy;
-use super::waiter::Waiter;
-use crate::cm::Manager;
-use crate::handshake::identities;
-use crate::{DEFAULT_PORT, Error, Options, Peer, Result, Via, os};
-
-/// How long a connection that is cut short goes on trying to tell its peer.
-pub(super) const FAREWELL: Duration = Duration::from_secs(1);
-/// The most bytes that one `write` queues. They fill one of Thunderbolt's large frames.
-const WRITE_SIZE: usize = 128 << 10;
+use super::driver::NodeDriver;
+use super::handle::{Attempt, NodeHandle};
+use super::inbox::{Inbox, healthy};
+use crate::reactor::{FAREWELL, Handle, Io};
+use crate::{Canceller, Context, Device, Reactor, Result};
 
 /// Ordered messages of any length, or a byte stream, to and from one peer.
 ///
-/// One thread may send while another receives. A thread of its own answers the peer while the
+/// One thread may send while another receives. Its [`Reactor`] answers the peer while the
 /// program computes. A wait that reaches [its timeout](Connection::set_timeout) fails with
-/// [`Error::Stalled`], and one on a dead peer with [`Error::Disconnected`].
+/// [`Error::Stalled`](crate::Error::Stalled), and one on a dead peer with [`Error::Disconnected`](crate::Error::Disconnected).
 ///
 /// End it with [`Connection::close`]. To drop it is to abort it, so that the peer cannot take a
 /// stream that was cut short for a whole one.
 pub struct Connection {
-    pub(super) waiter: Waiter,
+    /// It is there before the program gets the connection.
+    pub(crate) established: Option<Established>,
+    pub(crate) node: NodeHandle,
     pub(super) peer: PeerId,
-    /// Which of the engine's devices carries it.
-    pub(super) device: usize,
+}
+
+pub(crate) struct Established {
+    context: Context,
     peer_address: Option<SocketAddr>,
-    has_aborted: AtomicBool,
+}
+
+impl Established {
+    /// Do not drop it under the lock.
+    pub(super) fn new(node: &mut NodeDriver, io: &mut Io, handle: &Handle, peer: PeerId) -> Self {
+        let state = node.host.peers.entry(peer);
+        let (device, peer_address) = (state.device, state.tcp_address);
+        Self { context: node.context(&handle.reactor, io, device), peer_address }
+    }
 }
 
 impl Connection {
-    pub(super) fn new(waiter: Waiter, peer: PeerId) -> Self {
-        Self { waiter, peer, device: 0, peer_address: None, has_aborted: AtomicBool::new(false) }
+    /// The device, for the bytes of regions and to deregister them. Other connections share it, so do not poll it or wait on it.
+    pub fn context(&self) -> &Context {
+        &self.established.as_ref().expect("the program gets only open connections").context
     }
 
-    /// Calls the [`Acceptor`](super::Acceptor) at `HOST[:PORT]`, in the way that [`Options::via`]
-    /// names. It retries a refusal until [`Options::timeout`], so the two may start in either order.
-    pub fn connect(address: &str, options: &Options) -> Result<Self> {
-        if options.via == Via::Tcp {
-            return Self::over(Peer::connect(address, options)?);
-        }
-        let options = Options { progress_thread: false, max_peers: 1, max_connections: 1, ..options.clone() };
-        let (manager, address) = Manager::open_towards(address, DEFAULT_PORT, &options)?;
-        // All of an acceptor's callers are in one table.
-        let identity = Identity::new(&os::random::<16>()?).unwrap_or_default();
-        let (devices, carrier) = (vec![manager.context().clone()], Box::new(Managed::new(manager, &options)?));
-        let mut engine = Engine::new(devices, carrier, identity, Owner::Connections, &options)?;
-        let peer = engine.add_peer(identities(Role::Caller)[1], Some(address))?;
-        Self::establish(engine, peer, Role::Caller, &options)
-    }
-
-    /// Connects to a peer that was met in any way, such as [`Peer::over`] a stream of your own. The
-    /// other side makes the same call. The stream is closed when traffic flows.
-    pub fn over(mut met: Peer) -> Result<Self> {
-        met.options =
-            Options { progress_thread: false, via: Via::Tcp, max_peers: 1, max_connections: 1, ..met.options };
-        let (devices, [own, other]) = (met.open_devices(ATTEMPTS)?, identities(met.role));
-        let carrier = Box::new(Lines::empty(&met.options));
-        let mut engine = Engine::new(devices, carrier, own, Owner::Connections, &met.options)?;
-        let peer = engine.add_peer(other, None)?;
-        let peer_address = met.peer_address();
-        engine.site.carrier = Box::new(Lines::only(met.stream, peer, &met.options));
-        let mut connection = Self::establish(engine, peer, met.role, &met.options)?;
-        connection.peer_address = peer_address;
-        Ok(connection)
-    }
-
-    fn establish(mut engine: Engine, peer: PeerId, role: Role, options: &Options) -> Result<Self> {
-        engine.talks.entry(peer).or_default();
-        if role == Role::Caller {
-            engine.connect(peer);
-        }
-        // The caller's own deadline comes first, and has the better explanation.
-        let mut connection =
-            Self::new(Waiter::new(Running::start(engine)?, options.timeout.saturating_add(FAREWELL)), peer);
-        let outcome = connection.wait(|engine| match engine.talks.get(&peer) {
-            Some(talk) if !talk.is_open && talk.ending.is_none() => Ok(None),
-            talk => {
-                let device = talk.map_or(0, |talk| talk.device);
-                engine.with_channel(peer, |_, _| Ok(Some(device)))
-            }
-        });
-        connection.set_timeout(options.timeout);
-        match outcome {
-            Err(Error::Stalled { after, .. }) => {
-                Err(Error::Timeout { after, reason: "the peer did not finish connecting".into() })
-            }
-            outcome => {
-                connection.device = outcome?;
-                Ok(connection)
-            }
-        }
+    /// The reactor that moves its packets.
+    pub fn reactor(&self) -> &Reactor {
+        &self.node.handle.reactor
     }
 
     /// The other side's address, if the two met over TCP.
     pub fn peer_address(&self) -> Option<SocketAddr> {
-        self.peer_address
+        self.established.as_ref()?.peer_address
     }
 
-    /// Sets how long each call may wait. It starts as [`Options::timeout`]. With zero no call waits.
+    /// Sets how long each call may wait. It starts as [`Options::timeout`](crate::Options::timeout). With zero no call waits.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.waiter.timeout = timeout;
+        self.node.handle.timeout = timeout;
     }
 
     /// Lets another thread end a wait.
     pub fn canceller(&self) -> Canceller {
-        self.waiter.canceller()
+        self.node.handle.canceller()
     }
 
     /// For an event loop, with a timeout of zero. It is readable from when anything happens until a
     /// receive finds nothing. So receive first, and then repeat any other call that stalled.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.waiter.descriptor(Some(self.peer))
+        self.node.handle.descriptor()
     }
 
     /// Whether the peer is active, stalled or silent, or the error if the connection has failed.
     pub fn liveness(&self) -> Result<Liveness> {
-        self.waiter
-            .running
-            .call(|engine| engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| channel.liveness())))
+        self.node.call(|node, io| {
+            node.with_channel(io, self.peer, |channel, _, _| healthy(channel).map(|()| channel.liveness()))
+        })
     }
 
-    /// Sends a copy of `message`. It waits only while too much is not yet delivered: 4 MiB or 1,024 messages.
+    /// Sends a copy of `message`. It waits while too much is not yet delivered: 4 MiB or 1,024 messages.
+    ///
+    /// A long message goes straight into frames for as long as the peer keeps up. Only what is left then is copied.
     pub fn send(&self, message: &[u8]) -> Result<()> {
-        self.wait(|engine| self.queue(engine, || Parcel::Bytes(message.to_vec())))
+        self.wait(self.begin_send(message))?
+            .map_or(Ok(()), |copy| self.send_long(message, copy, self.node.handle.timeout))
     }
 
     /// Waits for the next message. `None` means that the peer has finished, and all of it has come.
@@ -151,68 +100,80 @@ impl Connection {
     /// The same, but a message of more than `limit` bytes fails with [`ChannelError::TooLong`]. It is then
     /// still next, and not delivered.
     pub fn receive_at_most(&self, limit: u64) -> Result<Option<Vec<u8>>> {
-        self.wait(|engine| {
-            Ok(self
-                .found(engine.with_inbox(self.peer, |inbox, channel, device| inbox.receive(channel, device, limit))?))
-        })
+        self.wait(self.try_receive(limit))
+    }
+
+    pub(crate) fn try_receive(&self, limit: u64) -> impl Attempt<Option<Vec<u8>>> {
+        self.try_inbox(move |inbox, channel, device| inbox.receive(channel, device, limit))
+    }
+
+    pub(crate) fn try_read(&self, into: &mut [u8]) -> impl Attempt<Option<usize>> {
+        self.try_inbox(|inbox, channel, device| inbox.read(channel, device, into))
     }
 
     /// Waits for the next message's length and tag, and leaves it there. `None` is as for `receive`.
     pub fn peek(&self) -> Result<Option<Label>> {
-        self.wait(|engine| Ok(self.found(engine.with_inbox(self.peer, Inbox::peek)?)))
+        self.wait(self.try_inbox(Inbox::peek))
     }
 
     /// Waits until the peer's program has received all that was sent or written.
     pub fn drain(&self) -> Result<()> {
-        self.wait(|engine| {
-            let talk = engine.talks.entry(self.peer).or_default();
-            let has_no_messages = talk.messages == 0 && !talk.has_lost_messages;
-            if has_no_messages && !talk.has_written {
+        self.wait(self.try_drain())
+    }
+
+    pub(crate) fn try_drain(&self) -> impl Attempt<()> {
+        |node: &mut NodeDriver, io: &mut Io| {
+            let state = node.host.peers.entry(self.peer);
+            let has_no_messages = state.messages == 0 && !state.has_lost_messages && !state.is_sending;
+            if has_no_messages && !state.has_written {
                 return Ok(Some(()));
             }
-            engine.with_channel(self.peer, |channel, device| {
+            node.with_channel(io, self.peer, |channel, device, _| {
                 if !has_no_messages {
                     return healthy(channel).map(|()| None);
                 }
                 let receipt = channel.receipt(device);
                 Ok(channel.is_done(receipt)?.then_some(()))
             })
-        })
+        }
     }
 
-    /// Waits until the receipts for all that this side has received have left. They leave by themselves,
-    /// so only a program that may exit without closing needs it. They can still be lost on the way.
+    /// Waits until the receipts for all that this side has received have left. They leave by themselves, and the
+    /// process waits for them as it exits. So only one that may end by `_exit` or a signal needs this.
     pub fn flush_receipts(&self) -> Result<()> {
-        self.wait(|engine| {
-            engine.with_channel(self.peer, |channel, _| {
-                healthy(channel).map(|()| (!channel.owes_receipt()).then_some(()))
-            })
-        })
+        self.wait(self.try_channel(|channel| !channel.owes_receipt()))
     }
 
     /// Says that this side will send no more. It does not wait.
     pub fn finish(&self) -> Result<()> {
-        self.waiter.running.call(|engine| {
-            let talk = engine.talks.entry(self.peer).or_default();
-            talk.wants_finish = true;
-            let is_due = talk.messages == 0;
-            engine.with_channel(
-                self.peer,
-                |channel, device| if is_due { channel.finish(device).map(drop) } else { healthy(channel) },
-            )
-        })
+        self.node.call(|node, io| node.finish(io, self.peer))
     }
 
     /// Finishes, and waits until the peer has too. If it succeeds, each side has received all that
     /// the other sent. A message that this side has not received is an error.
     pub fn close(&self) -> Result<()> {
-        self.finish()?;
-        self.wait(|engine| {
-            if let Next::Ready(_) = engine.with_inbox(self.peer, Inbox::peek)? {
+        self.finish().and_then(|()| self.wait(self.try_close()))
+    }
+
+    /// Finishes, and is done when `is_done`, even if the connection has failed since.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn try_finish(&self, is_done: fn(&Channel) -> bool) -> impl Attempt<()> {
+        move |node: &mut NodeDriver, io: &mut Io| {
+            let finished = node.finish(io, self.peer);
+            let is_done = node.with_channel(io, self.peer, |channel, _, _| Ok(is_done(channel)))?;
+            if is_done { Ok(Some(())) } else { finished.map(|()| None) }
+        }
+    }
+
+    pub(crate) fn try_close(&self) -> impl Attempt<()> {
+        |node: &mut NodeDriver, io: &mut Io| {
+            if let Next::Ready(_) =
+                node.with_channel(io, self.peer, |channel, device, state| state.inbox.peek(channel, device))?
+            {
                 return Err(ChannelError::Misuse("the peer has sent more; receive to the end before closing").into());
             }
-            engine.with_channel(self.peer, |channel, _| healthy(channel).map(|()| channel.is_closed().then_some(())))
-        })
+            self.try_channel(Channel::is_closed)(node, io)
+        }
     }
 
     /// Fails the connection, and waits up to a second to tell the peer the first 63 bytes of `reason`.
@@ -223,73 +184,61 @@ impl Connection {
 
     /// The same, with a number for the peer's program, which finds it in [`Error::Disconnected`](crate::Error::Disconnected).
     pub fn abort_with_code(&self, code: u16, reason: &str) {
-        self.give_up(&Abort::program(code, reason));
+        self.give_up(Abort::program(code, reason), FAREWELL);
     }
 
-    fn give_up(&self, abort: &Abort) {
+    pub(crate) fn give_up(&self, abort: Abort, patience: Duration) {
         // Otherwise each connection to a host that has died would take its second, one after another.
-        let is_futile =
-            self.has_aborted.swap(true, Ordering::Relaxed) || matches!(self.liveness(), Ok(Liveness::Silent));
-        let patience = if is_futile { Duration::ZERO } else { FAREWELL };
+        let is_futile = !matches!(self.liveness(), Ok(Liveness::Active | Liveness::Stalled));
         // It fails only if the connection is over already, or the peer is past telling.
-        _ = Waiter::new(self.waiter.running.clone(), patience).wait(None, |engine| {
-            engine.with_channel(self.peer, |channel, device| {
+        _ = self.node.wait_within(if is_futile { Duration::ZERO } else { patience }, |node, io| {
+            node.with_channel(io, self.peer, |channel, device, _| {
                 channel.abort_with(device, abort.clone());
                 Ok(channel.is_closed().then_some(()))
             })
         });
+        _ = self.node.call(|node, io| Ok(node.wake(io, self.peer)));
     }
 
-    pub(super) fn wait<T>(&self, attempt: impl FnMut(&mut Engine) -> Result<Option<T>>) -> Result<T> {
-        self.waiter.wait(Some(self.peer), attempt)
+    pub(super) fn wait<T>(&self, attempt: impl Attempt<T>) -> Result<T> {
+        self.node.wait(Some(self.peer), attempt)
     }
 
-    pub(super) fn queue(&self, engine: &mut Engine, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
-        engine.with_channel(self.peer, |channel, _| healthy(channel))?;
-        if engine.talks.get(&self.peer).is_some_and(|talk| talk.wants_finish) {
-            return Err(ChannelError::Misuse("this side has finished; send before calling finish or close").into());
+    /// Done when the channel is well and `is_done`.
+    pub(super) fn try_channel(&self, is_done: impl Fn(&Channel) -> bool) -> impl Attempt<()> {
+        move |node: &mut NodeDriver, io: &mut Io| {
+            node.with_channel(io, self.peer, |channel, _, _| healthy(channel).map(|()| is_done(channel).then_some(())))
         }
-        Ok(engine.send(self.peer, parcel))
     }
 
-    pub(super) fn found<T>(&self, next: Next<T>) -> Option<Option<T>> {
-        if let Next::Ready(found) = next {
-            return Some(Some(found));
+    /// One of the ways to receive. The inner `None` is the end.
+    pub(super) fn try_inbox<T>(
+        &self,
+        mut receive: impl FnMut(&mut Inbox, &mut Channel, &mut dyn Device) -> Result<Next<T>, ChannelError>,
+    ) -> impl Attempt<Option<T>> {
+        move |node: &mut NodeDriver, io: &mut Io| {
+            let next =
+                node.with_channel(io, self.peer, |channel, device, state| receive(&mut state.inbox, channel, device))?;
+            if let Next::Ready(found) = next {
+                return Ok(Some(Some(found)));
+            }
+            self.node.handle.clear_descriptor();
+            Ok(matches!(next, Next::End).then_some(None))
         }
-        self.waiter.clear_descriptor();
-        matches!(next, Next::End).then_some(None)
     }
 }
 
 /// The peer's messages as one stream of bytes. It reads 0 bytes only when the peer has finished.
 impl io::Read for &Connection {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if into.is_empty() {
-            return Ok(0);
-        }
-        let length = self.wait(|engine| {
-            Ok(self.found(engine.with_inbox(self.peer, |inbox, channel, device| inbox.read(channel, device, into))?))
-        });
-        Ok(length?.unwrap_or(0))
+        Ok(if into.is_empty() { 0 } else { self.wait(self.try_read(into))?.unwrap_or(0) })
     }
 }
 
 /// What is written leaves at once, so `flush` has nothing to do. [`Connection::drain`] waits for the reader.
 impl io::Write for &Connection {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.is_empty() {
-            return Ok(0);
-        }
-        Ok(self.wait(|engine| {
-            let talk = engine.talks.entry(self.peer).or_default();
-            talk.has_written = true;
-            if talk.messages > 0 {
-                let part = &bytes[..bytes.len().min(WRITE_SIZE)];
-                return Ok(self.queue(engine, || Parcel::Bytes(part.to_vec()))?.map(|()| part.len()));
-            }
-            let count = engine.with_channel(self.peer, |channel, device| channel.write(device, bytes))?;
-            Ok((count > 0).then_some(count))
-        })?)
+        Ok(if bytes.is_empty() { 0 } else { self.wait(self.try_write(bytes))? })
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -313,14 +262,15 @@ impl io::Write for Connection {
     }
 }
 
+/// The reactor tells the peer afterwards. It waits only if nothing else would do that, or to free registered memory.
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.give_up(&Abort::Dropped);
-        // It fails only in a forked child.
-        _ = self.waiter.running.call(|engine| {
-            engine.abandon(self.peer);
-            Ok(())
-        });
+        // These fail only in a forked child.
+        let has_regions = self.node.call(|node, _| Ok(!node.host.peers.entry(self.peer).regions.is_empty()));
+        if !self.node.handle.is_async && (has_regions.unwrap_or(false) || !self.reactor().has_thread()) {
+            self.give_up(Abort::Dropped, FAREWELL);
+        }
+        _ = self.node.call(|node, io| Ok(node.abandon(io, self.peer)));
     }
 }
 

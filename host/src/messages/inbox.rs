@@ -5,11 +5,12 @@ use std::mem;
 
 use verbcore_core::channel::{Buffer, Channel, ChannelError, Label, Next, Ticket};
 
-use super::talk::healthy;
 use crate::{Access, Device};
 
-/// A message's buffer grows only as its bytes come, whatever length its label claims.
+/// A message's buffer is touched only as its bytes come, whatever length its label claims.
 const GROWTH: u64 = 64 << 10;
+/// Up to this much is reserved at once, which saves moving it.
+const RESERVED: u64 = 4 << 20;
 const STILL_FILLING: ChannelError =
     ChannelError::Misuse("a message is on its way into a registered buffer; call receive_into again with that one");
 
@@ -17,13 +18,19 @@ type Outcome<T> = Result<Next<T>, ChannelError>;
 /// One of a channel's ways to start a receive.
 type Start = fn(&mut Channel, &mut dyn Device, Buffer) -> Outcome<(Label, Ticket)>;
 
+pub(super) fn healthy(channel: &Channel) -> Result<(), ChannelError> {
+    channel.failure().cloned().map_or(Ok(()), Err)
+}
+
 /// How far the messages from one peer have come.
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     /// How many of the current one's bytes the program has had from `read`.
     given: u64,
     /// Those that follow, which have left the channel. The last is never among them.
     held: Vec<u8>,
+    /// How many zeros follow them there, ready for the next.
+    spare: usize,
     /// The buffer of a `receive_into` that has yet to return it, its length there, and its number.
     filling: Option<(Buffer, usize, u64)>,
     /// How many messages are whole in registered buffers. Their sender may count them as delivered, so
@@ -75,17 +82,20 @@ impl Inbox {
                 Next::Pending => return Ok(Next::Pending),
                 Next::End => return Ok(Next::End),
             };
-            let (start, length) = (self.held.len(), label.length - self.given);
+            let (start, length) = (self.held.len() - self.spare, label.length - self.given);
             if length > limit {
                 return Err(ChannelError::TooLong { length, capacity: limit });
             }
-            let room = length.saturating_sub(start as u64).min(GROWTH) as usize;
-            if self.held.try_reserve(room).is_err() {
-                return Err(ChannelError::TooLong { length, capacity: start as u64 });
+            if self.spare == 0 {
+                let left = length.saturating_sub(start as u64);
+                if self.held.try_reserve(left.min(RESERVED) as usize).is_err() {
+                    return Err(ChannelError::TooLong { length, capacity: start as u64 });
+                }
+                self.spare = left.min(GROWTH) as usize;
+                self.held.resize(start + self.spare, 0);
             }
-            self.held.resize(start + room, 0);
             let next = channel.read(device, &mut self.held[start..]);
-            self.held.truncate(start + if let Ok(Next::Ready(piece)) = next { piece.length } else { 0 });
+            self.spare -= if let Ok(Next::Ready(piece)) = next { piece.length } else { 0 };
             match next? {
                 Next::Ready(piece) if piece.is_last => {
                     self.given = 0;
@@ -97,11 +107,16 @@ impl Inbox {
         }
     }
 
+    fn drop_spare(&mut self) {
+        self.held.truncate(self.held.len() - mem::take(&mut self.spare));
+    }
+
     /// At least one byte, of as many messages as fit.
     pub fn read(&mut self, channel: &mut Channel, device: &mut dyn Device, into: &mut [u8]) -> Outcome<usize> {
         if self.is_filling() {
             return Err(STILL_FILLING);
         }
+        self.drop_spare();
         let mut filled = self.held.len().min(into.len());
         into[..filled].copy_from_slice(self.held.drain(..filled).as_slice());
         self.given += filled as u64;
@@ -167,6 +182,7 @@ impl Inbox {
         if label.length > buffer.length as u64 {
             return Err(ChannelError::TooLong { length: label.length, capacity: buffer.length as u64 });
         }
+        self.drop_spare();
         device.write_region(buffer.mr, buffer.offset, &self.held)?;
         let rest = Buffer::new(buffer.mr, buffer.offset + self.held.len(), buffer.length - self.held.len());
         let Next::Ready((_, ticket)) = start(channel, device, rest)? else { return Ok(Next::Pending) };

@@ -1,27 +1,28 @@
-//! Ordered messages to one peer or to many: the core's node, with sockets, a thread and waits.
+//! Ordered messages to one peer or to many. Nodes, acceptors and connections are views of the core's node on a reactor.
 
 mod acceptor;
-mod carrier;
+mod calls;
 mod connecting;
 mod connection;
-mod doorway;
-mod engine;
+mod driver;
+mod environment;
+mod events;
+mod handle;
 mod inbox;
-mod lines;
-mod managed;
-mod news;
-mod node;
-mod porter;
+pub(crate) mod node;
+mod peer;
 mod registered;
-mod shared;
-mod site;
+mod sending;
+mod start;
 mod storage;
-mod talk;
-mod waiter;
 
 pub use acceptor::Acceptor;
 pub use connecting::Connecting;
 pub use connection::Connection;
 pub use node::Node;
 pub use registered::Transfer;
-pub use waiter::Canceller;
+#[cfg(feature = "tokio")]
+pub(crate) use {
+    connecting::Target,
+    handle::{Attempt, NodeHandle},
+};

@@ -1,29 +1,27 @@
 //! Messages to many peers, which are connected on first use.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+use std::sync::OnceLock;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use verbcore_core::channel::{Buffer, ChannelError, Liveness, Next};
 use verbcore_core::connect::{Identity, PeerId, Reason, Stage};
 use verbcore_core::verbs::Memory;
 
-use super::Canceller;
-use super::carrier::Carrier;
-use super::connection::FAREWELL;
-use super::engine::{Engine, Owner};
-use super::lines::Lines;
-use super::managed::Managed;
-use super::shared::Running;
-use super::site::Parcel;
-use super::waiter::Waiter;
-use crate::cm::Manager;
-use crate::{Context, DEFAULT_PORT, Error, Mr, Options, Result, Via, logging, select, tcp};
+use super::driver::{Kind, NodeDriver};
+use super::environment::Queued;
+use super::handle::{Attempt, NodeHandle};
+use super::sending::reserve;
+use super::start;
+use crate::bootstrap::MOST_DEVICES;
+use crate::reactor::{FAREWELL, Handle, Io};
+use crate::{Canceller, Context, Error, Mr, Options, Reactor, Result};
 
 /// Ordered messages to and from any number of peers. Sending to one connects to it if needed.
 ///
-/// A thread of its own accepts peers and answers them while the program computes. No message is
+/// Its [`Reactor`] accepts peers and answers them while the program computes. No message is
 /// repeated, and each that may not have been received comes back once, as [`Error::Undelivered`]
 /// from `receive` or `drain`. [`Node::close`] fails if any is left.
 ///
@@ -43,7 +41,9 @@ use crate::{Context, DEFAULT_PORT, Error, Mr, Options, Result, Via, logging, sel
 /// # Ok::<(), verbcore::Error>(())
 /// ```
 pub struct Node {
-    waiter: Waiter,
+    /// By device, each once the program has asked for it.
+    contexts: Vec<OnceLock<Context>>,
+    pub(crate) node: NodeHandle,
     address: SocketAddr,
     is_closed: bool,
 }
@@ -52,7 +52,7 @@ impl Node {
     /// Listens on `HOST[:PORT]` for any peer with the job's key, in the way that [`Options::via`] names.
     ///
     /// On TCP, [`DeviceChoice::Auto`](crate::DeviceChoice::Auto) spans all RDMA devices, and each peer gets the one that best
-    /// reaches it. The software device takes that address, so it cannot be a wildcard.
+    /// reaches it. On a wildcard address, the software device takes the address of each peer's stream.
     pub fn bind(address: &str, identity: Identity, options: &Options) -> Result<Self> {
         Self::bind_admitting(address, identity, options, |_| true)
     }
@@ -65,19 +65,20 @@ impl Node {
         options: &Options,
         admit: impl FnMut(Identity) -> bool + Send + 'static,
     ) -> Result<Self> {
-        logging::enable(options.log);
-        let mut options = Options { progress_thread: false, ..options.clone() };
-        let (devices, address, carrier): (_, _, Box<dyn Carrier>) = if options.via == Via::Cm {
-            let manager = Manager::bind(address, DEFAULT_PORT, &options)?;
-            (vec![manager.context().clone()], manager.address(), Box::new(Managed::new(manager, &options)?))
-        } else {
-            let (listener, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
-            options.address.set_ip(address.ip());
-            (select::open_all(&options)?, address, Box::new(Lines::listening(listener, address, &options)))
-        };
-        let mut engine = Engine::new(devices, carrier, identity, Owner::Node, &options)?;
-        engine.site.admit = Box::new(admit);
-        Ok(Self { waiter: Waiter::new(Running::start(engine)?, options.timeout), address, is_closed: false })
+        let reactor = options.choose_reactor(false)?;
+        let (handle, options) = (Handle::new(&reactor, options.timeout)?, start::fit(options, Kind::Node));
+        let (way, address) = start::listen(&reactor, address, &options)?;
+        let (driver, ()) = start::start(&reactor, (Kind::Node, identity), way, options, |node, _| {
+            (node.topic, node.host.admit) = (Some(handle.topic), Box::new(admit));
+            Ok(())
+        })?;
+        let contexts = vec![OnceLock::new(); MOST_DEVICES.into()];
+        Ok(Self { contexts, node: NodeHandle { handle, driver }, address, is_closed: false })
+    }
+
+    /// The reactor that moves its packets.
+    pub fn reactor(&self) -> &Reactor {
+        &self.node.handle.reactor
     }
 
     /// The address that it listens on.
@@ -87,27 +88,31 @@ impl Node {
 
     /// Says where a peer listens, or where it does now. Nothing is sent.
     pub fn add_peer(&self, identity: Identity, address: SocketAddr) -> Result<()> {
-        self.waiter.running.call(|engine| engine.add_peer(identity, Some(address)).map(drop))
+        self.node.call(|node, _| {
+            let peer = node.core.with(|node| node.add(identity))?;
+            *node.host.peers.address(peer) = Some(address);
+            Ok(())
+        })
     }
 
     /// Sets how long each call may wait. It starts as [`Options::timeout`]. With zero no call waits.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.waiter.timeout = timeout;
+        self.node.handle.timeout = timeout;
     }
 
     /// Lets another thread end a wait.
     pub fn canceller(&self) -> Canceller {
-        self.waiter.canceller()
+        self.node.handle.canceller()
     }
 
     /// As [`Connection::descriptor`](super::Connection::descriptor), but only [`Node::receive`] makes it unreadable.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.waiter.descriptor(None)
+        self.node.handle.descriptor()
     }
 
     /// What is known of a peer, if it is connected.
     pub fn liveness(&self, peer: Identity) -> Option<Liveness> {
-        self.waiter.running.call(|engine| find(engine, peer).map(|peer| engine.liveness(peer))).ok().flatten()
+        self.node.call(|node, _| find(node, peer).map(|peer| node.liveness(peer))).ok().flatten()
     }
 
     /// Sends a copy of `message` to a peer that was added, or that has called.
@@ -116,7 +121,7 @@ impl Node {
     /// 65,536 to all. After an error the message is not sent. It is refused while an earlier one to
     /// that peer has yet to come back as undelivered, so no gap goes unnoticed.
     pub fn send(&self, to: Identity, message: &[u8]) -> Result<()> {
-        self.wait_for(to, |engine, peer| queue(engine, peer, || Parcel::Bytes(message.to_vec())))
+        self.wait_for(to, try_send(to, message)?)
     }
 
     /// Waits for the next message from any peer. The peers take turns.
@@ -127,58 +132,64 @@ impl Node {
     /// The same, but a message of more than `limit` bytes fails with [`Error::TooLong`]. It is then still
     /// next, and not delivered. That holds for one that comes back as undelivered too.
     pub fn receive_at_most(&self, limit: u64) -> Result<(Identity, Vec<u8>)> {
-        self.waiter.wait(None, |engine| {
-            if let Some((_, Error::Undelivered { peer, message, .. })) = engine.undelivered.front()
+        self.node.wait(None, self.try_receive(limit))
+    }
+
+    pub(crate) fn try_receive(&self, limit: u64) -> impl Attempt<(Identity, Vec<u8>)> {
+        move |node: &mut NodeDriver, io: &mut Io| {
+            if let Some((_, Error::Undelivered { peer, message, .. })) = node.undelivered.front()
                 && message.len() as u64 > limit
             {
                 return Err(Error::TooLong { peer: *peer, length: message.len() as u64, limit });
             }
-            take_undelivered(engine)?;
-            while let Some(peer) = engine.listed.pop_front() {
-                let next = engine.with_inbox(peer, |inbox, channel, device| {
-                    if inbox.is_filling() { Ok(Next::Pending) } else { inbox.receive(channel, device, limit) }
+            take_undelivered(node)?;
+            while let Some(peer) = node.listed.pop_front() {
+                let next = node.with_channel(io, peer, |channel, device, state| match state.inbox.is_filling() {
+                    true => Ok(Next::Pending),
+                    false => state.inbox.receive(channel, device, limit),
                 });
                 match next {
                     Ok(Next::Ready(message)) => {
-                        engine.listed.push_back(peer);
-                        return Ok(Some((engine.identity(peer), message)));
+                        node.listed.push_back(peer);
+                        return Ok(Some((node.identity(peer), message)));
                     }
                     Err(Error::Channel(ChannelError::TooLong { length, .. })) if length > limit => {
-                        engine.listed.push_front(peer);
-                        return Err(Error::TooLong { peer: engine.identity(peer), length, limit });
+                        node.listed.push_front(peer);
+                        return Err(Error::TooLong { peer: node.identity(peer), length, limit });
                     }
                     _ => {}
                 }
-                engine.talks.entry(peer).and_modify(|talk| talk.is_listed = false);
+                node.host.peers.get(peer).into_iter().for_each(|state| state.is_listed = false);
                 // The sender hears of what it could not deliver.
-                if !matches!(next, Ok(Next::Pending)) && engine.liveness(peer).is_some() {
-                    engine.disconnect(peer);
+                if !matches!(next, Ok(Next::Pending)) && node.liveness(peer).is_some() {
+                    disconnect(node, io, peer);
                 }
             }
-            self.waiter.clear_descriptor();
+            self.node.handle.clear_descriptor();
             Ok(None)
-        })
+        }
     }
 
     /// Waits until the peers have received every message. A peer receives only when its program
     /// does, so two that drain before they receive wait for each other.
     pub fn drain(&self) -> Result<()> {
-        self.waiter.wait(None, |engine| take_undelivered(engine).map(|()| (engine.messages == 0).then_some(())))
+        self.node.wait(None, try_drain)
     }
 
     /// Ends the connection to a peer, and frees its queue pair. The peer stays known.
     pub fn disconnect(&self, peer: Identity) -> Result<()> {
-        let peer = self.waiter.running.call(|engine| find(engine, peer).inspect(|peer| engine.disconnect(*peer)))?;
-        self.waiter.wait(Some(peer), |engine| Ok(has_left(engine, peer).then_some(())))
+        let peer = self.node.call(|node, io| find(node, peer).inspect(|peer| disconnect(node, io, *peer)))?;
+        self.node.wait(Some(peer), |node, _| Ok(has_left(node, peer).then_some(())))
     }
 
     /// Disconnects a peer and forgets it, which frees its place among [`Options::max_peers`].
     pub fn remove_peer(&self, peer: Identity) -> Result<()> {
-        self.wait_for(peer, |engine, peer| {
-            engine.disconnect(peer);
+        self.wait_for(peer, |node, io| {
+            let peer = find(node, peer)?;
+            disconnect(node, io, peer);
             // What was not delivered comes back while its peer still has an identity.
-            engine.settle()?;
-            Ok(engine.forget(peer).then_some(()))
+            node.settle(io, crate::time::now());
+            Ok(node.core.with(|node| node.forget(peer)).then(|| drop(node.host.peers.remove(peer))))
         })
     }
 
@@ -193,21 +204,19 @@ impl Node {
     /// [`Node::close`], for the C library, which shares its nodes.
     #[doc(hidden)]
     pub fn shut_down(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_closed, true) {
+        if mem::replace(&mut self.is_closed, true) {
             return Ok(());
         }
-        // It has no canceller, and its deadline holds whatever the node's timeout is.
-        let waiter = Waiter::new(self.waiter.running.clone(), FAREWELL);
-        _ = waiter.wait(None, |engine| Ok((engine.messages == 0).then_some(())));
-        let left = waiter.running.call(|engine| {
-            let lost = engine.messages as usize + engine.undelivered.len();
-            let peers: Vec<_> = engine.talks.keys().copied().collect();
-            peers.iter().for_each(|peer| engine.disconnect(*peer));
+        _ = self.node.wait_within(FAREWELL, |node, _| Ok((node.messages == 0).then_some(())));
+        let left = self.node.call(|node, io| {
+            let (lost, peers) = (node.messages as usize + node.undelivered.len(), node.host.peers.ids());
+            node.host.bootstrap.stop_listening();
+            peers.iter().for_each(|peer| disconnect(node, io, *peer));
             Ok((lost, peers))
         });
         // In a forked child, the messages are the parent's.
         let (lost, peers) = left.unwrap_or_default();
-        _ = waiter.wait(None, |engine| Ok(peers.iter().all(|peer| has_left(engine, *peer)).then_some(())));
+        _ = self.node.wait_within(FAREWELL, |node, _| Ok(peers.iter().all(|peer| has_left(node, *peer)).then_some(())));
         if lost == 0 {
             return Ok(());
         }
@@ -216,14 +225,8 @@ impl Node {
         Err(Error::Disconnected { reason: Reason::Closed, explanation, abort_code: None })
     }
 
-    /// It looks the peer up each time, because another thread may remove it.
-    fn wait_for<T>(
-        &self,
-        identity: Identity,
-        mut attempt: impl FnMut(&mut Engine, PeerId) -> Result<Option<T>>,
-    ) -> Result<T> {
-        let outcome = self.waiter.wait(None, |engine| find(engine, identity).and_then(|peer| attempt(engine, peer)));
-        outcome.map_err(|error| match error {
+    fn wait_for<T>(&self, identity: Identity, attempt: impl Attempt<T>) -> Result<T> {
+        self.node.wait(None, attempt).map_err(|error| match error {
             Error::Stalled { after, memory, .. } => Error::Stalled { after, liveness: self.liveness(identity), memory },
             other => other,
         })
@@ -238,8 +241,11 @@ impl Node {
     ///
     /// After a timeout the attempts go on, so with a timeout of zero, call again until there is an outcome.
     pub fn connect(&self, peer: Identity) -> Result<&Context> {
-        let index = self.with_peer(peer, |engine, peer| Ok(engine.core.channel(peer).map(|(_, index)| index)))?;
-        Ok(&self.waiter.running.devices()[index])
+        let (index, context) = self.with_peer(peer, |node, io, peer| {
+            let index = node.host.peers.entry(peer).device;
+            Ok(Some((index, node.context(self.reactor(), io, index))))
+        })?;
+        Ok(self.contexts[index].get_or_init(|| context))
     }
 
     /// Registers memory for this peer, and for any other on the same device. No peer can read it until part
@@ -248,16 +254,16 @@ impl Node {
     /// After a failure, a timeout or a cancellation, [`Error::into_memory`] gives the memory back.
     pub fn register(&self, peer: Identity, memory: Memory) -> Result<Mr> {
         let mut place = Some(memory);
-        let outcome = self.with_peer(peer, |engine, peer| engine.register(peer, &mut place).map(Some));
+        let outcome = self.with_peer(peer, |node, io, peer| node.register(io, peer, &mut place).map(Some));
         outcome.map_err(|error| error.with_memory(place))
     }
 
     /// Sends a buffer as one message. Leave it alone until [`Node::drain`] has succeeded. If it comes
     /// back as undelivered, the error's `message` is empty.
     pub fn send_from(&self, to: Identity, buffer: Buffer) -> Result<()> {
-        self.with_peer(to, |engine, peer| {
-            engine.check_source(peer, buffer)?;
-            queue(engine, peer, || Parcel::Registered(buffer, 0))
+        self.with_peer(to, |node, io, peer| {
+            node.check_source(io, peer, buffer)?;
+            Ok(may_send(node, peer)?.then(|| node.queue(io, peer, Queued::Registered(buffer, 0))))
         })
     }
 
@@ -267,22 +273,25 @@ impl Node {
     /// message counts as delivered only once a call has returned it.
     pub fn receive_into(&self, from: Identity, buffer: Buffer) -> Result<usize> {
         let mut losses = None;
-        self.wait_for(from, |engine, peer| {
-            let next = match engine.take_filled(peer, buffer) {
+        self.wait_for(from, |node, io| {
+            let peer = find(node, from)?;
+            let next = match node.take_filled(io, peer, buffer) {
                 Some(length) => Ok(Next::Ready(length)),
-                None if !engine.need(peer, &mut losses)? => return Ok(None),
-                None => engine.with_inbox(peer, |inbox, channel, device| inbox.receive_into(channel, device, buffer)),
+                None if !need(node, io, peer, &mut losses)? => return Ok(None),
+                None => node
+                    .with_channel(io, peer, |channel, device, state| state.inbox.receive_into(channel, device, buffer)),
             };
             match next {
                 Ok(Next::Ready(length)) => {
                     // `receive` has passed over the messages behind it.
-                    engine.list(peer);
+                    node.list(peer);
+                    node.wake(io, peer);
                     return Ok(Some(length));
                 }
                 Ok(Next::Pending) => {}
                 Err(error @ Error::Channel(_)) => return Err(error),
                 // The queue pair may fill the buffer until it is gone, so the error waits for that.
-                _ => engine.disconnect(peer),
+                _ => disconnect(node, io, peer),
             }
             Ok(None)
         })
@@ -292,43 +301,78 @@ impl Node {
     fn with_peer<T>(
         &self,
         identity: Identity,
-        mut attempt: impl FnMut(&mut Engine, PeerId) -> Result<Option<T>>,
+        mut attempt: impl FnMut(&mut NodeDriver, &mut Io, PeerId) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut losses = None;
-        self.wait_for(
-            identity,
-            |engine, peer| if engine.need(peer, &mut losses)? { attempt(engine, peer) } else { Ok(None) },
-        )
+        self.wait_for(identity, |node, io| {
+            let peer = find(node, identity)?;
+            if need(node, io, peer, &mut losses)? { attempt(node, io, peer) } else { Ok(None) }
+        })
     }
 }
 
-fn queue(engine: &mut Engine, peer: PeerId, parcel: impl FnOnce() -> Parcel) -> Result<Option<()>> {
+/// The message is copied here, without the lock. It is kept whole, so that it can come back.
+pub(crate) fn try_send(to: Identity, message: &[u8]) -> Result<impl Attempt<()> + use<>> {
+    let mut copy = reserve(message.len())?;
+    copy.extend_from_slice(message);
+    Ok(move |node: &mut NodeDriver, io: &mut Io| {
+        let peer = find(node, to)?;
+        Ok(may_send(node, peer)?.then(|| node.queue(io, peer, Queued::Bytes(mem::take(&mut copy)))))
+    })
+}
+
+pub(crate) fn try_drain(node: &mut NodeDriver, _: &mut Io) -> Result<Option<()>> {
+    take_undelivered(node).map(|()| (node.messages == 0).then_some(()))
+}
+
+fn may_send(node: &mut NodeDriver, peer: PeerId) -> Result<bool> {
     // The messages on a channel that has failed are about to come back.
-    if engine.liveness(peer) == Some(Liveness::Dead) && engine.talks.get(&peer).is_some_and(|talk| talk.messages > 0) {
-        return Ok(None);
+    if node.liveness(peer) == Some(Liveness::Dead) && node.host.peers.entry(peer).messages > 0 {
+        return Ok(false);
     }
-    match engine.undelivered.iter().find(|(to, _)| *to == peer) {
+    match node.undelivered.iter().find(|(to, _)| *to == peer) {
         Some((_, earlier @ Error::Undelivered { reason, .. })) => Err(Error::Disconnected {
             reason: *reason,
             explanation: format!("{earlier}; take it back with receive or drain before you send more"),
             abort_code: None,
         }),
-        _ => Ok(engine.send(peer, parcel)),
+        _ => Ok(node.has_room(peer)),
     }
 }
 
-fn take_undelivered(engine: &mut Engine) -> Result<()> {
-    engine.undelivered.pop_front().map_or(Ok(()), |(_, error)| Err(error))
+/// Whether a peer is connected. If not, it connects. `losses` is what the same call saw before.
+fn need(node: &mut NodeDriver, io: &mut Io, peer: PeerId, losses: &mut Option<u32>) -> Result<bool> {
+    let (is_connected, state) = (node.liveness(peer).is_some(), node.host.peers.entry(peer));
+    let is_lost = *losses.get_or_insert(state.losses) != state.losses;
+    if (mem::take(&mut state.is_owed) || is_lost)
+        && let Some(ending) = &state.ending
+    {
+        return Err(ending.clone().into());
+    }
+    if !is_connected {
+        state.is_connecting = true;
+        node.call(io, |node, environment, now| node.connect(environment, now, peer));
+    }
+    Ok(is_connected)
 }
 
-fn find(engine: &Engine, identity: Identity) -> Result<PeerId> {
+fn disconnect(node: &mut NodeDriver, io: &mut Io, peer: PeerId) {
+    node.call(io, |node, environment, now| node.disconnect(environment, now, peer));
+}
+
+fn take_undelivered(node: &mut NodeDriver) -> Result<()> {
+    node.undelivered.pop_front().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// Each attempt looks its peer up again, because another thread may remove it.
+fn find(node: &NodeDriver, identity: Identity) -> Result<PeerId> {
     let unknown = ChannelError::Misuse("that peer is not known; give its address to add_peer first");
-    engine.core.node().find(identity).ok_or(Error::Channel(unknown))
+    node.core.node().find(identity).ok_or(Error::Channel(unknown))
 }
 
 /// A channel that is well again is a new one, which the peer has made since.
-fn has_left(engine: &mut Engine, peer: PeerId) -> bool {
-    engine.core.node().table().stage(peer) != Some(Stage::Connected) || engine.liveness(peer) != Some(Liveness::Dead)
+fn has_left(node: &mut NodeDriver, peer: PeerId) -> bool {
+    node.core.node().table().stage(peer) != Some(Stage::Connected) || node.liveness(peer) != Some(Liveness::Dead)
 }
 
 impl Drop for Node {
@@ -336,47 +380,19 @@ impl Drop for Node {
         if let Err(error) = self.shut_down() {
             note!(Warn, "{error}");
         }
+        // The program's callback is dropped without the lock.
+        let _admit = self.node.call(|node, io| {
+            let (peers, regions) = (node.host.peers.ids(), mem::take(&mut node.regions));
+            node.deregister(io, &peers, regions);
+            node.topic = None;
+            Ok(mem::replace(&mut node.host.admit, Box::new(|_| false)))
+        });
+        self.reactor().pay_debts();
     }
 }
 
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Node").field("address", &self.address).finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::DeviceChoice;
-
-    #[test]
-    fn a_node_on_two_devices_reaches_each_peer_through_the_one_that_can() {
-        let on = |address: &str| Options {
-            device: DeviceChoice::Soft,
-            address: address.parse().unwrap(),
-            progress_thread: false,
-            linger: Duration::ZERO,
-            ..Options::default()
-        };
-        let (families, options) = (["127.0.0.1:0", "[::1]:0"], on("127.0.0.1:0"));
-        let devices = families.map(|address| Context::open(&on(address)).unwrap()).to_vec();
-        let (listener, address) = tcp::listen(families[0], 0, options.timeout).unwrap();
-        let carrier = Box::new(Lines::listening(listener, address, &options));
-        let engine = Engine::new(devices, carrier, 9.into(), Owner::Node, &options).unwrap();
-        let hub =
-            Node { waiter: Waiter::new(Running::start(engine).unwrap(), options.timeout), address, is_closed: false };
-        let in_use = || hub.waiter.running.call(|engine| Ok([0, 1].map(|it| engine.core.node().domain(it).is_some())));
-
-        for (rank, expected) in [(1, [false, true]), (0, [true, true])] {
-            let spoke = Node::bind(families[rank as usize], rank.into(), &options).unwrap();
-            hub.add_peer(rank.into(), spoke.address()).unwrap();
-            hub.send(rank.into(), b"out").unwrap();
-            assert_eq!(spoke.receive().unwrap(), (9.into(), b"out".to_vec()));
-            spoke.send(9.into(), b"back").unwrap();
-            assert_eq!(hub.receive().unwrap(), (rank.into(), b"back".to_vec()));
-            assert!(std::ptr::eq(hub.connect(rank.into()).unwrap(), &hub.waiter.running.devices()[rank as usize]));
-            assert_eq!(in_use().unwrap(), expected);
-        }
     }
 }

@@ -5,11 +5,11 @@ use verbcore_core::channel::Channel;
 use verbcore_core::channel::node::{Environment, Node, NodeConfig};
 use verbcore_core::connect::PeerId;
 
-use super::site::Parcel;
+use super::environment::Queued;
 use crate::Result;
 use crate::memory::Storage;
 
-type CoreNode<'s> = Node<'s, Parcel>;
+pub(crate) type CoreNode<'s> = Node<'s, Queued>;
 
 self_cell!(
     struct Cell {
@@ -19,11 +19,11 @@ self_cell!(
     }
 );
 
-pub(super) struct StoredNode(Cell);
+pub(crate) struct StoredNode(Cell);
 
 impl StoredNode {
     pub fn new(config: &NodeConfig, environment: &mut dyn Environment) -> Result<Self> {
-        let storage = MutBorrow::new(Storage::new(config.storage_size::<Parcel>())?);
+        let storage = MutBorrow::new(Storage::new(config.storage_size::<Queued>())?);
         Ok(Self(Cell::try_new(storage, |storage| Node::new(storage.borrow_mut().bytes(), config, environment))?))
     }
 

@@ -1,7 +1,7 @@
 //! Calling and accepting with no wait, and over a slow line.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpListener};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::thread;
@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use verbcore::connect::Role;
 use verbcore::{Acceptor, Connection, Error, Options, Peer, Via};
 
-use crate::connection::{WAYS, listen, meeting};
+use crate::connection::{WAYS, meeting};
 use crate::handshake::both;
 use crate::support::{MOMENT, PATIENCE};
 
@@ -71,12 +71,11 @@ fn callers_beyond_those_that_may_wait_get_their_turn() {
 fn a_call_is_pending_until_it_is_greeted_and_can_fail_at_once_if_nobody_listens() {
     let mut options = meeting(Via::Tcp);
     options.waits_for_listener = false;
-    let acceptor = listen(&options);
-    assert!(acceptor.descriptor().is_err());
-    let address = acceptor.address().to_string();
+    let silent = TcpListener::bind(options.address).unwrap();
+    let address = silent.local_addr().unwrap().to_string();
     let mut call = Connection::start_connect(&address, &options).unwrap();
     assert!(call.poll().unwrap().is_none());
-    drop(acceptor);
+    drop(silent);
     assert!(is_readable(call.descriptor(), PATIENCE) && call.poll().is_err());
     let refused = Connection::connect(&address, &options);
     assert!(matches!(&refused, Err(Error::Io { error, .. }) if error.kind() == ErrorKind::ConnectionRefused));

@@ -215,7 +215,8 @@ fn a_malformed_or_unexpected_frame_is_refused() {
         (&[9, 0, 0, 0][..], HandshakeError::Malformed),
         (&[1, 0xff, 0xff, 0xff], HandshakeError::Malformed),
         (&[5, 0, 0, 1, 2], HandshakeError::Malformed),
-        (&[4, 0, 0, 0], HandshakeError::OutOfStep),
+        (&[4, 0, 0, 0].repeat(65), HandshakeError::OutOfStep),
+        (&[7, 0, 0, 0], HandshakeError::OutOfStep),
     ] {
         let (mut peer, mut stream) = peer_and_stream(&keyed(""));
         stream.write_all(frames).unwrap();

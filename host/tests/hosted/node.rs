@@ -285,7 +285,7 @@ mod costs {
     /// One leaked queue pair or region for each connect would soon use these up.
     fn scarce(via: Via) -> Options {
         let mut options = meeting(via);
-        (options.limits, options.max_connections, options.max_peers) = (verbcore::Limits::new(4, 128), 2, 4);
+        (options.limits, options.max_connections, options.max_peers) = (verbcore::Limits::new(4, 128), 3, 4);
         options
     }
 
@@ -300,13 +300,15 @@ mod costs {
         });
     }
 
-    /// Over a manager the acceptor's device outlives its connections.
+    /// The acceptor's device outlives its connections.
     fn reconnect_to_an_acceptor(via: Via) {
         let (options, acceptor) = (scarce(via), RefCell::new(listen(&scarce(via))));
-        assert_no_leak(&format!("connections via {via:?}"), |_| {
+        let cycle = |_| {
             let (a, b) = call(&mut acceptor.borrow_mut(), &options);
             both(move || a.close().unwrap(), move || b.close().unwrap());
-        });
+        };
+        let _keeps_the_devices_open = call(&mut acceptor.borrow_mut(), &options);
+        assert_no_leak(&format!("connections via {via:?}"), cycle);
     }
 
     #[test]

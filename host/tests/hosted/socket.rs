@@ -11,7 +11,7 @@ use crate::support::{IPV6, Side, connect, eventually, ipv4, options, pattern, rc
 #[test]
 fn the_default_is_loopback() {
     let mut defaults = Options::default();
-    defaults.device = verbcore::DeviceChoice::Soft;
+    (defaults.device, defaults.progress_thread) = (verbcore::DeviceChoice::Soft, false);
     let side = Side::open(&defaults, Transport::Rc);
     assert_eq!(side.address().ip(), Ipv4Addr::LOCALHOST);
     assert_eq!(side.socket().local_addr().unwrap(), side.address());
@@ -95,6 +95,6 @@ fn a_request_to_a_device_that_has_closed_fails_without_a_timeout() {
         drop(b);
         a.post(SendRequest::write(2, a.mr.slice(0, 10_000), remote));
         assert_eq!(a.next().status, Status::RetryExceeded);
-        assert_eq!((a.counters().timeouts, a.counters().link_errors), (0, 0));
+        assert_eq!((a.counters().timeouts, a.counters().link_errors), (0, 1));
     }
 }

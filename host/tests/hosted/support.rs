@@ -85,7 +85,7 @@ impl Side {
         SocketAddr::new(self.gid().gid.to_ip(), self.context.port(PortNumber::FIRST).unwrap().udp_port)
     }
 
-    /// The device's own socket, through which a test can take a packet away from it.
+    /// The socket of a device that has no thread, through which a test can take a packet away from it.
     pub fn socket(&self) -> UdpSocket {
         self.context.descriptor().try_clone_to_owned().unwrap().into()
     }

@@ -148,6 +148,12 @@ impl<'s, M> Node<'s, M> {
 
     /// Destroys all that it has made on the devices. No peer is told, and waiting messages are dropped.
     pub fn close(mut self, environment: &mut dyn Environment) {
+        self.release(environment);
+    }
+
+    /// [`Node::close`], for an owner that cannot move the node. Only drop it afterwards.
+    #[doc(hidden)]
+    pub fn release(&mut self, environment: &mut dyn Environment) {
         for slot in 0..self.connections.capacity() {
             if let Some(connection) = self.connections.key_at(slot).and_then(|key| self.connections.remove(key)) {
                 environment.hang_up(connection.peer);
@@ -217,6 +223,12 @@ impl<'s, M> Node<'s, M> {
         self.busy.push(key.slot);
         let connection = &mut self.connections[key];
         Some((&mut connection.link.channel, connection.device))
+    }
+
+    /// Whether a peer may yet miss a receipt, if this side stopped now.
+    #[doc(hidden)]
+    pub fn is_reporting(&self, peer: PeerId) -> bool {
+        self.key_of(peer).is_some_and(|key| self.connections[key].link.channel.is_reporting())
     }
 
     /// Whether a receive was done when the peer's last channel was destroyed. Its sender may have heard that

@@ -1,22 +1,18 @@
 //! One call to an address where rank 0 may listen. It never blocks, so a silent port delays no other.
 
-use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream};
-use std::os::fd::AsFd;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
-use socket2::{Domain, Socket, Type};
+use rustix::event::PollFd;
 use verbcore_core::connect::{HandshakeError, Role};
 
 use super::messages::{Reply, Request, VERSION, job_digest};
+use crate::bootstrap::Greeting;
+use crate::bootstrap::tcp::{self, Stream};
 use crate::group::{Launch, cannot_start};
-use crate::handshake::Greeting;
-use crate::tcp::Stream;
-use crate::{Error, Options, Peer, os};
+use crate::{Error, Options, Peer};
 
 pub(super) enum Attempt {
-    Connecting(TcpStream),
     Greeting(Stream, Greeting),
     /// The keys differ, and the digest of the other side's job is due.
     WrongKey(Stream),
@@ -39,62 +35,36 @@ pub(super) enum Outcome {
 
 impl Attempt {
     pub fn start(address: SocketAddr) -> Outcome {
-        let connect = || {
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            socket.set_nonblocking(true)?;
-            match socket.connect(&address.into()) {
-                Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-                _ => Ok(socket),
-            }
-        };
-        connect().map_or_else(|error| unconnected(address, error), |it| Outcome::Pending(Self::Connecting(it.into())))
+        let started =
+            Stream::start_dial(address).and_then(|stream| Ok(Self::Greeting(stream, Greeting::new(Role::Caller)?)));
+        started.map_or_else(failed, Outcome::Pending)
     }
 
-    pub fn advance(self, address: SocketAddr, launch: &Launch, options: &Options) -> Outcome {
+    pub fn advance(self, launch: &Launch, options: &Options) -> Outcome {
         let advanced = match self {
-            Self::Connecting(socket) => connect(socket, address),
             Self::Greeting(stream, greeting) => greet(stream, greeting, launch, options),
             Self::WrongKey(stream) => Ok(compare_jobs(stream, launch)),
             Self::Asking(peer) => hear_reply(peer, launch),
         };
-        advanced.unwrap_or_else(|error| match error {
-            // Another job's rank 0 has just left.
-            Error::Closed { .. } => Outcome::Nobody(error),
-            Error::Rejected { reason, .. } => Outcome::Refused(cannot_start(reason)),
-            error => Outcome::Unusable(error),
-        })
+        advanced.unwrap_or_else(failed)
     }
 
     /// It is ready when [`Attempt::advance`] has work.
     pub fn descriptor(&self) -> PollFd<'_> {
         match self {
-            Self::Connecting(socket) => PollFd::new(socket, PollFlags::OUT),
-            Self::Greeting(stream, _) | Self::WrongKey(stream) => os::readable(stream.descriptor.as_fd()),
-            Self::Asking(peer) => os::readable(peer.stream.descriptor.as_fd()),
+            Self::Greeting(stream, _) | Self::WrongKey(stream) => stream.to_poll(),
+            Self::Asking(peer) => peer.stream.to_poll(),
         }
     }
 }
 
-fn unconnected(address: SocketAddr, error: io::Error) -> Outcome {
-    use ErrorKind::{ConnectionRefused, ConnectionReset, HostUnreachable, TimedOut};
-    let may_come = matches!(error.kind(), ConnectionRefused | ConnectionReset | HostUnreachable | TimedOut);
-    let error = Error::io(format_args!("connect to {address}"))(error);
-    if may_come { Outcome::Nobody(error) } else { Outcome::Unusable(error) }
-}
-
-fn connect(socket: TcpStream, address: SocketAddr) -> crate::Result<Outcome> {
-    if let Ok(Some(error)) | Err(error) = socket.take_error() {
-        return Ok(unconnected(address, error));
+fn failed(error: Error) -> Outcome {
+    match error {
+        // Another job's rank 0 may have just left.
+        _ if tcp::may_answer(&error) || matches!(error, Error::Closed { .. }) => Outcome::Nobody(error),
+        Error::Rejected { reason, .. } => Outcome::Refused(cannot_start(reason)),
+        error => Outcome::Unusable(error),
     }
-    if socket.peer_addr().is_err() {
-        return Ok(Outcome::Pending(Attempt::Connecting(socket)));
-    }
-    // With nobody listening, TCP can connect a socket to itself.
-    let Some(mut stream) = Stream::new(socket).ok().filter(|stream| stream.local != stream.peer) else {
-        return Ok(unconnected(address, ErrorKind::ConnectionRefused.into()));
-    };
-    let greeting = Greeting::start(&mut stream, Role::Caller)?;
-    Ok(Outcome::Pending(Attempt::Greeting(stream, greeting)))
 }
 
 fn greet(mut stream: Stream, mut greeting: Greeting, launch: &Launch, options: &Options) -> crate::Result<Outcome> {

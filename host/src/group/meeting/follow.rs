@@ -76,7 +76,7 @@ impl Place {
         match (self.attempt.take(), self.due.left()) {
             // Rank 0 may already have admitted a rank that has asked.
             (Some(attempt @ Attempt::Asking(_)), _) | (Some(attempt), Some(_)) => {
-                Some(attempt.advance(self.address, launch, options))
+                Some(attempt.advance(launch, options))
             }
             (None, Some(_)) => None,
             (_, None) => {

@@ -2,17 +2,17 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::attempt::{Attempt, Outcome};
 use super::messages::{Reply, Request, VERSION, job_digest};
 use super::{Wait, ports};
+use crate::bootstrap::address;
 use crate::group::rendezvous::Rendezvous;
 use crate::group::{Launch, cannot_start};
 use crate::time::Deadline;
 use crate::words::printable;
-use crate::{Error, Listener, Options, Peer, Result, address, os};
+use crate::{Error, Listener, Options, Peer, Result, os};
 
 /// Beyond this many callers that have the key and say nothing, the oldest is dropped.
 const MOST_SILENT: usize = 256;
@@ -75,7 +75,7 @@ fn probe(address: SocketAddr, launch: &Launch, options: &Options) -> Outcome {
         match (outcome, deadline.left()) {
             (Outcome::Pending(attempt), Some(left)) => {
                 os::sleep_on(&mut [attempt.descriptor()], left);
-                outcome = attempt.advance(address, launch, options);
+                outcome = attempt.advance(launch, options);
             }
             (outcome, _) => return outcome,
         }
@@ -119,14 +119,13 @@ impl Meeting<'_> {
         let mut roll_call = Deadline::after(ROLL_CALL);
         while self.ranks.iter().any(Option::is_none) {
             let pause = wait.pause(|| self.describe_wait()).ok_or_else(|| self.missed(wait.deadline))?;
-            let mut refusal = None;
-            if let Some(peer) = self.listener.poll(&mut refusal)? {
+            if let Some(peer) = self.listener.poll(&mut |_| Ok(()))? {
                 self.silent.push(peer);
             } else {
-                let silent = self.silent.iter().map(|peer| os::readable(peer.stream.descriptor.as_fd()));
+                let silent = self.silent.iter().map(|peer| peer.stream.to_poll());
                 os::sleep_on(&mut self.listener.descriptors().chain(silent).collect::<Vec<_>>(), pause);
             }
-            if let Some(error) = refusal {
+            if let Some(error) = self.listener.last_refusal.take() {
                 self.last_refusal = Some(format!("a caller was refused ({error})"));
             }
             if roll_call.left().is_none() {

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::Wait;
+use crate::bootstrap::address;
 use crate::group::Launch;
-use crate::{Error, Options, Result, address};
+use crate::{Error, Options, Result};
 
 /// JACCL's port.
 const USUAL: u16 = 32323;

@@ -115,7 +115,10 @@ fn the_limit_on_queue_pairs_is_named_and_clears_without_a_restart() {
         let mut pairs: Vec<_> = (0..limit).map(|_| connect(&world, [0, 1])).collect();
         let usage = world.cables()[0].ends[0].usage();
         assert_eq!((usage.qps, usage.regions, usage.domains), (limit, limit, 1));
-        for outcome in try_connect(&on_mac(&world, 0), &on_mac(&world, 1)) {
+        // A caller that finds no room tries again until its timeout.
+        let mut impatient = on_mac(&world, 1);
+        impatient.timeout = std::time::Duration::from_secs(2);
+        for outcome in try_connect(&on_mac(&world, 0), &impatient) {
             assert_says(outcome, &format!("the port's {limit} queue pairs"));
         }
         // No queue pair is left for large frames.

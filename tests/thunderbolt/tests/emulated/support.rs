@@ -16,16 +16,14 @@ pub fn on_mac(world: &World, mac: usize) -> Options {
     options
 }
 
-/// The listener's outcome, and the caller's.
+/// The listener's outcome, and the caller's. A caller that fails is named in the listener's timeout.
 pub fn try_connect(listener: &Options, caller: &Options) -> [Result<Connection>; 2] {
     let mut acceptor = Acceptor::bind("127.0.0.1:0", listener).unwrap();
-    let address = acceptor.address().to_string();
-    std::thread::scope(|scope| {
-        let caller = scope.spawn(|| Connection::connect(&address, caller));
-        let accepted = acceptor.accept();
-        assert!(!matches!(accepted, Err(Error::Timeout { .. })), "the listener did not report its own failure");
-        [accepted, caller.join().unwrap()]
-    })
+    let called = Connection::connect(&acceptor.address().to_string(), caller);
+    acceptor.set_timeout(Duration::from_millis(10));
+    let is_news = |outcome: &Result<Connection>| !matches!(outcome, Err(Error::Timeout { reason, .. }) if !reason.contains("refused"));
+    let mut outcomes = std::iter::repeat_with(|| acceptor.accept()).take(PATIENCE.as_millis() as usize / 10);
+    [outcomes.find(is_news).expect("the listener heard nothing"), called]
 }
 
 pub fn connect(world: &World, [listener, caller]: [usize; 2]) -> [Connection; 2] {

@@ -1,0 +1,125 @@
+//! The kinds of device that a reactor can own, and how waiting differs between them.
+
+use std::ops::{Deref, DerefMut};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use verbcore_core::soft::{Link, SoftDevice};
+use verbcore_core::types::Instant;
+use verbcore_core::verbs::{Cq, Device, Result};
+use verbcore_macos::ThunderboltDevice;
+
+use crate::fork::CloseInChild;
+
+pub(crate) type HostedDevice = SoftDevice<'static, Box<dyn Link + Send>>;
+
+pub(crate) struct Opened {
+    _inherited: Vec<CloseInChild>,
+    pub device: Backend,
+    /// It is readable when the device has packets or events.
+    pub descriptor: Arc<OwnedFd>,
+    /// Says to a person which device this is and, if it is a fallback, why.
+    pub description: String,
+}
+
+impl Opened {
+    pub fn new(device: Backend, descriptor: OwnedFd, description: String, socket: Option<CloseInChild>) -> Self {
+        let inherited = socket.map(|socket| vec![socket, CloseInChild::new(&descriptor)]);
+        Self { _inherited: inherited.unwrap_or_default(), device, descriptor: Arc::new(descriptor), description }
+    }
+}
+
+#[allow(clippy::large_enum_variant)] // There is one to a device, and it rarely moves.
+pub(crate) enum Backend {
+    Soft(HostedDevice),
+    #[cfg(target_os = "linux")]
+    Verbs(verbcore_linux::VerbsDevice),
+    Thunderbolt(ThunderboltDevice),
+}
+
+impl Backend {
+    /// Whether packets move only when it is called.
+    pub fn is_polled(&self) -> bool {
+        matches!(self, Self::Soft(_))
+    }
+
+    /// Starts what was just posted, and returns when it next needs `progress`.
+    #[inline]
+    pub fn transmit(&mut self, now: Instant) -> Option<Instant> {
+        match self {
+            Self::Soft(device) => device.transmit(now),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(_) => None,
+            Self::Thunderbolt(device) => device.progress(now),
+        }
+    }
+
+    /// It rises whenever the device takes something from its descriptor, or sends a packet.
+    #[inline]
+    pub fn activity(&self) -> u64 {
+        match self {
+            Self::Soft(device) => device.packets_moved(),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device.events_collected(),
+            Self::Thunderbolt(_) => 0,
+        }
+    }
+
+    /// Makes the descriptor readable at the queue's next completion, unless `progress` says when to look.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn wake_on(&mut self, cq: Cq) -> Result<()> {
+        match self {
+            Self::Soft(_) | Self::Thunderbolt(_) => Ok(()),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device.wake_on(cq),
+        }
+    }
+
+    /// Empties the descriptor, where `progress` does not.
+    pub fn collect_events(&mut self) -> Result<()> {
+        match self {
+            Self::Soft(_) | Self::Thunderbolt(_) => Ok(()),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device.collect_events(),
+        }
+    }
+
+    /// Whether `poll_event` has something. Only the software device can tell without taking it.
+    #[inline]
+    pub fn has_event(&self) -> bool {
+        matches!(self, Self::Soft(device) if device.has_event())
+    }
+
+    pub fn last_request(&self) -> Option<Instant> {
+        match self {
+            Self::Soft(device) => device.last_request(),
+            _ => None,
+        }
+    }
+}
+
+impl Deref for Backend {
+    type Target = dyn Device;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Soft(device) => device,
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device,
+            Self::Thunderbolt(device) => device,
+        }
+    }
+}
+
+impl DerefMut for Backend {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::Soft(device) => device,
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device,
+            Self::Thunderbolt(device) => device,
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! A rank's way to its driver: runs operations, and explains their faults.
+
+use std::time::Duration;
+
+use verbcore_core::group::{Advance, Cause, DataType, Fault, GroupError, Operation, Trouble};
+
+use super::cabling::Cable;
+use super::driver::{Core, GroupDevices, GroupDriver};
+use crate::reactor::{DriverId, Handle, Io, Outcome, State, Step};
+use crate::{Context, Error, Reactor, Result, time};
+
+/// How long a rank goes on after a fault, so that the news leaves even if the program exits at once.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How many turns an operation that is done spends on what its device has yet to send.
+const FLUSHES: usize = 64;
+
+pub(super) struct GroupHandle {
+    pub handle: Handle,
+    driver: DriverId,
+    pub contexts: Vec<Context>,
+    /// Those of all ranks, to name the one that fails.
+    pub cables: Vec<Cable>,
+    has_said_last_words: bool,
+}
+
+impl GroupHandle {
+    /// The contexts are on this reactor.
+    pub fn new(reactor: &Reactor, contexts: Vec<Context>, silence: Duration) -> Result<Self> {
+        let handle = Handle::new(reactor, Duration::ZERO)?;
+        let (devices, topic) = (contexts.iter().map(Context::id).collect(), Some(handle.topic));
+        let mut state = reactor.lock()?;
+        reactor.start_thread(&mut state)?;
+        let driver = state.add_driver(|io| {
+            contexts.iter().for_each(|context| io.adopt(context.id(), false));
+            Ok(GroupDriver { devices, topic, silence, ..GroupDriver::default() })
+        })?;
+        drop(state);
+        Ok(Self { handle, driver, contexts, cables: Vec::new(), has_said_last_words: false })
+    }
+
+    pub fn call<T>(&self, work: impl FnOnce(&mut GroupDriver, &mut Io) -> Result<T>) -> Result<T> {
+        self.handle.reactor.lock()?.with_driver(self.driver, work)
+    }
+
+    /// `None` means that `timeout` has passed.
+    pub fn wait<T>(
+        &self,
+        timeout: Duration,
+        mut look: impl FnMut(&mut GroupDriver) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let outcome = self
+            .handle
+            .wait(timeout, false, |state| state.with_driver(self.driver, |driver, _| look(driver)).map(Step::from))?;
+        Ok(if let Outcome::Done(found) = outcome { Some(found) } else { None })
+    }
+
+    #[inline]
+    fn with_core<T>(&self, state: &mut State, work: impl FnOnce(&mut Core, &mut GroupDevices<'_>) -> T) -> T {
+        state.with_driver(self.driver, |driver: &mut GroupDriver, io| {
+            let core = driver.core.as_mut().expect("operations follow the set-up");
+            work(core, &mut GroupDevices { ids: &driver.devices, io })
+        })
+    }
+
+    pub fn run(
+        &mut self,
+        operation: Operation,
+        data_type: DataType,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<()> {
+        let (mut to_start, mut is_pending) = (Some((input.map(<[u8]>::len), output.len())), false);
+        let outcome = self.handle.wait(self.handle.timeout, true, |state| {
+            let advance = self.with_core(state, |core, devices| {
+                to_start.take().map_or(Ok(()), |lengths| core.start(devices, operation, data_type, lengths))?;
+                core.advance(devices, input, output)
+            });
+            is_pending = advance == Ok(Advance::Done) && self.has_unsent(state);
+            Ok(match advance {
+                Ok(Advance::Moved) => Step::Moved,
+                Ok(Advance::Waiting) => Step::Waiting,
+                done => Step::Done(done),
+            })
+        })?;
+        if !matches!(outcome, Outcome::Done(Ok(_))) {
+            return Err(self.fail(outcome));
+        }
+        if is_pending {
+            // Otherwise a neighbour would wait for the progress thread's first turn.
+            let mut turns = 0..FLUSHES;
+            let flush = |state: &mut State| {
+                Ok(if turns.next().is_some() && self.has_unsent(state) { Step::Moved } else { Step::Done(()) })
+            };
+            self.handle.wait(Duration::ZERO, false, flush)?;
+        }
+        Ok(())
+    }
+
+    fn has_unsent(&self, state: &State) -> bool {
+        let now = time::now();
+        self.contexts
+            .iter()
+            .any(|context| state.io.devices[context.id()].deadline.is_some_and(|deadline| deadline <= now))
+    }
+
+    pub fn refuse(&mut self) -> Result<()> {
+        self.with_core(&mut *self.handle.reactor.lock()?, |core, devices| core.refuse(devices));
+        self.say_last_words();
+        Ok(())
+    }
+
+    pub fn leave(&mut self, gives_up: bool, timeout: Duration) -> Result<()> {
+        self.with_core(&mut *self.handle.reactor.lock()?, |core, devices| {
+            if gives_up {
+                core.cancel(devices);
+            }
+            core.leave(devices);
+        });
+        match self.wait_until_closed(timeout, true)? {
+            Outcome::Done(Ok(_)) => Ok(()),
+            outcome => Err(self.fail(outcome)),
+        }
+    }
+
+    fn wait_until_closed(
+        &self,
+        timeout: Duration,
+        stops_at_fault: bool,
+    ) -> Result<Outcome<Result<Advance, GroupError>>> {
+        self.handle.wait(timeout, false, |state| {
+            Ok(self.with_core(state, |core, devices| {
+                core.progress(devices, time::now());
+                match core.fault() {
+                    Some(fault) if stops_at_fault => Step::Done(Err(fault.into())),
+                    _ => core.is_closed().then_some(Ok(Advance::Done)).into(),
+                }
+            }))
+        })
+    }
+
+    #[cold]
+    fn fail(&mut self, outcome: Outcome<Result<Advance, GroupError>>) -> Error {
+        let Ok(mut state) = self.handle.reactor.lock() else { return super::cannot_start(String::new()) };
+        self.with_core(&mut state, |core, devices| match outcome {
+            Outcome::TimedOut => core.time_out(devices),
+            Outcome::Cancelled => core.cancel(devices),
+            Outcome::Done(_) => {}
+        });
+        drop(state);
+        self.say_last_words();
+        let explained = self.call(|driver, _| {
+            let fault = driver.core.as_ref().and_then(Core::fault);
+            let explanation = match outcome {
+                Outcome::Done(Err(GroupError::Misuse(mistake))) => mistake.into(),
+                _ => fault.map(|fault| self.explain(driver, fault)).unwrap_or_default(),
+            };
+            Ok(Error::Group { fault, explanation })
+        });
+        explained.unwrap_or_else(|error| error)
+    }
+
+    fn say_last_words(&mut self) {
+        if !std::mem::replace(&mut self.has_said_last_words, true) {
+            // A dead neighbour takes none, and the reactor goes on with the rest.
+            _ = self.wait_until_closed(LAST_WORDS, false);
+        }
+    }
+
+    fn explain(&self, driver: &GroupDriver, fault: Fault) -> String {
+        let (Cause::Link { peer, cable, trouble }, Some(core)) = (fault.cause, &driver.core) else {
+            return fault.to_string();
+        };
+        let mut between = self.cables.iter().filter(|cable| cable.joins(fault.rank, peer));
+        let link = between.nth(cable).map(|cable| format!(" (that link joins {cable})")).unwrap_or_default();
+        let detail = core.detail().filter(|_| matches!(trouble, Trouble::Device | Trouble::Protocol | Trouble::Loss));
+        let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
+        let stop = driver.stop.filter(|_| trouble == Trouble::Silent).map(|(_, length)| {
+            let rank = core.shape().rank();
+            format!(
+                "; rank {rank} had itself been stopped for at least {length:.1?}, so the others may have given it up"
+            )
+        });
+        format!("{fault}{link}{detail}{}", stop.unwrap_or_default())
+    }
+}
+
+impl Drop for GroupHandle {
+    fn drop(&mut self) {
+        // It fails only in a forked child.
+        _ = self.call(|driver, _| Ok(driver.topic.take()));
+    }
+}
