@@ -52,7 +52,7 @@ pub use verbcore_core::types::{RemoteAddress, Transport};
 pub use verbcore_core::verbs::{Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Status};
 pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 
-/// What the `verbcore` command and the benchmark share with this crate. It is not part of the API.
+/// What the `verbcore` command, the NCCL plugin and the benchmark share with this crate. It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bootstrap::address::{numeric_address, source_towards};
@@ -60,6 +60,7 @@ pub mod internal {
     pub use crate::duration::{DURATION_FORMS, parse_duration};
     pub use crate::link::udp::crc32;
     pub use crate::os::random_psn;
+    pub use crate::reactor::LazyReactor;
     pub use crate::time::Deadline;
 }
 

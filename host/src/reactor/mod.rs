@@ -3,6 +3,7 @@
 mod devices;
 mod handle;
 mod io;
+mod lazy;
 mod signal;
 mod spin;
 mod state;
@@ -20,6 +21,7 @@ pub(crate) use devices::{DeviceId, DriverId};
 pub use handle::Canceller;
 pub(crate) use handle::Handle;
 pub(crate) use io::{Io, Target};
+pub use lazy::LazyReactor;
 pub(crate) use signal::Signal;
 pub(crate) use state::{Driver, State};
 use verbcore_core::verbs;
