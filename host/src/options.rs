@@ -42,6 +42,9 @@ pub struct Options {
     /// How long a peer may be silent before it counts as dead: 30 s by default. `VERBCORE_PEER_TIMEOUT` sets it.
     /// A `timeout` or a `retry_count` of your own, in [`Options::channel`] or in [`ConnectOptions`], wins.
     pub peer_timeout: Duration,
+    /// Whether those win even where they equal their defaults. The C library can tell which were set.
+    #[doc(hidden)]
+    pub keeps_timeouts: bool,
     /// The job's key. A peer with another is refused. `VERBCORE_KEY` sets it.
     pub key: Vec<u8>,
     /// How much the process writes to standard error. `VERBCORE_LOG` sets it: `off`, `warn`,
@@ -110,6 +113,7 @@ impl Default for Options {
             is_timeout_set: false,
             udp_ports: None,
             peer_timeout: ChannelOptions::default().timeout,
+            keeps_timeouts: false,
             reactor: None,
             key: Vec::new(),
             log: LogLevel::Off,
@@ -190,13 +194,18 @@ impl Options {
     /// [`Options::channel`], with the times that the program has left alone following the peer timeout.
     pub(crate) fn channel_options(&self) -> ChannelOptions {
         let (mut channel, default) = (self.channel, ChannelOptions::default());
-        if channel.timeout == default.timeout {
+        if channel.timeout == default.timeout && !self.keeps_timeouts {
             channel.timeout = self.peer_timeout;
         }
         if channel.keep_alive == default.keep_alive {
             channel.keep_alive = default.keep_alive.min(channel.timeout / 3);
         }
         channel
+    }
+
+    /// `connect`, with retries that last for `silence` unless the program has chosen its own.
+    pub(crate) fn retrying_for(&self, silence: Duration, connect: ConnectOptions) -> ConnectOptions {
+        if self.keeps_timeouts { connect } else { retrying_for(silence, connect) }
     }
 
     /// The reactor of a handle. With `is_shared` the default is the process's, and else a new one.

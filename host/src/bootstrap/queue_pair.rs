@@ -12,7 +12,6 @@ use verbcore_core::verbs::{Device, Qp};
 
 use super::peer::Peer;
 use crate::device::ports;
-use crate::options::retrying_for;
 use crate::words::printable;
 use crate::{Error, PortInfo, Result, os};
 
@@ -39,7 +38,7 @@ impl Peer {
         config.is_anonymous = true;
         let mut storage = [MaybeUninit::uninit(); PeerTable::storage_size(1)];
         let mut table = PeerTable::new(&mut storage, &config)?;
-        let (peer, options) = (table.add(1.into())?, &retrying_for(self.options.peer_timeout, *options));
+        let (peer, options) = (table.add(1.into())?, &self.options.retrying_for(self.options.peer_timeout, *options));
         let mut setup = Setup { device, qp, options, local: None, callers_source: None, agreement: None };
         let mut actions = if self.role == Role::Caller { table.connect(NOW, peer) } else { Actions::default() };
         let mut body = Vec::new();

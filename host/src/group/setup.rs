@@ -14,7 +14,6 @@ use super::inventory::Inventory;
 use super::rendezvous::{Rendezvous, malformed};
 use super::streams::Streams;
 use super::{Launch, cannot_start};
-use crate::options::retrying_for;
 use crate::time::{self, Deadline};
 use crate::{ConnectOptions, Context, Device, Options, Result, allocate, os};
 
@@ -41,7 +40,7 @@ pub(super) fn connect(
         places: (0..contexts.len()).map(open_before).collect(),
         group: GroupHandle::new(&reactor, contexts.into_iter().flatten().collect(), channel.timeout)?,
         channel,
-        connect: retrying_for(channel.timeout, options.connect),
+        connect: options.retrying_for(channel.timeout, options.connect),
         patience: options.timeout / 5,
     };
     while setup.try_round()? {}

@@ -15,7 +15,6 @@ use super::peer::Peers;
 use super::storage::StoredNode;
 use crate::bootstrap::cm::open;
 use crate::bootstrap::{Bootstrap, MOST_DEVICES, Managed, NodeDevices, Streams};
-use crate::options::retrying_for;
 use crate::reactor::{DriverId, Io};
 use crate::{DEFAULT_PORT, Error, Listener, Options, Reactor, Result, Via, logging, os};
 
@@ -37,7 +36,7 @@ pub(super) enum Way {
 pub(super) fn fit(options: &Options, kind: Kind) -> Options {
     logging::enable(options.log);
     let mut options = Options { channel: options.channel_options(), reactor: None, ..options.clone() };
-    options.connect = retrying_for(options.channel.timeout, options.connect);
+    options.connect = options.retrying_for(options.channel.timeout, options.connect);
     if options.via == Via::Cm {
         options.channel.keep_alive = options.channel.keep_alive.min(KEEP_ALIVE_WITHOUT_STREAM);
     }
