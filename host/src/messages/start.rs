@@ -37,6 +37,8 @@ pub(super) fn fit(options: &Options, kind: Kind) -> Options {
     logging::enable(options.log);
     let mut options = Options { channel: options.channel_options(), reactor: None, ..options.clone() };
     options.connect = options.retrying_for(options.channel.timeout, options.connect);
+    // The handshake's stream must not give up on a silent host before the channel does.
+    options.peer_timeout = options.channel.timeout;
     if options.via == Via::Cm {
         options.channel.keep_alive = options.channel.keep_alive.min(KEEP_ALIVE_WITHOUT_STREAM);
     }
