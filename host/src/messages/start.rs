@@ -52,7 +52,8 @@ pub(super) fn fit(options: &Options, kind: Kind) -> Options {
 fn room_for_connections(options: &Options) -> Limits {
     /// The places in a channel's queues beside those of its data frames.
     const SPARE: u32 = 16;
-    let qps = options.max_connections.saturating_mul(2).min(1 << 18) + 1;
+    // Drivers that each take few connections share it too.
+    let qps = options.max_connections.saturating_mul(2).max(options.limits.qps).min(1 << 18) + 1;
     let mut limits = Limits::new(qps, options.channel.frames.min(128) + SPARE);
     limits.regions = limits.regions.max(options.limits.regions);
     // Each unit of these costs address space for every place in the queues.
