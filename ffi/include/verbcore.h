@@ -483,13 +483,16 @@
 // No option comes from a `VERBCORE_*` variable.
 #define VERBCORE_NO_ENVIRONMENT 1
 
-// No thread answers peers while the program does not poll: see `verbcore_device_descriptor`.
+// The default reactor of a device, a connection, an acceptor, a node or a group has no thread, so peers get answers
+// only while the program waits or polls. An event loop needs `verbcore_reactor_descriptor`, or for a device
+// `verbcore_device_descriptor`.
 #define VERBCORE_NO_THREAD 2
 
 // Connections and nodes meet through the connection manager, not TCP. It is the only way on iWARP.
 #define VERBCORE_VIA_CM 4
 
-// No ACK waits for the program's answer. Set it if the process may exit with the device open.
+// No ACK waits for the program's answer. `exit` sends those that are held, so set it only if the process
+// may end by `_exit` or a signal with the device open.
 #define VERBCORE_NO_HELD_ACKS 8
 
 // Room for any address as text.
@@ -518,7 +521,8 @@
 #define VERBCORE_OFFER_SIZE 128
 
 #if defined(VERBCORE_HOSTED)
-// Waits for connections. A stranger neither ends the wait nor delays a real peer.
+// Waits for connections. Its reactor connects callers while the program does something else. A stranger, a silent
+// caller or one that fails neither ends the wait nor delays a real peer.
 typedef struct verbcore_acceptor verbcore_acceptor;
 #endif
 
@@ -528,9 +532,15 @@ typedef struct verbcore_acceptor verbcore_acceptor;
 typedef struct verbcore_cm verbcore_cm;
 
 #if defined(VERBCORE_HOSTED)
-// Ordered messages of any length to and from one peer. A thread of its own answers the peer while the program
+// A connection on its way, for an event loop.
+typedef struct verbcore_connecting verbcore_connecting;
+
+// Ordered messages of any length to and from one peer. Its reactor answers the peer while the program
 // computes. A wait on a live peer ends with `VERBCORE_ERROR_TIMEOUT` and can be repeated. One on a dead peer
 // ends with `VERBCORE_ERROR_DISCONNECTED`.
+//
+// A process may exit right after its last receive: `exit` waits up to a second for receipts and held ACKs to
+// leave. `_exit` and a signal do not.
 typedef struct verbcore_connection verbcore_connection;
 #endif
 
@@ -554,8 +564,8 @@ typedef struct verbcore_group verbcore_group;
 // Waits for peers on a TCP port.
 typedef struct verbcore_listener verbcore_listener;
 
-// Ordered messages to and from any number of peers. Sending to one connects to it if needed, and a thread of
-// its own accepts peers. No message is repeated, and each that may not have been received comes back once from
+// Ordered messages to and from any number of peers. Sending to one connects to it if needed, and its
+// reactor accepts peers. No message is repeated, and each that may not have been received comes back once from
 // `verbcore_node_receive`.
 typedef struct verbcore_node verbcore_node;
 
@@ -570,6 +580,15 @@ typedef struct verbcore_peer verbcore_peer;
 // Drive it in a loop: give it the letters that have come, run the device's progress and its own, and take its
 // events. A hosted program may prefer `verbcore_node`, which does all that itself.
 typedef struct verbcore_peer_table verbcore_peer_table;
+
+#if defined(VERBCORE_HOSTED)
+// Moves the packets of any number of devices, connections, acceptors, nodes and groups, behind one lock. A thread
+// that waits on one of them does that work for all, and a progress thread stands in while none does.
+//
+// By default connections and acceptors share one for the whole process, and every other object has its own. The
+// options' `reactor` chooses another, such as one for each busy thread, or one for an event loop.
+typedef struct verbcore_reactor verbcore_reactor;
+#endif
 
 // One rank of a group, on any device and in lent storage. No call blocks. A hosted program may prefer
 // `verbcore_group`, which finds its ranks and its devices by itself.
@@ -649,9 +668,11 @@ typedef struct verbcore_connect_options {
     uint32_t max_mtu;
     // The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     uint8_t max_rd_atomic;
-    // As in `verbcore_qp_attrs`. Default: 20, which is 4.3 s.
+    // As in `verbcore_qp_attrs`. Default: 20, which is 4.3 s. For a hosted object it is the least with which
+    // the retries last for the peer timeout.
     uint8_t timeout;
-    // The resends after a timeout. Default: 6, so it gives up after 30 s of silence.
+    // The resends after a timeout. Default: 6, so it gives up after 30 s of silence. For a hosted object whose
+    // `timeout` is set, it is as many as last for the peer timeout, from 1 to 7.
     uint8_t retry_count;
     // The resends when the peer has no receive posted. Default: 7, which is endless.
     uint8_t rnr_retry;
@@ -1000,9 +1021,10 @@ typedef struct verbcore_limits {
 typedef struct verbcore_channel_options {
     // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
-    // The time between keep-alives. Default: 1 s.
+    // The time between keep-alives. Default: 1 s. A hosted object takes at most a third of `timeout`.
     uint64_t keep_alive;
-    // How long one may go unanswered before the peer is dead. Default: 30 s.
+    // How long one may go unanswered before the peer is dead. Default: 30 s. In a `verbcore_options` it
+    // takes the place of `peer_timeout`, which is its default there.
     uint64_t timeout;
     // The bytes in a frame: a power of two from 128 to 1 MiB. Default: 16 KiB.
     uint32_t frame_size;
@@ -1029,7 +1051,8 @@ typedef struct verbcore_options {
     size_t key_length;
     // Optional. Default: `VERBCORE_GID_INDEX`, or the policy's choice.
     const struct verbcore_gid_filter *gid_filter;
-    // The software device's. Here `qps` has the default 16,384, and `depth` 8.
+    // The software device's. Here `qps` has the default 16,384, and `depth` 8. That of connections and acceptors
+    // grows to fit `max_connections` and their channels.
     const struct verbcore_limits *limits;
     // Optional: for connections, nodes and groups.
     const struct verbcore_channel_options *channel;
@@ -1042,8 +1065,19 @@ typedef struct verbcore_options {
     uint32_t flags;
     // How many peers a node can know. Default: 65,536.
     uint32_t max_peers;
-    // How many of those can be connected at once. Default: 1,024, or what the device allows.
+    // How many of those, or of an acceptor's callers, can be connected at once. Default: 16,384, or what the
+    // device allows.
     uint32_t max_connections;
+    // Optional: the reactor to use in place of the default one. It then decides whether there is a thread.
+    struct verbcore_reactor *reactor;
+    // How long a peer may be silent before it counts as dead. Default: `VERBCORE_PEER_TIMEOUT`, or else 30 s. A
+    // `timeout` or a `retry_count` that is set in `channel` or in connect options wins.
+    uint64_t peer_timeout;
+    // The first UDP port that the software device may take, if `address` names none. Default: `VERBCORE_UDP_PORT`,
+    // or else 4791 if that is free, or else any.
+    uint16_t first_udp_port;
+    // The last one. Default: `first_udp_port`.
+    uint16_t last_udp_port;
 } verbcore_options;
 #endif
 
@@ -1935,14 +1969,21 @@ verbcore_result verbcore_acceptor_address(struct verbcore_acceptor *acceptor,
                                           size_t capacity,
                                           struct verbcore_error *error);
 
-// Waits for a peer with the job's key, and connects to it.
+// Waits for a connection from a peer with the job's key. After a timeout the callers that are on their way go on.
 //
 // Ownership: the caller closes the connection. Threads: one call at a time.
 verbcore_result verbcore_acceptor_accept(struct verbcore_acceptor *acceptor,
                                          struct verbcore_connection **connection,
                                          struct verbcore_error *error);
 
-// Sets how long an accept may wait.
+// For an event loop, with a timeout of 0. It is readable when `verbcore_acceptor_accept` is worth calling.
+//
+// Ownership: the acceptor owns the descriptor. Threads: one call at a time.
+verbcore_result verbcore_acceptor_descriptor(struct verbcore_acceptor *acceptor,
+                                             int *descriptor,
+                                             struct verbcore_error *error);
+
+// Sets how long an accept may wait. With 0 none waits.
 //
 // Ownership: it keeps nothing. Threads: any, with no other call on it under way.
 verbcore_result verbcore_acceptor_set_timeout(struct verbcore_acceptor *acceptor,
@@ -1959,6 +2000,34 @@ verbcore_result verbcore_acceptor_cancel(struct verbcore_acceptor *acceptor, str
 // Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
 verbcore_result verbcore_acceptor_close(struct verbcore_acceptor *acceptor, struct verbcore_error *error);
 
+// As `verbcore_connection_connect`, but it does not wait. A host's name is looked up on a short-lived thread,
+// even with `VERBCORE_NO_THREAD`.
+//
+// Ownership: the caller closes it, whatever its outcome. Threads: any.
+verbcore_result verbcore_connecting_start(const char *address,
+                                          const struct verbcore_options *options,
+                                          struct verbcore_connecting **connecting,
+                                          struct verbcore_error *error);
+
+// Gives the connection or the failure, once, and returns `VERBCORE_NOTHING` before that. It does not wait.
+//
+// Ownership: the caller closes the connection. Threads: one call at a time.
+verbcore_result verbcore_connecting_poll(struct verbcore_connecting *connecting,
+                                         struct verbcore_connection **connection,
+                                         struct verbcore_error *error);
+
+// It is readable once `verbcore_connecting_poll` has an outcome.
+//
+// Ownership: `connecting` owns the descriptor. Threads: one call at a time.
+verbcore_result verbcore_connecting_descriptor(struct verbcore_connecting *connecting,
+                                               int *descriptor,
+                                               struct verbcore_error *error);
+
+// Ends the attempt, if it still goes on. A connection that it has given stays open.
+//
+// Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
+verbcore_result verbcore_connecting_close(struct verbcore_connecting *connecting, struct verbcore_error *error);
+
 // Calls the acceptor at "HOST[:PORT]". It retries a refusal, so the two may start in either order.
 //
 // Ownership: the caller closes it. Threads: any.
@@ -1968,6 +2037,7 @@ verbcore_result verbcore_connection_connect(const char *address,
                                             struct verbcore_error *error);
 
 // Sends a copy of a message. It waits only while too much is not yet delivered: 4 MiB or 1,024 messages.
+// If there is no room for the copy, it fails with `VERBCORE_ERROR_SYSTEM` and sends nothing.
 //
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_connection_send(struct verbcore_connection *connection,
@@ -1977,6 +2047,9 @@ verbcore_result verbcore_connection_send(struct verbcore_connection *connection,
 
 // Waits for the next message, or returns `VERBCORE_END`. `length` gets its length, even with
 // `VERBCORE_ERROR_TOO_LONG`. That message is then still next, and its sender has not heard that it arrived.
+//
+// The library holds the message until it is whole, so that a failure leaves `into` alone.
+// `verbcore_connection_receive_into` needs no such copy.
 //
 // Ownership: it keeps nothing. Threads: one receive at a time, beside any other calls.
 verbcore_result verbcore_connection_receive(struct verbcore_connection *connection,
@@ -2024,7 +2097,8 @@ verbcore_result verbcore_connection_abort(struct verbcore_connection *connection
                                           struct verbcore_error *error);
 
 // Finishes, waits until the peer has too, and frees the connection. If it succeeds, each side has received all
-// that the other sent. If it fails, the connection is aborted.
+// that the other sent. If it fails, the connection is aborted. So an event loop finishes, receives to the end, and
+// then closes with a timeout that allows for a round trip.
 //
 // Ownership: whatever it returns, the pointer is stale and the caller has all registered memory back. Threads:
 // any, with no other call on it under way.
@@ -2058,9 +2132,10 @@ verbcore_result verbcore_device_wait_event(struct verbcore_device *device,
                                            struct verbcore_event *event,
                                            struct verbcore_error *error);
 
-// For an event loop, with `VERBCORE_NO_THREAD`. Call `verbcore_device_progress` after posting, when this is
-// readable, and at its last deadline, and then poll the queues. On a NIC it is readable when there is an
-// event, so arm the queues.
+// For an event loop. It is readable when an event waits, so arm the queues.
+//
+// On a software device with no thread it is readable when packets wait. Call `verbcore_device_progress` then, after
+// posting, and at its last deadline, and poll the queues after each call.
 //
 // Ownership: the device owns the descriptor. Threads: any, and several at once.
 verbcore_result verbcore_device_descriptor(struct verbcore_device *device,
@@ -2337,6 +2412,35 @@ verbcore_result verbcore_peer_receive(struct verbcore_peer *peer,
 //
 // Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
 verbcore_result verbcore_peer_close(struct verbcore_peer *peer, struct verbcore_error *error);
+
+// Creates a reactor. `flags` is 0 for one whose progress thread starts with its first object, or `VERBCORE_NO_THREAD`
+// for one that moves only during waits and `verbcore_reactor_progress`.
+//
+// Ownership: the caller closes it. Threads: any.
+verbcore_result verbcore_reactor_create(uint32_t flags,
+                                        struct verbcore_reactor **reactor,
+                                        struct verbcore_error *error);
+
+// For an event loop. Call `verbcore_reactor_progress` once, and then whenever this is readable and when its last
+// `timeout` has passed. The objects' own descriptors then work with no thread.
+//
+// Ownership: the reactor owns the descriptor. Threads: any, and several at once.
+verbcore_result verbcore_reactor_descriptor(struct verbcore_reactor *reactor,
+                                            int *descriptor,
+                                            struct verbcore_error *error);
+
+// Does a bounded amount of work, and does not wait. `timeout`, unless it is NULL, gets the longest time until the
+// next call, or `VERBCORE_NEVER`.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_reactor_progress(struct verbcore_reactor *reactor,
+                                          uint64_t *timeout,
+                                          struct verbcore_error *error);
+
+// Gives up the pointer. The objects that use the reactor go on, and it ends with the last of them.
+//
+// Ownership: the pointer and the descriptor are stale afterwards. Threads: any, with no other call on it under way.
+verbcore_result verbcore_reactor_close(struct verbcore_reactor *reactor, struct verbcore_error *error);
 
 // Registers memory, so that on RC its messages are not copied. The peer cannot read it until part of it is sent,
 // and can then read all of it. On iWARP the peer can write it.

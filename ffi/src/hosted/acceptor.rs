@@ -1,7 +1,8 @@
 //! The side that waits for connections.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use super::handles::Hosted;
 use super::options::verbcore_options;
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 
-/// Waits for connections. A stranger neither ends the wait nor delays a real peer.
+/// Waits for connections. Its reactor connects callers while the program does something else. A stranger, a silent
+/// caller or one that fails neither ends the wait nor delays a real peer.
 pub struct verbcore_acceptor(());
 
 struct OpenAcceptor {
@@ -57,7 +59,7 @@ pub unsafe extern "C" fn verbcore_acceptor_address(
     enter(error, |call| call.put_address(call.hosted::<OpenAcceptor>(acceptor)?.address, address, capacity))
 }
 
-/// Waits for a peer with the job's key, and connects to it.
+/// Waits for a connection from a peer with the job's key. After a timeout the callers that are on their way go on.
 ///
 /// Ownership: the caller closes the connection. Threads: one call at a time.
 #[unsafe(no_mangle)]
@@ -73,7 +75,22 @@ pub unsafe extern "C" fn verbcore_acceptor_accept(
     })
 }
 
-/// Sets how long an accept may wait.
+/// For an event loop, with a timeout of 0. It is readable when `verbcore_acceptor_accept` is worth calling.
+///
+/// Ownership: the acceptor owns the descriptor. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_acceptor_descriptor(
+    acceptor: *mut verbcore_acceptor,
+    descriptor: *mut c_int,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (own, descriptor) = (call.hosted::<OpenAcceptor>(acceptor)?, call.out(descriptor, "descriptor")?);
+        call.check(call.alone(&*own, own.acceptor.try_lock())?.descriptor()).map(|its| descriptor.put(its.as_raw_fd()))
+    })
+}
+
+/// Sets how long an accept may wait. With 0 none waits.
 ///
 /// Ownership: it keeps nothing. Threads: any, with no other call on it under way.
 #[unsafe(no_mangle)]

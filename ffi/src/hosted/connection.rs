@@ -13,9 +13,12 @@ use super::options::verbcore_options;
 use crate::boundary::result::VERBCORE_END;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 
-/// Ordered messages of any length to and from one peer. A thread of its own answers the peer while the program
+/// Ordered messages of any length to and from one peer. Its reactor answers the peer while the program
 /// computes. A wait on a live peer ends with `VERBCORE_ERROR_TIMEOUT` and can be repeated. One on a dead peer
 /// ends with `VERBCORE_ERROR_DISCONNECTED`.
+///
+/// A process may exit right after its last receive: `exit` waits up to a second for receipts and held ACKs to
+/// leave. `_exit` and a signal do not.
 pub struct verbcore_connection(());
 
 pub struct OpenConnection {
@@ -61,6 +64,7 @@ pub unsafe extern "C" fn verbcore_connection_connect(
 }
 
 /// Sends a copy of a message. It waits only while too much is not yet delivered: 4 MiB or 1,024 messages.
+/// If there is no room for the copy, it fails with `VERBCORE_ERROR_SYSTEM` and sends nothing.
 ///
 /// Ownership: it keeps nothing. Threads: any, and several at once.
 #[unsafe(no_mangle)]
@@ -78,6 +82,9 @@ pub unsafe extern "C" fn verbcore_connection_send(
 
 /// Waits for the next message, or returns `VERBCORE_END`. `length` gets its length, even with
 /// `VERBCORE_ERROR_TOO_LONG`. That message is then still next, and its sender has not heard that it arrived.
+///
+/// The library holds the message until it is whole, so that a failure leaves `into` alone.
+/// `verbcore_connection_receive_into` needs no such copy.
 ///
 /// Ownership: it keeps nothing. Threads: one receive at a time, beside any other calls.
 #[unsafe(no_mangle)]
@@ -98,7 +105,7 @@ pub unsafe extern "C" fn verbcore_connection_receive(
         let receive = |its: &Connection| its.receive_at_most(capacity as u64).inspect_err(note_length);
         let message = with_connection(call, connection, receive)?.ok_or(VERBCORE_END)?;
         length.put(message.len());
-        call.copy_out(&message, into)
+        call.move_out(message, into)
     })
 }
 
@@ -186,7 +193,8 @@ pub unsafe extern "C" fn verbcore_connection_abort(
 }
 
 /// Finishes, waits until the peer has too, and frees the connection. If it succeeds, each side has received all
-/// that the other sent. If it fails, the connection is aborted.
+/// that the other sent. If it fails, the connection is aborted. So an event loop finishes, receives to the end, and
+/// then closes with a timeout that allows for a round trip.
 ///
 /// Ownership: whatever it returns, the pointer is stale and the caller has all registered memory back. Threads:
 /// any, with no other call on it under way.

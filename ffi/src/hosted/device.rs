@@ -93,9 +93,10 @@ pub unsafe extern "C" fn verbcore_device_wait_event(
     })
 }
 
-/// For an event loop, with `VERBCORE_NO_THREAD`. Call `verbcore_device_progress` after posting, when this is
-/// readable, and at its last deadline, and then poll the queues. On a NIC it is readable when there is an
-/// event, so arm the queues.
+/// For an event loop. It is readable when an event waits, so arm the queues.
+///
+/// On a software device with no thread it is readable when packets wait. Call `verbcore_device_progress` then, after
+/// posting, and at its last deadline, and poll the queues after each call.
 ///
 /// Ownership: the device owns the descriptor. Threads: any, and several at once.
 #[unsafe(no_mangle)]

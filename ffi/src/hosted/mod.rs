@@ -1,6 +1,7 @@
 //! What needs an operating system: sockets, threads, RDMA NICs and waits.
 
 mod acceptor;
+mod connecting;
 mod connection;
 mod device;
 mod failures;
@@ -10,6 +11,8 @@ mod node;
 mod options;
 mod output;
 mod peer;
+mod reactor;
 mod registered;
+mod retries;
 
 pub use handles::is_handle;

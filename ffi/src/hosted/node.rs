@@ -14,8 +14,8 @@ use super::options::verbcore_options;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 use crate::values::address::verbcore_identity;
 
-/// Ordered messages to and from any number of peers. Sending to one connects to it if needed, and a thread of
-/// its own accepts peers. No message is repeated, and each that may not have been received comes back once from
+/// Ordered messages to and from any number of peers. Sending to one connects to it if needed, and its
+/// reactor accepts peers. No message is repeated, and each that may not have been received comes back once from
 /// `verbcore_node_receive`.
 pub struct verbcore_node(());
 

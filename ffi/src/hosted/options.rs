@@ -1,24 +1,30 @@
 //! The settings of hosted objects.
 
 use std::ffi::{c_char, c_void};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use verbcore::{Options, Via};
+use verbcore::{Options, Reactor, Via};
 
+use super::reactor::verbcore_reactor;
+use super::retries;
 use crate::boundary::{Call, Outcome};
 use crate::gid::verbcore_gid_filter;
 use crate::peers::verbcore_channel_options;
 use crate::porting::limits::verbcore_limits;
-use crate::values::{given, overlay};
+use crate::values::{Converted, given, overlay, overlay_time};
 use crate::verbs::connect::verbcore_connect_options;
 
 /// No option comes from a `VERBCORE_*` variable.
 pub const VERBCORE_NO_ENVIRONMENT: u32 = 0x1;
-/// No thread answers peers while the program does not poll: see `verbcore_device_descriptor`.
+/// The default reactor of a device, a connection, an acceptor, a node or a group has no thread, so peers get answers
+/// only while the program waits or polls. An event loop needs `verbcore_reactor_descriptor`, or for a device
+/// `verbcore_device_descriptor`.
 pub const VERBCORE_NO_THREAD: u32 = 0x2;
 /// Connections and nodes meet through the connection manager, not TCP. It is the only way on iWARP.
 pub const VERBCORE_VIA_CM: u32 = 0x4;
-/// No ACK waits for the program's answer. Set it if the process may exit with the device open.
+/// No ACK waits for the program's answer. `exit` sends those that are held, so set it only if the process
+/// may end by `_exit` or a signal with the device open.
 pub const VERBCORE_NO_HELD_ACKS: u32 = 0x8;
 
 /// The settings of a hosted object. A field that is set overrides its variable. NULL is all the defaults.
@@ -41,7 +47,8 @@ pub struct verbcore_options {
     pub key_length: usize,
     /// Optional. Default: `VERBCORE_GID_INDEX`, or the policy's choice.
     pub gid_filter: *const verbcore_gid_filter,
-    /// The software device's. Here `qps` has the default 16,384, and `depth` 8.
+    /// The software device's. Here `qps` has the default 16,384, and `depth` 8. That of connections and acceptors
+    /// grows to fit `max_connections` and their channels.
     pub limits: *const verbcore_limits,
     /// Optional: for connections, nodes and groups.
     pub channel: *const verbcore_channel_options,
@@ -54,8 +61,19 @@ pub struct verbcore_options {
     pub flags: u32,
     /// How many peers a node can know. Default: 65,536.
     pub max_peers: u32,
-    /// How many of those can be connected at once. Default: 1,024, or what the device allows.
+    /// How many of those, or of an acceptor's callers, can be connected at once. Default: 16,384, or what the
+    /// device allows.
     pub max_connections: u32,
+    /// Optional: the reactor to use in place of the default one. It then decides whether there is a thread.
+    pub reactor: *mut verbcore_reactor,
+    /// How long a peer may be silent before it counts as dead. Default: `VERBCORE_PEER_TIMEOUT`, or else 30 s. A
+    /// `timeout` or a `retry_count` that is set in `channel` or in connect options wins.
+    pub peer_timeout: u64,
+    /// The first UDP port that the software device may take, if `address` names none. Default: `VERBCORE_UDP_PORT`,
+    /// or else 4791 if that is free, or else any.
+    pub first_udp_port: u16,
+    /// The last one. Default: `first_udp_port`.
+    pub last_udp_port: u16,
 }
 growing!(verbcore_options: max_connections);
 
@@ -85,13 +103,28 @@ impl verbcore_options {
             limits.depth = given(limits.depth).unwrap_or(usual.sends / usual.qps);
             options.limits = limits.into();
         }
+        overlay(&mut options.udp_ports, call.check(own.udp_ports())?);
+        if !own.reactor.is_null() {
+            options.reactor = Some(Reactor::clone(&*call.hosted::<Reactor>(own.reactor)?));
+        }
+        overlay_time(&mut options.peer_timeout, own.peer_timeout);
+        (options.channel.timeout, options.keeps_timeouts) = (options.peer_timeout, true);
         verbcore_channel_options::overlay(call, own.channel, &mut options.channel)?;
-        options.connect = verbcore_connect_options::read(call, own.connect)?;
+        options.connect = retries::connect_options(call, own.connect, options.channel.timeout)?;
         if let Some(nanoseconds) = given(own.timeout) {
             options.set_timeout(Duration::from_nanos(nanoseconds));
         }
         overlay(&mut options.max_peers, own.max_peers);
         overlay(&mut options.max_connections, own.max_connections);
         Ok(options)
+    }
+
+    fn udp_ports(&self) -> Converted<Option<RangeInclusive<u16>>> {
+        match (self.first_udp_port, given(self.last_udp_port).unwrap_or(self.first_udp_port)) {
+            (0, 0) => Ok(None),
+            (0, _) => Err("options->last_udp_port is set, but first_udp_port is not"),
+            (first, last) if last < first => Err("options->last_udp_port is below first_udp_port"),
+            (first, last) => Ok(Some(first..=last)),
+        }
     }
 }

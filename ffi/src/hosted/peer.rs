@@ -2,11 +2,13 @@
 
 use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use verbcore::{Listener, Peer};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
+use super::retries;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
 use crate::values::handles::verbcore_qp;
@@ -19,13 +21,19 @@ pub struct verbcore_listener(());
 /// messages. Both sides make the same calls in the same order. Each waits at most the options' timeout.
 pub struct verbcore_peer(());
 
+struct Listening {
+    listener: Listener,
+    peer_timeout: Duration,
+}
+
 struct Met {
     peer: Peer,
+    peer_timeout: Duration,
     /// A message that did not fit its buffer.
     kept: Option<Vec<u8>>,
 }
 
-impl Hosted for Mutex<Listener> {
+impl Hosted for Mutex<Listening> {
     type Opaque = verbcore_listener;
     const NAME: &str = "listener";
 }
@@ -40,8 +48,8 @@ fn with_peer<T>(call: Call<'_>, peer: *mut verbcore_peer, work: impl FnOnce(&mut
     work(&mut *call.alone(&*met, met.try_lock())?)
 }
 
-fn give(call: Call<'_>, peer: verbcore::Result<Peer>) -> Outcome<*mut verbcore_peer> {
-    call.give(Mutex::new(Met { peer: call.check(peer)?, kept: None }))
+fn give(call: Call<'_>, peer: verbcore::Result<Peer>, peer_timeout: Duration) -> Outcome<*mut verbcore_peer> {
+    call.give(Mutex::new(Met { peer: call.check(peer)?, peer_timeout, kept: None }))
 }
 
 /// Listens on "HOST[:PORT]". Port 0 takes any free one.
@@ -56,7 +64,9 @@ pub unsafe extern "C" fn verbcore_listener_bind(
 ) -> verbcore_result {
     enter(error, |call| {
         let (address, listener) = (call.text(address, "address")?, call.out(listener, "listener")?);
-        let bound = call.check(Listener::bind(address, &verbcore_options::read(call, options)?))?;
+        let options = verbcore_options::read(call, options)?;
+        let bound =
+            Listening { listener: call.check(Listener::bind(address, &options))?, peer_timeout: options.peer_timeout };
         call.give(Mutex::new(bound)).map(|handle| listener.put(handle))
     })
 }
@@ -72,8 +82,8 @@ pub unsafe extern "C" fn verbcore_listener_address(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let own = call.hosted::<Mutex<Listener>>(listener)?;
-        call.put_address(call.alone(&*own, own.try_lock())?.address(), address, capacity)
+        let own = call.hosted::<Mutex<Listening>>(listener)?;
+        call.put_address(call.alone(&*own, own.try_lock())?.listener.address(), address, capacity)
     })
 }
 
@@ -87,8 +97,9 @@ pub unsafe extern "C" fn verbcore_listener_accept(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let (own, peer) = (call.hosted::<Mutex<Listener>>(listener)?, call.out(peer, "peer")?);
-        give(call, call.alone(&*own, own.try_lock())?.accept()).map(|handle| peer.put(handle))
+        let (own, peer) = (call.hosted::<Mutex<Listening>>(listener)?, call.out(peer, "peer")?);
+        let Listening { listener, peer_timeout } = &mut *call.alone(&*own, own.try_lock())?;
+        give(call, listener.accept(), *peer_timeout).map(|handle| peer.put(handle))
     })
 }
 
@@ -100,7 +111,7 @@ pub unsafe extern "C" fn verbcore_listener_close(
     listener: *mut verbcore_listener,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| call.take_back::<Mutex<Listener>>(listener).map(drop))
+    enter(error, |call| call.take_back::<Mutex<Listening>>(listener).map(drop))
 }
 
 /// Calls the listener at "HOST[:PORT]". It retries a refusal, so the two may start in either order.
@@ -115,7 +126,8 @@ pub unsafe extern "C" fn verbcore_peer_connect(
 ) -> verbcore_result {
     enter(error, |call| {
         let (address, peer) = (call.text(address, "address")?, call.out(peer, "peer")?);
-        give(call, Peer::connect(address, &verbcore_options::read(call, options)?)).map(|handle| peer.put(handle))
+        let options = verbcore_options::read(call, options)?;
+        give(call, Peer::connect(address, &options), options.peer_timeout).map(|handle| peer.put(handle))
     })
 }
 
@@ -147,9 +159,10 @@ pub unsafe extern "C" fn verbcore_peer_connect_qp(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let options = verbcore_connect_options::read(call, options)?;
-        with_peer(call, peer, |met| call.verb(device, |device| met.peer.connect_qp(device, qp.into(), &options)))
-            .map(drop)
+        with_peer(call, peer, |met| {
+            let options = retries::connect_options(call, options, met.peer_timeout)?;
+            call.verb(device, |device| met.peer.connect_qp(device, qp.into(), &options)).map(drop)
+        })
     })
 }
 

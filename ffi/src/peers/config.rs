@@ -18,9 +18,10 @@ use crate::verbs::connect::verbcore_connect_options;
 pub struct verbcore_channel_options {
     /// This struct's sizeof, which `VERBCORE_INIT` sets.
     pub size: usize,
-    /// The time between keep-alives. Default: 1 s.
+    /// The time between keep-alives. Default: 1 s. A hosted object takes at most a third of `timeout`.
     pub keep_alive: u64,
-    /// How long one may go unanswered before the peer is dead. Default: 30 s.
+    /// How long one may go unanswered before the peer is dead. Default: 30 s. In a `verbcore_options` it
+    /// takes the place of `peer_timeout`, which is its default there.
     pub timeout: u64,
     /// The bytes in a frame: a power of two from 128 to 1 MiB. Default: 16 KiB.
     pub frame_size: u32,

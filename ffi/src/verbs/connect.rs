@@ -25,9 +25,11 @@ pub struct verbcore_connect_options {
     pub max_mtu: u32,
     /// The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     pub max_rd_atomic: u8,
-    /// As in `verbcore_qp_attrs`. Default: 20, which is 4.3 s.
+    /// As in `verbcore_qp_attrs`. Default: 20, which is 4.3 s. For a hosted object it is the least with which
+    /// the retries last for the peer timeout.
     pub timeout: u8,
-    /// The resends after a timeout. Default: 6, so it gives up after 30 s of silence.
+    /// The resends after a timeout. Default: 6, so it gives up after 30 s of silence. For a hosted object whose
+    /// `timeout` is set, it is as many as last for the peer timeout, from 1 to 7.
     pub retry_count: u8,
     /// The resends when the peer has no receive posted. Default: 7, which is endless.
     pub rnr_retry: u8,
@@ -73,7 +75,7 @@ impl verbcore_connect_options {
         call.check(call.growing_or_blank(pointer, "the connect options")?.convert())
     }
 
-    fn convert(&self) -> Converted<ConnectOptions> {
+    pub(crate) fn convert(&self) -> Converted<ConnectOptions> {
         let mut options = ConnectOptions::default();
         options.access -= attrs::access(self.denied)?;
         options.max_mtu = given(self.max_mtu).map_or(Ok(options.max_mtu), port::mtu)?;

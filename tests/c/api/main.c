@@ -33,6 +33,7 @@ int main(void) {
     RUN(test_team);
     RUN(test_orphans);
     RUN(test_conformance);
+    RUN(test_reactor);
     RUN(test_hosted);
     RUN(test_group);
     RUN(test_hooks);

@@ -51,5 +51,6 @@ void test_peer_table(void);
 void test_team(void);
 void test_orphans(void);
 void test_conformance(void);
+void test_reactor(void);
 void test_hosted(void);
 void test_group(void);

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Programs outside the checkout, built against the installed library.
-cp -r "${root:?}/ffi/examples" "$root/tests/c"/{api,other,devices} .
+cp -r "${root:?}/ffi/examples" "$root/tests/c"/{api,other,devices,processes,released} .
 strict=(cc -std=c99 -pedantic -Wall -Wextra -Werror -g)
 read -ra shared <<<"$(pkg-config --cflags --libs verbcore) -Wl,-rpath,${prefix:?}/lib"
 read -ra static <<<"$(pkg-config --static --cflags --libs verbcore | sed 's/-lverbcore/-l:libverbcore.a/')"
@@ -46,6 +46,25 @@ api() {
     if grep -v '^ok  ' api/output api/errors; then false; fi
 }
 check 'every part of the API, under Valgrind' api
+
+# They set limits, catch faults and stop processes, which Valgrind would disturb.
+in_two_processes() {
+    "${strict[@]}" "$1" "${shared[@]}" -o "${1%.c}"
+    VERBCORE_DEVICE=soft timeout 120 "${1%.c}"
+}
+for program in processes/*.c; do
+    check "$program" in_two_processes "$program"
+done
+
+with_first_header() {
+    "${strict[@]}" -Ireleased released/options.c "${shared[@]}" -o released/options
+    "${memcheck[@]}" released/options
+    "${strict[@]}" -Ireleased examples/read.c "${shared[@]}" -o released/read
+    pair 'checked 100000 bytes' released/read
+    c++ -std=c++17 -Ireleased examples/echo.cpp "${shared[@]}" -o released/echo
+    pair 'every message came back' released/echo
+}
+check "programs built with the first release's header" with_first_header
 
 with_pkg_config() {
     "${strict[@]}" examples/read.c "${shared[@]}" -o read
