@@ -26,7 +26,7 @@ impl Call {
         matches!(self, Self::Over(_))
     }
 
-    /// Frees the thread and the device of a connection that its listener has dropped.
+    /// Frees the queue pair and the stream of a connection that its listener has dropped.
     pub fn tidy(&mut self) {
         self.advance();
         if let Self::Over(Ok(connection)) = self

@@ -104,8 +104,7 @@ pub fn listen(communicator: Communicator, device: c_int) -> Result<(Rendezvous, 
     let (network, mut secret) = (network()?, Secret::default());
     getrandom::fill(&mut secret).map_err(|error| Failure::new(Status::SystemError, error).of("no random bytes"))?;
     let options = network.options(device, communicator.traffic_class, &secret)?;
-    // A rank may call `accept` long after its peer's `connect`, whose handshake has a deadline.
-    let acceptor = Acceptor::bind_attended(&SocketAddr::new(network.address, 0).to_string(), &options)?;
+    let acceptor = Acceptor::bind(&SocketAddr::new(network.address, 0).to_string(), &options)?;
     let rendezvous = Rendezvous { address: acceptor.address(), secret };
     Ok((rendezvous, add(Object::Listener(Arc::new(Mutex::new(Listener::new(acceptor)))))))
 }

@@ -34,7 +34,7 @@ void dead_peer(void) {
     barrier();
     if (rank == 1) raise(SIGKILL);
     CHECK(WIFSIGNALED(await_child()));
-    for (int i = 0; i < 2; i++) REFUSED(await_request(requests[i], NULL), REMOTE_ERROR, "has stopped answering");
+    for (int i = 0; i < 2; i++) REFUSED(await_request(requests[i], NULL), REMOTE_ERROR, "process has ended");
     REFUSED(net_isend(ends[0].comm, ends[0].memory, 1, 0, ends[0].region, &request), REMOTE_ERROR, "the connection to");
     CHECK(request == NULL);
     close_both_ways(ends);
@@ -57,7 +57,21 @@ void abandoned_peer(void) {
     CHECK(time(NULL) - start < COUNT / 2);
 }
 
-/* It pauses for longer than a peer may by default. */
+/* Its sockets stay open, so only a timeout ends the requests. */
+void stopped_peer(void) {
+    end ends[2];
+    void *requests[2];
+    connect_both_ways(ends, SIZE);
+    barrier();
+    stop_rank_1();
+    post_both_ways(ends, requests);
+    for (int i = 0; i < 2; i++) REFUSED(await_request(requests[i], NULL), REMOTE_ERROR, "has stopped answering");
+    kill(child, SIGKILL);
+    CHECK(WIFSIGNALED(await_child()));
+    close_both_ways(ends);
+}
+
+/* It pauses for longer than the shortest timeouts allow. */
 void paused_peer(void) {
     end ends[2];
     void *requests[2];

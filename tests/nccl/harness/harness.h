@@ -70,6 +70,6 @@ bool holds(const unsigned char *bytes, size_t length, uint64_t seed);
 void exchange(void), exchange_all_large(void), full_depth(void), running_ahead(void), one_message(void);
 void outlived_context(void);
 /* faults.c */
-void dead_peer(void), paused_peer(void), silent_listener(void), late_accept(void), too_large(void);
+void dead_peer(void), stopped_peer(void), paused_peer(void), silent_listener(void), late_accept(void), too_large(void);
 void bad_handles(void), bad_arguments(void), aborted(void), abandoned_peer(void);
 void rival_calls(void), early_exit(void);

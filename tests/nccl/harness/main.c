@@ -18,7 +18,7 @@ static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     {"paused-peer", paused_peer}, {"silent-listener", silent_listener}, {"late-accept", late_accept},
     {"too-large", too_large}, {"bad-handles", bad_handles}, {"bad-arguments", bad_arguments}, {"aborted", aborted},
     {"abandoned-peer", abandoned_peer}, {"rival-calls", rival_calls}, {"early-exit", early_exit},
-    {"outlived-context", outlived_context},
+    {"outlived-context", outlived_context}, {"stopped-peer", stopped_peer},
 };
 
 static void list_devices(void) {

@@ -99,7 +99,7 @@ impl Comm {
         }
         let Ok(connection) = &self.connection else { return Ok(()) };
         let outcome = connection.context().clone().deregister(mr);
-        // Closing the device frees the region too.
+        // Ending the connection frees the region too.
         outcome.map(drop).map_err(|error| Error::from(error).into()).inspect_err(|it: &Failure| self.end(it.clone()))
     }
 

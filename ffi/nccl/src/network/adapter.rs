@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use verbcore::internal::LazyReactor;
 use verbcore::types::LinkRate;
 use verbcore::{DeviceChoice, Options, PortInfo};
 
@@ -24,6 +25,9 @@ pub struct Adapter {
     pub plane: Option<i16>,
     /// They open this port and no other.
     pub(super) options: Options,
+    /// NCCL gives each GPU a proxy thread and the nearest port, so threads seldom meet at its lock. One for each
+    /// communicator would open the port again, which a fixed UDP port or raw Ethernet does not allow.
+    pub(super) reactor: LazyReactor,
 }
 
 impl Adapter {
@@ -41,6 +45,7 @@ impl Adapter {
             rail: item.rail,
             plane: item.plane,
             options,
+            reactor: LazyReactor::default(),
         }
     }
 }

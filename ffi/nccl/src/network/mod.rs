@@ -24,8 +24,6 @@ const SOFT: &str = "soft";
 const CHANNEL: ChannelOptions = ChannelOptions::new(128, 128);
 /// However short `NCCL_IB_TIMEOUT` is, keep-alives may go unanswered for this long.
 const SHORTEST_SILENCE: Duration = Duration::from_millis(3500);
-/// NCCL's default, which gives up after 30 s. A job must outlast the congestion that it did without the plugin.
-const NCCL_TIMEOUT: u32 = 20;
 
 pub struct Network {
     pub adapters: Vec<Adapter>,
@@ -65,7 +63,9 @@ impl Network {
 
     /// For one end of a connection. `traffic_class` is its communicator's.
     pub fn options(&self, device: c_int, traffic_class: Option<u8>, secret: &Secret) -> Result<Options> {
-        let mut options = self.adapter(device)?.options.clone();
+        let adapter = self.adapter(device)?;
+        let mut options = adapter.options.clone();
+        options.reactor = Some(adapter.reactor.get()?);
         options.connect.traffic_class = self.traffic_class.or(traffic_class).unwrap_or(0);
         options.key.extend(secret);
         Ok(options)
@@ -80,10 +80,6 @@ fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
     let mut options = Options::from_env()?;
     match options.device {
         DeviceChoice::Auto if wanted.names(SOFT) => options.device = DeviceChoice::Soft,
-        DeviceChoice::SoftEthernet { .. } => {
-            let cause = "VERBCORE_DEVICE names raw Ethernet, whose address only one connection can have; use soft";
-            return Err(Failure::argument(cause));
-        }
         DeviceChoice::Auto | DeviceChoice::Named(_) | DeviceChoice::AnyOf(_)
             if variables::number("NCCL_IB_DISABLE", "0 or 1")?.is_some_and(|flag: i64| flag != 0) =>
         {
@@ -94,15 +90,15 @@ fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
     options.address.set_ip(address);
     // NCCL hands out a handle only when its listener exists, so a refusal means that it has gone.
     options.waits_for_listener = false;
-    // NCCL closes its connections one by one. A lost last ACK only slows the peer's own close.
-    (options.linger, options.hold_acks) = (Duration::ZERO, false);
+    // A rank may end by `_exit`, which sends no ACK that is held.
+    options.hold_acks = false;
+    // Each listener's secret has one caller, and room for more would cost each connection 60 MiB of address space.
+    options.max_connections = 2;
     options.channel = CHANNEL;
     // Under LL and LL128 the GPU polls flags in the receive buffer, and does not wait for `test`.
     options.channel.in_order = true;
-    let is_rdma = matches!(options.device, DeviceChoice::Auto | DeviceChoice::Named(_) | DeviceChoice::AnyOf(_));
-    if let Some(code) =
-        variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")?.or(is_rdma.then_some(NCCL_TIMEOUT))
-    {
+    // Without it the peer timeout holds, whose default gives NCCL's own of 20.
+    if let Some(code) = variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")? {
         set_patience(&mut options, code);
     }
     Ok(options)
@@ -112,7 +108,7 @@ fn common_options(address: IpAddr, wanted: &NameList) -> Result<Options> {
 fn set_patience(options: &mut Options, code: u32) {
     let timeout = code.try_into().ok().and_then(AckTimeout::new).unwrap_or_default();
     let tries = u32::from(options.connect.retry_count.get()) + 1;
-    options.connect.timeout = timeout;
+    (options.connect.timeout, options.keeps_timeouts) = (timeout, true);
     // The keep-alives must not give up while the queue pair still tries.
     options.channel.timeout = timeout.duration().map_or(Duration::MAX, |each| each * tries).max(SHORTEST_SILENCE);
 }
