@@ -117,6 +117,13 @@ outlasts_dlclose() {
 }
 check "a thread outlasts dlclose, of the shared library and of a user's own" outlasts_dlclose
 
+handlers_go_with_dlclose() {
+    "${strict[@]}" -I"$prefix/include" other/unload_handlers.c -ldl -lpthread -o unload-handlers
+    "${strict[@]}" -shared -Wl,-u,verbcore_reactor_create "${static[@]}" -o threadless.so
+    timeout 60 ./unload-handlers ./threadless.so
+}
+check "a user's library with no thread unloads, and fork and exit still work" handlers_go_with_dlclose
+
 conforms() {
     "${strict[@]}" "$1"/*.c "${static[@]}" -o "$1/run"
     says ' 0 failed' "${memcheck[@]}" "$1/run"
