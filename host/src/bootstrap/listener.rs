@@ -12,6 +12,7 @@ use verbcore_core::connect::{HandshakeError, Role};
 
 use super::greeting::Greeting;
 use super::peer::Peer;
+use super::readiness::Readiness;
 use super::tcp::{self, DEFAULT_PORT, Stream};
 use crate::time::Deadline;
 use crate::{Error, Options, Result, logging, os};
@@ -39,6 +40,8 @@ pub struct Listener {
     pub(crate) last_refusal: Option<Error>,
     /// Whether the last `poll` left work undone.
     pub(crate) has_more: bool,
+    /// It is made when the program asks for a descriptor.
+    readiness: Option<Readiness>,
 }
 
 impl Listener {
@@ -46,8 +49,17 @@ impl Listener {
     pub fn bind(address: &str, options: &Options) -> Result<Self> {
         logging::enable(options.log);
         let (socket, address) = tcp::listen(address, DEFAULT_PORT, options.timeout)?;
-        let (callers, after_wrong_key, last_refusal, has_more) = Default::default();
-        Ok(Self { socket, address, callers, options: options.clone(), after_wrong_key, last_refusal, has_more })
+        let (callers, after_wrong_key, last_refusal, has_more, readiness) = Default::default();
+        Ok(Self {
+            socket,
+            address,
+            callers,
+            options: options.clone(),
+            after_wrong_key,
+            last_refusal,
+            has_more,
+            readiness,
+        })
     }
 
     /// The address that it listens on.
@@ -64,6 +76,30 @@ impl Listener {
 
     /// The same, with a deadline of its own.
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Peer> {
+        let accepted = self.await_peer(timeout);
+        if let (Ok(peer), Some(readiness)) = (&accepted, &self.readiness) {
+            readiness.forget(peer.descriptor());
+        }
+        self.watch_callers().and(accepted)
+    }
+
+    /// For an event loop. It is readable when [`Listener::accept_within`] is worth calling, with a timeout of zero.
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
+        if self.readiness.is_none() {
+            self.readiness = Some(Readiness::new().map_err(Error::io("create a poller"))?);
+        }
+        self.watch_callers()?;
+        Ok(self.readiness.as_ref().expect("it was just made").as_fd())
+    }
+
+    fn watch_callers(&mut self) -> Result<()> {
+        let Some(mut readiness) = self.readiness.take() else { return Ok(()) };
+        let watched = readiness.watch(&self.descriptors().collect::<Vec<_>>());
+        self.readiness = Some(readiness);
+        watched.map_err(Error::io("watch a descriptor"))
+    }
+
+    fn await_peer(&mut self, timeout: Duration) -> Result<Peer> {
         let deadline = Deadline::after(timeout);
         loop {
             if let Some(peer) = self.poll(&mut |_| Ok(()))? {

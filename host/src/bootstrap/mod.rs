@@ -8,6 +8,7 @@ mod managed;
 mod node_devices;
 mod peer;
 mod queue_pair;
+mod readiness;
 mod stream_state;
 mod streams;
 pub(crate) mod tcp;

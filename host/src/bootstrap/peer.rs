@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use verbcore_core::connect::{FrameKind, HandshakeError, Role};
@@ -66,6 +66,11 @@ impl Peer {
     /// The other side's TCP address, or `None` on a stream of your own.
     pub fn peer_address(&self) -> Option<SocketAddr> {
         Some(self.stream.peer).filter(|_| !self.stream.is_foreign())
+    }
+
+    /// For an event loop. Once [`Peer::receive_within`] has found nothing, it is readable when that is worth calling again.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.stream.descriptor.as_fd()
     }
 
     /// Opens the device that best reaches this peer, which makes the same call or brings a device of its own.
