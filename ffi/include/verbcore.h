@@ -2361,6 +2361,20 @@ verbcore_result verbcore_listener_accept(struct verbcore_listener *listener,
                                          struct verbcore_peer **peer,
                                          struct verbcore_error *error);
 
+// For an event loop, with a timeout of 0. It is readable when `verbcore_listener_accept` is worth calling.
+//
+// Ownership: the listener owns the descriptor. Threads: one call at a time.
+verbcore_result verbcore_listener_descriptor(struct verbcore_listener *listener,
+                                             int *descriptor,
+                                             struct verbcore_error *error);
+
+// Sets how long an accept may wait. With 0 none waits. Its peers keep the options' timeout.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_listener_set_timeout(struct verbcore_listener *listener,
+                                              uint64_t timeout,
+                                              struct verbcore_error *error);
+
 // Stops listening. Its peers stay open.
 //
 // Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
@@ -2407,6 +2421,20 @@ verbcore_result verbcore_peer_receive(struct verbcore_peer *peer,
                                       size_t capacity,
                                       size_t *length,
                                       struct verbcore_error *error);
+
+// For an event loop, with a receive timeout of 0. Once a receive has timed out, it is readable when another is
+// worth making.
+//
+// Ownership: the peer owns the descriptor, which the program must not read. Threads: one call at a time.
+verbcore_result verbcore_peer_descriptor(struct verbcore_peer *peer, int *descriptor, struct verbcore_error *error);
+
+// Sets how long a receive may wait. With 0 none waits. The other calls cannot be resumed, so they keep the options'
+// timeout.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_peer_set_receive_timeout(struct verbcore_peer *peer,
+                                                  uint64_t timeout,
+                                                  struct verbcore_error *error);
 
 // Closes the stream. Its device and its queue pairs go on.
 //

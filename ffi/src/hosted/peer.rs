@@ -1,14 +1,16 @@
 //! Meeting a peer over TCP, to connect queue pairs of the program's own.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
+use std::os::fd::AsRawFd;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use verbcore::{Listener, Peer};
+use verbcore::{Listener, Options, Peer};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
 use super::retries;
+use crate::boundary::result::VERBCORE_ERROR_TIMEOUT;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
 use crate::values::handles::verbcore_qp;
@@ -23,12 +25,14 @@ pub struct verbcore_peer(());
 
 struct Listening {
     listener: Listener,
-    peer_timeout: Duration,
+    options: Options,
+    timeout: Duration,
 }
 
 struct Met {
     peer: Peer,
     peer_timeout: Duration,
+    receive_timeout: Duration,
     /// A message that did not fit its buffer.
     kept: Option<Vec<u8>>,
 }
@@ -48,8 +52,9 @@ fn with_peer<T>(call: Call<'_>, peer: *mut verbcore_peer, work: impl FnOnce(&mut
     work(&mut *call.alone(&*met, met.try_lock())?)
 }
 
-fn give(call: Call<'_>, peer: verbcore::Result<Peer>, peer_timeout: Duration) -> Outcome<*mut verbcore_peer> {
-    call.give(Mutex::new(Met { peer: call.check(peer)?, peer_timeout, kept: None }))
+fn give(call: Call<'_>, peer: verbcore::Result<Peer>, options: &Options) -> Outcome<*mut verbcore_peer> {
+    let (peer_timeout, receive_timeout) = (options.peer_timeout, options.timeout);
+    call.give(Mutex::new(Met { peer: call.check(peer)?, peer_timeout, receive_timeout, kept: None }))
 }
 
 /// Listens on "HOST[:PORT]". Port 0 takes any free one.
@@ -66,7 +71,7 @@ pub unsafe extern "C" fn verbcore_listener_bind(
         let (address, listener) = (call.text(address, "address")?, call.out(listener, "listener")?);
         let options = verbcore_options::read(call, options)?;
         let bound =
-            Listening { listener: call.check(Listener::bind(address, &options))?, peer_timeout: options.peer_timeout };
+            Listening { listener: call.check(Listener::bind(address, &options))?, timeout: options.timeout, options };
         call.give(Mutex::new(bound)).map(|handle| listener.put(handle))
     })
 }
@@ -98,8 +103,38 @@ pub unsafe extern "C" fn verbcore_listener_accept(
 ) -> verbcore_result {
     enter(error, |call| {
         let (own, peer) = (call.hosted::<Mutex<Listening>>(listener)?, call.out(peer, "peer")?);
-        let Listening { listener, peer_timeout } = &mut *call.alone(&*own, own.try_lock())?;
-        give(call, listener.accept(), *peer_timeout).map(|handle| peer.put(handle))
+        let Listening { listener, options, timeout } = &mut *call.alone(&*own, own.try_lock())?;
+        give(call, listener.accept_within(*timeout), options).map(|handle| peer.put(handle))
+    })
+}
+
+/// For an event loop, with a timeout of 0. It is readable when `verbcore_listener_accept` is worth calling.
+///
+/// Ownership: the listener owns the descriptor. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_listener_descriptor(
+    listener: *mut verbcore_listener,
+    descriptor: *mut c_int,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (own, descriptor) = (call.hosted::<Mutex<Listening>>(listener)?, call.out(descriptor, "descriptor")?);
+        call.check(call.alone(&*own, own.try_lock())?.listener.descriptor()).map(|its| descriptor.put(its.as_raw_fd()))
+    })
+}
+
+/// Sets how long an accept may wait. With 0 none waits. Its peers keep the options' timeout.
+///
+/// Ownership: it keeps nothing. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_listener_set_timeout(
+    listener: *mut verbcore_listener,
+    timeout: u64,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let own = call.hosted::<Mutex<Listening>>(listener)?;
+        call.alone(&*own, own.try_lock()).map(|mut its| its.timeout = Duration::from_nanos(timeout))
     })
 }
 
@@ -127,7 +162,7 @@ pub unsafe extern "C" fn verbcore_peer_connect(
     enter(error, |call| {
         let (address, peer) = (call.text(address, "address")?, call.out(peer, "peer")?);
         let options = verbcore_options::read(call, options)?;
-        give(call, Peer::connect(address, &options), options.peer_timeout).map(|handle| peer.put(handle))
+        give(call, Peer::connect(address, &options), &options).map(|handle| peer.put(handle))
     })
 }
 
@@ -196,9 +231,47 @@ pub unsafe extern "C" fn verbcore_peer_receive(
     enter(error, |call| {
         let (into, length) = (call.buffer(into, capacity, "into")?, call.out(length, "length")?);
         with_peer(call, peer, |met| {
-            let message = call.check(met.kept.take().map_or_else(|| met.peer.receive(), Ok))?;
+            let timeout = met.receive_timeout;
+            let next =
+                call.check(met.kept.take().map_or_else(|| met.peer.receive_within(timeout), |it| Ok(Some(it))))?;
+            let late = || call.refuse(VERBCORE_ERROR_TIMEOUT, &format_args!("the peer sent no message in {timeout:?}"));
+            let message = next.ok_or_else(late)?;
             length.put(message.len());
             call.copy_out(&message, into).inspect_err(|_| met.kept = Some(message))
+        })
+    })
+}
+
+/// For an event loop, with a receive timeout of 0. Once a receive has timed out, it is readable when another is
+/// worth making.
+///
+/// Ownership: the peer owns the descriptor, which the program must not read. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_descriptor(
+    peer: *mut verbcore_peer,
+    descriptor: *mut c_int,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let descriptor = call.out(descriptor, "descriptor")?;
+        with_peer(call, peer, |met| Ok(met.peer.descriptor().as_raw_fd())).map(|its| descriptor.put(its))
+    })
+}
+
+/// Sets how long a receive may wait. With 0 none waits. The other calls cannot be resumed, so they keep the options'
+/// timeout.
+///
+/// Ownership: it keeps nothing. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_peer_set_receive_timeout(
+    peer: *mut verbcore_peer,
+    timeout: u64,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        with_peer(call, peer, |met| {
+            met.receive_timeout = Duration::from_nanos(timeout);
+            Ok(())
         })
     })
 }

@@ -162,6 +162,42 @@ static void peers(void) {
     OK(verbcore_listener_close(listener, &error));
 }
 
+static void *meet(void *peer) {
+    OK(verbcore_peer_connect(address, &soft, peer, &error));
+    return NULL;
+}
+
+static void peers_in_an_event_loop(void) {
+    verbcore_listener *listener;
+    verbcore_peer *caller, *accepted;
+    struct pollfd calls = {.events = POLLIN}, messages = {.events = POLLIN};
+    OK(verbcore_listener_bind("127.0.0.1:0", &soft, &listener, &error));
+    OK(verbcore_listener_address(listener, address, sizeof address, &error));
+    OK(verbcore_listener_set_timeout(listener, 0, &error));
+    OK(verbcore_listener_descriptor(listener, &calls.fd, &error));
+    ASSERT(poll(&calls, 1, 0) == 0);
+    pthread_t thread;
+    pthread_create(&thread, NULL, meet, &caller);
+    for (verbcore_result result; (result = verbcore_listener_accept(listener, &accepted, NULL)) != VERBCORE_OK;) {
+        ASSERT(result == VERBCORE_ERROR_TIMEOUT && poll(&calls, 1, 60000) == 1);
+    }
+    pthread_join(thread, NULL);
+
+    char text[3];
+    size_t length;
+    OK(verbcore_peer_set_receive_timeout(accepted, 0, &error));
+    OK(verbcore_peer_descriptor(accepted, &messages.fd, &error));
+    GIVES(VERBCORE_ERROR_TIMEOUT, "no message", verbcore_peer_receive(accepted, text, 3, &length, &error));
+    ASSERT(poll(&messages, 1, 0) == 0);
+    OK(verbcore_peer_send(caller, "hi", 3, &error));
+    ASSERT(poll(&messages, 1, 60000) == 1 && poll(&calls, 1, 0) == 0);
+    OK(verbcore_peer_receive(accepted, text, 3, &length, &error));
+    ASSERT(strcmp(text, "hi") == 0);
+    OK(verbcore_peer_close(caller, &error));
+    OK(verbcore_peer_close(accepted, &error));
+    OK(verbcore_listener_close(listener, &error));
+}
+
 static void nodes(void) {
     verbcore_node *a, *b;
     verbcore_identity name_a = {1, "a"}, name_b = {1, "b"}, stranger = {1, "c"}, from;
@@ -221,6 +257,7 @@ void test_hosted(void) {
     connections();
     managed_connections();
     peers();
+    peers_in_an_event_loop();
     nodes();
     for (int number = 1; number < 32; number++) {
         struct sigaction action;
