@@ -34,6 +34,8 @@ pub(super) enum Contact {
     None,
     /// A packet has come from it.
     Heard,
+    /// None has come since a port-unreachable error, which may be about another peer.
+    Unheard,
     /// Its UDP port has closed since, and the queue pair is about to fail.
     Ended,
 }
@@ -69,7 +71,7 @@ impl Common {
     /// Whether a closed UDP port means that the peer has ended. One that has not been heard may still be
     /// starting, and the kernel of a NIC's host refuses packets that the NIC leaves to it for a moment.
     pub fn believes_icmp(&self) -> bool {
-        self.contact == Contact::Heard && self.peer != Sender::Unpredictable
+        matches!(self.contact, Contact::Heard | Contact::Unheard) && self.peer != Sender::Unpredictable
     }
 
     pub fn mtu(&self) -> u32 {

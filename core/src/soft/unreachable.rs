@@ -57,6 +57,17 @@ impl Unreachable {
 pub struct UnreachableSink<'a, 's>(pub(super) &'a mut Engine<'s>);
 
 impl UnreachableSink<'_, '_> {
+    /// Call it when the first error for the next [`UnreachableSink::report`] has come. A peer that is heard
+    /// afterwards then fails only by an error that quotes a request to it.
+    pub fn start_collecting(&mut self) {
+        let Engine { store, qps, .. } = &mut *self.0;
+        for slot in store.timers.slots() {
+            if let Some(qp) = qps.at_mut(slot).filter(|qp| qp.common.contact == Contact::Heard) {
+                qp.common.contact = Contact::Unheard;
+            }
+        }
+    }
+
     /// Each call searches the queue pairs that have a timer running, so collect errors for some
     /// milliseconds and pass them together. It reorders `errors`.
     pub fn report(&mut self, errors: &mut [Unreachable]) {
@@ -86,12 +97,13 @@ impl UnreachableSink<'_, '_> {
     }
 
     /// Hosts limit their rate of ICMP, so one error also counts for the other queue pairs to that port.
-    /// Their answers must be overdue, because another process may have bound the port since.
+    /// Another process may have bound the port since, so they must be overdue, and not heard since.
     fn fail_overdue(&mut self, confirmed: &[Unreachable]) {
         let Engine { store, qps, .. } = &mut *self.0;
         let is_closed = |addresses| confirmed.binary_search_by_key(&addresses, |error| error.addresses).is_ok();
         for qp in qps.values_mut() {
-            let is_overdue = qp.common.believes_icmp() && qp.requester.is_probing();
+            let is_overdue =
+                qp.common.contact == Contact::Unheard && qp.common.believes_icmp() && qp.requester.is_probing();
             if qp.common.contact == Contact::Ended || (is_overdue && is_closed(Addresses::of(qp))) {
                 qp.common.contact = Contact::None;
                 store.counters.link_errors += 1;

@@ -101,5 +101,22 @@ fn one_error_also_fails_the_overdue_queue_pairs_to_that_port_and_no_others() {
     a.start(write(&a, &b, 3));
     connect_another(&mut a, &mut b, setup);
     let sent = a.start(write(&a, &b, 4));
+    a.link_mut().starts_refusing = true;
     assert_eq!(refuse(&mut a, &sent), [(1, Status::RetryExceeded), (4, Status::RetryExceeded)]);
+}
+
+#[test]
+fn a_peer_that_has_bound_the_port_since_the_error_gets_its_retries() {
+    let (mut a, mut b) = Setup { depth: 4, ..Setup::default() }.pair();
+    hear(&mut a, &mut b);
+    let sent = a.start(write(&a, &b, 1));
+    a.link_mut().starts_refusing = true;
+    a.output();
+    a.switch_to_new_qp(|_| {});
+    b.switch_to_new_qp(|_| {});
+    Setup { depth: 4, ..Setup::default() }.connect(&mut a, &mut b);
+    hear(&mut a, &mut b);
+    a.start(write(&a, &b, 2));
+    assert_eq!(a.wait().len(), 2);
+    assert_eq!(refuse(&mut a, &sent), [(1, Status::RetryExceeded)]);
 }

@@ -37,6 +37,8 @@ pub struct ErrorQueue {
     held: Vec<Unreachable>,
     /// When `held` is to be reported.
     due: Option<Instant>,
+    /// Whether the device has yet to hear that `held` has begun to fill.
+    is_new: bool,
     batches_since_due: u32,
 }
 
@@ -53,6 +55,7 @@ impl ErrorQueue {
             is_socket_empty: false,
             held: Vec::new(),
             due: None,
+            is_new: false,
             batches_since_due: 0,
         })
     }
@@ -102,6 +105,9 @@ impl ErrorQueue {
     /// For [`Link::report_unreachable`](verbcore_core::soft::Link::report_unreachable).
     #[inline]
     pub fn report(&mut self, now: Instant, mut sink: UnreachableSink<'_, '_>) {
+        if std::mem::take(&mut self.is_new) {
+            sink.start_collecting();
+        }
         if self.due.is_none_or(|due| now < due) {
             return;
         }
@@ -135,6 +141,7 @@ impl ErrorQueue {
                 && self.held.len() < MAX_HELD
                 && let Some(unreachable) = Unreachable::new(&envelope, &quoted[..error.length])
             {
+                self.is_new |= self.held.is_empty();
                 self.held.push(unreachable);
                 self.due.get_or_insert(now + COLLECTING);
             }

@@ -20,6 +20,8 @@ pub struct MemoryLink {
     pub outbox: Vec<Frame>,
     /// Packets that come back in ICMP port-unreachable errors.
     pub refused: Vec<Frame>,
+    /// Whether the first of those has just come.
+    pub starts_refusing: bool,
     /// How many more packets it takes.
     pub room: usize,
     pub header_known: bool,
@@ -43,6 +45,7 @@ impl MemoryLink {
             inbox,
             outbox,
             refused,
+            starts_refusing: false,
             room: usize::MAX,
             header_known: true,
             ipv4_id: 0,
@@ -71,6 +74,9 @@ impl Link for MemoryLink {
     }
 
     fn report_unreachable(&mut self, _now: Instant, mut sink: UnreachableSink<'_, '_>) {
+        if std::mem::take(&mut self.starts_refusing) {
+            sink.start_collecting();
+        }
         let quote = |frame: Frame| Unreachable::new(&frame.envelope, &frame.bytes);
         sink.report(&mut self.refused.drain(..).filter_map(quote).collect::<Vec<_>>());
     }
