@@ -7,7 +7,7 @@ use std::time::Duration;
 use verbcore_core::channel::{ChannelError, Liveness};
 use verbcore_core::connect::{HandshakeError, Identity, Reason};
 use verbcore_core::gid::GidError;
-use verbcore_core::verbs::{self, Memory, PostError, RegisterError};
+use verbcore_core::verbs::{self, Memory, PostError, RegisterError, ReturnError};
 
 /// The result of a hosted call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -242,6 +242,12 @@ impl From<PostError> for Error {
 impl From<RegisterError> for Error {
     fn from(refused: RegisterError) -> Self {
         Self::Verbs(refused.into())
+    }
+}
+
+impl From<ReturnError> for Error {
+    fn from(refused: ReturnError) -> Self {
+        Self::Verbs(refused.error)
     }
 }
 

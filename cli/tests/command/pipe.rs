@@ -57,7 +57,7 @@ fn a_killed_peer_is_noticed_though_input_is_idle_or_output_blocked() {
     for survivor in [idle, blocked] {
         survivor.finish().assert_failed(1, "cut short: the peer's process has ended");
     }
-    // tests/host/pipe holds it to 5 s.
+    // tests/host/pipe holds it to 1 s.
     assert!(start.elapsed() < Duration::from_secs(10));
 }
 

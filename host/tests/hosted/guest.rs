@@ -4,12 +4,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use verbcore::verbs::{Cause, Payload};
 use verbcore::{Completion, Context, Device, Error, Listener, Peer, SendRequest};
 
+use crate::process::in_a_child;
 use crate::support::{PATIENCE, alone, eventually, ipv4, options, rc_pair, without_thread};
 
 fn threads() -> BTreeSet<PathBuf> {
@@ -76,24 +76,6 @@ fn descriptors_close_on_exec_and_on_drop() {
         drop((context, peers, listener));
         assert_eq!(descriptors(), before);
     });
-}
-
-/// Runs `body` in a forked child, and returns whether it finished without a panic.
-fn in_a_child(body: impl FnOnce()) -> bool {
-    // SAFETY: the other threads hold no lock of `std`, and the C library makes its allocator safe to fork.
-    let child = unsafe { libc::fork() };
-    assert!(child >= 0);
-    if child == 0 {
-        // SAFETY: it takes no pointer. The signal ends a child that hangs.
-        unsafe { libc::alarm(2 * PATIENCE.as_secs() as u32) };
-        let failed = catch_unwind(AssertUnwindSafe(body)).is_err();
-        // SAFETY: it ends the child without running the parent's exit handlers.
-        unsafe { libc::_exit(failed.into()) };
-    }
-    let mut status = 0;
-    // SAFETY: `status` is a live integer.
-    assert_eq!(unsafe { libc::waitpid(child, &raw mut status, 0) }, child);
-    status == 0
 }
 
 #[test]

@@ -11,10 +11,20 @@ mod exposure;
 #[cfg(target_os = "linux")]
 mod guest;
 mod handshake;
+#[cfg(target_os = "linux")]
+mod liveness;
 mod node;
 mod operations;
+#[cfg(target_os = "linux")]
+mod process;
 mod progress;
+mod reactor;
 mod registered;
+#[cfg(target_os = "linux")]
+mod sharing;
 mod socket;
+#[cfg(target_os = "linux")]
+mod stress;
 mod support;
+mod tasks;
 mod waiting;

@@ -230,21 +230,11 @@ mod costs {
 
     use super::*;
     use crate::connection::{call, listen};
+    use crate::process::{count, status};
     use crate::support::alone;
 
     /// Each new thread may otherwise start another of glibc's arenas, which looks like a leak.
     const ONE_ARENA: &[(&str, &str)] = &[("MALLOC_ARENA_MAX", "1")];
-
-    /// A line of `/proc/self/status` that counts KiB, in bytes.
-    fn status(name: &str) -> usize {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
-    }
-
-    fn count(folder: &str) -> usize {
-        std::fs::read_dir(format!("/proc/self/{folder}")).unwrap().count()
-    }
 
     #[test]
     fn a_known_peer_costs_under_256_bytes() {

@@ -1,5 +1,6 @@
 //! Child processes, each pinned, with a deadline, and reaped.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -157,9 +158,21 @@ pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
-/// A file in the folder of this program.
+thread_local! {
+    static IS_RELEASE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A file in the folder of this program, or in that of the last release's build.
 pub fn beside_this_program(name: &str) -> Result<PathBuf> {
-    Ok(std::env::current_exe()?.with_file_name(name))
+    Ok(std::env::current_exe()?.with_file_name(if IS_RELEASE.get() { "../released/release" } else { "." }).join(name))
+}
+
+/// Runs a contender with the last release's programs, which `tests/bench/run` builds.
+pub fn as_released<T>(contender: impl FnOnce() -> T) -> T {
+    IS_RELEASE.set(true);
+    let outcome = contender();
+    IS_RELEASE.set(false);
+    outcome
 }
 
 #[cfg(test)]

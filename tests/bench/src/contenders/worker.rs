@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use super::{Load, Pattern};
-use crate::process::{Cpus, Job, free_port};
+use crate::process::{Cpus, Job, beside_this_program, free_port};
 
 fn job(cpus: Cpus, work: &str) -> Result<Job> {
-    Ok(Job::new(std::env::current_exe()?, cpus).words("work").words(work))
+    Ok(Job::new(beside_this_program("verbcore-compare")?, cpus).words("work").words(work))
 }
 
 pub fn parse<T: DeserializeOwned>(output: &str) -> Result<T> {
@@ -16,9 +16,22 @@ pub fn parse<T: DeserializeOwned>(output: &str) -> Result<T> {
 
 /// Runs both ends of `work`, and returns what the one that connects has printed.
 pub fn pair<T: DeserializeOwned>(work: &str) -> Result<T> {
+    both_ends(job(Cpus::First, work)?, job(Cpus::Second, work)?)
+}
+
+/// The messages a second of `verbcore-messages`.
+pub fn messages(flags: &str, threads: usize) -> Result<f64> {
+    let end = |own| {
+        let job = Job::new(beside_this_program("verbcore-messages")?, if threads == 1 { own } else { Cpus::Both });
+        anyhow::Ok(job.words(format!("{flags} --threads {threads}")))
+    };
+    both_ends(end(Cpus::First)?, end(Cpus::Second)?)
+}
+
+fn both_ends<T: DeserializeOwned>(listener: Job, caller: Job) -> Result<T> {
     let port = free_port()?;
-    let listener = job(Cpus::First, work)?.words(format!("--port {port} --listen")).start()?.once_listening(port)?;
-    let output = job(Cpus::Second, work)?.words(format!("--port {port}")).output();
+    let listener = listener.words(format!("--port {port} --listen")).start()?.once_listening(port)?;
+    let output = caller.words(format!("--port {port}")).output();
     // Where one end fails, the other says only that it has gone.
     match (output, listener.output()) {
         (Err(error), Err(other)) => Err(error.context(other)),

@@ -2,6 +2,7 @@
 
 pub mod guest;
 mod pressure;
+mod release;
 mod scale;
 mod speed;
 mod sweep;
@@ -39,6 +40,8 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "idle", run: pressure::idle },
     Trial { name: "crowd", run: pressure::crowd },
     Trial { name: "scale", run: scale::run },
+    Trial { name: "messages", run: release::messages },
+    Trial { name: "release", run: release::others },
     Trial { name: "sweep", run: sweep::run },
 ];
 
