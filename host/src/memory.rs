@@ -19,12 +19,19 @@ pub fn allocate(length: usize) -> Result<Memory> {
     Ok(unsafe { Memory::from_raw(start, length, Some(release)) })
 }
 
-/// Pages for tables, which cost nothing until they are touched.
+/// Pages for tables, which cost nothing until they are touched. They may be more than the machine has.
+pub(crate) fn reserve(length: usize) -> Result<Memory> {
+    let start = map(mapped(length), libc::MAP_NORESERVE)
+        .map_err(Error::io(format_args!("reserve {length} bytes for tables")))?;
+    // SAFETY: as in `allocate`.
+    Ok(unsafe { Memory::from_raw(start, length, Some(release)) })
+}
+
 pub(crate) struct Storage(Memory);
 
 impl Storage {
     pub fn new(length: usize) -> Result<Self> {
-        allocate(length).map(Self)
+        reserve(length).map(Self)
     }
 
     pub fn bytes(&mut self) -> &mut [MaybeUninit<u8>] {
@@ -55,7 +62,7 @@ fn place(start: usize, length: usize) -> usize {
 fn map_well(length: usize) -> io::Result<NonNull<u8>> {
     let mut spare = 0;
     loop {
-        let start = map(length.saturating_add(spare))?;
+        let start = map(length.saturating_add(spare), 0)?;
         let skipped = place(start.addr().get(), length) - start.addr().get();
         // SAFETY: all of these ranges lie in the mapping just made, which nothing uses yet.
         unsafe {
@@ -71,8 +78,8 @@ fn map_well(length: usize) -> io::Result<NonNull<u8>> {
     }
 }
 
-fn map(length: usize) -> io::Result<NonNull<u8>> {
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+fn map(length: usize, flags: libc::c_int) -> io::Result<NonNull<u8>> {
+    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags);
     // SAFETY: a new anonymous mapping changes no existing memory.
     let start = unsafe { libc::mmap(std::ptr::null_mut(), length, protection, flags, -1, 0) };
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)
@@ -86,7 +93,7 @@ unsafe fn unmap(start: NonNull<u8>, length: usize) {
 }
 
 unsafe fn release(start: NonNull<u8>, length: usize) {
-    // SAFETY: `allocate` made this mapping, and the `Memory` that owned it is gone.
+    // SAFETY: `allocate` or `reserve` made this mapping, and the `Memory` that owned it is gone.
     unsafe { unmap(start, mapped(length)) };
 }
 

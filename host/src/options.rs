@@ -17,6 +17,7 @@ use crate::duration::{DURATION_FORMS, parse_duration};
 use crate::{DeviceChoice, Error, LogLevel, Reactor, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Ranks pull images and load data before they meet.
 const DEFAULT_MEETING_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -112,7 +113,7 @@ impl Default for Options {
             timeout: DEFAULT_TIMEOUT,
             is_timeout_set: false,
             udp_ports: None,
-            peer_timeout: ChannelOptions::default().timeout,
+            peer_timeout: DEFAULT_PEER_TIMEOUT,
             keeps_timeouts: false,
             reactor: None,
             key: Vec::new(),

@@ -155,7 +155,7 @@ fn every_wait_ends(has_thread: bool) {
     let (monitor, cancel) = (Arc::new(Monitor::new(model)), Arc::new(AtomicBool::new(false)));
     let progress = has_thread.then(|| {
         let monitor = monitor.clone();
-        thread::spawn(move || monitor.stand_in(own, |model| model.is_over))
+        thread::spawn(move || monitor.stand_in(own, &AtomicBool::new(false), |model| model.is_over))
     });
     let threads = [0, 1, 2].map(|waiter| {
         let (monitor, cancel) = (monitor.clone(), cancel.clone());

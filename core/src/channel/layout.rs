@@ -50,7 +50,7 @@ pub struct ChannelOptions {
     pub in_order: bool,
     /// The time between keep-alives. By default 1 s.
     pub keep_alive: Duration,
-    /// How long a keep-alive may go unanswered before the peer is dead. By default 30 s.
+    /// How long a keep-alive may go unanswered before the peer is dead. By default 30.06 s, as long as RC tries.
     pub timeout: Duration,
 }
 
@@ -63,7 +63,8 @@ impl ChannelOptions {
             direct: true,
             in_order: false,
             keep_alive: Duration::from_secs(1),
-            timeout: Duration::from_secs(30),
+            // It is no round number, so that a host can tell it from a program's own 30 s.
+            timeout: Duration::from_millis(30_064),
         }
     }
 

@@ -14,6 +14,7 @@ use super::greeting::Greeting;
 use super::peer::Peer;
 use super::readiness::Readiness;
 use super::tcp::{self, DEFAULT_PORT, Stream};
+use crate::fork::CloseInChild;
 use crate::time::Deadline;
 use crate::{Error, Options, Result, logging, os};
 
@@ -25,6 +26,7 @@ pub(crate) fn most_callers() -> usize {
 
 /// A caller that has yet to prove that it has the key.
 struct Caller {
+    _inherited: CloseInChild,
     stream: Stream,
     greeting: Greeting,
 }
@@ -112,13 +114,18 @@ impl Listener {
 
     /// Takes some calls and reads each caller, without waiting. `watch` gets each new caller's descriptor.
     pub(crate) fn poll(&mut self, watch: &mut dyn FnMut(BorrowedFd<'_>) -> Result<()>) -> Result<Option<Peer>> {
-        self.take_calls(watch)?;
+        // Those who have been greeted go first, or in a burst new calls would push them out.
+        let greeted = self.read_callers();
+        if greeted.is_some() { Ok(greeted) } else { self.take_calls(watch).map(|()| self.read_callers()) }
+    }
+
+    fn read_callers(&mut self) -> Option<Peer> {
         for _ in 0..self.callers.len() {
             let Some(mut caller) = self.callers.pop_front() else { break };
             match caller.greeting.advance(&mut caller.stream, &self.options.key) {
                 Ok(true) => {
                     self.has_more = true;
-                    return Ok(Some(Peer::new(caller.stream, Role::Listener, &self.options)));
+                    return Some(Peer::new(caller.stream, Role::Listener, &self.options));
                 }
                 Ok(false) => self.callers.push_back(caller),
                 Err(error) => {
@@ -130,7 +137,7 @@ impl Listener {
                 }
             }
         }
-        Ok(None)
+        None
     }
 
     /// One of them is readable when `poll` has work.
@@ -148,7 +155,8 @@ impl Listener {
             let Some(call) = call else { break };
             let Some(stream) = call else { continue };
             watch(stream.descriptor.as_fd())?;
-            self.callers.push_back(Caller { stream, greeting: Greeting::new(Role::Listener)? });
+            let greeting = Greeting::new(Role::Listener)?;
+            self.callers.push_back(Caller { _inherited: CloseInChild::new(&stream.descriptor), stream, greeting });
             self.callers.drain(..self.callers.len().saturating_sub(most));
         }
         Ok(())

@@ -110,8 +110,10 @@ impl NodeDevices {
         address.set_port(options.address.port());
         options.address = address;
         let Options { udp_ports, pcap, batching, hold_acks, socket_buffer, limits, .. } = &options;
+        // Where there may be no second port, the first user's limits must do for all.
+        let limits = (address.port() == 0 && udp_ports.is_none()).then_some(limits);
         let key = match &options.device {
-            raw @ DeviceChoice::SoftEthernet { .. } => format!("{:?}", (raw, pcap, hold_acks, limits)),
+            raw @ DeviceChoice::SoftEthernet { .. } => format!("{:?}", (raw, pcap, hold_acks)),
             _ => format!("{:?}", (address, udp_ports, pcap, batching, hold_acks, socket_buffer, limits)),
         };
         let known = self.list.iter().position(|device| io.devices[*device].key.as_ref() == Some(&key));
@@ -131,7 +133,11 @@ impl NodeDevices {
         Ok(index..index + 1)
     }
 
+    pub fn has_failed(&self, io: &Io) -> bool {
+        self.list.iter().any(|device| io.devices[*device].has_failed)
+    }
+
     pub fn release(&mut self, io: &mut Io) {
-        self.list.drain(..).for_each(|device| drop(io.release_device(device)));
+        self.list.drain(..).for_each(|device| io.release_device(device));
     }
 }

@@ -68,7 +68,8 @@ impl Peer {
         Some(self.stream.peer).filter(|_| !self.stream.is_foreign())
     }
 
-    /// For an event loop. Once [`Peer::receive_within`] has found nothing, it is readable when that is worth calling again.
+    /// For an event loop. When it is readable, call [`Peer::receive_within`] with a timeout of zero until that
+    /// finds nothing. Do the same after `open_device`, which may have read ahead.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.stream.descriptor.as_fd()
     }

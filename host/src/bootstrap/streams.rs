@@ -148,7 +148,11 @@ impl Bootstrap for Streams {
     }
 
     fn note_ready(&mut self, key: u64) {
-        if key == LISTENER { self.listener_due = Some(Instant::default()) } else { self.ready.push_back(key) }
+        if key == LISTENER {
+            self.listener_due = self.listener.as_ref().map(|_| Instant::default())
+        } else {
+            self.ready.push_back(key)
+        }
     }
 
     fn receive(&mut self, io: &mut Io, devices: &mut NodeDevices, now: Instant, takes_calls: bool) -> Option<Arrival> {

@@ -206,8 +206,7 @@ impl Drop for Owner {
         if state.io.devices[self.device].users == 1 {
             self.linger(&mut state);
         }
-        // It closes without the lock, because it runs the release functions of the program's memory.
-        let _closing = state.io.release_device(self.device);
+        state.io.release_device(self.device);
         self.reactor.unlock_after_closing(state);
     }
 }

@@ -1,5 +1,7 @@
 //! The verbs of a context: each takes the lock, and calls the device.
 
+use std::ops::Range;
+
 use verbcore_core::qp::{Access, Path, QpAttrs};
 use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
 use verbcore_core::verbs::{
@@ -15,7 +17,28 @@ use crate::time;
 impl Context {
     #[inline]
     fn call<T>(&self, verb: impl FnOnce(&mut dyn Device) -> Result<T>) -> Result<T> {
-        verb(&mut *self.0.reactor.lock()?.io.devices[self.0.device].opened.device)
+        verb(self.0.reactor.lock()?.io.device(self.0.device))
+    }
+
+    /// Copies a range of a region, and lets other threads have the lock between the pieces of a long one.
+    #[inline]
+    fn in_pieces(
+        &self,
+        mr: Mr,
+        offset: usize,
+        length: usize,
+        mut copy: impl FnMut(&mut dyn Device, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        const PIECE: usize = 1 << 20;
+        let (mut state, id) = (self.0.reactor.lock()?, self.0.device);
+        let fits = |region: RegionInfo| offset.checked_add(length).is_some_and(|end| end <= region.length);
+        if length <= PIECE || !fits(state.io.device(id).region(mr)?) {
+            return copy(state.io.device(id), 0..length);
+        }
+        (0..length).step_by(PIECE).try_for_each(|start| {
+            state.unlocked(|| ());
+            copy(state.io.device(id), start..length.min(start + PIECE))
+        })
     }
 
     #[inline]
@@ -73,14 +96,14 @@ impl Device for Context {
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
         match self.0.reactor.lock() {
-            Ok(mut state) => state.io.devices[self.0.device].opened.device.register(pd, memory, access),
+            Ok(mut state) => state.io.device(self.0.device).register(pd, memory, access),
             Err(error) => Err(RegisterError { memory, error }),
         }
     }
 
     fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
         match self.0.reactor.lock() {
-            Ok(mut state) => state.io.devices[self.0.device].opened.device.register_with(pd, spec),
+            Ok(mut state) => state.io.device(self.0.device).register_with(pd, spec),
             Err(error) => Err(RegisterError { memory: spec.source.into_memory(), error }),
         }
     }
@@ -98,11 +121,15 @@ impl Device for Context {
     }
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
-        self.call(|device| device.read_region(mr, offset, into))
+        self.in_pieces(mr, offset, into.len(), |device, piece| {
+            device.read_region(mr, offset + piece.start, &mut into[piece])
+        })
     }
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
-        self.call(|device| device.write_region(mr, offset, from))
+        self.in_pieces(mr, offset, from.len(), |device, piece| {
+            device.write_region(mr, offset + piece.start, &from[piece])
+        })
     }
 
     fn copy_region(&mut self, from: Sge, to: Mr, offset: usize) -> Result<()> {
@@ -115,7 +142,7 @@ impl Device for Context {
 
     fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
         match self.0.reactor.lock() {
-            Ok(mut state) => state.io.devices[self.0.device].opened.device.return_region(borrowed),
+            Ok(mut state) => state.io.device(self.0.device).return_region(borrowed),
             Err(error) => Err(ReturnError { borrowed, error }),
         }
     }

@@ -10,7 +10,7 @@ use super::ports::{self, PortInfo};
 use crate::link::pcap::Capture;
 use crate::link::socket::Claim;
 use crate::link::{OpenLink, ethernet, udp};
-use crate::{Options, Result, allocate, os};
+use crate::{Options, Result, memory, os};
 
 /// `because` says why it is not an RDMA device.
 pub(crate) fn open(options: &Options, because: Option<&dyn Display>) -> Result<Opened> {
@@ -44,7 +44,7 @@ pub(crate) fn survey(options: &Options) -> Result<Vec<PortInfo>> {
 fn create(link: Box<dyn Link + Send>, limits: Limits, options: &Options) -> Result<HostedDevice> {
     let mut config = SoftConfig::new(limits, os::random()?);
     (config.crc, config.hold_acks) = (udp::crc32, options.hold_acks);
-    Ok(SoftDevice::in_memory(allocate(limits.storage_size())?, &config, link)?)
+    Ok(SoftDevice::in_memory(memory::reserve(limits.storage_size())?, &config, link)?)
 }
 
 fn open_link(options: &Options, claim: Claim) -> Result<OpenLink> {

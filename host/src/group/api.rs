@@ -1,6 +1,7 @@
 //! The calls of a group.
 
 use std::fmt;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
@@ -119,6 +120,11 @@ impl Group {
     /// With it, another thread can end an operation. That ends the group.
     pub fn canceller(&self) -> Canceller {
         self.group.handle.canceller()
+    }
+
+    /// For an event loop between operations. It is readable once the group has ended, as the next operation then says.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.group.descriptor()
     }
 
     /// Waits until every rank has called it.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use verbcore_core::channel::{ChannelOptions, Layout, token};
@@ -9,7 +10,7 @@ use verbcore_core::group::{self, Devices, Neighbour, RankLink};
 use verbcore_core::types::Instant;
 
 use super::streams::Streams;
-use crate::reactor::{DeviceId, Driver, Io, TopicId};
+use crate::reactor::{DeviceId, Driver, Io, Signal, TopicId};
 use crate::{Completion, Cq, Device, Pd, Result};
 
 const BATCH: usize = 16;
@@ -49,6 +50,8 @@ pub(super) struct GroupDriver {
     pub streams: Streams,
     /// That of the handle, while it lives.
     pub topic: Option<TopicId>,
+    /// It is set once there is a fault.
+    pub ended: Option<Arc<Signal>>,
     /// When the core next needs `progress`.
     pub due: Option<Instant>,
     /// Whether a completion has come since, which may be a neighbour's end mark.
@@ -132,7 +135,10 @@ impl Driver for GroupDriver {
                 self.due = core.progress(&mut GroupDevices { ids: &self.devices, io }, now);
                 has_news |= self.due.is_none();
             }
-            has_news |= had_fault != core.fault().is_some();
+            if core.fault().is_some() {
+                has_news |= !had_fault;
+                self.ended.iter().for_each(|signal| signal.set());
+            }
         }
         self.topic.filter(|_| has_news).into_iter().for_each(|topic| io.waiters.wake(topic));
         if count == BATCHES * BATCH { Some(now) } else { self.due }
@@ -165,6 +171,6 @@ impl Driver for GroupDriver {
             // A software device sends the ACK that a queue pair owes when it is destroyed.
             _ = core.release(&mut GroupDevices { ids: &self.devices, io });
         }
-        self.devices.iter().for_each(|device| drop(io.release_device(*device)));
+        self.devices.iter().for_each(|device| io.release_device(*device));
     }
 }

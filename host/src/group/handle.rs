@@ -1,12 +1,14 @@
 //! A rank's way to its driver: runs operations, and explains their faults.
 
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use verbcore_core::group::{Advance, Cause, DataType, Fault, GroupError, Operation, Trouble};
 
 use super::cabling::Cable;
 use super::driver::{Core, GroupDevices, GroupDriver};
-use crate::reactor::{DriverId, Handle, Io, Outcome, State, Step};
+use crate::reactor::{DriverId, Handle, Io, Outcome, Signal, State, Step};
 use crate::{Context, Error, Reactor, Result, time};
 
 /// How long a rank goes on after a fault, so that the news leaves even if the program exits at once.
@@ -21,6 +23,7 @@ pub(super) struct GroupHandle {
     /// Those of all ranks, to name the one that fails.
     pub cables: Vec<Cable>,
     has_said_last_words: bool,
+    ended: OnceLock<Arc<Signal>>,
 }
 
 impl GroupHandle {
@@ -35,11 +38,17 @@ impl GroupHandle {
             Ok(GroupDriver { devices, topic, silence, ..GroupDriver::default() })
         })?;
         drop(state);
-        Ok(Self { handle, driver, contexts, cables: Vec::new(), has_said_last_words: false })
+        Ok(Self { handle, driver, contexts, cables: Vec::new(), has_said_last_words: false, ended: OnceLock::new() })
     }
 
     pub fn call<T>(&self, work: impl FnOnce(&mut GroupDriver, &mut Io) -> Result<T>) -> Result<T> {
         self.handle.reactor.lock()?.with_driver(self.driver, work)
+    }
+
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        let signal =
+            self.call(|driver, _| Ok(driver.ended.insert(driver.ended.clone().map_or_else(Signal::new, Ok)?).clone()))?;
+        Ok(self.ended.get_or_init(|| signal).as_fd())
     }
 
     /// `None` means that `timeout` has passed.

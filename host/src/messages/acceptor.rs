@@ -30,7 +30,7 @@ impl Acceptor {
     /// Listens on `HOST[:PORT]`, in the way that [`Options::via`] names. Port 0 takes any free one.
     pub fn bind(address: &str, options: &Options) -> Result<Self> {
         let (reactor, timeout) = (options.choose_reactor(true)?, options.timeout);
-        let (handle, options) = (Handle::new(&reactor, timeout)?, start::fit(options, Kind::Acceptor));
+        let (handle, options) = (Handle::new(&reactor, timeout)?, start::fit(options, true));
         let (way, address) = start::listen(&reactor, address, &options)?;
         let set_topic = |node: &mut NodeDriver, _: &mut Io| Ok(node.topic = Some(handle.topic));
         let (driver, ()) = start::start(&reactor, (Kind::Acceptor, Identity::default()), way, options, set_topic)?;

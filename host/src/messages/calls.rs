@@ -19,7 +19,9 @@ impl NodeDriver {
     #[inline]
     pub fn has_room(&mut self, peer: PeerId) -> bool {
         let PeerState { messages, bytes, is_sending, .. } = *self.host.peers.entry(peer);
-        messages < MOST_MESSAGES && bytes < MOST_BYTES && !is_sending && self.messages < self.most_messages
+        // Connections whose peers do not read must not stop the others, so each has one place of its own.
+        let has_place = self.messages < self.most_messages || (messages == 0 && self.kind != Kind::Node);
+        messages < MOST_MESSAGES && bytes < MOST_BYTES && !is_sending && has_place
     }
 
     /// There must be room.
@@ -33,9 +35,6 @@ impl NodeDriver {
 
     /// Counts one of the peer's messages less, and sends the end mark if that waited for it.
     pub fn free_place(&mut self, io: &mut Io, peer: PeerId) {
-        if self.messages == self.most_messages {
-            self.wake_all(io);
-        }
         self.messages -= 1;
         if self.host.peers.entry(peer).wants_finish {
             // The next call on the connection reports a failure.
@@ -145,6 +144,9 @@ impl NodeDriver {
     pub fn deregister(&mut self, io: &mut Io, peers: &[PeerId], regions: Vec<(usize, Mr)>) {
         io.transmit(time::now());
         peers.iter().for_each(|peer| self.call(io, |node, environment, now| node.sever(environment, now, *peer)));
-        regions.into_iter().for_each(|(device, mr)| _ = io.device(self.host.devices.list[device]).deregister(mr));
+        let memory =
+            regions.into_iter().flat_map(|(device, mr)| io.device(self.host.devices.list[device]).deregister(mr));
+        let memory: Vec<Memory> = memory.collect();
+        io.waiters.discarded.push(Box::new(memory));
     }
 }

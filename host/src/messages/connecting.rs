@@ -1,4 +1,4 @@
-//! Outgoing connections. All with equal options share one driver.
+//! Outgoing connections. Those with equal options share a driver.
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,6 +18,9 @@ use crate::bootstrap::{address, tcp};
 use crate::fork::ForkGuard;
 use crate::reactor::{Handle, Io, Signal};
 use crate::{DEFAULT_PORT, Error, Options, Peer, Result, Via, os};
+
+/// How many connections the first driver for some options takes. Each further one takes as many times more.
+const FIRST_DRIVER: u32 = 16;
 
 pub(crate) enum Target {
     Addresses(Vec<SocketAddr>),
@@ -87,8 +90,8 @@ impl Connection {
             Target::Addresses(addresses) if options.via == Via::Cm => Some(addresses[0]),
             _ => None,
         };
-        let kind = Kind::Dialler(managed.map(|peer| open::source(peer, options)).transpose()?);
-        let (handle, options) = (Handle::new(&reactor, options.timeout)?, start::fit(options, kind));
+        let source = managed.map(|peer| open::source(peer, options)).transpose()?;
+        let (handle, options) = (Handle::new(&reactor, options.timeout)?, start::fit(options, true));
         let topic = handle.topic;
         let add_peer = |node: &mut NodeDriver, io: &mut Io| {
             let (peer, mut role) = (node.add_unnamed()?, Role::Caller);
@@ -99,7 +102,7 @@ impl Connection {
                 }
                 Target::Met(met) => {
                     role = met.role;
-                    node.host.bootstrap.adopt(io, peer, *met).inspect_err(|_| node.tidy(peer))?;
+                    node.host.bootstrap.adopt(io, peer, *met).inspect_err(|_| node.tidy(io, peer))?;
                 }
             }
             node.host.peers.entry(peer).topic = Some(topic);
@@ -108,18 +111,26 @@ impl Connection {
             }
             Ok(peer)
         };
-        let has_room = |node: &NodeDriver| node.host.peers.count < options.max_connections;
         let mut state = reactor.lock()?;
-        let (driver, peer) =
-            match state.drivers.find(|node| has_room(node) && (node.kind, &node.options) == (kind, &options)) {
-                Some(driver) => (driver, state.with_driver(driver, add_peer)?),
-                None => {
-                    drop(state);
-                    let manager = managed.map(|peer| open::towards(peer, &start::on_reactor(&options, &reactor)));
-                    let way = manager.transpose()?.map_or(Way::Tcp(None), Way::Cm);
-                    start::start(&reactor, (kind, Identity::default()), way, options, add_peer)?
-                }
-            };
+        // Each driver reserves its tables, so the first is small. One for a manager has a device of its own.
+        let mut connections = if source.is_some() { options.max_connections } else { FIRST_DRIVER };
+        let has_room = |node: &NodeDriver| match node.kind {
+            Kind::Dialler { connections: most, source: its } if (its, &node.options) == (source, &options) => {
+                connections = connections.max(most.saturating_mul(FIRST_DRIVER));
+                node.host.peers.count < most && node.device_error.is_none() && !node.host.devices.has_failed(&state.io)
+            }
+            _ => false,
+        };
+        let (driver, peer) = match state.drivers.find(has_room) {
+            Some(driver) => (driver, state.with_driver(driver, add_peer)?),
+            None => {
+                let kind = Kind::Dialler { connections: connections.min(options.max_connections), source };
+                drop(state);
+                let manager = managed.map(|peer| open::towards(peer, &start::on_reactor(&options, &reactor)));
+                let way = manager.transpose()?.map_or(Way::Tcp(None), Way::Cm);
+                start::start(&reactor, (kind, Identity::default()), way, options, add_peer)?
+            }
+        };
         Ok(Self { node: NodeHandle { handle, driver }, peer, established: None })
     }
 

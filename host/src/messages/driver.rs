@@ -21,8 +21,11 @@ pub(crate) enum Kind {
     Node,
     /// Each of its peers is one connection, which is never made again.
     Acceptor,
-    /// The same, for all outgoing connections with equal options. A connection manager has only this source address.
-    Dialler(Option<SocketAddr>),
+    /// The same, for up to so many outgoing connections with equal options. A connection manager has only one `source`.
+    Dialler {
+        connections: u32,
+        source: Option<SocketAddr>,
+    },
 }
 
 pub(crate) struct NodeDriver {
@@ -98,7 +101,7 @@ impl NodeDriver {
                 self.note_event(io, event);
             }
             while let Some(peer) = self.host.hung_up.pop() {
-                self.tidy(peer);
+                self.tidy(io, peer);
             }
             if let Some((peer, error)) = self.host.unsent.pop() {
                 self.note_loss_of_stream(io, peer, error);

@@ -55,7 +55,8 @@ impl NodeDriver {
         let is_explained = state.cause.is_some() && matches!(error, Error::Closed { .. } | Error::Rejected { .. });
         let reason = match (stage, &error) {
             (Stage::Connected, _) => return self.call(io, |node, _, now| node.suspect(now, peer)),
-            (Stage::Probing, Error::Closed { .. }) => return state.is_suspect = true,
+            // Its traffic may still come through.
+            (Stage::Probing, Error::Closed { .. }) => return state.error = Some(error),
             (_, Error::Handshake { error: HandshakeError::WrongKey, .. }) => Reason::WrongKey,
             (_, Error::Closed { .. } | Error::Timeout { .. }) => Reason::TimedOut,
             // A node's peer may move, or the route to it may come back.
@@ -147,7 +148,7 @@ impl NodeDriver {
         let state = self.host.peers.entry(peer);
         (state.device, state.cause, state.is_connecting) = (device, None, false);
         state.tcp_address = self.host.bootstrap.settle(peer);
-        let (is_suspect, is_wanted) = (mem::take(&mut state.is_suspect), state.topic.is_some());
+        let (is_suspect, is_wanted) = (state.error.take().is_some(), state.topic.is_some());
         match state.tcp_address {
             Some(address) if self.kind != Kind::Node => note!(Info, "connected to the peer at {address}"),
             _ => note!(Info, "connected to the peer {}", self.identity(peer)),
@@ -160,7 +161,7 @@ impl NodeDriver {
                 self.list(peer);
                 io.waiters.wake(topic);
             }
-            (Kind::Acceptor | Kind::Dialler(_), _) if !is_wanted => self.abandon(io, peer),
+            (Kind::Acceptor | Kind::Dialler { .. }, _) if !is_wanted => self.abandon(io, peer),
             _ => {}
         }
         peer
@@ -181,17 +182,22 @@ impl NodeDriver {
         let state = self.host.peers.entry(peer);
         let is_spoilt = state.inbox.cut_short(|ticket| self.core.node().was_received(peer, ticket));
         state.is_owed |= mem::take(&mut state.is_connecting) || is_spoilt;
-        (state.losses, state.cause, state.is_suspect) = (state.losses.wrapping_add(1), None, false);
+        (state.losses, state.cause) = (state.losses.wrapping_add(1), None);
         if self.kind == Kind::Node {
-            (state.is_open, state.ending) = (false, None);
+            (state.is_open, state.ending, state.error) = (false, None, None);
         }
         state.ending.get_or_insert(ending);
         peer
     }
 
     /// Forgets a connection that nobody will ask for, so that callers who never finish cannot fill the tables.
-    pub fn tidy(&mut self, peer: PeerId) {
+    pub fn tidy(&mut self, io: &mut Io, peer: PeerId) {
         let Some(state) = self.host.peers.get(peer).filter(|_| self.kind != Kind::Node) else { return };
+        let has_way = self.host.bootstrap.knows(peer) || !state.addresses.is_empty();
+        if state.topic.is_some() && state.ending.is_none() && !has_way {
+            // Its stream ended while the attempt waited for traffic, so no other can follow.
+            return self.call(io, |node, environment, now| node.disconnect(environment, now, peer));
+        }
         let is_wanted = state.topic.is_some() || state.is_listed || self.host.bootstrap.knows(peer);
         if !is_wanted
             && self.core.with(|node| node.forget(peer))

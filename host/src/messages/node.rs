@@ -65,8 +65,9 @@ impl Node {
         options: &Options,
         admit: impl FnMut(Identity) -> bool + Send + 'static,
     ) -> Result<Self> {
-        let reactor = options.choose_reactor(false)?;
-        let (handle, options) = (Handle::new(&reactor, options.timeout)?, start::fit(options, Kind::Node));
+        // With no thread, a wait on one of the process's nodes must move the others too.
+        let reactor = options.choose_reactor(!options.progress_thread)?;
+        let (handle, options) = (Handle::new(&reactor, options.timeout)?, start::fit(options, false));
         let (way, address) = start::listen(&reactor, address, &options)?;
         let (driver, ()) = start::start(&reactor, (Kind::Node, identity), way, options, |node, _| {
             (node.topic, node.host.admit) = (Some(handle.topic), Box::new(admit));
@@ -380,12 +381,13 @@ impl Drop for Node {
         if let Err(error) = self.shut_down() {
             note!(Warn, "{error}");
         }
-        // The program's callback is dropped without the lock.
-        let _admit = self.node.call(|node, io| {
+        // It fails only in a forked child.
+        _ = self.node.call(|node, io| {
             let (peers, regions) = (node.host.peers.ids(), mem::take(&mut node.regions));
             node.deregister(io, &peers, regions);
             node.topic = None;
-            Ok(mem::replace(&mut node.host.admit, Box::new(|_| false)))
+            io.waiters.discarded.push(Box::new(mem::replace(&mut node.host.admit, Box::new(|_| false))));
+            Ok(())
         });
         self.reactor().pay_debts();
     }

@@ -36,8 +36,8 @@ impl From<Ending> for Error {
 pub(crate) struct PeerState {
     pub is_open: bool,
     pub is_listed: bool,
-    /// Whether its stream ended just before the connection opened.
-    pub is_suspect: bool,
+    /// Why its stream failed before it was connected.
+    pub error: Option<Error>,
     /// Which of the node's devices carries the connection.
     pub device: usize,
     pub inbox: Inbox,
@@ -60,8 +60,6 @@ pub(crate) struct PeerState {
     /// Those of its host that may yet answer. The first is the one to dial.
     pub addresses: VecDeque<SocketAddr>,
     pub tcp_address: Option<SocketAddr>,
-    /// Why its stream failed before it was connected.
-    pub error: Option<Error>,
     pub delivered: u64,
     pub has_lost_messages: bool,
     /// Whether a thread is in the middle of a long message.

@@ -33,7 +33,7 @@ pub(super) enum Way {
 }
 
 /// The options that a driver works with.
-pub(super) fn fit(options: &Options, kind: Kind) -> Options {
+pub(super) fn fit(options: &Options, is_for_connections: bool) -> Options {
     logging::enable(options.log);
     let mut options = Options { channel: options.channel_options(), reactor: None, ..options.clone() };
     options.connect = options.retrying_for(options.channel.timeout, options.connect);
@@ -42,8 +42,8 @@ pub(super) fn fit(options: &Options, kind: Kind) -> Options {
     if options.via == Via::Cm {
         options.channel.keep_alive = options.channel.keep_alive.min(KEEP_ALIVE_WITHOUT_STREAM);
     }
-    if kind != Kind::Node {
-        (options.max_peers, options.limits) = (options.max_connections, room_for_connections(&options));
+    if is_for_connections {
+        options.limits = room_for_connections(&options);
     }
     options
 }
@@ -124,25 +124,28 @@ pub(super) fn start<T>(
         let mut host = Host { bootstrap, devices, peers, admit, unsent: Vec::new(), hung_up: Vec::new() };
         let core = StoredNode::new(&config, &mut HostEnvironment { host: &mut host, io });
         let core = core.inspect_err(|_| host.devices.release(io))?;
-        Ok(NodeDriver::new(core, host, kind, options, config.messages))
+        let shared_places = config.messages - if kind == Kind::Node { 0 } else { config.connections };
+        Ok(NodeDriver::new(core, host, kind, options, shared_places))
     })?;
     Ok((driver, state.with_driver(driver, first_use)?))
 }
 
 fn configure(kind: Kind, identity: Identity, rdma_devices: usize, options: &Options) -> Result<NodeConfig> {
+    let connections = if let Kind::Dialler { connections, .. } = kind { connections } else { options.max_connections };
     let incarnation = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
     let mut table = TableConfig::new(identity, incarnation, &options.key, os::random()?, options.max_peers);
     (table.timeout, table.attempt_timeout, table.resend) = (options.timeout, options.timeout / 5, None);
     (table.pairs, table.is_anonymous) = (ATTEMPTS, kind != Kind::Node);
-    let mut messages = options.max_connections.saturating_mul(MOST_MESSAGES).min(CONNECTION_MESSAGES);
+    let mut messages = NODE_MESSAGES;
     if kind == Kind::Node {
         // The attempts end before a call that waits for them does, so that it can say why they failed.
-        (table.timeout, messages) = (options.timeout - options.timeout / 50, NODE_MESSAGES);
+        table.timeout -= options.timeout / 50;
     } else {
         // Callers that are refused for want of room need a place too, to be told so.
-        table.peers = table.peers.saturating_add(256);
+        table.peers = connections.saturating_add(256);
+        messages = connections.saturating_mul(MOST_MESSAGES).min(CONNECTION_MESSAGES).saturating_add(connections);
     }
-    let mut config = NodeConfig::new(table, options.max_connections, messages);
+    let mut config = NodeConfig::new(table, connections, messages);
     (config.channel, config.connect, config.gid_filter) = (options.channel, options.connect, options.filter());
     config.uses_manager = options.via == Via::Cm;
     (config.devices, config.ports) =

@@ -37,7 +37,7 @@ pub(crate) struct Slot {
     /// The program's descriptor, where the progress thread empties the device's own.
     pub signal: Option<Arc<Signal>>,
     /// The descriptor of a device that has been removed is readable for ever.
-    has_failed: bool,
+    pub has_failed: bool,
     /// All that was chosen when it was opened, as text. Nodes that would choose the same share it.
     pub key: Option<String>,
     armed: HashMap<Cq, DriverId>,
@@ -104,12 +104,12 @@ impl Slot {
             match self.opened.device.poll_event() {
                 Ok(Some(Event::Completion(cq))) => self.armed.remove(&cq).into_iter().for_each(&mut wake),
                 Ok(None) => return,
-                Ok(Some(Event::DeviceFatal | Event::CqOverrun(_))) => self.armed.values().copied().for_each(&mut wake),
-                Ok(Some(_)) => {}
-                Err(_) => {
+                Ok(Some(Event::CqOverrun(_))) => self.armed.values().copied().for_each(&mut wake),
+                Ok(Some(Event::DeviceFatal)) | Err(_) => {
                     self.has_failed = true;
                     return self.armed.values().copied().for_each(wake);
                 }
+                Ok(Some(_)) => {}
             }
         }
     }
@@ -139,7 +139,7 @@ impl Devices {
 
     /// Counts one more user of the device with this key, if there is one.
     pub fn share(&mut self, key: &str) -> Option<DeviceId> {
-        let (index, slot) = self.0.iter_mut().find(|(_, slot)| slot.key.as_deref() == Some(key))?;
+        let (index, slot) = self.0.iter_mut().find(|(_, slot)| slot.key.as_deref() == Some(key) && !slot.has_failed)?;
         slot.users += 1;
         Some(DeviceId(index))
     }

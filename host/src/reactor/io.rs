@@ -1,7 +1,7 @@
 //! What a reactor gives its drivers: devices, topics and the poller.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use mio::{Events, Interest, Poll, Token};
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Cq, Device};
 
-use super::devices::{DeviceId, Devices, DriverId, Slot};
+use super::devices::{DeviceId, Devices, DriverId};
 use super::waiters::{TopicId, Waiters};
 use crate::device::Opened;
 use crate::{Error, Result};
@@ -73,7 +73,7 @@ impl Io {
         let watched = self.poller().and_then(|poller| {
             poller.targets.insert(number, target);
             match poller.poll.registry().register(&mut SourceFd(&number), Token(number as usize), interest) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
                 outcome => outcome,
             }
         });
@@ -128,13 +128,13 @@ impl Io {
         Ok(self.devices.add(opened, self.waiters.add_topic(), key))
     }
 
-    /// Counts one user less. After the last it gives the device, which closes when it is dropped.
-    pub fn release_device(&mut self, device: DeviceId) -> Option<Slot> {
-        let slot = self.devices.release(device)?;
+    /// Counts one user less. After the last, the device closes when the lock is released.
+    pub fn release_device(&mut self, device: DeviceId) {
+        let Some(slot) = self.devices.release(device) else { return };
         self.waiters.remove_topic(slot.topic);
+        self.waiters.discarded.push(Box::new(slot));
         // It keeps the descriptor open while it sleeps.
         self.waiters.wake_leader();
-        Some(slot)
     }
 
     /// Starts what drivers have posted.

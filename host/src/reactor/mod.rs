@@ -13,6 +13,7 @@ mod waiters;
 
 use std::convert::Infallible;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 use std::{fmt, thread};
@@ -132,25 +133,21 @@ impl Reactor {
 
     /// Starts the progress thread, if the reactor is to have one and it is not running.
     pub(crate) fn start_thread(&self, state: &mut State) -> Result<()> {
-        if self.0.has_thread && state.thread.is_none() {
-            let shared = self.0.clone();
-            let is_over = |state: &mut State| {
-                let is_this = |thread: &thread::JoinHandle<()>| thread.thread().id() == thread::current().id();
-                if state.is_empty() {
-                    state.thread.take_if(|thread| is_this(thread));
-                }
-                !state.thread.as_ref().is_some_and(is_this)
-            };
-            let thread = os::spawn(move || shared.monitor.stand_in(shared.topic, is_over));
-            state.thread = Some(thread.map_err(Error::io("start the progress thread"))?);
+        if self.0.has_thread && !state.is_thread_running() {
+            let (shared, stop) = (self.0.clone(), Arc::new(AtomicBool::new(false)));
+            let own = stop.clone();
+            // Its handle stays, so that the last to close can wait until the devices have.
+            let is_over = |state: &mut State| state.is_empty() && state.stop_thread();
+            let thread = os::spawn(move || shared.monitor.stand_in(shared.topic, &own, is_over));
+            state.thread = Some((thread.map_err(Error::io("start the progress thread"))?, stop));
         }
         Ok(())
     }
 
     /// Releases the lock, and ends the progress thread if it has nothing left to do.
     pub(crate) fn unlock_after_closing(&self, mut state: Guard<'_>) {
-        let is_empty = state.is_empty();
-        let Some(thread) = state.thread.take_if(|_| is_empty) else { return };
+        let is_over = state.is_empty() && state.stop_thread();
+        let Some((thread, _)) = state.thread.take_if(|_| is_over) else { return };
         state.io.waiters.wake_threads(self.0.topic);
         drop(state);
         // It may have dropped a task, and with it the last handle.

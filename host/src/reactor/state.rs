@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -73,8 +74,8 @@ impl Drivers {
         Some(&mut *entry.driver)
     }
 
-    pub fn find<D: Driver>(&self, is_wanted: impl Fn(&D) -> bool) -> Option<DriverId> {
-        let suits = |entry: &Entry| (&*entry.driver as &dyn Any).downcast_ref().is_some_and(&is_wanted);
+    pub fn find<D: Driver>(&self, mut is_wanted: impl FnMut(&D) -> bool) -> Option<DriverId> {
+        let mut suits = |entry: &Entry| (&*entry.driver as &dyn Any).downcast_ref().is_some_and(&mut is_wanted);
         self.entries.iter().find(|(_, entry)| suits(entry)).map(|(index, _)| DriverId(index))
     }
 
@@ -87,7 +88,8 @@ pub(crate) struct State {
     pub drivers: Drivers,
     pub io: Io,
     next_thorough: Instant,
-    pub(super) thread: Option<JoinHandle<()>>,
+    /// The progress thread, and what tells it to end.
+    pub(super) thread: Option<(JoinHandle<()>, Arc<AtomicBool>)>,
     /// What wakes the program's event loop, and when that will wake by itself, unless it has been woken.
     pub(super) event_loop: Option<(Arc<Signal>, Option<Instant>)>,
 }
@@ -100,6 +102,15 @@ impl State {
 
     pub(super) fn is_empty(&self) -> bool {
         self.drivers.entries.is_empty() && self.io.devices.iter().next().is_none()
+    }
+
+    pub(super) fn is_thread_running(&self) -> bool {
+        self.thread.as_ref().is_some_and(|(_, stop)| !stop.load(Ordering::Relaxed))
+    }
+
+    /// Returns whether there is one.
+    pub(super) fn stop_thread(&self) -> bool {
+        self.thread.as_ref().map(|(_, stop)| stop.store(true, Ordering::Relaxed)).is_some()
     }
 
     pub fn add_driver<D: Driver>(&mut self, create: impl FnOnce(&mut Io) -> Result<D>) -> Result<DriverId> {
@@ -202,7 +213,7 @@ impl Machine for State {
         let deadlines = self.io.devices.iter().filter_map(Slot::due);
         let timer = self.drivers.timers.first().map(|(time, _)| *time);
         // The progress thread ends when the reactor is empty.
-        let is_due = has_event || (self.is_empty() && self.thread.is_some());
+        let is_due = has_event || (self.is_empty() && self.is_thread_running());
         deadlines.chain(timer).chain(is_due.then(now)).min().unwrap_or(NEVER)
     }
 

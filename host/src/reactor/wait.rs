@@ -121,8 +121,8 @@ impl<M: Machine> Monitor<M> {
         }
     }
 
-    /// The progress thread. It turns the reactor while the program does not, until `is_over`.
-    pub fn stand_in(&self, topic: TopicId, is_over: impl Fn(&mut M) -> bool) {
+    /// The progress thread. It turns the reactor while the program does not, until `stop` is set or it `is_over`.
+    pub fn stand_in(&self, topic: TopicId, stop: &AtomicBool, is_over: impl Fn(&mut M) -> bool) {
         let (mut guard, mut seen) = (self.lock(), self.turns.load(Ordering::Relaxed));
         let mut is_program_busy = || {
             let turns = self.turns.load(Ordering::Relaxed);
@@ -130,12 +130,12 @@ impl<M: Machine> Monitor<M> {
             seen = if is_busy { turns } else { seen };
             is_busy
         };
-        while !is_over(&mut guard) {
+        while !stop.load(Ordering::Relaxed) && !is_over(&mut guard) {
             if is_program_busy() {
                 guard.waiters().hand_over();
                 guard.unlocked(|| {
                     park_timeout(TICK);
-                    while is_program_busy() {
+                    while !stop.load(Ordering::Relaxed) && is_program_busy() {
                         park_timeout(TICK);
                     }
                 });
@@ -237,7 +237,7 @@ impl<M: Machine> Guard<'_, M> {
             self.waiters().leader = None;
             return self.waiters().alarm.clear();
         }
-        if !waiters.due_tasks.is_empty() {
+        if waiters.has_work_for_unlock() {
             return self.unlocked(|| ());
         }
         // Otherwise each of the spinner's calls would have to wake a follower as it returns.
@@ -284,9 +284,10 @@ impl<M: Machine> Guard<'_, M> {
     #[inline]
     fn unlock(&mut self) {
         if let Some(mut inner) = self.inner.take()
-            && !inner.waiters().due_tasks.is_empty()
+            && inner.waiters().has_work_for_unlock()
         {
-            let tasks = mem::take(&mut inner.waiters().due_tasks);
+            let (tasks, _discarded) =
+                (mem::take(&mut inner.waiters().due_tasks), mem::take(&mut inner.waiters().discarded));
             drop(inner);
             tasks.into_iter().for_each(Waker::wake);
         }

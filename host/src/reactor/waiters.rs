@@ -44,6 +44,8 @@ pub(crate) struct Waiters {
     pub(super) has_standby: bool,
     /// They are woken after the lock is released, because waking a task may drop it.
     pub(super) due_tasks: Vec<Waker>,
+    /// These are dropped then, because that is slow or runs the program's own code.
+    pub discarded: Vec<Box<dyn Send>>,
     /// Whether any topic has been woken in this turn.
     pub(super) has_news: bool,
 }
@@ -59,6 +61,7 @@ impl Waiters {
             last_wait: 0,
             has_standby: false,
             due_tasks: Vec::new(),
+            discarded: Vec::new(),
             has_news: false,
         }
     }
@@ -121,6 +124,11 @@ impl Waiters {
         if !tasks.iter().any(|known| known.will_wake(task)) {
             tasks.push(task.clone());
         }
+    }
+
+    #[inline]
+    pub(super) fn has_work_for_unlock(&self) -> bool {
+        !self.due_tasks.is_empty() || !self.discarded.is_empty()
     }
 
     /// Call it when a thread stops waiting. If nobody else turns the reactor, a follower takes over.

@@ -168,6 +168,7 @@ fn a_node_and_a_group_notice_a_killed_peer_too() {
                 let mut group = Group::join(&launches[rank], &options).unwrap();
                 group.barrier().unwrap();
                 thread::sleep(if rank == 2 { PATIENCE } else { Duration::ZERO });
+                assert!(crate::connecting::is_readable(group.descriptor().unwrap(), PATIENCE));
                 assert!(group.barrier().unwrap_err().to_string().contains("rank 2"));
             })
         });

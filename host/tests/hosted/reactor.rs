@@ -163,3 +163,26 @@ fn a_wrong_channel_option_is_this_programs_error() {
     options.channel.frames = 0;
     assert!(matches!(Connection::connect(&acceptor.address().to_string(), &options), Err(Error::Channel(_))));
 }
+
+#[test]
+fn a_listener_and_a_peer_have_descriptors() {
+    let options = meeting(Via::Tcp);
+    let mut listener = Listener::bind(&options.address.to_string(), &options).unwrap();
+    let address = listener.address().to_string();
+    for _ in 0..2 {
+        assert!(
+            listener.accept_within(Duration::ZERO).is_err()
+                && !is_readable(listener.descriptor().unwrap(), Duration::ZERO)
+        );
+        let accept = || loop {
+            assert!(is_readable(listener.descriptor().unwrap(), PATIENCE));
+            if let Ok(peer) = listener.accept_within(Duration::ZERO) {
+                break peer;
+            }
+        };
+        let (mut caller, mut accepted) = both(|| Peer::connect(&address, &options).unwrap(), accept);
+        assert!(!is_readable(accepted.descriptor(), Duration::ZERO));
+        caller.send(b"hello").unwrap();
+        assert!(is_readable(accepted.descriptor(), PATIENCE) && accepted.receive().unwrap() == b"hello");
+    }
+}

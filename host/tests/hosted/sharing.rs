@@ -34,7 +34,7 @@ fn idle_connections_take_one_thread_and_each_a_descriptor_and_little_address_spa
             println!(
                 "{side}: {total} connections, {descriptors} descriptors, each {space} B of address space and {resident} B resident"
             );
-            assert!(descriptors <= total + 8 && space < 4 << 20);
+            assert!(descriptors <= total + 12 && space < 4 << 20);
             threads
         };
         let mut acceptor = listen(&options);
@@ -152,4 +152,47 @@ fn long_messages_of_several_threads_on_one_connection_stay_whole() {
     });
     assert_eq!(counts, [10; 4]);
     a.drain().unwrap();
+}
+
+#[test]
+fn a_release_function_may_use_other_connections() {
+    static OTHER: std::sync::OnceLock<(Connection, Connection)> = std::sync::OnceLock::new();
+    fn release(_: std::ptr::NonNull<u8>, _: usize) {
+        OTHER.get().unwrap().0.send(b"released").unwrap();
+    }
+    let (options, bytes) = (meeting(Via::Tcp), Vec::leak(vec![0u8; 64]));
+    let ((a, _b), (_, other)) = (pair(&options), OTHER.get_or_init(|| pair(&options)));
+    // SAFETY: the bytes are never freed, and nothing else uses them.
+    #[allow(unsafe_code)]
+    a.register(unsafe { verbcore::verbs::Memory::from_raw(std::ptr::NonNull::from(bytes).cast(), 64, Some(release)) })
+        .unwrap();
+    drop(a);
+    assert_eq!(other.receive().unwrap().unwrap(), b"released");
+}
+
+#[test]
+fn peers_that_do_not_read_stop_no_other_connection() {
+    let mut options = meeting(Via::Tcp);
+    // Few frames make nearly every message wait in the queue that the connections share.
+    options.channel.frames = 1;
+    let mut acceptor = listen(&options);
+    let mut pairs: Vec<_> = (0..260).map(|_| call(&mut acceptor, &options)).collect();
+    let counts = pairs.iter_mut().map(|(_, accepted)| {
+        accepted.set_timeout(Duration::ZERO);
+        (0..).take_while(|_| accepted.send(b"unread").is_ok()).count()
+    });
+    let counts: Vec<_> = counts.collect();
+    assert!(counts[0] > 1024 && (1..10).contains(&counts[259]), "{counts:?}");
+}
+
+#[test]
+fn a_burst_of_real_callers_pushes_none_of_them_out() {
+    let mut options = meeting(Via::Tcp);
+    (options.waits_for_listener, options.reactor) = (false, Some(Reactor::without_thread().unwrap()));
+    // Nothing turns the acceptor until all have called.
+    let (mut acceptor, mut callers) = (listen(&options), options.clone());
+    callers.reactor = None;
+    let start = || Connection::start_connect(&acceptor.address().to_string(), &callers).unwrap();
+    let calls: Vec<_> = (0..350).map(|_| start()).collect();
+    let _accepted: Vec<_> = calls.iter().map(|_| acceptor.accept().unwrap()).collect();
 }

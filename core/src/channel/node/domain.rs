@@ -20,6 +20,8 @@ struct Queue {
 pub(super) struct Domain {
     pub layout: Layout,
     pub pd: Pd,
+    /// Why the device can no longer be polled.
+    pub failure: Option<verbs::Error>,
     queues: [Option<Queue>; MOST_QUEUES],
     /// How many connections the next queue serves, and how many all further ones may.
     next_size: u32,
@@ -32,7 +34,7 @@ impl Domain {
         let layout = if config.grows_windows { layout.growing() } else { layout };
         let (pd, queues, unserved) = (device.create_pd()?, [None; MOST_QUEUES], config.connections);
         let next_size = if config.adds_queues { GROWTH } else { unserved };
-        let mut domain = Self { layout, pd, queues, next_size, unserved };
+        let mut domain = Self { layout, pd, failure: None, queues, next_size, unserved };
         domain.add_queue(device, 0).inspect_err(|_| _ = device.destroy_pd(pd))?;
         if !config.adds_queues {
             domain.unserved = 0;
@@ -44,8 +46,13 @@ impl Domain {
         self.queues.iter().map_while(|queue| queue.map(|queue| queue.cq))
     }
 
+    pub fn queue_to_poll(&self, place: usize) -> Option<Cq> {
+        self.queues.get(place)?.filter(|_| self.failure.is_none()).map(|queue| queue.cq)
+    }
+
     /// A queue that has room for one more connection, which [`Domain::take`] then counts.
     pub fn vacancy(&mut self, device: &mut dyn Device) -> verbs::Result<Option<Cq>> {
+        self.failure.map_or(Ok(()), Err)?;
         let Some(place) = self.queues.iter().position(|queue| queue.is_none_or(|queue| queue.room > 0)) else {
             return Ok(None);
         };

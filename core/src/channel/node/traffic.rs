@@ -7,7 +7,7 @@ use crate::channel::{ChannelError, token};
 use crate::connect::{Reason, Stage};
 use crate::mem::Key;
 use crate::types::Instant;
-use crate::verbs::{Completion, Cq, Device, Result};
+use crate::verbs::{Completion, Cq, Device, Error, Result};
 
 const BATCH: usize = 16;
 /// The most batches that one call takes from one device.
@@ -17,13 +17,17 @@ impl<M: Message> Node<'_, M> {
     /// Does a bounded amount of work, and says when to call again at the latest.
     ///
     /// Call it also after any other call, and when a completion comes. It does not call a device's
-    /// own `progress`. An error means that a device has failed.
+    /// own `progress`. An error means that its only device has failed. With several, only the channels on that one do.
     pub fn progress(&mut self, environment: &mut dyn Environment, now: Instant) -> Result<Option<Instant>> {
         let mut has_more = false;
         for device in 0..self.domains.len() {
             let mut place = 0;
-            while let Some(cq) = self.domains[device].as_ref().and_then(|domain| domain.queues().nth(place)) {
-                has_more |= self.take_completions(environment.device(device), cq)?;
+            while let Some(cq) = self.domains[device].as_ref().and_then(|domain| domain.queue_to_poll(place)) {
+                match self.take_completions(environment.device(device), cq) {
+                    Ok(is_cut_short) => has_more |= is_cut_short,
+                    Err(error) if self.config.devices == 1 => return Err(error),
+                    Err(error) => self.fail_device(environment.device(device), device, error),
+                }
                 place += 1;
             }
         }
@@ -43,6 +47,20 @@ impl<M: Message> Node<'_, M> {
         }
         let deadlines = [self.table.deadline(), self.timers.first().map(|(time, _)| time), has_more.then_some(now)];
         Ok(deadlines.into_iter().flatten().min())
+    }
+
+    #[cold]
+    fn fail_device(&mut self, device: &mut dyn Device, index: usize, error: Error) {
+        self.domains[index].iter_mut().for_each(|domain| domain.failure = Some(error));
+        for slot in 0..self.connections.capacity() {
+            let Some(connection) = self.connections.at_mut(slot).filter(|its| its.device == index) else { continue };
+            connection.link.channel.fail(device, error.into());
+            let (peer, phase) = (connection.peer, connection.phase);
+            self.busy.push(slot);
+            if phase == Phase::Open {
+                self.notify(peer, PendingEvents::ACTIVE);
+            }
+        }
     }
 
     /// Returns whether more may be waiting.

@@ -137,3 +137,25 @@ fn devices_are_named_as_people_type_them() {
     assert_eq!(names(&pair), ["rdma_en3"; 2]);
     assert_eq!(device_between_nodes([naming(&world, 0, "en3:1"), on_mac(&world, 1)]), "rdma_en3");
 }
+
+#[test]
+fn a_stream_that_ends_while_no_traffic_comes_through_ends_the_calls_on_both_sides() {
+    use verbcore::connect::Role;
+
+    let world = with_cables(1);
+    world.cables()[0].lose_everything();
+    let ([listener, caller], (near, far)) = (impatient(&world), std::os::unix::net::UnixStream::pair().unwrap());
+    let cut = near.try_clone().unwrap();
+    let over = |stream, role, options| Connection::over(verbcore::Peer::over(stream, role, options)?);
+    std::thread::scope(|scope| {
+        let calls =
+            [scope.spawn(|| over(near, Role::Caller, &caller)), scope.spawn(|| over(far, Role::Listener, &listener))];
+        while world.cables()[0].ends.iter().any(|end| end.usage().qps == 0) {
+            std::thread::yield_now();
+        }
+        // Both are then waiting for the first frame, as a rule.
+        std::thread::sleep(Duration::from_millis(50));
+        cut.shutdown(std::net::Shutdown::Both).unwrap();
+        calls.into_iter().for_each(|call| assert_says(call.join().unwrap(), "has exited or closed the connection"));
+    });
+}
