@@ -7,8 +7,8 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
 
 use verbcore_core::verbs::{self, Cause};
 
@@ -80,9 +80,11 @@ pub(crate) struct ForkGuard(u32);
 
 impl ForkGuard {
     pub fn new() -> Self {
-        static HANDLERS: Once = Once::new();
-        // SAFETY: the handlers last as long as this code is loaded, and the C library removes them with it.
-        HANDLERS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) });
+        static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+        if !HAS_HANDLERS.swap(true, Ordering::Relaxed) {
+            // SAFETY: the handlers last as long as this code is loaded, and the C library removes them with it.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        }
         Self(FORKS.load(Ordering::Relaxed))
     }
 

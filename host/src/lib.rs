@@ -28,6 +28,7 @@ mod messages;
 mod options;
 mod os;
 mod reactor;
+mod thread;
 mod time;
 #[cfg(feature = "tokio")]
 pub mod tokio;

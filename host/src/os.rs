@@ -4,8 +4,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -91,50 +89,6 @@ pub(crate) fn process_start(id: u32) -> Option<(u32, Vec<u8>)> {
     };
     bytes.truncate(length);
     (returned == 0).then_some((info.pbi_ppid, bytes))
-}
-
-/// Starts a thread that never gets a signal, because those belong to the program.
-pub(crate) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
-    stay_loaded();
-    with_signals_blocked(|| thread::Builder::new().name("verbcore".into()).spawn(work))
-}
-
-/// Keeps the shared object that holds this code in memory after `dlclose`, because a thread may outlive every
-/// handle. A linker flag would not reach a user's own library that links verbcore statically.
-fn stay_loaded() {
-    // Not a `Once`: a thread that waited for one could hold the loader's lock.
-    static IS_PINNED: AtomicBool = AtomicBool::new(false);
-    if IS_PINNED.load(Ordering::Acquire) {
-        return;
-    }
-    // SAFETY: zero is a value of `Dl_info`. The name that `dladdr` gives lasts as long as this code is loaded,
-    // and with `RTLD_NOLOAD` no code is loaded or run.
-    unsafe {
-        let mut object: libc::Dl_info = std::mem::zeroed();
-        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        if libc::dladdr((&raw const IS_PINNED).cast(), &raw mut object) != 0
-            && libc::dlopen(object.dli_fname, flags).is_null()
-        {
-            // This code is in the program itself, which is never unloaded. The error is not the program's.
-            libc::dlerror();
-        }
-    }
-    IS_PINNED.store(true, Ordering::Release);
-}
-
-/// A thread inherits its creator's signal mask, so one started in here never gets a signal.
-fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: zero is a value of `sigset_t`, and both calls get pointers to live sets.
-    let previous = unsafe {
-        let (mut all, mut previous) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut previous);
-        previous
-    };
-    let started = start();
-    // SAFETY: `previous` is the set that the call above filled.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const previous, std::ptr::null_mut()) };
-    started
 }
 
 /// Has `handler` called when the process exits, unless it does so by `_exit` or a signal.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use verbcore_core::types::ROCE_UDP_PORT;
 
-use crate::{Error, Result, os};
+use crate::thread::Thread;
+use crate::{Error, Result};
 
 /// The host of an address that has only a port. A listener there is open to no other machine.
 const ONLY_A_PORT: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -30,12 +31,12 @@ pub(crate) fn resolve(text: &str, default_port: u16, timeout: Duration) -> Resul
     // The resolver has no deadline of its own, so a late one is left to finish in its thread.
     let (sender, receiver) = mpsc::channel();
     let name = host.clone();
-    let look_up = move || sender.send((name.as_str(), port).to_socket_addrs());
+    let look_up = move || _ = sender.send((name.as_str(), port).to_socket_addrs());
     let failed = || Error::io(format!("find the host {host:?}"));
-    let thread = os::spawn(look_up).map_err(failed())?;
+    let thread = Thread::spawn(look_up).map_err(failed())?;
     let late = |_| Error::Timeout { after: timeout, reason: format!("no name server answered for {host:?}") };
     let found = receiver.recv_timeout(timeout).map_err(late)?;
-    drop(thread.join());
+    thread.join();
     let addresses: Vec<_> = found.map_err(failed())?.collect();
     if addresses.is_empty() { Err(failed()(std::io::ErrorKind::NotFound.into())) } else { Ok(addresses) }
 }

@@ -132,13 +132,11 @@ impl Bootstrap for Streams {
         if let (Step::Answer, Some(key), Some(peer)) = (message.step, key, peer) {
             self.assign(key, peer);
         }
-        match key.and_then(|key| self.streams.get_mut(&key)) {
-            // The channel tells a connected peer of the end, behind the messages that it has yet to read.
-            Some(stream @ StreamState { stage: Stage::Open(_), .. }) => {
-                // Reading it shows why, and may find the other side's reason first.
-                _ = stream.send(FrameKind::Signal, message.bytes);
-            }
-            _ => {}
+        // The channel tells a connected peer of the end, behind the messages that it has yet to read.
+        if let Some(stream @ StreamState { stage: Stage::Open(_), .. }) = key.and_then(|key| self.streams.get_mut(&key))
+        {
+            // Reading it shows why, and may find the other side's reason first.
+            _ = stream.send(FrameKind::Signal, message.bytes);
         }
         Ok(())
     }

@@ -189,7 +189,10 @@ impl Setup<'_> {
                     let words = low.err().into_iter().chain(high.err()).collect::<Vec<_>>().join("; ");
                     note!(Debug, "cannot join {}: {words}", trial.cable);
                     self.cabling.record(trial.number, Err(words));
-                    self.group.call(|driver, io| Ok(driver.destroy_trials(io, |number| number == trial.number)))?;
+                    self.group.call(|driver, io| {
+                        driver.destroy_trials(io, |number| number == trial.number);
+                        Ok(())
+                    })?;
                 }
             }
         }

@@ -32,8 +32,8 @@ impl Acceptor {
         let (reactor, timeout) = (options.choose_reactor(true)?, options.timeout);
         let (handle, options) = (Handle::new(&reactor, timeout)?, start::fit(options, true));
         let (way, address) = start::listen(&reactor, address, &options)?;
-        let set_topic = |node: &mut NodeDriver, _: &mut Io| Ok(node.topic = Some(handle.topic));
-        let (driver, ()) = start::start(&reactor, (Kind::Acceptor, Identity::default()), way, options, set_topic)?;
+        let set_topic = |node: &mut NodeDriver, _: &mut Io| Ok(node.topic.replace(handle.topic));
+        let (driver, _) = start::start(&reactor, (Kind::Acceptor, Identity::default()), way, options, set_topic)?;
         Ok(Self { node: NodeHandle { handle, driver }, address, timeout })
     }
 
@@ -106,12 +106,10 @@ impl Acceptor {
 /// The connections that it has handed out keep the driver alive, which must take no more.
 impl Drop for Acceptor {
     fn drop(&mut self) {
-        // It fails only in a forked child.
-        _ = self.node.call(|node, io| {
+        self.node.update(|node, io| {
             node.topic = None;
             node.host.bootstrap.stop_listening();
             mem::take(&mut node.listed).into_iter().for_each(|peer| node.abandon(io, peer));
-            Ok(())
         });
     }
 }

@@ -128,7 +128,9 @@ impl NodeDriver {
 
     /// Ends a connection that no handle stands for any more. The peer is forgotten once it has been told.
     pub fn abandon(&mut self, io: &mut Io, peer: PeerId) {
-        _ = self.with_channel(io, peer, |channel, device, _| Ok(channel.abort_with(device, Abort::Dropped)));
+        if let Some((channel, device)) = self.core.channel(peer) {
+            channel.abort_with(io.device(self.host.devices.list[device]), Abort::Dropped);
+        }
         let state = self.host.peers.entry(peer);
         (state.topic, state.is_listed) = (None, false);
         let (regions, own_pd, device) = (std::mem::take(&mut state.regions), state.own_pd, state.device);

@@ -17,7 +17,8 @@ use crate::bootstrap::cm::open;
 use crate::bootstrap::{address, tcp};
 use crate::fork::ForkGuard;
 use crate::reactor::{Handle, Io, Signal};
-use crate::{DEFAULT_PORT, Error, Options, Peer, Result, Via, os};
+use crate::thread::Thread;
+use crate::{DEFAULT_PORT, Error, Options, Peer, Result, Via};
 
 /// How many connections the first driver for some options takes. Each further one takes as many times more.
 const FIRST_DRIVER: u32 = 16;
@@ -67,7 +68,7 @@ impl Connection {
         if is_numeric {
             start()
         } else {
-            drop(os::spawn(start).map_err(Error::io("start a name's look-up"))?)
+            drop(Thread::spawn(start).map_err(Error::io("start a name's look-up"))?)
         }
         Ok(connecting)
     }
@@ -195,7 +196,7 @@ impl Connecting {
             return Ok(None);
         }
         call.established = established;
-        call.node.call(|_, io| Ok(io.waiters.set_signal(call.node.handle.topic, None)))?;
+        call.node.update(|_, io| io.waiters.set_signal(call.node.handle.topic, None));
         Ok(Some(call))
     }
 

@@ -197,7 +197,7 @@ impl Connection {
                 Ok(channel.is_closed().then_some(()))
             })
         });
-        _ = self.node.call(|node, io| Ok(node.wake(io, self.peer)));
+        self.node.update(|node, io| node.wake(io, self.peer));
     }
 
     pub(super) fn wait<T>(&self, attempt: impl Attempt<T>) -> Result<T> {
@@ -265,12 +265,12 @@ impl io::Write for Connection {
 /// The reactor tells the peer afterwards. It waits only if nothing else would do that, or to free registered memory.
 impl Drop for Connection {
     fn drop(&mut self) {
-        // These fail only in a forked child.
+        // It fails only in a forked child.
         let has_regions = self.node.call(|node, _| Ok(!node.host.peers.entry(self.peer).regions.is_empty()));
         if !self.node.handle.is_async && (has_regions.unwrap_or(false) || !self.reactor().has_thread()) {
             self.give_up(Abort::Dropped, FAREWELL);
         }
-        _ = self.node.call(|node, io| Ok(node.abandon(io, self.peer)));
+        self.node.update(|node, io| node.abandon(io, self.peer));
     }
 }
 

@@ -25,6 +25,11 @@ impl NodeHandle {
         self.handle.reactor.lock()?.with_driver(self.driver, work)
     }
 
+    /// The same for work that cannot fail. In a forked child it does nothing.
+    pub(super) fn update(&self, work: impl FnOnce(&mut NodeDriver, &mut Io)) {
+        _ = self.handle.reactor.lock().map(|mut state| state.with_driver(self.driver, work));
+    }
+
     #[inline]
     pub fn attempt<T>(&self, state: &mut State, attempt: &mut impl Attempt<T>) -> Result<Option<T>> {
         state.with_driver(self.driver, |node: &mut NodeDriver, io| match (attempt(node, io)?, node.device_error) {

@@ -28,7 +28,7 @@ const KEEP_ALIVE_WITHOUT_STREAM: Duration = Duration::from_millis(500);
 
 /// What a driver has before it is on a reactor.
 pub(super) enum Way {
-    Tcp(Option<Listener>),
+    Tcp(Option<Box<Listener>>),
     Cm(open::Opened),
 }
 
@@ -72,7 +72,7 @@ pub(super) fn listen(reactor: &Reactor, address: &str, options: &Options) -> Res
     if options.via == Via::Tcp {
         let listener = Listener::bind(address, options)?;
         let address = listener.address();
-        return Ok((Way::Tcp(Some(listener)), address));
+        return Ok((Way::Tcp(Some(listener.into())), address));
     }
     let (address, options) = (open::resolve(address, DEFAULT_PORT, options)?, on_reactor(options, reactor));
     let opened = open::listening(address, &options).or_else(|error| match error {
@@ -96,7 +96,7 @@ pub(super) fn start<T>(
     first_use: impl FnOnce(&mut NodeDriver, &mut Io) -> Result<T>,
 ) -> Result<(DriverId, T)> {
     let (listener, protocol, context) = match way {
-        Way::Tcp(listener) => (listener, None, None),
+        Way::Tcp(listener) => (listener.map(|listener| *listener), None, None),
         Way::Cm((protocol, context)) => (None, Some(protocol), Some(context)),
     };
     let own = listener.as_ref().map(Listener::address).filter(|address| !address.ip().is_unspecified());

@@ -13,8 +13,8 @@ mod waiters;
 
 use std::convert::Infallible;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -24,6 +24,7 @@ pub(crate) use handle::Handle;
 pub(crate) use io::{Io, Target};
 pub use lazy::LazyReactor;
 pub(crate) use signal::Signal;
+use state::Stop;
 pub(crate) use state::{Driver, State};
 use verbcore_core::verbs;
 use wait::{Machine, Monitor};
@@ -32,6 +33,7 @@ pub(crate) use waiters::TopicId;
 use waiters::Waiters;
 
 use crate::fork::{self, ForkGuard};
+use crate::thread::Thread;
 use crate::time::{Deadline, now};
 use crate::{Error, Result, os};
 
@@ -71,8 +73,11 @@ impl Reactor {
     }
 
     pub(crate) fn create(has_thread: bool, is_default: bool) -> Result<Self> {
-        static AT_EXIT: Once = Once::new();
-        AT_EXIT.call_once(|| os::at_exit(pay_debts));
+        // Not a `Once`, for which a child would wait for ever if it was forked meanwhile.
+        static HAS_EXIT_HANDLER: AtomicBool = AtomicBool::new(false);
+        if !HAS_EXIT_HANDLER.swap(true, Ordering::Relaxed) {
+            os::at_exit(pay_debts);
+        }
         let mut waiters = Waiters::new(Signal::new()?);
         let (topic, fork_guard, descriptor) = (waiters.add_topic(), ForkGuard::new(), OnceLock::new());
         let monitor = Monitor::new(State::new(waiters));
@@ -134,11 +139,14 @@ impl Reactor {
     /// Starts the progress thread, if the reactor is to have one and it is not running.
     pub(crate) fn start_thread(&self, state: &mut State) -> Result<()> {
         if self.0.has_thread && !state.is_thread_running() {
-            let (shared, stop) = (self.0.clone(), Arc::new(AtomicBool::new(false)));
+            let (shared, stop) = (self.0.clone(), Arc::new(Stop::default()));
             let own = stop.clone();
             // Its handle stays, so that the last to close can wait until the devices have.
             let is_over = |state: &mut State| state.is_empty() && state.stop_thread();
-            let thread = os::spawn(move || shared.monitor.stand_in(shared.topic, &own, is_over));
+            let thread = Thread::spawn(move || {
+                own.parked.get_or_init(thread::current);
+                shared.monitor.stand_in(shared.topic, &own.is_set, is_over);
+            });
             state.thread = Some((thread.map_err(Error::io("start the progress thread"))?, stop));
         }
         Ok(())
@@ -147,14 +155,11 @@ impl Reactor {
     /// Releases the lock, and ends the progress thread if it has nothing left to do.
     pub(crate) fn unlock_after_closing(&self, mut state: Guard<'_>) {
         let is_over = state.is_empty() && state.stop_thread();
-        let Some((thread, _)) = state.thread.take_if(|_| is_over) else { return };
+        let Some((thread, stop)) = state.thread.take_if(|_| is_over) else { return };
         state.io.waiters.wake_threads(self.0.topic);
         drop(state);
-        // It may have dropped a task, and with it the last handle.
-        if thread.thread().id() != thread::current().id() {
-            thread.thread().unpark();
-            _ = thread.join();
-        }
+        stop.parked.get().into_iter().for_each(thread::Thread::unpark);
+        thread.join();
     }
 
     /// Turns the reactor until `is_done`, or for `timeout`. No topic need announce it.

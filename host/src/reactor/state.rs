@@ -7,9 +7,8 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::mem;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use slab::Slab;
@@ -21,6 +20,7 @@ use super::io::Io;
 use super::signal::Signal;
 use super::wait::Machine;
 use super::waiters::Waiters;
+use crate::thread::Thread;
 use crate::time::now;
 use crate::{Result, os};
 
@@ -84,12 +84,19 @@ impl Drivers {
     }
 }
 
+/// Tells the progress thread to end.
+#[derive(Default)]
+pub(super) struct Stop {
+    pub is_set: AtomicBool,
+    pub parked: OnceLock<std::thread::Thread>,
+}
+
 pub(crate) struct State {
     pub drivers: Drivers,
     pub io: Io,
     next_thorough: Instant,
-    /// The progress thread, and what tells it to end.
-    pub(super) thread: Option<(JoinHandle<()>, Arc<AtomicBool>)>,
+    /// The progress thread.
+    pub(super) thread: Option<(Thread, Arc<Stop>)>,
     /// What wakes the program's event loop, and when that will wake by itself, unless it has been woken.
     pub(super) event_loop: Option<(Arc<Signal>, Option<Instant>)>,
 }
@@ -105,12 +112,12 @@ impl State {
     }
 
     pub(super) fn is_thread_running(&self) -> bool {
-        self.thread.as_ref().is_some_and(|(_, stop)| !stop.load(Ordering::Relaxed))
+        self.thread.as_ref().is_some_and(|(_, stop)| !stop.is_set.load(Ordering::Relaxed))
     }
 
     /// Returns whether there is one.
     pub(super) fn stop_thread(&self) -> bool {
-        self.thread.as_ref().map(|(_, stop)| stop.store(true, Ordering::Relaxed)).is_some()
+        self.thread.as_ref().map(|(_, stop)| stop.is_set.store(true, Ordering::Relaxed)).is_some()
     }
 
     pub fn add_driver<D: Driver>(&mut self, create: impl FnOnce(&mut Io) -> Result<D>) -> Result<DriverId> {

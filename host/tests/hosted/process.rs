@@ -12,7 +12,7 @@ pub struct Child(i32);
 impl Child {
     /// Only a test that runs alone may call it.
     pub fn start(body: impl FnOnce()) -> Self {
-        // SAFETY: the other threads hold no lock of `std`, and the C library makes its allocator safe to fork.
+        // SAFETY: the child takes no lock that another thread may hold, and the allocator is safe to fork.
         let child = unsafe { libc::fork() };
         assert!(child >= 0);
         if child == 0 {

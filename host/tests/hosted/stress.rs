@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use verbcore::{Connection, Error, Options, Reactor, Via};
 
 use crate::connecting::is_readable;
-use crate::connection::{listen, meeting, pair};
+use crate::connection::{listen, meeting};
 use crate::process::in_a_child;
 use crate::support::{PATIENCE, alone, pattern};
 
@@ -71,7 +71,10 @@ fn work(mut random: Random, options: &Options) {
             }
             3 => assert!(in_a_child(|| {
                 assert!(a.send(b"from the child").is_err());
-                let (own, other) = pair(&meeting(Via::Tcp));
+                // A thread of `std` could hang here, since the parent's start and end all the time.
+                let mut acceptor = listen(&meeting(Via::Tcp));
+                let own = Connection::connect(&acceptor.address().to_string(), &meeting(Via::Tcp)).unwrap();
+                let other = acceptor.accept().unwrap();
                 assert_eq!(own.send(b"its own").and_then(|()| other.receive()).unwrap().unwrap(), b"its own");
             })),
             4 if options.progress_thread => {
