@@ -78,6 +78,10 @@ struct PlainVerbs;
 #[doc = include_str!("../../docs/groups.md")]
 struct Groups;
 
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../../docs/async.md")]
+struct Async;
+
 #[cfg(doctest)]
 #[doc = include_str!("../../tests/api/released.md")]
 struct Released;

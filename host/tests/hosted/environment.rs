@@ -6,7 +6,9 @@ use verbcore::{DeviceChoice, Error, LogLevel, Options};
 
 use crate::support::alone;
 
-const SETTINGS: [(&str, &str); 5] = [
+const SETTINGS: [(&str, &str); 7] = [
+    ("VERBCORE_PEER_TIMEOUT", "2 min"),
+    ("VERBCORE_UDP_PORT", " 5000 - 5010"),
     ("VERBCORE_DEVICE", "soft"),
     ("VERBCORE_TIMEOUT", " 0.25 "),
     ("VERBCORE_KEY", " the key"),
@@ -17,6 +19,7 @@ const SETTINGS: [(&str, &str); 5] = [
 fn assert_defaults(options: Options) {
     assert_eq!((options.device, options.timeout), (DeviceChoice::Auto, Duration::from_secs(10)));
     assert_eq!((options.key, options.log, options.pcap), (vec![], LogLevel::Off, None));
+    assert_eq!((options.peer_timeout, options.udp_ports), (Duration::from_secs(30), None));
 }
 
 #[test]
@@ -27,6 +30,7 @@ fn each_is_read_but_only_on_request() {
         assert_eq!((options.device, options.timeout), (DeviceChoice::Soft, Duration::from_millis(250)));
         assert_eq!((&options.key[..], options.log), (&b" the key"[..], LogLevel::Info));
         assert_eq!(options.pcap, Some("packets.pcap".into()));
+        assert_eq!((options.peer_timeout, options.udp_ports), (Duration::from_secs(120), Some(5000..=5010)));
         assert_defaults(Options::default());
     });
 }
@@ -41,7 +45,9 @@ fn one_that_is_absent_or_empty_has_its_default() {
 #[test]
 fn a_bad_value_is_named_on_one_line() {
     let timeouts = ["0", "-1", "nan", "inf", "1e300", "5x", "1\n2"].map(|value| ("VERBCORE_TIMEOUT", value));
-    for (name, value) in timeouts.into_iter().chain([("VERBCORE_DEVICE", "soft:er"), ("VERBCORE_LOG", "loud")]) {
+    let ports = ["0", "65536", "5010-5000", "5000-", "1,2"].map(|value| ("VERBCORE_UDP_PORT", value));
+    let others = [("VERBCORE_DEVICE", "soft:er"), ("VERBCORE_LOG", "loud"), ("VERBCORE_PEER_TIMEOUT", "0")];
+    for (name, value) in timeouts.into_iter().chain(ports).chain(others) {
         alone(&[(name, value)], || {
             let error = Options::from_env().unwrap_err();
             assert!(matches!(error, Error::Setting { .. }));

@@ -27,4 +27,5 @@ mod socket;
 mod stress;
 mod support;
 mod tasks;
+mod two_hosts;
 mod waiting;

@@ -56,6 +56,16 @@ pub fn in_a_child(body: impl FnOnce()) -> bool {
     Child::start(body).succeeds()
 }
 
+/// Moves the calling thread, and returns its id, by which `ip` finds the namespace.
+#[cfg(target_os = "linux")]
+pub fn enter_a_new_network() -> i32 {
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        assert_eq!(libc::unshare(libc::CLONE_NEWNET), 0, "it needs root");
+        libc::gettid()
+    }
+}
+
 /// A line of `/proc/self/status` that counts KiB, in bytes.
 pub fn status(name: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
