@@ -2245,6 +2245,11 @@ verbcore_result verbcore_group_set_timeout(struct verbcore_group *group,
                                            uint64_t timeout,
                                            struct verbcore_error *error);
 
+// For an event loop between operations. It is readable once the group has failed, as the next operation then says.
+//
+// Ownership: the group owns the descriptor. Threads: one call at a time.
+verbcore_result verbcore_group_descriptor(struct verbcore_group *group, int *descriptor, struct verbcore_error *error);
+
 // Ends an operation on another thread, or else the next one. That ends the group.
 //
 // Ownership: it keeps nothing. Threads: any, and several at once.

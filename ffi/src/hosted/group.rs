@@ -1,6 +1,7 @@
 //! Collective operations.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
+use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -293,6 +294,21 @@ pub unsafe extern "C" fn verbcore_group_set_timeout(
             its.set_timeout(Duration::from_nanos(timeout));
             Ok(())
         })
+    })
+}
+
+/// For an event loop between operations. It is readable once the group has failed, as the next operation then says.
+///
+/// Ownership: the group owns the descriptor. Threads: one call at a time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_group_descriptor(
+    group: *mut verbcore_group,
+    descriptor: *mut c_int,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let descriptor = call.out(descriptor, "descriptor")?;
+        with_group(call, group, |its| call.check(its.descriptor()).map(|its| descriptor.put(its.as_raw_fd())))
     })
 }
 

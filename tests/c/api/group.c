@@ -1,4 +1,5 @@
 // Ranks, as threads, run each collective out of place and in place, and hear of each other's refused calls.
+#include <poll.h>
 #include <pthread.h>
 
 #include "test.h"
@@ -44,6 +45,9 @@ static void *run_rank(void *argument) {
     if (rank == 0) OK(verbcore_group_send(group, &(int32_t){-5}, 1, type, 1, &error));
     if (rank == 1) OK(verbcore_group_receive(group, out, 1, type, 0, &error));
     if (rank == 1) SAME(out, -5);
+    struct pollfd failure = {-1, POLLIN, 0};
+    OK(verbcore_group_descriptor(group, &failure.fd, &error));
+    ASSERT(poll(&failure, 1, 0) == 0);
     OK(verbcore_group_barrier(group, &error));
     OK(verbcore_group_close(group, &error));
     GIVES(VERBCORE_ERROR_STALE, "closed", verbcore_group_cancel(group, &error));
@@ -128,6 +132,9 @@ void test_group(void) {
     for (mistake = 0; mistake < MISTAKES; mistake++) on_ranks(2, sum_after_mistake, results);
 
     on_ranks(2, call_from_two_threads, results);
+    struct pollfd failure = {-1, POLLIN, 0};
+    OK(verbcore_group_descriptor(results[0], &failure.fd, &error));
+    ASSERT(poll(&failure, 1, 60000) == 1);
     for (int i = 0; i < 2; i++) GIVES(VERBCORE_ERROR_DISCONNECTED, "of rank 1 cancelled", verbcore_group_barrier(results[i], &error));
     for (int i = 0; i < 2; i++) GIVES(VERBCORE_ERROR_DISCONNECTED, "rank 1", verbcore_group_close(results[i], &error));
 }
