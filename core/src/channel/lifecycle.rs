@@ -53,6 +53,7 @@ pub struct Channel {
     has_received: bool,
     next_sequence: u32,
     pub(super) owes_ping: bool,
+    holds_report: bool,
     last_frame: LastFrame,
     failure: Option<ChannelError>,
 }
@@ -89,6 +90,7 @@ impl Channel {
             has_received: false,
             next_sequence: 0,
             owes_ping: false,
+            holds_report: false,
             last_frame: LastFrame::NotDue,
             failure: None,
         })
@@ -220,6 +222,23 @@ impl Channel {
         self.queues.credits.report_wanted && self.failure.is_none() && !self.is_complete()
     }
 
+    /// Runs `read`, and leaves a report that it makes due to the channel's next frame, such as the program's answer.
+    /// Follow it soon with [`Channel::send_report`].
+    #[doc(hidden)]
+    pub fn holding_report<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        self.holds_report = true;
+        let outcome = read(self);
+        self.holds_report = false;
+        outcome
+    }
+
+    /// Sends a report if one is still due.
+    #[doc(hidden)]
+    pub fn send_report(&mut self, device: &mut dyn Device) {
+        // A failure is kept, and the next call returns it.
+        let _ = self.step(device, |_, _| Ok(()));
+    }
+
     /// Whether such a report is owed, or has not been acknowledged yet.
     pub(super) fn is_reporting(&self) -> bool {
         self.owes_receipt() || (self.queues.controls_in_flight() > 0 && self.failure.is_none() && !self.is_closed())
@@ -331,8 +350,8 @@ impl Channel {
                 self.queues.send_control(device, Kind::Notice(notice), false, &[])?;
             }
         }
-        if (self.owes_ping || self.queues.credits.owe_report()) && self.queues.may_send_report() && !self.is_complete()
-        {
+        let owes_report = self.owes_ping || (self.queues.credits.owe_report() && !self.holds_report);
+        if owes_report && self.queues.may_send_report() && !self.is_complete() {
             self.queues.send_control(device, Kind::Report, mem::take(&mut self.owes_ping), &[])?;
         }
         Ok(())

@@ -62,6 +62,13 @@ impl Sender {
         (frames as usize * each).saturating_sub(label)
     }
 
+    /// The bytes that fill the next frames, of which there are about `size` bytes, and at least one.
+    pub fn whole_frames(&self, size: usize) -> usize {
+        let frames = (size / self.frame_size.max(1)).max(1);
+        let first_header = self.current.map_or(Kind::Start(Label::default()), |message| message.kind).header_size();
+        (frames * self.frame_size).saturating_sub(first_header + (frames - 1) * Kind::More.header_size())
+    }
+
     /// How many of these bytes of a stream can all be sent now, as one message.
     pub fn fitting(&self, queues: &mut WorkQueues, length: usize) -> usize {
         let first = self.capacity(1);

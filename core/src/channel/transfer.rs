@@ -53,6 +53,12 @@ impl Channel {
         self.sender.awaited()
     }
 
+    /// How many bytes to [write](Channel::write) at once, for about `size`. A short frame would end a link's batch.
+    #[doc(hidden)]
+    pub fn piece_length(&self, size: usize) -> usize {
+        self.sender.whole_frames(size)
+    }
+
     /// From now on the last frame of each message asks for a report, so a [`Channel::receipt`] needs no frame.
     #[doc(hidden)]
     pub fn want_receipts(&mut self) {

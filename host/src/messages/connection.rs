@@ -12,6 +12,7 @@ use super::driver::NodeDriver;
 use super::handle::{Attempt, NodeHandle};
 use super::inbox::{Inbox, healthy};
 use crate::reactor::{FAREWELL, Handle, Io};
+use crate::time::now;
 use crate::{Canceller, Context, Device, Reactor, Result};
 
 /// Ordered messages of any length, or a byte stream, to and from one peer.
@@ -217,9 +218,19 @@ impl Connection {
         mut receive: impl FnMut(&mut Inbox, &mut Channel, &mut dyn Device) -> Result<Next<T>, ChannelError>,
     ) -> impl Attempt<Option<T>> {
         move |node: &mut NodeDriver, io: &mut Io| {
-            let next =
-                node.with_channel(io, self.peer, |channel, device, state| receive(&mut state.inbox, channel, device))?;
+            let holds = node.receipts.may_hold() && node.options.hold_acks && self.reactor().has_thread();
+            let next = node.with_channel(io, self.peer, |channel, device, state| {
+                let mut receive = |channel: &mut Channel| receive(&mut state.inbox, channel, device);
+                if !holds {
+                    return receive(channel);
+                }
+                let next = channel.holding_report(receive);
+                // The rest of a long message may be waiting for credit.
+                (!matches!(next, Ok(Next::Ready(_)))).then(|| channel.send_report(device));
+                next
+            })?;
             if let Next::Ready(found) = next {
+                node.receipts.note_received(self.peer, holds, now());
                 return Ok(Some(Some(found)));
             }
             self.node.handle.clear_descriptor();

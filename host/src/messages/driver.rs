@@ -8,6 +8,7 @@ use verbcore_core::types::Instant;
 use verbcore_core::verbs;
 
 use super::environment::{Host, HostEnvironment};
+use super::receipts::Receipts;
 use super::storage::{CoreNode, StoredNode};
 use crate::bootstrap::most_callers;
 use crate::reactor::{Driver, Io, TopicId};
@@ -56,6 +57,7 @@ pub(crate) struct NodeDriver {
     pub is_stale: bool,
     /// The length of the listener's backlog.
     pub backlog: usize,
+    pub receipts: Receipts,
 }
 
 impl NodeDriver {
@@ -78,6 +80,7 @@ impl NodeDriver {
             last_name: 0,
             is_stale: false,
             backlog: most_callers(),
+            receipts: Receipts::default(),
         }
     }
 
@@ -138,6 +141,9 @@ impl NodeDriver {
 
 impl Driver for NodeDriver {
     fn run(&mut self, io: &mut Io, now: Instant) -> Option<Instant> {
+        if let Some((channel, device)) = self.receipts.take_due().and_then(|peer| self.core.channel(peer)) {
+            channel.send_report(io.device(self.host.devices.list[device]));
+        }
         let mut has_more = true;
         for _ in 0..ARRIVALS {
             let takes_calls = self.kind == Kind::Node || self.listed.len() < self.backlog;

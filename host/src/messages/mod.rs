@@ -11,6 +11,7 @@ mod handle;
 mod inbox;
 pub(crate) mod node;
 mod peer;
+mod receipts;
 mod registered;
 mod sending;
 mod start;

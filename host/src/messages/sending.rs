@@ -13,11 +13,11 @@ use super::environment::Queued;
 use super::handle::Attempt;
 use super::inbox::healthy;
 use crate::reactor::{Io, Step};
-use crate::time::Deadline;
+use crate::time::{Deadline, now};
 use crate::{Error, Result};
 
-/// The most bytes that are copied under the lock.
-const PIECE: usize = 256 << 10;
+/// About the most bytes that are copied under the lock. They fill four segmented datagrams.
+const PIECE: usize = 240 << 10;
 /// A long message is copied once the peer has taken none of it for this long.
 pub(super) const PATIENCE: Duration = Duration::from_millis(2);
 
@@ -53,6 +53,7 @@ impl Connection {
             if !self.may_send(node, io)? {
                 return Ok(None);
             }
+            node.receipts.note_sent(self.peer, now());
             let copy = reserve(message.len())?;
             if message.len() > PIECE {
                 (node.host.peers.entry(self.peer).is_sending, node.messages) = (true, node.messages + 1);
@@ -111,7 +112,8 @@ impl Connection {
                 None => return healthy(channel).map(|()| None),
             };
             state.has_written = true;
-            Ok(Some(start + channel.write(device, &message[start..message.len().min(start + PIECE)])?))
+            let end = if message.len() - start <= PIECE { message.len() } else { start + channel.piece_length(PIECE) };
+            Ok(Some(start + channel.write(device, &message[start..end.min(message.len())])?))
         })
     }
 
@@ -122,6 +124,7 @@ impl Connection {
             if !self.may_send(node, io)? {
                 return Ok(None);
             }
+            node.receipts.note_sent(self.peer, now());
             if node.host.peers.entry(self.peer).messages > 0 {
                 node.queue(io, self.peer, rest_of(piece, None, reserve(piece.len())?));
                 return Ok(Some(piece.len()));

@@ -186,3 +186,24 @@ fn a_listener_and_a_peer_have_descriptors() {
         assert!(is_readable(accepted.descriptor(), PATIENCE) && accepted.receive().unwrap() == b"hello");
     }
 }
+
+#[test]
+fn a_receipt_that_waits_for_an_answer_leaves_without_one() {
+    let (mut listening, mut calling) = (on(&Reactor::new().unwrap(), Via::Tcp), on(&Reactor::new().unwrap(), Via::Tcp));
+    for options in [&mut listening, &mut calling] {
+        // No keep-alive may carry it.
+        (options.channel.keep_alive, options.channel.timeout) = (100 * PATIENCE, 200 * PATIENCE);
+    }
+    let (a, b) = crate::connection::call(&mut listen(&listening), &calling);
+    for rounds in 0..50 {
+        let ask = || {
+            (0..rounds).for_each(|_| assert!(a.send(b"ping").and_then(|()| a.receive()).unwrap().is_some()));
+            a.send(b"last").and_then(|()| a.drain()).unwrap();
+        };
+        let answer = || {
+            (0..rounds).for_each(|_| b.receive().and_then(|_| b.send(b"pong")).unwrap());
+            assert_eq!(b.receive().unwrap().unwrap(), b"last");
+        };
+        both(ask, answer);
+    }
+}

@@ -10,7 +10,7 @@ use crate::rounds::{Contender, Rounds};
 use crate::table::{Row, Target};
 use crate::work::{Cost, Outcome};
 
-/// The same program differs from itself by about a twentieth in 15 rounds.
+/// It allows a twentieth for noise.
 const NO_SLOWER: Target = Target::AtLeast(0.95);
 
 /// `rate` is higher for the faster.
