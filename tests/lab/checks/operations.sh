@@ -20,7 +20,9 @@ every_operation() {
 
 # It also fails if nothing was dropped, because it would then have shown nothing.
 with_loss() {
-    local status=0 guest
+    # Soft-RoCE repairs a lost last packet only after a seventh of the peer timeout.
+    # shellcheck disable=SC2034 # `at` reads it.
+    local status=0 guest settings=VERBCORE_PEER_TIMEOUT=3.5
     # Each guest drops 5% of the RoCE packets that it sends, and the namespace 5% of its own.
     for guest in left right; do
         at "$guest" 'tc qdisc replace dev eth0 root handle 1: prio
