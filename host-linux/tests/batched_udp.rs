@@ -273,3 +273,17 @@ fn an_ack_that_came_before_the_error_still_counts() {
     a.device.transmit(Instant::default());
     assert_eq!([(); 3].map(|()| a.next_status()), [Status::Success, Status::Success, Status::RetryExceeded]);
 }
+
+#[test]
+fn a_mark_of_congestion_is_read_and_earns_a_cnp() {
+    for (address, traffic_class, cnps) in LOOPBACKS.into_iter().flat_map(|at| [(at, 0b10, 0), (at, 0b11, 1)]) {
+        let (mut a, mut b) = (Side::open(address, data()), Side::open(address, vec![0; LENGTH]));
+        let mut options = ConnectOptions::default();
+        options.traffic_class = traffic_class;
+        establish(&mut a.device, a.qp, &negotiate(&a.endpoint, &b.endpoint).unwrap(), &options).unwrap();
+        establish(&mut b.device, b.qp, &negotiate(&b.endpoint, &a.endpoint).unwrap(), &options).unwrap();
+        a.start_write(&b);
+        a.finish_write(&mut b);
+        assert_eq!(a.device.counters().unwrap().cnps_received.min(1), cnps, "on {address}");
+    }
+}

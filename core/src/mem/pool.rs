@@ -36,6 +36,10 @@ impl Fifo {
     pub fn front(&self) -> Option<Node> {
         Node::from_link(self.head)
     }
+
+    pub fn back(&self) -> Option<Node> {
+        Node::from_link(self.tail)
+    }
 }
 
 struct Linked<T> {
@@ -87,6 +91,19 @@ impl<'s, T: Copy + Default> Pool<'s, T> {
         queue.tail = index;
         queue.length += 1;
         Node(index)
+    }
+
+    /// As `push`, but behind `before`, or else at the front.
+    pub fn insert_after(&mut self, queue: &mut Fifo, before: Option<Node>, value: T) -> Node {
+        let node = self.push(&mut Fifo::default(), value);
+        let link = before.map_or(&mut queue.head, |before| &mut self.nodes[before.0 as usize].next);
+        let next = core::mem::replace(link, node.0);
+        self.nodes[node.0 as usize].next = next;
+        if next == NONE {
+            queue.tail = node.0;
+        }
+        queue.length += 1;
+        node
     }
 
     /// Nodes are first written here, so storage that is never needed is never touched.

@@ -1,5 +1,6 @@
 //! What the caller chooses when it creates a software device.
 
+use super::holes::SELECTIVE_REPEAT;
 use crate::verbs::{Capabilities, Cause, Features, RegionFeatures};
 use crate::wire::{Crc32, portable_crc32};
 
@@ -39,6 +40,11 @@ pub struct Limits {
     pub reads: u32,
     /// How many destroyed queue pairs can still repeat their last ACK: at most 32.
     pub last_acks: u32,
+    /// How many peers get a congestion window of their own. Further ones share those. There is at least one.
+    pub peers: u32,
+    /// How many packets can wait for an earlier one that is late or lost. Each takes 4.1 KiB. With none, which is the
+    /// default, the device goes back N. Any need the cargo feature `selective-repeat`.
+    pub early_packets: u32,
     /// The entries in one scatter list. At most 255.
     pub max_sges: u32,
     /// The bytes in one inline send. At most 4,096.
@@ -47,7 +53,7 @@ pub struct Limits {
 
 impl Limits {
     /// Room for `qps` queue pairs whose queues hold `depth` requests, with a completion for
-    /// each, four regions and four reads each, two scatter entries and 64 bytes inline.
+    /// each, four regions and four reads each, a peer for every 16, two scatter entries and 64 bytes inline.
     pub const fn new(qps: u32, depth: u32) -> Self {
         let requests = qps.saturating_mul(depth);
         Self {
@@ -62,9 +68,16 @@ impl Limits {
             completions: requests.saturating_mul(2),
             reads: qps.saturating_mul(4),
             last_acks: if qps < MAX_LAST_ACKS { qps } else { MAX_LAST_ACKS },
+            peers: qps / 16 + 1,
+            early_packets: 0,
             max_sges: 2,
             max_inline: 64,
         }
+    }
+
+    /// How many queue pairs need the state of selective repeat.
+    pub(super) const fn selective_qps(&self) -> usize {
+        if self.early_packets > 0 { self.qps as usize } else { 0 }
     }
 
     pub(super) fn check(&self) -> Result<(), Cause> {
@@ -73,6 +86,11 @@ impl Limits {
         Cause::at_most("the limit on scatter entries", self.max_sges, u8::MAX)?;
         Cause::at_most("the limit on inline bytes", self.max_inline, 4096u32)?;
         Cause::at_most("the limit on last ACKs", self.last_acks, MAX_LAST_ACKS)?;
+        Cause::at_most("the limit on peers", self.peers, 1u32 << 20)?;
+        Cause::at_most("the limit on early packets", self.early_packets, u16::MAX)?;
+        if self.early_packets > 0 && !SELECTIVE_REPEAT {
+            return Err(Cause::Unsupported("early packets without the cargo feature selective-repeat"));
+        }
         let counts = [self.pds, self.cqs, self.srqs, self.ahs, self.sends, self.receives, self.completions, self.reads];
         counts.into_iter().try_for_each(|count| Cause::at_most("a limit", count, 1u32 << 28))
     }

@@ -2,7 +2,9 @@
 
 use super::config::{Limits, SoftConfig};
 use super::entropy::{Entropy, SlotMask};
+use super::holes::SELECTIVE_REPEAT;
 use super::queue_pair::QueuePair;
+use super::reorder::ReorderBuffer;
 use super::store::{Described, Route, Store};
 use super::time_wait::TimeWait;
 use crate::mem::{Arena, Footprint, InStorage, Slab};
@@ -26,6 +28,7 @@ pub(super) struct Engine<'s> {
     pub pds: Slab<'s, u32>,
     pub ahs: Slab<'s, AddressHandle>,
     pub time_wait: TimeWait<'s>,
+    pub reorder: ReorderBuffer<'s>,
     pub qpns: SlotMask,
     pub management_qp: Option<Qp>,
     pub entropy: Entropy,
@@ -48,6 +51,7 @@ impl<'s> Engine<'s> {
             .and(Slab::<u32>::footprint(limits.pds))
             .and(Slab::<AddressHandle>::footprint(limits.ahs))
             .and(TimeWait::footprint(limits.last_acks))
+            .and(ReorderBuffer::footprint(limits))
     }
 
     pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Option<Self> {
@@ -59,6 +63,7 @@ impl<'s> Engine<'s> {
             pds: Slab::new(arena, limits.pds, entropy.u32())?,
             ahs: Slab::new(arena, limits.ahs, entropy.u32())?,
             time_wait: TimeWait::new(arena, limits.last_acks)?,
+            reorder: ReorderBuffer::new(arena, &limits)?,
             qpns: SlotMask::new(limits.qps),
             management_qp: None,
             entropy,
@@ -113,7 +118,10 @@ impl<'s> Engine<'s> {
             self.last_request = Some(store.now);
             return Ok(());
         };
-        let outcome = qp.handle_packet(datagram, hidden, &packet, store);
+        let mut outcome = qp.handle_packet(datagram, hidden, &packet, store);
+        if SELECTIVE_REPEAT && (qp.common.has_early_packets || outcome == Err(DropReason::OutOfSequence)) {
+            outcome = self.reorder.follow(outcome, (datagram.payload, &packet), qp, store);
+        }
         if outcome.is_ok() && qp.responder.owes_answer() {
             self.last_request = Some(store.now);
         }
@@ -152,7 +160,14 @@ impl<'s> Engine<'s> {
         loop {
             let slot = self.store.ready.front()?;
             let qp = self.qps.at_mut(slot)?;
+            let names_holes = SELECTIVE_REPEAT
+                && qp.common.has_early_packets
+                && qp.responder.is_reporting_gap()
+                && qp.responder.has_acknowledgement();
             let outgoing = qp.poll_transmit(&mut self.store);
+            if names_holes {
+                self.reorder.holes(qp).emit(&mut self.store.outgoing.headers);
+            }
             self.sent_this_turn += 1;
             if self.sent_this_turn == TURN {
                 self.store.ready.remove(slot);

@@ -4,7 +4,7 @@
 //! packets. It lives in storage that the caller lends, sized by [`Limits::storage_size`], and it
 //! works only inside [`progress`](crate::verbs::Device::progress).
 //!
-//! The engine stores no packets. A request gets its range of PSNs when it is posted, and each
+//! The engine stores no packet that it sends. A request gets its range of PSNs when it is posted, and each
 //! packet is a function of the request and the PSN, so a retry only moves a cursor back.
 
 // The steps of every packet are `inline(always)`, except on bare metal, where flash is dearer than time.
@@ -15,12 +15,14 @@ mod device;
 mod engine;
 mod entropy;
 mod ethernet;
+mod holes;
 mod link;
 mod objects;
 mod poll;
 mod post;
 mod qp_verbs;
 mod queue_pair;
+mod reorder;
 mod requester;
 mod responder;
 mod store;

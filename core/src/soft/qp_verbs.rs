@@ -63,6 +63,7 @@ impl Engine<'_> {
         let mut qp = self.qps.remove(handle.0).ok_or(STALE_QP)?;
         let (store, spec) = (&mut self.store, qp.common.spec);
         self.time_wait.add(&qp, store);
+        self.reorder.forget(&mut qp);
         qp.reset(store);
         qp.settle(store);
         store.eventful.remove(handle.0.slot);
@@ -101,6 +102,7 @@ impl Engine<'_> {
         match (from, to) {
             (_, QpState::Reset) => {
                 self.time_wait.add(qp, store);
+                self.reorder.forget(qp);
                 qp.reset(store);
             }
             (_, QpState::Error) => qp.enter_failed(to, store),
@@ -110,9 +112,15 @@ impl Engine<'_> {
                 qp.common.peer = Sender::at(path.udp_port, path.fixed_ipv4_id);
                 qp.responder.start(&qp.common);
             }
-            (QpState::Rtr, _) => qp.requester.start(&qp.common, port.receive_buffer),
+            (QpState::Rtr, _) => {
+                store.receive_buffer = port.receive_buffer;
+                qp.requester.start(&qp.common, store);
+            }
             (QpState::Rts, _) | (_, QpState::Rts) => {
-                qp.requester.set_notify_drained(attrs.notify_drained == Some(true))
+                qp.requester.set_notify_drained(attrs.notify_drained == Some(true));
+                if to == QpState::Sqd {
+                    qp.requester.solicit_tail(&qp.common, store);
+                }
             }
             _ => {}
         }

@@ -7,7 +7,10 @@ use super::store::{Described, Store};
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Transport, earliest};
 use crate::verbs::DropReason;
-use crate::wire::{Datagram, HiddenFields, Opcode, Sender, View};
+use crate::wire::{Datagram, HiddenFields, Opcode, Packet, Sender, View};
+
+/// The ECN bits that a congested switch sets.
+const CONGESTION_EXPERIENCED: u8 = 0b11;
 
 pub(super) struct QueuePair {
     pub common: Common,
@@ -49,8 +52,16 @@ impl QueuePair {
         }
         if opcode == Opcode::CNP {
             store.counters.cnps_received += 1;
-            requester.handle_congestion();
+            requester.handle_congestion(qp, store);
             return Ok(());
+        }
+        if datagram.envelope.traffic_class & CONGESTION_EXPERIENCED == CONGESTION_EXPERIENCED {
+            match response {
+                None => qp.owes_cnp = qp.spec.transport != Transport::Ud,
+                // This side sets the pace of READ data.
+                Some(info) if info.kind.has_payload() => requester.handle_congestion(qp, store),
+                Some(_) => {}
+            }
         }
         match response {
             Some(info) => requester.handle_response(packet, info, qp, store),
@@ -66,6 +77,9 @@ impl QueuePair {
         qp.packets_sent = qp.packets_sent.wrapping_add(1);
         if responder.has_acknowledgement() {
             return Some(responder.describe_acknowledgement(qp, store));
+        }
+        if qp.owes_cnp {
+            return Some(describe_cnp(qp, store));
         }
         if responder.has_reply() && (qp.packets_sent & RUN == 0 || requester.sendable(qp, store).is_none()) {
             return responder.poll_reply(qp, store);
@@ -89,12 +103,13 @@ impl QueuePair {
             self.finish_transitions(store);
         }
         let Self { common: qp, requester, responder } = self;
-        if responder.has_acknowledgement() || responder.has_reply() || requester.sendable(qp, store).is_some() {
+        let answers = responder.has_acknowledgement() || responder.has_reply() || qp.owes_cnp;
+        if answers || requester.sendable(qp, store).is_some() {
             store.ready.push(qp.key.slot);
         } else {
             store.ready.remove(qp.key.slot);
         }
-        store.timers.set(qp.key.slot, earliest(requester.deadline(), responder.deadline()));
+        store.timers.set(qp.key.slot, earliest(requester.deadline(store.now), responder.deadline()));
     }
 
     /// The part of `settle` that a post can make necessary.
@@ -105,6 +120,8 @@ impl QueuePair {
             self.settle(store);
         } else if self.requester.sendable(&self.common, store).is_some() {
             store.ready.push(self.common.key.slot);
+        } else if self.requester.is_paused(store.now) {
+            self.settle(store);
         }
     }
 
@@ -136,6 +153,16 @@ impl QueuePair {
         self.responder.reset(&self.common, store);
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
-        (self.common.peer, self.common.contact) = (Sender::UNKNOWN, Contact::None);
+        (self.common.peer, self.common.contact, self.common.owes_cnp) = (Sender::UNKNOWN, Contact::None, false);
     }
+}
+
+#[cold]
+fn describe_cnp(qp: &mut Common, store: &mut Store<'_>) -> Described {
+    qp.owes_cnp = false;
+    let cnp = Packet::congestion_notification(qp.settings.dest_qpn);
+    let described = store.outgoing.start(qp.route(), &cnp.headers.bth, 0);
+    // Its 16 reserved bytes.
+    (0..2).for_each(|_| store.outgoing.headers.push(Some(0u64)));
+    described
 }

@@ -33,7 +33,7 @@ fn the_icrc_ignores_what_routers_change() {
     for ipv6 in [false, true] {
         let (_, mut b, mut send) = pending_send(Setup { ipv6, ..Setup::default() });
         let envelope = &mut send.envelope;
-        (envelope.traffic_class, envelope.hop_limit, envelope.flow_label, envelope.udp_checksum) = (3, 1, 77, 99);
+        (envelope.traffic_class, envelope.hop_limit, envelope.flow_label, envelope.udp_checksum) = (0xfe, 1, 77, 99);
         send.bytes[4] = 0xc0;
         assert_eq!(summary(&b.feed_one(&send)), ["Ack 0"]);
     }

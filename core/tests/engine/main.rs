@@ -17,6 +17,7 @@ mod queues;
 mod regions;
 mod retries;
 mod segments;
+mod selective;
 mod states;
 mod unreachable;
 mod unreliable;

@@ -62,10 +62,10 @@ fn a_read_fetches_the_peers_bytes() {
 #[test]
 fn a_long_read_is_requested_in_pieces() {
     let (mut a, mut b) = pair();
-    let requests = a.start(SendRequest::read(1, a.at(0, 130 * MTU), b.remote(0)));
-    assert_eq!(summary(&requests), ["ReadRequest 0", "ReadRequest 64"]);
-    assert_eq!(requests[1].headers().reth, Some(Reth { remote: b.remote(64 * 256), length: 64 * MTU }));
-    assert_eq!(summary(&a.feed(&b.feed(&requests))), ["ReadRequest 128"]);
+    let requests = a.start(SendRequest::read(1, a.at(0, 96 * MTU), b.remote(0)));
+    assert_eq!(summary(&requests), ["ReadRequest 0", "ReadRequest 16"]);
+    assert_eq!(requests[1].headers().reth, Some(Reth { remote: b.remote(16 * 256), length: 16 * MTU }));
+    assert_eq!(summary(&a.feed(&b.feed(&requests))), ["ReadRequest 32", "ReadRequest 48"]);
 }
 
 #[test]

@@ -13,49 +13,101 @@ fn congestion_notification(from: &Node) -> Frame {
     Frame::new(from.envelope(), headers, payload)
 }
 
+/// The packets of each round trip of a long WRITE.
+fn rounds(a: &mut Node, b: &mut Node) -> Vec<usize> {
+    let (mut sent, mut windows) = (a.start(long_write(a, b)), Vec::new());
+    while !sent.is_empty() {
+        windows.push(sent.len());
+        sent = a.feed(&b.feed(&sent));
+    }
+    assert_eq!((a.successes(), a.count().retransmits), (vec![0], 0));
+    windows
+}
+
+/// A pair whose window has grown to what its buffers allow.
+fn after_slow_start(setup: Setup) -> (Node, Node) {
+    let (mut a, mut b) = setup.pair();
+    rounds(&mut a, &mut b);
+    (a, b)
+}
+
 #[test]
-fn the_window_fits_the_smaller_receive_buffer() {
+fn the_window_doubles_until_it_fits_the_peers_buffer() {
     let packets = |count: u32| Some(count * (MTU + 512));
     let cases = [
-        (None, None, 128),
-        (None, packets(20), 20),
-        (packets(10), packets(20), 10),
-        (None, Some(0), 1),
-        (None, Some(u32::MAX), 256),
+        (None, None, [32, 64, 128, 128]),
+        (None, packets(40), [32, 40, 40, 40]),
+        (packets(10), packets(20), [20; 4]),
+        (None, Some(0), [1; 4]),
+        (None, Some(u32::MAX), [32, 64, 128, 256]),
     ];
-    for (own_buffer, peer_buffer, window) in cases {
+    for (own_buffer, peer_buffer, windows) in cases {
         let (mut a, mut b) = Setup { own_buffer, peer_buffer, ..Setup::default() }.pair();
-        let sent = a.start(long_write(&a, &b));
-        assert_eq!(sent.len(), window);
-        b.link_mut().inbox.extend(sent);
-        exchange(&mut a, &mut b);
-        assert_eq!((a.successes(), a.count().retransmits), (vec![0], 0));
+        assert_eq!(rounds(&mut a, &mut b)[..4], windows);
     }
+}
+
+#[test]
+fn a_later_queue_pair_starts_with_its_peers_window_unless_all_have_gone() {
+    let setup = Setup::default();
+    let (mut a, mut b) = after_slow_start(setup);
+    for (first_stays, window) in [(true, 128), (false, 32)] {
+        let first = a.qp;
+        a.switch_to_new_qp(|_| {});
+        b.switch_to_new_qp(|_| {});
+        if !first_stays {
+            a.destroy_qp(first).unwrap();
+        }
+        setup.connect(&mut a, &mut b);
+        if first_stays {
+            a.destroy_qp(first).unwrap();
+        }
+        assert_eq!(rounds(&mut a, &mut b)[0], window);
+    }
+}
+
+#[test]
+fn a_marked_request_earns_one_cnp_for_its_batch() {
+    let (mut a, mut b) = pair();
+    let sent = a.start(SendRequest::write(0, a.at(0, 3 * MTU), b.remote(0)));
+    let answers = b.feed(&sent.iter().map(|frame| frame.rerouted(|it| it.traffic_class = 3)).collect::<Vec<_>>());
+    assert_eq!((answers.len(), &answers[1].bytes), (2, &congestion_notification(&b).bytes));
+}
+
+#[test]
+fn a_long_uc_message_takes_four_milliseconds_to_fill_its_peers_buffer() {
+    let (mut a, b) = Setup { peer_buffer: Some(100 * (MTU + 512)), ..Setup::of(Transport::Uc) }.pair();
+    let (start, mut bursts) = (a.clock.get(), vec![a.start(long_write(&a, &b)).len()]);
+    while a.deadline.is_some() {
+        bursts.push(a.wait().len());
+    }
+    assert_eq!((a.successes(), bursts.iter().sum(), bursts.iter().max()), (vec![0], 512, Some(&26)));
+    assert_eq!(a.clock.get().since(start).as_millis(), 19);
 }
 
 #[test]
 fn read_data_in_flight_fits_the_readers_own_buffer() {
     let (mut a, mut b) = Setup { own_buffer: Some(10 * (MTU + 512)), ..Setup::default() }.pair();
-    assert_eq!(b.feed(&a.start(SendRequest::read(0, a.at(0, 100 * MTU), b.remote(0)))).len(), 10);
+    assert_eq!(b.feed(&a.start(SendRequest::read(0, a.at(0, 100 * MTU), b.remote(0)))).len(), 8);
 }
 
 #[test]
-fn congestion_halves_the_window_once_for_each_window_and_it_grows_back() {
-    let (mut a, mut b) = pair();
+fn congestion_shrinks_the_window_once_for_each_window_and_it_grows_back() {
+    let (mut a, mut b) = after_slow_start(Setup::default());
     let mut sent = a.start(long_write(&a, &b));
     assert_silent(a.feed(&[congestion_notification(&b), congestion_notification(&b)]));
     assert_eq!(a.count().cnps_received, 2);
-    for window in [68, 72, 76] {
+    for window in [89, 93, 97] {
         sent = a.feed(&b.feed(&sent));
         assert_eq!(sent.len(), window);
     }
 }
 
 #[test]
-fn a_loss_halves_the_window() {
-    let (mut a, mut b) = pair();
+fn a_loss_takes_three_tenths_of_the_window() {
+    let (mut a, mut b) = after_slow_start(Setup::default());
     let sent = a.start(long_write(&a, &b));
-    assert_eq!(a.feed(&b.feed(&sent[1..])).len(), 64);
+    assert_eq!(a.feed(&b.feed(&sent[1..])).len(), 89);
 }
 
 #[test]
@@ -88,7 +140,8 @@ fn ready_queue_pairs_take_turns() {
 
 #[test]
 fn read_data_and_requests_of_one_queue_pair_take_turns() {
-    let (mut a, mut b) = pair();
+    let (mut a, mut b) = after_slow_start(Setup::default());
+    rounds(&mut b, &mut a);
     b.post(long_write(&b, &a));
     let sent = b.feed(&a.start(SendRequest::read(0, a.at(0, 128 * MTU), b.remote(0))));
     let is_response = |frame: &&Frame| frame.headers().bth.opcode.info().unwrap().kind.is_response();
@@ -97,7 +150,7 @@ fn read_data_and_requests_of_one_queue_pair_take_turns() {
 
 #[test]
 fn one_call_does_bounded_work_and_asks_for_the_next_at_once() {
-    let (mut a, b) = pair();
+    let (mut a, b) = after_slow_start(Setup::default());
     a.post(long_write(&a, &b));
     let now = a.clock.get();
     assert_eq!((a.transmit(now), a.link().outbox.len()), (Some(now), 64));
@@ -106,7 +159,7 @@ fn one_call_does_bounded_work_and_asks_for_the_next_at_once() {
 #[test]
 fn a_call_fills_the_links_batch_but_at_most_doubles_its_work() {
     for (batch, sent) in [(15, 75), (1000, 128)] {
-        let (mut a, b) = Setup { peer_buffer: Some(u32::MAX), ..Setup::default() }.pair();
+        let (mut a, b) = after_slow_start(Setup { peer_buffer: Some(u32::MAX), ..Setup::default() });
         a.link_mut().batch = batch;
         a.post(long_write(&a, &b));
         let now = a.clock.get();

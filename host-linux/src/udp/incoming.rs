@@ -54,12 +54,13 @@ impl Incoming {
 
 #[inline]
 fn split(
-    &Coalesced { from, bytes, segment }: &Coalesced<'_>,
+    &Coalesced { from, bytes, segment, traffic_class }: &Coalesced<'_>,
     local: SocketAddr,
     deliver: &mut dyn FnMut(&Datagram<'_>),
 ) {
     let mut datagram = Datagram::from_socket(Envelope::new(from.ip().into(), local.ip().into()), bytes);
     (datagram.envelope.source_port, datagram.envelope.destination_port) = (from.port(), local.port());
+    datagram.envelope.traffic_class = traffic_class;
     let mut rest = bytes;
     loop {
         (datagram.payload, rest) = rest.split_at(segment.max(1).min(rest.len()));

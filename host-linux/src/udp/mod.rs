@@ -5,7 +5,7 @@ mod incoming;
 mod outgoing;
 mod sys;
 
-use std::net::UdpSocket;
+use std::net::{SocketAddr, UdpSocket};
 use std::{fmt, io};
 
 pub use error_queue::ErrorQueue;
@@ -65,6 +65,11 @@ impl BatchedUdp {
         let segments = set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
         // Without it, the kernel splits what was sent as one, and all else stays the same.
         let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
+        // Without it, marks of congestion go unseen.
+        let _ = match local {
+            SocketAddr::V4(_) => set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVTOS, 1),
+            SocketAddr::V6(_) => set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1),
+        };
         let (outgoing, incoming) = (Outgoing::new(local, segments, crc), Incoming::new(local));
         let failures = Failures { icmp: ErrorQueue::new(&socket)?, count: 0, report };
         Ok(Self { socket, port, entry, outgoing, incoming, failures })

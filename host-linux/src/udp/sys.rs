@@ -103,29 +103,36 @@ pub(super) fn send<'a>(socket: &UdpSocket, messages: impl Iterator<Item = Messag
 struct Arrival<'a> {
     from: [u8; size_of::<libc::sockaddr_in6>()],
     buffer: [IoSliceMut<'a>; 1],
-    control: [Control; 1],
+    /// The segments' length and the traffic class.
+    controls: [Control; 2],
 }
 
 impl<'a> Arrival<'a> {
     #[inline]
     fn new(buffer: &'a mut [u8]) -> Self {
-        Self { from: [0; _], buffer: [IoSliceMut::new(buffer)], control: [Control::new(0, 0, &[])] }
+        Self { from: [0; _], buffer: [IoSliceMut::new(buffer)], controls: [(); 2].map(|()| Control::new(0, 0, &[])) }
     }
 
     /// It points into `self`, with the true lengths. An `IoSliceMut` is an `iovec`, and borrows its buffer exclusively.
     #[inline]
     fn header(&mut self) -> mmsghdr {
         let buffer = std::ptr::from_mut(self.buffer.as_mut_slice()) as *mut [iovec];
-        header(self.from.as_mut_ptr(), self.from.len(), buffer, &mut self.control)
+        header(self.from.as_mut_ptr(), self.from.len(), buffer, &mut self.controls)
     }
 
     #[inline]
     fn datagram(&self, length: usize) -> Coalesced<'_> {
-        let ([buffer], [control]) = (&self.buffer, &self.control);
-        let bytes = &buffer[..buffer.len().min(length)];
-        let coalesced = (control.header.cmsg_level, control.header.cmsg_type) == (libc::SOL_UDP, libc::UDP_GRO);
-        let segment = if coalesced { u32::from_ne_bytes(control.data) as usize } else { bytes.len() };
-        Coalesced { from: socket_address(&self.from), bytes, segment }
+        let bytes = &self.buffer[0][..self.buffer[0].len().min(length)];
+        let mut found = Coalesced { from: socket_address(&self.from), bytes, segment: bytes.len(), traffic_class: 0 };
+        for Control { header, data, .. } in &self.controls {
+            match (header.cmsg_level, header.cmsg_type) {
+                (libc::SOL_UDP, libc::UDP_GRO) => found.segment = u32::from_ne_bytes(*data) as usize,
+                (libc::IPPROTO_IP, libc::IP_TOS) => found.traffic_class = data[0],
+                (libc::IPPROTO_IPV6, libc::IPV6_TCLASS) => found.traffic_class = u32::from_ne_bytes(*data) as u8,
+                _ => {}
+            }
+        }
+        found
     }
 }
 
@@ -134,6 +141,7 @@ pub(super) struct Coalesced<'a> {
     pub from: SocketAddr,
     pub bytes: &'a [u8],
     pub segment: usize,
+    pub traffic_class: u8,
 }
 
 /// Quicker than [`receive`] with one buffer.
@@ -198,13 +206,21 @@ struct ErrorControl {
 pub(super) fn receive_error(socket: &UdpSocket, quoted: &mut [u8]) -> io::Result<QueuedError> {
     let (mut to, mut pieces) = ([0; size_of::<libc::sockaddr_in6>()], [IoSliceMut::new(quoted)]);
     // SAFETY: it holds only integers, for which zero is a value.
-    let mut controls: [ErrorControl; 1] = unsafe { std::mem::zeroed() };
+    let mut controls: [ErrorControl; 2] = unsafe { std::mem::zeroed() };
     let pieces = std::ptr::from_mut(pieces.as_mut_slice()) as *mut [iovec];
     let mut header = header(to.as_mut_ptr(), to.len(), pieces, &mut controls).msg_hdr;
     // SAFETY: the header describes `to`, `quoted` and `controls` with their true lengths, and all outlive the call.
     let length =
         check(unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT) })?;
-    let (to, [control]) = (socket_address(&to), controls);
+    let to = socket_address(&to);
+    // The traffic class comes first, if the socket asks for that.
+    let start = if (controls[0].header.cmsg_level, controls[0].header.cmsg_type) == receive_errors_option(to) {
+        0
+    } else {
+        size_of::<Control>()
+    };
+    // SAFETY: a `Control` is shorter than an `ErrorControl` and as aligned, and any bytes are a value of that.
+    let control = unsafe { &*controls.as_ptr().byte_add(start) };
     let is_error = (control.header.cmsg_level, control.header.cmsg_type) == receive_errors_option(to);
     let is_icmp = matches!(control.error.ee_origin, libc::SO_EE_ORIGIN_ICMP | libc::SO_EE_ORIGIN_ICMP6);
     let is_port_unreachable = is_error && is_icmp && control.error.ee_errno == libc::ECONNREFUSED as u32;

@@ -12,6 +12,9 @@ use crate::link::socket::Claim;
 use crate::link::{OpenLink, ethernet, udp};
 use crate::{Options, Result, memory, os};
 
+/// Several full windows on a local network.
+const EARLY_PACKETS: u32 = 1024;
+
 /// `because` says why it is not an RDMA device.
 pub(crate) fn open(options: &Options, because: Option<&dyn Display>) -> Result<Opened> {
     let OpenLink { descriptor, mut link, inherited } = open_link(options, Claim::StandardPort)?;
@@ -19,7 +22,9 @@ pub(crate) fn open(options: &Options, because: Option<&dyn Display>) -> Result<O
     if let Some(path) = &options.pcap {
         link = Box::new(Capture::create(path, link)?);
     }
-    let device = Backend::Soft(create(link, options.limits, options)?);
+    let mut limits = options.limits;
+    (limits.peers, limits.early_packets) = (limits.peers.max(limits.qps), limits.early_packets.max(EARLY_PACKETS));
+    let device = Backend::Soft(create(link, limits, options)?);
     let description = describe(&device, because);
     Ok(Opened::new(device, descriptor, description, Some(inherited)))
 }

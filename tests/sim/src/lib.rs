@@ -1,7 +1,7 @@
 //! A deterministic simulator for programs that use verbs, and oracles that check a device.
 //!
 //! A [`Simulator`] runs software devices on a virtual clock. Its network loses, duplicates,
-//! reorders, delays, corrupts and partitions, and takes forged packets. One seed gives one run.
+//! reorders, delays, corrupts and partitions, takes forged packets, and can have a [`Bottleneck`]. One seed gives one run.
 //!
 //! ```
 //! use std::time::Duration;
@@ -52,6 +52,7 @@
 mod violation;
 
 pub mod attack;
+mod bottleneck;
 pub mod calls;
 mod capture;
 mod memory;
@@ -62,6 +63,7 @@ mod storage;
 pub mod traffic;
 
 pub use arbitrary;
+pub use bottleneck::{Bottleneck, Traffic};
 pub use capture::{Capture, Sent};
 pub use memory::allocate;
 pub use network::{Faults, SimLink};

@@ -13,6 +13,7 @@ use verbcore_core::soft::{Link, Transmit};
 use verbcore_core::types::{Gid, GidEntry, Instant, Port};
 use verbcore_core::wire::{Datagram, Envelope};
 
+use crate::bottleneck::Queue;
 use crate::{Capture, Sent};
 
 /// What the network does to packets. Each chance is from 0 to 1, and is drawn for each packet.
@@ -49,6 +50,8 @@ impl Faults {
     };
 }
 
+const ECN_BITS: u8 = 0b11;
+
 /// Packets on their way to one host, by arrival time and then in the order of sending.
 type Inbox = BTreeMap<(Instant, u64), Arc<[u8]>>;
 
@@ -61,6 +64,8 @@ pub(crate) struct Network {
     /// The packets to drop, by their place among all that devices send.
     pub doomed: Range<u64>,
     pub packets_sent: u64,
+    /// By the host that each leads to.
+    pub bottlenecks: BTreeMap<usize, Queue>,
     addresses: BTreeMap<Gid, usize>,
     inboxes: Vec<Inbox>,
     packets_queued: u64,
@@ -75,6 +80,7 @@ impl Network {
             cuts: BTreeSet::new(),
             doomed: 0..0,
             packets_sent: 0,
+            bottlenecks: BTreeMap::new(),
             addresses: BTreeMap::new(),
             inboxes: Vec::new(),
             packets_queued: 0,
@@ -102,10 +108,16 @@ impl Network {
         self.packets_sent += 1;
         let to = self.addresses.get(&envelope.destination).copied();
         let to = to.filter(|to| !is_dropped && !self.cuts.contains(&(from, *to)));
-        self.capture.0.push(Sent { time: now, bytes: bytes.clone(), forged: false, lost: to.is_none() });
-        let Some(to) = to else { return };
+        let allows_ecn = envelope.traffic_class & ECN_BITS != 0;
+        let passage = to.and_then(|to| match self.bottlenecks.get_mut(&to) {
+            Some(queue) => queue.pass(now, bytes.len(), allows_ecn),
+            None => Some((now, false)),
+        });
+        self.capture.0.push(Sent { time: now, bytes: bytes.clone(), forged: false, lost: passage.is_none() });
+        let (Some(to), Some((departure, is_marked))) = (to, passage) else { return };
+        let bytes = if is_marked { marked(*envelope, &bytes) } else { bytes };
         for _ in 0..=u8::from(self.happens(faults.duplication)) {
-            let mut arrival = now + faults.latency;
+            let mut arrival = departure + faults.latency;
             if self.happens(faults.reordering) {
                 arrival = arrival + faults.longest_delay.mul_f64(self.random.rand_float());
             }
@@ -136,6 +148,14 @@ impl Network {
     fn take_arrival(&mut self, host: usize, now: Instant) -> Option<Arc<[u8]>> {
         self.inboxes[host].first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
     }
+}
+
+/// The ICRC leaves the ECN bits out.
+fn marked(mut envelope: Envelope, bytes: &[u8]) -> Arc<[u8]> {
+    let mut bytes = bytes.to_vec();
+    envelope.traffic_class |= ECN_BITS;
+    envelope.emit(bytes.len() - envelope.length(), &mut bytes).expect("it had the same headers before");
+    bytes.into()
 }
 
 /// A host's link to the simulated network. GID 0 is an IPv4 address, and GID 1 an IPv6 address.

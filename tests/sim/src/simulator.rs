@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
+use verbcore_core::connect::{ConnectOptions, Endpoint, Offer, establish};
 use verbcore_core::gid::Family;
 use verbcore_core::qp::Path;
 use verbcore_core::soft::{Limits, SoftConfig, SoftDevice};
@@ -14,8 +14,9 @@ use verbcore_core::types::{Gid, GidSlot, Instant, LinkLayer, Mtu, Port, PortNumb
 use verbcore_core::verbs::{Device, Memory, Qp, Result};
 use verbcore_core::wire::{Envelope, WireError};
 
+use crate::bottleneck::Queue;
 use crate::network::Network;
-use crate::{Capture, Faults, SimLink, allocate};
+use crate::{Bottleneck, Capture, Faults, SimLink, Traffic, allocate};
 
 /// What one turn of a busy device costs, so that the clock moves on even if it never rests.
 const TURN: Duration = Duration::from_micros(1);
@@ -110,15 +111,18 @@ impl Simulator {
         &mut *self.devices[host.0]
     }
 
-    /// Walks two RC or UC queue pairs to RTS, over IPv4 and with first PSNs just before the wrap.
+    /// Walks two RC or UC queue pairs to RTS as a handshake would, over IPv4 and with first PSNs just before the wrap.
     pub fn connect(&mut self, one: (Host, Qp), other: (Host, Qp), options: &ConnectOptions) -> Result<()> {
         let mut describe = |(host, qp): (Host, Qp)| {
             let psn = Psn::new(0).minus(self.random() as u32 % 64);
             Endpoint::describe(self.device(host), qp, PortNumber::FIRST, host.gid(Family::Ipv4), psn, options)
         };
         let (near, far) = (describe(one)?, describe(other)?);
-        establish(self.device(one.0), one.1, &negotiate(&near, &far)?, options)?;
-        establish(self.device(other.0), other.1, &negotiate(&far, &near)?, options)
+        for ((host, qp), local, (other_host, remote)) in [(one, near, (other.0, far)), (other, far, (one.0, near))] {
+            let offer = Offer::new(remote, &[], self.device(other_host).info().capabilities.fixed_ipv4_id);
+            establish(self.device(host), qp, &offer.negotiate(&local)?, options)?;
+        }
+        Ok(())
     }
 
     /// The virtual time.
@@ -149,6 +153,16 @@ impl Simulator {
     /// Sets what happens to the packets that are sent from now on.
     pub fn set_faults(&mut self, faults: Faults) {
         self.network.borrow_mut().faults = faults;
+    }
+
+    /// Puts a link with an empty queue in front of a host. [`Simulator::heal`] leaves it there.
+    pub fn set_bottleneck(&mut self, to: Host, link: Bottleneck) {
+        self.network.borrow_mut().bottlenecks.insert(to.0, Queue::new(link));
+    }
+
+    /// What the bottleneck in front of a host has done.
+    pub fn traffic(&self, to: Host) -> Traffic {
+        self.network.borrow().bottlenecks.get(&to.0).map(|queue| queue.traffic).unwrap_or_default()
     }
 
     /// Lets the next `after` packets go, and drops the `count` that follow.

@@ -7,10 +7,12 @@ mod packets;
 mod recovery;
 mod responses;
 mod round_trip;
+mod selective;
 mod window;
 
 use recovery::{Probe, Timer};
 use round_trip::RoundTrip;
+use selective::Stage;
 use window::Window;
 
 use super::common::{Common, QpEvent};
@@ -52,6 +54,7 @@ pub(super) struct Requester {
     round_trip: RoundTrip,
     timer: Timer,
     probe: Option<Probe>,
+    repair: Stage,
     retries_spent: u8,
     rnr_retries_spent: u8,
     /// The present gap has cost its retry, so further signs of it are ignored.
@@ -64,9 +67,9 @@ pub(super) struct Requester {
 
 impl Requester {
     /// RTR to RTS.
-    pub fn start(&mut self, qp: &Common, own_buffer: Option<u32>) {
+    pub fn start(&mut self, qp: &Common, store: &mut Store<'_>) {
         self.skip_to(qp.settings.sq_psn.get().into());
-        self.window = Window::new(qp.settings.path_mtu, own_buffer, qp.settings.path.receive_buffer);
+        self.window = Window::new(qp, store);
     }
 
     fn skip_to(&mut self, packet: u64) {
@@ -93,16 +96,28 @@ impl Requester {
         work.first = self.posted;
         self.posted = work.end();
         self.slots.taken = self.slots.taken.wrapping_add(1);
-        store.senders += u32::from(self.queue.len() == 0);
+        if self.queue.len() == 0 {
+            self.count_sender(1, store);
+        }
         let node = store.sends.push(&mut self.queue, work, payload, &mut store.regions);
         self.cursor.get_or_insert(node);
+    }
+
+    #[inline]
+    fn count_sender(&self, change: i32, store: &mut Store<'_>) {
+        store.senders = store.senders.wrapping_add_signed(change);
+        if let Some(peer) = store.peers.get_mut(self.window.peer) {
+            peer.senders = peer.senders.wrapping_add_signed(change);
+        }
     }
 
     /// Ends the oldest request. Returns false if there is none.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn retire(&mut self, status: Status, qp: &mut Common, store: &mut Store<'_>) -> bool {
         let Some(work) = store.sends.pop(&mut self.queue, &mut store.regions) else { return false };
-        store.senders -= u32::from(self.queue.len() == 0);
+        if self.queue.len() == 0 {
+            self.count_sender(-1, store);
+        }
         self.slots.retired = self.slots.retired.wrapping_add(1);
         if status != Status::Success || work.flags.contains(SendFlags::SIGNALLED) {
             let kind = work.operation.completion_kind();
@@ -125,12 +140,15 @@ impl Requester {
         while self.retire(Status::Flushed, qp, store) {}
         self.skip_to(self.posted);
         (self.cursor, self.probe, self.timer) = (None, None, Timer::Idle);
-        (self.stalled, self.notify_drained) = (false, false);
+        (self.stalled, self.notify_drained, self.repair) = (false, false, Stage::None);
     }
 
     /// Forgets every request, without completions.
     pub fn reset(&mut self, store: &mut Store<'_>) {
-        store.senders -= u32::from(self.queue.len() > 0);
+        if self.queue.len() > 0 {
+            self.count_sender(-1, store);
+        }
+        store.peers.leave(self.window.peer);
         while store.sends.pop(&mut self.queue, &mut store.regions).is_some() {}
         let taken = self.slots.taken;
         *self = Self { slots: Slots { taken, retired: taken, freed: taken }, ..Self::default() };
@@ -154,7 +172,7 @@ impl Requester {
 
     /// The packet after the READ piece or the atomic that holds `packet`.
     fn piece_end(&self, work: &SendWork, packet: u64) -> u64 {
-        let (index, piece) = ((packet - work.first) as u32, self.window.read_piece());
+        let (index, piece) = ((packet - work.first) as u32, self.window.read_piece(packet - self.unacked));
         work.end().min(packet + u64::from(piece - index % piece))
     }
 }

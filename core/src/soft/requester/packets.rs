@@ -7,6 +7,7 @@ use crate::mem::Node;
 use crate::qp::QpState;
 use crate::soft::common::Common;
 use crate::soft::store::{Addressee, Described, Outgoing, Place, SendWork, Source, Store};
+use crate::types::Instant;
 use crate::verbs::{Operation, SendFlags, Status};
 use crate::wire::{AtomicEth, Bth, Deth, PacketKind, Position, Reth};
 
@@ -17,7 +18,10 @@ impl Requester {
         let node = self.cursor?;
         let work = &store.sends.pool[node];
         let state_allows = qp.state == QpState::Rts || (qp.state == QpState::Sqd && work.first < self.sent);
-        let allowed = state_allows && !self.stalled && (!qp.is_reliable() || self.flow_allows(work, qp, store));
+        let allowed = state_allows
+            && !self.stalled
+            && !self.is_paused(store.now)
+            && (!qp.is_reliable() || self.flow_allows(work, qp, store));
         allowed.then_some(node)
     }
 
@@ -27,21 +31,27 @@ impl Requester {
         if fenced || matches!(self.timer, Timer::ReceiverNotReady(_)) {
             return false;
         }
-        let mut end = self.next + 1;
+        let (mut end, mut size) = (self.next + 1, self.window.size());
         if work.operation.fetches() {
             // Posting needs a depth above 0, but SQD can lower it afterwards.
             if self.fetches_in_flight >= u32::from(qp.settings.max_rd_atomic.max(1)) {
                 return false;
             }
-            end = self.piece_end(work, self.next);
+            (end, size) = (self.piece_end(work, self.next), self.window.size_for_reads(qp, store).into());
         }
         // With no answer on its way, a full window would never open.
-        end <= self.window_end(store) || self.solicited <= self.unacked
+        end <= self.window_end(size) || self.solicited <= self.unacked
     }
 
     #[inline]
-    fn window_end(&self, store: &Store<'_>) -> u64 {
-        self.unacked + if self.probe.is_some() { 0 } else { self.window.size(store.senders) }
+    fn window_end(&self, size: u64) -> u64 {
+        self.unacked + if self.probe.is_some() { 0 } else { size }
+    }
+
+    /// Whether its pace holds the next packet back.
+    #[inline]
+    pub fn is_paused(&self, now: Instant) -> bool {
+        self.window.is_paused(now)
     }
 
     /// Also returns whether the packet asks for an answer.
@@ -54,6 +64,12 @@ impl Requester {
             return None;
         }
         let (start, fetches) = (self.next, work.operation.fetches());
+        if start == self.unacked {
+            self.window.refresh(qp, store);
+        }
+        if fetches && start == self.sent {
+            self.window.fit_pieces(start - self.unacked, qp, store);
+        }
         let end = if fetches { self.piece_end(work, start) } else { start + 1 };
         let (finished, is_new) = (end == work.end(), start >= self.sent);
         if finished {
@@ -62,7 +78,15 @@ impl Requester {
         store.counters.retransmits += u64::from(!is_new);
         (self.next, self.sent) = (end, self.sent.max(end));
 
-        let asks = qp.is_reliable() && (finished || fetches || self.wants_ack(store));
+        // Only a long UC message can overrun its peer by itself.
+        if qp.is_reliable() || work.packets > 1 {
+            self.window.pace(end - start, store.now);
+        }
+
+        let has_filled_hole = self.has_filled_hole(qp, &mut store.repairs);
+        // Nobody waits for an unsignalled request, so the next one's ACK will do.
+        let is_followed = || is_new && !work.flags.contains(SendFlags::SIGNALLED) && self.sendable(qp, store).is_some();
+        let asks = qp.is_reliable() && (fetches || has_filled_hole || self.wants_ack() || (finished && !is_followed()));
         let offset = (start - work.first) as u32 * qp.mtu();
         let described = describe(work, start..end, offset, asks, qp, store.outgoing);
         store.outgoing.source = match sges {
@@ -76,6 +100,9 @@ impl Requester {
                 self.round_trip.start(start, store.now);
             }
             self.start_timer(qp, store);
+            if has_filled_hole {
+                self.seek_next_hole(qp, store);
+            }
         } else if !qp.is_reliable() {
             self.unacked = end;
             if finished {
@@ -90,14 +117,25 @@ impl Requester {
     fn stall(&mut self, node: Node, qp: &mut Common, store: &mut Store<'_>) {
         if self.queue.front() == Some(node) {
             self.fail(Status::LocalProtection, qp, store);
-        } else {
+        } else if !self.solicit_tail(qp, store) {
             self.stalled = true;
         }
     }
 
+    /// The next request will not start. If the last one left its ACK to that, its last packet goes again, and asks.
+    #[cold]
+    pub fn solicit_tail(&mut self, qp: &Common, store: &Store<'_>) -> bool {
+        let is_between_requests = self.cursor.is_some_and(|node| store.sends.pool[node].first == self.next);
+        let has_tail = qp.is_reliable() && is_between_requests && self.next > self.solicited.max(self.unacked);
+        if has_tail {
+            self.seek(self.next - 1, self.solicited, store);
+        }
+        has_tail
+    }
+
     #[inline]
-    fn wants_ack(&self, store: &Store<'_>) -> bool {
-        self.next >= self.window_end(store)
+    fn wants_ack(&self) -> bool {
+        self.next >= self.window_end(self.window.size())
             || self.next - self.solicited.max(self.unacked) >= self.window.ack_interval()
     }
 }

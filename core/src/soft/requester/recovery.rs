@@ -2,10 +2,10 @@
 
 use core::num::NonZeroU64;
 
-use super::{Requester, psn_of};
+use super::{Requester, Stage, psn_of};
 use crate::soft::common::Common;
 use crate::soft::store::Store;
-use crate::types::{Instant, Psn, RetryCount, RnrTimer};
+use crate::types::{Instant, Psn, RetryCount, RnrTimer, earliest};
 use crate::verbs::Status;
 
 #[derive(Clone, Copy, Default)]
@@ -37,22 +37,28 @@ impl Probe {
 
 impl Requester {
     #[inline]
-    pub fn deadline(&self) -> Option<Instant> {
-        match self.timer {
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let timer = match self.timer {
             Timer::Idle => None,
             Timer::Answer { timeout, early } => Some(timeout.min(early)),
             Timer::ReceiverNotReady(until) => Some(until),
-        }
+        };
+        earliest(timer, self.cursor.and(self.window.resumes_at(now)))
     }
 
     /// A running timer is left alone: it measures silence, not the time since the last send.
     #[inline]
     pub(super) fn start_timer(&mut self, qp: &Common, store: &Store<'_>) {
         if let (Timer::Idle, Some(nanos)) = (self.timer, qp.settings.timeout.nanos()) {
-            let timeout = store.now.plus_nanos(nanos);
-            let early = if store.early_resend { self.round_trip.resend_at(store.now) } else { timeout };
-            self.timer = Timer::Answer { timeout, early };
+            self.restart_early_timer(store.now.plus_nanos(nanos), store);
         }
+    }
+
+    #[inline]
+    fn restart_early_timer(&mut self, timeout: Instant, store: &Store<'_>) {
+        let shared = store.peers.get(self.window.peer).map_or(0, |peer| peer.smoothed_rtt);
+        let early = if store.early_resend { self.round_trip.resend_at(shared, store.now) } else { timeout };
+        self.timer = Timer::Answer { timeout, early };
     }
 
     #[cold]
@@ -72,10 +78,14 @@ impl Requester {
                     self.start_probe(store);
                 }
             }
+            Timer::Answer { timeout, early } if early <= now && self.is_in(Stage::Waiting) => {
+                self.restart_early_timer(timeout, store);
+                self.resend_holes(qp, store);
+            }
             Timer::Answer { timeout, early } if early <= now => {
                 store.counters.early_resends += 1;
                 self.round_trip.back_off();
-                self.timer = Timer::Answer { timeout, early: self.round_trip.resend_at(now) };
+                self.restart_early_timer(timeout, store);
                 self.start_probe(store);
             }
             _ => {}
@@ -84,11 +94,15 @@ impl Requester {
 
     /// `unacked` has moved on from `before`.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn note_progress(&mut self, before: u64, qp: &Common, store: &Store<'_>) {
+    pub(super) fn note_progress(&mut self, before: u64, qp: &Common, store: &mut Store<'_>) {
         (self.retries_spent, self.rnr_retries_spent) = (0, 0);
         (self.gap_reported, self.stalled) = (false, false);
-        self.window.grow((self.unacked - before) as u32);
-        self.round_trip.acknowledged(self.unacked, store.now);
+        let measured = self.round_trip.acknowledged(self.unacked, store.now);
+        measured.zip(store.peers.get_mut(self.window.peer)).into_iter().for_each(|(rtt, peer)| peer.note_rtt(rtt));
+        self.window.acknowledged(self.unacked - before, self.sent - before, store);
+        if self.queue.len() > 0 {
+            self.window.refresh(qp, store);
+        }
         if self.next <= self.unacked {
             (self.next, self.cursor, self.fetches_in_flight) = (self.unacked, self.queue.front(), 0);
         }
@@ -96,9 +110,14 @@ impl Requester {
             if self.unacked > before + 1 {
                 // The peer had more than the probe, so nothing is known to be lost.
                 self.seek(probe.next(), probe.solicited, store);
-            } else {
-                self.window.shrink(self.unacked, self.sent);
+            } else if self.round_trip.is_measured() {
+                self.window.shrink(self.sent - self.unacked, qp, store);
             }
+        }
+        if self.is_in(Stage::Waiting) {
+            self.repair = Stage::Over;
+        } else if self.has_filled_hole(qp, &mut store.repairs) {
+            self.seek_next_hole(qp, store);
         }
         self.timer = Timer::Idle;
         if self.solicited > self.unacked {
@@ -106,9 +125,18 @@ impl Requester {
         }
     }
 
+    /// The data that is awaited may be queued behind this. To ask for it again would only add to that queue.
+    #[cold]
+    pub(super) fn note_repeated_data(&mut self, qp: &Common, store: &Store<'_>) {
+        if matches!(self.timer, Timer::Answer { .. }) && !self.is_in(Stage::Waiting) {
+            self.timer = Timer::Idle;
+            self.start_timer(qp, store);
+        }
+    }
+
     /// The responder has missed packet `unacked`, or its response to that was lost.
     #[cold]
-    pub(super) fn repair_gap(&mut self, qp: &mut Common, store: &mut Store<'_>) {
+    pub(super) fn go_back(&mut self, qp: &mut Common, store: &mut Store<'_>) {
         // Linux's Soft-RoCE may follow an RNR NAK with a sequence NAK.
         if self.gap_reported || matches!(self.timer, Timer::ReceiverNotReady(_)) {
             return;
@@ -116,7 +144,7 @@ impl Requester {
         if self.spend_retry(qp, store) {
             (self.gap_reported, self.probe, self.timer) = (true, None, Timer::Idle);
             self.round_trip.end_back_off();
-            self.window.shrink(self.unacked, self.sent);
+            self.window.shrink(self.sent - self.unacked, qp, store);
             self.rewind(store);
         }
     }
@@ -153,8 +181,8 @@ impl Requester {
         self.fail(Status::RetryExceeded, qp, store);
     }
 
-    pub fn handle_congestion(&mut self) {
-        self.window.shrink(self.unacked, self.sent);
+    pub fn handle_congestion(&mut self, qp: &Common, store: &mut Store<'_>) {
+        self.window.shrink(self.sent - self.unacked, qp, store);
     }
 
     /// Fails the oldest request, and returns false, if there is none left.
@@ -175,13 +203,14 @@ impl Requester {
 
     fn rewind(&mut self, store: &Store<'_>) {
         self.round_trip.cancel();
+        self.repair = Stage::None;
         self.seek(self.unacked, self.unacked, store);
     }
 
-    /// Puts the cursor at `next`, as if the packets before it had just been sent.
+    /// Puts the cursor at `next`, as if the packets before it had just been sent. Inside a piece of a READ, it goes to its end.
     #[cold]
-    fn seek(&mut self, next: u64, solicited: u64, store: &Store<'_>) {
-        (self.next, self.solicited, self.stalled) = (next, solicited, false);
+    pub(super) fn seek(&mut self, next: u64, solicited: u64, store: &Store<'_>) {
+        (self.solicited, self.stalled) = (solicited, false);
         (self.cursor, self.fetches_in_flight) = (self.queue.front(), 0);
         let mut packet = self.unacked;
         while packet < next
@@ -195,5 +224,6 @@ impl Requester {
                 self.cursor = store.sends.pool.next(node);
             }
         }
+        self.next = packet;
     }
 }

@@ -3,9 +3,10 @@
 use super::{Requester, psn_of};
 use crate::mem::Fragment;
 use crate::soft::common::Common;
+use crate::soft::holes::{Holes, SELECTIVE_REPEAT};
 use crate::soft::store::Store;
 use crate::verbs::{DropReason, Operation, Status};
-use crate::wire::{NakCode, OpcodeInfo, PacketKind, Syndrome, View};
+use crate::wire::{NakCode, OpcodeInfo, PacketKind, Sender, Syndrome, View};
 
 impl Requester {
     #[inline]
@@ -16,13 +17,19 @@ impl Requester {
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
-        if !info.kind.has_payload() && !packet.payload.is_empty() {
+        let syndrome = packet.aeth().map_or(Syndrome::ACK, |aeth| aeth.syndrome);
+        let may_name_holes = syndrome == Syndrome::Nak(NakCode::Sequence) && qp.peer == Sender::Fixed;
+        if !packet.payload.is_empty() && !info.kind.has_payload() && !may_name_holes {
             return Err(DropReason::Malformed);
         }
         let ahead = u64::try_from(packet.bth().psn.since(psn_of(self.unacked))).ok();
         let number = ahead.map(|ahead| self.unacked + ahead).filter(|number| *number < self.sent);
-        let number = number.ok_or(DropReason::StaleResponse)?;
-        let syndrome = packet.aeth().map_or(Syndrome::ACK, |aeth| aeth.syndrome);
+        let Some(number) = number else {
+            if info.kind.has_payload() {
+                self.note_repeated_data(qp, store);
+            }
+            return Err(DropReason::StaleResponse);
+        };
 
         match (info.kind, syndrome) {
             (PacketKind::Acknowledge, Syndrome::Ack(_)) => self.acknowledge(number + 1, qp, store),
@@ -34,7 +41,7 @@ impl Requester {
             }
             (PacketKind::Acknowledge, Syndrome::Nak(code)) => {
                 store.counters.naks_received += 1;
-                self.handle_nak(code, number, qp, store)
+                self.handle_nak(code, number, packet.payload, qp, store)
             }
             (_, Syndrome::Ack(_)) => {
                 self.acknowledge(number, qp, store)?;
@@ -49,12 +56,14 @@ impl Requester {
         &mut self,
         code: NakCode,
         number: u64,
+        holes: &[u8],
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
         self.acknowledge(number, qp, store)?;
         match code {
-            NakCode::Sequence => self.repair_gap(qp, store),
+            NakCode::Sequence if holes.is_empty() || !SELECTIVE_REPEAT => self.go_back(qp, store),
+            NakCode::Sequence => self.suspect_loss(Holes::parse(holes), qp, store),
             NakCode::InvalidRequest => self.fail(Status::RemoteInvalidRequest, qp, store),
             NakCode::RemoteAccess => self.fail(Status::RemoteAccess, qp, store),
             NakCode::RemoteOperation => self.fail(Status::RemoteOperation, qp, store),
@@ -63,7 +72,7 @@ impl Requester {
     }
 
     /// Takes all packets before `end` as executed. A READ or an atomic among them whose data has
-    /// not come means that a response was lost.
+    /// not come means that a response is late or lost.
     #[inline]
     fn acknowledge(&mut self, end: u64, qp: &mut Common, store: &mut Store<'_>) -> Result<(), DropReason> {
         let before = self.unacked;
@@ -81,7 +90,7 @@ impl Requester {
             self.note_progress(before, qp, store);
         }
         if self.unacked < end {
-            self.repair_gap(qp, store);
+            self.miss_responses(end, qp, store);
             return Err(DropReason::OutOfSequence);
         }
         Ok(())

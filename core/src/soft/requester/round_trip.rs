@@ -28,14 +28,20 @@ impl RoundTrip {
         self.sample.get_or_insert((NonZeroU64::MIN.saturating_add(packet), now));
     }
 
+    /// Before that, a timer that runs out says nothing about congestion.
+    pub fn is_measured(&self) -> bool {
+        self.smoothed > 0
+    }
+
     /// An answer to a packet that was sent twice cannot be timed.
     pub fn cancel(&mut self) {
         self.sample = None;
     }
 
+    /// Returns the round trip, if this ends its measurement.
     #[inline]
-    pub fn acknowledged(&mut self, unacked: u64, now: Instant) {
-        let Some((_, sent_at)) = self.sample.take_if(|(end, _)| end.get() <= unacked) else { return };
+    pub fn acknowledged(&mut self, unacked: u64, now: Instant) -> Option<u32> {
+        let (_, sent_at) = self.sample.take_if(|(end, _)| end.get() <= unacked)?;
         self.end_back_off();
         let measured = u32::try_from(now.nanos_since(sent_at)).unwrap_or(u32::MAX).max(1);
         if self.smoothed == 0 {
@@ -44,6 +50,7 @@ impl RoundTrip {
             self.variation = self.variation - self.variation / 4 + self.smoothed.abs_diff(measured) / 4;
             self.smoothed = self.smoothed - self.smoothed / 8 + measured / 8;
         }
+        Some(measured)
     }
 
     /// It lasts until a round trip is measured, or a packet is known to be lost. If any answer
@@ -57,13 +64,14 @@ impl RoundTrip {
         self.doublings = 0;
     }
 
+    /// `shared` is the estimate of all queue pairs to this peer, or 0.
     #[inline]
-    pub fn resend_at(&self, now: Instant) -> Instant {
+    pub fn resend_at(&self, shared: u32, now: Instant) -> Instant {
         // On a steady path the variation falls to nothing, so the floor is on the margin.
         let wait = match self.smoothed {
-            0 => UNMEASURED_NANOS,
-            smoothed => u64::from(smoothed) + (4 * u64::from(self.variation)).max(SHORTEST_NANOS),
+            0 => UNMEASURED_NANOS.max(2 * u64::from(shared)),
+            smoothed => u64::from(smoothed.max(shared)) + (4 * u64::from(self.variation)).max(SHORTEST_NANOS),
         };
-        now.plus_nanos((wait << self.doublings).min(LONGEST_NANOS))
+        now.plus_nanos((wait << self.doublings).min(LONGEST_NANOS.max(shared.into())))
     }
 }

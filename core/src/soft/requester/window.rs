@@ -1,70 +1,145 @@
-//! How many packets a requester may have unacknowledged.
+//! One queue pair's share of its peer's congestion window and buffer, and its pace.
 
-use crate::types::{Mtu, PACKET_OVERHEAD};
+use crate::soft::common::Common;
+use crate::soft::store::{PeerIndex, Store};
+use crate::types::{Instant, PACKET_OVERHEAD};
 
 /// What Linux's Soft-RoCE keeps outstanding, for a peer that has not said what it can hold.
 const UNKNOWN_PEER: u32 = 128;
-/// More would only push packets out of the processor's cache before they are read.
-const LARGEST: u32 = 256;
-const SMALLEST: u32 = 4;
-/// How many packets the window gains for each window that is acknowledged.
-const GROWTH: u32 = 4;
+/// The most that may wait in buffers. More would only leave the processor's cache before it is read.
+const MOST_BUFFERED: u32 = 256;
+const LARGEST: u32 = 1 << 15;
+/// Both keep a full window from waiting on a single answer.
+const LONGEST_ACK_INTERVAL: u16 = 64;
+const USUAL_PIECE: u32 = 64;
+/// A paced queue pair makes up for this much lost time, or for `BURST` packets.
+const CATCH_UP_NANOS: u64 = 1_000_000;
+const BURST: u64 = 8;
+/// It sleeps this much longer than it must, so that several packets share a system call.
+const SLACK_NANOS: u64 = 250_000;
+/// UC gets no answers, so a long message takes this long to fill its peer's buffer.
+const UC_FILL_NANOS: u32 = 4_000_000;
 
 #[derive(Default)]
 pub(super) struct Window {
-    size: u32,
-    limit: u32,
-    /// The packets that the smaller buffer holds, which all busy queue pairs must share.
-    capacity: u32,
-    /// Packets acknowledged since it last grew.
-    credit: u32,
-    /// Signs of congestion about packets before this one have been acted on.
-    shrunk_before: u64,
+    pub peer: PeerIndex,
+    size: u16,
+    /// Signs of congestion about this many more packets have been acted on.
+    recovering: u16,
+    /// A responder has no window, so a long READ is asked for in pieces of 2 to this power packets.
+    piece: u8,
+    /// A retry must stay inside its original, so this holds for the packets that were sent before `piece` changed.
+    former_piece: u8,
+    former_packets: u16,
+    gap_nanos: u32,
+    release_at: Instant,
+}
+
+fn packets(buffer: u32, qp: &Common) -> u32 {
+    buffer / (qp.mtu() + PACKET_OVERHEAD)
 }
 
 impl Window {
-    /// Requests fill the peer's buffer, and READ responses fill our own.
-    pub fn new(mtu: Mtu, own_buffer: Option<u32>, peer_buffer: Option<u32>) -> Self {
-        let packets = |buffer: u32| buffer / (mtu.bytes() + PACKET_OVERHEAD);
-        let limit = peer_buffer.map_or(UNKNOWN_PEER, packets).min(own_buffer.map_or(LARGEST, packets));
-        let limit = limit.clamp(1, LARGEST);
-        let capacity = [own_buffer, peer_buffer].into_iter().flatten().min().map_or(u32::MAX, packets);
-        Self { size: limit, limit, capacity, credit: 0, shrunk_before: 0 }
+    pub fn new(qp: &Common, store: &mut Store<'_>) -> Self {
+        let (path, mut window) = (&qp.settings.path, Self::default());
+        if qp.is_reliable() {
+            window.peer = store.peers.join((path.destination, path.udp_port), qp.settings.path_mtu);
+            window.refresh(qp, store);
+        } else if let Some(buffer) = path.receive_buffer {
+            window.gap_nanos = UC_FILL_NANOS / packets(buffer, qp).max(2 * BURST as u32);
+        }
+        window
     }
 
-    /// Its size while `senders` queue pairs of this device are busy. They may all have one peer.
+    /// Takes its share anew, since the peer's other queue pairs change that too.
     #[inline]
-    pub fn size(&self, senders: u32) -> u64 {
-        let fits = self.size.saturating_mul(senders) <= self.capacity;
-        if fits { self.size } else { (self.capacity / senders).max(1) }.into()
+    pub fn refresh(&mut self, qp: &Common, store: &Store<'_>) {
+        let Some(peer) = store.peers.get(self.peer) else { return };
+        let senders = peer.senders.max(1);
+        let buffer = qp.settings.path.receive_buffer.map_or(UNKNOWN_PEER, |buffer| packets(buffer, qp) / senders);
+        let room = buffer.min(MOST_BUFFERED).saturating_add(peer.in_transit / senders);
+        self.size = (peer.window / senders).min(room).clamp(1, LARGEST) as u16;
+        self.gap_nanos = peer.gap();
     }
 
-    /// Asking this often keeps a full window from waiting on a single ACK.
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.size.into()
+    }
+
+    /// READ data fills this device's own buffer, which all of its busy queue pairs share.
+    pub fn size_for_reads(&self, qp: &Common, store: &Store<'_>) -> u32 {
+        let in_transit = store.peers.get(self.peer).map_or(0, |peer| peer.in_transit / peer.senders.max(1));
+        let room = |buffer| (packets(buffer, qp) / store.senders.max(1)).saturating_add(in_transit);
+        store.receive_buffer.map_or(LARGEST, room).clamp(1, self.size.max(1).into())
+    }
+
+    /// After a timer, an ACK that covers two packets shows that none was lost.
+    #[inline]
     pub fn ack_interval(&self) -> u64 {
-        (self.size / 4).max(1).into()
+        (self.size / 4).clamp(2, LONGEST_ACK_INTERVAL).into()
     }
 
-    /// A responder sends a READ's data with no window of its own, so a long READ is asked for in
-    /// pieces of this many packets. It never changes, so a retry stays inside its original.
-    pub fn read_piece(&self) -> u32 {
-        (self.limit / 2).clamp(1, 64)
+    /// The size of a READ's pieces, this far after the oldest packet.
+    pub fn read_piece(&self, ahead: u64) -> u32 {
+        1 << if ahead < self.former_packets.into() { self.former_piece } else { self.piece }
     }
 
-    #[inline]
-    pub fn grow(&mut self, acknowledged: u32) {
-        if self.size < self.limit {
-            self.credit += acknowledged;
-            if self.credit >= self.size {
-                (self.size, self.credit) = ((self.size + GROWTH).min(self.limit), 0);
-            }
+    /// Fits the pieces that follow the `outstanding` packets to the window.
+    #[inline(never)]
+    pub fn fit_pieces(&mut self, outstanding: u64, qp: &Common, store: &Store<'_>) {
+        let size = self.size_for_reads(qp, store);
+        let fills_window = size.div_ceil(qp.settings.max_rd_atomic.max(1).into()).next_power_of_two();
+        let piece = (size / 2).min(USUAL_PIECE).max(fills_window).min(size).ilog2() as u8;
+        if let (0, true, Ok(outstanding)) = (self.former_packets, piece != self.piece, outstanding.try_into()) {
+            (self.former_piece, self.former_packets, self.piece) = (self.piece, outstanding, piece);
         }
     }
 
-    /// Halves it, once for each window that was sent.
-    pub fn shrink(&mut self, unacked: u64, sent: u64) {
-        if unacked >= self.shrunk_before {
-            self.size = (self.size / 2).max(SMALLEST.min(self.limit));
-            (self.credit, self.shrunk_before) = (0, sent.max(unacked + 1));
+    /// `count` of the `outstanding` packets have been acknowledged.
+    #[inline]
+    pub fn acknowledged(&mut self, count: u64, outstanding: u64, store: &mut Store<'_>) {
+        let (short_count, was_recovering) = (count.try_into().unwrap_or(u16::MAX), self.recovering > 0);
+        self.recovering = self.recovering.saturating_sub(short_count);
+        self.former_packets = self.former_packets.saturating_sub(short_count);
+        let Some(peer) = store.peers.get_mut(self.peer) else { return };
+        peer.note_delivery(short_count.into(), store.now);
+        if 2 * outstanding >= self.size()
+            && !was_recovering
+            && peer.window / peer.senders.max(1) <= u32::from(self.size).min(LARGEST - 1)
+        {
+            peer.grow(short_count.into(), store.now);
+        }
+    }
+
+    /// It acts once for each window that was sent.
+    #[cold]
+    pub fn shrink(&mut self, outstanding: u64, qp: &Common, store: &mut Store<'_>) {
+        if let (0, Some(peer)) = (self.recovering, store.peers.get_mut(self.peer)) {
+            // A share is rounded down.
+            peer.shrink((u32::from(self.size) + 1).saturating_mul(peer.senders.max(1)) - 1, store.now);
+            self.recovering = outstanding.clamp(1, u16::MAX.into()) as u16;
+            self.refresh(qp, store);
+        }
+    }
+
+    #[inline]
+    pub fn is_paused(&self, now: Instant) -> bool {
+        now < self.release_at
+    }
+
+    #[inline]
+    pub fn resumes_at(&self, now: Instant) -> Option<Instant> {
+        self.is_paused(now).then(|| self.release_at.plus_nanos(SLACK_NANOS))
+    }
+
+    /// This many packets have just been sent, or asked for.
+    #[inline]
+    pub fn pace(&mut self, count: u64, now: Instant) {
+        if self.gap_nanos > 0 {
+            let gap = u64::from(self.gap_nanos);
+            let earliest = Instant::from_nanos(now.as_nanos().saturating_sub(CATCH_UP_NANOS.max(BURST * gap)));
+            self.release_at = self.release_at.max(earliest).plus_nanos(count * gap);
         }
     }
 }

@@ -3,12 +3,30 @@
 use super::{Ack, Fault, Responder};
 use crate::soft::common::Common;
 use crate::soft::store::Store;
+use crate::types::Psn;
 use crate::verbs::DropReason;
 use crate::wire::{NakCode, OpcodeInfo, PacketKind, Syndrome, View};
 
 impl Responder {
-    #[inline]
-    pub(super) fn handle_reliable(
+    pub fn expected(&self) -> Psn {
+        self.expected
+    }
+
+    /// Whether a sequence NAK has yet to leave.
+    pub fn is_reporting_gap(&self) -> bool {
+        matches!(self.nak, Some((_, Syndrome::Nak(NakCode::Sequence))))
+    }
+
+    /// Early packets have been executed. The peer must hear of that before it resends what was only late.
+    pub fn report_filled_gap(&mut self, has_another: bool) {
+        self.ack = Ack::Due;
+        if has_another {
+            (self.nak, self.silenced) = (Some((self.expected, Syndrome::Nak(NakCode::Sequence))), true);
+        }
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn handle_reliable(
         &mut self,
         packet: &View<'_>,
         info: Option<OpcodeInfo>,

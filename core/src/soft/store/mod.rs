@@ -1,17 +1,22 @@
 //! All that the queue pairs of one device share.
 
 mod completions;
+mod congestion;
 mod outgoing;
+mod peers;
 mod receives;
 mod records;
 mod regions;
+mod repairs;
 mod sends;
 
 pub(super) use completions::{Completions, Entry, Ticket};
 pub(super) use outgoing::{Described, Outgoing, Route, Source};
+pub(super) use peers::{PeerIndex, Peers};
 pub(super) use receives::{ReceiveQueue, Receives};
 pub(super) use records::{Record, Reply};
 pub(super) use regions::{Place, Regions};
+pub(super) use repairs::Repairs;
 pub(super) use sends::{Addressee, SendWork, Sends};
 
 use super::config::{Limits, SoftConfig};
@@ -27,6 +32,8 @@ pub(super) struct Store<'s> {
     pub sends: Sends<'s>,
     pub receives: Receives<'s>,
     pub records: Pool<'s, Record>,
+    pub peers: Peers<'s>,
+    pub repairs: Repairs<'s>,
     /// The queue pairs that have a packet to send, in the order of their turns.
     pub ready: IndexList<'s>,
     /// The queue pairs that have an event to report.
@@ -42,6 +49,8 @@ pub(super) struct Store<'s> {
     pub hold_acks: bool,
     /// How many queue pairs have requests in their send queues.
     pub senders: u32,
+    /// That of the device's own port.
+    pub receive_buffer: Option<u32>,
 }
 
 impl<'s> Store<'s> {
@@ -51,6 +60,8 @@ impl<'s> Store<'s> {
             .and(Sends::footprint(limits))
             .and(Receives::footprint(limits))
             .and(Pool::<Record>::footprint(limits.reads))
+            .and(Peers::footprint(limits.peers))
+            .and(Repairs::footprint(limits))
             .and(IndexList::footprint(limits.qps))
             .and(IndexList::footprint(limits.qps))
             .and(KeyedHeap::<Instant>::footprint(limits.qps))
@@ -65,6 +76,8 @@ impl<'s> Store<'s> {
             sends: Sends::new(arena, limits)?,
             receives: Receives::new(arena, limits, entropy)?,
             records: Pool::new(arena, limits.reads)?,
+            peers: Peers::new(arena, limits.peers)?,
+            repairs: Repairs::new(arena, limits)?,
             ready: IndexList::new(arena, limits.qps)?,
             eventful: IndexList::new(arena, limits.qps)?,
             timers: KeyedHeap::new(arena, limits.qps)?,
@@ -75,6 +88,7 @@ impl<'s> Store<'s> {
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,
             senders: 0,
+            receive_buffer: None,
         })
     }
 }

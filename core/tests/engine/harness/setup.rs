@@ -27,6 +27,7 @@ pub struct Setup {
     pub peer_buffer: Option<u32>,
     pub peer_port: u16,
     pub fixed_ipv4_id: bool,
+    pub early_packets: u32,
 }
 
 impl Default for Setup {
@@ -48,6 +49,7 @@ impl Default for Setup {
             peer_buffer: None,
             peer_port: ROCE_UDP_PORT,
             fixed_ipv4_id: false,
+            early_packets: 0,
         }
     }
 }
@@ -109,6 +111,7 @@ impl Setup {
         link.port.receive_buffer = self.own_buffer;
         let mut limits = Limits::new(4, 64);
         (limits.max_sges, limits.reads, limits.last_acks) = (4, 64, self.last_acks);
+        (limits.peers, limits.early_packets) = (4, self.early_packets);
         let mut config = SoftConfig::new(limits, [host; 16]);
         config.early_resend = self.early_resend;
         let storage = Box::leak(Box::new_uninit_slice(limits.storage_size()));

@@ -1,5 +1,5 @@
 //! What `verbcore::Context` gives its software device, for work that needs a link of its own.
-//! Keep it the same as host/src/soft.
+//! Keep it the same as host/src/device/soft.rs.
 
 use std::net::{Ipv4Addr, UdpSocket};
 
@@ -15,7 +15,7 @@ use super::meeting::options;
 
 pub fn device<L: Link>(link: L, seed: u8) -> Result<SoftDevice<'static, L>> {
     let mut config = SoftConfig::new(options().limits, [seed; 16]);
-    config.crc = crc32;
+    (config.crc, config.limits.peers, config.limits.early_packets) = (crc32, config.limits.qps, 1024);
     Ok(SoftDevice::in_memory(allocate(config.limits.storage_size())?, &config, link)?)
 }
 

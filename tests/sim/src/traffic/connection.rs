@@ -138,6 +138,8 @@ impl World<'_> {
         const PACKET_OVERHEAD: u32 = 512;
         let (setup, end, peer) = (self.setup, &self.ends[index], &self.ends[index ^ 1]);
         let mut path = self.sides[index % 2].host.path_to(self.sides[(index ^ 1) % 2].host, setup.family);
+        // Only two verbcore ends name holes to each other.
+        path.fixed_ipv4_id = setup.early_packets != [0, 0];
         path.receive_buffer = setup.window.map(|packets| packets * (setup.mtu.bytes() + PACKET_OVERHEAD));
         let init = QpAttrs::init(PortNumber::FIRST, 0, Access::all() - setup.denied);
         let rts = QpAttrs::rts(end.first_psn);

@@ -46,6 +46,8 @@ pub struct Setup {
     pub denied: Access,
     /// End 0's first PSN. Those of the others are close to it.
     pub psn: Psn,
+    /// How many early packets each device can keep. With none it goes back N.
+    pub early_packets: [u32; 2],
 }
 
 impl Arbitrary<'_> for Setup {
@@ -68,6 +70,7 @@ impl Arbitrary<'_> for Setup {
             rnr_timer: RnrTimer::new(u.pick(&[14, 14, 12, 9])).unwrap_or_default(),
             denied: if u.one_in(16) { u.pick(&rights) } else { Access::empty() },
             psn: Psn::new(u.pick(&[0, 0, 0, 1 << 23])).minus(u.below(40).into()),
+            early_packets: u.pick(&[[64, 64], [64, 64], [0, 0], [3, 3], [0, 64], [64, 0]]),
         })
     }
 }

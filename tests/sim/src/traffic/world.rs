@@ -126,8 +126,16 @@ impl<'a> World<'a> {
         ensure!((1..=3).contains(&setup.connections.len()), "a setup needs from one to three connections");
         let mut limits = Limits::new(4, 16);
         (limits.regions, limits.reads, limits.max_sges) = (144, 64, 4);
-        let config = HostConfig { limits, mtu: setup.mtu, early_resend: setup.early_resend, ..HostConfig::default() };
-        let (a, b) = (sim.add_host(&config)?, sim.add_host(&config)?);
+        let [a, b] = setup.early_packets.map(|early_packets| {
+            limits.early_packets = early_packets;
+            sim.add_host(&HostConfig {
+                limits,
+                mtu: setup.mtu,
+                early_resend: setup.early_resend,
+                ..HostConfig::default()
+            })
+        });
+        let (a, b) = (a?, b?);
         let sides = [Side::new(sim, a, b, setup)?, Side::new(sim, b, a, setup)?];
         let (ends, healed_at, polled_at, reached) = Default::default();
         let mut world =

@@ -87,7 +87,7 @@ fn an_atomic_that_adds_twice_shrinks_to_one_step_and_its_packets() {
     assert!(matches!(failure.script.steps[..], [Step::Post(_, request)] if request.op == traffic::Op::FetchAdd));
     assert!(failure.to_string().contains("1. Post("), "{failure}");
     let kinds: Vec<_> = failure.capture.0.iter().map(|sent| sent.packet().unwrap().headers.bth.opcode.0).collect();
-    assert_eq!(kinds[..2], [0x14, 0x12], "a fetch-and-add and its answer");
+    assert!(kinds[0] == 0x14 && kinds.contains(&0x12), "a fetch-and-add and its answer");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The simulator's own tests, and a quick sample of its scenarios.
 
+mod congestion;
 mod faulty_device;
 mod faulty_link;
 mod network;

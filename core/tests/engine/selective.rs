@@ -1,0 +1,133 @@
+//! Selective repeat between two verbcore ends: early packets wait, and only holes are resent.
+
+use crate::harness::*;
+
+const ROUND_TRIP: Duration = Duration::from_micros(400);
+
+fn selective() -> Setup {
+    Setup { fixed_ipv4_id: true, early_packets: 64, ..Setup::default() }
+}
+
+/// One exchange has measured the round trip, and has taken PSN 0.
+fn measured(setup: Setup) -> (Node, Node) {
+    let (mut a, mut b) = setup.pair();
+    let ack = b.feed(&a.start(SendRequest::write(0, a.at(0, 0), b.remote(0))));
+    a.pass(ROUND_TRIP);
+    a.feed(&ack);
+    a.completion();
+    (a, b)
+}
+
+fn write(a: &mut Node, b: &Node, packets: u32) -> Vec<Frame> {
+    a.start(SendRequest::write(1, a.at(0, packets * MTU), b.remote(0)))
+}
+
+fn without(frames: &[Frame], lost: &[i32]) -> Vec<Frame> {
+    frames.iter().filter(|frame| !lost.contains(&frame.number())).cloned().collect()
+}
+
+fn numbers(frames: &[Frame]) -> Vec<i32> {
+    frames.iter().map(Frame::number).collect()
+}
+
+#[track_caller]
+fn assert_written(a: &mut Node, b: &Node, packets: u32) {
+    assert_eq!(a.successes(), [1]);
+    assert!(b.bytes(0, (packets * MTU) as usize) == a.bytes(0, (packets * MTU) as usize));
+}
+
+#[test]
+fn only_holes_are_resent_and_nothing_lands_before_its_turn() {
+    let (mut a, mut b) = measured(selective());
+    let nak = b.feed(&without(&write(&mut a, &b, 12), &[1, 5, 6]));
+    assert_eq!((summary(&nak), nak[0].payload()), (vec!["Nak(0x60) 1".into()], &[0, 0, 0, 1, 0, 4, 0, 6][..]));
+    assert!(b.is_untouched());
+    assert_silent(a.feed(&nak));
+    assert_eq!(a.time_left(), Some(ROUND_TRIP / 4));
+    let resent = a.wait();
+    assert_eq!(numbers(&resent), [1, 5, 6]);
+    assert_silent(a.feed(&b.feed(&resent)));
+    assert_written(&mut a, &b, 12);
+}
+
+#[test]
+fn a_packet_that_is_only_late_is_not_resent() {
+    let (mut a, mut b) = measured(selective());
+    let sent = write(&mut a, &b, 6);
+    assert_silent(a.feed(&b.feed(&without(&sent, &[2]))));
+    assert_silent(a.feed(&b.feed_one(&sent[1])));
+    assert_written(&mut a, &b, 6);
+    assert_eq!((a.count().retransmits, a.deadline), (0, None));
+}
+
+#[test]
+fn a_hole_that_is_on_its_way_again_is_not_resent_for_the_next_nak() {
+    let (mut a, mut b) = measured(selective());
+    let sent = write(&mut a, &b, 8);
+    a.feed(&b.feed(&without(&sent, &[2, 5])));
+    let resent = a.wait();
+    let nak = b.feed_one(&resent[0]);
+    assert_eq!(summary(&nak), ["Nak(0x60) 5"]);
+    assert_silent(a.feed(&nak));
+    assert_eq!(a.time_left(), Some(TIMEOUT));
+    a.feed(&b.feed_one(&resent[1]));
+    assert_written(&mut a, &b, 8);
+}
+
+#[test]
+fn read_data_that_is_only_late_is_not_asked_for_again_from_any_peer() {
+    let (mut a, mut b) = measured(Setup { fixed_ipv4_id: false, ..selective() });
+    let data = b.feed(&a.start(SendRequest::read(1, a.at(0, 6 * MTU), b.remote(0))));
+    assert_silent(a.feed(&without(&data, &[1])));
+    assert!(a.is_untouched());
+    assert_silent(a.feed_one(&data[0]));
+    assert_written(&mut a, &b, 6);
+}
+
+#[test]
+fn any_other_peer_gets_a_standard_nak_and_may_send_no_other() {
+    let (mut a, mut b) = measured(Setup { fixed_ipv4_id: false, ..selective() });
+    let nak = b.feed(&without(&write(&mut a, &b, 4), &[2]));
+    assert_eq!(nak[0].payload(), []);
+    a.assert_drops(&Frame::new(nak[0].envelope, nak[0].headers(), &[0, 0, 0, 1]), DropReason::Malformed);
+    assert_eq!(numbers(&a.feed(&nak)), [2, 3, 4]);
+}
+
+#[test]
+fn what_finds_no_room_is_dropped_and_a_reset_frees_the_room() {
+    let setup = Setup { early_packets: 3, ..selective() };
+    let (mut a, mut b) = measured(setup);
+    for round in 1..3 {
+        b.feed(&write(&mut a, &b, 6)[1..]);
+        assert_eq!(b.count().dropped(DropReason::OutOfSequence), 2 * round);
+        [&mut a, &mut b].into_iter().for_each(|node| node.modify(&QpAttrs::to(QpState::Reset)));
+        setup.connect(&mut a, &mut b);
+    }
+    assert!(b.is_untouched());
+}
+
+#[test]
+fn forged_holes_only_make_it_resend() {
+    let holes: [&[u8]; 4] = [&[0, 2, 0, 3], &[0, 9, 0, 1], &[0, 1, 255, 255], &[0, 5, 0, 6, 0, 1, 0, 2]];
+    for holes in holes {
+        let (mut a, mut b) = measured(selective());
+        a.post(SendRequest::read(2, a.at(8192, 4 * MTU), b.remote(8192)));
+        let (sent, nak) = (write(&mut a, &b, 3), b.forge_answer(0x60, 1));
+        a.feed_one(&Frame::new(nak.envelope, nak.headers(), holes));
+        a.pass(ROUND_TRIP);
+        b.link_mut().inbox.extend(sent);
+        exchange(&mut a, &mut b);
+        assert_eq!(a.successes(), [2, 1]);
+    }
+}
+
+#[test]
+fn only_the_piece_of_a_read_that_lacks_data_is_asked_for_again() {
+    let (mut a, mut b) = measured(selective());
+    let data = b.feed(&a.start(SendRequest::read(1, a.at(0, 32 * MTU), b.remote(0))));
+    assert_silent(a.feed(&without(&data, &[14])));
+    let again = b.feed(&a.wait());
+    assert_eq!(numbers(&again), [14, 15, 16]);
+    assert_silent(a.feed(&again));
+    assert_written(&mut a, &b, 32);
+}
