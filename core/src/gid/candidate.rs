@@ -2,7 +2,7 @@
 
 use core::net::{IpAddr, Ipv6Addr};
 
-use super::{Choice, Filter, PortTable, Reason};
+use super::{Choice, Filter, GidError, MAX_ENTRIES, PortTable, Reason, Side};
 use crate::types::{Gid, GidEntry, Lid, LinkLayer, PortState};
 
 /// What the peer's tables are read with: it has applied its own override.
@@ -163,4 +163,17 @@ impl<G> Candidate<'_, G> {
         let same_port = own.node_guid.is_some() && (own.node_guid, own.number) == (other.node_guid, other.number);
         same_port || own.udp_port != other.udp_port
     }
+}
+
+pub(super) fn check_sizes<G: AsRef<[GidEntry]>>(
+    local: &[PortTable<G>],
+    peer: Option<&[PortTable<G>]>,
+) -> Result<(), GidError> {
+    for (side, ports) in [(Side::Local, local), (Side::Peer, peer.unwrap_or_default())] {
+        let entries = || ports.iter().map(|port| port.gids.as_ref().len()).fold(0, usize::saturating_add);
+        if ports.len() > MAX_ENTRIES || entries() > MAX_ENTRIES {
+            return Err(GidError::TooManyGids(side));
+        }
+    }
+    Ok(())
 }

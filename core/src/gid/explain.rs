@@ -1,7 +1,6 @@
 //! Why an entry is in no pair, and why there is no pair at all.
 
-use super::candidate::{Candidate, Host, NO_FILTER, objection_to_port, verdicts};
-use super::ranking::check_sizes;
+use super::candidate::{Candidate, Host, NO_FILTER, check_sizes, objection_to_port, verdicts};
 use super::{Choice, Filter, GidError, PortTable, Reason, Side};
 use crate::types::{GidEntry, LinkLayer};
 

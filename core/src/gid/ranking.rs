@@ -4,10 +4,10 @@ use core::iter;
 
 use heapless::Vec;
 
-use super::candidate::{Candidate, Host, NO_FILTER};
+use super::candidate::{Candidate, Host, NO_FILTER, check_sizes};
 use super::explain::why_no_pair;
 use super::order::{Merit, TieBreak, Unrated, leads};
-use super::{Filter, GidError, PortTable, Setback, Side, Warning};
+use super::{Filter, GidError, PortTable, Setback, Warning};
 use crate::types::{GidEntry, GidSlot, LinkLayer};
 
 /// The most ports, and the most entries in all, that one end may list. It bounds the work that a
@@ -70,19 +70,6 @@ pub fn rank<'a, G: AsRef<[GidEntry]>>(
     let hosts = Hosts::new(local, peer);
     let best = hosts.best::<1>(|_| true).pop().ok_or_else(|| why_no_pair(local, peer))?;
     Ok(Ranking { hosts, best })
-}
-
-pub(super) fn check_sizes<G: AsRef<[GidEntry]>>(
-    local: &[PortTable<G>],
-    peer: Option<&[PortTable<G>]>,
-) -> Result<(), GidError> {
-    for (side, ports) in [(Side::Local, local), (Side::Peer, peer.unwrap_or_default())] {
-        let entries = || ports.iter().map(|port| port.gids.as_ref().len()).fold(0, usize::saturating_add);
-        if ports.len() > MAX_ENTRIES || entries() > MAX_ENTRIES {
-            return Err(GidError::TooManyGids(side));
-        }
-    }
-    Ok(())
 }
 
 /// At least one pair. It borrows the tables, and finds each further pair when asked.

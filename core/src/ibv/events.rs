@@ -3,86 +3,17 @@
 use core::ffi::c_uint;
 
 use super::failure::{Call, Failure};
+use super::pending::Pending;
 use super::raw::{Code, Subject};
 use super::sys::*;
 use super::tables::Tables;
-use super::{Errno, IbvDevice, Limits, Shim};
-use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, Slab};
+use super::{Errno, IbvDevice, Shim};
+use crate::mem::{IndexList, Key, Slab};
 use crate::types::PortNumber;
 use crate::verbs::{Cq, Event, Find, Notify, Qp, Srq};
 
 /// Stands for a completion event among the asynchronous types.
 const COMPLETION: c_uint = 0xfe;
-/// Port numbers have eight bits.
-const PORTS: u32 = 256;
-
-/// The types of event that wait on one object, in the order in which each last came.
-#[derive(Clone, Copy)]
-pub(super) struct Pending {
-    /// No object has more types than this.
-    types: [u8; 7],
-    count: u8,
-}
-
-impl Pending {
-    pub const NONE: Self = Self { types: [0; 7], count: 0 };
-
-    /// A repeat moves to the back, so that the last event of a flapping port tells its state.
-    fn push(&mut self, event_type: c_uint) {
-        let waiting = &mut self.types[..self.count.into()];
-        if let Some(position) = waiting.iter().position(|earlier| *earlier == event_type as u8) {
-            waiting[position..].rotate_left(1);
-        } else {
-            self.types[usize::from(self.count)] = event_type as u8;
-            self.count += 1;
-        }
-    }
-
-    /// Takes the oldest, and takes the object's slot off `list` with its last.
-    fn pop(&mut self, slot: u32, list: &mut IndexList<'_>) -> c_uint {
-        let oldest = self.types[0];
-        self.types.rotate_left(1);
-        self.count -= 1;
-        if self.count == 0 {
-            list.remove(slot);
-        }
-        oldest.into()
-    }
-}
-
-/// The objects that have events pending.
-pub(super) struct Events<'s> {
-    pub cqs: IndexList<'s>,
-    pub qps: IndexList<'s>,
-    pub srqs: IndexList<'s>,
-    ports: IndexList<'s>,
-    of_ports: FixedVec<'s, Pending>,
-    device_failed: bool,
-    /// How many have been read from the driver.
-    pub collected: u64,
-}
-
-impl<'s> Events<'s> {
-    pub const fn footprint(limits: &Limits) -> Footprint {
-        IndexList::footprint(limits.cqs)
-            .and(IndexList::footprint(limits.qps))
-            .and(IndexList::footprint(limits.srqs))
-            .and(IndexList::footprint(PORTS))
-            .and(Footprint::of::<Pending>(PORTS as usize))
-    }
-
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Option<Self> {
-        Some(Self {
-            cqs: IndexList::new(arena, limits.cqs)?,
-            qps: IndexList::new(arena, limits.qps)?,
-            srqs: IndexList::new(arena, limits.srqs)?,
-            ports: IndexList::new(arena, PORTS)?,
-            of_ports: arena.vec(PORTS as usize)?,
-            device_failed: false,
-            collected: 0,
-        })
-    }
-}
 
 impl<S: Shim> IbvDevice<'_, S> {
     pub(super) fn arm_and_report(&mut self, cq: Cq, notify: Notify) -> Result<(), Failure> {

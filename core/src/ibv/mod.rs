@@ -17,6 +17,7 @@ mod device;
 mod events;
 mod failure;
 mod objects;
+mod pending;
 mod poll;
 mod post;
 mod probe;

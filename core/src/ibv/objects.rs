@@ -1,7 +1,7 @@
 //! Creates and destroys the objects that queue pairs use.
 
-use super::events::Pending;
 use super::failure::{Call, Failure};
+use super::pending::Pending;
 use super::requests::Outstanding;
 use super::sys::ibv_srq_attr;
 use super::tables::{AddressHandle, CompletionQueue, Domain, SharedQueue};

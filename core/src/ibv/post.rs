@@ -2,8 +2,8 @@
 
 use super::failure::{Call, Failure, Refused};
 use super::raw::{Batch, Code, Driver, WorkRequest};
-use super::requests::{Queue, Request, Ticket};
-use super::tables::{QueuePair, Region, Tables};
+use super::requests::{Queue, Region, Request, Ticket};
+use super::tables::{QueuePair, Tables};
 use super::{IbvDevice, Shim, sys};
 use crate::mem::Slab;
 use crate::qp::{Access, QpState};

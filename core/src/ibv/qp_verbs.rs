@@ -1,9 +1,9 @@
 //! Creates, modifies and destroys queue pairs.
 
 use super::address::check_active;
-use super::events::Pending;
 use super::failure::{Call, Failure};
 use super::objects::queue_of;
+use super::pending::Pending;
 use super::requests::Outstanding;
 use super::tables::{QueuePair, Tables};
 use super::{IbvDevice, Shim, sys};

@@ -2,7 +2,7 @@
 
 use super::failure::{Call, Failure, failed};
 use super::raw::{Registration, natural_address};
-use super::tables::Region;
+use super::requests::Region;
 use super::{IbvDevice, Shim};
 use crate::qp::Access;
 use crate::types::RemoteAddress;

@@ -3,11 +3,22 @@
 //! The driver gets a ticket in place of the caller's id. That tells which regions a driver may
 //! still use, what a failed completion belongs to, and whether its queue still exists.
 
-use super::tables::Region;
+use super::raw::Registration;
 use crate::mem::{Arena, Fifo, Footprint, Key, Pool, Slab};
-use crate::verbs::{Cause, CompletionKind, Mr, Qp, Sge, Srq, vacancy};
+use crate::qp::Access;
+use crate::verbs::{Cause, CompletionKind, Mr, Pd, Qp, Sge, Srq, vacancy};
 
 const WHAT: &str = "slots for outstanding requests";
+
+pub(super) struct Region {
+    pub registration: Registration,
+    pub pd: Pd,
+    pub access: Access,
+    /// How many outstanding requests name it.
+    pub users: u32,
+    /// How many of those write to it.
+    pub writers: u32,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Ticket(Key);

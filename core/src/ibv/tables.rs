@@ -1,28 +1,18 @@
 //! What the device remembers about each object.
 
 use super::Limits;
-use super::events::{Events, Pending};
-use super::raw::{Driver, Handle, Registration};
-use super::requests::{Outstanding, Queue, Requests};
+use super::pending::{Events, Pending};
+use super::raw::{Driver, Handle};
+use super::requests::{Outstanding, Queue, Region, Requests};
 use super::sys::{ibv_ah, ibv_cq, ibv_pd, ibv_qp, ibv_srq};
 use crate::mem::{Arena, Footprint, Slab};
-use crate::qp::{Access, QpSettings, QpState};
+use crate::qp::{QpSettings, QpState};
 use crate::types::Qpn;
 use crate::verbs::{Notify, Pd, QpSpec, SrqSpec};
 
 pub(super) struct Domain {
     pub handle: Handle<ibv_pd>,
     pub users: u32,
-}
-
-pub(super) struct Region {
-    pub registration: Registration,
-    pub pd: Pd,
-    pub access: Access,
-    /// How many outstanding requests name it.
-    pub users: u32,
-    /// How many of those write to it.
-    pub writers: u32,
 }
 
 pub(super) struct CompletionQueue {
