@@ -126,6 +126,7 @@ impl<'s> Engine<'s> {
             self.last_request = Some(store.now);
         }
         qp.settle(store);
+        self.reorder.forget_if_failed(qp);
         outcome
     }
 
@@ -138,6 +139,7 @@ impl<'s> Engine<'s> {
         {
             qp.handle_timeout(&mut self.store);
             qp.settle(&mut self.store);
+            self.reorder.forget_if_failed(qp);
         }
     }
 
@@ -173,6 +175,7 @@ impl<'s> Engine<'s> {
                 self.store.ready.remove(slot);
             }
             qp.settle(&mut self.store);
+            self.reorder.forget_if_failed(qp);
             if self.sent_this_turn == TURN || self.store.ready.front() != Some(slot) {
                 self.sent_this_turn = 0;
             }

@@ -117,15 +117,13 @@ impl Engine<'_> {
                 qp.requester.start(&qp.common, store);
             }
             (QpState::Rts, _) | (_, QpState::Rts) => {
-                qp.requester.set_notify_drained(attrs.notify_drained == Some(true));
-                if to == QpState::Sqd {
-                    qp.requester.solicit_tail(&qp.common, store);
-                }
+                qp.requester.set_notify_drained(attrs.notify_drained == Some(true))
             }
             _ => {}
         }
         qp.common.state = to;
         qp.settle(store);
+        self.reorder.forget_if_failed(qp);
         Ok(())
     }
 }

@@ -1,10 +1,11 @@
 //! Keeps RC packets that come early, and gives them to their queue pair in order. So bytes still land in order.
 
 use super::config::Limits;
-use super::holes::Holes;
+use super::holes::{Holes, SELECTIVE_REPEAT};
 use super::queue_pair::QueuePair;
 use super::store::Store;
 use crate::mem::{Arena, Fifo, FixedVec, Footprint, Pool, Rows};
+use crate::qp::QpState;
 use crate::types::Psn;
 use crate::verbs::DropReason;
 use crate::wire::{MAX_PACKET, PacketKind, Sender, View};
@@ -103,8 +104,17 @@ impl<'s> ReorderBuffer<'s> {
         holes
     }
 
+    /// The other queue pairs need the room, and the program may keep this one for long.
+    #[inline]
+    pub fn forget_if_failed(&mut self, qp: &mut QueuePair) {
+        if SELECTIVE_REPEAT && qp.common.has_early_packets && qp.common.state == QpState::Error {
+            self.forget(qp);
+        }
+    }
+
+    #[cold]
     pub fn forget(&mut self, qp: &mut QueuePair) {
-        if core::mem::take(&mut qp.common.has_early_packets) {
+        if SELECTIVE_REPEAT && core::mem::take(&mut qp.common.has_early_packets) {
             let lists = &mut self.lists[qp.common.key.slot as usize];
             self.packets.clear(&mut lists.requests);
             self.packets.clear(&mut lists.responses);

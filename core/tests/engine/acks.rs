@@ -103,40 +103,12 @@ fn an_ack_never_overtakes_read_data() {
 }
 
 #[test]
-fn an_ack_is_asked_for_several_times_in_a_window_and_on_a_last_packet_unless_the_next_covers_it() {
-    for (is_signalled, expected) in [(true, &[2, 10, 18, 26, 31][..]), (false, &[7, 15, 23, 31])] {
-        let (mut a, b) = pair();
-        let first = SendRequest::write(0, a.at(0, 3 * MTU), b.remote(0));
-        a.post(if is_signalled { first } else { first.unsignalled() });
-        let window = a.start(SendRequest::write(1, a.at(0, 300 * MTU), b.remote(0)));
-        let asking: Vec<_> = window.iter().filter(|frame| frame.asks_for_ack()).map(Frame::number).collect();
-        assert_eq!(asking, expected);
-    }
-}
-
-#[test]
-fn a_last_packet_asks_after_all_if_the_next_request_does_not_start() {
-    for drains in [true, false] {
-        let (mut a, mut b) = pair();
-        let (other, _) = a.extra_region(Access::all());
-        a.link_mut().room = 1;
-        a.post(SendRequest::write(0, a.at(0, MTU), b.remote(0)).unsignalled());
-        assert_silent(b.feed(&a.start(SendRequest::write(1, other.slice(0, 8), b.remote(0)))));
-        if drains {
-            let mut attrs = QpAttrs::to(QpState::Sqd);
-            attrs.notify_drained = Some(true);
-            a.modify(&attrs);
-        } else {
-            a.deregister(other).unwrap();
-        }
-        a.link_mut().room = 9;
-        exchange(&mut a, &mut b);
-        if drains {
-            assert_eq!(a.events(), [Event::Drained(a.qp)]);
-        } else {
-            assert_eq!(a.outcomes(), [(1, Status::LocalProtection)]);
-        }
-    }
+fn an_ack_is_asked_for_on_every_last_packet_and_several_times_in_a_window() {
+    let (mut a, b) = pair();
+    a.post(SendRequest::write(0, a.at(0, 3 * MTU), b.remote(0)).unsignalled());
+    let window = a.start(SendRequest::write(1, a.at(0, 300 * MTU), b.remote(0)));
+    let asking: Vec<_> = window.iter().filter(|frame| frame.asks_for_ack()).map(Frame::number).collect();
+    assert_eq!(asking, [2, 10, 18, 26, 31]);
 }
 
 /// `b` has answered one message at once, and has just got the next.

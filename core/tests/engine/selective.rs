@@ -94,16 +94,37 @@ fn any_other_peer_gets_a_standard_nak_and_may_send_no_other() {
 }
 
 #[test]
-fn what_finds_no_room_is_dropped_and_a_reset_frees_the_room() {
+fn what_finds_no_room_is_dropped_and_a_queue_pair_that_ends_frees_the_room() {
     let setup = Setup { early_packets: 3, ..selective() };
     let (mut a, mut b) = measured(setup);
-    for round in 1..3 {
+    for (round, end) in (1..).zip([QpState::Reset, QpState::Error, QpState::Reset]) {
         b.feed(&write(&mut a, &b, 6)[1..]);
         assert_eq!(b.count().dropped(DropReason::OutOfSequence), 2 * round);
-        [&mut a, &mut b].into_iter().for_each(|node| node.modify(&QpAttrs::to(QpState::Reset)));
+        for node in [&mut a, &mut b] {
+            node.modify(&QpAttrs::to(end));
+            node.switch_to_new_qp(|_| {});
+        }
         setup.connect(&mut a, &mut b);
     }
     assert!(b.is_untouched());
+}
+
+#[test]
+fn a_hole_whose_region_has_gone_leaves_the_earlier_ones_their_timer() {
+    let (mut a, mut b) = measured(selective());
+    let (other, _) = a.extra_region(Access::all());
+    for (id, from) in (1..).zip([a.at(0, 4 * MTU), other.slice(0, 8), a.at(0, 8)]) {
+        a.post(SendRequest::write(id, from, b.remote(0)));
+    }
+    let sent = a.output();
+    a.feed(&b.feed(&without(&sent, &[1, 3, 5])));
+    a.deregister(other).unwrap();
+    let resent = a.wait();
+    assert_eq!(numbers(&resent), [1, 3]);
+    assert_silent(a.feed(&b.feed_one(&resent[0])));
+    let again = a.wait();
+    a.feed(&b.feed(&again));
+    assert_eq!(a.outcomes(), [(1, Status::Success), (2, Status::LocalProtection), (3, Status::Flushed)]);
 }
 
 #[test]

@@ -84,9 +84,7 @@ impl Requester {
         }
 
         let has_filled_hole = self.has_filled_hole(qp, &mut store.repairs);
-        // Nobody waits for an unsignalled request, so the next one's ACK will do.
-        let is_followed = || is_new && !work.flags.contains(SendFlags::SIGNALLED) && self.sendable(qp, store).is_some();
-        let asks = qp.is_reliable() && (fetches || has_filled_hole || self.wants_ack() || (finished && !is_followed()));
+        let asks = qp.is_reliable() && (finished || fetches || has_filled_hole || self.wants_ack());
         let offset = (start - work.first) as u32 * qp.mtu();
         let described = describe(work, start..end, offset, asks, qp, store.outgoing);
         store.outgoing.source = match sges {
@@ -117,20 +115,9 @@ impl Requester {
     fn stall(&mut self, node: Node, qp: &mut Common, store: &mut Store<'_>) {
         if self.queue.front() == Some(node) {
             self.fail(Status::LocalProtection, qp, store);
-        } else if !self.solicit_tail(qp, store) {
+        } else {
             self.stalled = true;
         }
-    }
-
-    /// The next request will not start. If the last one left its ACK to that, its last packet goes again, and asks.
-    #[cold]
-    pub fn solicit_tail(&mut self, qp: &Common, store: &Store<'_>) -> bool {
-        let is_between_requests = self.cursor.is_some_and(|node| store.sends.pool[node].first == self.next);
-        let has_tail = qp.is_reliable() && is_between_requests && self.next > self.solicited.max(self.unacked);
-        if has_tail {
-            self.seek(self.next - 1, self.solicited, store);
-        }
-        has_tail
     }
 
     #[inline]

@@ -120,7 +120,8 @@ impl Requester {
             self.seek_next_hole(qp, store);
         }
         self.timer = Timer::Idle;
-        if self.solicited > self.unacked {
+        // Between two holes, `solicited` says nothing about the packets before the cursor.
+        if self.solicited > self.unacked || self.is_in(Stage::Resending) {
             self.start_timer(qp, store);
         }
     }
