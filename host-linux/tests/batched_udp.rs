@@ -18,8 +18,8 @@ use verbcore_linux::{BatchedUdp, prepare_socket};
 
 const LOOPBACKS: [&str; 2] = ["127.0.0.1:0", "[::1]:0"];
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Few enough for the smallest socket buffer.
-const PACKETS: usize = 11;
+/// Few enough for the first window, and the smallest socket buffer.
+const PACKETS: usize = 10;
 const LENGTH: usize = (PACKETS - 1) * 4096 + 1;
 
 struct Side {
