@@ -117,6 +117,11 @@ impl GroupDriver {
 impl Driver for GroupDriver {
     fn run(&mut self, io: &mut Io, now: Instant) -> Option<Instant> {
         let had_fault = self.core.as_ref().is_some_and(|core| core.fault().is_some());
+        // Neighbours that gave this process up may have exited without a word, and then they look dead in turn.
+        if let Some(due) = self.due.filter(|due| *due <= now && !had_fault) {
+            let recent = self.stop.filter(|(end, _)| now.since(*end) / 2 <= self.silence);
+            self.stop = (now.since(due) >= self.silence / 2).then_some((now, now.since(due))).or(recent);
+        }
         let count = self.poll(io);
         let mut has_news = count > 0;
         self.has_completions |= has_news;
@@ -126,12 +131,7 @@ impl Driver for GroupDriver {
                 self.due = Some(now);
             }
             let may_have_ended = mem::take(&mut self.is_going_idle) && mem::take(&mut self.has_completions);
-            if let Some(due) = self.due.filter(|due| *due <= now || may_have_ended) {
-                // Neighbours that gave this process up may have exited without a word, and then they look dead in turn.
-                if core.fault().is_none() {
-                    let recent = self.stop.filter(|(end, _)| now.since(*end) / 2 <= self.silence);
-                    self.stop = (now.since(due) >= self.silence / 2).then_some((now, now.since(due))).or(recent);
-                }
+            if self.due.is_some_and(|due| due <= now || may_have_ended) {
                 self.due = core.progress(&mut GroupDevices { ids: &self.devices, io }, now);
                 has_news |= self.due.is_none();
             }
