@@ -7,7 +7,7 @@ use verbcore_core::soft::Link;
 use verbcore_core::types::{GidEntry, Port};
 
 use super::OpenLink;
-use super::plain_udp::{self, PlainUdp};
+use super::plain_udp::PlainUdp;
 use super::socket::{self, Claim};
 use crate::fork::CloseInChild;
 use crate::{Error, Options, Result};
@@ -25,7 +25,13 @@ fn link_on(socket: UdpSocket, port: Port, entry: GidEntry, options: &Options) ->
     {
         verbcore_linux::prepare_socket(&socket)?;
         if options.batching {
-            return Ok(Box::new(verbcore_linux::BatchedUdp::new(socket, port, entry, crc32, plain_udp::report)?));
+            return Ok(Box::new(verbcore_linux::BatchedUdp::new(
+                socket,
+                port,
+                entry,
+                crc32,
+                super::plain_udp::report,
+            )?));
         }
     }
     #[cfg(target_os = "macos")]
