@@ -53,10 +53,6 @@ pub(super) struct Common {
     pub failing: Option<QpState>,
     /// It wraps. READ data and requests take turns by it, in runs that a link can batch.
     pub packets_sent: u8,
-    /// Whether the reorder buffer has any of its packets.
-    pub has_early_packets: bool,
-    /// Whether a request has come with a mark of congestion, which the peer has yet to hear of.
-    pub owes_cnp: bool,
     /// One bit for each `QpEvent` that has not been polled, so that no queue can overflow.
     events: u8,
 }
@@ -65,21 +61,7 @@ impl Common {
     pub fn new(key: Key, qpn: Qpn, spec: QpSpec) -> Self {
         let (state, settings) = (QpState::Reset, QpSettings::default());
         let (peer, contact) = (Sender::UNKNOWN, Contact::None);
-        let (failing, packets_sent, has_early_packets, owes_cnp, events) = Default::default();
-        Self {
-            key,
-            qpn,
-            state,
-            spec,
-            settings,
-            peer,
-            contact,
-            failing,
-            packets_sent,
-            has_early_packets,
-            owes_cnp,
-            events,
-        }
+        Self { key, qpn, state, spec, settings, peer, contact, failing: None, packets_sent: 0, events: 0 }
     }
 
     pub fn is_reliable(&self) -> bool {

@@ -53,7 +53,7 @@ pub struct Limits {
 
 impl Limits {
     /// Room for `qps` queue pairs whose queues hold `depth` requests, with a completion for
-    /// each, four regions and four reads each, a peer for every 16, two scatter entries and 64 bytes inline.
+    /// each, four regions and four reads each, a peer for every 32, two scatter entries and 64 bytes inline.
     pub const fn new(qps: u32, depth: u32) -> Self {
         let requests = qps.saturating_mul(depth);
         Self {
@@ -68,7 +68,7 @@ impl Limits {
             completions: requests.saturating_mul(2),
             reads: qps.saturating_mul(4),
             last_acks: if qps < MAX_LAST_ACKS { qps } else { MAX_LAST_ACKS },
-            peers: qps / 16 + 1,
+            peers: qps / 32 + 1,
             early_packets: 0,
             max_sges: 2,
             max_inline: 64,

@@ -119,7 +119,7 @@ impl<'s> Engine<'s> {
             return Ok(());
         };
         let mut outcome = qp.handle_packet(datagram, hidden, &packet, store);
-        if SELECTIVE_REPEAT && (qp.common.has_early_packets || outcome == Err(DropReason::OutOfSequence)) {
+        if SELECTIVE_REPEAT && (qp.requester.has_early_packets || outcome == Err(DropReason::OutOfSequence)) {
             outcome = self.reorder.follow(outcome, (datagram.payload, &packet), qp, store);
         }
         if outcome.is_ok() && qp.responder.owes_answer() {
@@ -163,7 +163,7 @@ impl<'s> Engine<'s> {
             let slot = self.store.ready.front()?;
             let qp = self.qps.at_mut(slot)?;
             let names_holes = SELECTIVE_REPEAT
-                && qp.common.has_early_packets
+                && qp.requester.has_early_packets
                 && qp.responder.is_reporting_gap()
                 && qp.responder.has_acknowledgement();
             let outgoing = qp.poll_transmit(&mut self.store);

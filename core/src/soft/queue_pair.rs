@@ -57,7 +57,7 @@ impl QueuePair {
         }
         if datagram.envelope.traffic_class & CONGESTION_EXPERIENCED == CONGESTION_EXPERIENCED {
             match response {
-                None => qp.owes_cnp = qp.spec.transport != Transport::Ud,
+                None => responder.owes_cnp = qp.spec.transport != Transport::Ud,
                 // This side sets the pace of READ data.
                 Some(info) if info.kind.has_payload() => requester.handle_congestion(qp, store),
                 Some(_) => {}
@@ -78,7 +78,7 @@ impl QueuePair {
         if responder.has_acknowledgement() {
             return Some(responder.describe_acknowledgement(qp, store));
         }
-        if qp.owes_cnp {
+        if core::mem::take(&mut responder.owes_cnp) {
             return Some(describe_cnp(qp, store));
         }
         if responder.has_reply() && (qp.packets_sent & RUN == 0 || requester.sendable(qp, store).is_none()) {
@@ -103,7 +103,7 @@ impl QueuePair {
             self.finish_transitions(store);
         }
         let Self { common: qp, requester, responder } = self;
-        let answers = responder.has_acknowledgement() || responder.has_reply() || qp.owes_cnp;
+        let answers = responder.has_acknowledgement() || responder.has_reply() || responder.owes_cnp;
         if answers || requester.sendable(qp, store).is_some() {
             store.ready.push(qp.key.slot);
         } else {
@@ -153,13 +153,12 @@ impl QueuePair {
         self.responder.reset(&self.common, store);
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
-        (self.common.peer, self.common.contact, self.common.owes_cnp) = (Sender::UNKNOWN, Contact::None, false);
+        (self.common.peer, self.common.contact) = (Sender::UNKNOWN, Contact::None);
     }
 }
 
 #[cold]
-fn describe_cnp(qp: &mut Common, store: &mut Store<'_>) -> Described {
-    qp.owes_cnp = false;
+fn describe_cnp(qp: &Common, store: &mut Store<'_>) -> Described {
     let cnp = Packet::congestion_notification(qp.settings.dest_qpn);
     let described = store.outgoing.start(qp.route(), &cnp.headers.bth, 0);
     // Its 16 reserved bytes.

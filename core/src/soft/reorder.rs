@@ -86,7 +86,7 @@ impl<'s> ReorderBuffer<'s> {
             }
             _ => {}
         }
-        qp.common.has_early_packets = requests.len() + responses.len() > 0;
+        qp.requester.has_early_packets = requests.len() + responses.len() > 0;
         outcome
     }
 
@@ -107,14 +107,14 @@ impl<'s> ReorderBuffer<'s> {
     /// The other queue pairs need the room, and the program may keep this one for long.
     #[inline]
     pub fn forget_if_failed(&mut self, qp: &mut QueuePair) {
-        if SELECTIVE_REPEAT && qp.common.has_early_packets && qp.common.state == QpState::Error {
+        if SELECTIVE_REPEAT && qp.requester.has_early_packets && qp.common.state == QpState::Error {
             self.forget(qp);
         }
     }
 
     #[cold]
     pub fn forget(&mut self, qp: &mut QueuePair) {
-        if SELECTIVE_REPEAT && core::mem::take(&mut qp.common.has_early_packets) {
+        if SELECTIVE_REPEAT && core::mem::take(&mut qp.requester.has_early_packets) {
             let lists = &mut self.lists[qp.common.key.slot as usize];
             self.packets.clear(&mut lists.requests);
             self.packets.clear(&mut lists.responses);

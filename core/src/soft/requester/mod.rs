@@ -47,7 +47,7 @@ pub(super) struct Requester {
     /// The packet after the last one before `next` that asked for an answer.
     solicited: u64,
     /// READ requests and atomics between `unacked` and `next`.
-    fetches_in_flight: u32,
+    fetches_in_flight: u16,
     /// Of the READ that is being answered.
     partial: PartialWord,
     window: Window,
@@ -63,6 +63,8 @@ pub(super) struct Requester {
     stalled: bool,
     /// In SQD, an event is owed when the started requests have completed.
     notify_drained: bool,
+    /// Whether the reorder buffer has packets for either half. Anywhere else, it would cost each queue pair 8 bytes.
+    pub has_early_packets: bool,
 }
 
 impl Requester {

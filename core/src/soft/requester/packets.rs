@@ -34,7 +34,7 @@ impl Requester {
         let (mut end, mut size) = (self.next + 1, self.window.size());
         if work.operation.fetches() {
             // Posting needs a depth above 0, but SQD can lower it afterwards.
-            if self.fetches_in_flight >= u32::from(qp.settings.max_rd_atomic.max(1)) {
+            if self.fetches_in_flight >= u16::from(qp.settings.max_rd_atomic.max(1)) {
                 return false;
             }
             (end, size) = (self.piece_end(work, self.next), self.window.size_for_reads(qp, store).into());
@@ -93,7 +93,7 @@ impl Requester {
         };
         if asks {
             self.solicited = end;
-            self.fetches_in_flight += u32::from(fetches);
+            self.fetches_in_flight += u16::from(fetches);
             if is_new {
                 self.round_trip.start(start, store.now);
             }

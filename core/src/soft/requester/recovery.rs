@@ -219,7 +219,7 @@ impl Requester {
         {
             let work = &store.sends.pool[node];
             let fetches = work.operation.fetches();
-            self.fetches_in_flight += u32::from(fetches);
+            self.fetches_in_flight += u16::from(fetches);
             packet = if fetches { self.piece_end(work, packet) } else { work.end().min(next) };
             if packet == work.end() {
                 self.cursor = store.sends.pool.next(node);

@@ -127,7 +127,7 @@ impl Requester {
             return Ok(());
         }
         // After a retry has moved the cursor back, the piece is not counted until it is resent.
-        self.fetches_in_flight -= u32::from(ends_piece && number < self.next);
+        self.fetches_in_flight -= u16::from(ends_piece && number < self.next);
         self.unacked += 1;
         if finished {
             self.retire(Status::Success, qp, store);

@@ -59,6 +59,8 @@ pub(super) struct Responder {
     silenced: bool,
     rhythm: Rhythm,
     established: bool,
+    /// Whether a request has come with a mark of congestion, which the peer has yet to hear of.
+    pub owes_cnp: bool,
 }
 
 impl Responder {
