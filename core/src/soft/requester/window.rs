@@ -55,10 +55,9 @@ impl Window {
     #[inline]
     pub fn refresh(&mut self, qp: &Common, store: &Store<'_>) {
         let Some(peer) = store.peers.get(self.peer) else { return };
-        let senders = peer.senders.max(1);
-        let buffer = qp.settings.path.receive_buffer.map_or(UNKNOWN_PEER, |buffer| packets(buffer, qp) / senders);
-        let room = buffer.min(MOST_BUFFERED).saturating_add(peer.in_transit / senders);
-        self.size = (peer.window / senders).min(room).clamp(1, LARGEST) as u16;
+        let buffer = qp.settings.path.receive_buffer.map_or(UNKNOWN_PEER, |buffer| peer.share(packets(buffer, qp)));
+        let room = buffer.min(MOST_BUFFERED).saturating_add(peer.share(peer.in_transit));
+        self.size = peer.share(peer.window).min(room).clamp(1, LARGEST) as u16;
         self.gap_nanos = peer.gap();
     }
 
@@ -69,7 +68,7 @@ impl Window {
 
     /// READ data fills this device's own buffer, which all of its busy queue pairs share.
     pub fn size_for_reads(&self, qp: &Common, store: &Store<'_>) -> u32 {
-        let in_transit = store.peers.get(self.peer).map_or(0, |peer| peer.in_transit / peer.senders.max(1));
+        let in_transit = store.peers.get(self.peer).map_or(0, |peer| peer.share(peer.in_transit));
         let room = |buffer| (packets(buffer, qp) / store.senders.max(1)).saturating_add(in_transit);
         store.receive_buffer.map_or(LARGEST, room).clamp(1, self.size.max(1).into())
     }
@@ -106,7 +105,7 @@ impl Window {
         peer.note_delivery(short_count.into(), store.now);
         if 2 * outstanding >= self.size()
             && !was_recovering
-            && peer.window / peer.senders.max(1) <= u32::from(self.size).min(LARGEST - 1)
+            && peer.share(peer.window) <= u32::from(self.size).min(LARGEST - 1)
         {
             peer.grow(short_count.into(), store.now);
         }

@@ -42,6 +42,12 @@ impl Congestion {
         Self { window: (32 * 1024 / mtu.bytes()).clamp(10, 32), ..Self::default() }
     }
 
+    /// One busy queue pair's part. Mostly there is only one, which needs no division.
+    #[inline]
+    pub fn share(&self, packets: u32) -> u32 {
+        if self.senders <= 1 { packets } else { packets / self.senders }
+    }
+
     #[inline]
     pub fn note_rtt(&mut self, nanos: u32) {
         if self.smoothed_rtt == 0 {
