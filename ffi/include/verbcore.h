@@ -452,6 +452,45 @@
 // Unreliable datagram: SENDs of one packet, to any peer.
 #define VERBCORE_UD 3
 
+// A figure that the device does not know.
+#define VERBCORE_UNKNOWN 18446744073709551615ull
+
+// The packets take an RDMA device's own wire.
+#define VERBCORE_OVER_RDMA 1
+
+// They are RoCEv2 from the software device's UDP socket.
+#define VERBCORE_OVER_UDP 2
+
+// They take the handshake's stream, to a peer that UDP does not reach.
+#define VERBCORE_OVER_TCP 3
+
+// They are RoCEv2 in the software device's raw Ethernet frames.
+#define VERBCORE_OVER_ETHERNET 4
+
+// The program has given the sender nothing more.
+#define VERBCORE_LIMIT_PROGRAM 1
+
+// The congestion window, or the pace that follows from it.
+#define VERBCORE_LIMIT_CONGESTION_WINDOW 2
+
+// The socket buffer that the data goes to.
+#define VERBCORE_LIMIT_SOCKET_BUFFER 3
+
+// `max_rd_atomic` READs or atomics are outstanding.
+#define VERBCORE_LIMIT_READ_DEPTH 4
+
+// The peer has no receive posted.
+#define VERBCORE_LIMIT_RECEIVER_NOT_READY 5
+
+// An answer is overdue, and it resends the oldest packet.
+#define VERBCORE_LIMIT_SILENCE 6
+
+// The peer has its channel's frames, and its program has not read them.
+#define VERBCORE_LIMIT_READER 7
+
+// All of its channel's frames are on their way.
+#define VERBCORE_LIMIT_CHANNEL_WINDOW 8
+
 // A caller waits for `verbcore_cm_accept` or `verbcore_cm_reject`.
 #define VERBCORE_CM_REQUEST 1
 
@@ -664,7 +703,7 @@ typedef struct verbcore_connect_options {
     size_t size;
     // The `VERBCORE_ACCESS_*` bits that the peer does not get, whatever a region allows.
     uint32_t denied;
-    // In bytes. Default: the largest that both ports have.
+    // In bytes. Default: the largest that both ports have, or for a hosted object `VERBCORE_MTU` or what passes.
     uint32_t max_mtu;
     // The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     uint8_t max_rd_atomic;
@@ -678,8 +717,12 @@ typedef struct verbcore_connect_options {
     uint8_t rnr_retry;
     // As in `verbcore_qp_attrs`. Default: 12, which is 0.64 ms.
     uint8_t min_rnr_timer;
-    // DSCP and ECN.
+    // DSCP and ECN. Default for a hosted object: `VERBCORE_TRAFFIC_CLASS`.
     uint8_t traffic_class;
+    // The InfiniBand service level, from 0 to 15. Default for a hosted object: `VERBCORE_SERVICE_LEVEL`.
+    uint32_t service_level;
+    // The partition's key. Default: 0xffff, or for a hosted object `VERBCORE_PKEY`.
+    uint32_t pkey;
 } verbcore_connect_options;
 
 // Names a connection from its request to its end.
@@ -888,6 +931,16 @@ typedef struct verbcore_counters {
     uint64_t dropped;
 } verbcore_counters;
 
+// One of a device's counters.
+typedef struct verbcore_counter {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
+    size_t size;
+    // That of a field of `verbcore_counters`, or one for each reason to drop a packet, such as "dropped_bad_icrc".
+    char name[VERBCORE_NAME_SIZE];
+    // The total since the device was opened.
+    uint64_t value;
+} verbcore_counter;
+
 // A completion queue.
 typedef struct verbcore_cq {
     // Its slot among the objects of its kind.
@@ -1078,8 +1131,54 @@ typedef struct verbcore_options {
     uint16_t first_udp_port;
     // The last one. Default: `first_udp_port`.
     uint16_t last_udp_port;
+    // The links that the software device may use: "udp", "tcp" or "udp,tcp". Default: `VERBCORE_LINKS`, or both.
+    const char *links;
 } verbcore_options;
 #endif
+
+// The state of a queue pair, or of a channel on one. Times are in nanoseconds. Each `uint64_t` may be `VERBCORE_UNKNOWN`.
+typedef struct verbcore_statistics {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
+    size_t size;
+    // The device's name.
+    char device[VERBCORE_NAME_SIZE];
+    // All of it as one line, for a log.
+    char text[VERBCORE_MESSAGE_SIZE];
+    // A `VERBCORE_OVER_*`.
+    uint32_t link;
+    // The path MTU, in bytes.
+    uint32_t mtu;
+    // The `VERBCORE_LIMIT_*` that holds the sender back, or 0 if that is not known.
+    uint32_t limited_by;
+    // In a group, the rank that the link leads to. Else 0.
+    uint32_t rank;
+    // The bytes of payload that have left, each counted once. For a channel, those of its messages.
+    uint64_t bytes_sent;
+    // Those that have arrived.
+    uint64_t bytes_received;
+    // The send requests that have not been acknowledged. For a channel, the frames that its peer has not read.
+    uint64_t outstanding;
+    // The bytes of send requests that have not been acknowledged.
+    uint64_t outstanding_bytes;
+    // The request packets that have left, each counted once. A READ counts those that it asks for.
+    uint64_t packets;
+    // The request packets that were sent again.
+    uint64_t retransmits;
+    // How often the peer had no receive posted.
+    uint64_t rnr_naks;
+    // The smoothed round-trip time.
+    uint64_t rtt;
+    // The shortest round trip to this peer. What `rtt` has above it is spent in queues.
+    uint64_t min_rtt;
+    // How many bytes may be unacknowledged.
+    uint64_t window;
+    // The time since anything was acknowledged or delivered. For a channel, since a message's bytes moved.
+    uint64_t since_moved;
+    // The time since one of its own requests got further.
+    uint64_t since_acknowledged;
+    // The time since any packet came from the peer.
+    uint64_t since_heard;
+} verbcore_statistics;
 
 // The end of a request. After a failure, only `id`, `status` and `qpn` are valid.
 typedef struct verbcore_completion {
@@ -1909,6 +2008,15 @@ verbcore_result verbcore_device_counters(struct verbcore_device *device,
                                          struct verbcore_counters *counters,
                                          struct verbcore_error *error);
 
+// Each counter with its name. They count from 0, and after the last it returns `VERBCORE_NOTHING`, as it does at
+// once on a device that keeps none.
+//
+// Ownership: it keeps nothing. Threads: as the device.
+verbcore_result verbcore_device_counter(struct verbcore_device *device,
+                                        uint32_t index,
+                                        struct verbcore_counter *counter,
+                                        struct verbcore_error *error);
+
 // Does a bounded amount of work. `deadline`, unless it is NULL, gets the time of the next call at the latest,
 // or `VERBCORE_NEVER`.
 //
@@ -2074,6 +2182,13 @@ verbcore_result verbcore_connection_finish(struct verbcore_connection *connectio
 // Ownership: the connection owns the descriptor. Threads: any, and several at once.
 verbcore_result verbcore_connection_descriptor(struct verbcore_connection *connection,
                                                int *descriptor,
+                                               struct verbcore_error *error);
+
+// How it is doing: its link, its bytes, its round trip and window, and what holds it back.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_connection_statistics(struct verbcore_connection *connection,
+                                               struct verbcore_statistics *statistics,
                                                struct verbcore_error *error);
 
 // Sets how long each call may wait. With 0 none waits.
@@ -2250,6 +2365,14 @@ verbcore_result verbcore_group_set_timeout(struct verbcore_group *group,
 // Ownership: the group owns the descriptor. Threads: one call at a time.
 verbcore_result verbcore_group_descriptor(struct verbcore_group *group, int *descriptor, struct verbcore_error *error);
 
+// How one of this rank's links is doing. They count from 0, and after the last it returns `VERBCORE_NOTHING`.
+//
+// Ownership: it keeps nothing. Threads: any, also during an operation.
+verbcore_result verbcore_group_statistics(struct verbcore_group *group,
+                                          uint32_t link,
+                                          struct verbcore_statistics *statistics,
+                                          struct verbcore_error *error);
+
 // Ends an operation on another thread, or else the next one. That ends the group.
 //
 // Ownership: it keeps nothing. Threads: any, and several at once.
@@ -2284,6 +2407,14 @@ verbcore_result verbcore_node_add_peer(struct verbcore_node *node,
                                        const struct verbcore_identity *peer,
                                        const char *address,
                                        struct verbcore_error *error);
+
+// How the connection to a peer is doing, or `VERBCORE_NOTHING` if there is none.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_node_statistics(struct verbcore_node *node,
+                                         const struct verbcore_identity *peer,
+                                         struct verbcore_statistics *statistics,
+                                         struct verbcore_error *error);
 
 // Disconnects a peer, and forgets it.
 //
@@ -2977,6 +3108,14 @@ verbcore_result verbcore_qp_modify(struct verbcore_device *device,
                                    struct verbcore_qp qp,
                                    const struct verbcore_qp_attrs *attrs,
                                    struct verbcore_error *error);
+
+// How a queue pair is doing, as far as its device knows.
+//
+// Ownership: it keeps nothing. Threads: as the device.
+verbcore_result verbcore_qp_statistics(struct verbcore_device *device,
+                                       struct verbcore_qp qp,
+                                       struct verbcore_statistics *statistics,
+                                       struct verbcore_error *error);
 
 // A queue pair's number and state.
 //

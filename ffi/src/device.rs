@@ -11,6 +11,7 @@ use crate::values;
 use crate::values::event::verbcore_event;
 use crate::values::info::{verbcore_counters, verbcore_device_info};
 use crate::values::port::{verbcore_gid_entry, verbcore_port};
+use crate::values::statistics::verbcore_counter;
 
 /// An open device.
 ///
@@ -182,6 +183,24 @@ pub unsafe extern "C" fn verbcore_device_counters(
         let kept = call.with_device(device, |device| Ok(device.counters()))?;
         kept.map(|its| counters.put(its.into()))
             .ok_or_else(|| call.refuse(VERBCORE_ERROR_UNSUPPORTED, &"the device keeps no counters"))
+    })
+}
+
+/// Each counter with its name. They count from 0, and after the last it returns `VERBCORE_NOTHING`, as it does at
+/// once on a device that keeps none.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_device_counter(
+    device: *mut verbcore_device,
+    index: u32,
+    counter: *mut verbcore_counter,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let counter = call.growing_out(counter, "counter")?;
+        let kept = call.with_device(device, |device| Ok(device.counters()))?;
+        kept.and_then(|its| its.named().nth(index as usize)).map(|its| counter.put(its.into())).ok_or(VERBCORE_NOTHING)
     })
 }
 

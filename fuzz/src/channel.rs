@@ -114,9 +114,9 @@ impl Side {
         }
     }
 
-    /// The receives come first in each block, and one byte of the id says which one this is.
+    /// The receives come first in each block, and two bytes of the id say which one this is.
     fn frame_of(&self, completion: &Completion) -> (Mr, usize) {
-        let slot = usize::from(completion.id.to_be_bytes()[5]);
+        let slot = usize::from((completion.id >> 8) as u16);
         match self.regions.second_block {
             Some(block) if slot >= FIRST_RECEIVES => (block, (slot - FIRST_RECEIVES) * self.frame_size),
             _ => (self.regions.block, slot * self.frame_size),

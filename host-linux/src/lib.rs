@@ -12,5 +12,5 @@ mod udp;
 mod verbs;
 
 pub use ethernet::PacketSocket;
-pub use udp::{BatchedUdp, ErrorQueue, prepare_socket};
+pub use udp::{BatchedUdp, ErrorQueue, fragmented, needs_fragments, prepare_socket, send_in_fragments};
 pub use verbs::{Library, OpenError, VerbsDevice};

@@ -28,6 +28,7 @@ mod messages;
 mod options;
 mod os;
 mod reactor;
+mod signal;
 mod thread;
 mod time;
 #[cfg(feature = "tokio")]
@@ -41,6 +42,7 @@ pub use device::ports::{PortInfo, Survey};
 pub use device::select::survey;
 pub use error::{Error, Missing, Result};
 pub use group::Group;
+pub use link::Links;
 pub use logging::LogLevel;
 pub use memory::allocate;
 pub use messages::{Acceptor, Connecting, Connection, Node, Transfer};
@@ -50,7 +52,9 @@ pub use verbcore_core::connect::{ConnectOptions, Identity};
 pub use verbcore_core::qp::Access;
 pub use verbcore_core::soft::Limits;
 pub use verbcore_core::types::{RemoteAddress, Transport};
-pub use verbcore_core::verbs::{Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Status};
+pub use verbcore_core::verbs::{
+    Completion, Cq, Device, Mr, Pd, Qp, QpSpec, RecvRequest, SendRequest, Statistics, Status,
+};
 pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 
 /// What the `verbcore` command, the NCCL plugin and the benchmark share with this crate. It is not part of the API.
@@ -58,6 +62,7 @@ pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 pub mod internal {
     pub use crate::bootstrap::address::{numeric_address, source_towards};
     pub use crate::bootstrap::tcp::Stream;
+    pub use crate::device::soft::software_config;
     pub use crate::duration::{DURATION_FORMS, parse_duration};
     pub use crate::link::udp::crc32;
     pub use crate::os::random_psn;

@@ -11,10 +11,12 @@ use verbcore_core::channel::ChannelOptions;
 use verbcore_core::connect::ConnectOptions;
 use verbcore_core::gid::Filter;
 use verbcore_core::soft::Limits;
+use verbcore_core::types::{Mtu, PKey};
 
 use crate::device::choice;
 use crate::duration::{DURATION_FORMS, parse_duration};
-use crate::{DeviceChoice, Error, LogLevel, Reactor, Result};
+use crate::link::{LINK_FORMS, parse_links};
+use crate::{DeviceChoice, Error, Links, LogLevel, Reactor, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,6 +37,8 @@ pub struct Options {
     /// The UDP ports that the software device may take in place of port 0, such as those that a firewall passes.
     /// `VERBCORE_UDP_PORT` sets them: `4791` or `5000-5010`.
     pub udp_ports: Option<RangeInclusive<u16>>,
+    /// The links that the software device may use. `VERBCORE_LINKS` narrows them: `udp` or `tcp`.
+    pub links: Links,
     /// The deadline of each step of a handshake: 10 s by default. `VERBCORE_TIMEOUT` sets it: `30s`, `500ms`, or
     /// a number of seconds. See also [`Options::meeting_timeout`].
     pub timeout: Duration,
@@ -83,6 +87,9 @@ pub struct Options {
     pub channel: ChannelOptions,
     /// The settings of their queue pairs, such as the traffic class. A channel needs the default `access`.
     /// A group opens nothing to its peers.
+    ///
+    /// `VERBCORE_MTU`, `VERBCORE_TRAFFIC_CLASS`, `VERBCORE_SERVICE_LEVEL` and `VERBCORE_PKEY` set four of them. Those four
+    /// also hold for a [`Peer`](crate::Peer) and a [connection manager](crate::cm), where a call leaves them at the default.
     pub connect: ConnectOptions,
     /// How many peers a node can know: 65,536 by default. Memory is mostly touched as it is used.
     pub max_peers: u32,
@@ -113,6 +120,7 @@ impl Default for Options {
             timeout: DEFAULT_TIMEOUT,
             is_timeout_set: false,
             udp_ports: None,
+            links: Links::default(),
             peer_timeout: DEFAULT_PEER_TIMEOUT,
             keeps_timeouts: false,
             reactor: None,
@@ -163,6 +171,8 @@ impl Options {
         gid_filter.index = parsed("VERBCORE_GID_INDEX", "a number from 0 to 255", |text| text.parse().ok())?;
         Ok(Self {
             gid_filter,
+            connect: network_from_env()?,
+            links: parsed("VERBCORE_LINKS", LINK_FORMS, parse_links)?.unwrap_or_default(),
             device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
             timeout: timeout.unwrap_or(default.timeout),
             is_timeout_set: timeout.is_some(),
@@ -204,9 +214,9 @@ impl Options {
         channel
     }
 
-    /// `connect`, with retries that last for `silence` unless the program has chosen its own.
-    pub(crate) fn retrying_for(&self, silence: Duration, connect: ConnectOptions) -> ConnectOptions {
-        if self.keeps_timeouts { connect } else { retrying_for(silence, connect) }
+    /// What fills in a program's [`ConnectOptions`], with retries that last for `silence`.
+    pub(crate) fn connect_defaults(&self, silence: Duration) -> ConnectDefaults {
+        ConnectDefaults { site: self.connect, silence: Some(silence).filter(|_| !self.keeps_timeouts) }
     }
 
     /// The reactor of a handle. With `is_shared` the default is the process's, and else a new one.
@@ -219,11 +229,43 @@ impl Options {
     }
 }
 
-/// `options`, with retries that last for `silence` unless the program has chosen its own.
-pub(crate) fn retrying_for(silence: Duration, options: ConnectOptions) -> ConnectOptions {
-    let default = ConnectOptions::default();
-    let is_default = (options.timeout, options.retry_count) == (default.timeout, default.retry_count);
-    if is_default { options.outlasting(silence) } else { options }
+#[derive(Clone, Copy)]
+pub(crate) struct ConnectDefaults {
+    site: ConnectOptions,
+    silence: Option<Duration>,
+}
+
+impl ConnectDefaults {
+    /// What the program has chosen stays.
+    pub fn fill(&self, options: &ConnectOptions) -> ConnectOptions {
+        let (options, default) = (options.on_network_of(&self.site), ConnectOptions::default());
+        let has_default_retries = (options.timeout, options.retry_count) == (default.timeout, default.retry_count);
+        self.silence.filter(|_| has_default_retries).map_or(options, |silence| options.outlasting(silence))
+    }
+}
+
+fn network_from_env() -> Result<ConnectOptions> {
+    const MTUS: &str = "256, 512, 1024, 2048 or 4096, or an IP MTU such as 1500";
+    let mut options = ConnectOptions::default();
+    let mtu = |text: &str| parse_number(text).and_then(|bytes| Mtu::from_bytes(bytes).or(Mtu::for_interface(bytes)));
+    options.max_mtu = parsed("VERBCORE_MTU", MTUS, mtu)?.unwrap_or(options.max_mtu);
+    let class =
+        parsed("VERBCORE_TRAFFIC_CLASS", "from 0 to 255: four times the DSCP, plus the ECN bits", parse_number)?;
+    let level =
+        parsed("VERBCORE_SERVICE_LEVEL", "from 0 to 15", |text| parse_number(text).filter(|level| *level < 16))?;
+    (options.traffic_class, options.service_level) = (class.unwrap_or(0), level.unwrap_or(0));
+    // Keys are always written in hexadecimal, so a bare 8001 or 10 would be ambiguous.
+    let is_hexadecimal = |text: &str| text.starts_with("0x") || text.starts_with("0X");
+    let key = |text: &str| parse_number(text).filter(|key: &u16| is_hexadecimal(text) && key & 0x7fff != 0).map(PKey);
+    options.pkey =
+        parsed("VERBCORE_PKEY", "a partition's key, with 0x in front, such as 0x8001", key)?.unwrap_or(options.pkey);
+    Ok(options)
+}
+
+/// Decimal, or hexadecimal after `0x`.
+fn parse_number<T: TryFrom<u32>>(text: &str) -> Option<T> {
+    let hexadecimal = text.strip_prefix("0x").or(text.strip_prefix("0X"));
+    hexadecimal.map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16)).ok()?.try_into().ok()
 }
 
 fn parse_ports(text: &str) -> Option<RangeInclusive<u16>> {

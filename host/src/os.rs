@@ -91,6 +91,19 @@ pub(crate) fn process_start(id: u32) -> Option<(u32, Vec<u8>)> {
     (returned == 0).then_some((info.pbi_ppid, bytes))
 }
 
+/// How many of the bytes that a TCP socket has taken its peer has not acknowledged.
+pub(crate) fn unacknowledged(socket: BorrowedFd<'_>) -> u64 {
+    let mut count: libc::c_int = 0;
+    // SAFETY: each call stores one `int`, or fails and stores nothing.
+    unsafe {
+        #[cfg(target_os = "linux")]
+        libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut count);
+        #[cfg(target_os = "macos")]
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_NWRITE, (&raw mut count).cast(), &mut 4);
+    }
+    count.unsigned_abs().into()
+}
+
 /// Has `handler` called when the process exits, unless it does so by `_exit` or a signal.
 pub(crate) fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the C library calls the handler at the latest when this code is unloaded.

@@ -55,6 +55,7 @@ pub fn run(context: &mut Context, control: &mut Control, case: Case, role: Role)
     let (their_figures, theirs) = control.swap(&(figures, mismatch.clone()))?;
     let mismatch = mismatch.or(theirs.map(|text| text.escape_debug().collect()));
 
+    let statistics = context.statistics(qp)?;
     channel.release(context);
     context.destroy_qp(qp)?;
     context.destroy_cq(cq)?;
@@ -64,7 +65,7 @@ pub fn run(context: &mut Context, control: &mut Control, case: Case, role: Role)
         tell(format_args!("{case} used large frames of {}", show_size(size as u32)));
     }
     let figures = if role == Role::Initiator { figures } else { their_figures };
-    Ok((Outcome::new(case, context, gid_index, mismatch.is_none(), figures), mismatch))
+    Ok((Outcome::new(case, &statistics, gid_index, mismatch.is_none(), figures), mismatch))
 }
 
 impl Line<'_> {

@@ -109,7 +109,7 @@ fn run_case(context: &mut Context, control: &mut Control, case: Case, role: Role
     let (their_figures, theirs): (_, Option<u64>) = lane.control.swap(&(figures, ours))?;
     let mismatch = verify::run(&mut lane)?;
     let figures = if role == Role::Initiator { figures } else { their_figures };
-    let mut outcome = Outcome::new(case, context, lane.gid_index, mismatch.is_none(), figures);
+    let mut outcome = Outcome::new(case, &context.statistics(lane.qp)?, lane.gid_index, mismatch.is_none(), figures);
     outcome.retransmits = [ours, theirs].into_iter().flatten().reduce(u64::saturating_add);
     lane.close()?;
     Ok((outcome, mismatch))

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use verbcore::{Context, Device};
+use verbcore::verbs::LinkKind;
+use verbcore::{Context, Statistics};
 
 use super::plan::{Case, Mode, Op, word};
 use super::timed::Figures;
@@ -20,6 +21,8 @@ pub struct Outcome {
     pub mode: Mode,
     pub size: u32,
     pub device: String,
+    pub link: &'static str,
+    pub mtu: u32,
     pub gid_index: u8,
     pub verified: bool,
     #[serde(flatten)]
@@ -31,12 +34,13 @@ pub struct Outcome {
 impl Outcome {
     pub fn new(
         Case { op, mode, size, .. }: Case,
-        on: &Context,
+        on: &Statistics,
         gid_index: u8,
         verified: bool,
         figures: Figures,
     ) -> Self {
-        Self { op, mode, size, device: on.info().name.to_string(), gid_index, verified, figures, retransmits: None }
+        let (device, link, mtu) = (on.device.to_string(), on.link.name(), on.mtu.bytes());
+        Self { op, mode, size, device, link, mtu, gid_index, verified, figures, retransmits: None }
     }
 }
 
@@ -67,6 +71,9 @@ impl Report {
             (false, 0) => format!("{}\n{}", row(HEADINGS.map(String::from)), row(cells(outcome))),
             (false, _) => row(cells(outcome)),
         };
+        if self.bar.position() == 0 && outcome.link == LinkKind::Tcp.name() {
+            self.bar.suspend(|| tell(format_args!("the packets take the tcp link; VERBCORE_LOG=info says why")));
+        }
         self.bar.inc(1);
         self.bar.suspend(|| writeln!(Output, "{text}"))
     }

@@ -34,6 +34,7 @@ pub struct Player {
     /// On InfiniBand the stock programs route by LID, and cannot answer a GID unless they have `-g`.
     tells_gid: bool,
     destination: Option<Destination>,
+    connect: ConnectOptions,
     timeout: Duration,
     /// The length of a message that has arrived and not been looked at.
     arrived: Option<u32>,
@@ -58,8 +59,7 @@ impl Player {
         let qp = context.create_qp(&QpSpec::new(transport, pd, cq, 2))?;
         let mr = context.register(pd, allocate(2 * size as usize + UD_HEADER as usize)?, Access::LOCAL_WRITE)?;
         let psn = verbcore::internal::random_psn()?;
-        let mut local =
-            Endpoint::describe(&context, qp, port.number, pair.local.slot, psn, &ConnectOptions::default())?;
+        let mut local = Endpoint::describe(&context, qp, port.number, pair.local.slot, psn, &options.connect)?;
         let (needed, option) =
             if transport == Transport::Ud { (size, "--size") } else { (arguments.mtu.bytes(), "--mtu") };
         ensure!(needed <= local.mtu.bytes(), "{option} is {needed}, but the port's MTU is {}", local.mtu);
@@ -76,6 +76,7 @@ impl Player {
             is_ethernet,
             tells_gid: is_ethernet || options.gid_filter.index.is_some(),
             destination: None,
+            connect: options.connect,
             timeout,
             arrived: None,
             sending: false,
@@ -111,10 +112,11 @@ impl Player {
             }
             let mut path = Path::new(local.source, address.gid);
             (path.port, path.lid, path.udp_port) = (local.port, peer.lid, peer.udp_port);
+            (path.traffic_class, path.service_level) = (self.connect.traffic_class, self.connect.service_level);
             let ah = context.create_ah(self.pd, &path)?;
             self.destination = Some(Destination { ah, qpn: peer.qpn, qkey: STOCK_QKEY });
         } else {
-            let mut options = ConnectOptions::default();
+            let mut options = self.connect;
             options.access = Access::empty();
             establish(context, self.qp, &negotiate(&local, &peer)?, &options)?;
         }

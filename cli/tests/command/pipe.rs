@@ -1,6 +1,7 @@
 //! `verbcore pipe`.
 
 use std::io::{Read, Write};
+use std::net::UdpSocket;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,24 @@ fn a_stream_arrives_whole() {
         let ends = [listener.finish(), caller.finish()];
         assert!(arrived == bytes && ends.iter().all(|end| end.status == Some(0)), "{ends:?}");
     }
+}
+
+#[test]
+fn the_first_drop_of_a_kind_is_logged_once_with_its_cause() {
+    let mut command = verbcore("pipe --listen 127.0.0.1:0");
+    let (mut listener, address) = Running::listening(command.env("VERBCORE_LOG", "info"));
+    let mut caller = Running::start(verbcore(&format!("pipe --connect {address}")).stdin(Stdio::piped()));
+    let port = listener.skip_past("UDP port ");
+    let port: u16 = port.split(|letter: char| !letter.is_ascii_digit()).next().unwrap().parse().unwrap();
+    let stranger = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for _ in 0..3 {
+        stranger.send_to(b"no RoCE", ("127.0.0.1", port)).unwrap();
+    }
+    assert!(listener.skip_past("dropped a packet from 127.0.0.1 that was cut short").contains("not RoCEv2"));
+    caller.child.stdin.take().unwrap().write_all(b"12345").unwrap();
+    let [listener, caller] = [listener.finish(), caller.finish()];
+    assert_eq!((&listener.stdout[..], caller.status), ("12345", Some(0)));
+    assert!(!listener.stderr.contains("cut short") && listener.stderr.contains(" 5 B received"), "{listener:?}");
 }
 
 #[test]

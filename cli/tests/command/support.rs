@@ -97,7 +97,9 @@ impl Ended {
     /// There is no result, and beyond the name of the device, one line that gives the cause.
     #[track_caller]
     pub fn assert_failed(&self, status: i32, cause: &str) {
-        let lines: Vec<_> = self.stderr.lines().filter(|line| !line.starts_with("verbcore: using the ")).collect();
+        let remarks = ["verbcore: using the ", "verbcore: dropped a packet ", "packets were retransmissions: "];
+        let is_no_remark = |line: &&str| !remarks.iter().any(|remark| line.contains(remark));
+        let lines: Vec<_> = self.stderr.lines().filter(is_no_remark).collect();
         let gives_cause = matches!(lines[..], [line] if line.starts_with("verbcore: ") && line.contains(cause));
         assert!(self.status == Some(status) && gives_cause && self.stdout.is_empty(), "not {cause:?}: {self:?}");
     }

@@ -1,22 +1,23 @@
 //! Where the frames and the bounce buffers lie in a channel's registered memory.
 
+use super::growth::Level;
 use super::layout::{BOUNCE_BUFFERS, CONTROL_FRAMES, CONTROL_PLACES, Section};
 use super::message::Buffer;
 use super::protocol::MAX_CONTROL_FRAME;
 
-/// The registered memory of a channel: one section, and a second once it has grown.
+/// The registered memory of a channel: one section, and another for each time that it has grown.
 #[derive(Debug)]
 pub(super) struct Block {
     frame_size: usize,
-    /// Posted receives cannot be taken back, so those of the first section stay in use.
-    receives: [Buffer; 2],
+    /// Posted receives cannot be taken back, so those of the earlier sections stay in use.
+    receives: [Buffer; Level::ALL.len()],
     receive_count: u32,
     data: Buffer,
     data_count: u32,
     next_data: u32,
     controls: Buffer,
     bounce: Buffer,
-    /// The second section's bounce buffers, until no READ uses those of the first.
+    /// The newest section's bounce buffers, until no READ uses the present ones.
     larger_bounce: Option<Buffer>,
 }
 
@@ -34,7 +35,7 @@ impl Block {
         let [receives, data, controls, bounce] = divide(memory, section);
         Self {
             frame_size: section.frame_size,
-            receives: [receives, Buffer::default()],
+            receives: core::array::from_fn(|place| if place == 0 { receives } else { Buffer::default() }),
             receive_count: section.receives,
             data,
             data_count: section.data_frames,
@@ -45,10 +46,10 @@ impl Block {
         }
     }
 
-    /// Adds the second section. Data frames that are in flight stay where they are, and new ones go there.
-    pub fn extend(&mut self, memory: Buffer, section: &Section) {
+    /// Adds the section of a level. Data frames that are in flight stay where they are, and new ones go there.
+    pub fn extend(&mut self, level: Level, memory: Buffer, section: &Section) {
         let [receives, data, _, bounce] = divide(memory, section);
-        self.receives[1] = receives;
+        self.receives[level as usize] = receives;
         self.receive_count += section.receives;
         (self.data, self.data_count, self.next_data) = (data, section.data_frames, 0);
         self.larger_bounce = Some(bounce);
@@ -67,10 +68,12 @@ impl Block {
 
     /// `slot` is below [`Block::receive_count`].
     #[inline]
-    pub fn receive(&self, slot: u8) -> Buffer {
-        let ([first, second], at) = (self.receives, usize::from(slot) * self.frame_size);
-        let rest = if at < first.length { first.after(at) } else { second.after(at - first.length) };
-        Buffer { length: self.frame_size, ..rest }
+    pub fn receive(&self, slot: u16) -> Buffer {
+        let (mut section, mut at) = (0, usize::from(slot) * self.frame_size);
+        while at >= self.receives[section].length {
+            (section, at) = (section + 1, at - self.receives[section].length);
+        }
+        Buffer { length: self.frame_size, ..self.receives[section].after(at) }
     }
 
     /// How many data frames may be in the send queue.

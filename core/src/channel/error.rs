@@ -2,6 +2,7 @@
 
 use super::Abort;
 use super::protocol::VERSION;
+use crate::types::Mtu;
 use crate::verbs::{Error, PostError, Status};
 
 pub(super) type Result<T> = core::result::Result<T, ChannelError>;
@@ -28,7 +29,9 @@ pub enum ChannelError {
     #[error("the peer's channel has version {0}, and this one has {VERSION}; run the same release on both sides")]
     Version(u8),
     /// The peer has stopped answering.
-    #[error("the peer has stopped answering; check that its process is alive, and that the link is up")]
+    #[error(
+        "the peer has stopped answering; check that its process is alive, and that the link is up with the same MTU"
+    )]
     Dead,
     /// The peer was [suspected](super::Channel::suspect), and then did not answer.
     #[error("the peer's process has ended, or closed the connection")]
@@ -62,6 +65,12 @@ pub enum ChannelError {
     /// The device refused a call.
     #[error("{0}")]
     Device(#[from] Error),
+    /// Packets come from the peer, but this side's get no answer. The queue pair has this MTU.
+    #[error(
+        "the peer is alive, but this side's packets no longer reach it; the path's MTU has probably shrunk below \
+         packets of {0} bytes, so connect again or set VERBCORE_MTU lower, or else a firewall drops one direction"
+    )]
+    Unanswered(Mtu),
 }
 
 impl ChannelError {
@@ -70,7 +79,7 @@ impl ChannelError {
         Some(match self {
             Self::PeerAborted(_) | Self::PeerGone | Self::Request(_) => return None,
             Self::Aborted(abort) => abort.clone(),
-            Self::Dead => Abort::KeepAlive,
+            Self::Dead | Self::Unanswered(_) => Abort::KeepAlive,
             Self::OutOfSequence { .. } => Abort::OutOfSequence,
             Self::LargeFrame => Abort::LargeFrame,
             Self::Version(_) | Self::Protocol(_) => Abort::Protocol,

@@ -1,5 +1,6 @@
 //! The frame format, which docs/channel.md describes.
 
+use super::growth::Level;
 use super::protocol::{LARGE_SIZE_BITS, VERSION};
 use super::{ChannelError, Label, Result, abort};
 use crate::types::{Qpn, RemoteAddress, RemoteKey};
@@ -8,8 +9,13 @@ const COMMON: usize = 16;
 const LABELLED: usize = COMMON + 16;
 pub(super) const MAX_HEADER: usize = LABELLED + 12;
 const WANTS_REPORT_FLAG: u8 = 1;
-const HAS_GROWN_FLAG: u8 = 2;
-const WANTS_GROWTH_FLAG: u8 = 4;
+/// Where the two [`GrowthFields`] start among the flags. Each has two bits.
+const LEVEL_BIT: u8 = 1;
+const WANTED_BIT: u8 = 3;
+/// Where in a frame its sequence number is.
+pub(super) const SEQUENCE: usize = 4;
+pub(super) const OVERWRITTEN: ChannelError =
+    ChannelError::Misuse("something else wrote to the channel's block; give it its own");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -82,13 +88,13 @@ pub(super) struct Report {
     pub controls_seen: u8,
 }
 
-/// What each frame says of windows that started small.
+/// What each frame says of windows that grow.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct GrowthFlags {
-    /// Its sender has posted the receives of its full window.
-    pub has_grown: bool,
-    /// Its sender asks the other side to do that.
-    pub wants_growth: bool,
+pub(super) struct GrowthFields {
+    /// Its sender has grown to this level, and posted its receives.
+    pub level: Level,
+    /// Its sender asks the other side for those of this one.
+    pub wanted: Level,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +102,7 @@ pub(super) struct Header {
     pub kind: Kind,
     /// The sender wants a frame back once this one is released.
     pub wants_report: bool,
-    pub growth: GrowthFlags,
+    pub growth: GrowthFields,
     pub sequence: u32,
     /// The bytes that follow the header.
     pub payload: u32,
@@ -126,10 +132,8 @@ impl Header {
                 (8, None)
             }
         };
-        let flag = |is_set, flag| if is_set { flag } else { 0 };
-        let flags = flag(self.wants_report, WANTS_REPORT_FLAG)
-            | flag(self.growth.has_grown, HAS_GROWN_FLAG)
-            | flag(self.growth.wants_growth, WANTS_GROWTH_FLAG);
+        let growth = (self.growth.level as u8) << LEVEL_BIT | (self.growth.wanted as u8) << WANTED_BIT;
+        let flags = growth | if self.wants_report { WANTS_REPORT_FLAG } else { 0 };
         into[..4].copy_from_slice(&[VERSION, code, flags, self.report.controls_seen]);
         into[4..8].copy_from_slice(&self.sequence.to_be_bytes());
         into[8..12].copy_from_slice(&self.payload.to_be_bytes());
@@ -170,8 +174,16 @@ impl Header {
             return Err(ChannelError::Protocol("a frame whose length differs from what its header says"));
         }
         let report = Report { data_released: word(12), controls_seen };
-        let has = |flag| flags & flag != 0;
-        let growth = GrowthFlags { has_grown: has(HAS_GROWN_FLAG), wants_growth: has(WANTS_GROWTH_FLAG) };
-        Ok(Self { kind, wants_report: has(WANTS_REPORT_FLAG), growth, sequence: word(4), payload, report })
+        let level_at = |bit: u8| Level::ALL[usize::from(flags >> bit & 3)];
+        let growth = GrowthFields { level: level_at(LEVEL_BIT), wanted: level_at(WANTED_BIT) };
+        Ok(Self { kind, wants_report: flags & WANTS_REPORT_FLAG != 0, growth, sequence: word(4), payload, report })
+    }
+
+    /// Reads a data frame again that has passed [`Header::parse`], and finds its length.
+    pub fn parse_kept(bytes: &[u8; MAX_HEADER], frame_size: u32) -> Result<(Self, u32)> {
+        let payload = u32::from_be_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]);
+        let lengths = [COMMON, LABELLED, MAX_HEADER].map(|header| payload.saturating_add(header as u32));
+        let mut fitting = lengths.into_iter().filter(|length| *length <= frame_size);
+        fitting.find_map(|length| Some((Self::parse(bytes, length).ok()?, length))).ok_or(OVERWRITTEN)
     }
 }

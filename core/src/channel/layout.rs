@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use super::growth::Level;
 use super::protocol::{CONTROL_CREDITS, LARGE_FRAMES, LARGE_SIZE_BITS, MAX_CONTROL_FRAME, SMALL_WINDOW, VERSION};
 use super::{ChannelError, Result};
 use crate::qp::Access;
@@ -39,7 +40,8 @@ pub struct ChannelOptions {
     /// Thunderbolt's frames have 4 KiB. There a higher value lets long messages try [large
     /// frames](super::Channel::large_frame_size), in the part of the block that is left over.
     pub frame_size: u32,
-    /// How many frames may be unread, each way: from 1 to 128. By default 32.
+    /// How many frames may be unread, each way: from 1 to 128. By default 32, which a hosted connection or node
+    /// raises to as many as 512 on a long path.
     pub frames: u32,
     /// Whether to use READ and WRITE where both devices have them. It is on by default, and then the
     /// queue pair must allow both. Without it all is copied, and keep-alives work as on UC.
@@ -147,6 +149,8 @@ pub struct Layout {
     /// The bytes in a large frame, or 0.
     large_size: usize,
     starts_small: bool,
+    /// Whether it may grow beyond its options.
+    widens: bool,
 }
 
 impl Layout {
@@ -187,6 +191,7 @@ impl Layout {
                 options: fitted,
                 large_size: if has_large { 1 << bits } else { 0 },
                 starts_small: false,
+                widens: false,
                 transport,
                 max_inline: if is_reliable { capabilities.max_inline.min(MAX_INLINE) } else { 0 },
                 max_message: capabilities.max_message,
@@ -208,6 +213,13 @@ impl Layout {
     #[doc(hidden)]
     pub const fn growing(self) -> Self {
         Self { starts_small: self.options.frames > SMALL_WINDOW && !self.counts_frames, ..self }
+    }
+
+    /// The same, and on a long path it asks for further blocks, up to 16 times its frames. That needs a
+    /// device that knows its round trips, and whose queues can be deepened.
+    #[doc(hidden)]
+    pub const fn widening(self) -> Self {
+        Self { widens: true, ..self.growing() }
     }
 
     /// The bytes of the block.
@@ -290,16 +302,31 @@ impl Layout {
         }
     }
 
-    /// What growth adds, if the channel starts small.
-    pub(super) fn second_section(&self) -> Option<Section> {
-        let whole = self.options.whole_section();
-        self.starts_small.then(|| Section { receives: self.options.frames - SMALL_WINDOW, control_frames: 0, ..whole })
+    /// The level that a channel starts at, and the highest that it may reach.
+    pub(super) const fn levels(&self) -> (Level, Level) {
+        let first = if self.starts_small { Level::Small } else { Level::Full };
+        (first, if self.widens && self.starts_small { Level::Widest } else { Level::Full })
+    }
+
+    /// What the step from one level to the next adds.
+    pub(super) fn further_section(&self, from: Level, to: Level) -> Section {
+        let [before, frames] = [from, to].map(|level| level.frames(self.options.frames));
+        Section {
+            receives: frames - before,
+            control_frames: 0,
+            ..ChannelOptions { frames, ..self.options }.whole_section()
+        }
+    }
+
+    /// How much deeper than [`Layout::qp_spec`] says each queue must be at this level.
+    pub(super) fn further_depth(&self, level: Level) -> u32 {
+        level.frames(self.options.frames).saturating_sub(self.options.frames)
     }
 }
 
-/// Whether the side that sent this hello has receives for only the small window at first.
-pub(super) const fn starts_small([_, flags, ..]: [u8; HELLO_SIZE]) -> bool {
-    flags & STARTS_SMALL_FLAG != 0
+/// The level at which the side that sent this hello starts.
+pub(super) const fn first_level([_, flags, ..]: [u8; HELLO_SIZE]) -> Level {
+    if flags & STARTS_SMALL_FLAG != 0 { Level::Small } else { Level::Full }
 }
 
 /// The send queue's places for all but data frames: control frames, READs and one probe.

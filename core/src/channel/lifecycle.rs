@@ -3,7 +3,8 @@
 use core::mem;
 
 use super::frame::{Header, Kind, MAX_HEADER};
-use super::layout::starts_small;
+use super::growth::Level;
+use super::layout::first_level;
 use super::liveness::{KeepAliveStep, KeepAliveTimer};
 use super::protocol::MAX_CONTROL_FRAME;
 use super::receiver::Receiver;
@@ -14,7 +15,7 @@ use super::work_queues::WorkQueues;
 use super::{Abort, Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
 use crate::qp::Access;
 use crate::types::{Instant, LinkLayer, PortState, Qpn, Transport};
-use crate::verbs::{Cause, Completion, Device, Error, Qp, Status};
+use crate::verbs::{Cause, Completion, Device, Error, Qp, Statistics, Status};
 
 /// Which side of the connection a channel is. The two sides must differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +45,13 @@ pub struct Channel {
     pub(super) queues: WorkQueues,
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
-    timer: KeepAliveTimer,
+    pub(super) timer: KeepAliveTimer,
     suspicion: Option<Suspicion>,
     qpn: Qpn,
     role: Option<Role>,
     is_direct: bool,
+    /// Whether its device knows when requests last got further.
+    has_statistics: bool,
     has_receives: bool,
     has_received: bool,
     next_sequence: u32,
@@ -86,6 +89,7 @@ impl Channel {
             qpn: info.qpn,
             role: None,
             is_direct: false,
+            has_statistics: false,
             has_receives: false,
             has_received: false,
             next_sequence: 0,
@@ -100,7 +104,7 @@ impl Channel {
     /// tells the initiator that it is ready. See [`Layout::takes_early_receives`].
     pub fn post_receives(&mut self, device: &mut dyn Device) -> Result<()> {
         if !self.has_receives {
-            self.queues.post_receives(device, 0..self.queues.block.receive_count() as u8)?;
+            self.queues.post_receives(device, 0..self.queues.block.receive_count() as u16)?;
             self.has_receives = true;
         }
         Ok(())
@@ -120,9 +124,10 @@ impl Channel {
         self.post_receives(device)?;
         self.sender.frame_size = agreed.frame_size as usize;
         self.receiver.bounces_all = agreed.in_order && !device.places_in_order(self.queues.qp());
-        self.queues.credits.window = self.queues.growth.start(agreed.frames, starts_small(hello));
+        self.queues.credits.window = self.queues.growth.start(agreed.frames, first_level(hello));
         self.queues.credits.report_wanted |= role == Role::Initiator;
         (self.role, self.is_direct) = (Some(role), agreed.direct);
+        self.has_statistics = device.statistics(self.queues.qp()).is_ok_and(|its| its.since_acknowledged.is_some());
         self.timer.start(now, &agreed);
         self.step(device, |_, _| Ok(()))?;
         self.check()
@@ -147,11 +152,14 @@ impl Channel {
         }
         self.check_suspicion(device, now);
         let options = self.queues.layout.options;
-        match self.timer.advance(now, &options) {
+        let is_due = self.has_statistics && now >= self.timer.deadline(&options);
+        let statistics = is_due.then(|| device.statistics(self.queues.qp()).ok()).flatten();
+        match self.timer.advance(now, &options, statistics.as_ref()) {
             KeepAliveStep::Wait => {}
             KeepAliveStep::SendKeepAlive => drop(self.step(device, Self::keep_alive)),
             KeepAliveStep::Dead => {
-                self.fail(device, ChannelError::Dead);
+                let failure = self.explain_silence(device);
+                self.fail(device, failure);
                 self.last_frame = LastFrame::Done;
             }
         }
@@ -260,27 +268,38 @@ impl Channel {
         self.queues.large.proven_size()
     }
 
-    /// The bytes of a second block, while traffic asks a [growing](Layout::growing) channel for its full window.
+    /// The bytes of a further block, while traffic asks a [growing](Layout::growing) channel for a larger window.
     ///
     /// Ask after completions, `progress`, and calls that send or receive.
     #[doc(hidden)]
     pub fn wanted_memory(&self) -> Option<usize> {
-        if !self.queues.growth.needs_memory() || self.failure.is_some() || self.is_complete() {
+        let growth = &self.queues.growth;
+        if !growth.needs_memory() || self.failure.is_some() || self.is_complete() {
             return None;
         }
-        self.queues.layout.second_section().map(|section| section.size())
+        growth.next_level().map(|next| self.queues.layout.further_section(growth.level(), next).size())
+    }
+
+    /// How much more than [`Layout::cq_depth`] its completion queue must hold for it, once it has taken that block.
+    #[doc(hidden)]
+    pub fn wanted_completions(&self) -> u32 {
+        self.queues.growth.next_level().map_or(0, |next| 2 * self.queues.layout.further_depth(next))
     }
 
     /// Gives it that block, which is then its alone, like the first. After an error it has not taken the block.
     #[doc(hidden)]
     pub fn grow(&mut self, device: &mut dyn Device, block: Buffer) -> Result<()> {
         block.check(device, self.access())?;
-        let section =
-            self.queues.layout.second_section().filter(|_| self.queues.growth.is_small() && self.has_receives);
-        let section = section.filter(|section| block.length >= section.size());
-        let section = section.ok_or(ChannelError::Misuse("a channel grows once, by the bytes of `wanted_memory`"))?;
+        let (layout, growth) = (&self.queues.layout, &self.queues.growth);
+        let fits =
+            |next: &Level| self.has_receives && block.length >= layout.further_section(growth.level(), *next).size();
+        let level = growth.next_level().filter(fits);
+        let level = level.ok_or(ChannelError::Misuse("a channel grows only by the bytes of `wanted_memory`"))?;
+        if let further @ 1.. = layout.further_depth(level) {
+            device.deepen_qp(self.queues.qp(), layout.send_depth() + further, layout.recv_depth() + further)?;
+        }
         // A failure is kept, and the next call returns it.
-        let _ = self.step(device, |this, device| this.queues.grow(device, block, &section));
+        let _ = self.step(device, |this, device| this.queues.grow(device, block, level));
         Ok(())
     }
 
@@ -328,8 +347,13 @@ impl Channel {
 
     fn pump(&mut self, device: &mut dyn Device) -> Result<()> {
         self.queues.is_open = self.may_send() && self.failure.is_none();
-        self.receiver.fill_target(&mut self.queues, device)?;
-        self.receiver.release(&mut self.queues, device, self.failure.is_none())?;
+        loop {
+            self.receiver.fill_target(&mut self.queues, device)?;
+            self.receiver.release(&mut self.queues, device, self.failure.is_none())?;
+            if !self.receiver.take_backlog(&self.queues, device)? {
+                break;
+            }
+        }
         if self.failure.is_some() {
             self.send_abort(device);
             return Ok(());
@@ -401,7 +425,7 @@ impl Channel {
         Ok(())
     }
 
-    fn receive(&mut self, device: &mut dyn Device, slot: u8, length: u32) -> Result<()> {
+    fn receive(&mut self, device: &mut dyn Device, slot: u16, length: u32) -> Result<()> {
         let mut bytes = [0; MAX_HEADER];
         self.queues.read_frame(device, slot, &mut bytes)?;
         let header = Header::parse(&bytes, length)?;
@@ -413,7 +437,7 @@ impl Channel {
         if self.queues.credits.accept(header.report)? {
             self.timer.data_moved();
         }
-        if let Some(window) = self.queues.growth.receive_flags(header.growth) {
+        if let Some(window) = self.queues.growth.receive_fields(header.growth) {
             self.queues.credits.window = window;
         }
         self.suspicion.take_if(|suspicion| suspicion.is_cleared_by_frame(&self.queues.credits));
@@ -437,7 +461,7 @@ impl Channel {
             }
             _ => {
                 self.timer.data_moved();
-                self.receiver.arrive(&mut self.queues, slot, &header)
+                self.receiver.arrive(&mut self.queues, device, slot, &header)
             }
         }
     }
@@ -453,11 +477,22 @@ impl Channel {
             self.failure = Some(match status {
                 _ if is_unplugged => Error::new("reach the peer", Cause::Unplugged).into(),
                 Status::RetryExceeded if self.suspicion.is_some() => ChannelError::PeerGone,
-                Status::RetryExceeded => ChannelError::Dead,
+                Status::RetryExceeded => self.explain_silence(device),
                 _ => ChannelError::Request(status),
             });
         }
         self.last_frame = LastFrame::Done;
+    }
+
+    /// A path whose MTU has shrunk still passes the peer's keep-alives.
+    fn explain_silence(&self, device: &dyn Device) -> ChannelError {
+        let silence = self.timer.silence();
+        let is_one_way = |its: &Statistics| {
+            silence >= self.queues.layout.options.timeout / 2
+                && its.since_heard.is_some_and(|since| since < silence / 2)
+        };
+        let statistics = device.statistics(self.queues.qp()).ok().filter(is_one_way);
+        statistics.map_or(ChannelError::Dead, |its| ChannelError::Unanswered(its.mtu))
     }
 
     /// Keeps the first failure, and returns it. Nothing can spoil a channel whose two streams have arrived.

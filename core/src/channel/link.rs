@@ -1,9 +1,12 @@
 //! A queue pair, its registered block and its channel, from their creation to their destruction.
 
+use super::growth::Level;
 use super::{Buffer, Channel, ChannelError, HELLO_SIZE, Layout, Result, Role};
 use crate::connect::{ConnectOptions, Endpoint, Offer, establish};
 use crate::types::{GidSlot, Instant, PortNumber, Psn};
 use crate::verbs::{self, Cq, Device, Memory, Mr, Pd, Qp};
+
+pub(super) const MOST_BLOCKS: usize = Level::ALL.len();
 
 /// What a [`Link`] is made of.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +43,8 @@ pub struct Link {
     role: Role,
     has_qp: bool,
     pd: Pd,
-    /// The block, and the second one once the window has grown.
-    blocks: [Option<Mr>; 2],
+    /// The block, and one more for each time that the window has grown.
+    blocks: [Option<Mr>; MOST_BLOCKS],
     local: Option<Endpoint>,
     peers_hello: Option<[u8; HELLO_SIZE]>,
 }
@@ -58,7 +61,7 @@ impl Link {
                 role: spec.role,
                 has_qp: true,
                 pd: spec.pd,
-                blocks: [Some(block), None],
+                blocks: core::array::from_fn(|place| (place == 0).then_some(block)),
                 local: None,
                 peers_hello: None,
             }),
@@ -137,17 +140,17 @@ impl Link {
     /// With none, too little, or a device that refuses it, the channel carries on as it is.
     pub fn grow(&mut self, device: &mut dyn Device, memory: Option<Memory>) -> Option<Memory> {
         let Some(length) = self.channel.wanted_memory() else { return memory };
-        // This holds unless the channel grows, and then it has no effect.
-        self.channel.refuse_growth();
-        let block = match device.register(self.pd, memory?, self.channel.access()) {
-            Ok(block) => block,
-            Err(refused) => return Some(refused.memory),
+        let unused = match memory.map(|memory| device.register(self.pd, memory, self.channel.access())) {
+            Some(Ok(block)) if self.channel.grow(device, Buffer::new(block, 0, length)).is_ok() => {
+                self.blocks[self.channel.queues.growth.level() as usize] = Some(block);
+                return None;
+            }
+            Some(Ok(block)) => device.deregister(block).ok(),
+            Some(Err(refused)) => Some(refused.memory),
+            None => None,
         };
-        if self.channel.grow(device, Buffer::new(block, 0, length)).is_err() {
-            return device.deregister(block).ok();
-        }
-        self.blocks[1] = Some(block);
-        None
+        self.channel.refuse_growth();
+        unused
     }
 
     /// Destroys the queue pairs, and gives the memory to `release`. Do not use the channel afterwards.

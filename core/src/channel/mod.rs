@@ -15,6 +15,7 @@
 //! says so, and is worth repeating after the channel's next completion.
 
 mod abort;
+mod backlog;
 mod block;
 mod credits;
 mod error;
@@ -31,6 +32,7 @@ mod protocol;
 mod receiver;
 mod request_id;
 mod sender;
+mod statistics;
 mod suspicion;
 mod transfer;
 mod work_queues;

@@ -3,7 +3,9 @@
 //! Frames are released in order, and a rendezvous request only when all its bytes are here. So the one count of
 //! released frames returns credits, frees the sender's buffers, and confirms the end mark.
 
-use super::frame::{Header, Kind, MAX_HEADER};
+use super::backlog::{Backlog, Frame};
+use super::frame::{Header, Kind, MAX_HEADER, OVERWRITTEN};
+use super::growth::Level;
 use super::layout::{BOUNCE_BUFFERS, MAX_FRAMES};
 use super::request_id::Work;
 use super::work_queues::WorkQueues;
@@ -16,11 +18,17 @@ const LONGEST_READ: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Held {
-    slot: u8,
+    slot: u16,
     length: u32,
-    wants_report: bool,
-    ends_message: bool,
+    marks: Marks,
     bytes: Bytes,
+}
+
+flags! {
+    struct Marks: u8 {
+        const WANTS_REPORT = 1;
+        const ENDS_MESSAGE = 1 << 1;
+    }
 }
 
 /// Where a held frame's payload is.
@@ -77,8 +85,10 @@ impl Sink<'_> {
 pub(super) struct Receiver {
     /// By the frame's number, which wraps.
     held: [Held; MAX_FRAMES as usize],
-    /// How many data frames have arrived.
+    /// How many data frames have come into `held`.
     arrived: u64,
+    /// Those that have come after them.
+    backlog: Backlog,
     /// How many of those the reader has passed.
     passed: u64,
     /// The bytes that the newest message still lacks.
@@ -90,6 +100,8 @@ pub(super) struct Receiver {
     target: Option<Buffer>,
     /// Whether READs must keep out of that buffer, because their bytes may land in any order.
     pub bounces_all: bool,
+    /// The bytes that have been copied out, or that READs have asked for.
+    pub bytes: u64,
     messages_passed: u64,
     /// How many messages have wholly reached the reader.
     pub messages_received: u64,
@@ -104,6 +116,8 @@ impl Receiver {
         Self {
             held: [Held::default(); MAX_FRAMES as usize],
             arrived: 0,
+            backlog: Backlog::default(),
+            bytes: 0,
             passed: 0,
             lacking: 0,
             end_has_arrived: false,
@@ -123,8 +137,15 @@ impl Receiver {
     }
 
     /// Checks that a data frame may come now, and keeps it.
-    pub fn arrive(&mut self, queues: &mut WorkQueues, slot: u8, header: &Header) -> Result<()> {
-        if self.arrived - queues.credits.data_released >= queues.block.receive_window().into() {
+    pub fn arrive(
+        &mut self,
+        queues: &mut WorkQueues,
+        device: &mut dyn Device,
+        slot: u16,
+        header: &Header,
+    ) -> Result<()> {
+        let unreleased = self.arrived - queues.credits.data_released + u64::from(self.backlog.len());
+        if unreleased >= queues.block.receive_window().into() {
             return Err(ChannelError::Protocol("more frames than it had credit for"));
         }
         let expected = match (header.kind, self.lacking) {
@@ -145,14 +166,35 @@ impl Receiver {
         let lacking = expected.map_err(ChannelError::Protocol)?.checked_sub(payload.into());
         self.lacking = lacking.ok_or(ChannelError::Protocol("more bytes than its message has"))?;
         self.end_has_arrived = header.kind == Kind::End;
-        *self.held(self.arrived) = Held { slot, length, bytes, wants_report: header.wants_report, ..Held::default() };
-        self.arrived += 1;
+        if unreleased >= MAX_FRAMES.into() || self.backlog.len() > 0 {
+            return self.backlog.push(queues, device, slot);
+        }
+        self.hold(Frame { slot, length, wants_report: header.wants_report }, bytes);
         Ok(())
+    }
+
+    #[inline]
+    fn hold(&mut self, Frame { slot, length, wants_report }: Frame, bytes: Bytes) {
+        let marks = if wants_report { Marks::WANTS_REPORT } else { Marks::empty() };
+        *self.held(self.arrived) = Held { slot, length, marks, bytes };
+        self.arrived += 1;
+    }
+
+    /// Moves frames from the backlog to the records that are free. Returns whether there was one.
+    #[inline]
+    pub fn take_backlog(&mut self, queues: &WorkQueues, device: &dyn Device) -> Result<bool> {
+        let before = self.arrived;
+        while self.backlog.len() > 0 && self.arrived - queues.credits.data_released < MAX_FRAMES.into() {
+            let frame = self.backlog.pop(queues, device)?;
+            self.hold(frame, Bytes::Here);
+        }
+        Ok(self.arrived > before)
     }
 
     /// Each frame that is held now will be reported when it is released.
     pub fn report_held(&mut self, queues: &WorkQueues) {
-        (queues.credits.data_released..self.arrived).for_each(|number| self.held(number).wants_report = true);
+        (queues.credits.data_released..self.arrived).for_each(|number| self.held(number).marks |= Marks::WANTS_REPORT);
+        self.backlog.report_all();
     }
 
     /// The label of the message that the reader is at, and how many of its bytes are left.
@@ -178,7 +220,7 @@ impl Receiver {
                 self.passed += 1;
                 return Ok(Next::End);
             }
-            _ => return Err(ChannelError::Misuse("something else wrote to the channel's block; give it its own")),
+            _ => return Err(OVERWRITTEN),
         };
         self.current = Some(Incoming { label, taken: 0, origin });
         Ok(Next::Ready((label, label.length)))
@@ -226,6 +268,7 @@ impl Receiver {
                 Origin::Rendezvous { .. } => {}
             }
         };
+        self.bytes += done as u64;
         if is_last {
             self.pass_message();
         } else {
@@ -250,7 +293,7 @@ impl Receiver {
     }
 
     fn pass_message(&mut self) {
-        self.held(self.passed).ends_message = true;
+        self.held(self.passed).marks |= Marks::ENDS_MESSAGE;
         self.passed += 1;
         self.messages_passed += 1;
         (self.current, self.target) = (None, None);
@@ -281,7 +324,7 @@ impl Receiver {
             let length = left.min(LONGEST_READ.min(queues.layout.max_message).into());
             let work = if length == left { Work::LastRead(self.passed as u8) } else { Work::Read };
             queues.post_read(device, work, Buffer { length: length as usize, ..target }, source.plus(message.taken))?;
-            message.taken += length;
+            (message.taken, self.bytes) = (message.taken + length, self.bytes + length);
             self.target = Some(target.after(length as usize));
             if length == left {
                 self.held(self.passed).bytes = Bytes::Reading;
@@ -310,7 +353,7 @@ impl Receiver {
             if held.bytes == Bytes::Reading {
                 break;
             }
-            if held.ends_message {
+            if held.marks.contains(Marks::ENDS_MESSAGE) {
                 self.messages_received = self.messages_released + 1;
                 if self.unconfirmed == Some(self.messages_received) {
                     break;
@@ -318,7 +361,7 @@ impl Receiver {
                 self.messages_released += 1;
             }
             queues.credits.data_released += 1;
-            queues.credits.report_wanted |= held.wants_report;
+            queues.credits.report_wanted |= held.marks.contains(Marks::WANTS_REPORT);
             if held.bytes == Bytes::Large {
                 queues.large.release(device, repost)?;
             }
@@ -345,7 +388,7 @@ impl Receiver {
 fn fill_bounce_buffers(queues: &mut WorkQueues, device: &mut dyn Device, message: &mut Incoming) -> Result<()> {
     let Origin::Rendezvous { source, asked, .. } = &mut message.origin else { return Ok(()) };
     if message.label.length > u64::from(BOUNCE_BUFFERS) * queues.block.bounce_size() {
-        queues.growth.want();
+        queues.growth.want(Level::Full);
     }
     while *asked < message.label.length && queues.may_read() {
         let unread = *asked - message.taken;

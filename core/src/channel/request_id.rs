@@ -10,7 +10,7 @@ pub const fn token(completion: &Completion) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Work {
     /// A receive into this slot.
-    Receive(u8),
+    Receive(u16),
     Frame,
     /// An empty WRITE, whose ACK shows that the peer's device is alive.
     Probe,
@@ -25,14 +25,14 @@ pub(super) enum Work {
 /// Counts of frames in the send queue. They wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Frames {
-    pub data: u8,
+    pub data: u16,
     pub control: u8,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RequestId {
     pub work: Work,
-    /// The frames posted up to here. They are all done when a frame or a probe completes, signalled or not.
+    /// For a frame or a probe, the frames posted up to here. They are all done when it completes, signalled or not.
     pub posted: Frames,
 }
 
@@ -40,26 +40,28 @@ impl RequestId {
     pub fn pack(self, token: u32) -> u64 {
         let (code, argument) = match self.work {
             Work::Receive(slot) => (1, slot),
-            Work::Frame => (2, 0),
-            Work::Probe => (3, 0),
+            Work::Frame => (2, self.posted.data),
+            Work::Probe => (3, self.posted.data),
             Work::BounceRead => (4, 0),
             Work::Read => (5, 0),
-            Work::LastRead(number) => (6, number),
+            Work::LastRead(number) => (6, number.into()),
         };
-        u64::from(token) << 32 | u64::from(u32::from_be_bytes([code, argument, self.posted.data, self.posted.control]))
+        let [high, low] = argument.to_be_bytes();
+        u64::from(token) << 32 | u64::from(u32::from_be_bytes([code, high, low, self.posted.control]))
     }
 
     pub fn unpack(id: u64) -> Option<Self> {
-        let [code, argument, data, control] = (id as u32).to_be_bytes();
+        let [code, high, low, control] = (id as u32).to_be_bytes();
+        let argument = u16::from_be_bytes([high, low]);
         let work = match code {
             1 => Work::Receive(argument),
             2 => Work::Frame,
             3 => Work::Probe,
             4 => Work::BounceRead,
             5 => Work::Read,
-            6 => Work::LastRead(argument),
+            6 => Work::LastRead(low),
             _ => return None,
         };
-        Some(Self { work, posted: Frames { data, control } })
+        Some(Self { work, posted: Frames { data: argument, control } })
     }
 }

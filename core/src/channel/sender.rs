@@ -30,6 +30,8 @@ pub(super) struct Sender {
     pub frame_size: usize,
     /// How many messages are wholly in frames.
     pub messages_sent: u64,
+    /// The bytes that are in frames, or that the peer may READ.
+    pub bytes: u64,
     current: Option<Outgoing>,
     phase: Phase,
 }
@@ -86,7 +88,9 @@ impl Sender {
             && (done < source.len() || message.left == 0)
         {
             if queues.room() == 0 {
-                queues.lacks_room();
+                // The device's statistics must show all that is on its way.
+                queues.post(device, &mut batch)?;
+                queues.lacks_room(device);
                 break;
             }
             let large = queues.large.share(source.len() - done).filter(|_| message.kind == Kind::More);
@@ -112,6 +116,7 @@ impl Sender {
             }
         }
         queues.post(device, &mut batch)?;
+        self.bytes += done as u64;
         Ok(done)
     }
 
@@ -123,7 +128,7 @@ impl Sender {
         label: Label,
         at: RemoteAddress,
     ) -> Result<()> {
-        self.messages_sent += 1;
+        (self.messages_sent, self.bytes) = (self.messages_sent + 1, self.bytes.wrapping_add(label.length));
         send_alone(queues, device, Kind::Rendezvous(label, at))
     }
 

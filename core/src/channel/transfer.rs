@@ -137,7 +137,7 @@ impl Channel {
     }
 
     fn ask_for_room(&mut self, device: &mut dyn Device) {
-        if self.queues.lacks_room() {
+        if self.queues.lacks_room(device) {
             // A failure is kept, and the next call returns it.
             let _ = self.step(device, |_, _| Ok(()));
         }

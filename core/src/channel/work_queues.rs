@@ -3,9 +3,9 @@
 use super::block::Block;
 use super::credits::Credits;
 use super::frame::{Header, Kind};
-use super::growth::Growth;
+use super::growth::{Growth, Level, is_too_small_for_path};
 use super::large_frames::LargeFrames;
-use super::layout::{MAX_INLINE, MAX_READS, Section};
+use super::layout::{MAX_INLINE, MAX_READS};
 use super::protocol::{CONTROL_CREDITS, MAX_CONTROL_FRAME};
 use super::request_id::{Frames, RequestId, Work};
 use super::{Buffer, Layout, Result};
@@ -75,11 +75,11 @@ pub(super) struct WorkQueues {
 
 impl WorkQueues {
     pub fn new(layout: Layout, qp: Qp, block: Buffer, token: u32) -> Self {
-        let section = layout.first_section();
+        let (section, (level, highest)) = (layout.first_section(), layout.levels());
         Self {
             layout,
             block: Block::new(block, &section),
-            growth: Growth::new(layout.second_section().is_some()),
+            growth: Growth::new(level, highest),
             credits: Credits::default(),
             large: LargeFrames::new(Buffer { length: layout.block_size(), ..block }.after(section.size()), token),
             is_open: false,
@@ -108,7 +108,7 @@ impl WorkQueues {
         RequestId { work, posted: self.posted }.pack(self.token)
     }
 
-    pub fn post_receives(&self, device: &mut dyn Device, slots: impl Iterator<Item = u8>) -> Result<()> {
+    pub fn post_receives(&self, device: &mut dyn Device, slots: impl Iterator<Item = u16>) -> Result<()> {
         let mut requests =
             slots.map(|slot| RecvRequest::new(self.id(Work::Receive(slot)), sge(self.block.receive(slot))));
         loop {
@@ -121,7 +121,7 @@ impl WorkQueues {
     }
 
     /// Copies out the start of a received frame.
-    pub fn read_frame(&self, device: &dyn Device, slot: u8, into: &mut [u8]) -> Result<()> {
+    pub fn read_frame(&self, device: &dyn Device, slot: u16, into: &mut [u8]) -> Result<()> {
         let frame = self.block.receive(slot);
         Ok(device.read_region(frame.mr, frame.offset, into)?)
     }
@@ -133,25 +133,31 @@ impl WorkQueues {
     }
 
     /// The sender has more than there is room for. Returns whether a report is now due, to ask the peer to grow.
-    pub fn lacks_room(&mut self) -> bool {
-        let is_news = self.is_open && self.growth.want_window();
+    pub fn lacks_room(&mut self, device: &dyn Device) -> bool {
+        if !self.is_open {
+            return false;
+        }
+        let is_too_small =
+            |_: &Level| device.statistics(self.qp).is_ok_and(|its| is_too_small_for_path(self.credits.window, &its));
+        let level = self.growth.level_to_review(self.credits.data_sent).filter(is_too_small);
+        let is_news = self.growth.want_window(level.unwrap_or(Level::Full));
         self.credits.report_wanted |= is_news;
         is_news
     }
 
-    /// Takes the second section of memory into use, and tells the peer of its receives.
-    pub fn grow(&mut self, device: &mut dyn Device, memory: Buffer, section: &Section) -> Result<()> {
-        let posted = self.block.receive_count() as u8;
-        self.block.extend(memory, section);
-        self.growth.grew();
+    /// Takes the memory of the next level into use, and tells the peer of its receives.
+    pub fn grow(&mut self, device: &mut dyn Device, memory: Buffer, level: Level) -> Result<()> {
+        let posted = self.block.receive_count() as u16;
+        self.block.extend(level, memory, &self.layout.further_section(self.growth.level(), level));
+        self.growth.grew(level);
         self.credits.report_wanted = true;
-        self.post_receives(device, posted..self.block.receive_count() as u8)
+        self.post_receives(device, posted..self.block.receive_count() as u16)
     }
 
     fn header(&mut self, kind: Kind, wants_report: bool, payload: usize) -> Header {
         let sequence = self.sequence;
         self.sequence = sequence.wrapping_add(1);
-        let (growth, report) = (self.growth.flags(), self.credits.report());
+        let (growth, report) = (self.growth.fields(), self.credits.report());
         Header { kind, wants_report, growth, sequence, payload: payload as u32, report }
     }
 
@@ -264,9 +270,9 @@ impl WorkQueues {
         if matches!(work, Work::BounceRead | Work::Read | Work::LastRead(_)) {
             return self.reads.checked_sub(1).map(|left| self.reads = left).is_some();
         }
-        let within = |count: u8, first: u8, last: u8| count.wrapping_sub(first) <= last.wrapping_sub(first);
-        if !within(posted.data, self.completed.data, self.posted.data)
-            || !within(posted.control, self.completed.control, self.posted.control)
+        let (from, to) = (self.completed, self.posted);
+        if posted.data.wrapping_sub(from.data) > to.data.wrapping_sub(from.data)
+            || posted.control.wrapping_sub(from.control) > to.control.wrapping_sub(from.control)
         {
             return false;
         }

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::HandshakeError;
 use crate::qp::Access;
-use crate::types::{AckTimeout, Gid, GidSlot, Lid, Mtu, PortNumber, Psn, Qpn, RetryCount, RnrTimer, Transport};
+use crate::types::{AckTimeout, Gid, GidSlot, Lid, Mtu, PKey, PortNumber, Psn, Qpn, RetryCount, RnrTimer, Transport};
 use crate::verbs::{Device, Qp, Result};
 use crate::wire::{Reader, WireError, Writer};
 
@@ -15,7 +15,7 @@ use crate::wire::{Reader, WireError, Writer};
 pub struct ConnectOptions {
     /// What the peer may do, to regions that allow it too. By default, everything.
     pub access: Access,
-    /// The largest path MTU to use. By default, the largest that both ports have.
+    /// The largest path MTU to use. By default, the largest that both ports have and that a handshake finds to pass.
     pub max_mtu: Mtu,
     /// The most READs and atomics outstanding, each way. By default 16, or what the devices allow.
     pub max_rd_atomic: u8,
@@ -29,6 +29,10 @@ pub struct ConnectOptions {
     pub min_rnr_timer: RnrTimer,
     /// DSCP and ECN. By default 0.
     pub traffic_class: u8,
+    /// The InfiniBand service level, from 0 to 15. On RoCE it may be the VLAN priority. By default 0.
+    pub service_level: u8,
+    /// The partition, which the port must be a member of. The top bit is ignored. By default 0xffff.
+    pub pkey: PKey,
 }
 
 impl Default for ConnectOptions {
@@ -43,6 +47,8 @@ impl Default for ConnectOptions {
                 rnr_retry: RetryCount::MAX,
                 min_rnr_timer: RnrTimer::new(12).unwrap(),
                 traffic_class: 0,
+                service_level: 0,
+                pkey: PKey::DEFAULT,
             }
         }
     }
@@ -56,6 +62,23 @@ impl ConnectOptions {
         let tries = u32::from(self.retry_count.get()) + 1;
         let is_enough = |timeout: &AckTimeout| timeout.duration().is_some_and(|each| each * tries >= silence);
         self.timeout = (1..).map_while(AckTimeout::new).find(is_enough).unwrap_or_default();
+        self
+    }
+
+    /// Takes the MTU, the traffic class, the service level and the partition of `site`, where these have the default.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn on_network_of(mut self, site: &Self) -> Self {
+        fn fill<T: PartialEq>(own: &mut T, default: T, site: T) {
+            if *own == default {
+                *own = site;
+            }
+        }
+        let default = Self::default();
+        fill(&mut self.max_mtu, default.max_mtu, site.max_mtu);
+        fill(&mut self.traffic_class, default.traffic_class, site.traffic_class);
+        fill(&mut self.service_level, default.service_level, site.service_level);
+        fill(&mut self.pkey, default.pkey, site.pkey);
         self
     }
 }

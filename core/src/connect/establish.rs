@@ -22,9 +22,9 @@ pub struct Agreement {
     pub max_rd_atomic: u8,
     /// How many the other side may.
     pub max_dest_rd_atomic: u8,
-    /// The InfiniBand service level: 0, unless a connection manager has found another.
+    /// The InfiniBand service level: 0, unless a connection manager has found another. With 0 that of the options is used.
     pub service_level: u8,
-    /// The slot of the partition, if a connection manager has chosen one. Otherwise the default one is used.
+    /// The slot of the partition, if a connection manager has chosen one. Otherwise that of the options is used.
     pub pkey_index: Option<u16>,
     /// Whether the two sides have told each other if they can [fix the IPv4 ID](Path::fixed_ipv4_id),
     /// and the peer can. It is then fixed if this device can too.
@@ -65,17 +65,15 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
         return Err(Error::new(ACTION, Cause::Invalid(cure)));
     }
     let is_one_cable = device.port(local.port)?.link_layer == LinkLayer::Thunderbolt;
-    let path = Path {
-        hop_limit: if is_one_cable { 1 } else { 64 },
-        port: local.port,
-        lid: peer.lid,
-        udp_port: peer.udp_port,
-        traffic_class: options.traffic_class,
-        service_level,
-        receive_buffer: peer.receive_buffer,
-        fixed_ipv4_id: agreement.peer_fixes_ipv4_id && capabilities.fixed_ipv4_id,
-        ..Path::new(local.source, peer.source.gid)
-    };
+    let mut path = path_between(&local, &peer, options);
+    path.fixed_ipv4_id = agreement.peer_fixes_ipv4_id && capabilities.fixed_ipv4_id;
+    if is_one_cable {
+        path.hop_limit = 1;
+    }
+    if service_level != 0 {
+        path.service_level = service_level;
+    }
+    Cause::at_most("the service level", path.service_level, 15u8).map_err(Error::of(ACTION))?;
     let (rtr, rts) = if local.transport == Transport::Rc {
         (
             QpAttrs::rtr_rc(path, mtu, peer.qpn, peer.psn, max_dest_rd_atomic, options.min_rnr_timer),
@@ -88,13 +86,28 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
     if !matches!(state, QpState::Reset | QpState::Init) {
         return Err(Error::new(ACTION, Cause::Invalid("it has been connected before; move it to RESET first")));
     }
-    let pkey_index = pkey_index.map_or_else(|| default_partition(device, local.port), Ok)?;
+    let pkey_index = pkey_index.map_or_else(|| partition_slot(device, local.port, options.pkey), Ok)?;
     let init = QpAttrs::init(local.port, pkey_index, options.access);
     [init, rtr, rts].iter().try_for_each(|step| device.modify_qp(qp, step))
 }
 
-/// A subnet manager may put the default partition in any slot, or leave it out.
-fn default_partition(device: &dyn Device, port: PortNumber) -> Result<u16> {
-    let mut slots = 0..device.port(port)?.pkey_slots;
-    Ok(slots.find(|index| device.pkey(port, *index) == Ok(Some(PKey::DEFAULT))).unwrap_or(0))
+pub(super) fn path_between(local: &Endpoint, peer: &Endpoint, options: &ConnectOptions) -> Path {
+    Path {
+        port: local.port,
+        lid: peer.lid,
+        udp_port: peer.udp_port,
+        traffic_class: options.traffic_class,
+        service_level: options.service_level,
+        receive_buffer: peer.receive_buffer,
+        ..Path::new(local.source, peer.source.gid)
+    }
+}
+
+/// A subnet manager may put a partition in any slot, and may leave the default one out.
+pub(super) fn partition_slot(device: &dyn Device, port: PortNumber, partition: PKey) -> Result<u16> {
+    const FULL_MEMBER: u16 = 0x8000;
+    let (slots, full) = (device.port(port)?.pkey_slots, PKey(partition.0 | FULL_MEMBER));
+    let find = |key| (0..slots).find(|index| device.pkey(port, *index) == Ok(Some(key)));
+    let slot = find(full).or_else(|| if full == PKey::DEFAULT { Some(0) } else { find(PKey(full.0 ^ FULL_MEMBER)) });
+    slot.ok_or(Error::new(ACTION, Cause::Invalid("the port is not in that partition; check `pkey` or VERBCORE_PKEY")))
 }

@@ -138,6 +138,12 @@ pub enum FrameKind {
     PortsAnswer,
     /// The sender closes the stream, which does not mean that it has ended.
     Detach,
+    /// A message of the check that finds the link and the MTU.
+    Path,
+    /// A packet of the tcp link: its lane, and an IP packet.
+    Packet,
+    /// The sender will send only packets from now on.
+    Close,
 }
 
 /// The start of a frame.
@@ -168,6 +174,9 @@ impl FrameHeader {
             FrameKind::Ports,
             FrameKind::PortsAnswer,
             FrameKind::Detach,
+            FrameKind::Path,
+            FrameKind::Packet,
+            FrameKind::Close,
         ];
         let kind = kinds.into_iter().find(|kind| *kind as u8 == bytes[0]);
         let length = u32::from_be_bytes(bytes) & 0x00ff_ffff;

@@ -14,6 +14,7 @@ mod handshake;
 mod identity;
 mod offer;
 mod ports;
+mod probe;
 mod reason;
 mod signal;
 mod table;
@@ -32,6 +33,7 @@ pub use {
     handshake::{FrameHeader, FrameKind, Hello, Proof},
     offer::{Answer, Offer, Source, choose_pair},
     ports::{emit_ports, parse_ports},
+    probe::{PathProbe, ProbeStep},
     signal::Signal,
     table::{Action, Actions, PeerTable, Stage},
 };

@@ -161,7 +161,10 @@ impl<G> Candidate<'_, G> {
     fn may_share_address_with(self, other: Self) -> bool {
         let (own, other) = (self.port, other.port);
         let same_port = own.node_guid.is_some() && (own.node_guid, own.number) == (other.node_guid, other.number);
-        same_port || own.udp_port != other.udp_port
+        // Containers behind two NATs often have one address, and open software devices can use the tcp link.
+        let is_open_software =
+            |port: &PortTable<G>| port.node_guid.is_some() && port.device.as_str() == crate::soft::NAME;
+        same_port || own.udp_port != other.udp_port || (is_open_software(own) && is_open_software(other))
     }
 }
 

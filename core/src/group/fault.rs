@@ -80,7 +80,7 @@ pub enum Trouble {
 impl Trouble {
     pub(super) fn of(error: &ChannelError) -> Self {
         match error {
-            ChannelError::Dead | ChannelError::PeerGone => Self::Silent,
+            ChannelError::Dead | ChannelError::Unanswered(_) | ChannelError::PeerGone => Self::Silent,
             ChannelError::OutOfSequence { .. } | ChannelError::LargeFrame => Self::Loss,
             ChannelError::Request(status) => Self::Request(*status),
             ChannelError::Device(error) if error.cause() == verbs::Cause::Unplugged => Self::PortDown,

@@ -4,7 +4,7 @@ use crate::channel::{Channel, ChannelError, HELLO_SIZE, Layout, Link, LinkSpec, 
 use crate::connect::{ConnectOptions, Endpoint, Offer};
 use crate::qp::Access;
 use crate::types::{GidSlot, Instant, PortNumber, Psn};
-use crate::verbs::{self, Cq, Device, Memory, Pd};
+use crate::verbs::{self, Cq, Device, Memory, Pd, Qp};
 use crate::wire::{Reader, WireError, Writer};
 
 type Result<T> = core::result::Result<T, ChannelError>;
@@ -123,6 +123,11 @@ impl RankLink {
 
     pub(super) fn port(&self) -> PortNumber {
         self.port
+    }
+
+    /// The queue pair.
+    pub fn qp(&self) -> Qp {
+        self.link.qp()
     }
 
     pub(super) fn channel(&self) -> &Channel {

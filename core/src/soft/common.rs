@@ -1,6 +1,7 @@
 //! The part of a queue pair that its requester and its responder share.
 
 use super::store::{Entry, Route, Store, Ticket};
+use super::tally::Tally;
 use crate::mem::Key;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Psn, QKey, Qpn, Transport};
@@ -53,6 +54,7 @@ pub(super) struct Common {
     pub failing: Option<QpState>,
     /// It wraps. READ data and requests take turns by it, in runs that a link can batch.
     pub packets_sent: u8,
+    pub tally: Tally,
     /// One bit for each `QpEvent` that has not been polled, so that no queue can overflow.
     events: u8,
 }
@@ -60,8 +62,8 @@ pub(super) struct Common {
 impl Common {
     pub fn new(key: Key, qpn: Qpn, spec: QpSpec) -> Self {
         let (state, settings) = (QpState::Reset, QpSettings::default());
-        let (peer, contact) = (Sender::UNKNOWN, Contact::None);
-        Self { key, qpn, state, spec, settings, peer, contact, failing: None, packets_sent: 0, events: 0 }
+        let (peer, contact, tally) = (Sender::UNKNOWN, Contact::None, Tally::default());
+        Self { key, qpn, state, spec, settings, peer, contact, failing: None, packets_sent: 0, tally, events: 0 }
     }
 
     pub fn is_reliable(&self) -> bool {

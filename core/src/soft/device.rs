@@ -4,18 +4,20 @@ use core::fmt;
 use core::mem::MaybeUninit;
 
 use super::engine::Engine;
+use super::qp_verbs::STALE_QP;
 use super::store::Described;
 use super::{Link, Payloads, SoftConfig, Transmit, UnreachableSink};
 use crate::mem::{Arena, InStorage};
-use crate::qp::{Access, Path, QpAttrs};
-use crate::types::{GidEntry, Instant, Name, Port, PortNumber, RemoteAddress, earliest};
+use crate::qp::{Access, Path, QpAttrs, QpState};
+use crate::types::{Gid, GidEntry, Instant, Name, Port, PortNumber, Qpn, RemoteAddress, earliest};
 use crate::verbs::region_copy::COPY;
 use crate::verbs::{
-    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd,
-    PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError,
-    SendRequest, Sge, Srq, SrqSpec,
+    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, Device, DeviceInfo, DropReason, Error, Event, LinkKind,
+    Memory, Mr, Notify, Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result,
+    ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics,
 };
 
+pub(crate) const NAME: &str = "soft";
 /// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
 const TRANSMIT_BUDGET: u32 = 64;
 /// How soon to ask a link again that had no room.
@@ -94,7 +96,28 @@ impl<'s, L: Link> SoftDevice<'s, L> {
             }
             sent += 1;
         }
+        if more.is_some() {
+            self.engine.end_transmit();
+        }
         earliest(earliest(more, self.flush(now)), self.engine.poll_timeout())
+    }
+
+    /// Moves its clock on, so that the times in [`Device::statistics`] count up to `now`. It sends nothing.
+    pub fn set_time(&mut self, now: Instant) {
+        self.engine.set_time(now);
+    }
+
+    /// Call it when a queue pair has changed its link. One in a stream shares no congestion window, because
+    /// behind NAT many hosts have the same address.
+    #[inline]
+    #[doc(hidden)]
+    pub fn review_link(&mut self, qp: Qp) {
+        let Engine { qps, store, .. } = &mut *self.engine;
+        if let Some(qp) = qps.get_mut(qp.0)
+            && self.link.kind(qp.common.qpn) == LinkKind::Tcp
+        {
+            qp.requester.separate_window(&qp.common, store);
+        }
     }
 
     /// When the device last had to answer a peer. That answer may have been lost, so keep calling
@@ -111,6 +134,19 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     pub fn packets_moved(&self) -> u64 {
         let counters = &self.engine.store.counters;
         counters.packets_sent + counters.packets_received + counters.link_errors
+    }
+
+    /// [`Counters::retransmits`], cheap enough for every poll.
+    #[inline]
+    #[doc(hidden)]
+    pub fn retransmits(&self) -> u64 {
+        self.engine.store.counters.retransmits
+    }
+
+    /// Gives the first drop of each kind once, with its sender. It needs the cargo feature `statistics`.
+    #[inline]
+    pub fn take_first_drop(&mut self) -> Option<(DropReason, Gid)> {
+        self.engine.first_drops.take()
     }
 
     /// Whether [`Device::poll_event`] would return an event. This is cheap enough for every poll.
@@ -132,7 +168,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     }
 
     /// Sends an ACK that a queue pair still owed when it went, in case no `progress` follows.
-    fn send_last_ack(&mut self) {
+    fn finish_qp(&mut self, qpn: Qpn) {
         let engine = &mut *self.engine;
         if self.link.is_ready()
             && let Some(ack) = engine.time_wait.poll_transmit(engine.store.outgoing)
@@ -140,6 +176,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
             self.send(ack);
             self.flush(self.engine.store.now);
         }
+        self.link.forget(qpn);
     }
 }
 
@@ -166,7 +203,7 @@ fn locate(path: &Path, link: &impl Link) -> Result<Path, Cause> {
 impl<L: Link> Device for SoftDevice<'_, L> {
     fn info(&self) -> DeviceInfo {
         let capabilities = self.engine.limits.capabilities();
-        DeviceInfo { name: Name::new("soft"), node_guid: self.node_guid, ports: 1, capabilities }
+        DeviceInfo { name: Name::new(NAME), node_guid: self.node_guid, ports: 1, capabilities }
     }
 
     fn port(&self, port: PortNumber) -> Result<Port> {
@@ -237,6 +274,10 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         self.engine.store.completions.destroy(cq).map_err(Error::of("destroy a completion queue"))
     }
 
+    fn resize_cq(&mut self, cq: Cq, depth: u32) -> Result<()> {
+        self.engine.store.completions.resize(cq, depth).map_err(Error::of("resize a queue"))
+    }
+
     fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize> {
         self.engine.poll_cq(cq, completions).map_err(Error::of("poll a completion queue"))
     }
@@ -280,8 +321,8 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
-        self.engine.destroy_qp(qp).map_err(Error::of("destroy a queue pair"))?;
-        self.send_last_ack();
+        let qpn = self.engine.destroy_qp(qp).map_err(Error::of("destroy a queue pair"))?;
+        self.finish_qp(qpn);
         Ok(())
     }
 
@@ -291,12 +332,29 @@ impl<L: Link> Device for SoftDevice<'_, L> {
             Ok(QpAttrs { path: attrs.path.map(|path| locate(&path, &self.link)).transpose()?, ..*attrs })
         };
         self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(Error::of("modify a queue pair"))?;
-        self.send_last_ack();
+        let common = &self.engine.qps[qp.0].common;
+        if common.state == QpState::Reset {
+            self.finish_qp(common.qpn);
+        } else if attrs.sq_psn.is_some() {
+            self.review_link(qp);
+        }
         Ok(())
     }
 
     fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
         self.engine.query_qp(qp).map_err(Error::of("query a queue pair"))
+    }
+
+    fn statistics(&self, qp: Qp) -> Result<Statistics> {
+        let qp = self.engine.qps.get(qp.0).ok_or(Error::new("query a queue pair", STALE_QP))?;
+        let mut statistics =
+            Statistics::new(Name::new(NAME), self.link.kind(qp.common.qpn), qp.common.settings.path_mtu);
+        qp.describe(&mut statistics, &self.engine.store);
+        Ok(statistics)
+    }
+
+    fn deepen_qp(&mut self, qp: Qp, send_depth: u32, recv_depth: u32) -> Result<()> {
+        self.engine.deepen_qp(qp, send_depth, recv_depth).map_err(Error::of("resize a queue"))
     }
 
     fn places_in_order(&self, _qp: Qp) -> bool {

@@ -6,6 +6,7 @@ use super::holes::SELECTIVE_REPEAT;
 use super::queue_pair::QueuePair;
 use super::reorder::ReorderBuffer;
 use super::store::{Described, Route, Store};
+use super::tally::FirstDrops;
 use super::time_wait::TimeWait;
 use crate::mem::{Arena, Footprint, InStorage, Slab};
 use crate::types::{Instant, PKey, Qpn};
@@ -34,6 +35,7 @@ pub(super) struct Engine<'s> {
     pub entropy: Entropy,
     /// When an RC request last arrived. Its ACK may have been lost.
     pub last_request: Option<Instant>,
+    pub first_drops: FirstDrops,
     sent_this_turn: u32,
 }
 
@@ -68,6 +70,7 @@ impl<'s> Engine<'s> {
             management_qp: None,
             entropy,
             last_request: None,
+            first_drops: FirstDrops::default(),
             sent_this_turn: 0,
         })
     }
@@ -85,6 +88,7 @@ impl<'s> Engine<'s> {
         if let Err(reason) = self.dispatch(datagram, &mut verified) {
             debug!("dropped a packet from {}: {}", datagram.envelope.source, reason);
             self.store.counters.count_drop(reason);
+            self.first_drops.note(reason, datagram.envelope.source);
         }
         verified
     }
@@ -153,6 +157,13 @@ impl<'s> Engine<'s> {
         self.store.ready.front().is_some() || self.time_wait.any_due()
     }
 
+    /// Follows the last `poll_transmit` of a batch that leaves output behind.
+    pub fn end_transmit(&mut self) {
+        if let Some(qp) = self.store.ready.front().and_then(|slot| self.qps.at_mut(slot)) {
+            qp.settle(&mut self.store);
+        }
+    }
+
     /// Describes the next packet, if there is one, in the store's `outgoing`.
     #[inline]
     pub fn poll_transmit(&mut self) -> Option<Described> {
@@ -167,10 +178,19 @@ impl<'s> Engine<'s> {
                 && qp.responder.is_reporting_gap()
                 && qp.responder.has_acknowledgement();
             let outgoing = qp.poll_transmit(&mut self.store);
+            self.store.outgoing.from = qp.common.qpn;
             if names_holes {
                 self.reorder.holes(qp).emit(&mut self.store.outgoing.headers);
             }
             self.sent_this_turn += 1;
+            if outgoing.is_some()
+                && self.sent_this_turn < TURN
+                && qp.requester.has_unsent()
+                && qp.common.failing.is_none()
+            {
+                // Its next packet follows at once, or `end_transmit` does.
+                return outgoing;
+            }
             if self.sent_this_turn == TURN {
                 self.store.ready.remove(slot);
             }

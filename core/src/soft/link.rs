@@ -1,7 +1,8 @@
 //! What the software device needs from a network.
 
 use super::{Payloads, Transmit, UnreachableSink};
-use crate::types::{GidEntry, Instant, Port};
+use crate::types::{GidEntry, Instant, Port, Qpn};
+use crate::verbs::LinkKind;
 use crate::wire::{Datagram, HiddenFields};
 
 /// Carries a software device's packets. It may lose, repeat and reorder them, and never blocks.
@@ -59,6 +60,15 @@ pub trait Link {
     fn errors(&self) -> u64 {
         0
     }
+
+    /// What carries this queue pair's packets, for its statistics.
+    fn kind(&self, _qp: Qpn) -> LinkKind {
+        LinkKind::Udp
+    }
+
+    /// The queue pair has been reset or destroyed, so a link that keeps anything for it can let that go.
+    #[inline]
+    fn forget(&mut self, _qp: Qpn) {}
 }
 
 /// So that a link can be chosen at run time, with or without an allocator.
@@ -108,5 +118,13 @@ where
 
     fn errors(&self) -> u64 {
         (**self).errors()
+    }
+
+    fn kind(&self, qp: Qpn) -> LinkKind {
+        (**self).kind(qp)
+    }
+
+    fn forget(&mut self, qp: Qpn) {
+        (**self).forget(qp);
     }
 }

@@ -26,11 +26,13 @@ mod reorder;
 mod requester;
 mod responder;
 mod store;
+mod tally;
 mod time_wait;
 mod transmit;
 mod unreachable;
 
 pub use config::{Limits, SoftConfig};
+pub(crate) use device::NAME;
 pub use device::SoftDevice;
 pub use ethernet::{EthernetConfig, EthernetCounters, EthernetLink, Frames};
 pub use link::Link;

@@ -5,6 +5,7 @@ use super::config::MAX_RD_ATOMIC;
 use super::engine::Engine;
 use super::queue_pair::QueuePair;
 use super::store::Store;
+use super::tally::Tally;
 use crate::qp::{self, MigrationState, QpAttrs, QpState};
 use crate::types::{Port, Qpn, Transport};
 use crate::verbs::{Cause, ObjectKind, Qp, QpInfo, QpSpec, vacancy};
@@ -25,7 +26,9 @@ impl Engine<'_> {
         if spec.management {
             (qpn, self.management_qp) = (Qpn::MANAGEMENT, Some(Qp(key)));
         }
-        self.qps.insert(key, QueuePair::new(Common::new(key, qpn, spec)));
+        let mut common = Common::new(key, qpn, spec);
+        common.tally = Tally::new(self.store.now);
+        self.qps.insert(key, QueuePair::new(common));
         Ok(Qp(key))
     }
 
@@ -40,11 +43,7 @@ impl Engine<'_> {
         }
         Cause::at_most("the number of scatter entries", spec.max_send_sges.max(spec.max_recv_sges), limits.max_sges)?;
         Cause::at_most("the number of inline bytes", spec.max_inline, limits.max_inline)?;
-        Cause::at_most(
-            "the depth, out of the device's free send slots,",
-            spec.send_depth,
-            store.sends.pool.unreserved(),
-        )
+        check_send_slots(spec.send_depth, store)
     }
 
     /// Visits the count of users of each object that a queue pair keeps alive.
@@ -59,7 +58,7 @@ impl Engine<'_> {
 
     /// It moves the queue pair to the stack, which must be free again before the last ACK is sent.
     #[inline(never)]
-    pub fn destroy_qp(&mut self, handle: Qp) -> Result<(), Cause> {
+    pub fn destroy_qp(&mut self, handle: Qp) -> Result<Qpn, Cause> {
         let mut qp = self.qps.remove(handle.0).ok_or(STALE_QP)?;
         let (store, spec) = (&mut self.store, qp.common.spec);
         self.time_wait.add(&qp, store);
@@ -71,6 +70,19 @@ impl Engine<'_> {
         store.receives.unreserve(spec.recv_depth);
         self.for_each_user_count(&spec, |users| *users -= 1);
         self.management_qp.take_if(|management| *management == handle);
+        Ok(qp.common.qpn)
+    }
+
+    pub fn deepen_qp(&mut self, qp: Qp, send_depth: u32, recv_depth: u32) -> Result<(), Cause> {
+        let (spec, store) = (&mut self.qps.get_mut(qp.0).ok_or(STALE_QP)?.common.spec, &mut self.store);
+        let (sends, receives) =
+            (send_depth.saturating_sub(spec.send_depth), recv_depth.saturating_sub(spec.recv_depth));
+        // Half of the slots are kept for new queue pairs.
+        check_send_slots(sends.saturating_add(self.limits.sends / 2), store)?;
+        store.receives.reserve(receives.saturating_add(self.limits.receives / 2))?;
+        store.receives.unreserve(self.limits.receives / 2);
+        store.sends.pool.reserve(sends);
+        (spec.send_depth, spec.recv_depth) = (spec.send_depth + sends, spec.recv_depth + receives);
         Ok(())
     }
 
@@ -126,6 +138,10 @@ impl Engine<'_> {
         self.reorder.forget_if_failed(qp);
         Ok(())
     }
+}
+
+fn check_send_slots(depth: u32, store: &Store<'_>) -> Result<(), Cause> {
+    Cause::at_most("the depth, out of the device's free send slots,", depth, store.sends.pool.unreserved())
 }
 
 fn check_values(attrs: &QpAttrs, qp: &QueuePair, port: &Port, store: &Store<'_>) -> Result<(), Cause> {

@@ -4,6 +4,7 @@ use super::common::{Common, Contact, QpEvent};
 use super::requester::Requester;
 use super::responder::Responder;
 use super::store::{Described, Store};
+use super::tally::Tally;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Transport, earliest};
 use crate::verbs::DropReason;
@@ -50,6 +51,7 @@ impl QueuePair {
                 qp.contact = Contact::Heard;
             }
         }
+        qp.tally.count(|counts| counts.heard_at = store.now);
         if opcode == Opcode::CNP {
             store.counters.cnps_received += 1;
             requester.handle_congestion(qp, store);
@@ -70,7 +72,7 @@ impl QueuePair {
     }
 
     /// Returns `None` only if there is nothing to send, or if a request or a reply has just lost its region.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Described> {
         const RUN: u8 = 16;
         let Self { common: qp, requester, responder } = self;
@@ -154,6 +156,7 @@ impl QueuePair {
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
         (self.common.peer, self.common.contact) = (Sender::UNKNOWN, Contact::None);
+        self.common.tally = Tally::new(store.now);
     }
 }
 

@@ -10,6 +10,10 @@ use crate::types::Psn;
 use crate::verbs::DropReason;
 use crate::wire::{MAX_PACKET, PacketKind, Sender, View};
 
+/// An early packet that asks for an answer earns another NAK, in case the first was lost or there are new holes.
+/// Each searches the list, so that ends at this length.
+const MOST_TO_SEARCH: u32 = 256;
+
 #[derive(Clone, Copy, Default)]
 struct Early {
     psn: Psn,
@@ -79,6 +83,9 @@ impl<'s> ReorderBuffer<'s> {
                 let is_gap_known = requests.len() > 0 || qp.responder.is_reporting_gap();
                 if can_be_named && is_gap_known && packets.keep(requests, early, bytes) {
                     outcome = Ok(());
+                    if packet.bth().ack_request && requests.len() <= MOST_TO_SEARCH {
+                        qp.responder.report_gap();
+                    }
                 }
             }
             (Err(DropReason::OutOfSequence), true) if !qp.requester.has_gone_back() => {

@@ -96,7 +96,7 @@ impl<'s> TimeWait<'s> {
             return None;
         }
         let ack = self.acks.iter_mut().find(|ack| ack.due).map(|ack| {
-            ack.due = false;
+            (ack.due, outgoing.from) = (false, ack.qpn);
             outgoing.acknowledgement(ack.route, &ack.bth, ack.aeth)
         });
         self.any_due = self.acks.iter().any(|ack| ack.due);

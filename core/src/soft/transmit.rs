@@ -4,6 +4,7 @@ use core::fmt;
 use core::ops::Range;
 
 use super::store::{Place, Regions, Source, Store};
+use crate::types::{Qpn, Transport};
 use crate::wire::{Envelope, WireError};
 
 /// A shorter payload is cheaper to copy than to gather.
@@ -19,6 +20,18 @@ impl<'a> Transmit<'a> {
     #[inline]
     pub fn envelope(&self) -> Envelope {
         self.store.outgoing.envelope
+    }
+
+    /// The queue pair that sends it.
+    #[inline]
+    pub fn sender(&self) -> Qpn {
+        self.store.outgoing.from
+    }
+
+    /// The transport that its opcode names.
+    #[inline]
+    pub fn transport(&self) -> Option<Transport> {
+        self.store.outgoing.headers.bth().opcode.transport()
     }
 
     /// The length of the UDP payload: at most [`MAX_PACKET`](crate::wire::MAX_PACKET).

@@ -78,6 +78,15 @@ impl UnreachableSink<'_, '_> {
         }
     }
 
+    /// The same, but it fails only the queue pairs whose requests are quoted. It is for a link on which
+    /// several hosts may have one address.
+    pub fn report_only(&mut self, errors: &mut [Unreachable]) {
+        errors.sort_unstable_by_key(Unreachable::key);
+        if self.confirm(errors) {
+            self.fail_overdue(&[]);
+        }
+    }
+
     /// Marks the errors that quote an outstanding request, and gives up on that request's peer.
     /// Returns whether there was one.
     fn confirm(&mut self, errors: &mut [Unreachable]) -> bool {

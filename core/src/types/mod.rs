@@ -22,7 +22,8 @@ pub use sequence::{Msn, Psn, Qpn};
 pub use time::{AckTimeout, Instant, RetryCount, RnrTimer};
 pub use transport::Transport;
 
-pub(crate) use time::earliest;
+#[doc(hidden)]
+pub use time::earliest;
 
 /// The UDP port of RoCEv2. Only verbcore's software device can be reached on any other.
 pub const ROCE_UDP_PORT: u16 = 4791;

@@ -22,7 +22,7 @@ pub enum Mtu {
 }
 
 impl Mtu {
-    const LARGEST_FIRST: [Self; 5] = [Self::B4096, Self::B2048, Self::B1024, Self::B512, Self::B256];
+    pub(crate) const LARGEST_FIRST: [Self; 5] = [Self::B4096, Self::B2048, Self::B1024, Self::B512, Self::B256];
 
     /// IPv6, UDP, BTH, RETH, immediate data and ICRC: the most that surrounds a payload.
     const LARGEST_OVERHEAD: u32 = 40 + 8 + 12 + 16 + 4 + 4;

@@ -63,7 +63,8 @@ statuses! {
         "the responder refused the request; check its receive's size, its queue pair's access, alignment and both MTUs";
     RemoteAccess = 10, "REM_ACCESS_ERR", "the peer's region refused access; check the key, the range and its rights";
     RemoteOperation = 11, "REM_OP_ERR", "the peer could not use its own receive; look at its completions";
-    RetryExceeded = 12, "RETRY_EXC_ERR", "the peer does not answer; check that it is alive, and that its GID is reachable";
+    RetryExceeded = 12, "RETRY_EXC_ERR",
+        "the peer does not answer; check that it is alive, that its GID is reachable, and that the path carries the MTU";
     RnrRetryExceeded = 13, "RNR_RETRY_EXC_ERR", "the peer has no receive posted; post them earlier, or raise rnr_retry";
 }
 

@@ -1,15 +1,16 @@
 //! The one interface to every kind of device.
 
 use super::{
-    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError,
-    Qp, QpInfo, QpSpec, RecvRequest, RegionFeatures, RegionInfo, RegionSpec, RegisterError, Result, ReturnError,
-    SendRequest, Sge, Srq, SrqSpec, borrowed, check, region_copy,
+    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, DeviceInfo, Error, Event, LinkKind, Memory, Mr, Notify, Pd,
+    PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionFeatures, RegionInfo, RegionSpec, RegisterError, Result,
+    ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics, borrowed, check, region_copy,
 };
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
 
 const NO_SRQ: Error = Error::new("use a shared receive queue", Cause::Unsupported("them"));
 const NO_BORROWING: Cause = Cause::Unsupported("it; copy the bytes in and out");
+const NO_RESIZING: Error = Error::new("resize a queue", Cause::Unsupported("it"));
 const NO_AH: Error = Error::new("use an address handle", Cause::Unsupported("UD"));
 
 /// An RDMA device. No call blocks, and a refused call changes nothing.
@@ -124,6 +125,12 @@ pub trait Device {
     #[doc(alias = "ibv_destroy_cq")]
     fn destroy_cq(&mut self, cq: Cq) -> Result<()>;
 
+    /// Makes a completion queue hold `depth` completions. It keeps those that it has.
+    #[doc(alias = "ibv_resize_cq")]
+    fn resize_cq(&mut self, _cq: Cq, _depth: u32) -> Result<()> {
+        Err(NO_RESIZING)
+    }
+
     /// Moves the oldest completions into `completions`, and returns how many.
     #[doc(alias = "ibv_poll_cq")]
     fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize>;
@@ -184,6 +191,17 @@ pub trait Device {
     #[doc(alias = "ibv_query_qp")]
     fn query_qp(&self, qp: Qp) -> Result<QpInfo>;
 
+    /// How a queue pair is doing, as far as the device knows. Times count up to the last [`Device::progress`].
+    fn statistics(&self, qp: Qp) -> Result<Statistics> {
+        Ok(Statistics::new(self.info().name, LinkKind::Rdma, self.query_qp(qp)?.settings.path_mtu))
+    }
+
+    /// Makes a queue pair's queues at least this deep, unless that would leave less than half of the device's slots free.
+    #[doc(hidden)]
+    fn deepen_qp(&mut self, _qp: Qp, _send_depth: u32, _recv_depth: u32) -> Result<()> {
+        Err(NO_RESIZING)
+    }
+
     /// Whether the bytes of each READ on this queue pair, in RTS, land in ascending order, so that a
     /// program may poll them. Most NICs do not promise it.
     #[doc(alias = "ibv_query_qp_data_in_order")]
@@ -213,6 +231,12 @@ pub trait Device {
 
     /// Packet counts, if the device keeps them.
     fn counters(&self) -> Option<Counters> {
+        None
+    }
+
+    /// Lets a host know its own devices among those that a program passes in.
+    #[doc(hidden)]
+    fn as_any(&self) -> Option<&dyn core::any::Any> {
         None
     }
 }

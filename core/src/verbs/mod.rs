@@ -14,6 +14,7 @@ mod objects;
 pub(crate) mod region_copy;
 mod request;
 mod source;
+mod statistics;
 
 pub use borrowed::{BorrowedRegion, ReturnError};
 pub use capabilities::{Capabilities, DeviceInfo, Features, RegionFeatures};
@@ -27,6 +28,7 @@ pub(crate) use handle::{Find, vacancy};
 pub use objects::{QpInfo, QpSpec, RegionInfo, RegionSpec, SrqSpec};
 pub use request::{Destination, Operation, Payload, RecvRequest, SendFlags, SendRequest, Sge};
 pub use source::{FileOffset, MemoryKind, RegionSource};
+pub use statistics::{LinkKind, SendLimit, Statistics};
 
 pub use crate::mem::{Memory, OutOfBounds};
 

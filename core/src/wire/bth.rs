@@ -53,7 +53,8 @@ impl Bth {
 
     /// Whom a packet names, before anything of it has been checked.
     #[inline]
-    pub(crate) fn destination(packet: &[u8]) -> Option<Qpn> {
+    #[doc(hidden)]
+    pub fn destination(packet: &[u8]) -> Option<Qpn> {
         Self::at_start_of(packet).map(|bth| bth.destination)
     }
 

@@ -55,6 +55,11 @@ impl HeaderBytes {
         }
     }
 
+    #[inline]
+    pub fn bth(&self) -> Bth {
+        Bth::from_bytes(&core::array::from_fn(|index| self.bytes[index]))
+    }
+
     /// Where in the packet its payload is.
     #[inline]
     pub fn payload(&self) -> core::ops::Range<usize> {

@@ -22,7 +22,7 @@ fn the_flags_of_growth_are_pinned() {
     pair.a.write(&pattern(5000)).unwrap();
     pair.settle();
     let flags = |side: Side| side.device.usage.frames.unwrap().iter().map(|frame| frame[2]).collect::<Vec<_>>();
-    assert_eq!((flags(pair.a), flags(pair.b)), (vec![4, 5, 5, 6, 2], vec![0, 2, 2]));
+    assert_eq!((flags(pair.a), flags(pair.b)), (vec![8, 9, 9, 10, 2], vec![0, 2, 2]));
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn each_broken_rule_is_named() {
 #[test]
 fn a_small_window_holds_until_this_side_has_grown() {
     let overflows = |pair: Pair| pair.b.channel.failure().is_some_and(|it| it.to_string().contains("had credit for"));
-    let (message, has_grown, wants_growth) = (frame(START, 0, b""), 2, 4);
+    let (message, has_grown, wants_growth) = (frame(START, 0, b""), 2, 8);
     let asking = with(message.clone(), 2, wants_growth);
     assert!(overflows(forge(GROWING_RC, &vec![with(message, 2, has_grown); 3], |_| {})));
     assert!(!overflows(forge(GROWING_RC, &vec![asking.clone(); 8], |_| {})));
@@ -95,7 +95,7 @@ fn a_small_window_holds_until_this_side_has_grown() {
 #[test]
 fn a_peer_that_keeps_asking_for_growth_gets_one_allocation() {
     for has_memory in [true, false] {
-        let frames = [frame(REPORT, 0, b"")].into_iter().chain(vec![with(frame(REPORT, 0, b""), 2, 4); 50]);
+        let frames = [frame(REPORT, 0, b"")].into_iter().chain(vec![with(frame(REPORT, 0, b""), 2, 8); 50]);
         let pair = forge(GROWING_UC, &frames.collect::<Vec<_>>(), |side| side.has_memory = has_memory);
         assert_eq!((pair.b.memory_requests, pair.b.channel.failure()), (1, None));
     }

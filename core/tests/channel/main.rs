@@ -10,6 +10,7 @@ mod harness;
 mod hostile;
 mod large;
 mod liveness;
+mod long_paths;
 mod messages;
 mod setup;
 mod suspicion;

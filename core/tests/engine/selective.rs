@@ -75,6 +75,20 @@ fn a_hole_that_is_on_its_way_again_is_not_resent_for_the_next_nak() {
 }
 
 #[test]
+fn a_lost_nak_is_repeated_for_an_early_packet_that_asks_for_an_ack() {
+    let (mut a, mut b) = measured(selective());
+    let sent = write(&mut a, &b, 6);
+    assert_eq!(summary(&b.feed_one(&sent[1])), ["Nak(0x60) 1"]);
+    assert_silent(b.feed_one(&sent[2].edited(|headers| headers.bth.ack_request = false)));
+    assert!(sent[5].asks_for_ack());
+    a.feed(&b.feed(&sent[3..]));
+    let resent = a.wait();
+    assert_eq!(numbers(&resent), [1]);
+    a.feed(&b.feed(&resent));
+    assert_written(&mut a, &b, 6);
+}
+
+#[test]
 fn read_data_that_is_only_late_is_not_asked_for_again_from_any_peer() {
     let (mut a, mut b) = measured(Setup { fixed_ipv4_id: false, ..selective() });
     let data = b.feed(&a.start(SendRequest::read(1, a.at(0, 6 * MTU), b.remote(0))));

@@ -38,7 +38,7 @@ pub use call::{Call, Outcome, enter};
 pub use lent::{Lent, LentKind, Placed, Storage};
 pub use pointers::{Growing, until_nul};
 pub use result::{Explain, verbcore_error, verbcore_result};
-pub use text::{from_chars, to_chars, with_line};
+pub use text::{from_chars, line, to_chars, with_line};
 
 pub const fn field_size<T, F>(_: fn(&T) -> &F) -> usize {
     size_of::<F>()

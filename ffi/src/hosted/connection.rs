@@ -12,6 +12,7 @@ use super::handles::Hosted;
 use super::options::verbcore_options;
 use crate::boundary::result::VERBCORE_END;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
+use crate::values::statistics::verbcore_statistics;
 
 /// Ordered messages of any length to and from one peer. Its reactor answers the peer while the program
 /// computes. A wait on a live peer ends with `VERBCORE_ERROR_TIMEOUT` and can be repeated. One on a dead peer
@@ -144,6 +145,21 @@ pub unsafe extern "C" fn verbcore_connection_descriptor(
     enter(error, |call| {
         let descriptor = call.out(descriptor, "descriptor")?;
         with_connection(call, connection, |its| Ok(its.descriptor()?.as_raw_fd())).map(|its| descriptor.put(its))
+    })
+}
+
+/// How it is doing: its link, its bytes, its round trip and window, and what holds it back.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_statistics(
+    connection: *mut verbcore_connection,
+    statistics: *mut verbcore_statistics,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let statistics = call.growing_out(statistics, "statistics")?;
+        with_connection(call, connection, Connection::statistics).map(|its| statistics.put(its.into()))
     })
 }
 

@@ -7,11 +7,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use verbcore::group::{DeviceFile, Launch};
+use verbcore::group::{DeviceFile, Launch, Monitor};
 use verbcore::{Canceller, Group};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
+use crate::boundary::result::VERBCORE_NOTHING;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 use crate::values::collective::{
     TOPOLOGIES, VERBCORE_COLLECTIVE_ALL_GATHER, VERBCORE_COLLECTIVE_ALL_REDUCE, VERBCORE_COLLECTIVE_ALL_TO_ALL,
@@ -19,6 +20,7 @@ use crate::values::collective::{
     VERBCORE_COLLECTIVE_REDUCE_SCATTER, VERBCORE_COLLECTIVE_SEND, verbcore_collective,
 };
 use crate::values::overlay;
+use crate::values::statistics::verbcore_statistics;
 
 /// One rank of a job. All ranks make the same collective calls in the same order, and get the same bits. A
 /// failure ends the group on every rank, with its first cause. So does an operation that is refused for its arguments.
@@ -51,6 +53,7 @@ growing!(verbcore_launch: topology);
 
 struct OpenGroup {
     canceller: Canceller,
+    monitor: Monitor,
     /// It is empty once it is closing.
     group: Mutex<Option<Group>>,
     /// Whether an operation was refused while another thread held `group`. The next holder tells the other ranks.
@@ -130,8 +133,9 @@ pub unsafe extern "C" fn verbcore_group_join(
         let (options, group) = (verbcore_options::read(call, options)?, call.out(group, "group")?);
         let launch = if launch.is_null() { call.check(Launch::from_env())? } else { read_launch(call, launch)? };
         let joined = call.check(Group::join(&launch, &options))?;
-        let (canceller, is_refused) = (joined.canceller(), AtomicBool::new(false));
-        call.give(OpenGroup { canceller, group: Mutex::new(Some(joined)), is_refused }).map(|handle| group.put(handle))
+        let (canceller, monitor, is_refused) = (joined.canceller(), joined.monitor(), AtomicBool::new(false));
+        call.give(OpenGroup { canceller, monitor, group: Mutex::new(Some(joined)), is_refused })
+            .map(|handle| group.put(handle))
     })
 }
 
@@ -309,6 +313,25 @@ pub unsafe extern "C" fn verbcore_group_descriptor(
     enter(error, |call| {
         let descriptor = call.out(descriptor, "descriptor")?;
         with_group(call, group, |its| call.check(its.descriptor()).map(|its| descriptor.put(its.as_raw_fd())))
+    })
+}
+
+/// How one of this rank's links is doing. They count from 0, and after the last it returns `VERBCORE_NOTHING`.
+///
+/// Ownership: it keeps nothing. Threads: any, also during an operation.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_group_statistics(
+    group: *mut verbcore_group,
+    link: u32,
+    statistics: *mut verbcore_statistics,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let statistics = call.growing_out(statistics, "statistics")?;
+        let links = call.check(call.hosted::<OpenGroup>(group)?.monitor.statistics())?;
+        let (rank, its) = links.into_iter().nth(link as usize).ok_or(VERBCORE_NOTHING)?;
+        statistics.put(verbcore_statistics { rank: rank as u32, ..its.into() });
+        Ok(())
     })
 }
 

@@ -11,8 +11,10 @@ use verbcore::{Canceller, DEFAULT_PORT, Error, Identity, Node};
 
 use super::handles::{Hosted, lock};
 use super::options::verbcore_options;
+use crate::boundary::result::VERBCORE_NOTHING;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 use crate::values::address::verbcore_identity;
+use crate::values::statistics::verbcore_statistics;
 
 /// Ordered messages to and from any number of peers. Sending to one connects to it if needed, and its
 /// reactor accepts peers. No message is repeated, and each that may not have been received comes back once from
@@ -89,6 +91,23 @@ pub unsafe extern "C" fn verbcore_node_add_peer(
     enter(error, |call| {
         let address = call.check(numeric_address(call.text(address, "address")?, DEFAULT_PORT))?;
         with_node(call, node, |its, _| call.check(its.add_peer(identity(call, peer)?, address)))
+    })
+}
+
+/// How the connection to a peer is doing, or `VERBCORE_NOTHING` if there is none.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_statistics(
+    node: *mut verbcore_node,
+    peer: *const verbcore_identity,
+    statistics: *mut verbcore_statistics,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (peer, statistics) = (identity(call, peer)?, call.growing_out(statistics, "statistics")?);
+        let found = with_node(call, node, |its, _| call.check(its.statistics(peer)))?;
+        found.map(|its| statistics.put(its.into())).ok_or(VERBCORE_NOTHING)
     })
 }
 

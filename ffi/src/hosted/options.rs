@@ -74,6 +74,8 @@ pub struct verbcore_options {
     pub first_udp_port: u16,
     /// The last one. Default: `first_udp_port`.
     pub last_udp_port: u16,
+    /// The links that the software device may use: "udp", "tcp" or "udp,tcp". Default: `VERBCORE_LINKS`, or both.
+    pub links: *const c_char,
 }
 growing!(verbcore_options: max_connections);
 
@@ -94,6 +96,9 @@ impl verbcore_options {
         if let Some(address) = call.optional_text(own.address, "options->address")? {
             options.address = call.check(verbcore::internal::numeric_address(address, 0))?;
         }
+        if let Some(links) = call.optional_text(own.links, "options->links")? {
+            options.links = call.check(links.parse())?;
+        }
         overlay(&mut options.pcap, call.optional_text(own.pcap, "options->pcap")?.map(Into::into));
         overlay(&mut options.key, call.bytes(own.key, own.key_length, "options->key")?.to_vec());
         overlay(&mut options.gid_filter, verbcore_gid_filter::read(call, own.gid_filter)?);
@@ -110,7 +115,8 @@ impl verbcore_options {
         overlay_time(&mut options.peer_timeout, own.peer_timeout);
         (options.channel.timeout, options.keeps_timeouts) = (options.peer_timeout, true);
         verbcore_channel_options::overlay(call, own.channel, &mut options.channel)?;
-        options.connect = retries::connect_options(call, own.connect, options.channel.timeout)?;
+        options.connect =
+            retries::connect_options(call, own.connect, options.channel.timeout)?.on_network_of(&options.connect);
         if let Some(nanoseconds) = given(own.timeout) {
             options.set_timeout(Duration::from_nanos(nanoseconds));
         }

@@ -23,6 +23,7 @@ pub mod port;
 pub mod region;
 pub mod request;
 pub mod spec;
+pub mod statistics;
 
 use core::time::Duration;
 

@@ -21,7 +21,7 @@ pub struct verbcore_connect_options {
     pub size: usize,
     /// The `VERBCORE_ACCESS_*` bits that the peer does not get, whatever a region allows.
     pub denied: u32,
-    /// In bytes. Default: the largest that both ports have.
+    /// In bytes. Default: the largest that both ports have, or for a hosted object `VERBCORE_MTU` or what passes.
     pub max_mtu: u32,
     /// The most READs and atomics outstanding, each way. Default: 16, or what the devices allow.
     pub max_rd_atomic: u8,
@@ -35,8 +35,12 @@ pub struct verbcore_connect_options {
     pub rnr_retry: u8,
     /// As in `verbcore_qp_attrs`. Default: 12, which is 0.64 ms.
     pub min_rnr_timer: u8,
-    /// DSCP and ECN.
+    /// DSCP and ECN. Default for a hosted object: `VERBCORE_TRAFFIC_CLASS`.
     pub traffic_class: u8,
+    /// The InfiniBand service level, from 0 to 15. Default for a hosted object: `VERBCORE_SERVICE_LEVEL`.
+    pub service_level: u32,
+    /// The partition's key. Default: 0xffff, or for a hosted object `VERBCORE_PKEY`.
+    pub pkey: u32,
 }
 
 /// All that a peer needs to know to connect to a queue pair. Its numbers are in the processor's byte order.
@@ -85,6 +89,9 @@ impl verbcore_connect_options {
         overlay(&mut options.rnr_retry, attrs::retries(self.rnr_retry)?);
         overlay(&mut options.min_rnr_timer, attrs::rnr_timer(self.min_rnr_timer)?);
         options.traffic_class = self.traffic_class;
+        options.service_level =
+            self.service_level.try_into().ok().filter(|level| *level < 16).ok_or("service_level is above 15")?;
+        overlay(&mut options.pkey.0, self.pkey.try_into().or(Err("pkey is above 0xffff"))?);
         Ok(options)
     }
 }

@@ -8,6 +8,7 @@ use crate::device::verbcore_device;
 use crate::values::attrs::{STATES, verbcore_qp_attrs};
 use crate::values::handles::verbcore_qp;
 use crate::values::spec::{TRANSPORTS, verbcore_qp_spec};
+use crate::values::statistics::verbcore_statistics;
 
 /// A queue pair as it is now.
 #[repr(C)]
@@ -67,6 +68,22 @@ pub unsafe extern "C" fn verbcore_qp_modify(
     enter(error, |call| {
         let attrs = verbcore_qp_attrs::read(call, attrs)?;
         call.verb(device, |device| device.modify_qp(qp.into(), &attrs))
+    })
+}
+
+/// How a queue pair is doing, as far as its device knows.
+///
+/// Ownership: it keeps nothing. Threads: as the device.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_qp_statistics(
+    device: *mut verbcore_device,
+    qp: verbcore_qp,
+    statistics: *mut verbcore_statistics,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let statistics = call.growing_out(statistics, "statistics")?;
+        call.verb(device, |device| device.statistics(qp.into())).map(|its| statistics.put(its.into()))
     })
 }
 

@@ -12,8 +12,8 @@ pub use error_queue::ErrorQueue;
 use incoming::Incoming;
 use outgoing::Outgoing;
 use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
-use verbcore_core::types::{GidEntry, Instant, Port};
-use verbcore_core::wire::{Crc32, Datagram};
+use verbcore_core::types::{GidEntry, Instant, Port, Transport};
+use verbcore_core::wire::{Crc32, Datagram, Opcode};
 
 use crate::socket::set_option;
 
@@ -30,6 +30,33 @@ pub fn prepare_socket(socket: &UdpSocket) -> io::Result<()> {
         let _ = set_option(socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1);
         Ok(())
     }
+}
+
+/// Sends a packet that the path's MTU has become too small for, as IP fragments. A software device's socket puts them
+/// together again. Any other receiver drops them, and is no worse off.
+#[cold]
+pub fn send_in_fragments<T>(socket: &UdpSocket, send: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let (level, name, [allow, forbid]) = match socket.local_addr()? {
+        SocketAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, [libc::IP_PMTUDISC_WANT, libc::IP_PMTUDISC_DO]),
+        SocketAddr::V6(_) => {
+            (libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, [libc::IPV6_PMTUDISC_WANT, libc::IPV6_PMTUDISC_DO])
+        }
+    };
+    set_option(socket, level, name, allow)?;
+    let outcome = send();
+    set_option(socket, level, name, forbid).and(outcome)
+}
+
+/// Whether a packet that has failed with `error` is one for [`send_in_fragments`]. A datagram is not: it may be
+/// a probe of the MTU, and no connection depends on it.
+pub fn needs_fragments(error: &io::Error, packet: &[u8]) -> bool {
+    error.raw_os_error() == Some(libc::EMSGSIZE)
+        && packet.first().is_some_and(|opcode| Opcode(*opcode).transport() != Some(Transport::Ud))
+}
+
+/// What to tell the user when it has.
+pub fn fragmented() -> io::Error {
+    io::Error::other("a path's MTU has shrunk below its connection's, so packets go as IP fragments; connect again")
 }
 
 /// Counts what a socket refused, and tells its owner.
@@ -65,11 +92,6 @@ impl BatchedUdp {
         let segments = set_option(&socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
         // Without it, the kernel splits what was sent as one, and all else stays the same.
         let _ = set_option(&socket, libc::SOL_UDP, libc::UDP_GRO, 1);
-        // Without it, marks of congestion go unseen.
-        let _ = match local {
-            SocketAddr::V4(_) => set_option(&socket, libc::IPPROTO_IP, libc::IP_RECVTOS, 1),
-            SocketAddr::V6(_) => set_option(&socket, libc::IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1),
-        };
         let (outgoing, incoming) = (Outgoing::new(local, segments, crc), Incoming::new(local));
         let failures = Failures { icmp: ErrorQueue::new(&socket)?, count: 0, report };
         Ok(Self { socket, port, entry, outgoing, incoming, failures })

@@ -8,7 +8,7 @@ use std::net::{SocketAddr, UdpSocket};
 use verbcore_core::soft::{Gap, Payloads, Transmit};
 use verbcore_core::wire::{Crc32, Envelope, MAX_PACKET, MAX_SEGMENTS};
 
-use super::{Failures, sys};
+use super::{Failures, fragmented, needs_fragments, send_in_fragments, sys};
 
 /// The longest UDP payload over IPv4.
 const MAX_RUN_BYTES: usize = 65_507;
@@ -137,7 +137,10 @@ impl Outgoing {
                     self.fill_gaps(payloads);
                     return false;
                 }
-                Err(error) if first.packets > 1 && may_be_segmentation(&error) => {
+                Err(error)
+                    if (first.packets > 1 && may_be_segmentation(&error))
+                        || needs_fragments(&error, &self.buffer[first.start..]) =>
+                {
                     self.fill_gaps(payloads);
                     self.send_singly(first, socket, failures);
                     1
@@ -196,14 +199,22 @@ impl Outgoing {
     /// If that works where the run failed, segmentation is to blame, and is not tried again.
     #[cold]
     fn send_singly(&mut self, run: Run, socket: &UdpSocket, failures: &mut Failures) {
+        let mut is_too_long = false;
         for start in (run.start..run.end).step_by(run.segment) {
             let single = Run { start, end: run.end.min(start + run.segment), packets: 1, ..run };
             let packet = &mut self.buffer[single.start..single.end];
             let resealed = run.envelope.seal(self.crc, packet);
             debug_assert!(resealed.is_ok());
             let pieces = [IoSlice::new(packet)];
-            match failures.icmp.send(|| sys::send(socket, [single.message(&pieces, self.local)].into_iter())) {
-                Ok(_) => self.segments &= start != run.start,
+            let mut send =
+                || failures.icmp.send(|| sys::send(socket, [single.message(&pieces, self.local)].into_iter()));
+            let mut outcome = if is_too_long { send_in_fragments(socket, &mut send) } else { send() };
+            if !is_too_long && outcome.as_ref().is_err_and(|error| needs_fragments(error, packet)) {
+                (outcome, is_too_long) = (send_in_fragments(socket, send), true);
+                failures.add(0, &fragmented());
+            }
+            match outcome {
+                Ok(_) => self.segments &= start != run.start || is_too_long || run.packets == 1,
                 Err(error) => failures.add(1, &error),
             }
         }

@@ -80,7 +80,7 @@ impl Listener {
     pub fn accept_within(&mut self, timeout: Duration) -> Result<Peer> {
         let accepted = self.await_peer(timeout);
         if let (Ok(peer), Some(readiness)) = (&accepted, &self.readiness) {
-            readiness.forget(peer.descriptor());
+            readiness.forget(&peer.stream.descriptor);
         }
         self.watch_callers().and(accepted)
     }

@@ -6,6 +6,7 @@ mod greeting;
 mod listener;
 mod managed;
 mod node_devices;
+pub(crate) mod path_check;
 mod peer;
 mod queue_pair;
 mod readiness;

@@ -4,7 +4,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
 use verbcore_core::channel::Layout;
+use verbcore_core::connect::Role;
 
+use super::path_check::{PathSpec, StreamEnds, first_source};
 use crate::device::{Opened, ports, select, soft};
 use crate::reactor::{DeviceId, Io};
 use crate::{Context, DeviceChoice, Error, Options, PortInfo, Result};
@@ -72,17 +74,13 @@ impl NodeDevices {
 
     /// The ports to tell a peer of whose stream has the address `local`, and the devices that have them.
     pub fn offer(&mut self, io: &mut Io, local: SocketAddr) -> Result<(Vec<PortInfo>, Range<usize>)> {
-        let read = |io: &Io, devices: &[DeviceId], options: &Options| {
-            let ports = devices.iter().flat_map(|device| ports::of_device(&*io.devices[*device].opened.device));
-            ports::offer(ports.flatten().collect(), &options.filter())
-        };
-        let because = match (self.rdma > 0).then(|| read(io, &self.list[..self.rdma], &self.options)) {
+        let because = match (self.rdma > 0).then(|| self.usable_ports(io, 0..self.rdma)) {
             Some(Ok(ports)) => return Ok((ports, 0..self.rdma)),
             Some(Err(unusable)) => Some(select::fall_back(unusable, None, &self.options)?.to_string()),
             None => self.because.clone(),
         };
         let software = self.software(io, local, because)?;
-        Ok((read(io, &self.list[software.clone()], &self.options)?, software))
+        Ok((self.usable_ports(io, software.clone())?, software))
     }
 
     /// The devices for a peer that has answered an offer with its own ports.
@@ -93,10 +91,43 @@ impl NodeDevices {
         (ours, devices): (Vec<PortInfo>, Range<usize>),
         theirs: &[PortInfo],
     ) -> Result<Range<usize>> {
-        match select::why_software(&ours, theirs, &self.options).filter(|_| devices.start < self.rdma) {
-            None => Ok(devices),
-            because => self.software(io, local, because),
+        let (is_rdma, address) = (devices.start < self.rdma, select::address_towards(local, theirs, &self.options));
+        match select::why_software(&ours, theirs, &self.options).filter(|_| is_rdma) {
+            None if is_rdma || address == local => Ok(devices),
+            because => self.software(io, address, because.or(self.because.clone())),
         }
+    }
+
+    /// The device that a first attempt will use, and this side's part in checking its path.
+    pub fn path_spec(
+        &self,
+        io: &Io,
+        devices: Range<usize>,
+        theirs: &[PortInfo],
+        (role, stream): (Role, StreamEnds),
+    ) -> Result<(DeviceId, PathSpec)> {
+        let ours = self.usable_ports(io, devices.clone())?;
+        let (place, source) = first_source(&ours, theirs, role).unwrap_or((0, ours[0].gids[0].slot));
+        let has_port = |device: &&DeviceId| io.devices[**device].opened.device.info().name == ours[place].device;
+        let device = *self.list[devices.clone()].iter().find(has_port).unwrap_or(&self.list[devices.start]);
+        let (links, Options { connect, timeout, .. }) = (io.devices[device].opened.device.links(), &self.options);
+        Ok((
+            device,
+            PathSpec {
+                port: ours[place].number,
+                source,
+                links,
+                may_probe: true,
+                stream,
+                connect: *connect,
+                timeout: *timeout,
+            },
+        ))
+    }
+
+    fn usable_ports(&self, io: &Io, devices: Range<usize>) -> Result<Vec<PortInfo>> {
+        let ports = self.list[devices].iter().flat_map(|device| ports::of_device(&*io.devices[*device].opened.device));
+        ports::offer(ports.flatten().collect(), &self.options.filter())
     }
 
     fn software(&mut self, io: &mut Io, mut address: SocketAddr, because: Option<String>) -> Result<Range<usize>> {
@@ -109,12 +140,12 @@ impl NodeDevices {
         });
         address.set_port(options.address.port());
         options.address = address;
-        let Options { udp_ports, pcap, batching, hold_acks, socket_buffer, limits, .. } = &options;
+        let Options { udp_ports, links, pcap, batching, hold_acks, socket_buffer, limits, .. } = &options;
         // Where there may be no second port, the first user's limits must do for all.
         let limits = (address.port() == 0 && udp_ports.is_none()).then_some(limits);
         let key = match &options.device {
             raw @ DeviceChoice::SoftEthernet { .. } => format!("{:?}", (raw, pcap, hold_acks)),
-            _ => format!("{:?}", (address, udp_ports, pcap, batching, hold_acks, socket_buffer, limits)),
+            _ => format!("{:?}", (address, udp_ports, links, pcap, batching, hold_acks, socket_buffer, limits)),
         };
         let known = self.list.iter().position(|device| io.devices[*device].key.as_ref() == Some(&key));
         let index = match known {

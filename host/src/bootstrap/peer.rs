@@ -3,14 +3,19 @@
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use verbcore_core::connect::{FrameKind, HandshakeError, Role};
 
 use super::greeting::Greeting;
+use super::path_check::Route;
+use super::queue_pair::RouteQuestion;
+use super::readiness::Readiness;
 use super::tcp::{DEFAULT_PORT, Stream};
 use crate::device::ports;
-use crate::device::select::Preferred;
+use crate::device::select::{self, Preferred};
+use crate::link::Lane;
 use crate::time::Deadline;
 use crate::words::{LONGEST_REASON, printable};
 use crate::{Context, Error, Options, PortInfo, Result, logging};
@@ -26,13 +31,25 @@ pub struct Peer {
     pub(crate) stream: Stream,
     pub(crate) role: Role,
     pub(crate) options: Options,
+    /// That of the last queue pair on the tcp link.
+    pub(super) last_lane: Lane,
+    pub(super) last_route: Option<(RouteQuestion, Route)>,
+    /// It is made when the program asks for a descriptor.
+    readiness: OnceLock<Option<Readiness>>,
 }
 
 impl Peer {
     pub(crate) fn new(stream: Stream, role: Role, options: &Options) -> Self {
         note!(Info, "met the peer at {}", stream.peer);
         stream.limit_silence(options.peer_timeout);
-        Self { stream, role, options: options.clone() }
+        Self {
+            stream,
+            role,
+            options: options.clone(),
+            last_lane: Lane::default(),
+            last_route: None,
+            readiness: OnceLock::new(),
+        }
     }
 
     /// Calls the [`Listener`](super::Listener) at `HOST[:PORT]`. It retries a refusal until the
@@ -71,7 +88,19 @@ impl Peer {
     /// For an event loop. When it is readable, call [`Peer::receive_within`] with a timeout of zero until that
     /// finds nothing. Do the same after `open_device`, which may have read ahead.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.stream.descriptor.as_fd()
+        // On the tcp link a device may take a message from the socket, so that alone would not do.
+        let create = || {
+            let mut readiness = Readiness::new().ok()?;
+            readiness.watch(&self.stream.descriptors().collect::<Vec<_>>()).ok().map(|()| readiness)
+        };
+        let readiness = self.options.links.tcp.then(|| self.readiness.get_or_init(create).as_ref()).flatten();
+        readiness.map_or(self.stream.descriptor.as_fd(), Readiness::as_fd)
+    }
+
+    /// Makes the program's descriptor show what is left to read.
+    fn refresh_descriptor(&mut self) -> Result<()> {
+        let Some(Some(readiness)) = self.readiness.get_mut() else { return Ok(()) };
+        readiness.watch(&self.stream.descriptors().collect::<Vec<_>>()).map_err(Error::io("watch a descriptor"))
     }
 
     /// Opens the device that best reaches this peer, which makes the same call or brings a device of its own.
@@ -91,6 +120,7 @@ impl Peer {
         };
         let theirs = self.receive_ports();
         let ((_, preferred), theirs, ()) = (preferred?, theirs?, sent?);
+        options.address = select::address_towards(options.address, &theirs, &options);
         Context::new(preferred.open(Some(&*theirs).filter(|ports| !ports.is_empty()), &options)?, &options)
     }
 
@@ -103,7 +133,9 @@ impl Peer {
                     return ports::parse(&body).map_err(|error| stream.refuse(error));
                 }
                 Some((FrameKind::Reject, body)) => return Err(rejected(stream, &body)),
-                Some(frame @ (FrameKind::Signal | FrameKind::Message, _)) if stream.unread.len() < MOST_UNREAD => {
+                Some(frame @ (FrameKind::Signal | FrameKind::Message | FrameKind::Path, _))
+                    if stream.unread.len() < MOST_UNREAD =>
+                {
                     stream.unread.push_back(frame);
                 }
                 Some(_) => return Err(stream.refuse(HandshakeError::OutOfStep)),
@@ -148,6 +180,11 @@ impl Peer {
         timeout: Duration,
         ports: &[PortInfo],
     ) -> Result<Vec<u8>> {
+        let received = self.await_frame(expected, timeout, ports);
+        self.refresh_descriptor().and(received)
+    }
+
+    fn await_frame(&mut self, expected: FrameKind, timeout: Duration, ports: &[PortInfo]) -> Result<Vec<u8>> {
         let deadline = Deadline::after(timeout);
         loop {
             match self.stream.next_frame()? {

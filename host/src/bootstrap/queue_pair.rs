@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::net::UdpSocket;
+use std::sync::Arc;
 
 use verbcore_core::connect::{
     Action, Actions, Agreement, Answer, ConnectOptions, Endpoint, FrameKind, HandshakeError, Identity, Offer,
@@ -10,19 +11,32 @@ use verbcore_core::connect::{
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Device, Qp};
 
+use super::path_check::{CheckStep, Obstacle, PathCheck, PathSpec, Route, announce, first_source};
 use super::peer::Peer;
 use crate::device::ports;
+use crate::link::{Lane, Tunnel};
 use crate::words::printable;
-use crate::{Error, PortInfo, Result, os};
+use crate::{Context, Error, Links, PortInfo, Result, os, time};
 
 /// The stream's own deadlines bound each step, so the table's clock stands still.
 const NOW: Instant = Instant::from_nanos(0);
+
+/// All that this side's part in a path check depends on. While neither side's changes, the last result holds.
+#[derive(Debug, PartialEq)]
+pub(super) struct RouteQuestion {
+    ports: Vec<u8>,
+    links: Links,
+    may_probe: bool,
+    connect: ConnectOptions,
+}
 
 /// What has been settled so far.
 struct Setup<'a> {
     device: &'a mut dyn Device,
     qp: Qp,
     options: &'a ConnectOptions,
+    /// For the tcp link.
+    tunnel: Option<(Arc<Tunnel>, Lane)>,
     local: Option<Endpoint>,
     callers_source: Option<Source>,
     agreement: Option<Agreement>,
@@ -31,15 +45,20 @@ struct Setup<'a> {
 impl Peer {
     /// Connects an RC or UC queue pair, in RESET or INIT, to the one that the other side passes.
     ///
-    /// It uses the best pair from the two GID tables as they are now. When it returns, both queue
+    /// It uses the best pair from the two GID tables as they are now, and the largest MTU that passes between them.
+    /// Where UDP does not pass, two [`Context`]s on the software device take the tcp link. When it returns, both queue
     /// pairs are in RTS. If one side fails, the other gets its reason.
     pub fn connect_qp(&mut self, device: &mut dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Agreement> {
         let mut config = TableConfig::new(Identity::default(), 0, &self.options.key, os::random()?, 1);
         config.is_anonymous = true;
         let mut storage = [MaybeUninit::uninit(); PeerTable::storage_size(1)];
         let mut table = PeerTable::new(&mut storage, &config)?;
-        let (peer, options) = (table.add(1.into())?, &self.options.retrying_for(self.options.peer_timeout, *options));
-        let mut setup = Setup { device, qp, options, local: None, callers_source: None, agreement: None };
+        let (peer, options) =
+            (table.add(1.into())?, self.options.connect_defaults(self.options.peer_timeout).fill(options));
+        let route = self.find_route(device, options)?;
+        let options = &route.fit(options);
+        let tunnel = matches!(route, Route::Tcp(_)).then(|| self.open_lane()).transpose()?;
+        let mut setup = Setup { device, qp, options, tunnel, local: None, callers_source: None, agreement: None };
         let mut actions = if self.role == Role::Caller { table.connect(NOW, peer) } else { Actions::default() };
         let mut body = Vec::new();
         loop {
@@ -69,6 +88,64 @@ impl Peer {
                 return Err(Error::Rejected { peer: self.stream.peer, reason });
             }
             (actions, body) = (table.handle(NOW, &signal, Some(peer), |_| false), rest.to_vec());
+        }
+    }
+
+    fn open_lane(&mut self) -> Result<(Arc<Tunnel>, Lane)> {
+        self.last_lane.0 = self.last_lane.0.wrapping_add(1);
+        // The first failure is the one to report.
+        Ok((self.stream.tunnel().inspect_err(|error| _ = self.reject(&error.to_string()))?, self.last_lane))
+    }
+
+    fn find_route(&mut self, device: &mut dyn Device, connect: ConnectOptions) -> Result<Route> {
+        let context = Context::of(device);
+        let (mut links, may_probe) = (context.as_ref().map_or(Links::DIRECT, Context::links), context.is_some());
+        links.tcp &= self.options.links.tcp;
+        // Each side sends one frame and reads one whatever happens, so the stream stays usable.
+        let ours = self.own_ports(device);
+        let question =
+            ours.as_deref().ok().map(|ours| RouteQuestion { ports: ports::to_bytes(ours), links, may_probe, connect });
+        let known = self.last_route.take().filter(|(last, _)| Some(last) == question.as_ref());
+        let sent = match &ours {
+            Ok(ours) => {
+                self.send_frame(FrameKind::Path, &[&[known.is_some().into()], &ports::to_bytes(ours)[..]].concat())
+            }
+            Err(error) => self.reject(&error.to_string()),
+        };
+        let theirs = self.receive_frame(FrameKind::Path, self.options.timeout, ours.as_deref().unwrap_or_default());
+        let (ours, theirs, ()) = (ours?, theirs?, sent?);
+        let (is_unchanged, theirs) =
+            theirs.split_first().ok_or_else(|| self.stream.refuse(HandshakeError::Malformed))?;
+        if let Some(known) = known.filter(|_| *is_unchanged == 1) {
+            return Ok(self.last_route.insert(known).1);
+        }
+        let theirs = ports::parse(theirs).map_err(|error| self.stream.refuse(error))?;
+        let (place, source) = first_source(&ours, &theirs, self.role).unwrap_or((0, ours[0].gids[0].slot));
+        let (port, stream, timeout) = (ours[place].number, self.stream.ends(), self.options.timeout);
+        let mut check = PathCheck::new(device, PathSpec { port, source, links, may_probe, stream, connect, timeout });
+        let route = self.run_check(&mut check, device);
+        check.destroy(device);
+        let route = route.inspect(|route| announce(*route, self.stream.peer))?;
+        self.last_route = question.zip(Some(route).filter(|route| !matches!(route, Route::Blocked(_))));
+        // A switch may treat a NIC's datagrams otherwise than its connections, so silence alone proves nothing there.
+        let is_software = [&ours, &theirs].map(|ports| ports.iter().all(|port| port.device.as_str() == "soft"));
+        let is_certain = is_software == [true; 2] || !matches!(route, Route::Blocked(Obstacle::Silence(_)));
+        route.failure().filter(|_| is_certain).map_or(Ok(route), |explanation| {
+            Err(Error::Disconnected { reason: Reason::NoTraffic, explanation, abort_code: None })
+        })
+    }
+
+    fn run_check(&mut self, check: &mut PathCheck, device: &mut dyn Device) -> Result<Route> {
+        loop {
+            match check.poll(device, time::now()) {
+                CheckStep::Send(message) => self.send_frame(FrameKind::Path, &message)?,
+                CheckStep::Receive => {
+                    let message = self.receive_frame(FrameKind::Path, self.options.timeout, &[])?;
+                    check.handle(device, time::now(), &message).map_err(|error| self.stream.refuse(error))?;
+                }
+                CheckStep::Wait(until) => std::thread::sleep(until.since(time::now())),
+                CheckStep::Done(route) => return Ok(route),
+            }
         }
     }
 
@@ -110,6 +187,9 @@ impl Peer {
         let local = setup.local.filter(|_| theirs.terms.is_empty()).ok_or_else(|| refuse(HandshakeError::OutOfStep))?;
         let agreement = theirs.negotiate(&local)?;
         establish(device, qp, &agreement, options)?;
+        if let Some(((tunnel, lane), context)) = setup.tunnel.as_ref().zip(Context::of(device)) {
+            context.with_io(|io, device| io.attach(device, qp, tunnel, *lane))?;
+        }
         setup.agreement = Some(agreement);
         Ok(None)
     }

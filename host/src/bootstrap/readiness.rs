@@ -1,4 +1,4 @@
-//! One descriptor that stands for several, for a listener that is on no reactor.
+//! One descriptor that stands for several, for a listener or a peer that is on no reactor.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -7,6 +7,7 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
+#[derive(Debug)]
 pub(super) struct Readiness(Poll);
 
 impl Readiness {

@@ -1,6 +1,6 @@
 //! Carries a node's handshakes over byte streams: one for each peer, which stays open while they are connected.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -11,12 +11,13 @@ use verbcore_core::types::Instant;
 use super::greeting::Greeting;
 use super::listener::{Listener, most_callers};
 use super::node_devices::NodeDevices;
+use super::path_check::{PathCheck, Route};
 use super::peer::Peer;
 use super::stream_state::{Input, Stage, StreamState};
 use super::tcp::Stream;
 use super::transport::{Arrival, Bootstrap, no_address};
 use crate::fork::CloseInChild;
-use crate::reactor::Io;
+use crate::reactor::{DeviceId, Io};
 use crate::{Error, Options, Result, time};
 
 /// How long the listener rests when the process has no descriptor left.
@@ -35,6 +36,10 @@ pub(crate) struct Streams {
     ready: VecDeque<u64>,
     /// When each stream that was not dialled here must be connected. The oldest is first.
     expiries: BTreeMap<u64, Instant>,
+    /// When each stream goes on whose check of the path has paused.
+    pauses: BTreeSet<(Instant, u64)>,
+    /// The checks of streams that have closed, until their devices are at hand.
+    abandoned: Vec<(DeviceId, Box<PathCheck>)>,
     current: Option<u64>,
     job_key: Vec<u8>,
     timeout: Duration,
@@ -52,6 +57,8 @@ impl Streams {
             of_peer: HashMap::new(),
             ready: VecDeque::new(),
             expiries: BTreeMap::new(),
+            pauses: BTreeSet::new(),
+            abandoned: Vec::new(),
             current: None,
             job_key: options.key.clone(),
             timeout: options.timeout,
@@ -81,7 +88,20 @@ impl Streams {
 
     fn close(&mut self, key: u64) -> Option<StreamState> {
         self.expiries.remove(&key);
-        self.streams.remove(&key).inspect(|stream| _ = stream.peer.map(|peer| self.of_peer.remove(&peer)))
+        let mut stream = self.streams.remove(&key)?;
+        stream.peer.map(|peer| self.of_peer.remove(&peer));
+        self.abandoned.extend(stream.check.take());
+        Some(stream)
+    }
+
+    fn destroy_abandoned(&mut self, io: &mut Io) {
+        self.abandoned.drain(..).for_each(|(device, check)| check.destroy(io.device(device)));
+    }
+
+    /// On the tcp link a device may take the stream's frames from its socket, which a second descriptor tells.
+    fn watch_tunnel(&mut self, io: &mut Io, key: u64) -> Result<()> {
+        let mut further = self.streams.get(&key).into_iter().flat_map(|it| it.stream.descriptors().skip(1));
+        further.try_for_each(|descriptor| io.watch_for_driver(descriptor, key, false))
     }
 
     fn fail(&mut self, key: u64, error: Error) -> Option<Arrival> {
@@ -93,7 +113,7 @@ impl Streams {
     }
 
     /// The stream of a message to this peer: the one that is being handled, unless that is another peer's.
-    fn route(&self, peer: Option<PeerId>) -> Option<u64> {
+    fn key_for(&self, peer: Option<PeerId>) -> Option<u64> {
         let is_its =
             |key: &u64| self.streams.get(key).is_some_and(|it| it.peer.is_none() || peer.is_none() || it.peer == peer);
         self.current.filter(is_its).or_else(|| self.of_peer.get(&peer?).copied())
@@ -127,7 +147,7 @@ impl Bootstrap for Streams {
                 return self.add(io, StreamState::new(stream, Stage::Greeting(greeting), Role::Caller), Some(peer));
             }
             (Step::Call { .. }, Some(peer)) => self.of_peer.get(&peer).copied(),
-            _ => self.route(peer),
+            _ => self.key_for(peer),
         };
         if let (Step::Answer, Some(key), Some(peer)) = (message.step, key, peer) {
             self.assign(key, peer);
@@ -135,6 +155,8 @@ impl Bootstrap for Streams {
         // The channel tells a connected peer of the end, behind the messages that it has yet to read.
         if let Some(stream @ StreamState { stage: Stage::Open(_), .. }) = key.and_then(|key| self.streams.get_mut(&key))
         {
+            let attempts_qp = message.qp.filter(|_| matches!(message.step, Step::Answer | Step::Offer));
+            attempts_qp.map_or(Ok(()), |qp| stream.route_queue_pair(io, qp))?;
             // Reading it shows why, and may find the other side's reason first.
             _ = stream.send(FrameKind::Signal, message.bytes);
         }
@@ -155,12 +177,22 @@ impl Bootstrap for Streams {
 
     fn receive(&mut self, io: &mut Io, devices: &mut NodeDevices, now: Instant, takes_calls: bool) -> Option<Arrival> {
         self.takes_calls = takes_calls;
+        self.destroy_abandoned(io);
+        while let Some((_, key)) = self.pauses.first().copied().filter(|(until, _)| *until <= now) {
+            self.pauses.pop_first();
+            self.ready.push_back(key);
+        }
         // One message of a stream at a time, so that none can hold the others up.
         while let Some(key) = self.ready.pop_front() {
             let Some(stream) = self.streams.get_mut(&key) else { continue };
             let (input, peer) = (stream.receive(io, devices, &self.job_key), stream.peer);
-            self.ready.extend(matches!(input, Ok(Some(_))).then_some(key));
+            let input = match input {
+                Ok(Some(Input::Opened)) => self.watch_tunnel(io, key).and(input),
+                input => input,
+            };
+            self.ready.extend(matches!(input, Ok(Some(Input::Opened | Input::Signal(_)))).then_some(key));
             match (input, peer) {
+                (Ok(Some(Input::Paused(until))), _) => _ = self.pauses.insert((until, key)),
                 (Ok(None), _) | (Ok(Some(Input::Opened)), None) => {}
                 (Ok(Some(Input::Opened)), Some(peer)) => return Some(Arrival::Opened(peer)),
                 (Ok(Some(Input::Signal(message))), _) => {
@@ -192,8 +224,12 @@ impl Bootstrap for Streams {
     }
 
     fn reaches(&self, device: usize, peer: PeerId) -> bool {
-        let stream = self.route(Some(peer)).and_then(|key| self.streams.get(&key));
+        let stream = self.key_for(Some(peer)).and_then(|key| self.streams.get(&key));
         matches!(stream, Some(StreamState { stage: Stage::Open(devices), .. }) if devices.contains(&device))
+    }
+
+    fn route_to(&self, peer: PeerId) -> Option<Route> {
+        self.streams.get(&self.key_for(Some(peer))?)?.route.map(|(_, route)| route)
     }
 
     fn knows(&self, peer: PeerId) -> bool {
@@ -208,9 +244,11 @@ impl Bootstrap for Streams {
         if !stream.stream.is_foreign() {
             return Some(stream.stream.peer);
         }
-        // The program may be waiting for its own stream to end.
-        _ = stream.send(FrameKind::Detach, &[]);
-        self.close(key);
+        if !stream.stream.is_tunnel() {
+            // The program may be waiting for its own stream to end.
+            _ = stream.send(FrameKind::Detach, &[]);
+            self.close(key);
+        }
         None
     }
 
@@ -236,6 +274,15 @@ impl Bootstrap for Streams {
     fn deadline(&self, now: Instant) -> Option<Instant> {
         let (expiry, listener) =
             (self.expiries.values().next().copied(), self.listener_due.filter(|_| self.takes_calls));
-        [expiry, listener, self.ready.front().map(|_| now)].into_iter().flatten().min()
+        let has_work = !self.ready.is_empty() || !self.abandoned.is_empty();
+        [expiry, listener, self.pauses.first().map(|(until, _)| *until), has_work.then_some(now)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn release(&mut self, io: &mut Io) {
+        self.abandoned.extend(self.streams.values_mut().filter_map(|stream| stream.check.take()));
+        self.destroy_abandoned(io);
     }
 }

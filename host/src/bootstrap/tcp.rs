@@ -1,12 +1,12 @@
 //! A byte stream, usually TCP, on which every wait has a deadline.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, mem};
 
 use rustix::event::{PollFd, PollFlags};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
@@ -14,6 +14,9 @@ use verbcore_core::connect::{FrameHeader, FrameKind, HandshakeError, Reason};
 use verbcore_core::verbs::{self, Cause};
 
 use super::address;
+use crate::fork::ForkGuard;
+use crate::link::{Bytes, Tunnel, TunnelEnd};
+use crate::signal::Signal;
 use crate::time::Deadline;
 use crate::{Error, Result, os};
 
@@ -21,10 +24,7 @@ use crate::{Error, Result, os};
 pub const DEFAULT_PORT: u16 = 18510;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-
-trait Bytes: Read + Write + Send {}
-
-impl<T: Read + Write + Send> Bytes for T {}
+const LINGER: Duration = Duration::from_secs(2);
 
 struct SharedSocket(Arc<TcpStream>);
 
@@ -57,6 +57,32 @@ pub struct Stream {
     /// Frames that came before their turn.
     pub(crate) unread: VecDeque<(FrameKind, Vec<u8>)>,
     pub(crate) is_dialling: bool,
+    /// It has the socket, once the stream carries packets too.
+    tunnel: Option<Owned>,
+}
+
+struct Owned {
+    tunnel: Arc<Tunnel>,
+    guard: ForkGuard,
+    /// That of the last frame that a program has waited to send over TCP.
+    last_mark: u64,
+    /// A frame that timed out is still queued, so sending it again would deliver it twice.
+    has_timed_out: bool,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // In a forked child another thread may have left it locked.
+        if self.guard.check().is_err() {
+            return;
+        }
+        // A packet that comes after the socket has closed resets it, and what it has yet to deliver is lost.
+        let patience = Deadline::after(LINGER);
+        while self.tunnel.is_delivering(self.last_mark) && patience.left().is_some() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.tunnel.disown();
+    }
 }
 
 /// A listener on `::` sees IPv4 callers as mapped addresses.
@@ -79,7 +105,16 @@ impl Stream {
         local: SocketAddr,
         peer: SocketAddr,
     ) -> Self {
-        Self { socket, descriptor, local, peer, received: Vec::new(), unread: VecDeque::new(), is_dialling: false }
+        Self {
+            socket,
+            descriptor,
+            local,
+            peer,
+            received: Vec::new(),
+            unread: VecDeque::new(),
+            is_dialling: false,
+            tunnel: None,
+        }
     }
 
     /// The embedder's own stream, whose other end has no address.
@@ -91,6 +126,37 @@ impl Stream {
 
     pub(crate) fn is_foreign(&self) -> bool {
         self.peer.ip().is_unspecified()
+    }
+
+    /// Its two addresses, this end's first.
+    pub(crate) fn ends(&self) -> Option<[IpAddr; 2]> {
+        (!self.is_foreign()).then(|| [self.local.ip(), self.peer.ip()])
+    }
+
+    /// Lets it carry packets beside its frames. The other side must do the same before the first is sent.
+    pub(crate) fn tunnel(&mut self) -> Result<Arc<Tunnel>> {
+        if let Some(Owned { tunnel, .. }) = &self.tunnel {
+            return Ok(tunnel.clone());
+        }
+        let (has_frames, socket) = (Signal::new()?, mem::replace(&mut self.socket, Box::new(io::empty())));
+        let tunnel = Tunnel::new(socket, self.descriptor.clone(), mem::take(&mut self.received), has_frames);
+        self.tunnel =
+            Some(Owned { tunnel: tunnel.clone(), guard: ForkGuard::new(), last_mark: 0, has_timed_out: false });
+        Ok(tunnel)
+    }
+
+    pub(crate) fn is_tunnel(&self) -> bool {
+        self.tunnel.is_some()
+    }
+
+    fn current_tunnel(&self) -> Result<Option<&Tunnel>> {
+        Ok(self.tunnel.as_ref().map(|owned| owned.guard.check().map(|()| &*owned.tunnel)).transpose()?)
+    }
+
+    /// One of them becomes readable when a frame comes. A device may take it from the socket first.
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let has_frames = self.tunnel.as_ref().map(|owned| owned.tunnel.has_frames.as_fd());
+        [self.descriptor.as_fd()].into_iter().chain(has_frames)
     }
 
     /// Starts a call, and does not wait for it. See [`Stream::is_connected`].
@@ -150,20 +216,38 @@ impl Stream {
 
     /// The same, but it passes over those in `unread`.
     pub(crate) fn read_frame(&mut self) -> Result<Option<(FrameKind, Vec<u8>)>> {
+        if let Some(tunnel) = self.current_tunnel()? {
+            return tunnel.next_frame().map_err(|end| self.ended(end));
+        }
         if !self.fill(FrameHeader::LENGTH)? {
             return Ok(None);
         }
         let header = self.received.first_chunk().copied().unwrap_or_default();
         let header = FrameHeader::parse(header).map_err(|error| self.refuse(error))?;
         let is_whole = self.fill(FrameHeader::LENGTH + header.body_length())?;
-        Ok(is_whole.then(|| (header.kind(), std::mem::take(&mut self.received).split_off(FrameHeader::LENGTH))))
+        Ok(is_whole.then(|| (header.kind(), mem::take(&mut self.received).split_off(FrameHeader::LENGTH))))
     }
 
     pub(crate) fn send_frame(&mut self, kind: FrameKind, body: &[u8], deadline: Deadline) -> Result<()> {
         let (value, limit) = (body.len() as u64, FrameHeader::MAX_BODY as u64);
         let too_long = verbs::Error::new("send to the peer", Cause::TooLarge { what: "the length", value, limit });
         let header = FrameHeader::new(kind, body.len()).ok_or(too_long)?;
-        self.write_by(&[&header.to_bytes(), body].concat(), deadline)
+        let Some(tunnel) = self.current_tunnel()? else {
+            return self.write_by(&[&header.to_bytes(), body].concat(), deadline);
+        };
+        if tunnel.is_disowned() || self.tunnel.as_ref().is_some_and(|owned| owned.has_timed_out) {
+            return Err(Error::Closed { peer: self.peer });
+        }
+        // A reactor cannot wait, and its device writes the rest.
+        let (mark, waits, mut outcome) = (tunnel.send_frame(header, body), !deadline.length.is_zero(), Ok(()));
+        while outcome.is_ok() && !tunnel.has_written(mark).map_err(|end| self.ended(end))? && waits {
+            outcome = self.sleep(&mut [self.to_write()], deadline, "did not read");
+        }
+        let lingers = waits && outcome.is_ok() && !self.is_foreign();
+        if let Some(owned) = &mut self.tunnel {
+            (owned.last_mark, owned.has_timed_out) = (if lingers { mark } else { 0 }, outcome.is_err());
+        }
+        outcome
     }
 
     /// Calls `HOST[:PORT]`, and retries a refusal.
@@ -191,7 +275,7 @@ impl Stream {
     /// The next `length` bytes.
     pub fn take_by(&mut self, length: usize, deadline: Deadline) -> Result<Vec<u8>> {
         self.fill_by(length, deadline)?;
-        Ok(std::mem::take(&mut self.received))
+        Ok(mem::take(&mut self.received))
     }
 
     pub(crate) fn refuse(&self, error: HandshakeError) -> Error {
@@ -217,7 +301,7 @@ impl Stream {
     }
 
     pub(crate) fn await_input(&self, deadline: Deadline) -> Result<()> {
-        self.sleep(PollFlags::IN, deadline, "did not answer")
+        self.sleep(&mut self.descriptors().map(os::readable).collect::<Vec<_>>(), deadline, "did not answer")
     }
 
     /// Sends all of `bytes`.
@@ -229,7 +313,7 @@ impl Stream {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     // Half a message would garble all that follows.
                     let give_up = |_: &Error| drop(SockRef::from(&self.descriptor.as_fd()).shutdown(Shutdown::Write));
-                    self.sleep(PollFlags::OUT, deadline, "did not read").inspect_err(give_up)?;
+                    self.sleep(&mut [self.to_write()], deadline, "did not read").inspect_err(give_up)?;
                 }
                 Err(error) => return Err(self.broken(error)),
             }
@@ -237,9 +321,23 @@ impl Stream {
         self.socket.flush().map_err(|error| self.broken(error))
     }
 
-    fn sleep(&self, until: PollFlags, deadline: Deadline, failure: &str) -> Result<()> {
+    fn to_write(&self) -> PollFd<'_> {
+        PollFd::from_borrowed_fd(self.descriptor.as_fd(), PollFlags::OUT)
+    }
+
+    fn ended(&self, end: TunnelEnd) -> Error {
+        match end {
+            TunnelEnd::Closed => Error::Closed { peer: self.peer },
+            TunnelEnd::Malformed(error) => self.refuse(error),
+            TunnelEnd::Broken(kind, code) => {
+                self.broken(code.map_or_else(|| kind.into(), io::Error::from_raw_os_error))
+            }
+        }
+    }
+
+    fn sleep(&self, until: &mut [PollFd<'_>], deadline: Deadline, failure: &str) -> Result<()> {
         let left = deadline.left().ok_or_else(|| deadline.missed(format!("the peer at {} {failure}", self.peer)))?;
-        os::sleep_on(&mut [PollFd::from_borrowed_fd(self.descriptor.as_fd(), until)], left);
+        os::sleep_on(until, left);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use verbcore_core::connect::PeerId;
 use verbcore_core::types::Instant;
 
 use super::node_devices::NodeDevices;
+use super::path_check::Route;
 use super::peer::Peer;
 use crate::reactor::Io;
 use crate::{Error, Result};
@@ -49,6 +50,11 @@ pub(crate) trait Bootstrap: Send {
     /// Whether one of the node's devices may carry the peer's next attempt.
     fn reaches(&self, device: usize, peer: PeerId) -> bool;
 
+    /// What the check of the path to the peer has found, if there was one.
+    fn route_to(&self, _peer: PeerId) -> Option<Route> {
+        None
+    }
+
     /// Whether the peer has a way for its messages.
     fn knows(&self, peer: PeerId) -> bool;
 
@@ -72,6 +78,9 @@ pub(crate) trait Bootstrap: Send {
 
     /// When `receive` next has work, whatever the descriptors say.
     fn deadline(&self, now: Instant) -> Option<Instant>;
+
+    /// Destroys what it has made on the devices.
+    fn release(&mut self, _io: &mut Io) {}
 }
 
 pub(super) fn no_address() -> Error {

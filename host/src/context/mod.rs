@@ -4,16 +4,17 @@ mod verbs;
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use verbcore_core::verbs::{Completion, Cq, Device, DeviceInfo, Event, Result as VerbsResult};
 
 use crate::device::select::Preferred;
 use crate::device::{Opened, ports};
-use crate::reactor::{DeviceId, Guard, Io, Outcome, Signal, TopicId, Wait};
+use crate::reactor::{DeviceId, Guard, Io, Outcome, TopicId, Wait};
+use crate::signal::Signal;
 use crate::time::now;
-use crate::{Options, PortInfo, Reactor, Result};
+use crate::{Links, Options, PortInfo, Reactor, Result};
 
 /// An open device. Its verbs are those of [`Device`](crate::Device).
 ///
@@ -35,6 +36,8 @@ struct Owner {
     descriptor: Arc<OwnedFd>,
     /// It takes the descriptor's place where the progress thread empties that.
     signal: Option<Arc<Signal>>,
+    /// It does so where there is no thread and the device has several links, once the program has asked for it.
+    poller: OnceLock<Arc<OwnedFd>>,
     linger: Duration,
 }
 
@@ -112,13 +115,51 @@ impl Context {
     /// On a software device with no progress thread it is readable when packets wait. Call `progress` then, after
     /// posting, and at the time that it last returned, and poll the queues after each call. A poll moves no
     /// packets there, so nothing can complete between the last poll and the loop's sleep.
+    ///
+    /// A [`Peer::connect_qp`](crate::Peer::connect_qp) that takes the tcp link may change it there, so ask again and call
+    /// `progress`. Until it is asked for again, `progress` wants a call each millisecond.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
-        let Some(signal) = &self.0.signal else { return self.0.descriptor.as_fd() };
+        let Some(signal) = &self.0.signal else {
+            return self.0.poller.get().or_else(|| self.combine_links()).unwrap_or(&self.0.descriptor).as_fd();
+        };
         if let Ok(mut state) = self.0.reactor.lock() {
             let Io { devices, waiters, .. } = &mut state.io;
             devices[self.0.device].watching(waiters, |slot| slot.signal = Some(signal.clone()));
         }
         signal.as_fd()
+    }
+
+    /// `None` if the device's own descriptor is all that it has.
+    fn combine_links(&self) -> Option<&Arc<OwnedFd>> {
+        let mut state = self.0.reactor.lock().ok()?;
+        if self.has_unwatched_links(&state.io) {
+            let poller = state.io.with_links(self.0.device, |links| links.combine(&self.0.descriptor)).ok()?;
+            self.0.poller.get_or_init(|| poller);
+        }
+        self.0.poller.get()
+    }
+
+    /// Whether an event loop that sleeps on [`Context::descriptor`] would miss packets.
+    fn has_unwatched_links(&self, io: &Io) -> bool {
+        let slot = &io.devices[self.0.device];
+        self.0.signal.is_none()
+            && self.0.poller.get().is_none()
+            && !slot.is_driven
+            && slot.opened.descriptors().count() > 1
+    }
+
+    /// The context behind a device that a program has passed in, if it is one.
+    pub(crate) fn of(device: &dyn Device) -> Option<Self> {
+        device.as_any()?.downcast_ref().cloned()
+    }
+
+    pub(crate) fn links(&self) -> Links {
+        self.with_io(|io, device| Ok(io.devices[device].opened.device.links())).unwrap_or(Links::DIRECT)
+    }
+
+    /// Runs `work` on its device under the lock.
+    pub(crate) fn with_io<T>(&self, work: impl FnOnce(&mut Io, DeviceId) -> Result<T>) -> Result<T> {
+        work(&mut self.0.reactor.lock()?.io, self.0.device)
     }
 
     /// Moves packets until `find` finds something, or `timeout` has passed. It looks in `cq`, if any.
@@ -181,6 +222,7 @@ impl Owner {
             description,
             descriptor,
             signal: None,
+            poller: OnceLock::new(),
             linger: Duration::ZERO,
         }
     }

@@ -1,13 +1,14 @@
 //! The verbs of a context: each takes the lock, and calls the device.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use verbcore_core::qp::{Access, Path, QpAttrs};
-use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
+use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress, earliest};
 use verbcore_core::verbs::{
     Ah, BorrowedRegion, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError,
     Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError, SendRequest, Sge, Srq,
-    SrqSpec,
+    SrqSpec, Statistics,
 };
 
 use super::Context;
@@ -65,7 +66,7 @@ impl Context {
             // A packet taken here would not wake an event loop, whose deadline it may also change.
             return self.look(&mut self.0.reactor.lock()?.io, None, false, find);
         }
-        self.wait_for(std::time::Duration::ZERO, None, find)
+        self.wait_for(Duration::ZERO, None, find)
     }
 }
 
@@ -204,6 +205,23 @@ impl Device for Context {
         self.call(|device| device.query_qp(qp))
     }
 
+    /// Its times count up to now.
+    fn statistics(&self, qp: Qp) -> Result<Statistics> {
+        self.0.reactor.lock()?.io.current_device(self.0.device).statistics(qp)
+    }
+
+    fn deepen_qp(&mut self, qp: Qp, send_depth: u32, recv_depth: u32) -> Result<()> {
+        self.call(|device| device.deepen_qp(qp, send_depth, recv_depth))
+    }
+
+    fn resize_cq(&mut self, cq: Cq, depth: u32) -> Result<()> {
+        self.call(|device| device.resize_cq(cq, depth))
+    }
+
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        Some(self)
+    }
+
     fn places_in_order(&self, qp: Qp) -> bool {
         self.call(|device| Ok(device.places_in_order(qp))).unwrap_or(false)
     }
@@ -228,7 +246,8 @@ impl Device for Context {
     fn progress(&mut self, now: Instant) -> Option<Instant> {
         let mut state = self.0.reactor.lock().ok()?;
         let own_now = state.turn_for_program();
-        state.io.devices[self.0.device].deadline.map(|deadline| now + deadline.since(own_now))
+        let deadline = state.io.devices[self.0.device].deadline.map(|deadline| now + deadline.since(own_now));
+        earliest(deadline, self.has_unwatched_links(&state.io).then(|| now + Duration::from_millis(1)))
     }
 
     fn counters(&self) -> Option<Counters> {

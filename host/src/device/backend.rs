@@ -4,14 +4,17 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use verbcore_core::soft::{Link, SoftDevice};
+use verbcore_core::soft::SoftDevice;
 use verbcore_core::types::Instant;
-use verbcore_core::verbs::{Cq, Device, Result};
+use verbcore_core::verbs::{Cq, Device, Qp, Result};
 use verbcore_macos::ThunderboltDevice;
 
+use super::trouble::TroubleLog;
+use crate::Links;
 use crate::fork::CloseInChild;
+use crate::link::LinkSelector;
 
-pub(crate) type HostedDevice = SoftDevice<'static, Box<dyn Link + Send>>;
+pub(crate) type HostedDevice = SoftDevice<'static, LinkSelector>;
 
 pub(crate) struct Opened {
     _inherited: Vec<CloseInChild>,
@@ -20,12 +23,28 @@ pub(crate) struct Opened {
     pub descriptor: Arc<OwnedFd>,
     /// Says to a person which device this is and, if it is a fallback, why.
     pub description: String,
+    trouble: TroubleLog,
 }
 
 impl Opened {
     pub fn new(device: Backend, descriptor: OwnedFd, description: String, socket: Option<CloseInChild>) -> Self {
         let inherited = socket.map(|socket| vec![socket, CloseInChild::new(&descriptor)]);
-        Self { _inherited: inherited.unwrap_or_default(), device, descriptor: Arc::new(descriptor), description }
+        let (descriptor, trouble) = (Arc::new(descriptor), TroubleLog::default());
+        Self { _inherited: inherited.unwrap_or_default(), device, descriptor, description, trouble }
+    }
+
+    /// One of them is readable when the device has packets or events.
+    pub fn descriptors(&self) -> impl Iterator<Item = &Arc<OwnedFd>> {
+        std::iter::once(&self.descriptor).chain(self.device.selector().and_then(LinkSelector::poller))
+    }
+
+    /// Moves its packets, and returns when it next needs to.
+    #[inline]
+    pub fn progress(&mut self, now: Instant) -> Option<Instant> {
+        let Backend::Soft(device) = &mut self.device else { return self.device.progress(now) };
+        let deadline = device.progress(now);
+        self.trouble.update(device);
+        deadline
     }
 }
 
@@ -41,6 +60,31 @@ impl Backend {
     /// Whether packets move only when it is called.
     pub fn is_polled(&self) -> bool {
         matches!(self, Self::Soft(_))
+    }
+
+    pub fn selector(&self) -> Option<&LinkSelector> {
+        if let Self::Soft(device) = self { Some(device.link()) } else { None }
+    }
+
+    pub fn selector_mut(&mut self) -> Option<&mut LinkSelector> {
+        if let Self::Soft(device) = self { Some(device.link_mut()) } else { None }
+    }
+
+    pub fn set_time(&mut self, now: Instant) {
+        if let Self::Soft(device) = self {
+            device.set_time(now);
+        }
+    }
+
+    pub fn review_link(&mut self, qp: Qp) {
+        if let Self::Soft(device) = self {
+            device.review_link(qp);
+        }
+    }
+
+    /// The links that it may use.
+    pub fn links(&self) -> Links {
+        self.selector().map_or(Links::DIRECT, |selector| selector.allowed)
     }
 
     /// Starts what was just posted, and returns when it next needs `progress`.

@@ -7,5 +7,6 @@ pub(crate) mod ports;
 pub(crate) mod rdma;
 pub(crate) mod select;
 pub(crate) mod soft;
+mod trouble;
 
 pub(crate) use backend::Opened;

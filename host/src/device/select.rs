@@ -1,5 +1,7 @@
 //! Finds this host's devices, and chooses one.
 
+use std::net::{Ipv4Addr, SocketAddr};
+
 use verbcore_core::gid::{Filter, GidError, Reason, rank};
 use verbcore_core::types::{Cidr, GidEntry, LinkLayer, Name, ROCE_UDP_PORT};
 
@@ -107,6 +109,20 @@ pub(crate) fn why_software(ours: &[PortInfo], theirs: &[PortInfo], options: &Opt
         Some("Thunderbolt does not reach a peer on the same Mac".into())
     } else {
         rank(ours, Some(theirs), &Filter::default()).err().map(|error| error.to_string())
+    }
+}
+
+/// The software device's address for a stream that has `local` at this end.
+///
+/// A proxy, such as Docker's for a published port, may join IPv6 to a peer that has only IPv4. Only the tcp link
+/// passes there, and it takes any address of the peer's family.
+pub(crate) fn address_towards(local: SocketAddr, theirs: &[PortInfo], options: &Options) -> SocketAddr {
+    let mut gids = theirs.iter().flat_map(|port| &port.gids).peekable();
+    let has_only_ipv4 = gids.peek().is_some() && gids.all(|entry| entry.slot.gid.is_ipv4());
+    if local.is_ipv6() && has_only_ipv4 && options.links.tcp {
+        (Ipv4Addr::LOCALHOST, local.port()).into()
+    } else {
+        local
     }
 }
 

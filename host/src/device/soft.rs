@@ -2,29 +2,28 @@
 
 use std::fmt::Display;
 
-use verbcore_core::soft::{Limits, Link, SoftConfig, SoftDevice};
+use verbcore_core::soft::{Limits, SoftConfig, SoftDevice};
 use verbcore_core::types::ROCE_UDP_PORT;
 
 use super::backend::{Backend, HostedDevice, Opened};
 use super::ports::{self, PortInfo};
 use crate::link::pcap::Capture;
 use crate::link::socket::Claim;
-use crate::link::{OpenLink, ethernet, udp};
-use crate::{Options, Result, memory, os};
+use crate::link::{LinkSelector, OpenLink, ethernet, udp};
+use crate::{DeviceChoice, Links, Options, Result, memory, os};
 
-/// Several full windows on a local network.
-const EARLY_PACKETS: u32 = 1024;
+/// The window of 1 Gbit/s at 60 ms. Memory is touched only as it is used.
+const EARLY_PACKETS: u32 = 8192;
 
 /// `because` says why it is not an RDMA device.
 pub(crate) fn open(options: &Options, because: Option<&dyn Display>) -> Result<Opened> {
-    let OpenLink { descriptor, mut link, inherited } = open_link(options, Claim::StandardPort)?;
+    let OpenLink { descriptor, link, inherited } = open_link(options, Claim::StandardPort)?;
     note!(Info, "the software device has UDP port {}, MTU {}", link.port().udp_port, link.port().mtu);
-    if let Some(path) = &options.pcap {
-        link = Box::new(Capture::create(path, link)?);
-    }
-    let mut limits = options.limits;
-    (limits.peers, limits.early_packets) = (limits.peers.max(limits.qps), limits.early_packets.max(EARLY_PACKETS));
-    let device = Backend::Soft(create(link, limits, options)?);
+    let capture = options.pcap.as_deref().map(Capture::create).transpose()?;
+    // Raw frames are asked for by name, so no other link stands in for them.
+    let is_raw = matches!(options.device, DeviceChoice::SoftEthernet { .. });
+    let link = LinkSelector::new(link, if is_raw { Links::DIRECT } else { options.links }, capture);
+    let device = Backend::Soft(create(link, &software_config(options, os::random()?))?);
     let description = describe(&device, because);
     Ok(Opened::new(device, descriptor, description, Some(inherited)))
 }
@@ -38,7 +37,8 @@ pub(crate) fn describe(device: &Backend, because: Option<&dyn Display>) -> Strin
 /// Describes its port without taking UDP port 4791 from a program that is starting.
 pub(crate) fn survey(options: &Options) -> Result<Vec<PortInfo>> {
     let OpenLink { link, .. } = open_link(options, Claim::AnyPort)?;
-    let mut ports = ports::of_device(&create(link, Limits::new(0, 0), options)?)?;
+    let config = SoftConfig::new(Limits::new(0, 0), os::random()?);
+    let mut ports = ports::of_device(&create(LinkSelector::new(link, options.links, None), &config)?)?;
     for port in &mut ports {
         // Each device draws a new one.
         (port.node_guid, port.udp_port) = (None, ROCE_UDP_PORT);
@@ -46,10 +46,17 @@ pub(crate) fn survey(options: &Options) -> Result<Vec<PortInfo>> {
     Ok(ports)
 }
 
-fn create(link: Box<dyn Link + Send>, limits: Limits, options: &Options) -> Result<HostedDevice> {
-    let mut config = SoftConfig::new(limits, os::random()?);
+/// The settings that a hosted software device has.
+pub fn software_config(options: &Options, seed: [u8; 16]) -> SoftConfig {
+    let mut limits = options.limits;
+    (limits.peers, limits.early_packets) = (limits.peers.max(limits.qps), limits.early_packets.max(EARLY_PACKETS));
+    let mut config = SoftConfig::new(limits, seed);
     (config.crc, config.hold_acks) = (udp::crc32, options.hold_acks);
-    Ok(SoftDevice::in_memory(memory::reserve(limits.storage_size())?, &config, link)?)
+    config
+}
+
+fn create(link: LinkSelector, config: &SoftConfig) -> Result<HostedDevice> {
+    Ok(SoftDevice::in_memory(memory::reserve(config.limits.storage_size())?, config, link)?)
 }
 
 fn open_link(options: &Options, claim: Claim) -> Result<OpenLink> {

@@ -9,8 +9,8 @@ use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
 use super::handle::GroupHandle;
 use super::meeting::{self, Wait};
 use super::rendezvous::Rendezvous;
-use super::{DataType, Element, Launch, Operation, Reduction, Topology, setup};
-use crate::{Canceller, Listener, Options, Reactor, Result, logging};
+use super::{DataType, Element, Launch, Monitor, Operation, Reduction, Topology, setup};
+use crate::{Canceller, Listener, Options, Reactor, Result, Statistics, logging};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -110,6 +110,16 @@ impl Group {
     /// Says to a person which rank this is, and which devices and links it uses.
     pub fn description(&self) -> &str {
         &self.description
+    }
+
+    /// How each of its links is doing, with the rank that it leads to.
+    pub fn statistics(&self) -> Result<Vec<(usize, Statistics)>> {
+        self.monitor().statistics()
+    }
+
+    /// With it, another thread can read those while an operation is slow or stuck.
+    pub fn monitor(&self) -> Monitor {
+        self.group.monitor()
     }
 
     /// How long an operation waits for live ranks while no byte moves: 10 minutes by default.
@@ -218,6 +228,8 @@ impl Group {
 
     /// Leaves the group. It succeeds when the neighbours have all that this rank sent, and does not wait
     /// for their programs. The other ranks can still send to each other.
+    ///
+    /// Where rank 0 relays the tcp link for them, it waits until they have left, or for the [timeout](Group::set_timeout).
     pub fn close(mut self) -> Result<()> {
         self.leave()
     }

@@ -10,7 +10,8 @@ use verbcore_core::group::{self, Devices, Neighbour, RankLink};
 use verbcore_core::types::Instant;
 
 use super::streams::Streams;
-use crate::reactor::{DeviceId, Driver, Io, Signal, TopicId};
+use crate::reactor::{DeviceId, Driver, DriverId, Io, TopicId};
+use crate::signal::Signal;
 use crate::{Completion, Cq, Device, Pd, Result};
 
 const BATCH: usize = 16;
@@ -41,6 +42,8 @@ impl Devices for GroupDevices<'_> {
 
 #[derive(Default)]
 pub(super) struct GroupDriver {
+    /// Monitors find it by this for as long as it lives.
+    pub id: Option<Arc<DriverId>>,
     pub devices: Vec<DeviceId>,
     /// One is made when a link first needs it, because a device may have only a few.
     pub domains: BTreeMap<usize, Domain>,

@@ -1,14 +1,19 @@
 //! A rank's way to its driver: runs operations, and explains their faults.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use verbcore_core::channel::ChannelError;
 use verbcore_core::group::{Advance, Cause, DataType, Fault, GroupError, Operation, Trouble};
 
 use super::cabling::Cable;
 use super::driver::{Core, GroupDevices, GroupDriver};
-use crate::reactor::{DriverId, Handle, Io, Outcome, Signal, State, Step};
+use super::monitor::Monitor;
+use crate::link::LinkSelector;
+use crate::reactor::{DriverId, Handle, Io, Outcome, State, Step};
+use crate::signal::Signal;
 use crate::{Context, Error, Reactor, Result, time};
 
 /// How long a rank goes on after a fault, so that the news leaves even if the program exits at once.
@@ -19,6 +24,7 @@ const FLUSHES: usize = 64;
 pub(super) struct GroupHandle {
     pub handle: Handle,
     driver: DriverId,
+    monitor: Monitor,
     pub contexts: Vec<Context>,
     /// Those of all ranks, to name the one that fails.
     pub cables: Vec<Cable>,
@@ -37,8 +43,18 @@ impl GroupHandle {
             contexts.iter().for_each(|context| io.adopt(context.id(), false));
             Ok(GroupDriver { devices, topic, silence, ..GroupDriver::default() })
         })?;
+        let monitor = state
+            .with_driver(driver, |own: &mut GroupDriver, _| Monitor::new(reactor, own.id.insert(Arc::new(driver))));
         drop(state);
-        Ok(Self { handle, driver, contexts, cables: Vec::new(), has_said_last_words: false, ended: OnceLock::new() })
+        Ok(Self {
+            handle,
+            driver,
+            monitor,
+            contexts,
+            cables: Vec::new(),
+            has_said_last_words: false,
+            ended: OnceLock::new(),
+        })
     }
 
     pub fn call<T>(&self, work: impl FnOnce(&mut GroupDriver, &mut Io) -> Result<T>) -> Result<T> {
@@ -126,9 +142,37 @@ impl GroupHandle {
             core.leave(devices);
         });
         match self.wait_until_closed(timeout, true)? {
-            Outcome::Done(Ok(_)) => Ok(()),
+            Outcome::Done(Ok(_)) => self.finish_relaying(),
             outcome => Err(self.fail(outcome)),
         }
+    }
+
+    /// Ranks whose packets pass through this one can go on for as long as an operation may wait.
+    fn finish_relaying(&self) -> Result<()> {
+        const REASON: &str = "rank 0 relays the tcp link for ranks that have not left the group; close it last";
+        let (mut is_relaying, mut is_cancelled) = (false, false);
+        let mut wait = |timeout| {
+            self.handle.reactor.turn_until(timeout, |state| {
+                let selector = |context: &Context| state.io.devices[context.id()].opened.device.selector();
+                is_relaying = self.contexts.iter().filter_map(selector).any(LinkSelector::is_relaying);
+                is_cancelled = is_relaying && self.handle.is_cancelled.swap(false, Ordering::Relaxed);
+                !is_relaying || is_cancelled
+            });
+            is_relaying && !is_cancelled
+        };
+        if wait(LAST_WORDS) {
+            note!(Warn, "{REASON}");
+            wait(self.handle.timeout.saturating_sub(LAST_WORDS));
+        }
+        match (is_cancelled, is_relaying) {
+            (true, _) => Err(Error::Cancelled),
+            (_, true) => Err(Error::Timeout { after: self.handle.timeout, reason: REASON.into() }),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     fn wait_until_closed(
@@ -181,7 +225,8 @@ impl GroupHandle {
         };
         let mut between = self.cables.iter().filter(|cable| cable.joins(fault.rank, peer));
         let link = between.nth(cable).map(|cable| format!(" (that link joins {cable})")).unwrap_or_default();
-        let detail = core.detail().filter(|_| matches!(trouble, Trouble::Device | Trouble::Protocol | Trouble::Loss));
+        let says_more = matches!(trouble, Trouble::Device | Trouble::Protocol | Trouble::Loss);
+        let detail = core.detail().filter(|detail| says_more || matches!(detail, ChannelError::Unanswered(_)));
         let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
         let stop = driver.stop.filter(|_| trouble == Trouble::Silent).map(|(_, length)| {
             let rank = core.shape().rank();

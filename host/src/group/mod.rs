@@ -13,7 +13,9 @@ mod hostfile;
 mod inventory;
 mod launch;
 mod meeting;
+mod monitor;
 mod rendezvous;
+mod routes;
 mod setup;
 mod streams;
 mod topology;
@@ -21,6 +23,7 @@ mod topology;
 pub use api::Group;
 pub use device_file::DeviceFile;
 pub use launch::Launch;
+pub use monitor::Monitor;
 pub use verbcore_core::group::{
     Call, Cause, DataType, Element, Fault, MAX_RANKS, Operation, Reduction, Topology, Trouble, bf16, f16,
 };

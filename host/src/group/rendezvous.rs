@@ -7,6 +7,7 @@ use verbcore_core::connect::FrameHeader;
 
 use super::fields::{pack, unpack};
 use super::{Launch, cannot_start};
+use crate::bootstrap::tcp::Stream;
 use crate::time::Deadline;
 use crate::{Error, Options, Peer, Result, os};
 
@@ -71,6 +72,11 @@ impl Rendezvous {
         for peer in self.peers.iter_mut().filter(|_| self.rank == 0) {
             while deadline.left().is_some_and(|left| peer.receive_within(left).is_ok()) {}
         }
+    }
+
+    /// The stream that leads to another rank, perhaps by way of rank 0.
+    pub fn stream_towards(&mut self, rank: usize) -> &mut Stream {
+        &mut self.peers[if self.rank == 0 { rank - 1 } else { 0 }].stream
     }
 
     fn rank_at(&self, place: usize) -> usize {

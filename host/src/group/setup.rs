@@ -12,8 +12,11 @@ use super::fields::{Verdict, parse_verdict, verdict_to_bytes};
 use super::handle::GroupHandle;
 use super::inventory::Inventory;
 use super::rendezvous::{Rendezvous, malformed};
+use super::routes::{self, Check};
 use super::streams::Streams;
 use super::{Launch, cannot_start};
+use crate::bootstrap::path_check::{PathSpec, Route};
+use crate::link::Lane;
 use crate::time::{self, Deadline};
 use crate::{ConnectOptions, Context, Device, Options, Result, allocate, os};
 
@@ -40,11 +43,12 @@ pub(super) fn connect(
         places: (0..contexts.len()).map(open_before).collect(),
         group: GroupHandle::new(&reactor, contexts.into_iter().flatten().collect(), channel.timeout)?,
         channel,
-        connect: options.retrying_for(channel.timeout, options.connect),
-        patience: options.timeout / 5,
+        connect: options.connect_defaults(channel.timeout).fill(&options.connect),
+        timeout: options.timeout,
+        routes: BTreeMap::new(),
     };
     while setup.try_round()? {}
-    let Setup { cabling, mut group, .. } = setup;
+    let Setup { cabling, mut group, routes, .. } = setup;
     let unused = cabling.why_unused().map(|cause| format!("; some active ports are not used ({cause})"));
     let (arrangement, cables) = cabling.finish()?;
     let refused = |error: GroupError| cannot_start(error.to_string());
@@ -61,8 +65,9 @@ pub(super) fn connect(
         driver.streams = Streams::new(io, std::mem::take(&mut rendezvous.peers), launch.rank == 0)?;
         Ok(())
     })?;
+    let remark = cables.iter().find_map(|(number, _)| routes.get(number)?.remark()).unwrap_or_default();
     group.cables = cables.into_iter().map(|(_, cable)| cable).collect();
-    let description = describe(&shape, &group.contexts, &devices) + &unused.unwrap_or_default();
+    let description = describe(&shape, &group.contexts, &devices) + &remark + &unused.unwrap_or_default();
     Ok((group, shape, description))
 }
 
@@ -85,8 +90,10 @@ struct Setup<'a> {
     group: GroupHandle,
     channel: ChannelOptions,
     connect: ConnectOptions,
-    /// How long a link that has connected may stay silent.
-    patience: Duration,
+    /// The deadline of a step. A link that has connected may stay silent for a fifth of it.
+    timeout: Duration,
+    /// What the checks of this rank's paths have found, by their trials' numbers.
+    routes: BTreeMap<usize, Route>,
 }
 
 /// A link that is being tried, and what its two ends said after the last step.
@@ -97,7 +104,7 @@ struct Trial {
 }
 
 impl Setup<'_> {
-    /// All ranks take three steps together. Returns whether there was anything to try.
+    /// All ranks take its steps together. Returns whether there was anything to try.
     fn try_round(&mut self) -> Result<bool> {
         let round = self.cabling.next_round().into_iter();
         let mut trials: Vec<_> =
@@ -105,12 +112,13 @@ impl Setup<'_> {
         if trials.is_empty() {
             return Ok(false);
         }
+        self.check_paths(&mut trials)?;
         self.step(&mut trials, |this, trial, side| this.create(trial, side))?;
         self.step(&mut trials, |this, trial, side| {
             this.with_link(trial.number, |link, device| link.accept(device, &trial.said[1 - side])).map(|()| Vec::new())
         })?;
         // Only now has every receive been posted. All first frames leave before any is waited for.
-        let (now, deadline) = (time::now(), Deadline::after(self.patience));
+        let (now, deadline) = (time::now(), Deadline::after(self.timeout / 5));
         let own = trials.iter().filter(|trial| trial.cable.ranks().contains(&self.rank));
         let start = |trial: &Trial| (trial.number, self.with_link(trial.number, |link, it| link.start(it, now)));
         let mut started: BTreeMap<_, _> = own.map(start).collect();
@@ -122,6 +130,39 @@ impl Setup<'_> {
         Ok(true)
     }
 
+    fn check_paths(&mut self, trials: &mut Vec<Trial>) -> Result<()> {
+        let rank = self.rank;
+        let side_in = |trial: &Trial| trial.cable.ranks().iter().position(|own| *own == rank);
+        let own = trials.iter().filter_map(|trial| Some((trial.number, self.start_check(trial, side_in(trial)?))));
+        let mut checks: BTreeMap<_, _> = own.collect();
+        for _ in 0..routes::MOST_STEPS {
+            self.step(trials, |_, trial, _| checks.get_mut(&trial.number).ok_or_else(|| malformed(rank))?.speak())?;
+            if trials.iter().all(|trial| routes::is_decided(&trial.said)) {
+                break;
+            }
+            // Their waits start together.
+            for trial in trials.iter() {
+                if let Some((check, side)) = checks.get_mut(&trial.number).zip(side_in(trial)) {
+                    check.hear(&trial.said[1 - side]);
+                }
+            }
+        }
+        self.routes.extend(checks.iter().filter_map(|(number, check)| Some((*number, check.route?))));
+        let is_relayed = |trial: &&Trial| rank == 0 && side_in(trial).is_none() && routes::takes_tcp(&trial.said);
+        trials.iter().filter(is_relayed).try_for_each(|trial| {
+            routes::relay(self.rendezvous, &self.group.contexts, trial.cable.ranks(), Lane(trial.number as u32))
+        })
+    }
+
+    fn start_check(&mut self, trial: &Trial, side: usize) -> Check {
+        let (End { device, port, slot: source, .. }, peer) =
+            (trial.cable.0[side].clone(), trial.cable.0[1 - side].rank);
+        let context = self.group.contexts[self.places[device]].clone();
+        let stream = self.rendezvous.stream_towards(peer).ends().filter(|_| trial.cable.ranks()[0] == 0);
+        let (links, connect, timeout) = (context.links(), self.connect, self.timeout);
+        Check::new(context, peer, PathSpec { port, source, links, may_probe: true, stream, connect, timeout })
+    }
+
     fn create(&mut self, trial: &Trial, side: usize) -> Result<Vec<u8>> {
         let (own, peer) = (&trial.cable.0[side], trial.cable.0[1 - side].rank);
         let (device, links) = (self.places[own.device], self.cabling.links_on(self.rank, own.device));
@@ -129,12 +170,17 @@ impl Setup<'_> {
             self.group.call(|driver, io| driver.domain(io, device, &self.channel, links))?;
         let End { rank, port, slot: source, .. } = *own;
         // The rendezvous has compared the ranks' settings.
-        let (connect, settings, nonce) = (self.connect, 0, u32::from_ne_bytes(os::random()?));
+        let (settings, nonce) = (0, u32::from_ne_bytes(os::random()?));
+        let route = *self.routes.get(&trial.number).ok_or_else(|| malformed(peer))?;
+        let tunnel = matches!(route, Route::Tcp(_)).then(|| routes::tunnel_to(self.rendezvous, peer)).transpose()?;
+        let connect = route.fit(self.connect);
         let spec = RankLinkSpec { rank, peer, device, layout, pd, cq, port, source, nonce, connect, settings };
         self.group.call(|driver, io| {
-            let device = io.device(driver.devices[device]);
-            let link = RankLink::create(device, &spec, allocate(layout.block_size())?)?;
-            Ok(driver.trials.entry(trial.number).or_insert(link).offer(device).to_vec())
+            let device = driver.devices[device];
+            let link = RankLink::create(io.device(device), &spec, allocate(layout.block_size())?)?;
+            let link = driver.trials.entry(trial.number).or_insert(link);
+            tunnel.map_or(Ok(()), |tunnel| io.attach(device, link.qp(), &tunnel, Lane(trial.number as u32)))?;
+            Ok(link.offer(io.device(device)).to_vec())
         })
     }
 
@@ -154,7 +200,9 @@ impl Setup<'_> {
             Ok(driver.trials.get(&number).ok_or_else(|| malformed(0))?.is_proven()?.then_some(()))
         });
         proof?.ok_or_else(|| {
-            deadline.missed("no traffic came through; check the cable, the addresses and any firewall".into())
+            let obstacle = self.routes.get(&number).and_then(|route| route.failure());
+            let cause = obstacle.as_deref().unwrap_or("check the cable, the addresses and any firewall");
+            deadline.missed(format!("no traffic came through; {cause}"))
         })
     }
 

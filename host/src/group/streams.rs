@@ -22,7 +22,9 @@ pub(super) struct Streams {
 impl Streams {
     pub fn new(io: &mut Io, peers: Vec<Peer>, is_leader: bool) -> Result<Self> {
         let ready = (0..peers.len() as u64).collect();
-        peers.iter().zip(0..).try_for_each(|(peer, key)| io.watch_for_driver(&peer.stream.descriptor, key, false))?;
+        for (peer, key) in peers.iter().zip(0..) {
+            peer.stream.descriptors().try_for_each(|descriptor| io.watch_for_driver(descriptor, key, false))?;
+        }
         let streams = peers.into_iter().map(|peer| Some((CloseInChild::new(&peer.stream.descriptor), peer.stream)));
         Ok(Self { streams: streams.collect(), is_leader, ready })
     }

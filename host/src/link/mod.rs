@@ -1,13 +1,21 @@
-//! The software device's links: UDP and raw Ethernet, and capture files.
+//! The software device's links: UDP, TCP and raw Ethernet, and capture files.
 
+mod choice;
 pub(crate) mod ethernet;
 pub(crate) mod pcap;
 mod plain_udp;
+mod selector;
 pub(crate) mod socket;
+mod tcp;
+mod tunnel;
 pub(crate) mod udp;
 
 use std::os::fd::OwnedFd;
 
+pub use choice::Links;
+pub(crate) use choice::{LINK_FORMS, parse_links};
+pub(crate) use selector::LinkSelector;
+pub(crate) use tunnel::{Bytes, Lane, Tunnel, TunnelEnd};
 use verbcore_core::soft::Link;
 
 use crate::fork::CloseInChild;

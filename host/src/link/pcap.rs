@@ -1,4 +1,4 @@
-//! A link that also writes every packet to a capture file.
+//! Writes packets to a capture file.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufWriter, Write};
@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
-use verbcore_core::types::{GidEntry, Instant, Port, ROCE_UDP_PORT};
+use verbcore_core::soft::Transmit;
+use verbcore_core::types::ROCE_UDP_PORT;
 use verbcore_core::wire::{Datagram, Envelope, HiddenFields, MAX_PACKET};
 
 use super::udp::crc32;
@@ -20,13 +20,12 @@ const SNAP_LENGTH: u32 = 1 << 17;
 const LINKTYPE_RAW: u32 = 101;
 
 pub(crate) struct Capture {
-    link: Box<dyn Link + Send>,
     /// `None` after a failure. The traffic goes on.
     file: Option<BufWriter<File>>,
 }
 
 impl Capture {
-    pub fn create(path: &Path, link: Box<dyn Link + Send>) -> Result<Self> {
+    pub fn create(path: &Path) -> Result<Self> {
         let start = || {
             let mut file = BufWriter::with_capacity(1 << 18, claim(path)?);
             file.write_all(&NANOSECOND_MAGIC.to_ne_bytes())?;
@@ -35,7 +34,32 @@ impl Capture {
             file.flush().map(|()| file)
         };
         let file = start().map_err(Error::io(format_args!("write the capture file {path:?}")))?;
-        Ok(Self { link, file: Some(file) })
+        Ok(Self { file: Some(file) })
+    }
+
+    pub fn record_received(&mut self, datagram: &Datagram<'_>, verified: Option<HiddenFields>) {
+        self.write_with(|file| record_received(file, datagram, verified));
+    }
+
+    pub fn record_sent(&mut self, packet: &Transmit<'_>) {
+        self.write_with(|file| {
+            let (envelope, mut bytes) = (recognisable(packet.envelope()), [0; MAX_PACKET]);
+            let length = packet.write(&envelope, &mut bytes).map_err(|_| io::ErrorKind::InvalidData)?;
+            record(file, &envelope, &bytes[..length])
+        });
+    }
+
+    /// The file is whole after every batch, so a program that is killed leaves a usable one.
+    pub fn flush(&mut self) {
+        self.write_with(Write::flush);
+    }
+
+    #[inline(never)]
+    fn write_with(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        if let Some(Err(error)) = self.file.as_mut().map(write) {
+            note!(Warn, "the capture file ends here: {error}");
+            self.file = None;
+        }
     }
 }
 
@@ -68,13 +92,6 @@ fn recognisable(mut envelope: Envelope) -> Envelope {
     envelope
 }
 
-fn write_with(file: &mut Option<BufWriter<File>>, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
-    if let Some(Err(error)) = file.as_mut().map(write) {
-        note!(Warn, "the capture file ends here: {error}");
-        *file = None;
-    }
-}
-
 fn record(file: &mut impl Write, envelope: &Envelope, packet: &[u8]) -> io::Result<()> {
     let mut headers = [0; Envelope::MAX_LENGTH];
     let headers_length = envelope.emit(packet.len(), &mut headers).map_err(|_| io::ErrorKind::InvalidData)?;
@@ -96,60 +113,4 @@ fn record_received(file: &mut impl Write, datagram: &Datagram<'_>, verified: Opt
     copy.copy_from_slice(datagram.payload);
     envelope.seal(crc32, copy).map_err(|_| io::ErrorKind::InvalidData)?;
     record(file, &envelope, copy)
-}
-
-impl Link for Capture {
-    fn port(&self) -> Port {
-        self.link.port()
-    }
-
-    fn gid(&self, index: u8) -> Option<GidEntry> {
-        self.link.gid(index)
-    }
-
-    fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
-        self.link.receive(now, deliver)
-    }
-
-    fn receive_verified(
-        &mut self,
-        now: Instant,
-        deliver: &mut dyn FnMut(&Datagram<'_>) -> Option<HiddenFields>,
-    ) -> bool {
-        self.link.receive(now, &mut |datagram| {
-            let verified = deliver(datagram);
-            write_with(&mut self.file, |file| record_received(file, datagram, verified));
-        })
-    }
-
-    fn report_unreachable(&mut self, now: Instant, sink: UnreachableSink<'_, '_>) {
-        self.link.report_unreachable(now, sink);
-    }
-
-    fn is_ready(&mut self) -> bool {
-        self.link.is_ready()
-    }
-
-    fn send(&mut self, now: Instant, packet: &Transmit<'_>) {
-        write_with(&mut self.file, |file| {
-            let (envelope, mut bytes) = (recognisable(packet.envelope()), [0; MAX_PACKET]);
-            let length = packet.write(&envelope, &mut bytes).map_err(|_| io::ErrorKind::InvalidData)?;
-            record(file, &envelope, &bytes[..length])
-        });
-        self.link.send(now, packet);
-    }
-
-    fn is_mid_batch(&self) -> bool {
-        self.link.is_mid_batch()
-    }
-
-    /// The file is whole after every batch, so a program that is killed leaves a usable one.
-    fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
-        write_with(&mut self.file, Write::flush);
-        self.link.flush(now, payloads)
-    }
-
-    fn errors(&self) -> u64 {
-        self.link.errors()
-    }
 }

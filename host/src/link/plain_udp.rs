@@ -48,7 +48,16 @@ impl PlainUdp {
         let mut to = self.local;
         to.set_ip(envelope.destination.to_ip());
         to.set_port(envelope.destination_port);
-        self.icmp.send(|| self.socket.send_to(&self.buffer[..length], to)).map(drop)
+        let packet = &self.buffer[..length];
+        let mut send = || self.icmp.send(|| self.socket.send_to(packet, to)).map(drop);
+        match send() {
+            #[cfg(target_os = "linux")]
+            Err(error) if verbcore_linux::needs_fragments(&error, packet) => {
+                report(&verbcore_linux::fragmented());
+                verbcore_linux::send_in_fragments(&self.socket, send)
+            }
+            outcome => outcome,
+        }
     }
 
     fn count(&mut self, error: &io::Error) {
@@ -142,7 +151,10 @@ impl ErrorQueue {
 pub(super) fn report(error: &io::Error) {
     static LAST: AtomicI32 = AtomicI32::new(0);
     let code = error.raw_os_error().unwrap_or(-1);
-    if LAST.swap(code, Ordering::Relaxed) == code {
+    if code == libc::EMSGSIZE {
+        // That is how a probe finds the MTU.
+        note!(Debug, "a packet was longer than the MTU of its path");
+    } else if LAST.swap(code, Ordering::Relaxed) == code {
         note!(Debug, "the software device's socket failed again: {error}");
     } else {
         note!(Warn, "the software device's socket failed: {error}");

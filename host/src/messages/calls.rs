@@ -8,8 +8,9 @@ use super::driver::{Kind, NodeDriver};
 use super::environment::Queued;
 use super::inbox::healthy;
 use super::peer::{Ending, PeerState};
+use crate::bootstrap::path_check::Route;
 use crate::reactor::{FAREWELL, Io};
-use crate::{Access, Context, Device, Error, Mr, Reactor, Result, time};
+use crate::{Access, Context, Device, Error, Mr, Reactor, Result, Statistics, time};
 
 /// A send waits while this many bytes, or this many messages, are not yet delivered to its peer.
 const MOST_BYTES: usize = 4 << 20;
@@ -91,8 +92,17 @@ impl NodeDriver {
     }
 
     /// One of its devices. Do not drop it under the lock.
-    pub fn context(&self, reactor: &Reactor, io: &mut Io, index: usize) -> Context {
-        Context::view(reactor, io, self.host.devices.list[index], self.host.devices.descriptions[index].clone())
+    pub fn context(&mut self, reactor: &Reactor, io: &mut Io, peer: PeerId) -> Context {
+        let (state, devices) = (self.host.peers.entry(peer), &self.host.devices);
+        // A node's peers share one context for each device.
+        let remark = state.route.filter(|_| self.kind != Kind::Node).and_then(Route::remark).unwrap_or_default();
+        Context::view(reactor, io, devices.list[state.device], devices.descriptions[state.device].clone() + &remark)
+    }
+
+    /// `None` unless the peer has a channel.
+    pub fn statistics(&mut self, io: &mut Io, peer: PeerId) -> Result<Option<Statistics>> {
+        let Some((channel, device)) = self.core.channel(peer) else { return Ok(None) };
+        Ok(Some(channel.statistics(io.current_device(self.host.devices.list[device]), time::now())?))
     }
 
     /// Registers memory on the device that reaches a connected peer. After a failure it is still in `place`.

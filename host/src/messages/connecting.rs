@@ -16,7 +16,8 @@ use super::start::{self, Way};
 use crate::bootstrap::cm::open;
 use crate::bootstrap::{address, tcp};
 use crate::fork::ForkGuard;
-use crate::reactor::{Handle, Io, Signal};
+use crate::reactor::{Handle, Io};
+use crate::signal::Signal;
 use crate::thread::Thread;
 use crate::{DEFAULT_PORT, Error, Options, Peer, Result, Via};
 
@@ -46,7 +47,7 @@ impl Connection {
     }
 
     /// Connects to a peer that was met in any way, such as [`Peer::over`] a stream of your own. The
-    /// other side makes the same call. A stream of your own is closed when traffic flows.
+    /// other side makes the same call. A stream of your own is closed when traffic flows, unless it is the tcp link.
     pub fn over(met: Peer) -> Result<Self> {
         let options = Options { via: Via::Tcp, ..met.options.clone() };
         Self::dial(Target::Met(met.into()), &options)?.establish()

@@ -13,7 +13,7 @@ use super::handle::{Attempt, NodeHandle};
 use super::inbox::{Inbox, healthy};
 use crate::reactor::{FAREWELL, Handle, Io};
 use crate::time::now;
-use crate::{Canceller, Context, Device, Reactor, Result};
+use crate::{Canceller, Context, Device, Reactor, Result, Statistics};
 
 /// Ordered messages of any length, or a byte stream, to and from one peer.
 ///
@@ -38,9 +38,7 @@ pub(crate) struct Established {
 impl Established {
     /// Do not drop it under the lock.
     pub(super) fn new(node: &mut NodeDriver, io: &mut Io, handle: &Handle, peer: PeerId) -> Self {
-        let state = node.host.peers.entry(peer);
-        let (device, peer_address) = (state.device, state.tcp_address);
-        Self { context: node.context(&handle.reactor, io, device), peer_address }
+        Self { context: node.context(&handle.reactor, io, peer), peer_address: node.host.peers.entry(peer).tcp_address }
     }
 }
 
@@ -80,6 +78,14 @@ impl Connection {
     pub fn liveness(&self) -> Result<Liveness> {
         self.node.call(|node, io| {
             node.with_channel(io, self.peer, |channel, _, _| healthy(channel).map(|()| channel.liveness()))
+        })
+    }
+
+    /// How it is doing: its link, its bytes, its round trip and window, and what holds it back.
+    pub fn statistics(&self) -> Result<Statistics> {
+        self.node.call(|node, io| {
+            node.with_channel(io, self.peer, |_, _, _| Ok(()))?;
+            node.statistics(io, self.peer)?.ok_or(ChannelError::PeerGone.into())
         })
     }
 

@@ -188,6 +188,7 @@ impl Driver for NodeDriver {
 
     fn close(mut self: Box<Self>, io: &mut Io) {
         self.call(io, |node, environment, _| node.release(environment));
+        self.host.bootstrap.release(io);
         self.host.devices.release(io);
     }
 }

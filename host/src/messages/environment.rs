@@ -5,6 +5,7 @@ use std::fmt::Display;
 use verbcore_core::channel::node::{BootstrapMessage, Content, Environment, Message};
 use verbcore_core::channel::{Buffer, ChannelError};
 use verbcore_core::connect::{Identity, PeerId, Reason};
+use verbcore_core::types::Mtu;
 use verbcore_core::verbs::Memory;
 
 use super::peer::{Ending, Peers};
@@ -67,6 +68,13 @@ impl Environment for HostEnvironment<'_> {
 
     fn reaches(&mut self, device: usize, peer: PeerId) -> bool {
         self.host.bootstrap.reaches(device, peer)
+    }
+
+    fn path_mtu(&mut self, peer: PeerId) -> Option<Mtu> {
+        let route = self.host.bootstrap.route_to(peer);
+        // The stream may be gone when the outcome is told.
+        self.host.peers.entry(peer).route = route;
+        route?.mtu()
     }
 
     fn allocate(&mut self, length: usize) -> Option<Memory> {

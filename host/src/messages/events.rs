@@ -10,6 +10,7 @@ use super::driver::{Kind, NodeDriver};
 use super::environment::Queued;
 use super::peer::Ending;
 use crate::Error;
+use crate::bootstrap::path_check::Route;
 use crate::bootstrap::{Arrival, tcp};
 use crate::reactor::Io;
 
@@ -217,7 +218,12 @@ impl NodeDriver {
     }
 
     fn ending(&mut self, peer: PeerId, reason: Reason) -> Ending {
-        match (self.host.peers.entry(peer).cause.clone(), reason) {
+        let state = self.host.peers.entry(peer);
+        let is_silence = matches!(reason, Reason::NoTraffic | Reason::TimedOut) && !state.is_open;
+        if let Some(obstacle) = state.route.and_then(Route::failure).filter(|_| is_silence) {
+            return Ending::new(Reason::NoTraffic, &format_args!("no pair of GIDs carried traffic: {obstacle}"), None);
+        }
+        match (state.cause.clone(), reason) {
             (None, _) => Ending::new(reason, &reason, None),
             // The words may be those of a last resort, and must not pass for the only cause.
             (Some(cause), Reason::NoTraffic) => {

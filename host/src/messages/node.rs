@@ -17,7 +17,7 @@ use super::sending::reserve;
 use super::start;
 use crate::bootstrap::MOST_DEVICES;
 use crate::reactor::{FAREWELL, Handle, Io};
-use crate::{Canceller, Context, Error, Mr, Options, Reactor, Result};
+use crate::{Canceller, Context, Error, Mr, Options, Reactor, Result, Statistics};
 
 /// Ordered messages to and from any number of peers. Sending to one connects to it if needed.
 ///
@@ -114,6 +114,20 @@ impl Node {
     /// What is known of a peer, if it is connected.
     pub fn liveness(&self, peer: Identity) -> Option<Liveness> {
         self.node.call(|node, _| find(node, peer).map(|peer| node.liveness(peer))).ok().flatten()
+    }
+
+    /// How the connection to a peer is doing, if there is one.
+    pub fn statistics(&self, peer: Identity) -> Result<Option<Statistics>> {
+        self.node.call(|node, io| node.core.node().find(peer).map_or(Ok(None), |peer| node.statistics(io, peer)))
+    }
+
+    /// The peers that are connected now.
+    pub fn connected_peers(&self) -> Result<Vec<Identity>> {
+        self.node.call(|node, _| {
+            let mut peers = node.host.peers.ids();
+            peers.retain(|peer| node.host.peers.entry(*peer).is_open);
+            Ok(peers.into_iter().map(|peer| node.identity(peer)).collect())
+        })
     }
 
     /// Sends a copy of `message` to a peer that was added, or that has called.
@@ -244,7 +258,7 @@ impl Node {
     pub fn connect(&self, peer: Identity) -> Result<&Context> {
         let (index, context) = self.with_peer(peer, |node, io, peer| {
             let index = node.host.peers.entry(peer).device;
-            Ok(Some((index, node.context(self.reactor(), io, index))))
+            Ok(Some((index, node.context(self.reactor(), io, peer))))
         })?;
         Ok(self.contexts[index].get_or_init(|| context))
     }

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use verbcore_core::connect::{PeerId, Reason};
 
 use super::inbox::Inbox;
+use crate::bootstrap::path_check::Route;
 use crate::reactor::TopicId;
 use crate::words::printable;
 use crate::{Error, Mr, Pd};
@@ -40,6 +41,8 @@ pub(crate) struct PeerState {
     pub error: Option<Error>,
     /// Which of the node's devices carries the connection.
     pub device: usize,
+    /// What the check of the path found for its last attempt.
+    pub route: Option<Route>,
     pub inbox: Inbox,
     /// The queued messages that have no outcome yet, and the memory that they hold.
     pub messages: u32,

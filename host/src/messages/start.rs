@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
+use verbcore_core::channel::ChannelOptions;
 use verbcore_core::channel::node::NodeConfig;
 use verbcore_core::connect::{Identity, TableConfig};
 use verbcore_core::soft::Limits;
@@ -36,7 +37,7 @@ pub(super) enum Way {
 pub(super) fn fit(options: &Options, is_for_connections: bool) -> Options {
     logging::enable(options.log);
     let mut options = Options { channel: options.channel_options(), reactor: None, ..options.clone() };
-    options.connect = options.retrying_for(options.channel.timeout, options.connect);
+    options.connect = options.connect_defaults(options.channel.timeout).fill(&options.connect);
     // The handshake's stream must not give up on a silent host before the channel does.
     options.peer_timeout = options.channel.timeout;
     if options.via == Via::Cm {
@@ -153,5 +154,8 @@ fn configure(kind: Kind, identity: Identity, rdma_devices: usize, options: &Opti
     // Connections are strangers to each other, and share no buffer.
     (config.separates_domains, config.adds_queues) = (kind != Kind::Node, true);
     config.grows_windows = true;
+    // A program that has chosen the size has chosen a limit.
+    let sizes = |channel: ChannelOptions| (channel.frames, channel.frame_size);
+    config.widens_windows = sizes(options.channel) == sizes(ChannelOptions::default());
     Ok(config)
 }

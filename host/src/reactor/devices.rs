@@ -8,9 +8,9 @@ use slab::Slab;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{self, Cq, Event, Notify};
 
-use super::signal::Signal;
 use super::waiters::{TopicId, Waiters};
 use crate::device::Opened;
+use crate::signal::Signal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct DeviceId(usize);
@@ -91,7 +91,7 @@ impl Slot {
             waiters.has_news = had_news;
         }
         self.watching(waiters, |slot| {
-            slot.deadline = slot.opened.device.progress(now);
+            slot.deadline = slot.opened.progress(now);
             slot.has_more = slot.deadline.is_some_and(|deadline| deadline <= now);
             if is_thorough && slot.is_awaited {
                 // The next verb meets the same failure.

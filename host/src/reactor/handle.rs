@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use super::{Outcome, Reactor, Shared, Signal, State, Step, TopicId, Wait};
+use super::{Outcome, Reactor, Shared, State, Step, TopicId, Wait};
 use crate::Result;
+use crate::signal::Signal;
 
 pub(crate) struct Handle {
     pub reactor: Reactor,

@@ -9,11 +9,12 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use verbcore_core::types::Instant;
-use verbcore_core::verbs::{Cq, Device};
+use verbcore_core::verbs::{Cq, Device, Qp};
 
 use super::devices::{DeviceId, Devices, DriverId};
 use super::waiters::{TopicId, Waiters};
 use crate::device::Opened;
+use crate::link::{Lane, LinkSelector, Tunnel};
 use crate::{Error, Result};
 
 const EVENTS: usize = 256;
@@ -103,6 +104,13 @@ impl Io {
         &mut *self.devices[device].opened.device
     }
 
+    /// The device, with its clock brought up to date for statistics.
+    pub fn current_device(&mut self, device: DeviceId) -> &dyn Device {
+        let backend = &mut self.devices[device].opened.device;
+        backend.set_time(crate::time::now());
+        &**backend
+    }
+
     /// Takes the poller's events without waiting. Returns whether more may wait.
     pub(super) fn take_events(&mut self, mut tell: impl FnMut(DriverId, u64)) -> bool {
         let Some(Poller { poll, events, targets, .. }) = &mut self.poller else { return false };
@@ -126,6 +134,30 @@ impl Io {
         }
         self.waiters.wake_leader();
         Ok(self.devices.add(opened, self.waiters.add_topic(), key))
+    }
+
+    /// Lets `work` change the links of a software device, and sees that sleepers watch any that it has added.
+    pub fn with_links<T>(
+        &mut self,
+        device: DeviceId,
+        work: impl FnOnce(&mut LinkSelector) -> io::Result<T>,
+    ) -> Result<T> {
+        let selector = self.devices[device].opened.device.selector_mut().ok_or(io::ErrorKind::Unsupported.into());
+        let outcome = selector.and_then(|selector| Ok((work(selector)?, selector.poller().cloned())));
+        let (outcome, poller) = outcome.map_err(Error::io("set up the tcp link"))?;
+        if let Some(poller) = poller.filter(|_| self.is_exported) {
+            self.watch(poller, Target::Nobody, false)?;
+        }
+        self.waiters.wake_leader();
+        Ok(outcome)
+    }
+
+    /// Makes a queue pair's packets take a lane of the tcp link.
+    pub fn attach(&mut self, device: DeviceId, qp: Qp, tunnel: &Arc<Tunnel>, lane: Lane) -> Result<()> {
+        let qpn = self.device(device).query_qp(qp)?.qpn;
+        self.with_links(device, |links| links.tcp()?.attach(qpn, tunnel, lane))?;
+        self.devices[device].opened.device.review_link(qp);
+        Ok(())
     }
 
     /// Counts one user less. After the last, the device closes when the lock is released.

@@ -4,7 +4,6 @@ mod devices;
 mod handle;
 mod io;
 mod lazy;
-mod signal;
 mod spin;
 mod state;
 mod sync;
@@ -23,7 +22,6 @@ pub use handle::Canceller;
 pub(crate) use handle::Handle;
 pub(crate) use io::{Io, Target};
 pub use lazy::LazyReactor;
-pub(crate) use signal::Signal;
 use state::Stop;
 pub(crate) use state::{Driver, State};
 use verbcore_core::verbs;
@@ -33,6 +31,7 @@ pub(crate) use waiters::TopicId;
 use waiters::Waiters;
 
 use crate::fork::{self, ForkGuard};
+use crate::signal::Signal;
 use crate::thread::Thread;
 use crate::time::{Deadline, now};
 use crate::{Error, Result, os};
@@ -106,7 +105,7 @@ impl Reactor {
         let mut state = self.lock()?;
         if state.event_loop.is_none() {
             let signal = Signal::new()?;
-            let devices: Vec<_> = state.io.devices.iter().map(|slot| slot.opened.descriptor.clone()).collect();
+            let devices: Vec<_> = state.io.devices.iter().flat_map(|slot| slot.opened.descriptors()).cloned().collect();
             for descriptor in devices.iter().map(|device| device.as_fd()).chain([signal.as_fd()]) {
                 state.io.watch(descriptor, Target::Nobody, false)?;
             }

@@ -17,9 +17,9 @@ use verbcore_core::types::Instant;
 
 use super::devices::{Devices, DriverId, Slot};
 use super::io::Io;
-use super::signal::Signal;
 use super::wait::Machine;
 use super::waiters::Waiters;
+use crate::signal::Signal;
 use crate::thread::Thread;
 use crate::time::now;
 use crate::{Result, os};
@@ -236,7 +236,8 @@ impl Machine for State {
     }
 
     fn descriptors(&self) -> Self::Descriptors {
-        let devices = self.io.devices.iter().filter(|slot| slot.is_watched()).map(|slot| &slot.opened.descriptor);
+        let devices =
+            self.io.devices.iter().filter(|slot| slot.is_watched()).flat_map(|slot| slot.opened.descriptors());
         let all = devices.chain(self.io.poller.as_ref().map(|poller| &poller.descriptor));
         all.map(|descriptor| descriptor.clone() as _).chain([self.io.waiters.alarm.clone() as _]).collect()
     }

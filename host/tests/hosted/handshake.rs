@@ -212,7 +212,7 @@ fn a_peer_that_dies_part_way_is_an_error() {
 #[test]
 fn a_malformed_or_unexpected_frame_is_refused() {
     for (frames, expected) in [
-        (&[9, 0, 0, 0][..], HandshakeError::Malformed),
+        (&[99, 0, 0, 0][..], HandshakeError::Malformed),
         (&[1, 0xff, 0xff, 0xff], HandshakeError::Malformed),
         (&[5, 0, 0, 1, 2], HandshakeError::Malformed),
         (&[4, 0, 0, 0].repeat(65), HandshakeError::OutOfStep),

@@ -27,5 +27,6 @@ mod socket;
 mod stress;
 mod support;
 mod tasks;
+mod tcp_link;
 mod two_hosts;
 mod waiting;

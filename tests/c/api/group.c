@@ -48,6 +48,14 @@ static void *run_rank(void *argument) {
     struct pollfd failure = {-1, POLLIN, 0};
     OK(verbcore_group_descriptor(group, &failure.fd, &error));
     ASSERT(poll(&failure, 1, 0) == 0);
+    verbcore_statistics statistics = VERBCORE_INIT(verbcore_statistics);
+    uint32_t seen = 1u << rank;
+    for (uint32_t link = 0; link < RANKS - 1; link++) {
+        OK(verbcore_group_statistics(group, link, &statistics, &error));
+        seen |= (uint32_t)(statistics.bytes_sent > 0) << statistics.rank;
+    }
+    ASSERT(seen == (1u << RANKS) - 1);
+    GIVES(VERBCORE_NOTHING, "", verbcore_group_statistics(group, RANKS - 1, &statistics, &error));
     OK(verbcore_group_barrier(group, &error));
     OK(verbcore_group_close(group, &error));
     GIVES(VERBCORE_ERROR_STALE, "closed", verbcore_group_cancel(group, &error));

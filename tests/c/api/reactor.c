@@ -83,6 +83,10 @@ static void connection_with_no_thread(const verbcore_options *options) {
         AWAIT(VERBCORE_END, options->reactor, descriptors[i], verbcore_connection_receive(ends[i], NULL, 0, &length, &error));
     }
     ASSERT(count_threads() == 1);
+    verbcore_statistics statistics = VERBCORE_INIT(verbcore_statistics);
+    OK(verbcore_connection_statistics(ends[0], &statistics, &error));
+    ASSERT(statistics.bytes_sent == LONG && statistics.bytes_received == LONG && statistics.rtt < VERBCORE_MS(PATIENCE_MS));
+    ASSERT(statistics.link == (options->links ? VERBCORE_OVER_TCP : VERBCORE_OVER_UDP) && strstr(statistics.text, "soft over "));
     for (int i = 0; i < 2; i++) {
         OK(verbcore_connection_set_timeout(ends[i], VERBCORE_MS(PATIENCE_MS), &error));
         OK(verbcore_connection_close(ends[i], &error));
@@ -100,10 +104,14 @@ static void nodes_with_no_thread(const verbcore_options *options) {
     OK(verbcore_node_descriptor(nodes[1], &descriptor, &error));
     OK(verbcore_node_address(nodes[1], address, sizeof address, &error));
     OK(verbcore_node_add_peer(nodes[0], &names[1], address, &error));
+    verbcore_statistics statistics = VERBCORE_INIT(verbcore_statistics);
+    GIVES(VERBCORE_NOTHING, "", verbcore_node_statistics(nodes[0], &names[1], &statistics, &error));
     OK(verbcore_node_send(nodes[0], &names[1], "hello", 6, &error));
     AWAIT(VERBCORE_OK, options->reactor, descriptor, verbcore_node_receive(nodes[1], &from, text, 6, &length, &error));
     ASSERT(from.bytes[0] == 'a' && strcmp(text, "hello") == 0 && count_threads() == 1);
     OK(verbcore_node_drain(nodes[0], &error));
+    OK(verbcore_node_statistics(nodes[0], &names[1], &statistics, &error));
+    ASSERT(statistics.bytes_sent == 6 && statistics.limited_by == VERBCORE_LIMIT_PROGRAM);
     for (int i = 0; i < 2; i++) OK(verbcore_node_close(nodes[i], &error));
 }
 
@@ -116,6 +124,9 @@ static void with_no_thread(void) {
     ASSERT(timeout == VERBCORE_NEVER);
     connection_with_no_thread(&options);
     nodes_with_no_thread(&options);
+    options.links = "tcp";
+    connection_with_no_thread(&options);
+    options.links = NULL;
     OK(verbcore_reactor_close(options.reactor, &error));
     GIVES(VERBCORE_ERROR_STALE, "reactor", verbcore_reactor_progress(options.reactor, NULL, &error));
     GIVES(VERBCORE_ERROR_STALE, "reactor", verbcore_device_open(&options, &(verbcore_device *){NULL}, &error));

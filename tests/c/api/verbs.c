@@ -78,6 +78,15 @@ static void connected(Host *hosts) {
     verbcore_counters counters = VERBCORE_INIT(verbcore_counters);
     OK(verbcore_device_counters(b, &counters, &error));
     ASSERT(status == VERBCORE_STATUS_REM_ACCESS_ERR && counters.naks_sent == 1 && counters.dropped == 1);
+    verbcore_counter counter = VERBCORE_INIT(verbcore_counter);
+    uint32_t index = 0;
+    do OK(verbcore_device_counter(b, index++, &counter, &error));
+    while (strcmp(counter.name, "dropped_access_denied") != 0);
+    ASSERT(counter.value == 1);
+    GIVES(VERBCORE_NOTHING, "", verbcore_device_counter(b, 1000, &counter, &error));
+    verbcore_statistics statistics = VERBCORE_INIT(verbcore_statistics);
+    OK(verbcore_qp_statistics(b, qp[1], &statistics, &error));
+    ASSERT(statistics.link == VERBCORE_OVER_ETHERNET && statistics.mtu == 512 && statistics.rtt == VERBCORE_UNKNOWN);
 }
 
 static void step(verbcore_device *device, verbcore_qp qp, uint32_t state, uint32_t mask) {

@@ -61,6 +61,8 @@ pub(crate) struct Network {
     pub capture: Capture,
     /// The directions that are cut, as sender and receiver.
     pub cuts: BTreeSet<(usize, usize)>,
+    /// The hosts whose packets get another source port on their way.
+    pub masqueraded: BTreeSet<usize>,
     /// The packets to drop, by their place among all that devices send.
     pub doomed: Range<u64>,
     pub packets_sent: u64,
@@ -78,6 +80,7 @@ impl Network {
             faults: Faults::NONE,
             capture: Capture::default(),
             cuts: BTreeSet::new(),
+            masqueraded: BTreeSet::new(),
             doomed: 0..0,
             packets_sent: 0,
             bottlenecks: BTreeMap::new(),
@@ -115,7 +118,11 @@ impl Network {
         });
         self.capture.0.push(Sent { time: now, bytes: bytes.clone(), forged: false, lost: passage.is_none() });
         let (Some(to), Some((departure, is_marked))) = (to, passage) else { return };
-        let bytes = if is_marked { marked(*envelope, &bytes) } else { bytes };
+        let mut arriving = *envelope;
+        // The ICRC leaves the ECN bits out, but covers the port.
+        arriving.traffic_class |= if is_marked { ECN_BITS } else { 0 };
+        arriving.source_port ^= if self.masqueraded.contains(&from) { 0x8000 } else { 0 };
+        let bytes = if arriving == *envelope { bytes } else { with_envelope(&arriving, &bytes) };
         for _ in 0..=u8::from(self.happens(faults.duplication)) {
             let mut arrival = departure + faults.latency;
             if self.happens(faults.reordering) {
@@ -150,10 +157,8 @@ impl Network {
     }
 }
 
-/// The ICRC leaves the ECN bits out.
-fn marked(mut envelope: Envelope, bytes: &[u8]) -> Arc<[u8]> {
+fn with_envelope(envelope: &Envelope, bytes: &[u8]) -> Arc<[u8]> {
     let mut bytes = bytes.to_vec();
-    envelope.traffic_class |= ECN_BITS;
     envelope.emit(bytes.len() - envelope.length(), &mut bytes).expect("it had the same headers before");
     bytes.into()
 }

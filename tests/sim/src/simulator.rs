@@ -177,6 +177,11 @@ impl Simulator {
         self.network.borrow_mut().cuts.insert((from.0, to.0));
     }
 
+    /// Puts a host behind NAT, which changes its packets' source port. [`Simulator::heal`] leaves it there.
+    pub fn masquerade(&mut self, host: Host) {
+        self.network.borrow_mut().masqueraded.insert(host.0);
+    }
+
     /// Ends all faults, losses and cuts. Packets that are on their way still arrive.
     pub fn heal(&mut self) {
         let network = &mut *self.network.borrow_mut();

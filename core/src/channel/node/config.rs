@@ -31,6 +31,9 @@ pub struct NodeConfig {
     /// Whether each channel starts with a small block, and gets a second from [`Environment::allocate`](super::Environment::allocate)
     /// when its traffic asks for the whole window. Off by default. It has no effect on Thunderbolt.
     pub grows_windows: bool,
+    /// Whether such a channel asks for up to 16 times its frames on a long path.
+    #[doc(hidden)]
+    pub widens_windows: bool,
     /// Whether each connection gets a protection domain of its own, while the device has one to give. A buffer
     /// then serves one connection, and hardware keeps the other peers from it. See [`Node::own_domain`](super::Node::own_domain).
     #[doc(hidden)]
@@ -54,6 +57,7 @@ impl NodeConfig {
             gid_filter: Filter::default(),
             uses_manager: false,
             grows_windows: false,
+            widens_windows: false,
             separates_domains: false,
             adds_queues: false,
         }

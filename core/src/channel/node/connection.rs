@@ -3,6 +3,7 @@
 use super::Environment;
 use super::domain::Domain;
 use super::failure::Failure;
+use crate::channel::link::MOST_BLOCKS;
 use crate::channel::{Link, LinkError, LinkSpec, Role};
 use crate::connect::{PeerId, Source};
 use crate::mem::Key;
@@ -35,6 +36,8 @@ pub(super) struct Connection {
     pub peer: PeerId,
     pub device: usize,
     pub cq: Cq,
+    /// The completions that were added to that queue for it.
+    pub widened: u32,
     /// The protection domain that it has instead of the shared one, if any.
     pub own_pd: Option<Pd>,
     pub link: Link,
@@ -58,13 +61,15 @@ impl Connection {
             error
         })?;
         domain.take(cq);
-        Ok(Self { peer, device, cq, own_pd, link, phase: Phase::Connecting, callers_source: None })
+        Ok(Self { peer, device, cq, widened: 0, own_pd, link, phase: Phase::Connecting, callers_source: None })
     }
 
     /// Brings the memory that the channel asks for, if any. Returns whether it had asked.
-    pub fn grow(&mut self, environment: &mut dyn Environment) -> bool {
+    pub fn grow(&mut self, environment: &mut dyn Environment, domain: &mut Domain) -> bool {
         let Some(length) = self.link.channel.wanted_memory() else { return false };
-        let memory = environment.allocate(length);
+        let lacking = self.link.channel.wanted_completions().saturating_sub(self.widened);
+        let widened = domain.widen(environment.device(self.device), self.cq, lacking).map(|()| self.widened += lacking);
+        let memory = widened.ok().and_then(|()| environment.allocate(length));
         if let Some(unused) = self.link.grow(environment.device(self.device), memory) {
             environment.release(unused);
         }
@@ -72,7 +77,7 @@ impl Connection {
     }
 
     pub fn destroy(mut self, environment: &mut dyn Environment) {
-        let mut blocks = heapless::Vec::<_, 2>::new();
+        let mut blocks = heapless::Vec::<_, MOST_BLOCKS>::new();
         // It fails only on a device that has gone, and taken the link with it.
         _ = self.link.destroy(environment.device(self.device), |memory| blocks.extend([memory]));
         blocks.into_iter().for_each(|memory| environment.release(memory));

@@ -14,6 +14,9 @@ struct Queue {
     cq: Cq,
     /// How many more connections it has room for.
     room: u32,
+    depth: u32,
+    /// What was added for wide channels that have gone. It stays, as they may have left completions behind.
+    spare: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +34,11 @@ pub(super) struct Domain {
 impl Domain {
     pub fn open(device: &mut dyn Device, config: &NodeConfig) -> Result<Self> {
         let layout = Layout::best(&config.channel, &device.info().capabilities)?;
-        let layout = if config.grows_windows { layout.growing() } else { layout };
+        let layout = match (config.grows_windows, config.widens_windows) {
+            (true, true) => layout.widening(),
+            (true, false) => layout.growing(),
+            (false, _) => layout,
+        };
         let (pd, queues, unserved) = (device.create_pd()?, [None; MOST_QUEUES], config.connections);
         let next_size = if config.adds_queues { GROWTH } else { unserved };
         let mut domain = Self { layout, pd, failure: None, queues, next_size, unserved };
@@ -66,22 +73,38 @@ impl Domain {
         self.queues.iter_mut().flatten().filter(|queue| queue.cq == cq).for_each(|queue| queue.room -= 1);
     }
 
-    pub fn give_back(&mut self, cq: Cq) {
-        self.queues.iter_mut().flatten().filter(|queue| queue.cq == cq).for_each(|queue| queue.room += 1);
+    /// Makes room in a queue for `count` more completions of a channel that widens.
+    pub fn widen(&mut self, device: &mut dyn Device, cq: Cq, count: u32) -> verbs::Result<()> {
+        for queue in self.queues.iter_mut().flatten().filter(|queue| queue.cq == cq) {
+            if let lacking @ 1.. = count.saturating_sub(queue.spare) {
+                device.resize_cq(cq, queue.depth.saturating_add(lacking))?;
+                queue.depth += lacking;
+            }
+            queue.spare = queue.spare.saturating_sub(count);
+        }
+        Ok(())
+    }
+
+    /// `widened` is all that [`Domain::widen`] has added for this connection.
+    pub fn give_back(&mut self, cq: Cq, widened: u32) {
+        for queue in self.queues.iter_mut().flatten().filter(|queue| queue.cq == cq) {
+            (queue.room, queue.spare) = (queue.room + 1, queue.spare + widened);
+        }
     }
 
     fn add_queue(&mut self, device: &mut dyn Device, place: usize) -> verbs::Result<()> {
         let (each, deepest) = (self.layout.cq_depth(), device.info().capabilities.max_cq_depth);
         let mut room = self.next_size.min(self.unserved).min(deepest / each).max(1);
+        // A destroyed queue pair may leave completions behind.
+        let depth = |room: u32| (room + 1).saturating_mul(each).min(deepest);
         let cq = loop {
-            // A destroyed queue pair may leave completions behind.
-            match device.create_cq((room + 1).saturating_mul(each).min(deepest)) {
+            match device.create_cq(depth(room)) {
                 // Other queues may hold some of the device's slots.
                 Err(_) if room > 1 => room /= 2,
                 outcome => break outcome?,
             }
         };
-        self.queues[place] = Some(Queue { cq, room });
+        self.queues[place] = Some(Queue { cq, room, depth: depth(room), spare: 0 });
         (self.next_size, self.unserved) = (self.next_size.saturating_mul(GROWTH), self.unserved - room);
         Ok(())
     }

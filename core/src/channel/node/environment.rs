@@ -4,6 +4,7 @@ use core::fmt::Display;
 
 use crate::channel::{Buffer, ChannelError};
 use crate::connect::{Identity, PeerId, Step};
+use crate::types::Mtu;
 use crate::verbs::{Device, Memory, Qp};
 
 /// The devices, the memory and the way that handshake messages travel. No method may block.
@@ -15,6 +16,11 @@ pub trait Environment {
     #[doc(hidden)]
     fn reaches(&mut self, _device: usize, _peer: PeerId) -> bool {
         true
+    }
+
+    /// The largest MTU that the path to a peer is known to carry.
+    fn path_mtu(&mut self, _peer: PeerId) -> Option<Mtu> {
+        None
     }
 
     /// At least `length` bytes for one connection's frames, or `None` if there is no room.

@@ -248,8 +248,9 @@ impl<M: Message> Node<'_, M> {
         let psn =
             Psn::new(SipHasher13::new_with_key(&self.config.table.seed).hash(&key.generation.to_be_bytes()) as u32);
         let connection = &mut self.connections[key];
-        let device = environment.device(connection.device);
-        Ok(connection.link.describe(device, port, slot, psn, &self.config.connect)?)
+        let mut options = self.config.connect;
+        options.max_mtu = options.max_mtu.min(environment.path_mtu(connection.peer).unwrap_or(options.max_mtu));
+        Ok(connection.link.describe(environment.device(connection.device), port, slot, psn, &options)?)
     }
 
     fn discard(&mut self, environment: &mut dyn Environment, peer: PeerId, reason: Reason) {
@@ -258,7 +259,9 @@ impl<M: Message> Node<'_, M> {
         let Some(connection) = self.connections.remove(key) else { return };
         self.timers.set(key.slot, None);
         self.busy.remove(key.slot);
-        self.domains[connection.device].iter_mut().for_each(|domain| domain.give_back(connection.cq));
+        self.domains[connection.device]
+            .iter_mut()
+            .for_each(|domain| domain.give_back(connection.cq, connection.widened));
         if connection.phase != Phase::Connecting {
             let state = &mut self.peers[peer.index()];
             state.epoch = state.epoch.wrapping_add(1);

@@ -109,7 +109,7 @@ impl<M: Message> Node<'_, M> {
         }
         self.messages.collect_receipts(queue, channel);
         if !channel.is_closed() {
-            if connection.grow(environment) {
+            if self.domains[connection.device].as_mut().is_some_and(|domain| connection.grow(environment, domain)) {
                 // The queue and the owner may have more room now, and no completion says so.
                 self.busy.push(key.slot);
                 self.notify(peer, PendingEvents::ACTIVE);

@@ -8,8 +8,8 @@ use super::interface::Interface;
 use super::neighbours::{Neighbours, Reach};
 use super::{EthernetConfig, Frames};
 use crate::soft::{Link, Payloads, Transmit};
-use crate::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortState, RoceVersion, earliest};
-use crate::verbs::{Cause, Error, Result};
+use crate::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortState, Qpn, RoceVersion, earliest};
+use crate::verbs::{Cause, Error, LinkKind, Result};
 use crate::wire::{Datagram, Envelope, MAX_PACKET, Writer};
 
 /// The most frames that one call reads, so that sending gets its turn.
@@ -227,6 +227,10 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
         let next =
             if caught_up && flushed { self.neighbours.deadline } else { Some(now.plus_nanos(BUSY_DRIVER_NANOS)) };
         earliest(next, self.has_looped.then_some(now))
+    }
+
+    fn kind(&self, _qp: Qpn) -> LinkKind {
+        LinkKind::Ethernet
     }
 
     fn errors(&self) -> u64 {

@@ -5,10 +5,13 @@
 
 mod packets;
 mod recovery;
+mod report;
 mod responses;
 mod round_trip;
 mod selective;
 mod window;
+
+use core::net::Ipv4Addr;
 
 use recovery::{Probe, Timer};
 use round_trip::RoundTrip;
@@ -72,6 +75,18 @@ impl Requester {
     pub fn start(&mut self, qp: &Common, store: &mut Store<'_>) {
         self.skip_to(qp.settings.sq_psn.get().into());
         self.window = Window::new(qp, store);
+    }
+
+    pub fn separate_window(&mut self, qp: &Common, store: &mut Store<'_>) {
+        if store.peers.get(self.window.peer).is_some() {
+            let senders = i32::from(self.queue.len() > 0);
+            self.count_sender(-senders, store);
+            store.peers.leave(self.window.peer);
+            // No peer has UDP port 0.
+            self.window.peer = store.peers.join((Ipv4Addr::from(qp.qpn.get()).into(), 0), qp.settings.path_mtu);
+            self.count_sender(senders, store);
+            self.window.refresh(qp, store);
+        }
     }
 
     fn skip_to(&mut self, packet: u64) {

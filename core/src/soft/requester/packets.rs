@@ -48,6 +48,11 @@ impl Requester {
         self.unacked + if self.probe.is_some() { 0 } else { size }
     }
 
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        self.cursor.is_some()
+    }
+
     /// Whether its pace holds the next packet back.
     #[inline]
     pub fn is_paused(&self, now: Instant) -> bool {
@@ -55,7 +60,7 @@ impl Requester {
     }
 
     /// Also returns whether the packet asks for an answer.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn poll_transmit(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<(Described, bool)> {
         let node = self.sendable(qp, store)?;
         let (work, sges) = (&store.sends.pool[node], store.sends.sges(node));
@@ -75,7 +80,6 @@ impl Requester {
         if finished {
             self.cursor = store.sends.pool.next(node);
         }
-        store.counters.retransmits += u64::from(!is_new);
         (self.next, self.sent) = (end, self.sent.max(end));
 
         // Only a long UC message can overrun its peer by itself.
@@ -87,6 +91,12 @@ impl Requester {
         let asks = qp.is_reliable() && (finished || fetches || has_filled_hole || self.wants_ack());
         let offset = (start - work.first) as u32 * qp.mtu();
         let described = describe(work, start..end, offset, asks, qp, store.outgoing);
+        if is_new {
+            qp.tally.count(|counts| counts.bytes_sent += store.outgoing.headers.payload().len() as u64);
+        } else {
+            store.counters.retransmits += 1;
+            qp.tally.count(|counts| counts.retransmits += 1);
+        }
         store.outgoing.source = match sges {
             [sge] => Source::Region { place: Place::within(sge, offset), is_steady: is_new },
             _ => Source::Request { node, offset },
@@ -103,6 +113,7 @@ impl Requester {
             }
         } else if !qp.is_reliable() {
             self.unacked = end;
+            qp.tally.count(|counts| counts.acknowledged_at = store.now);
             if finished {
                 self.retire(Status::Success, qp, store);
             }

@@ -4,7 +4,8 @@ use core::num::NonZeroU64;
 
 use super::{Requester, Stage, psn_of};
 use crate::soft::common::Common;
-use crate::soft::store::Store;
+use crate::soft::holes::SELECTIVE_REPEAT;
+use crate::soft::store::{Sign, Store};
 use crate::types::{Instant, Psn, RetryCount, RnrTimer, earliest};
 use crate::verbs::Status;
 
@@ -57,7 +58,9 @@ impl Requester {
     #[inline]
     fn restart_early_timer(&mut self, timeout: Instant, store: &Store<'_>) {
         let shared = store.peers.get(self.window.peer).map_or(0, |peer| peer.smoothed_rtt);
-        let early = if store.early_resend { self.round_trip.resend_at(shared, store.now) } else { timeout };
+        let is_repairing = SELECTIVE_REPEAT && self.repair != Stage::None && self.window.is_recovering();
+        let early =
+            if store.early_resend { self.round_trip.resend_at(shared, is_repairing, store.now) } else { timeout };
         self.timer = Timer::Answer { timeout, early };
     }
 
@@ -79,11 +82,14 @@ impl Requester {
                 }
             }
             Timer::Answer { timeout, early } if early <= now && self.is_in(Stage::Waiting) => {
-                self.restart_early_timer(timeout, store);
                 self.resend_holes(qp, store);
+                if matches!(self.timer, Timer::Answer { .. }) {
+                    self.restart_early_timer(timeout, store);
+                }
             }
             Timer::Answer { timeout, early } if early <= now => {
                 store.counters.early_resends += 1;
+                qp.tally.count(|counts| counts.is_refused = false);
                 self.round_trip.back_off();
                 self.restart_early_timer(timeout, store);
                 self.start_probe(store);
@@ -94,7 +100,8 @@ impl Requester {
 
     /// `unacked` has moved on from `before`.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn note_progress(&mut self, before: u64, qp: &Common, store: &mut Store<'_>) {
+    pub(super) fn note_progress(&mut self, before: u64, qp: &mut Common, store: &mut Store<'_>) {
+        qp.tally.count(|counts| (counts.acknowledged_at, counts.is_refused) = (store.now, false));
         (self.retries_spent, self.rnr_retries_spent) = (0, 0);
         (self.gap_reported, self.stalled) = (false, false);
         let measured = self.round_trip.acknowledged(self.unacked, store.now);
@@ -111,7 +118,7 @@ impl Requester {
                 // The peer had more than the probe, so nothing is known to be lost.
                 self.seek(probe.next(), probe.solicited, store);
             } else if self.round_trip.is_measured() {
-                self.window.shrink(self.sent - self.unacked, qp, store);
+                self.handle_congestion(qp, store);
             }
         }
         if self.is_in(Stage::Waiting) {
@@ -145,7 +152,7 @@ impl Requester {
         if self.spend_retry(qp, store) {
             (self.gap_reported, self.probe, self.timer) = (true, None, Timer::Idle);
             self.round_trip.end_back_off();
-            self.window.shrink(self.sent - self.unacked, qp, store);
+            self.handle_congestion(qp, store);
             self.rewind(store);
         }
     }
@@ -169,7 +176,14 @@ impl Requester {
 
     /// Whether this packet has been sent, and not acknowledged.
     pub fn is_outstanding(&self, psn: Psn) -> bool {
-        u64::try_from(psn.since(psn_of(self.unacked))).is_ok_and(|ahead| self.unacked + ahead < self.sent)
+        self.number_of(psn).is_some()
+    }
+
+    /// The number of such a packet.
+    #[inline]
+    pub(super) fn number_of(&self, psn: Psn) -> Option<u64> {
+        let ahead = u64::try_from(psn.since(psn_of(self.unacked))).ok()?;
+        Some(self.unacked + ahead).filter(|number| *number < self.sent)
     }
 
     /// Whether a timer has run out, and no answer has come since.
@@ -183,7 +197,7 @@ impl Requester {
     }
 
     pub fn handle_congestion(&mut self, qp: &Common, store: &mut Store<'_>) {
-        self.window.shrink(self.sent - self.unacked, qp, store);
+        self.window.shrink(Sign::Congestion, self.sent - self.unacked, qp, store);
     }
 
     /// Fails the oldest request, and returns false, if there is none left.

@@ -1,6 +1,6 @@
 //! Takes in ACKs, NAKs, READ data and the results of atomics.
 
-use super::{Requester, psn_of};
+use super::Requester;
 use crate::mem::Fragment;
 use crate::soft::common::Common;
 use crate::soft::holes::{Holes, SELECTIVE_REPEAT};
@@ -9,7 +9,7 @@ use crate::verbs::{DropReason, Operation, Status};
 use crate::wire::{NakCode, OpcodeInfo, PacketKind, Sender, Syndrome, View};
 
 impl Requester {
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn handle_response(
         &mut self,
         packet: &View<'_>,
@@ -22,9 +22,7 @@ impl Requester {
         if !packet.payload.is_empty() && !info.kind.has_payload() && !may_name_holes {
             return Err(DropReason::Malformed);
         }
-        let ahead = u64::try_from(packet.bth().psn.since(psn_of(self.unacked))).ok();
-        let number = ahead.map(|ahead| self.unacked + ahead).filter(|number| *number < self.sent);
-        let Some(number) = number else {
+        let Some(number) = self.number_of(packet.bth().psn) else {
             if info.kind.has_payload() {
                 self.note_repeated_data(qp, store);
             }
@@ -36,6 +34,7 @@ impl Requester {
             (PacketKind::Acknowledge, Syndrome::ReceiverNotReady(timer)) => {
                 store.counters.rnr_naks_received += 1;
                 self.acknowledge(number, qp, store)?;
+                qp.tally.count(|counts| (counts.rnr_naks, counts.is_refused) = (counts.rnr_naks + 1, true));
                 self.wait_for_receiver(timer, qp, store);
                 Ok(())
             }
@@ -126,6 +125,7 @@ impl Requester {
             self.fail(Status::LocalProtection, qp, store);
             return Ok(());
         }
+        qp.tally.delivered(packet.payload.len(), store.now);
         // After a retry has moved the cursor back, the piece is not counted until it is resent.
         self.fetches_in_flight -= u16::from(ends_piece && number < self.next);
         self.unacked += 1;

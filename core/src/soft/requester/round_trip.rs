@@ -28,6 +28,11 @@ impl RoundTrip {
         self.sample.get_or_insert((NonZeroU64::MIN.saturating_add(packet), now));
     }
 
+    /// 0 before the first sample.
+    pub fn smoothed(&self) -> u32 {
+        self.smoothed
+    }
+
     /// Before that, a timer that runs out says nothing about congestion.
     pub fn is_measured(&self) -> bool {
         self.smoothed > 0
@@ -64,13 +69,16 @@ impl RoundTrip {
         self.doublings = 0;
     }
 
-    /// `shared` is the estimate of all queue pairs to this peer, or 0.
+    /// `shared` is the estimate of all queue pairs to this peer, or 0. While it `is_repairing`, the peer is known to
+    /// be awake, and silence most likely means another loss.
     #[inline]
-    pub fn resend_at(&self, shared: u32, now: Instant) -> Instant {
+    pub fn resend_at(&self, shared: u32, is_repairing: bool, now: Instant) -> Instant {
+        let smoothed = u64::from(self.smoothed.max(shared));
         // On a steady path the variation falls to nothing, so the floor is on the margin.
+        let floor = if is_repairing && self.doublings == 0 { SHORTEST_NANOS.min(2 * smoothed) } else { SHORTEST_NANOS };
         let wait = match self.smoothed {
             0 => UNMEASURED_NANOS.max(2 * u64::from(shared)),
-            smoothed => u64::from(smoothed.max(shared)) + (4 * u64::from(self.variation)).max(SHORTEST_NANOS),
+            _ => smoothed + (4 * u64::from(self.variation)).max(floor),
         };
         now.plus_nanos((wait << self.doublings).min(LONGEST_NANOS.max(shared.into())))
     }

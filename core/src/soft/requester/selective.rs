@@ -4,7 +4,7 @@
 use super::{Requester, Timer};
 use crate::soft::common::Common;
 use crate::soft::holes::{Holes, SELECTIVE_REPEAT};
-use crate::soft::store::{Repairs, Store};
+use crate::soft::store::{Repairs, Sign, Store};
 use crate::wire::Sender;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -72,8 +72,14 @@ impl Requester {
             return self.go_back(qp, store);
         };
         (repair.resume, self.repair) = ((self.next, self.solicited), Stage::Resending);
+        let is_lone = repair.first_hole(self.unacked..self.next).is_some_and(|hole| hole.end - hole.start == 1);
         self.round_trip.cancel();
-        self.window.shrink(self.sent - self.unacked, qp, store);
+        self.window.shrink(
+            if is_lone { Sign::LoneLoss } else { Sign::Congestion },
+            self.sent - self.unacked,
+            qp,
+            store,
+        );
         self.seek_next_hole(qp, store);
     }
 

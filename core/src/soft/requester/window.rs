@@ -1,7 +1,7 @@
 //! One queue pair's share of its peer's congestion window and buffer, and its pace.
 
 use crate::soft::common::Common;
-use crate::soft::store::{PeerIndex, Store};
+use crate::soft::store::{PeerIndex, Sign, Store};
 use crate::types::{Instant, PACKET_OVERHEAD};
 
 /// What Linux's Soft-RoCE keeps outstanding, for a peer that has not said what it can hold.
@@ -66,6 +66,12 @@ impl Window {
         self.size.into()
     }
 
+    /// Whether packets are outstanding that were sent before the last sign of congestion.
+    #[inline]
+    pub fn is_recovering(&self) -> bool {
+        self.recovering > 0
+    }
+
     /// READ data fills this device's own buffer, which all of its busy queue pairs share.
     pub fn size_for_reads(&self, qp: &Common, store: &Store<'_>) -> u32 {
         let in_transit = store.peers.get(self.peer).map_or(0, |peer| peer.share(peer.in_transit));
@@ -113,10 +119,10 @@ impl Window {
 
     /// It acts once for each window that was sent.
     #[cold]
-    pub fn shrink(&mut self, outstanding: u64, qp: &Common, store: &mut Store<'_>) {
+    pub fn shrink(&mut self, sign: Sign, outstanding: u64, qp: &Common, store: &mut Store<'_>) {
         if let (0, Some(peer)) = (self.recovering, store.peers.get_mut(self.peer)) {
             // A share is rounded down.
-            peer.shrink((u32::from(self.size) + 1).saturating_mul(peer.senders.max(1)) - 1, store.now);
+            peer.shrink(sign, (u32::from(self.size) + 1).saturating_mul(peer.senders.max(1)) - 1, store.now);
             self.recovering = outstanding.clamp(1, u16::MAX.into()) as u16;
             self.refresh(qp, store);
         }

@@ -64,6 +64,7 @@ impl Responder {
             None => self.place_send(fragment, qp, store)?,
         };
 
+        qp.tally.delivered(packet.payload.len(), store.now);
         let placed = message.placed + length;
         self.message = (!info.position.ends()).then_some(Message { placed, ..message });
         let completes = info.position.ends() && (kind == CompletionKind::Recv || info.immediate);

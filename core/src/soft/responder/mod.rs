@@ -70,7 +70,7 @@ impl Responder {
     }
 
     /// `hidden` has the true values, where the datagram has a guess.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn handle_request(
         &mut self,
         datagram: &Datagram<'_>,

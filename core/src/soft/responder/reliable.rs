@@ -17,11 +17,15 @@ impl Responder {
         matches!(self.nak, Some((_, Syndrome::Nak(NakCode::Sequence))))
     }
 
+    pub fn report_gap(&mut self) {
+        (self.nak, self.silenced) = (Some((self.expected, Syndrome::Nak(NakCode::Sequence))), true);
+    }
+
     /// Early packets have been executed. The peer must hear of that before it resends what was only late.
     pub fn report_filled_gap(&mut self, has_another: bool) {
         self.ack = Ack::Due;
         if has_another {
-            (self.nak, self.silenced) = (Some((self.expected, Syndrome::Nak(NakCode::Sequence))), true);
+            self.report_gap();
         }
     }
 
@@ -39,8 +43,8 @@ impl Responder {
                 self.execute(packet, info, qp, store).map_err(|fault| self.refuse(fault, qp, store))
             }
             1.. => {
-                if !core::mem::replace(&mut self.silenced, true) {
-                    self.nak = Some((self.expected, Syndrome::Nak(NakCode::Sequence)));
+                if !self.silenced {
+                    self.report_gap();
                 }
                 Err(DropReason::OutOfSequence)
             }
@@ -56,7 +60,7 @@ impl Responder {
         }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn execute(
         &mut self,
         packet: &View<'_>,

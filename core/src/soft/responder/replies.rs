@@ -104,6 +104,11 @@ impl Responder {
                 return None;
             };
             outgoing.source = Source::Region { place, is_steady: !record.answered };
+            if !record.answered {
+                qp.tally.count(|counts| {
+                    (counts.bytes_sent, counts.delivered_at) = (counts.bytes_sent + u64::from(length), store.now)
+                });
+            }
         }
 
         let rest = Reth { remote: rest.remote.plus(length.into()), length: rest.length - length };

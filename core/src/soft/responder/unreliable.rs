@@ -48,6 +48,7 @@ impl Responder {
             .and_then(|_| self.place_send(header, qp, store))
             .and_then(|kind| if header.is_last { Ok(kind) } else { self.place_send(payload, qp, store) })
             .map_err(|fault| self.drop_message(fault, qp, store))?;
+        qp.tally.delivered(packet.payload.len(), store.now);
         let completion = Completion {
             kind,
             length: UD_HEADER + packet.payload.len() as u32,

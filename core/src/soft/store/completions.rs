@@ -6,6 +6,7 @@ use crate::soft::entropy::Entropy;
 use crate::verbs::{Cause, Completion, Cq, Event, Notify, ObjectKind, Status, vacancy};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Cq);
+const FREE_SLOTS: &str = "the depth, out of the device's free completion slots,";
 
 /// Polling a send's completion frees the slots of its queue pair's first `retired` sends.
 #[derive(Clone, Copy)]
@@ -58,10 +59,21 @@ impl<'s> Completions<'s> {
             return Err(Cause::Invalid("its depth must be at least 1"));
         }
         let key = vacancy(&self.queues, "completion queues")?;
-        Cause::at_most("the depth, out of the device's free completion slots,", depth, self.entries.unreserved())?;
+        Cause::at_most(FREE_SLOTS, depth, self.entries.unreserved())?;
         self.entries.reserve(depth);
         self.queues.insert(key, CompletionQueue { depth, ..CompletionQueue::default() });
         Ok(Cq(key))
+    }
+
+    pub fn resize(&mut self, cq: Cq, depth: u32) -> Result<(), Cause> {
+        let queue = self.queues.get_mut(cq.0).ok_or(STALE)?;
+        if depth < queue.entries.len().max(1) {
+            return Err(Cause::Invalid("its depth must be at least 1, and hold the completions that it has"));
+        }
+        Cause::at_most(FREE_SLOTS, depth, self.entries.unreserved() + queue.depth)?;
+        self.entries.unreserve(core::mem::replace(&mut queue.depth, depth));
+        self.entries.reserve(depth);
+        Ok(())
     }
 
     pub fn destroy(&mut self, cq: Cq) -> Result<(), Cause> {

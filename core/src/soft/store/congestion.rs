@@ -15,6 +15,14 @@ const LONGEST_GAP_NANOS: u64 = 100_000_000;
 /// CUBIC's curve is this many milliseconds cubed for each packet, which is 1 / C.
 const MILLIS_CUBED: u64 = 2_500_000_000;
 
+/// Why the window shrinks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::soft) enum Sign {
+    Congestion,
+    /// One packet is missing between others that came.
+    LoneLoss,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(in crate::soft) struct Congestion {
     /// For all of the peer's queue pairs together.
@@ -28,7 +36,7 @@ pub(in crate::soft) struct Congestion {
     reduced_at: Instant,
     /// In nanoseconds, or 0 before the first sample.
     pub smoothed_rtt: u32,
-    min_rtt: u32,
+    pub min_rtt: u32,
     latest_rtt: u32,
     /// How many packets may be travelling, beside those that wait in buffers.
     pub in_transit: u32,
@@ -122,13 +130,15 @@ impl Congestion {
     }
 
     /// `in_use` is what the buffers let the queue pairs have, which may be less than the window.
-    pub fn shrink(&mut self, in_use: u32, now: Instant) {
+    pub fn shrink(&mut self, sign: Sign, in_use: u32, now: Instant) {
         // The other queue pairs see the same congestion for a round trip.
         if self.senders > 1 && self.peak > 0 && now.nanos_since(self.reduced_at) < self.smoothed_rtt.into() {
             return;
         }
         self.peak = self.window.min(in_use).max(SMALLEST);
-        self.window = (self.peak.saturating_mul(7) / 10).max(SMALLEST);
+        // Over a short round trip packets leave in bursts, of which a full queue would have dropped the whole end.
+        let tenths = if sign == Sign::LoneLoss && self.smoothed_rtt < SHORT_RTT_NANOS { 9 } else { 7 };
+        self.window = (self.peak.saturating_mul(tenths) / 10).max(SMALLEST);
         (self.credit, self.reduced_at) = (0, now);
     }
 }

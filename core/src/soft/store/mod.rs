@@ -11,6 +11,7 @@ mod repairs;
 mod sends;
 
 pub(super) use completions::{Completions, Entry, Ticket};
+pub(super) use congestion::Sign;
 pub(super) use outgoing::{Described, Outgoing, Route, Source};
 pub(super) use peers::{PeerIndex, Peers};
 pub(super) use receives::{ReceiveQueue, Receives};

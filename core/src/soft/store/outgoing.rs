@@ -3,7 +3,7 @@
 use super::regions::Place;
 use crate::mem::Node;
 use crate::qp::Path;
-use crate::types::Gid;
+use crate::types::{Gid, Qpn};
 use crate::wire::{Aeth, Bth, Envelope, HeaderBytes, HiddenFields};
 
 /// The part of a path that goes into packets.
@@ -55,6 +55,7 @@ pub(in crate::soft) enum Source {
 /// It is written in place, because moving it would cost more than filling it.
 #[derive(Clone, Copy)]
 pub(in crate::soft) struct Outgoing {
+    pub from: Qpn,
     pub envelope: Envelope,
     pub fixed_ipv4_id: bool,
     pub headers: HeaderBytes,
@@ -69,7 +70,7 @@ impl Outgoing {
     pub fn new() -> Self {
         let source = Source::Region { place: Place::default(), is_steady: false };
         let envelope = Envelope::new(Gid::default(), Gid::default());
-        Self { envelope, fixed_ipv4_id: false, headers: HeaderBytes::EMPTY, source }
+        Self { from: Qpn::default(), envelope, fixed_ipv4_id: false, headers: HeaderBytes::EMPTY, source }
     }
 
     /// What the ICRC is computed for, if the packet travels in `envelope`.

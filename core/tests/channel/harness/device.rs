@@ -47,6 +47,7 @@ impl Device for Watched {
         fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>>;
         fn region(&self, mr: Mr) -> Result<RegionInfo>;
         fn query_qp(&self, qp: Qp) -> Result<QpInfo>;
+        fn statistics(&self, qp: Qp) -> Result<Statistics>;
         fn counters(&self) -> Option<Counters>;
     }
 
@@ -57,6 +58,8 @@ impl Device for Watched {
         fn deregister(&mut self, mr: Mr) -> Result<Memory>;
         fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress>;
         fn create_cq(&mut self, depth: u32) -> Result<Cq>;
+        fn resize_cq(&mut self, cq: Cq, depth: u32) -> Result<()>;
+        fn deepen_qp(&mut self, qp: Qp, send_depth: u32, recv_depth: u32) -> Result<()>;
         fn destroy_cq(&mut self, cq: Cq) -> Result<()>;
         fn poll_cq(&mut self, cq: Cq, completions: &mut [Completion]) -> Result<usize>;
         fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result<()>;

@@ -15,6 +15,8 @@ pub struct Setup {
     pub qps: u32,
     /// Whether each side starts with a small window.
     pub grows: [bool; 2],
+    /// Whether that may outgrow its options.
+    pub widens: [bool; 2],
 }
 
 /// Options with a short timeout, so that a test of silence has few keep-alives to run through.
@@ -32,6 +34,7 @@ pub const RC: Setup = Setup {
     mtu: Mtu::B1024,
     qps: 1,
     grows: [false; 2],
+    widens: [false; 2],
 };
 pub const UC: Setup = Setup { transport: Transport::Uc, ..RC };
 pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [hasty(16 << 10, 8); 2], ..UC };

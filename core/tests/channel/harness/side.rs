@@ -33,6 +33,9 @@ pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
     port.receive_buffer = setup.socket_buffer;
     let link = MemoryLink { port, ..MemoryLink::new(Ipv4Addr::new(10, 0, 0, host).into()) };
     let mut limits = Limits::new(qps, if qps == setup.qps { 160 * qps } else { 20 });
+    if setup.widens.contains(&true) {
+        limits = Limits::new(qps, 1200);
+    }
     limits.regions = 256;
     let mut config = SoftConfig::new(limits, [host; 16]);
     config.crc = |state, bytes| {
@@ -60,6 +63,7 @@ impl Side {
         let mut device = device(host, setup, setup.qps);
         let layout = Layout::new(options, setup.transport, &device.info().capabilities).unwrap();
         let layout = if setup.grows[usize::from(host) - 1] { layout.growing() } else { layout };
+        let layout = if setup.widens[usize::from(host) - 1] { layout.widening() } else { layout };
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
         let qp = device.create_qp(&layout.qp_spec(pd, cq)).unwrap();
         let mr = device.register(pd, memory(vec![0; BLOCK_OFFSET + layout.block_size()]), layout.access()).unwrap();
@@ -109,6 +113,7 @@ impl Side {
     fn grow(&mut self, length: usize) {
         self.memory_requests += 1;
         if self.has_memory {
+            self.device.resize_cq(self.cq, self.layout.cq_depth() + self.channel.wanted_completions()).unwrap();
             let mr = self.register(vec![0; BLOCK_OFFSET + length]).mr;
             self.channel.grow(&mut self.device, Buffer::new(mr, BLOCK_OFFSET, length)).unwrap();
         } else {

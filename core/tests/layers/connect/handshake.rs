@@ -80,7 +80,7 @@ fn a_frame_header_has_fixed_bytes() {
 #[test]
 fn a_frame_of_no_kind_or_too_long_is_refused() {
     assert_eq!(FrameHeader::new(FrameKind::Message, FrameHeader::MAX_BODY + 1), None);
-    for bytes in [[0; 4], [8, 0, 0, 0], [4, 0x10, 0, 1], [0xff; 4]] {
+    for bytes in [[0; 4], [11, 0, 0, 0], [4, 0x10, 0, 1], [0xff; 4]] {
         assert_eq!(FrameHeader::parse(bytes), Err(HandshakeError::Malformed));
     }
 }

@@ -66,7 +66,7 @@ impl Network {
         let adapter = self.adapter(device)?;
         let mut options = adapter.options.clone();
         options.reactor = Some(adapter.reactor.get()?);
-        options.connect.traffic_class = self.traffic_class.or(traffic_class).unwrap_or(0);
+        options.connect.traffic_class = self.traffic_class.or(traffic_class).unwrap_or(options.connect.traffic_class);
         options.key.extend(secret);
         Ok(options)
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::protocol::{Proposal, Protocol};
 use super::{Connected, ConnectionId, Event, Request, open};
-use crate::options::retrying_for;
+use crate::options::ConnectDefaults;
 use crate::reactor::Target;
 use crate::time::Deadline;
 use crate::{Completion, ConnectOptions, Context, Cq, Error, Options, Qp, Result};
@@ -24,7 +24,7 @@ pub struct Manager {
     /// Events that a wait for something else passed over.
     passed: VecDeque<Event>,
     timeout: Duration,
-    peer_timeout: Duration,
+    defaults: ConnectDefaults,
     linger: Duration,
 }
 
@@ -48,8 +48,9 @@ impl Manager {
         if let Some(descriptor) = protocol.descriptor() {
             context.reactor().lock()?.io.watch(descriptor, Target::Topic(context.topic()), false)?;
         }
-        let Options { timeout, peer_timeout, linger, .. } = *options;
-        Ok(Self { protocol, context, passed: VecDeque::new(), timeout, peer_timeout, linger })
+        let (timeout, linger, defaults) =
+            (options.timeout, options.linger, options.connect_defaults(options.peer_timeout));
+        Ok(Self { protocol, context, passed: VecDeque::new(), timeout, defaults, linger })
     }
 
     /// The device on which to create the queue pairs. Clone it to use it.
@@ -67,7 +68,7 @@ impl Manager {
     ///
     /// It goes on while nobody listens, so the two sides may start in either order.
     pub fn connect(&mut self, peer: SocketAddr, qp: Qp, data: &[u8], options: &ConnectOptions) -> Result<ConnectionId> {
-        let options = &retrying_for(self.peer_timeout, *options);
+        let options = &self.defaults.fill(options);
         self.protocol.connect(&mut self.context, peer, Proposal { qp, data, options })
     }
 
@@ -75,7 +76,7 @@ impl Manager {
     ///
     /// Send only once it is connected. After an error, `reject` or `disconnect` the request.
     pub fn accept(&mut self, id: ConnectionId, qp: Qp, data: &[u8], options: &ConnectOptions) -> Result<()> {
-        let options = &retrying_for(self.peer_timeout, *options);
+        let options = &self.defaults.fill(options);
         self.protocol.accept(&mut self.context, id, Proposal { qp, data, options })
     }
 

@@ -10,12 +10,12 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use verbcore_core::connect::cm::{self, Config, Ending, EventKind, Target};
-use verbcore_core::types::{PortNumber, ROCE_UDP_PORT};
+use verbcore_core::types::{Cidr, Mtu, PortNumber, ROCE_UDP_PORT};
 
 use super::protocol::{Proposal, Protocol};
 use super::{Connected, ConnectionId, Ended, Event, FirstSender, Request};
 use crate::bootstrap::address::wildcard;
-use crate::device::soft;
+use crate::device::{ports, soft};
 use crate::time::now;
 use crate::{Context, Device, DeviceChoice, Error, Options, Result, allocate, os};
 
@@ -77,6 +77,10 @@ impl SoftManager {
 
 /// `because` says why it is not an RDMA device.
 fn open(address: SocketAddr, udp_port: u16, options: &Options, because: Option<&Error>) -> Result<Context> {
+    if !options.links.udp {
+        let expected = "a list that has udp, for a connection manager";
+        return Err(Error::Setting { name: "VERBCORE_LINKS", value: "tcp".into(), expected });
+    }
     let mut options = options.clone();
     options.address = address;
     options.address.set_port(udp_port);
@@ -112,6 +116,14 @@ fn translate(event: &cm::Event<'_>, timeout: Duration, handicap: Option<&str>) -
     })
 }
 
+fn is_on_link(device: &dyn Device, peer: IpAddr) -> bool {
+    let mut entries = ports::of_device(device).into_iter().flatten().flat_map(|port| port.gids);
+    entries.any(|entry| {
+        let subnet = entry.prefix_length.and_then(|length| Cidr::new(entry.slot.gid.to_ip(), length));
+        subnet.is_some_and(|subnet| subnet.contains(peer.to_canonical()))
+    })
+}
+
 impl Protocol for SoftManager {
     fn address(&self) -> SocketAddr {
         self.address
@@ -121,7 +133,12 @@ impl Protocol for SoftManager {
         let mut target = Target::from(peer);
         target.udp_ports =
             [if peer.ip().to_canonical().is_loopback() { peer.port() } else { ROCE_UDP_PORT }, peer.port()];
-        Ok(self.manager.connect(device, now(), &target, own.qp, own.data, own.options)?)
+        let mut options = *own.options;
+        // With no stream there is no probe, and beyond a router only Ethernet's usual MTU can be relied on.
+        if !is_on_link(device, peer.ip()) {
+            options.max_mtu = options.max_mtu.min(Mtu::default());
+        }
+        Ok(self.manager.connect(device, now(), &target, own.qp, own.data, &options)?)
     }
 
     fn accept(&mut self, device: &mut dyn Device, id: ConnectionId, own: Proposal<'_>) -> Result<()> {

@@ -1,21 +1,19 @@
 //! What `verbcore::Context` gives its software device, for work that needs a link of its own.
-//! Keep it the same as host/src/device/soft.rs.
 
 use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::Result;
 use socket2::SockRef;
 use verbcore::allocate;
-use verbcore::internal::crc32;
-use verbcore_core::soft::{Link, SoftConfig, SoftDevice};
+use verbcore::internal::{crc32, software_config};
+use verbcore_core::soft::{Link, SoftDevice};
 use verbcore_core::types::{GidEntry, LinkLayer, Mtu, Port, RoceVersion};
 use verbcore_linux::BatchedUdp;
 
 use super::meeting::options;
 
 pub fn device<L: Link>(link: L, seed: u8) -> Result<SoftDevice<'static, L>> {
-    let mut config = SoftConfig::new(options().limits, [seed; 16]);
-    (config.crc, config.limits.peers, config.limits.early_packets) = (crc32, config.limits.qps, 1024);
+    let config = software_config(&options(), [seed; 16]);
     Ok(SoftDevice::in_memory(allocate(config.limits.storage_size())?, &config, link)?)
 }
 

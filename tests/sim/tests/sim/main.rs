@@ -4,8 +4,10 @@ mod congestion;
 mod faulty_device;
 mod faulty_link;
 mod network;
+mod paths;
 mod peers;
 mod sample;
+mod statistics;
 
 use std::fmt::Debug;
 

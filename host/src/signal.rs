@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub(crate) struct Signal {
     reader: Arc<File>,
     writer: Arc<File>,
-    /// Changed only under the reactor's lock.
+    /// Changed only under the lock of the reactor or the tunnel that has it.
     is_set: AtomicBool,
 }
 

@@ -1,13 +1,16 @@
 //! `verbcore pipe`: copies one side's standard input to the other's standard output.
 
-use std::io::{Read, Write};
+mod progress;
+
+use std::io::{self, IsTerminal, Read, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use verbcore::{Acceptor, Connection, Via};
+use progress::Progress;
+use verbcore::{Acceptor, Connection, LogLevel, Via};
 
 use crate::device_argument::DeviceArgument;
 use crate::stdio::{self, Input, Output};
@@ -65,16 +68,21 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     // Keep-alives end a wait for a dead peer, and a live one may take as long as it likes.
     connection.set_timeout(Duration::MAX);
     let connection = Arc::new(connection);
-    let outcome = watch(&connection, |connection| match input {
+    let is_on_terminal = if arguments.is_sender() { io::stdin().is_terminal() } else { io::stdout().is_terminal() };
+    let outcome = watch(&connection, Progress::new(arguments.is_sender(), is_on_terminal), |connection| match input {
         Some(input) => send(input, connection),
         None => receive(connection),
     });
+    if let (true, Ok(statistics)) = (options.log >= LogLevel::Info, connection.statistics()) {
+        tell(format_args!("{statistics}"));
+    }
     outcome.inspect_err(|error| connection.abort(&format!("{error:#}"))).context("the stream was cut short")
 }
 
 /// Runs `copy` in a thread, which is left behind if the peer dies while it is blocked.
 fn watch(
     connection: &Arc<Connection>,
+    mut progress: Progress,
     copy: impl FnOnce(&Connection) -> anyhow::Result<()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let ((sender, outcome), shared) = (mpsc::channel(), connection.clone());
@@ -88,6 +96,9 @@ fn watch(
         match outcome.recv_timeout(WATCH) {
             Err(RecvTimeoutError::Timeout) => _ = connection.liveness()?,
             outcome => return outcome?,
+        }
+        if progress.is_due() {
+            connection.statistics().iter().for_each(|statistics| progress.update(statistics));
         }
     }
 }

@@ -1,0 +1,66 @@
+//! Which links the software device may use, as people write it.
+
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+pub(crate) const LINK_FORMS: &str = "udp, tcp, or udp,tcp";
+
+/// The links over which the software device may reach a peer. It takes the fastest that works. By default all.
+///
+/// It parses from a list such as `udp,tcp`, in any order and letter case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Links {
+    /// Standard RoCEv2. It is the only link to a peer that is not verbcore, or that was not met over a stream.
+    pub udp: bool,
+    /// The handshake's own stream, for a peer that UDP does not reach.
+    pub tcp: bool,
+}
+
+impl Links {
+    /// What a device has that sends its packets itself.
+    pub(crate) const DIRECT: Self = Self { udp: true, tcp: false };
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self { udp: true, tcp: true }
+    }
+}
+
+pub(crate) fn parse_links(text: &str) -> Option<Links> {
+    let mut links = Links { udp: false, tcp: false };
+    for name in text.split([',', ';', ' ']).map(str::trim).filter(|name| !name.is_empty()) {
+        match name.to_ascii_lowercase().as_str() {
+            "udp" => links.udp = true,
+            "tcp" => links.tcp = true,
+            // The list only narrows, so it may name shared memory, which this device does not use.
+            "shm" => {}
+            _ => return None,
+        }
+    }
+    (links.udp || links.tcp).then_some(links)
+}
+
+impl FromStr for Links {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_links(text).ok_or_else(|| Error::Setting { name: "the links", value: text.into(), expected: LINK_FORMS })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn takes_lists_as_people_type_them() {
+        for text in ["udp,tcp", "TCP, udp", "udp tcp", "shm,udp,tcp,", "tcp;udp"] {
+            assert_eq!(parse_links(text), Some(Links::default()), "{text}");
+        }
+        assert_eq!(parse_links("Tcp"), Some(Links { udp: false, tcp: true }));
+        assert_eq!(["", ",", "shm", "udp,ib", "udp+tcp"].map(parse_links), [None; 5]);
+    }
+}
