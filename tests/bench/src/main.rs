@@ -84,6 +84,8 @@ fn compare(arguments: &Arguments) -> Result<ExitCode> {
             eprintln!("warning: other programs took {:.0}% of the two CPUs, so do not trust its times", 100.0 * others);
         }
     }
-    println!("{table}\nRuns count at a hand-off of about {handoff}, and those of `guest` and `idle` at any.");
+    println!(
+        "{table}\nRuns count at a hand-off of about {handoff}, and those of `guest`, `idle` and the paths at any."
+    );
     Ok(if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

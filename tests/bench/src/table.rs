@@ -9,6 +9,7 @@ pub enum Target {
     AtMost(f64),
     AtLeast(f64),
     Under(f64),
+    Between(f64, f64),
     /// The figure is only there to be read.
     None,
 }
@@ -16,14 +17,15 @@ pub enum Target {
 impl Target {
     /// Its cell, and whether `figure` is good enough.
     fn judge(self, figure: f64) -> (String, bool) {
-        let (words, bound, is_met) = match self {
-            Self::AtMost(bound) => ("at most", bound, figure <= bound),
-            Self::AtLeast(bound) => ("at least", bound, figure >= bound),
-            Self::Under(bound) => ("under", bound, figure < bound),
+        let (words, is_met) = match self {
+            Self::AtMost(bound) => (format!("at most {bound}"), figure <= bound),
+            Self::AtLeast(bound) => (format!("at least {bound}"), figure >= bound),
+            Self::Under(bound) => (format!("under {bound}"), figure < bound),
+            Self::Between(low, high) => (format!("{low} to {high}"), (low..=high).contains(&figure)),
             Self::None => return (String::new(), true),
         };
         let is_met = is_met && figure.is_finite();
-        (format!("{words} {bound}: {}", if is_met { "met" } else { "MISSED" }), is_met)
+        (format!("{words}: {}", if is_met { "met" } else { "MISSED" }), is_met)
     }
 }
 

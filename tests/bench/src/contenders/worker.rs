@@ -14,6 +14,11 @@ pub fn parse<T: DeserializeOwned>(output: &str) -> Result<T> {
     serde_json::from_str(output).with_context(|| format!("this is no result: {output}"))
 }
 
+/// For work that is its own two ends.
+pub fn alone<T: DeserializeOwned>(work: &str) -> Result<T> {
+    parse(&job(Cpus::Both, work)?.output()?)
+}
+
 /// Runs both ends of `work`, and returns what the one that connects has printed.
 pub fn pair<T: DeserializeOwned>(work: &str) -> Result<T> {
     both_ends(job(Cpus::First, work)?, job(Cpus::Second, work)?)

@@ -1,6 +1,7 @@
 //! Who runs against whom, and the targets.
 
 pub mod guest;
+mod paths;
 mod pressure;
 mod release;
 mod scale;
@@ -39,6 +40,9 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "incast", run: pressure::incast },
     Trial { name: "idle", run: pressure::idle },
     Trial { name: "crowd", run: pressure::crowd },
+    Trial { name: "obstacles", run: paths::obstacles },
+    Trial { name: "congestion", run: paths::congestion },
+    Trial { name: "fairness", run: paths::fairness },
     Trial { name: "scale", run: scale::run },
     Trial { name: "messages", run: release::messages },
     Trial { name: "release", run: release::others },

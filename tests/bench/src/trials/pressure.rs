@@ -18,7 +18,7 @@ fn streams(rounds: Rounds, size: usize, [hard, easy]: [&str; 2]) -> Result<[Samp
 
 pub fn loss(rounds: Rounds) -> Result<Vec<Row>> {
     let [lossy, whole] = streams(rounds, MIB, ["--loss 0.01", "--loss 0"])?.map(|rate| gigabytes(&rate, MIB));
-    Ok(vec![Row::ratio("1 MiB WRITE at 1% loss, GB/s", &lossy, ("no loss", &whole), Target::AtLeast(0.3))])
+    Ok(vec![Row::ratio("1 MiB WRITE at 1% loss, GB/s", &lossy, ("no loss", &whole), Target::AtLeast(0.6))])
 }
 
 pub fn idle_pairs(rounds: Rounds) -> Result<Vec<Row>> {

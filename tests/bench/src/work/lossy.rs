@@ -1,10 +1,10 @@
 //! A link that loses single packets at random.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
 use verbcore_core::types::{GidEntry, Instant, Port};
 use verbcore_core::wire::Datagram;
+
+use super::wire::uniform;
 
 /// It loses them as they arrive, after a segmented datagram is split. So the sender has paid for each.
 pub struct Lossy<L> {
@@ -28,8 +28,7 @@ impl Dice {
     }
 
     fn draw(&mut self) {
-        let uniform =
-            BuildHasherDefault::<DefaultHasher>::new().hash_one((self.seed, self.losses)) as f64 / 2f64.powi(64);
+        let uniform = uniform((self.seed, self.losses));
         self.gap = if self.share > 0.0 { (uniform.ln() / (1.0 - self.share).ln()) as u64 } else { u64::MAX };
     }
 

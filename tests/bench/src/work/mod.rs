@@ -9,14 +9,17 @@ mod incast;
 mod lossy;
 mod meeting;
 mod pair;
+mod path;
 mod peers;
 mod regions;
 mod stream;
 mod sys;
 mod usage;
+mod wire;
 
 use anyhow::Result;
 pub use incast::Outcome;
+pub use path::Goodput;
 use serde::Serialize;
 pub use usage::Cost;
 
@@ -38,6 +41,8 @@ pub enum Work {
     Peers(peers::Arguments),
     /// A device with many regions
     Regions(regions::Arguments),
+    /// Streams between two network namespaces, by verbcore and by TCP
+    Path(path::Arguments),
 }
 
 impl Work {
@@ -50,6 +55,7 @@ impl Work {
             Self::Incast(arguments) => print(incast::run(&arguments)?),
             Self::Idle(arguments) => print(idle::run(&arguments)?),
             Self::Peers(arguments) => print(peers::run(&arguments)?),
+            Self::Path(arguments) => print(path::run(&arguments)?),
             Self::Regions(arguments) => print(regions::run(&arguments)?),
         }
     }
