@@ -29,7 +29,7 @@ check 'doctor names slot 2' says 'NCCL_IB_GID_INDEX=2' at left 'verbcore doctor'
 check 'doctor reads ibv_devinfo -v' says 'NCCL_IB_GID_INDEX=2' at left 'ibv_devinfo -v | verbcore doctor -'
 check 'IPv4 in slot 2, from soft' late_connect here '^rxe0: ::ffff:192.0.2.2 .* used from slot 2'
 check 'IPv4 in slot 2, from rxe0' late_connect right '^rxe0: ::ffff:192.0.2.2 .* used from slot 2'
-check 'bench reports that slot' says '"device":"rxe0","gid_index":2,"verified":true' \
+check 'bench reports that slot' says '"device":"rxe0","link":"rdma",.*"gid_index":2,"verified":true' \
     at left 'verbcore bench --op write --mode latency --seconds 0.1 --json'
 check 'an override is used' says '"gid_index":3,"verified":true' \
     at left 'VERBCORE_GID_INDEX=3 verbcore bench --op write --mode latency --seconds 0.1 --json'
