@@ -52,3 +52,6 @@ pub mod types;
 pub mod vendor;
 pub mod verbs;
 pub mod wire;
+
+/// Whether the code is there that only `verbcore run` needs.
+const DROP_IN: bool = cfg!(feature = "drop-in");

@@ -55,6 +55,8 @@ impl Limits {
             max_srqs: within(device.max_srq, self.srqs),
             max_qps: within(device.max_qp, self.qps),
             max_ahs: within(device.max_ah, self.ahs),
+            max_windows: 0,
+            max_attachments: 0,
             max_queue_depth: within(device.max_qp_wr, self.requests),
             max_cq_depth: within(device.max_cqe, u32::MAX),
             max_sges: within(device.max_sge, MAX_SGES as u32),

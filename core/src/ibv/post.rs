@@ -213,7 +213,6 @@ fn operation_to_c(request: &SendRequest<'_>) -> (u32, sys::ibv_send_target) {
         atomic: sys::ibv_send_atomic { remote_addr: at.address, compare_add, swap, rkey: at.key.0 },
     };
     match (request.operation, request.immediate) {
-        (Operation::Send, None) => (sys::IBV_WR_SEND, sys::ibv_send_target::default()),
         (Operation::Send, Some(_)) => (sys::IBV_WR_SEND_WITH_IMM, sys::ibv_send_target::default()),
         (Operation::Write(to), None) => (sys::IBV_WR_RDMA_WRITE, rdma(to)),
         (Operation::Write(to), Some(_)) => (sys::IBV_WR_RDMA_WRITE_WITH_IMM, rdma(to)),
@@ -222,5 +221,7 @@ fn operation_to_c(request: &SendRequest<'_>) -> (u32, sys::ibv_send_target) {
         (Operation::CompareSwap { remote, compare, swap }, _) => {
             (sys::IBV_WR_ATOMIC_CMP_AND_SWP, atomic(remote, compare, swap))
         }
+        // Those about windows have been refused.
+        _ => (sys::IBV_WR_SEND, sys::ibv_send_target::default()),
     }
 }

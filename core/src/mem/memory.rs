@@ -147,6 +147,27 @@ impl Memory {
         Ok(())
     }
 
+    /// Replaces a word of 8 bytes by what `change` makes of it, if anything, and returns what it was. Where the
+    /// processor has such atomics and the word is aligned, that is one step for the program's own atomics too.
+    pub(crate) fn update_word(
+        &mut self,
+        offset: usize,
+        change: impl Fn(u64) -> Option<u64>,
+    ) -> Result<u64, OutOfBounds> {
+        let mut bytes = [0; 8];
+        #[cfg(target_has_atomic = "64")]
+        if OutOfBounds::check(offset, bytes.len(), self.length).is_ok()
+            && (self.start.addr().get() + offset).is_multiple_of(8)
+        {
+            // SAFETY: the word is in range and aligned, and `&mut self` excludes every slice from this value.
+            let word = unsafe { core::sync::atomic::AtomicU64::from_ptr(self.start.as_ptr().add(offset).cast()) };
+            return Ok(word.fetch_update(Ordering::AcqRel, Ordering::Acquire, change).unwrap_or_else(|found| found));
+        }
+        self.read(offset, &mut bytes)?;
+        let found = u64::from_ne_bytes(bytes);
+        change(found).map_or(Ok(()), |value| self.write_in_order(offset, &value.to_ne_bytes())).map(|()| found)
+    }
+
     /// Copies `length` bytes at `from` in `source` to `to`. They land in ascending order, unless the ranges overlap.
     pub(crate) fn copy_from(
         &mut self,

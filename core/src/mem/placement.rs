@@ -16,13 +16,6 @@ pub(crate) struct Fragment<'a> {
     pub is_last: bool,
 }
 
-impl<'a> Fragment<'a> {
-    /// All of a range.
-    pub fn whole(bytes: &'a [u8]) -> Self {
-        Self { bytes, after: 0, is_last: true }
-    }
-}
-
 impl Memory {
     /// Writes a fragment at `offset`. `partial` carries a word over from one fragment to the next.
     #[inline]

@@ -3,6 +3,7 @@
 use core::ops::{Index, IndexMut};
 
 use super::{Arena, FixedVec, Footprint, NONE};
+use crate::DROP_IN;
 
 /// A slot and which of its occupants is meant. No occupant has generation 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -34,6 +35,8 @@ pub(crate) struct Slab<'s, T> {
     entries: FixedVec<'s, Entry<T>>,
     first_free: u32,
     next_generation: u32,
+    /// The end of the free list, if slots are used in turn.
+    last_free: Option<u32>,
 }
 
 impl<'s, T> Slab<'s, T> {
@@ -44,7 +47,12 @@ impl<'s, T> Slab<'s, T> {
     /// A random `first_generation` makes the keys of another table stale in this one.
     pub fn new(arena: &mut Arena<'s>, capacity: u32, first_generation: u32) -> Option<Self> {
         let entries = arena.vec(capacity as usize)?;
-        Some(Self { entries, first_free: NONE, next_generation: first_generation.max(1) })
+        Some(Self { entries, first_free: NONE, next_generation: first_generation.max(1), last_free: None })
+    }
+
+    /// From now on a freed slot is the last to be used again. The table must be empty.
+    pub fn use_slots_in_turn(&mut self) {
+        self.last_free = Some(NONE);
     }
 
     pub fn capacity(&self) -> u32 {
@@ -53,7 +61,9 @@ impl<'s, T> Slab<'s, T> {
 
     /// The key that the next `insert` fills, or `None` if the table is full.
     pub fn vacancy(&self) -> Option<Key> {
-        let slot = if self.first_free == NONE { self.entries.len() as u32 } else { self.first_free };
+        let unused = self.entries.len() as u32;
+        let takes_turns = DROP_IN && self.last_free.is_some() && unused < self.capacity();
+        let slot = if self.first_free == NONE || takes_turns { unused } else { self.first_free };
         (slot < self.capacity()).then_some(Key { slot, generation: self.next_generation })
     }
 
@@ -74,7 +84,15 @@ impl<'s, T> Slab<'s, T> {
 
     pub fn remove(&mut self, key: Key) -> Option<T> {
         self.get(key)?;
-        let free = Entry::Free { next: core::mem::replace(&mut self.first_free, key.slot) };
+        let last = self.last_free.as_mut().filter(|_| DROP_IN).map(|last| core::mem::replace(last, key.slot));
+        let next = match last.filter(|_| self.first_free != NONE) {
+            Some(last) => {
+                self.entries[last as usize] = Entry::Free { next: key.slot };
+                NONE
+            }
+            None => core::mem::replace(&mut self.first_free, key.slot),
+        };
+        let free = Entry::Free { next };
         match core::mem::replace(&mut self.entries[key.slot as usize], free) {
             Entry::Used { value, .. } => Some(value),
             Entry::Free { .. } => None,

@@ -1,9 +1,12 @@
 //! What the caller chooses when it creates a software device.
 
 use super::holes::SELECTIVE_REPEAT;
+use crate::types::ProcessSlot;
 use crate::verbs::{Capabilities, Cause, Features, RegionFeatures};
 use crate::wire::{Crc32, portable_crc32};
 
+pub(super) const WINDOWS: bool = cfg!(feature = "windows");
+pub(super) const MULTICAST: bool = cfg!(feature = "multicast");
 /// The most READs and atomics outstanding on one queue pair, in each direction.
 pub(super) const MAX_RD_ATOMIC: u8 = 16;
 /// The processor moves every byte, so it must be able to touch them.
@@ -30,6 +33,10 @@ pub struct Limits {
     pub qps: u32,
     /// Address handles.
     pub ahs: u32,
+    /// Memory windows: none by default, and at most 2^20. Any need the cargo feature `windows`.
+    pub windows: u32,
+    /// Attachments to multicast groups: none by default, and at most 4,096. Any need the cargo feature `multicast`.
+    pub attachments: u32,
     /// The depths of all send queues together.
     pub sends: u32,
     /// The depths of all receive queues together, shared ones included.
@@ -63,6 +70,8 @@ impl Limits {
             srqs: qps,
             qps,
             ahs: qps,
+            windows: 0,
+            attachments: 0,
             sends: requests,
             receives: requests,
             completions: requests.saturating_mul(2),
@@ -88,6 +97,8 @@ impl Limits {
         Cause::at_most("the limit on last ACKs", self.last_acks, MAX_LAST_ACKS)?;
         Cause::at_most("the limit on peers", self.peers, 1u32 << 20)?;
         Cause::at_most("the limit on early packets", self.early_packets, u16::MAX)?;
+        Cause::at_most("the limit on windows", self.windows, u32::from(WINDOWS) << 20)?;
+        Cause::at_most("the limit on attachments", self.attachments, u32::from(MULTICAST) << 12)?;
         if self.early_packets > 0 && !SELECTIVE_REPEAT {
             return Err(Cause::Unsupported("early packets without the cargo feature selective-repeat"));
         }
@@ -105,6 +116,8 @@ impl Limits {
             max_srqs: self.srqs,
             max_qps: self.qps,
             max_ahs: self.ahs,
+            max_windows: self.windows,
+            max_attachments: self.attachments,
             max_queue_depth: self.sends.min(self.receives),
             max_cq_depth: self.completions,
             max_sges: self.max_sges,
@@ -137,12 +150,26 @@ pub struct SoftConfig {
     /// Whether an ACK may wait 25 µs for the next message of a ping-pong. It is on by
     /// default. Turn it off if a receive's completion may not be followed by another `progress`.
     pub hold_acks: bool,
+    /// The top byte of its QPNs, where processes share an address.
+    #[doc(hidden)]
+    pub process_slot: Option<ProcessSlot>,
+    /// Whether a UC or UD message that is longer than its receive fails the queue pair, as on a NIC.
+    #[doc(hidden)]
+    pub fails_short_receives: bool,
 }
 
 impl SoftConfig {
     /// The default settings.
     pub const fn new(limits: Limits, seed: [u8; 16]) -> Self {
-        Self { limits, seed, crc: portable_crc32, early_resend: true, hold_acks: true }
+        Self {
+            limits,
+            seed,
+            crc: portable_crc32,
+            early_resend: true,
+            hold_acks: true,
+            process_slot: None,
+            fails_short_receives: false,
+        }
     }
 }
 

@@ -3,21 +3,26 @@
 use core::fmt;
 use core::mem::MaybeUninit;
 
+use super::config::{MULTICAST, WINDOWS};
 use super::engine::Engine;
 use super::qp_verbs::STALE_QP;
 use super::store::Described;
 use super::{Link, Payloads, SoftConfig, Transmit, UnreachableSink};
+use crate::DROP_IN;
 use crate::mem::{Arena, InStorage};
 use crate::qp::{Access, Path, QpAttrs, QpState};
-use crate::types::{Gid, GidEntry, Instant, Name, Port, PortNumber, Qpn, RemoteAddress, earliest};
+use crate::types::{
+    Gid, GidEntry, Instant, Name, Port, PortNumber, ProcessSlot, Qpn, RemoteAddress, RemoteKey, earliest,
+};
 use crate::verbs::region_copy::COPY;
 use crate::verbs::{
     Ah, BorrowedRegion, Cause, Completion, Counters, Cq, Device, DeviceInfo, DropReason, Error, Event, LinkKind,
-    Memory, Mr, Notify, Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result,
-    ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics,
+    Memory, Mr, Mw, Notify, Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError,
+    Result, ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics, WindowKind,
 };
 
 pub(crate) const NAME: &str = "soft";
+const LEFT_OUT: Cause = Cause::Unsupported("it without its cargo feature");
 /// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
 const TRANSMIT_BUDGET: u32 = 64;
 /// How soon to ask a link again that had no room.
@@ -47,6 +52,9 @@ impl<L: Link> SoftDevice<'static, L> {
 fn create_engine<'s>(arena: &mut Arena<'s>, config: &SoftConfig) -> Result<Engine<'s>> {
     let refuse = Error::of("create a software device");
     config.limits.check().map_err(&refuse)?;
+    if DROP_IN && config.process_slot.is_some() {
+        Cause::at_most("the limit on queue pairs", config.limits.qps, ProcessSlot::MOST_QPS).map_err(&refuse)?;
+    }
     let (needed, lent) = (config.limits.storage_size() as u64, arena.size() as u64);
     let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
     if needed <= lent { Engine::new(arena, config) } else { None }.ok_or(refuse(too_small))
@@ -60,6 +68,10 @@ impl<'s, L: Link> SoftDevice<'s, L> {
 
     fn join(mut engine: InStorage<'s, Engine<'s>>, link: L) -> Self {
         engine.store.outgoing.envelope.source_port = link.port().udp_port;
+        if DROP_IN && engine.process_slot.is_some() {
+            // Its QPNs have few random bits, and a new queue pair must not get the late packets of an old one.
+            engine.qps.use_slots_in_turn();
+        }
         Self { node_guid: engine.entropy.u64(), engine, link, blocked_since: None }
     }
 
@@ -143,6 +155,13 @@ impl<'s, L: Link> SoftDevice<'s, L> {
         self.engine.store.counters.retransmits
     }
 
+    /// It changes with each packet of a peer's WRITE, READ or atomic.
+    #[inline]
+    #[doc(hidden)]
+    pub fn remote_accesses(&self) -> u32 {
+        self.engine.store.remote_accesses
+    }
+
     /// Gives the first drop of each kind once, with its sender. It needs the cargo feature `statistics`.
     #[inline]
     pub fn take_first_drop(&mut self) -> Option<(DropReason, Gid)> {
@@ -159,7 +178,8 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     #[inline]
     fn send(&mut self, _: Described) {
         self.engine.store.counters.packets_sent += 1;
-        self.link.send(self.engine.store.now, &Transmit { store: &self.engine.store });
+        let store = &self.engine.store;
+        self.link.send(store.now, &Transmit { store, destination_port: store.outgoing.envelope.destination_port });
     }
 
     #[inline]
@@ -185,16 +205,17 @@ fn check_port(port: PortNumber) -> Result<(), Cause> {
 }
 
 /// Checks a path against the link, and returns it with the slot that its source has now.
-fn locate(path: &Path, link: &impl Link) -> Result<Path, Cause> {
+fn locate(path: &Path, link: &impl Link, allows_group: bool) -> Result<Path, Cause> {
     check_port(path.port)?;
     let (source, destination) = (path.source.gid, path.destination);
     let mut table = (0..=u8::MAX).take(link.port().gid_slots.into()).filter_map(|index| link.gid(index));
     let entry = table.find(|entry| entry.slot.gid == source).ok_or(Cause::GidNotFound(source))?;
-    if source.is_ipv4() != destination.is_ipv4() {
+    let is_group = allows_group && destination.is_multicast();
+    if source.is_ipv4() != destination.is_ipv4() && !is_group {
         return Err(Cause::Invalid("one GID is IPv4 and the other IPv6; choose a pair of one family"));
     }
     let address = destination.to_ip();
-    if address.is_unspecified() || address.is_multicast() || path.udp_port == 0 || path.hop_limit == 0 {
+    if address.is_unspecified() || address.is_multicast() != is_group || path.udp_port == 0 || path.hop_limit == 0 {
         return Err(Cause::Invalid("a path needs a unicast destination, a UDP port and a hop limit above 0"));
     }
     Ok(Path { source: entry.slot, ..*path })
@@ -266,6 +287,16 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         borrowed.return_to(region.map(|region| &mut region.source))
     }
 
+    fn create_window(&mut self, pd: Pd, kind: WindowKind) -> Result<(Mw, RemoteKey)> {
+        if WINDOWS { self.engine.create_window(pd, kind) } else { Err(LEFT_OUT) }
+            .map_err(Error::of("create a memory window"))
+    }
+
+    fn destroy_window(&mut self, mw: Mw) -> Result<()> {
+        if WINDOWS { self.engine.destroy_window(mw) } else { Err(LEFT_OUT) }
+            .map_err(Error::of("destroy a memory window"))
+    }
+
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {
         self.engine.store.completions.create(depth).map_err(Error::of("create a completion queue"))
     }
@@ -308,7 +339,8 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah> {
-        let created = locate(path, &self.link).and_then(|path| self.engine.create_ah(pd, &path));
+        let created = locate(path, &self.link, MULTICAST && self.engine.limits.attachments > 0)
+            .and_then(|path| self.engine.create_ah(pd, &path));
         created.map_err(Error::of("create an address handle"))
     }
 
@@ -327,9 +359,12 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()> {
+        let connected_to = self.engine.qps.get(qp.0).map(|qp| qp.common.settings.dest_qpn);
         let on_link = |attrs: &QpAttrs| {
             attrs.port.map_or(Ok(()), check_port)?;
-            Ok(QpAttrs { path: attrs.path.map(|path| locate(&path, &self.link)).transpose()?, ..*attrs })
+            let path = attrs.path.map(|path| locate(&path, &self.link, false)).transpose()?;
+            let peer = attrs.dest_qpn.or(connected_to).unwrap_or_default();
+            Ok(QpAttrs { path: path.map(|path| self.link.complete_path(path, peer)), ..*attrs })
         };
         self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(Error::of("modify a queue pair"))?;
         let common = &self.engine.qps[qp.0].common;
@@ -343,6 +378,20 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
         self.engine.query_qp(qp).map_err(Error::of("query a queue pair"))
+    }
+
+    fn attach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
+        let attached = if MULTICAST { self.engine.attach(qp, group, || self.link.join(group)) } else { Err(LEFT_OUT) };
+        attached.map_err(Error::of("attach to a group"))
+    }
+
+    fn detach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
+        if MULTICAST { self.engine.detach(qp, group) } else { Err(LEFT_OUT) }
+            .map_err(Error::of("detach from a group"))?;
+        if !self.engine.is_member(group) {
+            self.link.leave(group);
+        }
+        Ok(())
     }
 
     fn statistics(&self, qp: Qp) -> Result<Statistics> {
@@ -363,6 +412,11 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
         self.engine.post_send(qp, requests).map_err(PostError::of("post a send"))
+    }
+
+    fn check_send(&self, qp: Qp, request: &SendRequest<'_>, ahead: u32) -> Result<()> {
+        if DROP_IN { self.engine.check_send(qp, request, ahead) } else { Err(LEFT_OUT) }
+            .map_err(Error::of("post a send"))
     }
 
     fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {

@@ -1,6 +1,6 @@
 //! The protocol engine. It knows no link: packets and time go in, and packets and a deadline come out.
 
-use super::config::{Limits, SoftConfig};
+use super::config::{Limits, MULTICAST, SoftConfig};
 use super::entropy::{Entropy, SlotMask};
 use super::holes::SELECTIVE_REPEAT;
 use super::queue_pair::QueuePair;
@@ -8,8 +8,8 @@ use super::reorder::ReorderBuffer;
 use super::store::{Described, Route, Store};
 use super::tally::FirstDrops;
 use super::time_wait::TimeWait;
-use crate::mem::{Arena, Footprint, InStorage, Slab};
-use crate::types::{Instant, PKey, Qpn};
+use crate::mem::{Arena, FixedVec, Footprint, InStorage, Slab};
+use crate::types::{Gid, Instant, PKey, ProcessSlot, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
 use crate::wire::{Bth, Datagram, HiddenFields, View, WireError};
 
@@ -30,7 +30,10 @@ pub(super) struct Engine<'s> {
     pub ahs: Slab<'s, AddressHandle>,
     pub time_wait: TimeWait<'s>,
     pub reorder: ReorderBuffer<'s>,
+    /// Each group with a queue pair that is attached to it.
+    pub attachments: FixedVec<'s, (Gid, Qp)>,
     pub qpns: SlotMask,
+    pub process_slot: Option<ProcessSlot>,
     pub management_qp: Option<Qp>,
     pub entropy: Entropy,
     /// When an RC request last arrived. Its ACK may have been lost.
@@ -54,6 +57,7 @@ impl<'s> Engine<'s> {
             .and(Slab::<AddressHandle>::footprint(limits.ahs))
             .and(TimeWait::footprint(limits.last_acks))
             .and(ReorderBuffer::footprint(limits))
+            .and(Footprint::of::<(Gid, Qp)>(limits.attachments as usize))
     }
 
     pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Option<Self> {
@@ -66,7 +70,9 @@ impl<'s> Engine<'s> {
             ahs: Slab::new(arena, limits.ahs, entropy.u32())?,
             time_wait: TimeWait::new(arena, limits.last_acks)?,
             reorder: ReorderBuffer::new(arena, &limits)?,
+            attachments: arena.vec(limits.attachments as usize)?,
             qpns: SlotMask::new(limits.qps),
+            process_slot: config.process_slot,
             management_qp: None,
             entropy,
             last_request: None,
@@ -115,6 +121,9 @@ impl<'s> Engine<'s> {
             return Err(DropReason::WrongPKey);
         }
         let Some(qp) = qp else {
+            if MULTICAST && qpn == Qpn::MULTICAST {
+                return self.deliver_to_group(datagram, hidden, &packet);
+            }
             if !self.time_wait.answer(&datagram.envelope, &packet, store.now) {
                 return Err(DropReason::UnknownQp);
             }

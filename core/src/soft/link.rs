@@ -1,8 +1,9 @@
 //! What the software device needs from a network.
 
 use super::{Payloads, Transmit, UnreachableSink};
-use crate::types::{GidEntry, Instant, Port, Qpn};
-use crate::verbs::LinkKind;
+use crate::qp::Path;
+use crate::types::{Gid, GidEntry, Instant, Port, Qpn};
+use crate::verbs::{Cause, LinkKind};
 use crate::wire::{Datagram, HiddenFields};
 
 /// Carries a software device's packets. It may lose, repeat and reorder them, and never blocks.
@@ -69,6 +70,21 @@ pub trait Link {
     /// The queue pair has been reset or destroyed, so a link that keeps anything for it can let that go.
     #[inline]
     fn forget(&mut self, _qp: Qpn) {}
+
+    /// From now on, and until [`Link::leave`], it receives the packets of a multicast group.
+    fn join(&mut self, _group: Gid) -> Result<(), Cause> {
+        Err(Cause::Unsupported("multicast on this link"))
+    }
+
+    /// Undoes [`Link::join`].
+    fn leave(&mut self, _group: Gid) {}
+
+    /// Adds what the link knows of a peer's queue pair to the path that a program has given.
+    #[inline]
+    #[doc(hidden)]
+    fn complete_path(&self, path: Path, _peer: Qpn) -> Path {
+        path
+    }
 }
 
 /// So that a link can be chosen at run time, with or without an allocator.
@@ -126,5 +142,17 @@ where
 
     fn forget(&mut self, qp: Qpn) {
         (**self).forget(qp);
+    }
+
+    fn join(&mut self, group: Gid) -> Result<(), Cause> {
+        (**self).join(group)
+    }
+
+    fn leave(&mut self, group: Gid) {
+        (**self).leave(group);
+    }
+
+    fn complete_path(&self, path: Path, peer: Qpn) -> Path {
+        (**self).complete_path(path, peer)
     }
 }

@@ -17,6 +17,7 @@ mod entropy;
 mod ethernet;
 mod holes;
 mod link;
+mod multicast;
 mod objects;
 mod poll;
 mod post;

@@ -4,9 +4,9 @@ use super::config::REGION_FEATURES;
 use super::engine::{AddressHandle, Engine};
 use super::store::Route;
 use crate::qp::Path;
-use crate::types::RemoteAddress;
+use crate::types::{RemoteAddress, RemoteKey};
 use crate::verbs::{
-    Ah, Cause, Memory, Mr, ObjectKind, Pd, Qp, RegionSpec, RegisterError, Srq, SrqSpec, check, vacancy,
+    Ah, Cause, Memory, Mr, Mw, ObjectKind, Pd, Qp, RegionSpec, RegisterError, Srq, SrqSpec, WindowKind, check, vacancy,
 };
 
 impl Engine<'_> {
@@ -48,6 +48,15 @@ impl Engine<'_> {
     pub fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress, Cause> {
         let qp = &self.qps.get(qp.0).ok_or(Cause::StaleHandle(ObjectKind::Qp))?.common;
         self.store.regions.expose(mr, qp.spec.pd, qp.qpn, &mut self.entropy)
+    }
+
+    pub fn create_window(&mut self, pd: Pd, kind: WindowKind) -> Result<(Mw, RemoteKey), Cause> {
+        self.pd_users(pd)?;
+        self.store.regions.create_window(pd, kind, &mut self.entropy).inspect(|_| self.pds[pd.0] += 1)
+    }
+
+    pub fn destroy_window(&mut self, mw: Mw) -> Result<(), Cause> {
+        self.store.regions.destroy_window(mw).map(|pd| self.pds[pd.0] -= 1)
     }
 
     pub fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq, Cause> {

@@ -1,6 +1,7 @@
 //! Checks work requests, and queues them.
 
 use super::common::Common;
+use super::config::WINDOWS;
 use super::engine::{AddressHandle, Engine};
 use super::qp_verbs::STALE_QP;
 use super::queue_pair::QueuePair;
@@ -25,6 +26,10 @@ impl Engine<'_> {
         }
         qp.settle_posts(store);
         outcome
+    }
+
+    pub fn check_send(&self, qp: Qp, request: &SendRequest<'_>, ahead: u32) -> Result<(), Cause> {
+        admit(request, ahead, self.qps.get(qp.0).ok_or(STALE_QP)?, &self.store, &self.ahs).map(drop)
     }
 
     #[inline]
@@ -60,6 +65,20 @@ fn post_send(
     store: &mut Store<'_>,
     ahs: &Slab<'_, AddressHandle>,
 ) -> Result<(), Cause> {
+    let work = admit(request, 0, pair, store, ahs)?;
+    pair.requester.push(work, &request.payload, store);
+    Ok(())
+}
+
+/// `ahead` requests will be posted before it.
+#[inline(always)]
+fn admit(
+    request: &SendRequest<'_>,
+    ahead: u32,
+    pair: &QueuePair,
+    store: &Store<'_>,
+    ahs: &Slab<'_, AddressHandle>,
+) -> Result<SendWork, Cause> {
     let (qp, regions) = (&pair.common, &store.regions);
     let length = check::send(request, qp.state, &qp.spec, &qp.settings)?;
     let SendRequest { id, operation, ref payload, immediate, flags, ref destination } = *request;
@@ -75,11 +94,10 @@ fn post_send(
         None => None,
     };
     regions.check_list(sges, qp.spec.pd, if operation.fetches() { Access::LOCAL_WRITE } else { Access::empty() })?;
-    if pair.requester.is_full(qp) {
+    if pair.requester.is_full(ahead, qp) {
         return Err(Cause::QueueFull);
     }
-    let (sge_count, packets) = (sges.len() as u8, qp.settings.path_mtu.packets(length));
-    let work = SendWork { id, first: 0, packets, length, operation, immediate, flags, addressee, sge_count, inline };
-    pair.requester.push(work, payload, store);
-    Ok(())
+    let sge_count = sges.len() as u8;
+    let packets = if WINDOWS && operation.is_local() { 0 } else { qp.settings.path_mtu.packets(length) };
+    Ok(SendWork { id, first: 0, packets, length, operation, immediate, flags, addressee, sge_count, inline })
 }

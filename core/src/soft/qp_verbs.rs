@@ -1,11 +1,12 @@
 //! Creates, modifies and destroys queue pairs.
 
 use super::common::Common;
-use super::config::MAX_RD_ATOMIC;
+use super::config::{MAX_RD_ATOMIC, MULTICAST};
 use super::engine::Engine;
 use super::queue_pair::QueuePair;
 use super::store::Store;
 use super::tally::Tally;
+use crate::DROP_IN;
 use crate::qp::{self, MigrationState, QpAttrs, QpState};
 use crate::types::{Port, Qpn, Transport};
 use crate::verbs::{Cause, ObjectKind, Qp, QpInfo, QpSpec, vacancy};
@@ -22,7 +23,8 @@ impl Engine<'_> {
         self.store.sends.pool.reserve(spec.send_depth);
         self.for_each_user_count(&spec, |users| *users += 1);
 
-        let mut qpn = Qpn::new(self.qpns.number(key.slot, 24, &mut self.entropy));
+        let (prefix, bits) = self.process_slot.filter(|_| DROP_IN).map_or((0, 24), |slot| (u32::from(slot.get()), 16));
+        let mut qpn = Qpn::new(prefix << bits | self.qpns.number(key.slot, bits, &mut self.entropy));
         if spec.management {
             (qpn, self.management_qp) = (Qpn::MANAGEMENT, Some(Qp(key)));
         }
@@ -59,6 +61,9 @@ impl Engine<'_> {
     /// It moves the queue pair to the stack, which must be free again before the last ACK is sent.
     #[inline(never)]
     pub fn destroy_qp(&mut self, handle: Qp) -> Result<Qpn, Cause> {
+        if MULTICAST && self.attachments.iter().any(|(_, attached)| *attached == handle) {
+            return Err(Cause::InUse(ObjectKind::Qp));
+        }
         let mut qp = self.qps.remove(handle.0).ok_or(STALE_QP)?;
         let (store, spec) = (&mut self.store, qp.common.spec);
         self.time_wait.add(&qp, store);

@@ -71,7 +71,7 @@ impl QueuePair {
         }
     }
 
-    /// Returns `None` only if there is nothing to send, or if a request or a reply has just lost its region.
+    /// Returns `None` only if there is nothing to send, if a request needed no packet, or if one or a reply has just lost its region.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Described> {
         const RUN: u8 = 16;

@@ -13,13 +13,28 @@ const SHORTEST_GAP: usize = 2048;
 /// A packet that is not built yet, so that its payload is copied at most once: into the link's buffer.
 pub struct Transmit<'a> {
     pub(super) store: &'a Store<'a>,
+    pub(super) destination_port: u16,
 }
 
 impl<'a> Transmit<'a> {
     /// The IP and UDP headers that it must travel in, with an IPv4 ID of 0.
     #[inline]
     pub fn envelope(&self) -> Envelope {
-        self.store.outgoing.envelope
+        Envelope { destination_port: self.destination_port, ..self.store.outgoing.envelope }
+    }
+
+    /// The same packet, to another UDP port.
+    #[inline]
+    #[must_use]
+    #[doc(hidden)]
+    pub fn to_port(&self, destination_port: u16) -> Self {
+        Self { store: self.store, destination_port }
+    }
+
+    /// The queue pair that it is for.
+    #[inline]
+    pub fn receiver(&self) -> Qpn {
+        self.store.outgoing.headers.bth().destination
     }
 
     /// The queue pair that sends it.

@@ -35,6 +35,11 @@ impl Gid {
         u128::from_le_bytes(self.0) << 32 == 0xffff << 112
     }
 
+    /// Whether it names a multicast group.
+    pub const fn is_multicast(self) -> bool {
+        self.to_ip().is_multicast()
+    }
+
     pub(crate) const fn to_ipv6(self) -> Ipv6Addr {
         Ipv6Addr::from_bits(u128::from_be_bytes(self.0))
     }

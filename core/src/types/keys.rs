@@ -6,6 +6,15 @@
 #[doc(alias = "rkey")]
 pub struct RemoteKey(pub u32);
 
+impl RemoteKey {
+    /// The key that a memory window has once it is bound with this tag, which is its low byte.
+    #[must_use]
+    #[doc(alias = "ibv_inc_rkey")]
+    pub const fn with_tag(self, tag: u8) -> Self {
+        Self(self.0 & !0xff | tag as u32)
+    }
+}
+
 /// A place in a peer's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -6,6 +6,7 @@ mod keys;
 mod mtu;
 mod name;
 mod port;
+mod process_slot;
 mod rate;
 mod sequence;
 mod time;
@@ -23,7 +24,7 @@ pub use time::{AckTimeout, Instant, RetryCount, RnrTimer};
 pub use transport::Transport;
 
 #[doc(hidden)]
-pub use time::earliest;
+pub use {process_slot::ProcessSlot, time::earliest};
 
 /// The UDP port of RoCEv2. Only verbcore's software device can be reached on any other.
 pub const ROCE_UDP_PORT: u16 = 4791;

@@ -76,4 +76,6 @@ impl Msn {
 impl Qpn {
     /// The queue pair that carries connection-manager packets.
     pub const MANAGEMENT: Self = Self(1);
+    /// Stands for every queue pair that is attached to a multicast group.
+    pub const MULTICAST: Self = Self(MASK);
 }

@@ -72,6 +72,10 @@ pub struct Capabilities {
     pub max_qps: u32,
     /// Address handles.
     pub max_ahs: u32,
+    /// Memory windows.
+    pub max_windows: u32,
+    /// Attachments of queue pairs to multicast groups.
+    pub max_attachments: u32,
     /// The depth of one send or receive queue.
     pub max_queue_depth: u32,
     /// The depth of one completion queue.

@@ -55,8 +55,10 @@ macro_rules! statuses {
 statuses! {
     LocalLength = 1, "LOC_LEN_ERR", "the message is longer than the receive; post larger receives";
     LocalOperation = 2, "LOC_QP_OP_ERR", "the device could not run the request as it was posted";
-    LocalProtection = 4, "LOC_PROT_ERR", "a local region is gone; keep it registered until its requests complete";
+    LocalProtection = 4, "LOC_PROT_ERR", "a local region is gone, or does not cover the request; keep it registered until that completes";
     Flushed = 5, "WR_FLUSH_ERR", "the queue pair had already failed; look at the first failed completion or event";
+    WindowBind = 6, "MW_BIND_ERR",
+        "the window cannot be bound or invalidated so; check its type, its key, the range and the region's rights";
     BadResponse = 7, "BAD_RESP_ERR", "the peer's answer does not fit the request";
     LocalAccess = 8, "LOC_ACCESS_ERR", "the peer wrote with a wrong key or range; check the address that it was given";
     RemoteInvalidRequest = 9, "REM_INV_REQ_ERR",
@@ -89,6 +91,12 @@ pub enum CompletionKind {
     Recv,
     /// A receive that a WRITE with immediate data used up. Its own bytes are untouched.
     RecvWrite,
+    /// A receive that a SEND filled, which has also invalidated the window whose key is in `immediate`.
+    RecvInvalidate,
+    /// The binding of a window.
+    BindWindow,
+    /// The invalidation of a window.
+    InvalidateWindow,
 }
 
 /// The end of a request. After a failure, only `id`, `status` and `qpn` are valid.

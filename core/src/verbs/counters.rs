@@ -77,7 +77,7 @@ reasons! {
     AccessDenied, "access_denied": "named memory that its key does not allow",
         "the peer has a stale rkey or a wrong range, or the region lacks that remote right";
     ReceiveRegionGone, "receive_region_gone": "found that its receive's region was deregistered",
-        "this program deregistered a region that a posted receive names";
+        "this program deregistered a region that a posted receive names, or gave a wrong lkey";
     DontFragmentClear, "dont_fragment_clear": "was sent with IPv4's Don't Fragment clear, which RoCEv2 forbids",
         "the sender's IP stack builds the header, and does not set that flag";
 }

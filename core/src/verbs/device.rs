@@ -1,16 +1,18 @@
 //! The one interface to every kind of device.
 
 use super::{
-    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, DeviceInfo, Error, Event, LinkKind, Memory, Mr, Notify, Pd,
-    PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionFeatures, RegionInfo, RegionSpec, RegisterError, Result,
-    ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics, borrowed, check, region_copy,
+    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, DeviceInfo, Error, Event, LinkKind, Memory, Mr, Mw, Notify,
+    Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionFeatures, RegionInfo, RegionSpec, RegisterError, Result,
+    ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics, WindowKind, borrowed, check, region_copy,
 };
 use crate::qp::{Access, Path, QpAttrs};
-use crate::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress};
+use crate::types::{Gid, GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress, RemoteKey};
 
 const NO_SRQ: Error = Error::new("use a shared receive queue", Cause::Unsupported("them"));
 const NO_BORROWING: Cause = Cause::Unsupported("it; copy the bytes in and out");
 const NO_RESIZING: Error = Error::new("resize a queue", Cause::Unsupported("it"));
+const NO_WINDOWS: Error = Error::new("use a memory window", Cause::Unsupported("them"));
+const NO_MULTICAST: Error = Error::new("use multicast", Cause::Unsupported("it"));
 const NO_AH: Error = Error::new("use an address handle", Cause::Unsupported("UD"));
 
 /// An RDMA device. No call blocks, and a refused call changes nothing.
@@ -117,6 +119,18 @@ pub trait Device {
         borrowed::with_region(self, mr, work)
     }
 
+    /// Creates a memory window, which grants nothing until it is [bound](super::Operation::BindWindow). Returns its key too.
+    #[doc(alias = "ibv_alloc_mw")]
+    fn create_window(&mut self, _pd: Pd, _kind: WindowKind) -> Result<(Mw, RemoteKey)> {
+        Err(NO_WINDOWS)
+    }
+
+    /// Destroys a memory window, bound or not. A region cannot be deregistered while one is bound to it.
+    #[doc(alias = "ibv_dealloc_mw")]
+    fn destroy_window(&mut self, _mw: Mw) -> Result<()> {
+        Err(NO_WINDOWS)
+    }
+
     /// Creates a completion queue that holds at least `depth` completions.
     #[doc(alias = "ibv_create_cq")]
     fn create_cq(&mut self, depth: u32) -> Result<Cq>;
@@ -191,6 +205,18 @@ pub trait Device {
     #[doc(alias = "ibv_query_qp")]
     fn query_qp(&self, qp: Qp) -> Result<QpInfo>;
 
+    /// Makes a UD queue pair take what is sent to a multicast group, at [`Qpn::MULTICAST`](crate::types::Qpn::MULTICAST).
+    #[doc(alias = "ibv_attach_mcast")]
+    fn attach_multicast(&mut self, _qp: Qp, _group: Gid) -> Result<()> {
+        Err(NO_MULTICAST)
+    }
+
+    /// Undoes that. A queue pair cannot be destroyed while it is attached.
+    #[doc(alias = "ibv_detach_mcast")]
+    fn detach_multicast(&mut self, _qp: Qp, _group: Gid) -> Result<()> {
+        Err(NO_MULTICAST)
+    }
+
     /// How a queue pair is doing, as far as the device knows. Times count up to the last [`Device::progress`].
     fn statistics(&self, qp: Qp) -> Result<Statistics> {
         Ok(Statistics::new(self.info().name, LinkKind::Rdma, self.query_qp(qp)?.settings.path_mtu))
@@ -212,6 +238,12 @@ pub trait Device {
     /// Posts sends, in order. Leave their bytes alone until they complete.
     #[doc(alias = "ibv_post_send")]
     fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError>;
+
+    /// Whether [`Device::post_send`] would take a request once it has taken `ahead` others.
+    #[doc(hidden)]
+    fn check_send(&self, _qp: Qp, _request: &SendRequest<'_>, _ahead: u32) -> Result<()> {
+        Err(Error::new("check a send", Cause::Unsupported("it")))
+    }
 
     /// Posts receives, in order.
     #[doc(alias = "ibv_post_recv")]

@@ -22,6 +22,8 @@ pub enum ObjectKind {
     Qp,
     /// An address handle.
     Ah,
+    /// A memory window.
+    Mw,
 }
 
 impl fmt::Display for ObjectKind {
@@ -33,6 +35,7 @@ impl fmt::Display for ObjectKind {
             Self::Srq => "shared receive queue",
             Self::Qp => "queue pair",
             Self::Ah => "address handle",
+            Self::Mw => "memory window",
         })
     }
 }
@@ -124,4 +127,13 @@ handle! {
     /// An address handle: the way to a UD peer.
     #[doc(alias = "ibv_ah")]
     Ah,
+    /// A memory window: a key for part of a region, which requests grant and take back.
+    #[doc(alias = "ibv_mw")]
+    Mw,
+}
+
+impl Mr {
+    /// The software device takes a request that names it, and fails that with `LOC_PROT_ERR` in its turn, as a NIC does.
+    #[doc(hidden)]
+    pub const UNREGISTERED: Self = Self::from_bits(0xdead_f00d);
 }

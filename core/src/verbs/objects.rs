@@ -16,12 +16,15 @@ pub struct RegionSpec {
     /// offset in its page as that byte.
     #[doc(alias = "ibv_reg_mr_iova")]
     pub iova: Option<u64>,
+    /// Whether memory windows may be bound to it. They may grant rights that it lacks itself.
+    #[doc(alias = "IBV_ACCESS_MW_BIND")]
+    pub allows_windows: bool,
 }
 
 impl RegionSpec {
     /// A region at an address of the device's choice.
     pub fn new(source: impl Into<RegionSource>, access: Access) -> Self {
-        Self { source: source.into(), access, iova: None }
+        Self { source: source.into(), access, iova: None, allows_windows: false }
     }
 }
 
@@ -38,6 +41,17 @@ pub struct RegionInfo {
     pub access: Access,
     /// What kind of memory it has.
     pub kind: MemoryKind,
+}
+
+/// The two types of memory window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[doc(alias = "ibv_mw_type")]
+pub enum WindowKind {
+    /// Its key works on every queue pair of its domain. It can be bound again at any time, and a length of 0 unbinds it.
+    One,
+    /// Its key works only on the queue pair that has bound it. It must be invalidated before it is bound again.
+    Two,
 }
 
 /// A shared receive queue to create.

@@ -1,7 +1,8 @@
 //! Work requests.
 
-use super::{Ah, CompletionKind, Mr};
-use crate::types::{QKey, Qpn, RemoteAddress};
+use super::{Ah, CompletionKind, Mr, Mw, Status};
+use crate::qp::Access;
+use crate::types::{QKey, Qpn, RemoteAddress, RemoteKey};
 
 /// A range of a local region: one entry of a scatter or gather list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,20 +109,58 @@ pub enum Operation {
         /// Its replacement.
         swap: u64,
     },
+    /// On RC: fills the peer's next receive, and invalidates its window of type 2 that has this key.
+    SendAndInvalidate(RemoteKey),
+    /// Lets the peer reach part of a region through a window. It waits for all earlier requests, and has no payload.
+    BindWindow {
+        /// The window.
+        window: Mw,
+        /// The [low byte](RemoteKey::with_tag) of its key from now on.
+        tag: u8,
+        /// A region that [allows windows](super::RegionSpec::allows_windows).
+        region: Mr,
+        /// Where in the region the window starts.
+        offset: usize,
+        /// Its length in bytes.
+        length: usize,
+        /// The remote rights that it grants.
+        access: Access,
+        /// Whether the peer calls its first byte 0, and not by its address in the region.
+        is_zero_based: bool,
+    },
+    /// Takes back the key of this device's window of type 2. It waits for all earlier requests, and has no payload.
+    InvalidateWindow(RemoteKey),
+    /// Fails with this status in its turn, as a mistake does on a NIC.
+    #[doc(hidden)]
+    Fail(Status),
 }
 
 impl Operation {
     /// Whether the peer answers with data: a READ or an atomic.
     #[inline]
     pub const fn fetches(&self) -> bool {
-        !matches!(self, Self::Send | Self::Write(_))
+        matches!(self, Self::Read(_) | Self::FetchAdd { .. } | Self::CompareSwap { .. })
+    }
+
+    /// Whether it sends no packet.
+    #[inline]
+    pub(crate) const fn is_local(&self) -> bool {
+        matches!(self, Self::BindWindow { .. } | Self::InvalidateWindow(_) | Self::Fail(_))
+    }
+
+    /// Whether only a device with memory windows has it.
+    #[inline]
+    pub(crate) const fn needs_windows(&self) -> bool {
+        self.is_local() || matches!(self, Self::SendAndInvalidate(_))
     }
 
     /// What its completion says.
     #[inline]
     pub const fn completion_kind(&self) -> CompletionKind {
         match self {
-            Self::Send => CompletionKind::Send,
+            Self::Send | Self::SendAndInvalidate(_) | Self::Fail(_) => CompletionKind::Send,
+            Self::BindWindow { .. } => CompletionKind::BindWindow,
+            Self::InvalidateWindow(_) => CompletionKind::InvalidateWindow,
             Self::Write(_) => CompletionKind::Write,
             Self::Read(_) => CompletionKind::Read,
             Self::FetchAdd { .. } => CompletionKind::FetchAdd,

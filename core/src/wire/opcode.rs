@@ -87,6 +87,8 @@ pub struct OpcodeInfo {
     pub position: Position,
     /// Whether it carries immediate data.
     pub immediate: bool,
+    /// Whether it carries a key to invalidate.
+    pub invalidate: bool,
 }
 
 impl OpcodeInfo {
@@ -112,7 +114,7 @@ impl OpcodeInfo {
             + self.has_atomic_eth() as usize * AtomicEth::LENGTH
             + self.has_aeth() as usize * Aeth::LENGTH
             + matches!(self.kind, PacketKind::AtomicAcknowledge) as usize * size_of::<u64>()
-            + self.immediate as usize * size_of::<u32>()
+            + (self.immediate || self.invalidate) as usize * size_of::<u32>()
     }
 }
 
@@ -165,6 +167,8 @@ const CODES: [[[u8; 2]; 4]; 8] = {
 };
 
 const RESERVED: u8 = 0x1f;
+const SEND_LAST_WITH_INVALIDATE: u8 = 0x16;
+const SEND_ONLY_WITH_INVALIDATE: u8 = 0x17;
 
 impl Opcode {
     /// A congestion notification packet, which belongs to no transport.
@@ -179,6 +183,11 @@ impl Opcode {
             Transport::Ud => 0x60,
         };
         Self(high | CODES[kind as usize][position as usize][immediate as usize])
+    }
+
+    /// That of the packet which ends a SEND with invalidate.
+    pub const fn invalidating(position: Position) -> Self {
+        Self(if position.starts() { SEND_ONLY_WITH_INVALIDATE } else { SEND_LAST_WITH_INVALIDATE })
     }
 
     /// The transport that its top three bits name.
@@ -215,6 +224,10 @@ impl Opcode {
     }
 
     const fn meaning(self) -> Option<OpcodeInfo> {
+        if cfg!(feature = "windows") && matches!(self.0, SEND_LAST_WITH_INVALIDATE | SEND_ONLY_WITH_INVALIDATE) {
+            let (kind, position) = (PacketKind::Send, Position::new(self.0 == SEND_ONLY_WITH_INVALIDATE, true));
+            return Some(OpcodeInfo { transport: Transport::Rc, kind, position, immediate: false, invalidate: true });
+        }
         let (Some(transport), operation @ ..OPERATION_COUNT) = (self.transport(), self.0 as usize & 0x1f) else {
             return None;
         };
@@ -224,6 +237,6 @@ impl Opcode {
             Transport::Uc => matches!(kind, PacketKind::Send | PacketKind::Write),
             Transport::Ud => matches!((kind, position), (PacketKind::Send, Position::Only)),
         };
-        if exists { Some(OpcodeInfo { transport, kind, position, immediate }) } else { None }
+        if exists { Some(OpcodeInfo { transport, kind, position, immediate, invalidate: false }) } else { None }
     }
 }

@@ -23,7 +23,7 @@ pub struct Headers {
     pub aeth: Option<Aeth>,
     /// In an atomic's response: the value that it found.
     pub atomic_ack: Option<u64>,
-    /// In the last packet of a message with immediate data.
+    /// In the last packet of a message with immediate data. A key to invalidate takes its place.
     pub immediate: Option<u32>,
 }
 

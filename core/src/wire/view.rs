@@ -67,9 +67,10 @@ impl<'a> View<'a> {
         self.extensions.last_chunk().copied().map(u64::from_be_bytes)
     }
 
+    /// Or the key to invalidate, which takes its place.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
-        self.info.filter(|info| info.immediate)?;
+        self.info.filter(|info| info.immediate || info.invalidate)?;
         self.extensions.last_chunk().copied().map(u32::from_be_bytes)
     }
 }

@@ -22,8 +22,8 @@ fn datagrams(name: &str) -> Vec<[u8; LENGTH]> {
 
 #[test]
 fn every_message_is_emitted_again_byte_for_byte() {
-    let all = [datagrams("rping"), datagrams("reject")].concat();
-    assert_eq!(all.len(), 7);
+    let all = [datagrams("rping"), datagrams("reject"), datagrams("sidr-udaddy")].concat();
+    assert_eq!(all.len(), 9);
     for bytes in all {
         let (message, mut again) = (Message::parse(&bytes).unwrap(), [0xa5; LENGTH]);
         message.emit(&bytes[LENGTH - message.body.data_room()..], &mut again);
@@ -51,8 +51,10 @@ fn the_fields_are_wiresharks() {
 
 #[test]
 fn datagram_service_lookups_are_not_taken_for_connections() {
-    let parsed: Vec<_> = datagrams("sidr-udaddy").iter().map(Message::parse).collect();
-    assert_eq!(parsed, [None, None]);
+    let parsed: Vec<_> = datagrams("sidr-udaddy").iter().map(|bytes| Message::parse(bytes).unwrap().body).collect();
+    let [Body::ServiceRequest(request), Body::ServiceReply(reply)] = parsed[..] else { panic!("{parsed:?}") };
+    assert_eq!((request.service, reply.service), (0x0111_1c06, 0x0111_1c06));
+    assert_eq!((reply.qpn, reply.qkey.0), (Qpn::new(0x1a), 0x0123_4567));
 }
 
 fn answer_to(request: &[u8; LENGTH], node: Node) -> Network {

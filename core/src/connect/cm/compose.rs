@@ -74,10 +74,10 @@ pub(super) fn endpoint_at(source: GidSlot, udp_port: u16, mtu: Mtu, psn: Psn) ->
     }
 }
 
-pub(super) fn request(call: &Connection, own_port: u16, device: LocalDevice, shared_receives: bool) -> Body {
+pub(super) fn request(call: &Connection, own_port: u16, device: LocalDevice, shared_receives: bool) -> Request {
     let Connection { local, peer, options, .. } = call;
     let (source, destination) = (local.source.gid, peer.source.gid);
-    Body::Request(Request {
+    Request {
         service: Request::service_of(call.peer_port),
         node_guid: device.node_guid,
         qkey: qkey_of(local, device),
@@ -107,13 +107,13 @@ pub(super) fn request(call: &Connection, own_port: u16, device: LocalDevice, sha
         subnet_local: false,
         ack_timeout: options.timeout.get(),
         ip: Some(IpHeader { source_port: own_port, source, destination }),
-    })
+    }
 }
 
-pub(super) fn reply(agreement: &Agreement, rnr_retry: u8, device: LocalDevice, shared_receives: bool) -> Body {
+pub(super) fn reply(agreement: &Agreement, rnr_retry: u8, device: LocalDevice, shared_receives: bool) -> Reply {
     // 134 ms, as Soft-RoCE says: a polled device is no quicker.
     const ACK_DELAY: u8 = 15;
-    Body::Reply(Reply {
+    Reply {
         qkey: qkey_of(&agreement.local, device),
         qpn: agreement.local.qpn,
         starting_psn: agreement.peer.psn,
@@ -124,7 +124,7 @@ pub(super) fn reply(agreement: &Agreement, rnr_retry: u8, device: LocalDevice, s
         rnr_retry,
         shared_receives,
         node_guid: device.node_guid,
-    })
+    }
 }
 
 pub(super) fn reject(subject: Subject, reason: RejectReason) -> Body {

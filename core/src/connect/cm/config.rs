@@ -6,6 +6,7 @@ use super::machine::Machine;
 use super::qp1::Qp1;
 use super::table::Table;
 use crate::mem::InStorage;
+use crate::types::ProcessSlot;
 use crate::verbs::Cause;
 
 /// The settings of a [`Manager`](super::Manager).
@@ -27,12 +28,19 @@ pub struct Config {
     pub timeout: Duration,
     /// Random bytes, from which ids and first PSNs come.
     pub seed: [u8; 16],
+    /// Whether it reports every request and refusal, touches no queue pair, and reports the end of its own disconnects.
+    #[doc(hidden)]
+    pub is_manual: bool,
+    /// The top byte of its ids, where processes share an address.
+    #[doc(hidden)]
+    pub process_slot: Option<ProcessSlot>,
 }
 
 impl Config {
     /// The default settings.
     pub const fn new(connections: u32, seed: [u8; 16]) -> Self {
-        Self { port: None, connections, backlog: connections, depth: 4, timeout: Duration::from_secs(10), seed }
+        let (timeout, is_manual, process_slot) = (Duration::from_secs(10), false, None);
+        Self { port: None, connections, backlog: connections, depth: 4, timeout, seed, is_manual, process_slot }
     }
 
     /// The bytes of storage that the table of connections needs, at any alignment.

@@ -48,6 +48,9 @@ pub struct Event<'a> {
 pub enum EventKind {
     /// A caller waits to be accepted or rejected. Its `psn` is one that this side chose for it.
     Request(Endpoint),
+    /// The listener has answered a manual manager's call.
+    #[doc(hidden)]
+    Replied,
     /// Both queue pairs are in RTS.
     Connected(Agreement),
     /// It is over, or it never came about.

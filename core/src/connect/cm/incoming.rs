@@ -16,13 +16,13 @@ use crate::wire::cm::{Body, LENGTH, Message, Reply, Request, Subject};
 const PATIENCE: u8 = 22;
 
 /// A message, and the way back to its sender.
-struct Received {
-    message: Message,
-    back: Path,
+pub(super) struct Received {
+    pub message: Message,
+    pub back: Path,
     source_udp_port: Option<u16>,
 }
 
-enum Outcome {
+pub(super) enum Outcome {
     Nothing,
     /// An event without private data.
     Plain(Event<'static>),
@@ -40,6 +40,7 @@ impl Machine<'_> {
         now: Instant,
     ) -> Result<Option<(Event<'static>, usize)>> {
         let addresses = self.qp1.read(device, &mut self.inbox)?;
+        self.last_source_port = addresses.and_then(|addresses| addresses.source_udp_port);
         let received = addresses.and_then(|addresses| open(device, &self.inbox, &addresses));
         let found = match received.as_ref().map(|received| (self.handle(device, now, received), received)) {
             Some((Outcome::First(event), _)) => return Ok(Some((event, 0))),
@@ -54,7 +55,7 @@ impl Machine<'_> {
         let Message { sender, receiver, ref body, .. } = received.message;
         let Path { destination: peer, udp_port, .. } = received.back;
         let key = match body {
-            Body::Request(_) => self.table.find_caller(sender, peer, udp_port),
+            Body::Request(_) | Body::ServiceRequest(_) => self.table.find_caller(sender, peer, udp_port),
             Body::Reject { .. } if receiver == 0 => self.table.find_caller(sender, peer, udp_port),
             _ => self.table.find(receiver, peer).filter(|key| {
                 let connection = &self.table.connections[*key];
@@ -62,12 +63,23 @@ impl Machine<'_> {
                 connection.peer_id == sender || connection.is_caller && connection.peer_id == 0
             }),
         };
+        let is_manual = self.is_manual();
+        if matches!(body, Body::ServiceRequest(_) | Body::ServiceReply(_)) {
+            return if is_manual { self.handle_service(device, now, key, received) } else { Outcome::Nothing };
+        }
         let Some(key) = key else { return self.handle_stranger(device, now, received) };
         let connection = &mut self.table.connections[key];
         match (body, connection.state) {
             (Body::Request(_), State::Requested) => {
                 let sender = connection.local_id;
                 self.answer(device, received, sender, Body::Wait { subject: Subject::Request, timeout: PATIENCE });
+            }
+            (Body::Reply(_), State::Replied) if is_manual => {
+                self.answer(device, received, receiver, Body::Wait { subject: Subject::Reply, timeout: PATIENCE });
+            }
+            // Among the processes of one address, a message finds its own only by the receiver's id.
+            (Body::Reply(_), State::TimeWait) if is_manual && connection.peer_id == 0 => {
+                self.answer(device, received, receiver, compose::reject(Subject::Reply, RejectReason::STALE));
             }
             (Body::Request(_), State::Accepted)
             | (Body::Request(_) | Body::Reply(_) | Body::Ready, State::TimeWait) => {
@@ -83,14 +95,20 @@ impl Machine<'_> {
             (Body::Ready, State::Accepted) => {
                 return self.enter_connected(key).map_or(Outcome::Nothing, Outcome::Plain);
             }
-            (Body::Reject { .. } | Body::Disconnected, State::Closing) => self.enter_time_wait(now, key),
+            (Body::Reject { .. } | Body::Disconnected, State::Closing) => {
+                return self.finish_closing(now, key).map_or(Outcome::Nothing, Outcome::Plain);
+            }
             (Body::Reject { .. }, State::TimeWait) => {}
             (&Body::Reject { reason, detail, .. }, state) => {
                 let reason = RejectReason(reason);
                 let smaller = compose::smaller_mtu(connection.local.mtu, detail);
+                // Programs such as perftest call while their peer is about to listen, and count on a kernel being slower.
+                let has_tried_enough = is_manual && connection.repeats == MOST_DOUBLINGS;
                 match smaller.filter(|_| reason == RejectReason::MTU) {
                     Some(mtu) if state == State::Calling => self.call_again(device, key, mtu),
-                    _ if state == State::Calling && reason.may_pass() => connection.refusal = Some(reason),
+                    _ if state == State::Calling && reason.may_pass() && !has_tried_enough => {
+                        connection.refusal = Some(reason)
+                    }
                     _ => return Outcome::WithData(self.end(now, key, Ending::Rejected(reason))),
                 }
             }
@@ -103,7 +121,7 @@ impl Machine<'_> {
                 self.answer(device, received, receiver, Body::Disconnected);
                 match state {
                     State::TimeWait => {}
-                    State::Closing => self.enter_time_wait(now, key),
+                    State::Closing => return self.finish_closing(now, key).map_or(Outcome::Nothing, Outcome::Plain),
                     _ => return Outcome::Plain(self.end(now, key, Ending::Disconnected)),
                 }
             }
@@ -142,7 +160,7 @@ impl Machine<'_> {
         request: &Request,
     ) -> Result<Outcome, Refusal> {
         let Path { source, destination, udp_port, .. } = received.back;
-        let is_ours = self.port.map(Request::service_of) == Some(request.service);
+        let is_ours = self.is_manual() || self.port.map(Request::service_of) == Some(request.service);
         let ip = request.ip.filter(|_| is_ours).ok_or(Refusal::Other(RejectReason::NO_LISTENER))?;
         if request.transport != 0 {
             return Err(Refusal::Other(RejectReason::TRANSPORT));
@@ -172,7 +190,7 @@ impl Machine<'_> {
     }
 
     /// It leaves no trace, so a caller that is real comes back with its next REQ.
-    fn displace(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Event<'static> {
+    pub(super) fn displace(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Event<'static> {
         if self.table.connections[key].state == State::Accepted {
             self.refuse(device, now, key, &compose::reject(Subject::Other, RejectReason::NO_RESOURCES), &[]);
         }
@@ -190,6 +208,7 @@ impl Machine<'_> {
         received: &Received,
         reply: &Reply,
     ) -> Outcome {
+        let is_manual = self.is_manual();
         let call = &mut self.table.connections[key];
         (call.peer_id, call.local.psn) = (received.message.sender, reply.starting_psn);
         call.peer_fixes_ipv4_id = compose::fixes_ipv4_id(reply.qkey);
@@ -197,6 +216,11 @@ impl Machine<'_> {
         (peer.qpn, peer.mtu, peer.receive_buffer) = (reply.qpn, call.local.mtu, compose::receive_buffer(reply.qkey));
         (peer.max_rd_atomic, peer.max_dest_rd_atomic) = (reply.initiator_depth, reply.responder_resources);
         peer.udp_port = compose::listener_port(reply, received.source_udp_port);
+        if is_manual {
+            self.table.set_state(key, State::Replied);
+            self.start_deadline(now, key);
+            return Outcome::WithData(self.table.event(key, EventKind::Replied));
+        }
         if let Err(error) = set_up(device, call) {
             self.refuse(device, now, key, &compose::reject(Subject::Reply, RejectReason::APPLICATION), &[]);
             return Outcome::Plain(self.table.event(key, EventKind::Ended(Ending::Failed(error))));
@@ -210,10 +234,11 @@ impl Machine<'_> {
     #[inline(never)]
     fn call_again(&mut self, device: &mut dyn Device, key: Key, mtu: Mtu) {
         let id = self.table.new_id(key);
+        let transaction = self.transaction(id);
         let call = &mut self.table.connections[key];
         let Some(Message { body: Body::Request(request), .. }) = Message::parse(&call.message) else { return };
         let data: [u8; REQUEST_DATA] = core::array::from_fn(|index| call.message[LENGTH - REQUEST_DATA + index]);
-        (call.local_id, call.local.mtu, call.transaction) = (id, mtu, compose::own_transaction(id));
+        (call.local_id, call.local.mtu, call.transaction) = (id, mtu, transaction);
         self.store(key, &Body::Request(Request { mtu: Some(mtu), ..request }), &data);
         self.repeat(device, key);
     }

@@ -3,6 +3,7 @@
 use super::qp1::Qp1;
 use super::table::{Connection, State, Table};
 use super::{Config, ConnectionId, Ending, Event, EventKind, RejectReason, compose};
+use crate::DROP_IN;
 use crate::connect::{Agreement, establish};
 use crate::mem::{Arena, Key};
 use crate::types::{Gid, GidSlot, Instant, PortNumber};
@@ -21,6 +22,8 @@ pub(super) struct Machine<'s> {
     pub timeout_nanos: u64,
     /// The last message that was read, into which events point.
     pub inbox: [u8; LENGTH],
+    pub last_source_port: Option<u16>,
+    is_manual: bool,
 }
 
 impl<'s> Machine<'s> {
@@ -35,7 +38,34 @@ impl<'s> Machine<'s> {
         qp1.open(device, buffers).inspect_err(|_| _ = qp1.close(device))?;
         let timeout_nanos = (Instant::default() + config.timeout).as_nanos();
         let device = compose::LocalDevice { node_guid: info.node_guid, fixed_ipv4_id: info.capabilities.fixed_ipv4_id };
-        Ok(Self { table, qp1, port: config.port, device, timeout_nanos, inbox: [0; LENGTH] })
+        Ok(Self {
+            table,
+            qp1,
+            port: config.port,
+            device,
+            timeout_nanos,
+            inbox: [0; LENGTH],
+            last_source_port: None,
+            is_manual: config.is_manual,
+        })
+    }
+
+    pub fn is_manual(&self) -> bool {
+        DROP_IN && self.is_manual
+    }
+
+    pub fn state_of(&self, id: ConnectionId) -> Option<State> {
+        self.table.connections.get(id.0).map(|connection| connection.state)
+    }
+
+    pub fn transaction(&self, number: u32) -> u64 {
+        if self.is_manual() { number.into() } else { compose::own_transaction(number) }
+    }
+
+    /// A disconnect of this side's is over.
+    pub fn finish_closing(&mut self, now: Instant, key: Key) -> Option<Event<'static>> {
+        self.enter_time_wait(now, key);
+        self.is_manual().then(|| self.table.event(key, EventKind::Ended(Ending::Disconnected)))
     }
 
     pub fn check_waiting(&self, id: ConnectionId) -> Result<(), Cause> {
@@ -105,7 +135,7 @@ impl<'s> Machine<'s> {
                 }
                 self.repeat_and_wait(device, now, key);
             }
-            State::Closing => self.enter_time_wait(now, key),
+            State::Closing => return self.finish_closing(now, key),
             State::TimeWait => self.table.remove(key),
             _ => {
                 let ending = connection.refusal.map_or(Ending::TimedOut, Ending::Rejected);

@@ -36,7 +36,7 @@ impl From<SocketAddr> for Target {
 /// Pass the same device to every method. Call [`Manager::poll`] after the device's `progress` and
 /// at [`Manager::deadline`]. Any method may post messages, which the next `progress` sends.
 pub struct Manager<'s> {
-    machine: InStorage<'s, Machine<'s>>,
+    pub(super) machine: InStorage<'s, Machine<'s>>,
 }
 
 impl Manager<'static> {
@@ -94,7 +94,7 @@ impl<'s> Manager<'s> {
         (call.qp, call.options, call.other_udp_port) = (qp, *options, target.udp_ports[1]);
         call.transaction = compose::own_transaction(call.local_id);
         let request = compose::request(call, machine.port.unwrap_or(local.udp_port), machine.device, shared_receives);
-        machine.ask(device, now, key, &request, data);
+        machine.ask(device, now, key, &Body::Request(request), data);
         Ok(ConnectionId(key))
     }
 
@@ -126,7 +126,7 @@ impl<'s> Manager<'s> {
         let agreement = set_up(device, request)?;
         machine.table.set_state(id.0, State::Accepted);
         let reply = compose::reply(&agreement, options.rnr_retry.get(), machine.device, shared_receives);
-        machine.ask(device, now, id.0, &reply, data);
+        machine.ask(device, now, id.0, &Body::Reply(reply), data);
         Ok(())
     }
 
@@ -151,11 +151,14 @@ impl<'s> Manager<'s> {
     pub fn disconnect(&mut self, device: &mut dyn Device, now: Instant, id: ConnectionId) {
         let (machine, key) = (&mut *self.machine, id.0);
         match machine.table.connections.get(key).map(|connection| connection.state) {
-            Some(State::Calling) => machine.refuse(device, now, key, &compose::give_up(machine.device.node_guid), &[]),
+            Some(State::Calling | State::Replied) => {
+                machine.refuse(device, now, key, &compose::give_up(machine.device.node_guid), &[]);
+            }
             Some(State::Requested) => _ = self.reject(device, now, id, &[]),
             Some(State::Accepted | State::Connected) => {
                 machine.table.set_state(key, State::Closing);
-                let transaction = compose::own_transaction(machine.table.random());
+                let number = machine.table.random();
+                let transaction = machine.transaction(number);
                 let connection = &mut machine.table.connections[key];
                 connection.transaction = transaction;
                 let request = Body::Disconnect(connection.peer.qpn);

@@ -13,12 +13,16 @@ mod event;
 mod incoming;
 mod machine;
 mod manager;
+mod manual;
 mod qp1;
+mod service;
 mod table;
 
 pub use config::Config;
 pub use event::{ConnectionId, Ending, Event, EventKind, RejectReason};
 pub use manager::{Manager, Target};
+#[doc(hidden)]
+pub use manual::{Callee, Terms};
 
 /// The most private data in a request, in bytes.
 pub const REQUEST_DATA: usize = 56;

@@ -27,7 +27,7 @@ pub(super) struct Qp1<'s> {
     pd: Pd,
     mr: Mr,
     send_cq: Cq,
-    recv_cq: Cq,
+    pub recv_cq: Cq,
     qp: Qp,
     /// The address handle of each send that is under way.
     sends: FixedVec<'s, Option<Ah>>,

@@ -5,10 +5,11 @@ use core::net::SocketAddr;
 use siphasher::sip::SipHasher13;
 
 use super::{Config, ConnectionId, Event, EventKind, RejectReason};
+use crate::DROP_IN;
 use crate::connect::{Agreement, ConnectOptions, Endpoint, Offer};
 use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, KeyedHeap, Slab};
 use crate::qp::Path;
-use crate::types::{Gid, Instant};
+use crate::types::{Gid, Instant, ProcessSlot};
 use crate::verbs::Qp;
 use crate::wire::cm::LENGTH;
 
@@ -16,6 +17,8 @@ use crate::wire::cm::LENGTH;
 pub(super) enum State {
     /// It repeats its REQ.
     Calling,
+    /// It has a REP, and waits for its manual manager's program.
+    Replied,
     /// It has a REQ, and waits for the program.
     Requested,
     /// It repeats its REP.
@@ -97,6 +100,7 @@ pub(super) struct Table<'s> {
     ended: IndexList<'s>,
     pub closing_count: u32,
     backlog: u32,
+    process_slot: Option<ProcessSlot>,
     entropy: SipHasher13,
     drawn: u64,
 }
@@ -121,6 +125,7 @@ impl<'s> Table<'s> {
             ended: IndexList::new(arena, slots)?,
             closing_count: 0,
             backlog: config.backlog,
+            process_slot: config.process_slot,
             entropy,
             drawn: 0,
         })
@@ -138,7 +143,8 @@ impl<'s> Table<'s> {
 
     /// The low bits hold the slot, so that a message finds its connection at once. It is never 0.
     pub fn new_id(&mut self, key: Key) -> u32 {
-        self.random() & !self.slot_mask() | key.slot | 1 << 31
+        let id = self.random() & !self.slot_mask() | key.slot;
+        self.process_slot.filter(|_| DROP_IN).map_or(id | 1 << 31, |slot| u32::from(slot.get()) << 24 | id & 0xff_ffff)
     }
 
     /// How many slots have ever been used.

@@ -102,7 +102,7 @@ impl Registration {
         spec: RegionSpec,
         own_rights: Access,
     ) -> Result<Self, (RegionSource, Code)> {
-        let RegionSpec { source, access, iova } = spec;
+        let RegionSpec { source, access, iova, .. } = spec;
         let needs_two = iova.is_some() && source.start().is_some();
         let (local_iova, local_access) = if needs_two { (None, access & own_rights) } else { (iova, access) };
         // SAFETY: the bytes stay owned here until `deregister` has succeeded.

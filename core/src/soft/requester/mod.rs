@@ -3,6 +3,7 @@
 //! Packets are numbered by a `u64` that never wraps, whose low 24 bits are the PSN.
 //! At all times `unacked <= next <= sent <= posted`.
 
+mod local;
 mod packets;
 mod recovery;
 mod report;
@@ -93,8 +94,8 @@ impl Requester {
         (self.unacked, self.next, self.sent, self.posted, self.solicited) = (packet, packet, packet, packet, packet);
     }
 
-    pub fn is_full(&self, qp: &Common) -> bool {
-        self.slots.taken.wrapping_sub(self.slots.freed) >= qp.spec.send_depth
+    pub fn is_full(&self, ahead: u32, qp: &Common) -> bool {
+        self.slots.taken.wrapping_sub(self.slots.freed).saturating_add(ahead) >= qp.spec.send_depth
     }
 
     /// A completion was polled that retired this many requests.

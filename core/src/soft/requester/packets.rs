@@ -6,10 +6,11 @@ use super::{Requester, Timer, psn_of};
 use crate::mem::Node;
 use crate::qp::QpState;
 use crate::soft::common::Common;
+use crate::soft::config::WINDOWS;
 use crate::soft::store::{Addressee, Described, Outgoing, Place, SendWork, Source, Store};
 use crate::types::Instant;
 use crate::verbs::{Operation, SendFlags, Status};
-use crate::wire::{AtomicEth, Bth, Deth, PacketKind, Position, Reth};
+use crate::wire::{AtomicEth, Bth, Deth, Opcode, PacketKind, Position, Reth};
 
 impl Requester {
     /// The request whose next packet may go out now.
@@ -17,6 +18,9 @@ impl Requester {
     pub fn sendable(&self, qp: &Common, store: &Store<'_>) -> Option<Node> {
         let node = self.cursor?;
         let work = &store.sends.pool[node];
+        if WINDOWS && work.packets == 0 {
+            return (qp.state == QpState::Rts && self.queue.front() == Some(node)).then_some(node);
+        }
         let state_allows = qp.state == QpState::Rts || (qp.state == QpState::Sqd && work.first < self.sent);
         let allowed = state_allows
             && !self.stalled
@@ -64,6 +68,10 @@ impl Requester {
     pub fn poll_transmit(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<(Described, bool)> {
         let node = self.sendable(qp, store)?;
         let (work, sges) = (&store.sends.pool[node], store.sends.sges(node));
+        if WINDOWS && work.packets == 0 {
+            self.run_local(node, qp, store);
+            return None;
+        }
         if !store.regions.are_registered(sges) {
             self.stall(node, qp, store);
             return None;
@@ -151,16 +159,22 @@ fn describe(
     let length = (work.length - offset).min((packets.end - packets.start) as u32 * qp.mtu());
     let in_message = Position::new(packets.start == work.first, packets.end == work.end());
     let (kind, position, payload) = match work.operation {
-        Operation::Send => (PacketKind::Send, in_message, length),
         Operation::Write(_) => (PacketKind::Write, in_message, length),
         Operation::Read(_) => (PacketKind::ReadRequest, Position::Only, 0),
         Operation::FetchAdd { .. } => (PacketKind::FetchAdd, Position::Only, 0),
         Operation::CompareSwap { .. } => (PacketKind::CompareSwap, Position::Only, 0),
+        _ => (PacketKind::Send, in_message, length),
     };
-    let immediate = work.immediate.filter(|_| position.ends());
+    let mut immediate = work.immediate.filter(|_| position.ends());
     let mut bth = Bth { ack_request: asks, ..qp.bth(kind, position, immediate.is_some(), psn_of(packets.start)) };
     if work.flags.contains(SendFlags::SOLICITED) {
         bth.solicited = position.ends() && (kind == PacketKind::Send || immediate.is_some());
+    }
+    if let Operation::SendAndInvalidate(key) = work.operation
+        && WINDOWS
+        && position.ends()
+    {
+        (bth.opcode, immediate) = (Opcode::invalidating(position), Some(key.0));
     }
     let described = match &work.addressee {
         None => outgoing.start(qp.route(), &bth, payload),
@@ -170,13 +184,13 @@ fn describe(
     };
     let headers = &mut outgoing.headers;
     match work.operation {
-        Operation::Send => {}
         Operation::Write(remote) => headers.push(position.starts().then_some(Reth { remote, length: work.length })),
         Operation::Read(remote) => headers.push(Some(Reth { remote: remote.plus(offset.into()), length })),
         Operation::FetchAdd { remote, add } => headers.push(Some(AtomicEth { remote, swap_or_add: add, compare: 0 })),
         Operation::CompareSwap { remote, compare, swap } => {
             headers.push(Some(AtomicEth { remote, swap_or_add: swap, compare }))
         }
+        _ => {}
     }
     headers.push(immediate);
     described

@@ -4,6 +4,7 @@ use super::{Fault, Responder};
 use crate::mem::{Fragment, Node};
 use crate::qp::Access;
 use crate::soft::common::Common;
+use crate::soft::config::WINDOWS;
 use crate::soft::store::Store;
 use crate::types::{MAX_MESSAGE, RemoteAddress, RemoteKey};
 use crate::verbs::{Completion, CompletionKind};
@@ -59,15 +60,20 @@ impl Responder {
             return Err(Fault::Invalid);
         }
         let fragment = Fragment { bytes: packet.payload, after: message.placed, is_last: info.position.ends() };
-        let kind = match message.write() {
+        let mut kind = match message.write() {
             Some(reth) => self.place_write(reth, fragment, info.immediate, qp, store)?,
             None => self.place_send(fragment, qp, store)?,
         };
 
+        if WINDOWS && info.invalidate {
+            let key = RemoteKey(packet.immediate().unwrap_or(0));
+            store.regions.invalidate(key, qp.spec.pd, Some(qp.qpn)).ok_or(Fault::Access)?;
+            kind = CompletionKind::RecvInvalidate;
+        }
         qp.tally.delivered(packet.payload.len(), store.now);
         let placed = message.placed + length;
         self.message = (!info.position.ends()).then_some(Message { placed, ..message });
-        let completes = info.position.ends() && (kind == CompletionKind::Recv || info.immediate);
+        let completes = info.position.ends() && (kind != CompletionKind::RecvWrite || info.immediate);
         if completes {
             let immediate = packet.immediate();
             let completion = Completion { kind, length: placed, immediate, ..Completion::default() };
@@ -116,6 +122,7 @@ impl Responder {
         let start = reth.remote.plus(fragment.after.into());
         let place = store.regions.resolve(start, rest, qp.spec.pd, qp.qpn, Access::REMOTE_WRITE);
         store.regions.write(place.ok_or(Fault::Access)?, fragment, &mut self.partial);
+        store.count_remote_access();
         Ok(CompletionKind::RecvWrite)
     }
 }

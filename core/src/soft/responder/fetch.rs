@@ -1,7 +1,6 @@
 //! Executes READs and atomics, and keeps the records that answer their duplicates.
 
 use super::{Ack, Fault, Responder};
-use crate::mem::Fragment;
 use crate::qp::Access;
 use crate::soft::common::Common;
 use crate::soft::store::{Record, Reply, Store};
@@ -36,16 +35,12 @@ impl Responder {
             store.regions.resolve(range.remote, range.length, qp.spec.pd, qp.qpn, needed).ok_or(Fault::Access)?;
 
         let found = atomic.map(|AtomicEth { swap_or_add, compare, .. }| {
-            let mut bytes = [0; ATOMIC_LENGTH as usize];
-            store.regions.read(place, &mut bytes);
-            let found = u64::from_ne_bytes(bytes);
-            let is_add = info.kind == PacketKind::FetchAdd;
-            if is_add || found == compare {
-                let value = if is_add { found.wrapping_add(swap_or_add) } else { swap_or_add };
-                store.regions.write(place, Fragment::whole(&value.to_ne_bytes()), &mut self.partial);
-            }
-            found
+            store.regions.update_word(place, |found| match info.kind {
+                PacketKind::FetchAdd => Some(found.wrapping_add(swap_or_add)),
+                _ => (found == compare).then_some(swap_or_add),
+            })
         });
+        store.count_remote_access();
         self.keep_records(depth - 1, store);
         let reply = Some(Reply { psn: self.expected, rest: range, starts: true, dispensable: false });
         let record = Record { first_psn: self.expected, msn: self.msn.next(), range, found, reply, answered: false };

@@ -9,6 +9,7 @@ mod records;
 mod regions;
 mod repairs;
 mod sends;
+mod windows;
 
 pub(super) use completions::{Completions, Entry, Ticket};
 pub(super) use congestion::Sign;
@@ -48,6 +49,9 @@ pub(super) struct Store<'s> {
     pub crc: Crc32,
     pub early_resend: bool,
     pub hold_acks: bool,
+    pub fails_short_receives: bool,
+    /// How many packets of WRITEs, READs and atomics have been executed. It wraps.
+    pub remote_accesses: u32,
     /// How many queue pairs have requests in their send queues.
     pub senders: u32,
     /// That of the device's own port.
@@ -88,8 +92,15 @@ impl<'s> Store<'s> {
             crc: config.crc,
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,
+            fails_short_receives: config.fails_short_receives,
+            remote_accesses: 0,
             senders: 0,
             receive_buffer: None,
         })
+    }
+
+    #[inline]
+    pub fn count_remote_access(&mut self) {
+        self.remote_accesses = self.remote_accesses.wrapping_add(crate::DROP_IN.into());
     }
 }

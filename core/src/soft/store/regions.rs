@@ -3,9 +3,11 @@
 use core::num::NonZeroU64;
 use core::ops::Range;
 
+use super::windows::{MaybeWindows, Windows};
+use crate::DROP_IN;
 use crate::mem::{Arena, Footprint, Fragment, OutOfBounds, PartialWord, Slab};
 use crate::qp::Access;
-use crate::soft::config::Limits;
+use crate::soft::config::{Limits, WINDOWS};
 use crate::soft::entropy::{Entropy, SlotMask};
 use crate::types::{Qpn, RemoteAddress, RemoteKey};
 use crate::verbs::check::Grant;
@@ -24,6 +26,8 @@ pub(in crate::soft) struct Region {
     secret: Option<NonZeroU64>,
     /// How many entries of posted requests name it.
     users: usize,
+    pub(super) allows_windows: bool,
+    pub(super) bound_windows: u32,
 }
 
 impl Region {
@@ -32,7 +36,8 @@ impl Region {
     }
 
     pub fn lend(&mut self, mr: Mr) -> Result<BorrowedRegion, Cause> {
-        self.source.lend(mr, self.access, self.users > 0)
+        let access = if WINDOWS && self.allows_windows { Access::all() } else { self.access };
+        self.source.lend(mr, access, self.users > 0)
     }
 
     /// A multiply-shift hash, so that the key of one queue pair does not give away that of another.
@@ -46,8 +51,8 @@ impl Region {
 /// The start of a range that has been checked.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::soft) struct Place {
-    mr: Mr,
-    offset: usize,
+    pub(super) mr: Mr,
+    pub(super) offset: usize,
 }
 
 impl Place {
@@ -59,17 +64,25 @@ impl Place {
 }
 
 pub(in crate::soft) struct Regions<'s> {
-    table: Slab<'s, Region>,
+    pub(super) table: Slab<'s, Region>,
     keys: SlotMask,
+    pub(super) windows: MaybeWindows<'s>,
 }
 
 impl<'s> Regions<'s> {
     pub const fn footprint(limits: &Limits) -> Footprint {
-        Slab::<Region>::footprint(limits.regions)
+        Slab::<Region>::footprint(limits.regions).and(if WINDOWS { Windows::footprint(limits) } else { Footprint(0) })
     }
 
     pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Option<Self> {
-        Some(Self { table: Slab::new(arena, limits.regions, entropy.u32())?, keys: SlotMask::new(limits.regions) })
+        let generation = entropy.u32();
+        let mut windows = if WINDOWS { Some(Windows::new(arena, limits, generation)?) } else { None };
+        let windows = core::array::from_fn(|_| windows.take().expect("there is at most one"));
+        Some(Self {
+            table: Slab::new(arena, limits.regions, generation)?,
+            keys: SlotMask::new(limits.regions),
+            windows,
+        })
     }
 
     pub fn vacancy(&self) -> Result<Mr, Cause> {
@@ -77,16 +90,26 @@ impl<'s> Regions<'s> {
     }
 
     pub fn insert(&mut self, mr: Mr, pd: Pd, spec: RegionSpec, entropy: &mut Entropy) {
-        let RegionSpec { source, access, iova } = spec;
+        let RegionSpec { source, access, iova, allows_windows } = spec;
         // A random address reveals no pointer, and is one more thing for a stranger to guess.
         let address = iova.unwrap_or(entropy.u64() & 0x0000_7fff_ffff_f000 | 0x1000);
-        let key = RemoteKey(self.keys.number(mr.0.slot, u32::BITS, entropy));
+        let draw = || RemoteKey(self.keys.number(mr.0.slot, u32::BITS, entropy));
+        // A window has at most one in eight of the keys.
+        let is_free = |key: &RemoteKey| self.windows.iter().all(|windows| windows.owner_of(*key).is_none());
+        let key = core::iter::repeat_with(draw).find(is_free).unwrap_or_default();
         let remote = RemoteAddress { address, key };
-        self.table.insert(mr.0, Region { source, pd, access, remote, secret: None, users: 0 });
+        self.table.insert(
+            mr.0,
+            Region { source, pd, access, remote, secret: None, users: 0, allows_windows, bound_windows: 0 },
+        );
     }
 
     pub fn remove(&mut self, mr: Mr) -> Result<Region, Cause> {
-        self.get(mr)?.source.check_not_borrowed()?;
+        let region = self.get(mr)?;
+        region.source.check_not_borrowed()?;
+        if WINDOWS && region.bound_windows > 0 {
+            return Err(Cause::InUse(ObjectKind::Mr));
+        }
         self.table.remove(mr.0).ok_or(STALE)
     }
 
@@ -96,6 +119,10 @@ impl<'s> Regions<'s> {
 
     pub fn get_mut(&mut self, mr: Mr) -> Result<&mut Region, Cause> {
         self.table.get_mut(mr.0).ok_or(STALE)
+    }
+
+    pub(super) fn owner_of(&self, key: RemoteKey) -> Option<Mr> {
+        self.table.key_at(self.keys.slot(key.0)).filter(|mr| self.table[*mr].remote.key == key).map(Mr)
     }
 
     /// Lets the peer of the queue pair `qpn` in `pd` READ a region.
@@ -113,7 +140,10 @@ impl<'s> Regions<'s> {
     #[inline]
     pub fn check_list(&self, sges: &[Sge], pd: Pd, needed: Access) -> Result<(), Cause> {
         sges.iter().try_for_each(|sge| {
-            let region = self.get(sge.mr)?;
+            let region = match self.get(sge.mr) {
+                Err(_) if DROP_IN && sge.mr == Mr::UNREGISTERED => return Ok(()),
+                found => found?,
+            };
             region.source.check_not_borrowed()?;
             Grant { pd: region.pd, access: region.access, length: region.source.len() }.covers(sge, pd, needed)
         })
@@ -155,6 +185,12 @@ impl<'s> Regions<'s> {
         if length == 0 {
             return Some(Place::default());
         }
+        let in_region = self.resolve_region(remote, length, pd, qpn, needed);
+        if WINDOWS && in_region.is_none() { self.resolve_window(remote, length, pd, qpn, needed) } else { in_region }
+    }
+
+    #[inline]
+    fn resolve_region(&self, remote: RemoteAddress, length: u32, pd: Pd, qpn: Qpn, needed: Access) -> Option<Place> {
         let mr = Mr(self.table.key_at(self.keys.slot(remote.key.0))?);
         let region = self.table.get(mr.0)?;
         let offset = usize::try_from(remote.address.checked_sub(region.remote.address)?).ok()?;
@@ -174,6 +210,14 @@ impl<'s> Regions<'s> {
     #[inline]
     pub fn lend(&self, place: Place, length: usize) -> Option<&[u8]> {
         self.table.get(place.mr.0)?.source.mapped.part(place.offset, length).ok()
+    }
+
+    /// Runs an atomic on a word that has been checked, and returns what it found.
+    pub fn update_word(&mut self, place: Place, change: impl Fn(u64) -> Option<u64>) -> u64 {
+        let region = self.table.get_mut(place.mr.0);
+        let found = region.and_then(|region| region.source.mapped.update_word(place.offset, change).ok());
+        debug_assert!(found.is_some(), "the range was checked");
+        found.unwrap_or(0)
     }
 
     /// Writes a fragment of a range that starts `fragment.after` bytes before `place`.

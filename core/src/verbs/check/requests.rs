@@ -27,6 +27,9 @@ pub(crate) fn send(
     if request.operation.fetches() {
         fetch(request, spec.transport, settings.max_rd_atomic == 0 && state != QpState::Error)?;
     }
+    if request.operation.needs_windows() {
+        return window(request, spec.transport).map(|()| length as u32);
+    }
     match (spec.transport, request.destination) {
         (Transport::Ud, Some(_)) if request.operation != Operation::Send => {
             return Err(Cause::Invalid("UD can only SEND; use UC or RC"));
@@ -54,6 +57,22 @@ fn fetch(request: &SendRequest<'_>, transport: Transport, never_starts: bool) ->
     Err(Cause::Invalid(mistake))
 }
 
+fn window(request: &SendRequest<'_>, transport: Transport) -> Result<(), Cause> {
+    let mistake = match request.operation {
+        _ if !cfg!(feature = "windows") => return Err(Cause::Unsupported("memory windows")),
+        _ if request.immediate.is_some() || request.destination.is_some() => {
+            "a request about a window takes neither immediate data nor a destination"
+        }
+        Operation::SendAndInvalidate(_) if transport == Transport::Rc => return Ok(()),
+        Operation::SendAndInvalidate(_) => "a SEND that invalidates needs RC",
+        _ if request.payload != Payload::EMPTY => "binding and invalidating take no payload",
+        Operation::Fail(_) => return Ok(()),
+        _ if transport == Transport::Ud => "windows need RC or UC",
+        _ => return Ok(()),
+    };
+    Err(Cause::Invalid(mistake))
+}
+
 /// Some drivers accept what they cannot do, and then do something else.
 #[inline]
 pub(crate) fn capable(request: &SendRequest<'_>, length: u32, capabilities: &Capabilities) -> Result<(), Cause> {
@@ -62,6 +81,7 @@ pub(crate) fn capable(request: &SendRequest<'_>, length: u32, capabilities: &Cap
         Operation::Write(_) if lacks(Features::WRITE) => "WRITE",
         Operation::Read(_) if lacks(Features::READ) => "READ",
         Operation::FetchAdd { .. } | Operation::CompareSwap { .. } if lacks(Features::ATOMICS) => "atomics",
+        _ if request.operation.needs_windows() => "memory windows",
         _ if request.immediate.is_some() && lacks(Features::IMMEDIATE) => "immediate data",
         _ if length == 0 && lacks(Features::EMPTY_MESSAGES) => "empty messages",
         _ => return Cause::at_most("the message's length", length, capabilities.max_message),

@@ -2,11 +2,14 @@
 
 mod reply;
 mod request;
+mod service;
 
 pub use reply::Reply;
 pub use request::{IpHeader, Request};
+pub use service::{ServiceReply, ServiceRequest};
 
 use super::{Reader, WireError, Writer};
+use crate::DROP_IN;
 use crate::types::Qpn;
 
 /// The length of every message.
@@ -21,6 +24,8 @@ const REP: u16 = 0x13;
 const RTU: u16 = 0x14;
 const DREQ: u16 = 0x15;
 const DREP: u16 = 0x16;
+const SIDR_REQ: u16 = 0x17;
+const SIDR_REP: u16 = 0x18;
 
 /// A message without its private data, which fills the datagram's last [`Body::data_room`] bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +57,10 @@ pub enum Body {
     Disconnect(Qpn),
     /// DREP.
     Disconnected,
+    /// SIDR_REQ. It has no receiver's id.
+    ServiceRequest(ServiceRequest),
+    /// SIDR_REP. It has no sender's id.
+    ServiceReply(ServiceReply),
 }
 
 /// The message that an MRA or a REJ answers.
@@ -82,6 +91,8 @@ impl Body {
             Self::Reply(_) => 196,
             Self::Ready | Self::Disconnected => 224,
             Self::Disconnect(_) => 220,
+            Self::ServiceRequest(_) => 180,
+            Self::ServiceReply(_) => 136,
         }
     }
 
@@ -94,6 +105,8 @@ impl Body {
             Self::Ready => RTU,
             Self::Disconnect(_) => DREQ,
             Self::Disconnected => DREP,
+            Self::ServiceRequest(_) => SIDR_REQ,
+            Self::ServiceReply(_) => SIDR_REP,
         }
     }
 }
@@ -107,7 +120,8 @@ impl Message {
     fn read(reader: &mut Reader<'_>) -> Result<Option<Self>, WireError> {
         let (class, _status, transaction) = (reader.take()?, reader.u32()?, reader.u64()?);
         let (attribute, _modifier) = (reader.u16()?, reader.take::<6>()?);
-        let (sender, receiver) = (reader.u32()?, reader.u32()?);
+        let sender = if DROP_IN && attribute == SIDR_REP { 0 } else { reader.u32()? };
+        let receiver = if DROP_IN && attribute == SIDR_REQ { 0 } else { reader.u32()? };
         let body = match attribute {
             _ if class != CLASS => return Ok(None),
             REQ => Body::Request(Request::parse(reader)?),
@@ -123,6 +137,8 @@ impl Message {
             RTU => Body::Ready,
             DREQ => Body::Disconnect(Qpn::new(reader.u32()? >> 8)),
             DREP => Body::Disconnected,
+            SIDR_REQ if DROP_IN => Body::ServiceRequest(ServiceRequest::parse(reader)?),
+            SIDR_REP if DROP_IN => Body::ServiceReply(ServiceReply::parse(reader)?),
             _ => return Ok(None),
         };
         Ok(Some(Self { transaction, sender, receiver, body }))
@@ -143,8 +159,11 @@ impl Message {
         writer.u64(self.transaction)?;
         writer.u16(self.body.attribute())?;
         writer.skip(6)?;
-        writer.u32(self.sender)?;
-        writer.u32(self.receiver)?;
+        match self.body {
+            Body::ServiceRequest(ref request) if DROP_IN => return writer.u32(self.sender).and(request.emit(writer)),
+            Body::ServiceReply(ref reply) if DROP_IN => return writer.u32(self.receiver).and(reply.emit(writer)),
+            _ => writer.u32(self.sender).and(writer.u32(self.receiver))?,
+        }
         match self.body {
             Body::Request(ref request) => request.emit(writer),
             Body::Wait { subject, timeout } => writer.put(&[(subject as u8) << 6, timeout << 3]),
@@ -155,7 +174,7 @@ impl Message {
             }
             Body::Reply(ref reply) => reply.emit(writer),
             Body::Disconnect(qpn) => writer.u32(qpn.get() << 8),
-            Body::Ready | Body::Disconnected => Ok(()),
+            Body::Ready | Body::Disconnected | Body::ServiceRequest(_) | Body::ServiceReply(_) => Ok(()),
         }
     }
 }

@@ -138,7 +138,7 @@ impl Request {
 }
 
 impl IpHeader {
-    fn parse(reader: &mut Reader<'_>) -> Result<Option<Self>, WireError> {
+    pub(super) fn parse(reader: &mut Reader<'_>) -> Result<Option<Self>, WireError> {
         let ([version, family], source_port) = (reader.take()?, reader.u16()?);
         let addresses: [[u8; 16]; 2] = [reader.take()?, reader.take()?];
         let [source, destination] = match (version, family >> 4) {
@@ -149,7 +149,7 @@ impl IpHeader {
         Ok(Some(Self { source_port, source, destination }))
     }
 
-    fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
+    pub(super) fn emit(&self, writer: &mut Writer<'_>) -> Result<(), WireError> {
         // An IPv4 address follows twelve zeros, not the prefix that it has in a GID.
         let (family, zeros) = if self.source.is_ipv4() && self.destination.is_ipv4() { (4, 12) } else { (6, 0) };
         writer.put(&[0, family << 4])?;

@@ -33,6 +33,7 @@ pub struct MemoryLink {
     pub gathered: usize,
     /// Each with its packet's place in the outbox, and the bytes that `Transmit::write` gave.
     pub gaps: Vec<(usize, Gap, Vec<u8>)>,
+    pub groups: Vec<Gid>,
 }
 
 impl MemoryLink {
@@ -52,6 +53,7 @@ impl MemoryLink {
             batch: 1,
             gathered: 0,
             gaps,
+            groups: Vec::new(),
         }
     }
 }
@@ -97,6 +99,15 @@ impl Link for MemoryLink {
             None => assert_eq!(bytes, whole),
         }
         self.outbox.push(Frame { envelope, bytes });
+    }
+
+    fn join(&mut self, group: Gid) -> Result<(), verbcore_core::verbs::Cause> {
+        self.groups.push(group);
+        Ok(())
+    }
+
+    fn leave(&mut self, group: Gid) {
+        self.groups.retain(|joined| *joined != group);
     }
 
     fn is_mid_batch(&self) -> bool {

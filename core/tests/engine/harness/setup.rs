@@ -112,6 +112,7 @@ impl Setup {
         let mut limits = Limits::new(4, 64);
         (limits.max_sges, limits.reads, limits.last_acks) = (4, 64, self.last_acks);
         (limits.peers, limits.early_packets) = (4, self.early_packets);
+        (limits.windows, limits.attachments) = (2, 2);
         let mut config = SoftConfig::new(limits, [host; 16]);
         config.early_resend = self.early_resend;
         let storage = Box::leak(Box::new_uninit_slice(limits.storage_size()));

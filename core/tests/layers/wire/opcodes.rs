@@ -6,7 +6,7 @@ use verbcore_core::wire::Position::{self, *};
 use verbcore_core::wire::{Headers, Opcode, Packet, WireError};
 
 /// The opcode, its meaning, the headers after the BTH, and their length.
-const TABLE: [(u8, Transport, PacketKind, Position, &str, usize); 35] = [
+const TABLE: [(u8, Transport, PacketKind, Position, &str, usize); 37] = [
     (0x00, Rc, Send, First, "", 0),
     (0x01, Rc, Send, Middle, "", 0),
     (0x02, Rc, Send, Last, "", 0),
@@ -28,6 +28,8 @@ const TABLE: [(u8, Transport, PacketKind, Position, &str, usize); 35] = [
     (0x12, Rc, AtomicAcknowledge, Only, "AETH AtomicAckETH", 12),
     (0x13, Rc, CompareSwap, Only, "AtomicETH", 28),
     (0x14, Rc, FetchAdd, Only, "AtomicETH", 28),
+    (0x16, Rc, Send, Last, "IETH", 4),
+    (0x17, Rc, Send, Only, "IETH", 4),
     (0x20, Uc, Send, First, "", 0),
     (0x21, Uc, Send, Middle, "", 0),
     (0x22, Uc, Send, Last, "", 0),
@@ -60,7 +62,7 @@ fn names(headers: &Headers) -> String {
         headers.atomic.map(|_| "AtomicETH"),
         headers.aeth.map(|_| "AETH"),
         headers.atomic_ack.map(|_| "AtomicAckETH"),
-        headers.immediate.map(|_| "ImmDt"),
+        headers.immediate.map(|_| if headers.bth.opcode.info().unwrap().invalidate { "IETH" } else { "ImmDt" }),
     ];
     present.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
