@@ -10,6 +10,7 @@ mod host;
 mod pattern;
 mod ping;
 mod pipe;
+mod run;
 mod stdio;
 mod units;
 
@@ -47,6 +48,8 @@ enum Command {
     Ping(ping::Arguments),
     /// Copy one side's standard input to the other's standard output
     Pipe(pipe::Arguments),
+    /// Run an unmodified RDMA program on a software device, with no hardware, module or root
+    Run(run::Arguments),
 }
 
 /// A mistake in the command line that the parser cannot see.
@@ -84,7 +87,9 @@ fn run() -> anyhow::Result<()> {
         Err(help) if help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => help.exit(),
         Err(error) => return Err(Usage(one_line(&error)).into()),
     };
-    if !matches!(&arguments.command, Command::Pipe(pipe) if pipe.is_sender()) {
+    if !matches!(&arguments.command, Command::Pipe(pipe) if pipe.is_sender())
+        && !matches!(arguments.command, Command::Run(_))
+    {
         stdio::check_output()?;
     }
     match arguments.command {
@@ -95,6 +100,7 @@ fn run() -> anyhow::Result<()> {
         Command::Group(arguments) => group::run(&arguments),
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Pipe(arguments) => pipe::run(&arguments),
+        Command::Run(arguments) => run::run(&arguments),
     }
 }
 

@@ -5,17 +5,17 @@
 #![allow(unsafe_code)]
 
 use std::io::{self, Read, Write};
-use std::os::fd::{BorrowedFd, IntoRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::ensure;
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
-use rustix::stdio::{stdin, stdout};
+use rustix::stdio::{stderr, stdin, stdout};
 
-static INPUT_WAS_CLOSED: AtomicBool = AtomicBool::new(false);
-static OUTPUT_WAS_CLOSED: AtomicBool = AtomicBool::new(false);
+/// By the descriptor's number.
+pub static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
 /// Before `main`, Rust's runtime opens /dev/null over a closed descriptor, just as a user may have on purpose.
 /// The loader runs this earlier still.
@@ -25,20 +25,21 @@ static OUTPUT_WAS_CLOSED: AtomicBool = AtomicBool::new(false);
 #[cfg_attr(not(target_os = "macos"), unsafe(link_section = ".init_array"))]
 static NOTE_CLOSED: extern "C" fn() = {
     extern "C" fn note_closed() {
-        INPUT_WAS_CLOSED.store(rustix::io::fcntl_getfd(stdin()).is_err(), Ordering::Relaxed);
-        OUTPUT_WAS_CLOSED.store(rustix::io::fcntl_getfd(stdout()).is_err(), Ordering::Relaxed);
+        for (descriptor, was_closed) in [stdin(), stdout(), stderr()].into_iter().zip(&WAS_CLOSED) {
+            was_closed.store(rustix::io::fcntl_getfd(descriptor).is_err(), Ordering::Relaxed);
+        }
     }
     note_closed
 };
 
-fn is_usable(descriptor: BorrowedFd<'_>, was_closed: &AtomicBool, wrong_mode: OFlags) -> bool {
+fn is_usable(descriptor: BorrowedFd<'_>, wrong_mode: OFlags) -> bool {
     let has_right_mode = rustix::fs::fcntl_getfl(descriptor).is_ok_and(|flags| flags & OFlags::RWMODE != wrong_mode);
-    has_right_mode && !was_closed.load(Ordering::Relaxed)
+    has_right_mode && !WAS_CLOSED[descriptor.as_raw_fd() as usize].load(Ordering::Relaxed)
 }
 
 /// Call it before any work whose results would have nowhere to go.
 pub fn check_output() -> anyhow::Result<()> {
-    let is_usable = is_usable(stdout(), &OUTPUT_WAS_CLOSED, OFlags::RDONLY);
+    let is_usable = is_usable(stdout(), OFlags::RDONLY);
     ensure!(is_usable, "standard output is closed to writing; to discard the results, send them to /dev/null");
     Ok(())
 }
@@ -47,7 +48,7 @@ pub fn check_output() -> anyhow::Result<()> {
 pub struct Input(());
 
 pub fn input() -> io::Result<Input> {
-    if is_usable(stdin(), &INPUT_WAS_CLOSED, OFlags::WRONLY) {
+    if is_usable(stdin(), OFlags::WRONLY) {
         return Ok(Input(()));
     }
     Err(io::Error::other("standard input is closed to reading; for an empty input, take it from /dev/null"))

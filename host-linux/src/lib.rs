@@ -12,5 +12,7 @@ mod udp;
 mod verbs;
 
 pub use ethernet::PacketSocket;
-pub use udp::{BatchedUdp, ErrorQueue, fragmented, needs_fragments, prepare_socket, send_in_fragments};
+pub use udp::{
+    BatchedUdp, ErrorQueue, admit_only_loopback, fragmented, needs_fragments, prepare_socket, send_in_fragments,
+};
 pub use verbs::{Library, OpenError, VerbsDevice};

@@ -7,16 +7,20 @@ pub const DURATION_FORMS: &str = "a number of seconds above 0, or a time such as
 
 /// Reads `30`, `0.5`, `500ms` or `1h 30min`, in any letter case. Every flag and variable with a time uses it.
 pub fn parse_duration(text: &str) -> Option<Duration> {
+    parse_delay(text).filter(|time| !time.is_zero())
+}
+
+/// The same, but 0 is a time too.
+pub fn parse_delay(text: &str) -> Option<Duration> {
     // humantime takes `M` for a month, and wants a digit before a point.
     let text = text.trim().to_lowercase();
     let text = if text.starts_with('.') { format!("0{text}") } else { text };
-    let time = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // humantime panics on a sum of exactly 2^64 seconds, which eleven digits cannot reach.
-        Err(_) if text.bytes().filter(u8::is_ascii_digit).count() > 11 => return None,
-        Err(_) => humantime::parse_duration(&text).ok()?,
-    };
-    Some(time).filter(|time| !time.is_zero())
+        Err(_) if text.bytes().filter(u8::is_ascii_digit).count() > 11 => None,
+        Err(_) => humantime::parse_duration(&text).ok(),
+    }
 }
 
 #[cfg(test)]

@@ -28,6 +28,8 @@ mod messages;
 mod options;
 mod os;
 mod reactor;
+#[cfg(target_os = "linux")]
+mod run_settings;
 mod signal;
 mod thread;
 mod time;
@@ -42,7 +44,7 @@ pub use device::ports::{PortInfo, Survey};
 pub use device::select::survey;
 pub use error::{Error, Missing, Result};
 pub use group::Group;
-pub use link::Links;
+pub use link::{Faults, Links};
 pub use logging::LogLevel;
 pub use memory::allocate;
 pub use messages::{Acceptor, Connecting, Connection, Node, Transfer};
@@ -57,17 +59,27 @@ pub use verbcore_core::verbs::{
 };
 pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 
-/// What the `verbcore` command, the NCCL plugin and the benchmark share with this crate. It is not part of the API.
+/// What the `verbcore` command, the NCCL plugin, the drop-in libraries and the benchmark share with this crate. It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bootstrap::address::{numeric_address, source_towards};
     pub use crate::bootstrap::tcp::Stream;
     pub use crate::device::soft::software_config;
-    pub use crate::duration::{DURATION_FORMS, parse_duration};
+    pub use crate::duration::{DURATION_FORMS, parse_delay, parse_duration};
     pub use crate::link::udp::crc32;
+    pub use crate::link::{SHARE_FORMS, parse_share};
     pub use crate::os::random_psn;
     pub use crate::reactor::LazyReactor;
     pub use crate::time::Deadline;
+    #[cfg(target_os = "linux")]
+    pub use crate::{
+        context::shared::SharedDevice,
+        link::shared::{PeerWatch, PortClaim, Reach, Site},
+        link::socket::HostAddresses,
+        reactor::Agent,
+        run_settings::RunSettings,
+        time::now,
+    };
 }
 
 /// Compiles and runs the README's example as a test.

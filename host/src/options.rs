@@ -14,9 +14,9 @@ use verbcore_core::soft::Limits;
 use verbcore_core::types::{Mtu, PKey};
 
 use crate::device::choice;
-use crate::duration::{DURATION_FORMS, parse_duration};
-use crate::link::{LINK_FORMS, parse_links};
-use crate::{DeviceChoice, Error, Links, LogLevel, Reactor, Result};
+use crate::duration::{DURATION_FORMS, parse_delay, parse_duration};
+use crate::link::{LINK_FORMS, SHARE_FORMS, parse_links, parse_share};
+use crate::{DeviceChoice, Error, Faults, Links, LogLevel, Reactor, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_PEER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,6 +57,8 @@ pub struct Options {
     pub log: LogLevel,
     /// A file for the software device's packets. `VERBCORE_PCAP` sets it.
     pub pcap: Option<PathBuf>,
+    /// Loss, delay and reordering to inject into what the software device receives.
+    pub faults: Faults,
     /// A library to load in place of Apple's, on any Unix, and then the only source of RDMA devices.
     /// Its code runs in this process. `VERBCORE_THUNDERBOLT_LIBRARY` sets it.
     pub thunderbolt_library: Option<PathBuf>,
@@ -113,6 +115,7 @@ impl Default for Options {
     fn default() -> Self {
         let mut limits = Limits::new(16_384, 8);
         (limits.reads, limits.max_sges, limits.max_inline) = (16 * limits.qps, 8, 256);
+        (limits.windows, limits.attachments) = (limits.qps, 1024);
         Self {
             device: DeviceChoice::Auto,
             gid_filter: Filter::default(),
@@ -127,6 +130,7 @@ impl Default for Options {
             key: Vec::new(),
             log: LogLevel::Off,
             pcap: None,
+            faults: Faults::default(),
             thunderbolt_library: None,
             progress_thread: true,
             linger: Duration::from_millis(150),
@@ -172,6 +176,7 @@ impl Options {
         Ok(Self {
             gid_filter,
             connect: network_from_env()?,
+            faults: faults_from_env()?,
             links: parsed("VERBCORE_LINKS", LINK_FORMS, parse_links)?.unwrap_or_default(),
             device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
             timeout: timeout.unwrap_or(default.timeout),
@@ -262,6 +267,15 @@ fn network_from_env() -> Result<ConnectOptions> {
     Ok(options)
 }
 
+fn faults_from_env() -> Result<Faults> {
+    Ok(Faults {
+        loss: parsed("VERBCORE_LOSS", SHARE_FORMS, parse_share)?.unwrap_or_default(),
+        delay: parsed("VERBCORE_DELAY", DURATION_FORMS, parse_delay)?.unwrap_or_default(),
+        reorder: parsed("VERBCORE_REORDER", SHARE_FORMS, parse_share)?.unwrap_or_default(),
+        seed: parsed("VERBCORE_SEED", "a whole number", |text| text.parse().ok())?,
+    })
+}
+
 /// Decimal, or hexadecimal after `0x`.
 fn parse_number<T: TryFrom<u32>>(text: &str) -> Option<T> {
     let hexadecimal = text.strip_prefix("0x").or(text.strip_prefix("0X"));
@@ -278,7 +292,11 @@ fn variable(name: &str) -> Option<std::ffi::OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-fn parsed<T>(name: &'static str, expected: &'static str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+pub(crate) fn parsed<T>(
+    name: &'static str,
+    expected: &'static str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>> {
     let Some(value) = variable(name) else { return Ok(None) };
     let value = value.to_string_lossy();
     parse(value.trim()).map(Some).ok_or_else(|| Error::Setting { name, value: value.into(), expected })

@@ -9,7 +9,7 @@ use crate::Error;
 
 /// A monotonic clock that starts when it is first read.
 #[inline]
-pub(crate) fn now() -> types::Instant {
+pub fn now() -> types::Instant {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     types::Instant::from_nanos(1) + START.elapsed()
 }

@@ -11,6 +11,7 @@ use std::{fmt, io};
 pub use error_queue::ErrorQueue;
 use incoming::Incoming;
 use outgoing::Outgoing;
+use socket2::{SockFilter, SockRef};
 use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
 use verbcore_core::types::{GidEntry, Instant, Port, Transport};
 use verbcore_core::wire::{Crc32, Datagram, Opcode};
@@ -30,6 +31,18 @@ pub fn prepare_socket(socket: &UdpSocket) -> io::Result<()> {
         let _ = set_option(socket, libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1);
         Ok(())
     }
+}
+
+/// Makes the kernel drop all that has not come through the loopback interface, whatever its source address says.
+pub fn admit_only_loopback(socket: &UdpSocket) -> io::Result<()> {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, if_not: u8, value: u32| SockFilter::new(code as u16, 0, if_not, value);
+    SockRef::from(socket).attach_filter(&[
+        step(BPF_LD | BPF_W | BPF_ABS, 0, (libc::SKF_AD_OFF + libc::SKF_AD_HATYPE) as u32),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, libc::ARPHRD_LOOPBACK.into()),
+        step(BPF_RET | BPF_K, 0, u32::MAX),
+        step(BPF_RET | BPF_K, 0, 0),
+    ])
 }
 
 /// Sends a packet that the path's MTU has become too small for, as IP fragments. A software device's socket puts them
@@ -95,6 +108,11 @@ impl BatchedUdp {
         let (outgoing, incoming) = (Outgoing::new(local, segments, crc), Incoming::new(local));
         let failures = Failures { icmp: ErrorQueue::new(&socket)?, count: 0, report };
         Ok(Self { socket, port, entry, outgoing, incoming, failures })
+    }
+
+    /// Sends something that is no packet, at once or not at all.
+    pub fn send_datagram(&mut self, bytes: &[u8], to: SocketAddr) {
+        _ = self.failures.icmp.send(|| self.socket.send_to(bytes, to));
     }
 }
 

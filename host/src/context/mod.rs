@@ -1,5 +1,7 @@
 //! An open device: a thin view of a reactor.
 
+#[cfg(target_os = "linux")]
+pub(crate) mod shared;
 mod verbs;
 
 use std::fmt;

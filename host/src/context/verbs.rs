@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::time::Duration;
 
 use verbcore_core::qp::{Access, Path, QpAttrs};
-use verbcore_core::types::{GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress, earliest};
+use verbcore_core::types::{Gid, GidEntry, Instant, PKey, Port, PortNumber, RemoteAddress, RemoteKey, earliest};
 use verbcore_core::verbs::{
-    Ah, BorrowedRegion, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Notify, Pd, PostError,
-    Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError, SendRequest, Sge, Srq,
-    SrqSpec, Statistics,
+    Ah, BorrowedRegion, Cause, Completion, Counters, Cq, Device, DeviceInfo, Error, Event, Memory, Mr, Mw, Notify, Pd,
+    PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError, Result, ReturnError,
+    SendRequest, Sge, Srq, SrqSpec, Statistics, WindowKind,
 };
 
 use super::Context;
@@ -148,6 +148,14 @@ impl Device for Context {
         }
     }
 
+    fn create_window(&mut self, pd: Pd, kind: WindowKind) -> Result<(Mw, RemoteKey)> {
+        self.call(|device| device.create_window(pd, kind))
+    }
+
+    fn destroy_window(&mut self, mw: Mw) -> Result<()> {
+        self.call(|device| device.destroy_window(mw))
+    }
+
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {
         self.call(|device| device.create_cq(depth))
     }
@@ -203,6 +211,20 @@ impl Device for Context {
 
     fn query_qp(&self, qp: Qp) -> Result<QpInfo> {
         self.call(|device| device.query_qp(qp))
+    }
+
+    /// With no progress thread, ask for [`Context::descriptor`] again afterwards.
+    fn attach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
+        let mut state = self.0.reactor.lock()?;
+        state.io.device(self.0.device).attach_multicast(qp, group)?;
+        state.io.with_links(self.0.device, |_| Ok(())).map_err(|_| {
+            _ = state.io.device(self.0.device).detach_multicast(qp, group);
+            Error::new("attach to a group", Cause::Driver("the system cannot watch another descriptor"))
+        })
+    }
+
+    fn detach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
+        self.call(|device| device.detach_multicast(qp, group))
     }
 
     /// Its times count up to now.

@@ -134,6 +134,12 @@ impl Backend {
         matches!(self, Self::Soft(device) if device.has_event())
     }
 
+    #[inline]
+    #[cfg(target_os = "linux")]
+    pub fn remote_accesses(&self) -> u32 {
+        if let Self::Soft(device) = self { device.remote_accesses() } else { 0 }
+    }
+
     pub fn last_request(&self) -> Option<Instant> {
         match self {
             Self::Soft(device) => device.last_request(),

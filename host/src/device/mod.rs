@@ -9,4 +9,4 @@ pub(crate) mod select;
 pub(crate) mod soft;
 mod trouble;
 
-pub(crate) use backend::Opened;
+pub(crate) use backend::{Backend, Opened};

@@ -4,26 +4,54 @@ use std::fmt::Display;
 
 use verbcore_core::soft::{Limits, SoftConfig, SoftDevice};
 use verbcore_core::types::ROCE_UDP_PORT;
+#[cfg(target_os = "linux")]
+use {
+    crate::link::shared::{self, Reach, Site},
+    verbcore_core::types::ProcessSlot,
+};
 
 use super::backend::{Backend, HostedDevice, Opened};
 use super::ports::{self, PortInfo};
 use crate::link::pcap::Capture;
 use crate::link::socket::Claim;
 use crate::link::{LinkSelector, OpenLink, ethernet, udp};
-use crate::{DeviceChoice, Links, Options, Result, memory, os};
+use crate::{DeviceChoice, Faults, Links, Options, Result, memory, os};
 
 /// The window of 1 Gbit/s at 60 ms. Memory is touched only as it is used.
 const EARLY_PACKETS: u32 = 8192;
 
 /// `because` says why it is not an RDMA device.
 pub(crate) fn open(options: &Options, because: Option<&dyn Display>) -> Result<Opened> {
-    let OpenLink { descriptor, link, inherited } = open_link(options, Claim::StandardPort)?;
+    open_on(open_link(options, Claim::StandardPort)?, options, because, |_, _| ())
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn open_shared(options: &Options, site: &Site) -> Result<(Opened, ProcessSlot)> {
+    let (link, slot) = shared::open(options, site)?;
+    let opened = open_on(link, options, None, |link, config| {
+        link.is_on_network &= site.reach != Reach::Host;
+        (config.process_slot, config.fails_short_receives) = (Some(slot), true);
+    });
+    Ok((opened?, slot))
+}
+
+fn open_on(
+    OpenLink { descriptor, link, inherited }: OpenLink,
+    options: &Options,
+    because: Option<&dyn Display>,
+    adjust: impl FnOnce(&mut LinkSelector, &mut SoftConfig),
+) -> Result<Opened> {
     note!(Info, "the software device has UDP port {}, MTU {}", link.port().udp_port, link.port().mtu);
     let capture = options.pcap.as_deref().map(Capture::create).transpose()?;
     // Raw frames are asked for by name, so no other link stands in for them.
     let is_raw = matches!(options.device, DeviceChoice::SoftEthernet { .. });
-    let link = LinkSelector::new(link, if is_raw { Links::DIRECT } else { options.links }, capture);
-    let device = Backend::Soft(create(link, &software_config(options, os::random()?))?);
+    let mut link = LinkSelector::new(link, if is_raw { Links::DIRECT } else { options.links }, capture, options.faults);
+    let mut config = software_config(options, os::random()?);
+    if !link.has_multicast() {
+        config.limits.attachments = 0;
+    }
+    adjust(&mut link, &mut config);
+    let device = Backend::Soft(create(link, &config)?);
     let description = describe(&device, because);
     Ok(Opened::new(device, descriptor, description, Some(inherited)))
 }
@@ -38,7 +66,8 @@ pub(crate) fn describe(device: &Backend, because: Option<&dyn Display>) -> Strin
 pub(crate) fn survey(options: &Options) -> Result<Vec<PortInfo>> {
     let OpenLink { link, .. } = open_link(options, Claim::AnyPort)?;
     let config = SoftConfig::new(Limits::new(0, 0), os::random()?);
-    let mut ports = ports::of_device(&create(LinkSelector::new(link, options.links, None), &config)?)?;
+    let mut ports =
+        ports::of_device(&create(LinkSelector::new(link, options.links, None, Faults::default()), &config)?)?;
     for port in &mut ports {
         // Each device draws a new one.
         (port.node_guid, port.udp_port) = (None, ROCE_UDP_PORT);

@@ -2,9 +2,13 @@
 
 mod choice;
 pub(crate) mod ethernet;
+mod faults;
+mod multicast;
 pub(crate) mod pcap;
 mod plain_udp;
 mod selector;
+#[cfg(target_os = "linux")]
+pub(crate) mod shared;
 pub(crate) mod socket;
 mod tcp;
 mod tunnel;
@@ -14,6 +18,7 @@ use std::os::fd::OwnedFd;
 
 pub use choice::Links;
 pub(crate) use choice::{LINK_FORMS, parse_links};
+pub use faults::{Faults, SHARE_FORMS, parse_share};
 pub(crate) use selector::LinkSelector;
 pub(crate) use tunnel::{Bytes, Lane, Tunnel, TunnelEnd};
 use verbcore_core::soft::Link;

@@ -1,17 +1,21 @@
 //! The one link that a hosted software device sees. It gives each packet to the link that reaches its peer.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use verbcore_core::qp::Path;
 use verbcore_core::soft::{Link, Payloads, Transmit, UnreachableSink};
-use verbcore_core::types::{GidEntry, Instant, Port, Qpn, earliest};
-use verbcore_core::verbs::LinkKind;
+use verbcore_core::types::{Gid, GidEntry, Instant, Port, Qpn, earliest};
+use verbcore_core::verbs::{Cause, LinkKind};
 use verbcore_core::wire::{Datagram, HiddenFields};
 
-use super::Links;
+use super::faults::FaultInjector;
+use super::multicast::Multicast;
 use super::pcap::Capture;
 use super::tcp::TcpLink;
+use super::{Faults, Links};
 
 pub(crate) struct LinkSelector {
     /// UDP or raw Ethernet. It has the port and the addresses, and carries all that has no other link.
@@ -20,13 +24,24 @@ pub(crate) struct LinkSelector {
     tcp: Option<TcpLink>,
     pub allowed: Links,
     capture: Option<Capture>,
+    faults: Option<FaultInjector>,
+    /// It is made when it is first needed too.
+    multicast: Option<Multicast>,
+    /// Whether multicast may leave this host.
+    pub is_on_network: bool,
     /// Packets that only UDP could have carried, where that is not allowed.
     refused: u64,
 }
 
+fn address_of(link: &dyn Link) -> Option<IpAddr> {
+    link.gid(0).map(|entry| entry.slot.gid.to_ip())
+}
+
 impl LinkSelector {
-    pub fn new(base: Box<dyn Link + Send>, allowed: Links, capture: Option<Capture>) -> Self {
-        Self { base, tcp: None, allowed, capture, refused: 0 }
+    pub fn new(base: Box<dyn Link + Send>, allowed: Links, capture: Option<Capture>, faults: Faults) -> Self {
+        let (faults, is_on_network) =
+            (FaultInjector::new(faults), !address_of(&*base).is_none_or(|own| own.is_loopback()));
+        Self { base, tcp: None, allowed, capture, faults, multicast: None, is_on_network, refused: 0 }
     }
 
     /// Afterwards, sleep on [`LinkSelector::poller`] too.
@@ -52,6 +67,50 @@ impl LinkSelector {
         self.tcp.as_ref().is_some_and(TcpLink::is_relaying)
     }
 
+    /// Raw Ethernet has none.
+    pub fn has_multicast(&self) -> bool {
+        self.allowed.udp && self.base.kind(Qpn::MULTICAST) == LinkKind::Udp
+    }
+
+    fn multicast(&mut self) -> io::Result<&mut Multicast> {
+        Ok(match &mut self.multicast {
+            Some(multicast) => multicast,
+            none => none.insert(Multicast::new(address_of(&*self.base).filter(|_| self.is_on_network))?),
+        })
+    }
+
+    #[cold]
+    fn send_to_group(&mut self, now: Instant, packet: &Transmit<'_>) {
+        let group = packet.envelope().destination;
+        match self
+            .multicast()
+            .and_then(|multicast| multicast.send_on_host(packet).map(|()| multicast.is_on_network(group)))
+        {
+            Ok(true) => self.base.send(now, packet),
+            Ok(false) => {}
+            Err(_) => self.refused += 1,
+        }
+    }
+
+    #[inline(always)]
+    fn receive_all(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        // The poller comes first, because it may take the news of a packet in a socket.
+        let has_more = self.tcp.as_mut().is_some_and(|tcp| {
+            tcp.receive(deliver) | self.multicast.as_ref().is_some_and(|multicast| multicast.receive(deliver))
+        });
+        // A socket that is not read would stay readable.
+        has_more | if self.allowed.udp { self.base.receive(now, deliver) } else { self.base.receive(now, &mut |_| ()) }
+    }
+
+    #[cold]
+    fn receive_with_faults(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        let Some(mut faults) = self.faults.take() else { return false };
+        faults.release(now, deliver);
+        let has_more = self.receive_all(now, &mut |datagram| faults.pass(now, datagram, deliver));
+        self.faults = Some(faults);
+        has_more
+    }
+
     #[cold]
     fn refuse(&mut self, packet: &Transmit<'_>) {
         if self.refused == 0 {
@@ -73,10 +132,7 @@ impl Link for LinkSelector {
 
     #[inline(always)]
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
-        // The poller comes first, because it may take the news of a packet in the socket.
-        let has_more = self.tcp.as_mut().is_some_and(|tcp| tcp.receive(deliver));
-        // A socket that is not read would stay readable.
-        has_more | if self.allowed.udp { self.base.receive(now, deliver) } else { self.base.receive(now, &mut |_| ()) }
+        if self.faults.is_none() { self.receive_all(now, deliver) } else { self.receive_with_faults(now, deliver) }
     }
 
     #[inline]
@@ -99,6 +155,10 @@ impl Link for LinkSelector {
 
     #[inline]
     fn report_unreachable(&mut self, now: Instant, mut sink: UnreachableSink<'_, '_>) {
+        // A packet that is held may be the ACK that a peer sent before it ended.
+        if self.faults.as_ref().is_some_and(|faults| faults.deadline().is_some()) {
+            return;
+        }
         self.tcp.iter_mut().for_each(|tcp| tcp.report_unreachable(&mut sink));
         self.base.report_unreachable(now, sink);
     }
@@ -113,8 +173,11 @@ impl Link for LinkSelector {
         self.capture.iter_mut().for_each(|capture| capture.record_sent(packet));
         match &mut self.tcp {
             Some(tcp) if tcp.carries(packet.sender()) => tcp.send(packet),
-            _ if self.allowed.udp => self.base.send(now, packet),
-            _ => self.refuse(packet),
+            _ if !self.allowed.udp => self.refuse(packet),
+            _ if packet.receiver() == Qpn::MULTICAST && packet.envelope().destination.is_multicast() => {
+                self.send_to_group(now, packet)
+            }
+            _ => self.base.send(now, packet),
         }
     }
 
@@ -126,7 +189,8 @@ impl Link for LinkSelector {
     fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
         self.capture.iter_mut().for_each(Capture::flush);
         let has_work = self.tcp.as_mut().is_some_and(TcpLink::flush);
-        earliest(self.base.flush(now, payloads), has_work.then_some(now))
+        let held = self.faults.as_ref().and_then(FaultInjector::deadline);
+        earliest(self.base.flush(now, payloads), if has_work { Some(now) } else { held })
     }
 
     fn errors(&self) -> u64 {
@@ -139,5 +203,32 @@ impl Link for LinkSelector {
 
     fn forget(&mut self, qp: Qpn) {
         self.tcp.iter_mut().for_each(|tcp| tcp.detach(qp));
+    }
+
+    fn join(&mut self, group: Gid) -> Result<(), Cause> {
+        if !self.has_multicast() {
+            return self.base.join(group);
+        }
+        let joined = self.tcp().map(drop).and(self.multicast().map(drop)).and_then(|()| {
+            match (&self.tcp, &mut self.multicast) {
+                (Some(poller), Some(multicast)) => {
+                    multicast.join(group)?.try_for_each(|socket| poller.watch_also(socket))
+                }
+                _ => Ok(()),
+            }
+        });
+        joined.map_err(|error| {
+            self.leave(group);
+            note!(Warn, "cannot join the group {}: {error}", group.to_ip());
+            Cause::Driver("the system refused the group; check that no rxe device has UDP port 4791, and `ulimit -n`")
+        })
+    }
+
+    fn leave(&mut self, group: Gid) {
+        self.multicast.iter_mut().for_each(|multicast| multicast.leave(group));
+    }
+
+    fn complete_path(&self, path: Path, peer: Qpn) -> Path {
+        self.base.complete_path(path, peer)
     }
 }

@@ -10,6 +10,9 @@ use verbcore_core::types::{GidEntry, LinkLayer, Mtu, Name, Port, ROCE_UDP_PORT, 
 
 use crate::{DeviceChoice, Error, Options, Result, os};
 
+/// That of a packet which names none.
+const HOP_LIMIT: u32 = 64;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Claim {
     StandardPort,
@@ -90,6 +93,14 @@ fn describe(socket: &UdpSocket, options: &Options) -> io::Result<(Port, GidEntry
         mtu = os::interface_mtu(socket, &interface).map_or(mtu, |bytes| Mtu::for_interface(bytes).unwrap_or(Mtu::B256));
         (entry.interface, entry.prefix_length) = (Some(Name::new(&interface)), Some(prefix_length));
     }
+    // Only multicast needs these.
+    _ = match local {
+        SocketAddr::V4(_) => socket.set_multicast_ttl_v4(HOP_LIMIT),
+        SocketAddr::V6(_) => {
+            let socket = SockRef::from(socket);
+            socket.set_multicast_if_v6(interface_index(local.ip())).and(socket.set_multicast_hops_v6(HOP_LIMIT))
+        }
+    };
     let mut port = Port::new(LinkLayer::Ethernet, mtu);
     port.udp_port = local.port();
     port.receive_buffer = Some(size_buffers(&SockRef::from(socket), options.socket_buffer)?);
@@ -119,6 +130,28 @@ fn interface_of(address: IpAddr) -> Option<(String, u8)> {
         IfAddr::V6(address) => address.prefixlen,
     };
     Some((interface.name.clone(), prefix_length))
+}
+
+/// 0 if no interface has the address.
+pub(super) fn interface_index(address: IpAddr) -> u32 {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    interfaces.iter().find(|interface| interface.ip() == address).and_then(|interface| interface.index).unwrap_or(0)
+}
+
+/// This host's addresses, as they were when it was read.
+#[derive(Debug)]
+pub struct HostAddresses(Vec<IpAddr>);
+
+impl HostAddresses {
+    /// A sandbox may hide all but loopback.
+    pub fn read() -> Self {
+        Self(if_addrs::get_if_addrs().unwrap_or_default().iter().map(Interface::ip).collect())
+    }
+
+    /// Whether packets to this address stay here.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.0.contains(&address)
+    }
 }
 
 #[cfg(test)]

@@ -5,12 +5,14 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use slab::Slab;
-use verbcore_core::types::Instant;
+use verbcore_core::types::{Instant, earliest};
 use verbcore_core::verbs::{self, Cq, Event, Notify};
 
+use super::agent::AgentSlot;
 use super::waiters::{TopicId, Waiters};
 use crate::device::Opened;
 use crate::signal::Signal;
+use crate::time::now;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct DeviceId(usize);
@@ -40,6 +42,8 @@ pub(crate) struct Slot {
     pub has_failed: bool,
     /// All that was chosen when it was opened, as text. Nodes that would choose the same share it.
     pub key: Option<String>,
+    /// It takes the events in place of the program.
+    pub agent: Option<AgentSlot>,
     armed: HashMap<Cq, DriverId>,
 }
 
@@ -51,7 +55,14 @@ impl Slot {
 
     /// When a sleep must end for it. Thunderbolt asks to be polled even while nobody has a queue on it.
     pub(super) fn due(&self) -> Option<Instant> {
-        self.deadline.filter(|_| self.opened.device.is_polled() || !self.is_driven || !self.armed.is_empty())
+        let own = self.deadline.filter(|_| self.opened.device.is_polled() || !self.is_driven || !self.armed.is_empty());
+        earliest(own, self.agent.as_ref().and_then(|agent| agent.due))
+    }
+
+    pub fn run_agent(&mut self, now: Instant) {
+        if let Some(agent) = &mut self.agent {
+            self.deadline = earliest(self.deadline, agent.run(&mut self.opened.device, now));
+        }
     }
 
     /// Runs `work`. If that took from the descriptor, the sleepers will not see it, so they are woken.
@@ -59,6 +70,9 @@ impl Slot {
     pub fn watching<T>(&mut self, waiters: &mut Waiters, work: impl FnOnce(&mut Self) -> T) -> T {
         let before = self.opened.device.activity();
         let result = work(self);
+        if self.agent.is_some() && self.opened.device.has_event() {
+            self.run_agent(now());
+        }
         if self.opened.device.activity() != before {
             self.is_awaited = false;
             waiters.wake(self.topic);
@@ -92,6 +106,9 @@ impl Slot {
         }
         self.watching(waiters, |slot| {
             slot.deadline = slot.opened.progress(now);
+            if slot.agent.as_ref().and_then(|agent| agent.due).is_some_and(|due| due <= now) {
+                slot.run_agent(now);
+            }
             slot.has_more = slot.deadline.is_some_and(|deadline| deadline <= now);
             if is_thorough && slot.is_awaited {
                 // The next verb meets the same failure.
@@ -133,6 +150,7 @@ impl Devices {
             signal: None,
             has_failed: false,
             key,
+            agent: None,
             armed: HashMap::new(),
         }))
     }

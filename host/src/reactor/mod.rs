@@ -1,5 +1,6 @@
 //! The one lock, clock, poller and optional thread under every hosted handle.
 
+mod agent;
 mod devices;
 mod handle;
 mod io;
@@ -17,6 +18,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, thread};
 
+#[cfg(target_os = "linux")]
+pub use agent::Agent;
 pub(crate) use devices::{DeviceId, DriverId};
 pub use handle::Canceller;
 pub(crate) use handle::Handle;
@@ -29,6 +32,8 @@ use wait::{Machine, Monitor};
 pub(crate) use wait::{Outcome, Step, Wait};
 pub(crate) use waiters::TopicId;
 use waiters::Waiters;
+#[cfg(target_os = "linux")]
+pub(crate) use {agent::AgentSlot, devices::Slot, spin::pause};
 
 use crate::fork::{self, ForkGuard};
 use crate::signal::Signal;
@@ -175,6 +180,15 @@ impl Reactor {
         self.unlock_after_closing(state);
     }
 
+    /// This very thread may have the lock, if it exits from a signal handler or a callback.
+    pub(crate) fn can_be_locked_soon(&self) -> bool {
+        let patience = Deadline::after(FAREWELL / 10);
+        while self.0.monitor.is_locked() && patience.left().is_some() {
+            thread::yield_now();
+        }
+        patience.left().is_some()
+    }
+
     /// Waits until the peers have been told what they are owed, such as receipts and the ends of connections.
     pub(crate) fn pay_debts(&self) {
         self.turn_until(FAREWELL, |state| !state.drivers.have_debts());
@@ -186,12 +200,7 @@ extern "C" fn pay_debts() {
     /// An ACK is held for less.
     const HELD_ACKS: Duration = Duration::from_micros(100);
     for reactor in Reactor::all() {
-        // This very thread may have the lock, if it exits from a signal handler or a callback.
-        let patience = Deadline::after(FAREWELL / 10);
-        while reactor.0.monitor.is_locked() && patience.left().is_some() {
-            thread::yield_now();
-        }
-        if patience.left().is_some() {
+        if reactor.can_be_locked_soon() {
             reactor.turn_until(HELD_ACKS, |state| state.is_empty());
             reactor.pay_debts();
         }

@@ -13,7 +13,7 @@ staged() {
     local stage="${scratch:?}/a stage" where=(PREFIX='/opt/verb core' LIBDIR='/opt/verb core/lib64')
     (umask 077 && packager install DESTDIR="$stage" "${where[@]}")
     [[ ! -e '/opt/verb core' && -z $(find "$stage" -mindepth 1 ! -perm -o=r) ]]
-    diff <(files "$stage/opt/verb core") <(files "${prefix:?}" | sed 's|/lib/|/lib64/|')
+    diff <(files "$stage/opt/verb core") <(files "${prefix:?}" | sed '\|/lib/verbcore/|!s|/lib/|/lib64/|' | sort)
     PKG_CONFIG_PATH="$stage/opt/verb core/lib64/pkgconfig" says '^-L/opt/verb\\ core/lib64 -lverbcore' pkg-config --libs verbcore
     if grep -rl "$scratch" "$stage"; then false; fi
     cmake -S "$root/ffi/examples" -B staged -Dverbcore_DIR="$stage/opt/verb core/lib64/cmake/verbcore"
@@ -23,6 +23,13 @@ staged() {
     [[ $(files "$stage") == './opt/verb core/lib64/libother.so' ]]
 }
 check 'DESTDIR, PREFIX and LIBDIR with spaces, and uninstall' staged
+
+drop_in() {
+    [[ -z $(find "$prefix/lib" -maxdepth 1 -name 'libibverbs*' -o -maxdepth 1 -name 'librdmacm*') ]]
+    says verbcore0 "$prefix/bin/verbcore" run -- ibv_devices
+    says verbcore0 "${CARGO_TARGET_DIR:-$root/target}/c/verbcore" run -- ibv_devices
+}
+check "verbcore run finds its libraries, installed and in the checkout, and they hide none of the system's" drop_in
 
 relative_libdir() {
     packager install PREFIX="$scratch/relative" LIBDIR=lib/x86_64-linux-gnu

@@ -35,7 +35,7 @@ pub fn inside(rounds: Rounds) -> Result<()> {
     let load = Load { pattern: Pattern::Stream, size: MIB, seconds: 1.0 };
     let rates =
         rounds.sample([&|| command::bench("soft", "write", load), &|| command::bench(RXE, "write", load), &|| {
-            perftest::write_bandwidth(RXE, MIB, 100)
+            perftest::write_bandwidth(Some(RXE), MIB, 100)
         }])?;
     println!("{}", serde_json::to_string(&rates)?);
     Ok(())

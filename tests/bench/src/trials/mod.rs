@@ -32,6 +32,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "rate", run: speed::rate },
     Trial { name: "channel", run: speed::channel },
     Trial { name: "allreduce", run: speed::all_reduce },
+    Trial { name: "drop-in", run: speed::drop_in },
     Trial { name: "guest", run: guest::run },
     Trial { name: "engine", run: speed::engine },
     Trial { name: "loss", run: pressure::loss },

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{BARE_UDP, KIB, MIB, SECONDS, UCX, gigabytes, millions};
 use crate::contenders::all_reduce::{AllReduce, MpiProgram, Waiting};
 use crate::contenders::ucx::{self, Settings};
-use crate::contenders::{Load, Pattern, callgrind, command, libfabric, worker};
+use crate::contenders::{Load, Pattern, callgrind, command, libfabric, perftest, worker};
 use crate::rounds::Rounds;
 use crate::statistics::Sample;
 use crate::table::{Row, Target};
@@ -63,6 +63,23 @@ pub fn rate(rounds: Rounds) -> Result<Vec<Row>> {
         Row::ratio(work, &in_lists, ("UCX over TCP with Nagle", &merged), Target::AtLeast(5.0)),
         Row::ratio(work, &in_lists, as_it_comes, Target::None),
         Row::ratio("The same, one request a post", &singly, as_it_comes, Target::None),
+    ])
+}
+
+pub fn drop_in(rounds: Rounds) -> Result<Vec<Row>> {
+    let load = |pattern, size| Load { pattern, size, seconds: SECONDS };
+    let [stream, own_stream, sends, own_sends, writes] = rounds.sample([
+        &|| perftest::write_bandwidth(None, MIB, 2000),
+        &|| command::bench("soft", "write", load(Pattern::Stream, MIB)),
+        &|| perftest::latency("ib_send_lat", 64, 50_000),
+        &|| command::bench("soft", "send", load(Pattern::PingPong, 64)),
+        &|| perftest::latency("ib_write_lat", 64, 2000),
+    ])?;
+    let (own, [stream, own_stream]) = ("`verbcore bench`", [stream, own_stream].map(|rate| gigabytes(&rate, MIB)));
+    Ok(vec![
+        Row::ratio("`ib_write_bw`, 1 MiB, GB/s", &stream, (own, &own_stream), Target::AtLeast(0.9)),
+        Row::ratio("`ib_send_lat`, 64 B, µs", &sends, (own, &own_sends), Target::AtMost(1.1)),
+        Row::alone("`ib_write_lat`, 64 B, µs", &writes, Target::None),
     ])
 }
 
