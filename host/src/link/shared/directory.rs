@@ -7,6 +7,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use verbcore_core::types::{ProcessSlot, Qpn};
 use verbcore_core::wire::cm::{Body, Message};
@@ -66,11 +67,13 @@ impl PortClaim {
 
     /// The process that listens on a port.
     pub fn listener(address: IpAddr, service: u64) -> Option<ProcessSlot> {
+        // Each slot that is tried costs a system call, and a burst of requests mostly has one listener.
+        static LAST_FOUND: AtomicU8 = AtomicU8::new(0);
         find(address, [(format!("{service:x}"), ())])?;
-        find(
-            address,
-            (0..=u8::MAX).filter_map(ProcessSlot::new).map(|slot| (format!("{service:x}/{}", slot.get()), slot)),
-        )
+        let first = LAST_FOUND.load(Ordering::Relaxed);
+        let slots = (0..=u8::MAX).filter_map(|step| ProcessSlot::new(first.wrapping_add(step)));
+        find(address, slots.map(|slot| (format!("{service:x}/{}", slot.get()), slot)))
+            .inspect(|slot| LAST_FOUND.store(slot.get(), Ordering::Relaxed))
     }
 }
 
