@@ -153,9 +153,10 @@ pub struct SoftConfig {
     /// The top byte of its QPNs, where processes share an address.
     #[doc(hidden)]
     pub process_slot: Option<ProcessSlot>,
-    /// Whether a UC or UD message that is longer than its receive fails the queue pair, as on a NIC.
+    /// Whether a UC or UD message that is longer than its receive fails the queue pair, and whether one that is
+    /// reset or destroyed takes its completions with it.
     #[doc(hidden)]
-    pub fails_short_receives: bool,
+    pub acts_as_nic: bool,
 }
 
 impl SoftConfig {
@@ -168,7 +169,7 @@ impl SoftConfig {
             early_resend: true,
             hold_acks: true,
             process_slot: None,
-            fails_short_receives: false,
+            acts_as_nic: false,
         }
     }
 }

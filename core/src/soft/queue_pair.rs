@@ -5,6 +5,7 @@ use super::requester::Requester;
 use super::responder::Responder;
 use super::store::{Described, Store};
 use super::tally::Tally;
+use crate::DROP_IN;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Transport, earliest};
 use crate::verbs::DropReason;
@@ -153,6 +154,10 @@ impl QueuePair {
     pub fn reset(&mut self, store: &mut Store<'_>) {
         self.requester.reset(store);
         self.responder.reset(&self.common, store);
+        if DROP_IN && store.acts_as_nic {
+            store.completions.purge(self.common.spec.send_cq, self.common.qpn);
+            store.completions.purge(self.common.spec.recv_cq, self.common.qpn);
+        }
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
         (self.common.peer, self.common.contact) = (Sender::UNKNOWN, Contact::None);

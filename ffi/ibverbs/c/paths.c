@@ -115,20 +115,3 @@ WRAP(long, -1, readlink, (text path, char *target, size_t size), (path, target, 
 WRAP(char *, NULL, realpath, (text path, char *resolved), (path, resolved))
 WRAP(char *, NULL, __realpath_chk, (text path, char *resolved, size_t size), (path, resolved, size))
 WRAP(char *, NULL, canonicalize_file_name, (text path), (path))
-
-/* Forked workers end with `_exit`, which runs no destructor. Their peers are owed the same farewell. */
-void verbcore_leave(void) __attribute__((weak));
-static void (*next_exit)(int);
-
-__attribute__((constructor)) static void find_exit(void) {
-    next_exit = dlsym(RTLD_NEXT, "_exit");
-}
-
-void _exit(int status) {
-    if (verbcore_leave)
-        verbcore_leave();
-    if (!next_exit)
-        find_exit();
-    next_exit(status);
-    __builtin_unreachable();
-}

@@ -30,7 +30,7 @@ pub(crate) fn open_shared(options: &Options, site: &Site) -> Result<(Opened, Pro
     let (link, slot) = shared::open(options, site)?;
     let opened = open_on(link, options, None, |link, config| {
         link.is_on_network &= site.reach != Reach::Host;
-        (config.process_slot, config.fails_short_receives) = (Some(slot), true);
+        (config.process_slot, config.acts_as_nic) = (Some(slot), true);
     });
     Ok((opened?, slot))
 }

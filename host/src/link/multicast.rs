@@ -1,7 +1,7 @@
 //! The multicast groups of a software device on UDP.
 //!
 //! Towards a network they are IP multicast to port 4791, as RoCEv2 has it. The devices of one host also get each
-//! other's packets whole, inside one group on loopback. That needs no port 4791, and tells no switch.
+//! other's packets inside one group on loopback, whatever the groups' families. That needs no port 4791, and tells no switch.
 
 use std::collections::HashMap;
 use std::io;
@@ -15,7 +15,9 @@ use verbcore_core::wire::{Datagram, Envelope, MAX_PACKET};
 use super::socket::{HostAddresses, interface_index};
 
 const ON_HOST: (Ipv4Addr, u16) = (Ipv4Addr::new(239, 255, 97, 255), ProcessSlot::SPARE_PORT);
-const LONGEST: usize = Envelope::MAX_LENGTH + MAX_PACKET;
+/// On this host a packet follows its source, its group, its source port and its traffic class.
+const PREFIX: usize = 16 + 16 + 2 + 1;
+const LONGEST: usize = PREFIX + MAX_PACKET;
 /// The datagrams that one call takes from each socket.
 const BUDGET: usize = 64;
 const RECEIVE_BUFFER: usize = 4 << 20;
@@ -86,17 +88,21 @@ impl Multicast {
     }
 
     pub fn send_on_host(&self, packet: &Transmit<'_>) -> io::Result<()> {
-        let (envelope, mut bytes) = (packet.envelope(), [0; LONGEST]);
-        let start = envelope.emit(packet.length(), &mut bytes).map_err(io::Error::other)?;
-        let length = packet.write(&envelope, &mut bytes[start..]).map_err(io::Error::other)?;
-        self.sender.send_to(&bytes[..start + length], ON_HOST).map(drop)
+        let (Envelope { source, destination, source_port, traffic_class, .. }, mut bytes) =
+            (packet.envelope(), [0; LONGEST]);
+        let (prefix, rest) = bytes.split_at_mut(PREFIX);
+        let [high, low] = source_port.to_be_bytes();
+        prefix.copy_from_slice(&[&source.octets()[..], &destination.octets(), &[high, low, traffic_class]].concat());
+        let envelope = parse_on_host(prefix).ok_or(io::ErrorKind::InvalidInput)?.envelope;
+        let length = packet.write(&envelope, rest).map_err(io::Error::other)?;
+        self.sender.send_to(&bytes[..PREFIX + length], ON_HOST).map(drop)
     }
 
     /// Returns whether more may wait.
     pub fn receive(&self, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         let Some(on_host) = &self.on_host else { return false };
         let mut has_more = drain(on_host, |from, bytes| {
-            let datagram = Datagram::parse(bytes).ok().filter(|_| from.ip().is_loopback());
+            let datagram = parse_on_host(bytes).filter(|_| from.ip().is_loopback());
             datagram
                 .filter(|datagram| self.groups.contains_key(&datagram.envelope.destination))
                 .iter()
@@ -114,6 +120,15 @@ impl Multicast {
         }
         has_more
     }
+}
+
+fn parse_on_host(bytes: &[u8]) -> Option<Datagram<'_>> {
+    let (source, rest) = bytes.split_first_chunk()?;
+    let (group, rest) = rest.split_first_chunk()?;
+    let (&[high, low, traffic_class], packet) = rest.split_first_chunk()?;
+    let mut envelope = Envelope::new(Gid::new(*source), Gid::new(*group));
+    (envelope.source_port, envelope.traffic_class) = (u16::from_be_bytes([high, low]), traffic_class);
+    Some(Datagram::new(envelope, packet))
 }
 
 fn drain(socket: &UdpSocket, mut take: impl FnMut(SocketAddr, &[u8])) -> bool {

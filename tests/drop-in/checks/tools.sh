@@ -15,7 +15,7 @@ for test in {send,write,read,atomic}_{bw,lat}; do
         check "ib_$test $flags" says '^ *[0-9]+ +200 ' between "ib_$test -F -n 200 $flags" "ib_$test -F -n 200 $flags localhost"
     done
 done
-for flags in '-c UC' '-c UD -s 2048' --use-srq -e '-b -q 4'; do
+for flags in '-c UC -s 512' '-c UD -s 512' '-R -c UD -s 512' --use-srq -e '-b -q 4'; do
     check "ib_send_bw $flags" says '^ *[0-9]+ +[28]00 ' between "ib_send_bw -F -n 200 $flags" "ib_send_bw -F -n 200 $flags localhost"
 done
 
@@ -27,4 +27,5 @@ check ucmatose says 'return status 0' between 'ucmatose -c 20' 'ucmatose -c 20 -
 check 'ucmatose, migrating' says 'return status 0' between 'ucmatose -m' 'ucmatose -m -s localhost'
 check udaddy says 'return status 0' between 'udaddy -c 3' 'udaddy -c 3 -s localhost'
 check mckey says 'return status 0' between "mckey -m 239.1.2.3 -b $HERE" "mckey -m 239.1.2.3 -b $HERE -s"
+check 'mckey, with an IPv6 group' says 'return status 0' between 'mckey -m ff0e::1:2 -b ::1' 'mckey -m ff0e::1:2 -b ::1 -s'
 check 'rdma_server, with synchronous ids' says 'rdma_client: end 0' between rdma_server rdma_client

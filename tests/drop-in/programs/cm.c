@@ -179,9 +179,18 @@ static void thousands(void) {
         expect(listener->channel, RDMA_CM_EVENT_ESTABLISHED);
 }
 
+/* The call comes first, and the listener is synchronous. */
+static void late_service(void) {
+    struct rdma_cm_id *caller = resolve(create_id(NULL, RDMA_PS_UDP)), *listener, *served;
+    CHECK(rdma_create_id(NULL, &listener, NULL, RDMA_PS_UDP) == 0 && rdma_bind_addr(listener, address("0.0.0.0", PORT)) == 0);
+    CHECK(rdma_connect(with_qp(caller), NULL) == 0 && usleep(10000) == 0 && rdma_listen(listener, 1) == 0);
+    CHECK(rdma_get_request(listener, &served) == 0 && rdma_accept(with_qp(served), NULL) == 0 && !served->event);
+    CHECK(expect(caller->channel, RDMA_CM_EVENT_ESTABLISHED)->param.ud.qp_num == served->qp->qp_num);
+}
+
 static const struct test_case CASES[] = {
     {"terms", terms},     {"rejection", rejection}, {"ports", ports}, {"migration", migration},
-    {"endings", endings}, {"thousands", thousands}, {NULL, NULL},
+    {"endings", endings}, {"thousands", thousands}, {"late-service", late_service}, {NULL, NULL},
 };
 
 int main(int count, char **words) {

@@ -3,6 +3,7 @@
 #include "support.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 
 enum { SIZE = 1 << 16, DEPTH = 256, QKEY = 7, GRH = 40 };
 
@@ -353,10 +354,51 @@ static void datagrams(void) {
             printf("%d\n", *(int *)(b.bytes + arrival.wr_id + GRH));
 }
 
+/* A queue pair that is reset or destroyed takes its completions with it, and no others. */
+static void purging(void) {
+    struct end end = create_end(IBV_QPT_UD, NULL, NULL);
+    struct ibv_qp_init_attr init = {.send_cq = end.cq, .recv_cq = end.cq, .cap = {4, 4, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+    struct ibv_qp *others[] = {ibv_create_qp(pd, &init), ibv_create_qp(pd, &init), end.qp};
+    for (int index = 0; index < 3; index++) {
+        CHECK(ibv_modify_qp(others[index], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == 0);
+        post_receive(others[index], end.mr, index, 1);
+    }
+    CHECK(ibv_destroy_qp(others[0]) == 0);
+    CHECK(ibv_modify_qp(others[2], &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE) == 0);
+    struct ibv_wc left[3];
+    CHECK(ibv_poll_cq(end.cq, 3, left) == 1 && left[0].wr_id == 1);
+}
+
+static void globbing(void) {
+    glob_t found;
+    CHECK(glob("/sys/class/infiniband/*/ports/*/state", 0, NULL, &found) == 0 && found.gl_pathc == 1);
+    CHECK(strcmp(found.gl_pathv[0], "/sys/class/infiniband/verbcore0/ports/1/state") == 0);
+}
+
+static bool has_worker_finished;
+
+static void *finish_late(void *unused) {
+    usleep(200000);
+    has_worker_finished = true;
+    return unused;
+}
+
+static void check_worker(void) {
+    if (!has_worker_finished)
+        _exit(1);
+}
+
+static void last_thread(void) {
+    pthread_t worker;
+    CHECK(atexit(check_worker) == 0 && pthread_create(&worker, NULL, finish_late, NULL) == 0);
+    pthread_exit(NULL);
+}
+
 static const struct test_case CASES[] = {
     {"registration", registration}, {"absent", absent},     {"mistakes", mistakes}, {"shared-queue", shared_queue},
     {"resizing", resizing},         {"channels", channels}, {"batches", batches},   {"threads", threads},
-    {"spinning", spinning},         {"last-ack", last_ack}, {"loading", loading},   {NULL, NULL},
+    {"spinning", spinning},         {"last-ack", last_ack}, {"loading", loading},   {"purging", purging},
+    {"globbing", globbing},         {"last-thread", last_thread}, {NULL, NULL},
 };
 
 int main(int count, char **words) {

@@ -145,6 +145,9 @@ impl Manager<'_> {
         let body = Body::ServiceReply(reply);
         self.machine.check_waiting(id).and(check_room(&body, data)).map_err(Error::of("answer a request"))?;
         self.machine.refuse(device, now, id.0, &body, data);
+        if reply.status == ServiceReply::NO_LISTENER {
+            self.machine.table.remove(id.0);
+        }
         Ok(())
     }
 
@@ -174,6 +177,10 @@ impl Manager<'_> {
         let body = compose::reject(if is_reply { Subject::Reply } else { Subject::Request }, reason);
         if is_reply { Ok(()) } else { machine.check_waiting(id) }.and(check_room(&body, data)).map_err(refuse)?;
         machine.refuse(device, now, id.0, &body, data);
+        if reason.may_pass() {
+            // The caller's next try must get a new answer.
+            machine.table.remove(id.0);
+        }
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! What a manual manager does with SIDR, by which a caller learns the UD queue pair behind a port.
 
 use super::incoming::{Outcome, Received};
-use super::machine::Machine;
+use super::machine::{MOST_DOUBLINGS, Machine};
 use super::table::{Connection, State};
 use super::{EventKind, compose};
 use crate::mem::Key;
 use crate::types::{GidSlot, Instant, Mtu, Psn};
 use crate::verbs::Device;
-use crate::wire::cm::Body;
+use crate::wire::cm::{Body, ServiceReply};
 
 impl Machine<'_> {
     /// `key` is the request that the message repeats or answers. One that finds no room comes again.
@@ -35,6 +35,10 @@ impl Machine<'_> {
                 self.start_deadline(now, key);
                 return Outcome::WithData(self.table.event(key, EventKind::Request(peer)));
             }
+            // As with a REJ, the other side may be about to listen.
+            (Body::ServiceReply(reply), Some((key, State::Calling)))
+                if reply.status == ServiceReply::NO_LISTENER
+                    && self.table.connections[key].repeats < MOST_DOUBLINGS => {}
             (Body::ServiceReply(_), Some((key, State::Calling))) => {
                 self.enter_time_wait(now, key);
                 return Outcome::WithData(self.table.event(key, EventKind::Replied));

@@ -63,7 +63,7 @@ impl Responder {
 
     /// Only a local mistake fails the queue pair.
     fn drop_message(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) -> DropReason {
-        if fault == Fault::ReceiveRegionGone || (fault == Fault::ReceiveTooSmall && store.fails_short_receives) {
+        if fault == Fault::ReceiveRegionGone || (fault == Fault::ReceiveTooSmall && store.acts_as_nic) {
             self.fail(fault, qp, store);
         }
         self.abandon_message(qp, store);

@@ -3,6 +3,7 @@
 use crate::mem::{Arena, Fifo, Footprint, IndexList, Key, Pool, Slab};
 use crate::soft::config::Limits;
 use crate::soft::entropy::Entropy;
+use crate::types::Qpn;
 use crate::verbs::{Cause, Completion, Cq, Event, Notify, ObjectKind, Status, vacancy};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Cq);
@@ -86,6 +87,16 @@ impl<'s> Completions<'s> {
         self.eventful.remove(cq.0.slot);
         self.queues.remove(cq.0);
         Ok(())
+    }
+
+    /// Drops the completions of one queue pair.
+    pub fn purge(&mut self, cq: Cq, qpn: Qpn) {
+        let queue = &mut self.queues[cq.0].entries;
+        for _ in 0..queue.len() {
+            if let Some(entry) = self.entries.pop(queue).filter(|entry| entry.completion.qpn != qpn) {
+                self.entries.push(queue, entry);
+            }
+        }
     }
 
     pub fn get_mut(&mut self, cq: Cq) -> Result<&mut CompletionQueue, Cause> {

@@ -49,7 +49,7 @@ pub(super) struct Store<'s> {
     pub crc: Crc32,
     pub early_resend: bool,
     pub hold_acks: bool,
-    pub fails_short_receives: bool,
+    pub acts_as_nic: bool,
     /// How many packets of WRITEs, READs and atomics have been executed. It wraps.
     pub remote_accesses: u32,
     /// How many queue pairs have requests in their send queues.
@@ -92,7 +92,7 @@ impl<'s> Store<'s> {
             crc: config.crc,
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,
-            fails_short_receives: config.fails_short_receives,
+            acts_as_nic: config.acts_as_nic,
             remote_accesses: 0,
             senders: 0,
             receive_buffer: None,

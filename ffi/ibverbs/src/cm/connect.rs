@@ -5,7 +5,7 @@ use std::ffi::c_uint;
 use verbcore::connect::cm::RejectReason;
 use verbcore::types::{Qpn, RetryCount};
 
-use super::events::{complete, step};
+use super::events::{acknowledge, complete, step};
 use super::{queues, with_ids};
 use crate::abi::cm::{ConnParam, Id};
 use crate::abi::sys::IBV_EVENT_COMM_EST;
@@ -64,17 +64,20 @@ extern "C" fn rdma_connect(id: Ptr<Id>, param: Ptr<ConnParam>) -> Status {
 extern "C" fn rdma_accept(id: Ptr<Id>, param: Ptr<ConnParam>) -> Status {
     call("rdma_accept", || {
         let object = id.get()?;
-        let waits = object.is_synchronous.get() && !object.is_datagram();
+        let (is_synchronous, is_datagram) = (object.is_synchronous.get(), object.is_datagram());
         let offer = with_ids(|ids, _| {
             let asked =
                 ids.record(id)?.negotiated.map_or([0; 2], |asked| [asked.responder_resources, asked.initiator_depth]);
             offer_of(object, param, asked).and_then(|offer| ids.prepare_acceptance(id, &offer).map(|()| offer))
         })?;
-        if !object.is_datagram() {
+        if !is_datagram {
             queues::connect(id)?;
         }
         with_ids(|ids, device| ids.accept(device, id, &offer)).inspect_err(|_| _ = queues::fail(object))?;
-        if waits { complete(object) } else { Ok(()) }
+        if is_synchronous && is_datagram {
+            acknowledge(object.event.take());
+        }
+        if is_synchronous && !is_datagram { complete(object) } else { Ok(()) }
     })
 }
 

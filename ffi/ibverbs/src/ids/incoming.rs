@@ -1,5 +1,6 @@
 //! Turns what the connection manager reports into the program's events.
 
+use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -43,15 +44,22 @@ impl Ids {
                     .record(id)
                     .map(|record| record.state = State::Connected)
                     .and(Id::report(id, EventKind::Established, 0)),
-                (cm::EventKind::Ended(ending), _, Some(id)) => self.take_ending(id, now, ending, &data),
+                (cm::EventKind::Ended(ending), _, Some(id)) => {
+                    let why: &dyn Display = match &ending {
+                        Ending::Rejected(RejectReason::STALE) => &"the other side has given this connection up",
+                        ending => ending,
+                    };
+                    self.take_ending(id, now, (ending, why), &data)
+                }
                 _ => Ok(()),
             };
         }
         for id in self.watches.take_orphans(now) {
             if let Some(&Record { connection: Some(connection), destination: Some(peer), .. }) = self.records.get(&id) {
                 explain(format_args!("the process at the other end of the connection to {peer} has ended"));
+                let ending = (Ending::Rejected(RejectReason::APPLICATION), &"its process has ended" as _);
                 self.manager.abandon(now, connection);
-                _ = self.take_ending(id, now, Ending::Rejected(RejectReason::APPLICATION), &[]);
+                _ = self.take_ending(id, now, ending, &[]);
             }
         }
         while let Some(&(end, id)) = self.time_wait.front().filter(|(end, _)| *end <= now) {
@@ -178,7 +186,13 @@ impl Ids {
         Id::report_with(id, (EventKind::Established, 0), param, arrival.data)
     }
 
-    fn take_ending(&mut self, id: Ptr<Id>, now: Instant, ending: Ending, data: &[u8]) -> Result<(), Failure> {
+    fn take_ending(
+        &mut self,
+        id: Ptr<Id>,
+        now: Instant,
+        (ending, why): (Ending, &dyn Display),
+        data: &[u8],
+    ) -> Result<(), Failure> {
         let state = self.record(id)?.state;
         self.end(id);
         let record = self.record(id)?;
@@ -193,12 +207,12 @@ impl Ids {
             (_, Ending::Rejected(reason)) => (EventKind::Rejected, reason.0.into()),
             _ => (EventKind::Unreachable, -libc::ETIMEDOUT),
         };
-        explain_failure(record, &ending);
+        explain_failure(record, why);
         Id::report_with(id, outcome, UdParam::default(), data)
     }
 }
 
-fn explain_failure(record: &Record, why: &dyn std::fmt::Display) {
+fn explain_failure(record: &Record, why: &dyn Display) {
     record.destination.into_iter().for_each(|peer| explain(format_args!("connecting with {peer} has failed: {why}")));
 }
 
