@@ -28,6 +28,7 @@ for place in here left; do
     check "ibv_rc_pingpong, $where" with_rxe '^50 iters' 'ibv_rc_pingpong -g 1 -n 50 -c' '' '' "$place"
     check "ibv_ud_pingpong, $where" with_rxe '^50 iters' 'ibv_ud_pingpong -g 1 -n 50 -c' '' '' "$place"
     check "ib_write_bw, $where" with_rxe '^ *65536 +20 ' 'ib_write_bw -x 1 -F -n 20' '' '' "$place"
+    check "ib_read_bw, $where" with_rxe '^ *65536 +20 ' 'ib_read_bw -x 1 -F -n 20' '' '' "$place"
     check "ib_atomic_lat, $where" with_rxe '^ *8 +20 ' 'ib_atomic_lat -x 1 -F -n 20' '' '' "$place"
     check "rping, $where" with_rxe 'rdma-ping-9:' 'rping -C 10 -V -S 5001' -s '-c -v -a' "$place"
     check "udaddy, $where" with_rxe 'return status 0' udaddy '' -s "$place"

@@ -11,10 +11,12 @@ use crate::abi::objects::QueuePair;
 use crate::abi::sys::ibv_qp_attr;
 use crate::boundary::{Code, Failure, Ptr, Result, call};
 use crate::event_queue::lock;
-use crate::process::process;
+use crate::process::{MAX_RD_ATOMIC, process};
 
 /// With all retries, a second. A peer is a process, and may have to wait that long for a core.
 const LEAST_TIMEOUT: u8 = 15;
+/// perftest asks for as many READs as its peer can answer. To have fewer outstanding does no harm.
+const SOFT_ROCE_RD_ATOMIC: u8 = 128;
 
 /// `given` with the attributes of `mask` taken from `attr`.
 fn merge(mut given: ibv_qp_attr, attr: &ibv_qp_attr, mask: AttrMask) -> ibv_qp_attr {
@@ -72,7 +74,12 @@ fn convert(attr: &ibv_qp_attr, mask: AttrMask) -> Result<QpAttrs> {
         has(AttrMask::RNR_RETRY).then(|| ranged("rnr_retry", attr.rnr_retry, RetryCount::new)).transpose()?;
     attrs.rq_psn = has(AttrMask::RQ_PSN).then(|| Psn::new(attr.rq_psn));
     attrs.sq_psn = has(AttrMask::SQ_PSN).then(|| Psn::new(attr.sq_psn));
-    attrs.max_rd_atomic = has(AttrMask::MAX_QP_RD_ATOMIC).then_some(attr.max_rd_atomic);
+    let reads = if attr.max_rd_atomic <= SOFT_ROCE_RD_ATOMIC {
+        attr.max_rd_atomic.min(MAX_RD_ATOMIC)
+    } else {
+        attr.max_rd_atomic
+    };
+    attrs.max_rd_atomic = has(AttrMask::MAX_QP_RD_ATOMIC).then_some(reads);
     attrs.max_dest_rd_atomic = has(AttrMask::MAX_DEST_RD_ATOMIC).then_some(attr.max_dest_rd_atomic);
     attrs.min_rnr_timer =
         has(AttrMask::MIN_RNR_TIMER).then(|| ranged("min_rnr_timer", attr.min_rnr_timer, RnrTimer::new)).transpose()?;
