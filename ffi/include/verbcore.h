@@ -467,6 +467,9 @@
 // They are RoCEv2 in the software device's raw Ethernet frames.
 #define VERBCORE_OVER_ETHERNET 4
 
+// They cross memory that is shared with a process on the same host.
+#define VERBCORE_OVER_SHM 5
+
 // The program has given the sender nothing more.
 #define VERBCORE_LIMIT_PROGRAM 1
 
@@ -1131,7 +1134,7 @@ typedef struct verbcore_options {
     uint16_t first_udp_port;
     // The last one. Default: `first_udp_port`.
     uint16_t last_udp_port;
-    // The links that the software device may use: "udp", "tcp" or "udp,tcp". Default: `VERBCORE_LINKS`, or both.
+    // The links that the software device may use: a list of "shm", "udp" and "tcp". Default: `VERBCORE_LINKS`, or all.
     const char *links;
 } verbcore_options;
 #endif

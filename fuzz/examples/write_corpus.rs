@@ -16,6 +16,7 @@ fn main() -> io::Result<()> {
         ("channel", channel::corpus()),
         ("peer_table", verbcore_fuzz::peer_table::corpus()),
         ("cm", verbcore_fuzz::cm::corpus()),
+        ("shm_ring", verbcore_fuzz::shm_ring::corpus()),
         ("gid_policy", gid_policy::corpus()),
         #[cfg(feature = "dumps")]
         ("dumps", verbcore_fuzz::dumps::corpus()),

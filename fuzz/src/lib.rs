@@ -9,6 +9,7 @@ pub mod gid_policy;
 pub mod handshake;
 pub mod peer_table;
 pub mod scripts;
+pub mod shm_ring;
 pub mod wire;
 
 /// The inputs from which a fuzzer starts.

@@ -60,3 +60,9 @@ fn engine_pair_reaches_everything() {
 fn hostile_peer_reaches_everything() {
     assert_reach(scripts::HOSTILE_PEER_SEEDS, scripts::observe_hostile_peer, &everything());
 }
+
+#[test]
+fn the_seeds_of_shm_ring_get_through_to_the_region() {
+    let placed = verbcore_fuzz::shm_ring::corpus().iter().filter(|seed| verbcore_fuzz::shm_ring::check(seed)).count();
+    assert!(placed >= 10, "{placed}");
+}

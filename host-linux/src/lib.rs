@@ -7,6 +7,7 @@
 
 pub mod cm;
 mod ethernet;
+pub mod shm;
 mod socket;
 mod udp;
 mod verbs;

@@ -1,4 +1,4 @@
-//! What a forked child does with all that it inherits: it closes the sockets, and touches nothing else.
+//! What a forked child does with all that it inherits: it closes the sockets, and makes shared allocations private.
 
 #![allow(unsafe_code)]
 
@@ -12,8 +12,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
 
 use verbcore_core::verbs::{self, Cause};
 
+#[cfg(target_os = "linux")]
+use crate::memory::shared::Allocations;
+
 static FORKS: AtomicU32 = AtomicU32::new(0);
-static INHERITED: Mutex<Inherited> = Mutex::new(Inherited { sockets: BTreeSet::new(), reactors: Vec::new() });
+static INHERITED: Mutex<Inherited> = Mutex::new(Inherited {
+    sockets: BTreeSet::new(),
+    reactors: Vec::new(),
+    #[cfg(target_os = "linux")]
+    allocations: Allocations::new(),
+});
 
 thread_local! {
     /// The forking thread holds the lock, so that the child gets the lists whole.
@@ -24,6 +32,8 @@ pub(crate) struct Inherited {
     sockets: BTreeSet<RawFd>,
     /// A child never drops these: another thread may have left one half-changed.
     pub reactors: Vec<Weak<dyn Any + Send + Sync>>,
+    #[cfg(target_os = "linux")]
+    pub allocations: Allocations,
 }
 
 /// Take no other lock while you hold this one.
@@ -33,16 +43,26 @@ pub(crate) fn inherited() -> MutexGuard<'static, Inherited> {
 }
 
 extern "C" fn before_fork() {
-    _ = HELD.try_with(|held| held.replace(Some(INHERITED.lock().unwrap_or_else(PoisonError::into_inner))));
+    _ = HELD.try_with(|held| {
+        held.replace(Some(INHERITED.lock().unwrap_or_else(PoisonError::into_inner)));
+        #[cfg(target_os = "linux")]
+        held.borrow_mut().iter_mut().for_each(|inherited| inherited.allocations.before_fork());
+    });
 }
 
 extern "C" fn in_parent() {
-    _ = HELD.try_with(RefCell::take);
+    let _held = HELD.try_with(RefCell::take);
+    #[cfg(target_os = "linux")]
+    if let Ok(Some(mut inherited)) = _held {
+        inherited.allocations.in_parent();
+    }
 }
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
     let Ok(Some(mut inherited)) = HELD.try_with(RefCell::take) else { return };
+    #[cfg(target_os = "linux")]
+    inherited.allocations.in_child();
     inherited.reactors.drain(..).for_each(|reactor| mem::forget(reactor.upgrade()));
     // SAFETY: these calls take no pointer and are allowed after a fork. Each listed descriptor is open and is
     // verbcore's own. It stays open, as another socket, so its owner cannot reach a file that the child opens.

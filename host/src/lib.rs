@@ -17,6 +17,8 @@ mod logging;
 
 mod bootstrap;
 mod context;
+#[cfg(target_os = "linux")]
+mod descriptors;
 mod device;
 mod duration;
 mod error;
@@ -68,6 +70,7 @@ pub mod internal {
     pub use crate::duration::{DURATION_FORMS, parse_delay, parse_duration};
     pub use crate::link::udp::crc32;
     pub use crate::link::{SHARE_FORMS, parse_share};
+    pub use crate::memory::allocate_private;
     pub use crate::os::random_psn;
     pub use crate::reactor::LazyReactor;
     pub use crate::time::Deadline;

@@ -37,7 +37,7 @@ pub struct Options {
     /// The UDP ports that the software device may take in place of port 0, such as those that a firewall passes.
     /// `VERBCORE_UDP_PORT` sets them: `4791` or `5000-5010`.
     pub udp_ports: Option<RangeInclusive<u16>>,
-    /// The links that the software device may use. `VERBCORE_LINKS` narrows them: `udp` or `tcp`.
+    /// The links that the software device may use. `VERBCORE_LINKS` narrows them, as in `udp,tcp`.
     pub links: Links,
     /// The deadline of each step of a handshake: 10 s by default. `VERBCORE_TIMEOUT` sets it: `30s`, `500ms`, or
     /// a number of seconds. See also [`Options::meeting_timeout`].
@@ -177,7 +177,7 @@ impl Options {
             gid_filter,
             connect: network_from_env()?,
             faults: faults_from_env()?,
-            links: parsed("VERBCORE_LINKS", LINK_FORMS, parse_links)?.unwrap_or_default(),
+            links: links_from_env()?,
             device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
             timeout: timeout.unwrap_or(default.timeout),
             is_timeout_set: timeout.is_some(),
@@ -300,6 +300,10 @@ pub(crate) fn parsed<T>(
     let Some(value) = variable(name) else { return Ok(None) };
     let value = value.to_string_lossy();
     parse(value.trim()).map(Some).ok_or_else(|| Error::Setting { name, value: value.into(), expected })
+}
+
+pub(crate) fn links_from_env() -> Result<Links> {
+    parsed("VERBCORE_LINKS", LINK_FORMS, parse_links).map(Option::unwrap_or_default)
 }
 
 /// It leaves the key out, because settings end up in logs.

@@ -80,7 +80,7 @@ fn json_has_every_field_and_null_for_what_was_not_measured() {
         (bandwidth, "bandwidth", [None, None, Some(bytes), Some(messages)]),
     ] {
         let expected = json!({
-            "op": "send", "mode": mode, "size": 4096, "device": "soft", "link": "udp", "mtu": 4096,
+            "op": "send", "mode": mode, "size": 4096, "device": "soft", "link": if cfg!(target_os = "linux") { "shm" } else { "udp" }, "mtu": 4096,
             "gid_index": 0, "verified": true,
             "latency_us_p50": median, "latency_us_p99": p99,
             "bytes_per_second": bytes, "messages_per_second": messages,

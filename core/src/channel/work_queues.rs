@@ -10,7 +10,7 @@ use super::protocol::{CONTROL_CREDITS, MAX_CONTROL_FRAME};
 use super::request_id::{Frames, RequestId, Work};
 use super::{Buffer, Layout, Result};
 use crate::types::{RemoteAddress, Transport};
-use crate::verbs::{Device, Payload, Qp, RecvRequest, SendRequest, Sge};
+use crate::verbs::{Device, Payload, Qp, RecvRequest, SendFlags, SendRequest, Sge};
 
 /// The most requests in one call to the device.
 const BATCH: usize = 16;
@@ -260,7 +260,10 @@ impl WorkQueues {
 
     pub fn post_read(&mut self, device: &mut dyn Device, work: Work, into: Buffer, from: RemoteAddress) -> Result<()> {
         self.reads += 1;
-        let request = SendRequest::read(self.id(work), sge(into), from);
+        let mut request = SendRequest::read(self.id(work), sge(into), from);
+        if cfg!(feature = "shm") && (work == Work::BounceRead || !self.layout.options.in_order) {
+            request.flags |= SendFlags::IN_ANY_ORDER;
+        }
         Ok(device.post_send(self.qp, &[request])?)
     }
 

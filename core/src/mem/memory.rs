@@ -101,6 +101,13 @@ impl Memory {
         Ok(unsafe { core::slice::from_raw_parts(self.start.as_ptr().add(offset), length) })
     }
 
+    /// The same, to change them.
+    pub(crate) fn part_mut(&mut self, offset: usize, length: usize) -> Result<&mut [u8], OutOfBounds> {
+        OutOfBounds::check(offset, length, self.length)?;
+        // SAFETY: the range was just checked, and `&mut self` makes the borrow exclusive.
+        Ok(unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr().add(offset), length) })
+    }
+
     /// Copies bytes out, and touches no others.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {

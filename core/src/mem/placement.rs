@@ -32,6 +32,24 @@ impl Memory {
         }
     }
 
+    /// The same, in any order, for `length` bytes that `fill` brings. Returns whether it has.
+    pub(crate) fn place_with(
+        &mut self,
+        offset: usize,
+        after: u32,
+        (length, fill): (usize, impl FnOnce(&mut [u8]) -> bool),
+        partial: &mut PartialWord,
+    ) -> Result<bool, OutOfBounds> {
+        let address = self.as_ptr().addr().get().wrapping_add(offset);
+        let (held, kept) = ((address % WORD).min(after as usize), (address.wrapping_add(length) % WORD).min(length));
+        if !fill(self.part_mut(offset, length)?) {
+            return Ok(false);
+        }
+        // The fragments on both sides may be placed the other way.
+        self.write(offset - held, &partial.0[..held])?;
+        self.read(offset + length - kept, &mut partial.0[..kept]).map(|()| true)
+    }
+
     #[inline(never)]
     fn place_part(
         &mut self,

@@ -54,6 +54,10 @@ pub(super) struct Common {
     pub failing: Option<QpState>,
     /// It wraps. READ data and requests take turns by it, in runs that a link can batch.
     pub packets_sent: u8,
+    /// Whether its last packet went through shared memory.
+    pub uses_shm: bool,
+    /// Whether it has failed by a request of its peer's, and has not been modified since.
+    pub has_refused_request: bool,
     pub tally: Tally,
     /// One bit for each `QpEvent` that has not been polled, so that no queue can overflow.
     events: u8,
@@ -63,7 +67,22 @@ impl Common {
     pub fn new(key: Key, qpn: Qpn, spec: QpSpec) -> Self {
         let (state, settings) = (QpState::Reset, QpSettings::default());
         let (peer, contact, tally) = (Sender::UNKNOWN, Contact::None, Tally::default());
-        Self { key, qpn, state, spec, settings, peer, contact, failing: None, packets_sent: 0, tally, events: 0 }
+        let (failing, uses_shm) = (None, false);
+        Self {
+            key,
+            qpn,
+            state,
+            spec,
+            settings,
+            peer,
+            contact,
+            failing,
+            packets_sent: 0,
+            uses_shm,
+            has_refused_request: false,
+            tally,
+            events: 0,
+        }
     }
 
     pub fn is_reliable(&self) -> bool {

@@ -6,7 +6,9 @@ use crate::verbs::{Capabilities, Cause, Features, RegionFeatures};
 use crate::wire::{Crc32, portable_crc32};
 
 pub(super) const WINDOWS: bool = cfg!(feature = "windows");
+pub(super) const SHM: bool = cfg!(feature = "shm");
 pub(super) const MULTICAST: bool = cfg!(feature = "multicast");
+pub(super) const NEEDS_FEATURE: Cause = Cause::Unsupported("what needs a cargo feature that is off");
 /// The most READs and atomics outstanding on one queue pair, in each direction.
 pub(super) const MAX_RD_ATOMIC: u8 = 16;
 /// The processor moves every byte, so it must be able to touch them.
@@ -84,6 +86,11 @@ impl Limits {
         }
     }
 
+    /// A constant without the feature, so that firmware has no code for the table.
+    pub(super) const fn attachment_slots(&self) -> usize {
+        if MULTICAST { self.attachments as usize } else { 0 }
+    }
+
     /// How many queue pairs need the state of selective repeat.
     pub(super) const fn selective_qps(&self) -> usize {
         if self.early_packets > 0 { self.qps as usize } else { 0 }
@@ -96,11 +103,18 @@ impl Limits {
         Cause::at_most("the limit on inline bytes", self.max_inline, 4096u32)?;
         Cause::at_most("the limit on last ACKs", self.last_acks, MAX_LAST_ACKS)?;
         Cause::at_most("the limit on peers", self.peers, 1u32 << 20)?;
-        Cause::at_most("the limit on early packets", self.early_packets, u16::MAX)?;
-        Cause::at_most("the limit on windows", self.windows, u32::from(WINDOWS) << 20)?;
-        Cause::at_most("the limit on attachments", self.attachments, u32::from(MULTICAST) << 12)?;
-        if self.early_packets > 0 && !SELECTIVE_REPEAT {
-            return Err(Cause::Unsupported("early packets without the cargo feature selective-repeat"));
+        let left_out = |has_feature: bool, count: u32| if has_feature { 0 } else { count };
+        if left_out(SELECTIVE_REPEAT, self.early_packets)
+            | left_out(WINDOWS, self.windows)
+            | left_out(MULTICAST, self.attachments)
+            > 0
+        {
+            return Err(NEEDS_FEATURE);
+        }
+        if SELECTIVE_REPEAT || WINDOWS || MULTICAST {
+            Cause::at_most("the limit on early packets", self.early_packets, u16::MAX)?;
+            Cause::at_most("the limit on windows", self.windows, 1u32 << 20)?;
+            Cause::at_most("the limit on attachments", self.attachments, 1u32 << 12)?;
         }
         let counts = [self.pds, self.cqs, self.srqs, self.ahs, self.sends, self.receives, self.completions, self.reads];
         counts.into_iter().try_for_each(|count| Cause::at_most("a limit", count, 1u32 << 28))

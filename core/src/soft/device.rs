@@ -3,7 +3,7 @@
 use core::fmt;
 use core::mem::MaybeUninit;
 
-use super::config::{MULTICAST, WINDOWS};
+use super::config::{MULTICAST, NEEDS_FEATURE, SHM, WINDOWS};
 use super::engine::Engine;
 use super::qp_verbs::STALE_QP;
 use super::store::Described;
@@ -22,7 +22,7 @@ use crate::verbs::{
 };
 
 pub(crate) const NAME: &str = "soft";
-const LEFT_OUT: Cause = Cause::Unsupported("it without its cargo feature");
+const LEFT_OUT: Error = Error::new("call a verb", NEEDS_FEATURE);
 /// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
 const TRANSMIT_BUDGET: u32 = 64;
 /// How soon to ask a link again that had no room.
@@ -111,6 +111,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
         if more.is_some() {
             self.engine.end_transmit();
         }
+        self.engine.review_loans(&mut self.link);
         earliest(earliest(more, self.flush(now)), self.engine.poll_timeout())
     }
 
@@ -178,6 +179,9 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     #[inline]
     fn send(&mut self, _: Described) {
         self.engine.store.counters.packets_sent += 1;
+        if SHM && self.engine.send_by_shm(&mut self.link) {
+            return;
+        }
         let store = &self.engine.store;
         self.link.send(store.now, &Transmit { store, destination_port: store.outgoing.envelope.destination_port });
     }
@@ -190,6 +194,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     /// Sends an ACK that a queue pair still owed when it went, in case no `progress` follows.
     fn finish_qp(&mut self, qpn: Qpn) {
         let engine = &mut *self.engine;
+        engine.review_loans(&mut self.link);
         if self.link.is_ready()
             && let Some(ack) = engine.time_wait.poll_transmit(engine.store.outgoing)
         {
@@ -252,7 +257,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
-        self.engine.deregister(mr).map_err(Error::of("deregister memory"))
+        self.engine.deregister(mr).inspect(|_| self.link.forget_region(mr)).map_err(Error::of("deregister memory"))
     }
 
     fn region(&self, mr: Mr) -> Result<RegionInfo> {
@@ -279,7 +284,8 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn borrow_region(&mut self, mr: Mr) -> Result<BorrowedRegion> {
-        self.engine.store.regions.get_mut(mr).and_then(|region| region.lend(mr)).map_err(Error::of("borrow a region"))
+        let borrowed = self.engine.store.regions.get_mut(mr).and_then(|region| region.lend(mr));
+        borrowed.inspect(|_| self.link.withdraw_loans(&|loan| loan.mr == mr)).map_err(Error::of("borrow a region"))
     }
 
     fn return_region(&mut self, borrowed: BorrowedRegion) -> Result<(), ReturnError> {
@@ -288,13 +294,19 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn create_window(&mut self, pd: Pd, kind: WindowKind) -> Result<(Mw, RemoteKey)> {
-        if WINDOWS { self.engine.create_window(pd, kind) } else { Err(LEFT_OUT) }
-            .map_err(Error::of("create a memory window"))
+        if WINDOWS {
+            self.engine.create_window(pd, kind).map_err(Error::of("create a memory window"))
+        } else {
+            Err(LEFT_OUT)
+        }
     }
 
     fn destroy_window(&mut self, mw: Mw) -> Result<()> {
-        if WINDOWS { self.engine.destroy_window(mw) } else { Err(LEFT_OUT) }
-            .map_err(Error::of("destroy a memory window"))
+        if WINDOWS {
+            self.engine.destroy_window(mw).map_err(Error::of("destroy a memory window"))
+        } else {
+            Err(LEFT_OUT)
+        }
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {
@@ -367,6 +379,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
             Ok(QpAttrs { path: path.map(|path| self.link.complete_path(path, peer)), ..*attrs })
         };
         self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(Error::of("modify a queue pair"))?;
+        self.engine.review_loans(&mut self.link);
         let common = &self.engine.qps[qp.0].common;
         if common.state == QpState::Reset {
             self.finish_qp(common.qpn);
@@ -381,13 +394,17 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn attach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
-        let attached = if MULTICAST { self.engine.attach(qp, group, || self.link.join(group)) } else { Err(LEFT_OUT) };
-        attached.map_err(Error::of("attach to a group"))
+        if !MULTICAST {
+            return Err(LEFT_OUT);
+        }
+        self.engine.attach(qp, group, || self.link.join(group)).map_err(Error::of("attach to a group"))
     }
 
     fn detach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
-        if MULTICAST { self.engine.detach(qp, group) } else { Err(LEFT_OUT) }
-            .map_err(Error::of("detach from a group"))?;
+        if !MULTICAST {
+            return Err(LEFT_OUT);
+        }
+        self.engine.detach(qp, group).map_err(Error::of("detach from a group"))?;
         if !self.engine.is_member(group) {
             self.link.leave(group);
         }
@@ -396,8 +413,10 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn statistics(&self, qp: Qp) -> Result<Statistics> {
         let qp = self.engine.qps.get(qp.0).ok_or(Error::new("query a queue pair", STALE_QP))?;
+        let uses_shm = SHM && (qp.common.uses_shm || self.link.shares_memory(&qp.common.settings.path));
+        let link = Some(self.link.kind(qp.common.qpn)).filter(|kind| *kind == LinkKind::Tcp || !uses_shm);
         let mut statistics =
-            Statistics::new(Name::new(NAME), self.link.kind(qp.common.qpn), qp.common.settings.path_mtu);
+            Statistics::new(Name::new(NAME), link.unwrap_or(LinkKind::Shm), qp.common.settings.path_mtu);
         qp.describe(&mut statistics, &self.engine.store);
         Ok(statistics)
     }
@@ -415,8 +434,11 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn check_send(&self, qp: Qp, request: &SendRequest<'_>, ahead: u32) -> Result<()> {
-        if DROP_IN { self.engine.check_send(qp, request, ahead) } else { Err(LEFT_OUT) }
-            .map_err(Error::of("post a send"))
+        if DROP_IN {
+            self.engine.check_send(qp, request, ahead).map_err(Error::of("post a send"))
+        } else {
+            Err(LEFT_OUT)
+        }
     }
 
     fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
@@ -431,7 +453,8 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         let engine = &mut self.engine;
         engine.set_time(now);
         // Packets come first, so that an answer which is waiting stops its timer.
-        let more = self.link.receive_verified(now, &mut |datagram| engine.handle_packet(datagram));
+        let more = self.link.receive_verified(now, &mut |datagram| engine.handle_packet(datagram))
+            | (SHM && self.link.receive_by_shm(now, &mut |packet| engine.handle_shm_packet(packet)));
         engine.handle_timeout();
         self.link.report_unreachable(now, UnreachableSink(engine));
         earliest(self.transmit(now), more.then_some(now))

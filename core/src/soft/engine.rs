@@ -1,17 +1,18 @@
 //! The protocol engine. It knows no link: packets and time go in, and packets and a deadline come out.
 
-use super::config::{Limits, MULTICAST, SoftConfig};
+use super::config::{Limits, MULTICAST, SHM, SoftConfig};
 use super::entropy::{Entropy, SlotMask};
 use super::holes::SELECTIVE_REPEAT;
 use super::queue_pair::QueuePair;
 use super::reorder::ReorderBuffer;
+use super::shm::ShmPacket;
 use super::store::{Described, Route, Store};
 use super::tally::FirstDrops;
 use super::time_wait::TimeWait;
 use crate::mem::{Arena, FixedVec, Footprint, InStorage, Slab};
 use crate::types::{Gid, Instant, PKey, ProcessSlot, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
-use crate::wire::{Bth, Datagram, HiddenFields, View, WireError};
+use crate::wire::{Bth, Datagram, Envelope, HiddenFields, ShmParts, View, WireError};
 
 /// How many packets a queue pair sends before the next ready one gets its turn.
 const TURN: u32 = 32;
@@ -57,7 +58,7 @@ impl<'s> Engine<'s> {
             .and(Slab::<AddressHandle>::footprint(limits.ahs))
             .and(TimeWait::footprint(limits.last_acks))
             .and(ReorderBuffer::footprint(limits))
-            .and(Footprint::of::<(Gid, Qp)>(limits.attachments as usize))
+            .and(Footprint::of::<(Gid, Qp)>(limits.attachment_slots()))
     }
 
     pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Option<Self> {
@@ -70,7 +71,7 @@ impl<'s> Engine<'s> {
             ahs: Slab::new(arena, limits.ahs, entropy.u32())?,
             time_wait: TimeWait::new(arena, limits.last_acks)?,
             reorder: ReorderBuffer::new(arena, &limits)?,
-            attachments: arena.vec(limits.attachments as usize)?,
+            attachments: arena.vec(limits.attachment_slots())?,
             qpns: SlotMask::new(limits.qps),
             process_slot: config.process_slot,
             management_qp: None,
@@ -89,30 +90,57 @@ impl<'s> Engine<'s> {
 
     /// Returns what its ICRC was computed for, if that is right.
     pub fn handle_packet(&mut self, datagram: &Datagram<'_>) -> Option<HiddenFields> {
-        self.store.counters.packets_received += 1;
         let mut verified = None;
-        if let Err(reason) = self.dispatch(datagram, &mut verified) {
-            debug!("dropped a packet from {}: {}", datagram.envelope.source, reason);
-            self.store.counters.count_drop(reason);
-            self.first_drops.note(reason, datagram.envelope.source);
-        }
+        let outcome = self.verify_and_dispatch(datagram, &mut verified);
+        self.count_packet(outcome, &datagram.envelope);
         verified
     }
 
+    pub fn handle_shm_packet(&mut self, packet: &ShmPacket<'_>) {
+        let ShmPacket { span, is_intact, pull, .. } = *packet;
+        let view =
+            View::of_parts(packet.headers, packet.payload, ShmParts { span, is_intact, pull }).map_err(unreadable);
+        let datagram = Datagram::from_socket(*packet.envelope, &[]);
+        let outcome = view.and_then(|view| self.dispatch(&datagram, HiddenFields::FIXED, &view));
+        self.count_packet(outcome, packet.envelope);
+    }
+
     #[inline]
-    fn dispatch(&mut self, datagram: &Datagram<'_>, verified: &mut Option<HiddenFields>) -> Result<(), DropReason> {
-        let store = &mut self.store;
-        // The queue pair comes first, because what it knows of its peer makes the ICRC's check stricter.
-        let qpn = Bth::destination(datagram.payload).ok_or(DropReason::Malformed)?;
-        let slot = match self.management_qp {
+    fn count_packet(&mut self, outcome: Result<(), DropReason>, envelope: &Envelope) {
+        self.store.counters.packets_received += 1;
+        if let Err(reason) = outcome {
+            debug!("dropped a packet from {}: {}", envelope.source, reason);
+            self.store.counters.count_drop(reason);
+            self.first_drops.note(reason, envelope.source);
+        }
+    }
+
+    #[inline]
+    pub fn slot_of(&self, qpn: Qpn) -> u32 {
+        match self.management_qp {
             Some(qp) if qpn == Qpn::MANAGEMENT => qp.0.slot,
             _ => self.qpns.slot(qpn.get()),
-        };
-        let qp = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == qpn);
-        let sender = qp.as_ref().map_or_else(|| self.time_wait.sender_to(qpn), |qp| qp.common.peer);
-        let hidden = *verified.insert(datagram.verify_from(sender, store.crc).map_err(unreadable)?);
+        }
+    }
+
+    #[inline]
+    fn verify_and_dispatch(
+        &mut self,
+        datagram: &Datagram<'_>,
+        verified: &mut Option<HiddenFields>,
+    ) -> Result<(), DropReason> {
+        // What the queue pair knows of its peer makes the ICRC's check stricter.
+        let qpn = Bth::destination(datagram.payload).ok_or(DropReason::Malformed)?;
+        let qp = self.qps.at_mut(self.slot_of(qpn)).filter(|qp| qp.common.qpn == qpn);
+        let sender = qp.map_or_else(|| self.time_wait.sender_to(qpn), |qp| qp.common.peer);
+        let hidden = *verified.insert(datagram.verify_from(sender, self.store.crc).map_err(unreadable)?);
         datagram.check_flag(hidden).map_err(unreadable)?;
-        let packet = View::of(datagram.payload).map_err(unreadable)?;
+        self.dispatch(datagram, hidden, &View::of(datagram.payload).map_err(unreadable)?)
+    }
+
+    /// A packet from shared memory has only its envelope in `datagram`.
+    #[inline(always)]
+    fn dispatch(&mut self, datagram: &Datagram<'_>, hidden: HiddenFields, packet: &View<'_>) -> Result<(), DropReason> {
         let bth = packet.bth();
         if bth.version != 0 {
             return Err(DropReason::WrongVersion);
@@ -120,20 +148,26 @@ impl<'s> Engine<'s> {
         if !bth.pkey.matches(PKey::DEFAULT) {
             return Err(DropReason::WrongPKey);
         }
-        let Some(qp) = qp else {
+        let (qpn, slot, store) = (bth.destination, self.slot_of(bth.destination), &mut self.store);
+        let Some(qp) = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == qpn) else {
             if MULTICAST && qpn == Qpn::MULTICAST {
-                return self.deliver_to_group(datagram, hidden, &packet);
+                return self.deliver_to_group(datagram, hidden, packet);
             }
-            if !self.time_wait.answer(&datagram.envelope, &packet, store.now) {
+            if !self.time_wait.answer(&datagram.envelope, packet, store.now) {
                 return Err(DropReason::UnknownQp);
             }
             store.counters.duplicates += 1;
             self.last_request = Some(store.now);
             return Ok(());
         };
-        let mut outcome = qp.handle_packet(datagram, hidden, &packet, store);
+        let mut outcome = qp.handle_packet(datagram, hidden, packet, store);
         if SELECTIVE_REPEAT && (qp.requester.has_early_packets || outcome == Err(DropReason::OutOfSequence)) {
-            outcome = self.reorder.follow(outcome, (datagram.payload, &packet), qp, store);
+            if packet.is_from_shm() {
+                // Nothing overtakes there, and a resend is cheap.
+                self.reorder.forget(qp);
+            } else {
+                outcome = self.reorder.follow(outcome, (datagram.payload, packet), qp, store);
+            }
         }
         if outcome.is_ok() && qp.responder.owes_answer() {
             self.last_request = Some(store.now);
@@ -188,6 +222,9 @@ impl<'s> Engine<'s> {
                 && qp.responder.has_acknowledgement();
             let outgoing = qp.poll_transmit(&mut self.store);
             self.store.outgoing.from = qp.common.qpn;
+            if SHM {
+                self.store.outgoing.uses_shm = qp.common.uses_shm;
+            }
             if names_holes {
                 self.reorder.holes(qp).emit(&mut self.store.outgoing.headers);
             }

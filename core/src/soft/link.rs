@@ -1,9 +1,9 @@
 //! What the software device needs from a network.
 
-use super::{Payloads, Transmit, UnreachableSink};
+use super::{Loan, Payloads, ShmPacket, Transmit, UnreachableSink};
 use crate::qp::Path;
 use crate::types::{Gid, GidEntry, Instant, Port, Qpn};
-use crate::verbs::{Cause, LinkKind};
+use crate::verbs::{Cause, LinkKind, Mr};
 use crate::wire::{Datagram, HiddenFields};
 
 /// Carries a software device's packets. It may lose, repeat and reorder them, and never blocks.
@@ -85,6 +85,40 @@ pub trait Link {
     fn complete_path(&self, path: Path, _peer: Qpn) -> Path {
         path
     }
+
+    /// Like [`Link::receive`], which it follows, for packets in shared memory.
+    #[inline]
+    #[doc(hidden)]
+    fn receive_by_shm(&mut self, _now: Instant, _deliver: &mut impl FnMut(&ShmPacket<'_>)) -> bool
+    where
+        Self: Sized,
+    {
+        false
+    }
+
+    /// Takes a packet if it shares memory with its receiver. Any other goes to [`Link::send`].
+    #[inline]
+    #[doc(hidden)]
+    fn send_by_shm(&mut self, _now: Instant, _packet: &Transmit<'_>) -> bool {
+        false
+    }
+
+    /// Whether it shares memory with the far end of a path.
+    #[inline]
+    #[doc(hidden)]
+    fn shares_memory(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// When it returns, no peer can complete a copy of these loans.
+    #[inline]
+    #[doc(hidden)]
+    fn withdraw_loans(&mut self, _is_over: &dyn Fn(Loan) -> bool) {}
+
+    /// The region has been deregistered.
+    #[inline]
+    #[doc(hidden)]
+    fn forget_region(&mut self, _mr: Mr) {}
 }
 
 /// So that a link can be chosen at run time, with or without an allocator.

@@ -26,6 +26,7 @@ mod queue_pair;
 mod reorder;
 mod requester;
 mod responder;
+mod shm;
 mod store;
 mod tally;
 mod time_wait;
@@ -37,5 +38,7 @@ pub(crate) use device::NAME;
 pub use device::SoftDevice;
 pub use ethernet::{EthernetConfig, EthernetCounters, EthernetLink, Frames};
 pub use link::Link;
+#[doc(hidden)]
+pub use shm::{Loan, MAX_SHM_PAYLOAD, ShmPacket};
 pub use transmit::{Gap, Payloads, Transmit};
 pub use unreachable::{Unreachable, UnreachableSink};

@@ -1,7 +1,7 @@
 //! Creates, modifies and destroys queue pairs.
 
 use super::common::Common;
-use super::config::{MAX_RD_ATOMIC, MULTICAST};
+use super::config::{MAX_RD_ATOMIC, MULTICAST, SHM};
 use super::engine::Engine;
 use super::queue_pair::QueuePair;
 use super::store::Store;
@@ -116,6 +116,9 @@ impl Engine<'_> {
             store.records.reserve(depth.into());
         }
         qp.common.settings.apply(attrs);
+        if SHM {
+            qp.common.has_refused_request = false;
+        }
         match (from, to) {
             (_, QpState::Reset) => {
                 self.time_wait.add(qp, store);

@@ -48,7 +48,9 @@ impl QueuePair {
             }
             // A switch may send a CNP in the peer's name.
             if opcode != Opcode::CNP {
-                qp.peer.observe(hidden, datagram.envelope.source_port, packet.bth().psn);
+                if !packet.is_from_shm() {
+                    qp.peer.observe(hidden, datagram.envelope.source_port, packet.bth().psn);
+                }
                 qp.contact = Contact::Heard;
             }
         }
@@ -161,7 +163,7 @@ impl QueuePair {
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
         (self.common.peer, self.common.contact) = (Sender::UNKNOWN, Contact::None);
-        self.common.tally = Tally::new(store.now);
+        (self.common.tally, self.common.uses_shm) = (Tally::new(store.now), false);
     }
 }
 

@@ -61,12 +61,19 @@ impl<'a> Transmit<'a> {
     /// [`Transmit::envelope`], with the IPv4 ID that the link or its kernel gives it.
     #[inline]
     pub fn write(&self, envelope: &Envelope, buffer: &mut [u8]) -> Result<usize, WireError> {
-        let Store { regions, sends, crc, outgoing, .. } = self.store;
-        let fill = |payload: &mut [u8]| match outgoing.source {
-            Source::Region { place, .. } => regions.read(place, payload),
-            Source::Request { node, offset } => sends.copy_payload(node, offset, regions, payload),
-        };
-        outgoing.headers.write(fill, envelope, outgoing.hidden(envelope), *crc, buffer)
+        let Store { crc, outgoing, .. } = self.store;
+        outgoing.headers.write(|payload| self.copy_payload(payload), envelope, outgoing.hidden(envelope), *crc, buffer)
+    }
+
+    /// `into` has the payload's length, which is not 0.
+    #[inline]
+    #[doc(hidden)]
+    pub fn copy_payload(&self, into: &mut [u8]) {
+        let Store { regions, sends, outgoing, .. } = self.store;
+        match outgoing.source {
+            Source::Region { place, .. } => regions.read(place, into),
+            Source::Request { node, offset } => sends.copy_payload(node, offset, regions, into),
+        }
     }
 
     /// Like [`Transmit::write`], for a link that can gather. It may leave a long payload in

@@ -182,6 +182,11 @@ flags! {
     }
 }
 
+impl SendFlags {
+    /// Nobody polls the place of a READ's data. It is outside [`SendFlags::all`], and only the software device reads it.
+    pub(crate) const IN_ANY_ORDER: Self = Self::from_bits_retain(1 << 7);
+}
+
 /// Where a UD message goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -18,16 +18,19 @@ pub enum LinkKind {
     Tcp,
     /// RoCEv2 in the software device's raw Ethernet frames.
     Ethernet,
+    /// Memory that the software device shares with a process on the same host.
+    Shm,
 }
 
 impl LinkKind {
-    /// `rdma`, `udp`, `tcp` or `ethernet`.
+    /// `rdma`, `udp`, `tcp`, `ethernet` or `shm`.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Rdma => "rdma",
             Self::Udp => "udp",
             Self::Tcp => "tcp",
             Self::Ethernet => "ethernet",
+            Self::Shm => "shm",
         }
     }
 }

@@ -60,6 +60,11 @@ impl HeaderBytes {
         Bth::from_bytes(&core::array::from_fn(|index| self.bytes[index]))
     }
 
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+
     /// Where in the packet its payload is.
     #[inline]
     pub fn payload(&self) -> core::ops::Range<usize> {

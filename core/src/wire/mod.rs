@@ -51,7 +51,8 @@ pub(crate) use fields::{Reader, Writer};
 use header_bytes::Extension;
 pub(crate) use header_bytes::HeaderBytes;
 pub(crate) use hidden::Sender;
-pub(crate) use view::View;
+pub use view::Pull;
+pub(crate) use view::{ShmParts, View};
 
 /// The longest UDP payload that a RoCEv2 packet has: 4,096 bytes with the longest headers.
 pub const MAX_PACKET: usize = 12 + 16 + 4 + 4096 + 4;

@@ -74,7 +74,7 @@ pub struct verbcore_options {
     pub first_udp_port: u16,
     /// The last one. Default: `first_udp_port`.
     pub last_udp_port: u16,
-    /// The links that the software device may use: "udp", "tcp" or "udp,tcp". Default: `VERBCORE_LINKS`, or both.
+    /// The links that the software device may use: a list of "shm", "udp" and "tcp". Default: `VERBCORE_LINKS`, or all.
     pub links: *const c_char,
 }
 growing!(verbcore_options: max_connections);

@@ -20,6 +20,8 @@ pub const VERBCORE_OVER_UDP: u32 = 2;
 pub const VERBCORE_OVER_TCP: u32 = 3;
 /// They are RoCEv2 in the software device's raw Ethernet frames.
 pub const VERBCORE_OVER_ETHERNET: u32 = 4;
+/// They cross memory that is shared with a process on the same host.
+pub const VERBCORE_OVER_SHM: u32 = 5;
 
 /// The program has given the sender nothing more.
 pub const VERBCORE_LIMIT_PROGRAM: u32 = 1;
@@ -42,6 +44,7 @@ same! {
     VERBCORE_OVER_UDP = LinkKind::Udp as u32,
     VERBCORE_OVER_TCP = LinkKind::Tcp as u32,
     VERBCORE_OVER_ETHERNET = LinkKind::Ethernet as u32,
+    VERBCORE_OVER_SHM = LinkKind::Shm as u32,
     VERBCORE_LIMIT_PROGRAM = SendLimit::Program as u32,
     VERBCORE_LIMIT_CONGESTION_WINDOW = SendLimit::CongestionWindow as u32,
     VERBCORE_LIMIT_SOCKET_BUFFER = SendLimit::SocketBuffer as u32,

@@ -12,7 +12,8 @@ use verbcore_core::gid::{Filter, rank};
 use verbcore_core::types::{Gid, GidSlot, Instant, LinkLayer, Mtu, PortNumber};
 use verbcore_core::verbs::Device;
 
-use crate::{Links, PortInfo, allocate, os};
+use crate::memory::allocate_private;
+use crate::{Links, PortInfo, os};
 
 const UDP: u8 = 1;
 const TCP: u8 = 2;
@@ -67,7 +68,7 @@ impl Terms {
         let (addresses, probe) = rest.split_at_checked(48).ok_or(HandshakeError::Malformed)?;
         let [gid, own, other] = [0, 1, 2].map(|place| Gid::new(addresses.as_chunks().0[place]));
         Ok(Self {
-            links: Links { udp: links & UDP != 0, tcp: links & TCP != 0 },
+            links: Links { shm: false, udp: links & UDP != 0, tcp: links & TCP != 0 },
             gid,
             stream: Some([own.to_ip(), other.to_ip()]).filter(|[own, _]| !own.is_unspecified()),
             probe: (!probe.is_empty()).then(|| Endpoint::parse(probe)).transpose()?,
@@ -161,10 +162,10 @@ impl PathCheck {
     pub fn new(device: &mut dyn Device, spec: PathSpec) -> Self {
         // Elsewhere the fabric's own management sees to the MTU.
         let is_roce = device.port(spec.port).is_ok_and(|port| port.link_layer == LinkLayer::Ethernet);
-        let psn = os::random_psn().ok().filter(|_| is_roce && spec.links.udp && spec.may_probe);
+        let psn = os::random_psn().ok().filter(|_| is_roce && (spec.links.udp || spec.links.shm) && spec.may_probe);
         let probe = psn.and_then(|psn| {
             let create = |memory| Ok(PathProbe::create(device, memory, (spec.port, spec.source), psn, &spec.connect)?);
-            let probe = allocate(PathProbe::MEMORY).and_then(create);
+            let probe = allocate_private(PathProbe::MEMORY).and_then(create);
             probe.inspect_err(|error| note!(Info, "the path to the peer is not probed: {error}")).ok()
         });
         Self { spec, probe, has_spoken: false, theirs: None }
@@ -192,11 +193,11 @@ impl PathCheck {
             Some(ProbeStep::Send(byte)) => return CheckStep::Send(vec![byte]),
             Some(ProbeStep::Receive) => return CheckStep::Receive,
             Some(ProbeStep::Wait(until)) => return CheckStep::Wait(until),
+            Some(ProbeStep::Done(mtu @ Some(_))) => return CheckStep::Done(Route::Direct(mtu)),
+            _ if !(ours.links.udp && theirs.links.udp) => Some(Obstacle::Setting),
             Some(ProbeStep::Done(None)) => {
                 Some(nat.unwrap_or(Obstacle::Silence([ours.gid.to_ip(), theirs.gid.to_ip()])))
             }
-            Some(ProbeStep::Done(mtu)) => return CheckStep::Done(Route::Direct(mtu)),
-            None if !(ours.links.udp && theirs.links.udp) => Some(Obstacle::Setting),
             None => nat.filter(|_| has_tcp),
         };
         CheckStep::Done(match obstacle {

@@ -13,6 +13,7 @@ use verbcore_core::verbs::{Completion, Cq, Device, DeviceInfo, Event, Result as 
 
 use crate::device::select::Preferred;
 use crate::device::{Opened, ports};
+use crate::link::LinkSelector;
 use crate::reactor::{DeviceId, Guard, Io, Outcome, TopicId, Wait};
 use crate::signal::Signal;
 use crate::time::now;
@@ -134,9 +135,11 @@ impl Context {
     /// `None` if the device's own descriptor is all that it has.
     fn combine_links(&self) -> Option<&Arc<OwnedFd>> {
         let mut state = self.0.reactor.lock().ok()?;
-        if self.has_unwatched_links(&state.io) {
+        let slot = &state.io.devices[self.0.device];
+        if self.0.poller.get().is_none() && !slot.is_driven && slot.opened.descriptors().count() > 1 {
             let poller = state.io.with_links(self.0.device, |links| links.combine(&self.0.descriptor)).ok()?;
             self.0.poller.get_or_init(|| poller);
+            state.has_combined_links = true;
         }
         self.0.poller.get()
     }
@@ -144,10 +147,12 @@ impl Context {
     /// Whether an event loop that sleeps on [`Context::descriptor`] would miss packets.
     fn has_unwatched_links(&self, io: &Io) -> bool {
         let slot = &io.devices[self.0.device];
+        // With the shm link there are several from the start, so the loop cannot have the socket's own.
+        let has_gained_one = |links: &LinkSelector| links.shm.is_none() && links.pollers().next().is_some();
         self.0.signal.is_none()
             && self.0.poller.get().is_none()
             && !slot.is_driven
-            && slot.opened.descriptors().count() > 1
+            && slot.opened.device.selector().is_some_and(has_gained_one)
     }
 
     /// The context behind a device that a program has passed in, if it is one.

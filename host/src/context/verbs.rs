@@ -96,21 +96,18 @@ impl Device for Context {
     }
 
     fn register(&mut self, pd: Pd, memory: Memory, access: Access) -> Result<Mr, RegisterError> {
-        match self.0.reactor.lock() {
-            Ok(mut state) => state.io.device(self.0.device).register(pd, memory, access),
-            Err(error) => Err(RegisterError { memory, error }),
-        }
+        self.register_with(pd, RegionSpec::new(memory, access))
     }
 
     fn register_with(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
         match self.0.reactor.lock() {
-            Ok(mut state) => state.io.device(self.0.device).register_with(pd, spec),
+            Ok(mut state) => state.io.devices[self.0.device].opened.device.register_counted(pd, spec),
             Err(error) => Err(RegisterError { memory: spec.source.into_memory(), error }),
         }
     }
 
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
-        self.call(|device| device.deregister(mr))
+        self.0.reactor.lock()?.io.devices[self.0.device].opened.device.deregister_counted(mr)
     }
 
     fn region(&self, mr: Mr) -> Result<RegionInfo> {

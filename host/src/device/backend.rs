@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use verbcore_core::soft::SoftDevice;
 use verbcore_core::types::Instant;
-use verbcore_core::verbs::{Cq, Device, Qp, Result};
+use verbcore_core::verbs::{Cq, Device, Memory, Mr, Pd, Qp, RegionSpec, RegisterError, Result};
 use verbcore_macos::ThunderboltDevice;
 
 use super::trouble::TroubleLog;
 use crate::Links;
 use crate::fork::CloseInChild;
 use crate::link::LinkSelector;
+use crate::memory::count_regions;
 
 pub(crate) type HostedDevice = SoftDevice<'static, LinkSelector>;
 
@@ -35,7 +36,7 @@ impl Opened {
 
     /// One of them is readable when the device has packets or events.
     pub fn descriptors(&self) -> impl Iterator<Item = &Arc<OwnedFd>> {
-        std::iter::once(&self.descriptor).chain(self.device.selector().and_then(LinkSelector::poller))
+        std::iter::once(&self.descriptor).chain(self.device.selector().into_iter().flat_map(LinkSelector::pollers))
     }
 
     /// Moves its packets, and returns when it next needs to.
@@ -85,6 +86,23 @@ impl Backend {
     /// The links that it may use.
     pub fn links(&self) -> Links {
         self.selector().map_or(Links::DIRECT, |selector| selector.allowed)
+    }
+
+    /// From now on every packet makes a descriptor readable. Returns false if some wait already.
+    #[inline]
+    pub fn prepare_sleep(&mut self) -> bool {
+        self.selector_mut().is_none_or(LinkSelector::prepare_sleep)
+    }
+
+    /// [`Device::register_with`], and tells `fork` that it need not copy the memory.
+    pub fn register_counted(&mut self, pd: Pd, spec: RegionSpec) -> Result<Mr, RegisterError> {
+        let start = spec.source.start().map(|start| start.addr().get());
+        self.register_with(pd, spec).inspect(|_| start.into_iter().for_each(|start| count_regions(start, 1)))
+    }
+
+    /// Undoes that. Foreign memory stays counted, because it does not come back.
+    pub fn deregister_counted(&mut self, mr: Mr) -> Result<Memory> {
+        self.deregister(mr).inspect(|memory| count_regions(memory.as_ptr().addr().get(), -1))
     }
 
     /// Starts what was just posted, and returns when it next needs `progress`.

@@ -30,6 +30,7 @@ pub(crate) fn open_shared(options: &Options, site: &Site) -> Result<(Opened, Pro
     let (link, slot) = shared::open(options, site)?;
     let opened = open_on(link, options, None, |link, config| {
         link.is_on_network &= site.reach != Reach::Host;
+        link.shm.iter_mut().for_each(|shm| shm.has_process_slots = true);
         (config.process_slot, config.acts_as_nic) = (Some(slot), true);
     });
     Ok((opened?, slot))
@@ -67,7 +68,7 @@ pub(crate) fn survey(options: &Options) -> Result<Vec<PortInfo>> {
     let OpenLink { link, .. } = open_link(options, Claim::AnyPort)?;
     let config = SoftConfig::new(Limits::new(0, 0), os::random()?);
     let mut ports =
-        ports::of_device(&create(LinkSelector::new(link, options.links, None, Faults::default()), &config)?)?;
+        ports::of_device(&create(LinkSelector::new(link, Links::DIRECT, None, Faults::default()), &config)?)?;
     for port in &mut ports {
         // Each device draws a new one.
         (port.node_guid, port.udp_port) = (None, ROCE_UDP_PORT);

@@ -17,8 +17,9 @@ use super::streams::Streams;
 use super::{Launch, cannot_start};
 use crate::bootstrap::path_check::{PathSpec, Route};
 use crate::link::Lane;
+use crate::memory::allocate_private;
 use crate::time::{self, Deadline};
-use crate::{ConnectOptions, Context, Device, Options, Result, allocate, os};
+use crate::{ConnectOptions, Context, Device, Options, Result, os};
 
 /// Once rank 0 has left with the streams, it takes a keep-alive to find that a rank's UDP port has gone.
 const LONGEST_KEEP_ALIVE: Duration = Duration::from_millis(500);
@@ -177,7 +178,7 @@ impl Setup<'_> {
         let spec = RankLinkSpec { rank, peer, device, layout, pd, cq, port, source, nonce, connect, settings };
         self.group.call(|driver, io| {
             let device = driver.devices[device];
-            let link = RankLink::create(io.device(device), &spec, allocate(layout.block_size())?)?;
+            let link = RankLink::create(io.device(device), &spec, allocate_private(layout.block_size())?)?;
             let link = driver.trials.entry(trial.number).or_insert(link);
             tunnel.map_or(Ok(()), |tunnel| io.attach(device, link.qp(), &tunnel, Lane(trial.number as u32)))?;
             Ok(link.offer(io.device(device)).to_vec())

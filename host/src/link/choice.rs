@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::{Error, Result};
 
-pub(crate) const LINK_FORMS: &str = "udp, tcp, or udp,tcp";
+pub(crate) const LINK_FORMS: &str = "a list of shm, udp and tcp";
 
 /// The links over which the software device may reach a peer. It takes the fastest that works. By default all.
 ///
@@ -12,7 +12,10 @@ pub(crate) const LINK_FORMS: &str = "udp, tcp, or udp,tcp";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Links {
-    /// Standard RoCEv2. It is the only link to a peer that is not verbcore, or that was not met over a stream.
+    /// Shared memory, on Linux, to a process of the same user in the same network namespace. A capture or an
+    /// injected fault turns it off.
+    pub shm: bool,
+    /// Standard RoCEv2. It is the only link to a peer that is not verbcore.
     pub udp: bool,
     /// The handshake's own stream, for a peer that UDP does not reach.
     pub tcp: bool,
@@ -20,27 +23,26 @@ pub struct Links {
 
 impl Links {
     /// What a device has that sends its packets itself.
-    pub(crate) const DIRECT: Self = Self { udp: true, tcp: false };
+    pub(crate) const DIRECT: Self = Self { shm: false, udp: true, tcp: false };
 }
 
 impl Default for Links {
     fn default() -> Self {
-        Self { udp: true, tcp: true }
+        Self { shm: true, udp: true, tcp: true }
     }
 }
 
 pub(crate) fn parse_links(text: &str) -> Option<Links> {
-    let mut links = Links { udp: false, tcp: false };
+    let mut links = Links { shm: false, udp: false, tcp: false };
     for name in text.split([',', ';', ' ']).map(str::trim).filter(|name| !name.is_empty()) {
         match name.to_ascii_lowercase().as_str() {
             "udp" => links.udp = true,
             "tcp" => links.tcp = true,
-            // The list only narrows, so it may name shared memory, which this device does not use.
-            "shm" => {}
+            "shm" => links.shm = true,
             _ => return None,
         }
     }
-    (links.udp || links.tcp).then_some(links)
+    (links.shm || links.udp || links.tcp).then_some(links)
 }
 
 impl FromStr for Links {
@@ -57,10 +59,10 @@ mod tests {
 
     #[test]
     fn takes_lists_as_people_type_them() {
-        for text in ["udp,tcp", "TCP, udp", "udp tcp", "shm,udp,tcp,", "tcp;udp"] {
+        for text in ["shm,udp,tcp", "TCP, udp, Shm", "shm udp tcp", "shm,udp,tcp,", "tcp;udp;shm"] {
             assert_eq!(parse_links(text), Some(Links::default()), "{text}");
         }
-        assert_eq!(parse_links("Tcp"), Some(Links { udp: false, tcp: true }));
-        assert_eq!(["", ",", "shm", "udp,ib", "udp+tcp"].map(parse_links), [None; 5]);
+        assert_eq!(parse_links("Tcp"), Some(Links { shm: false, udp: false, tcp: true }));
+        assert_eq!(["", ",", "udp,ib", "udp+tcp"].map(parse_links), [None; 4]);
     }
 }

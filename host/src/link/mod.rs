@@ -1,4 +1,4 @@
-//! The software device's links: UDP, TCP and raw Ethernet, and capture files.
+//! The software device's links: shared memory, UDP, TCP and raw Ethernet, and capture files.
 
 mod choice;
 pub(crate) mod ethernet;
@@ -9,6 +9,8 @@ mod plain_udp;
 mod selector;
 #[cfg(target_os = "linux")]
 pub(crate) mod shared;
+#[cfg_attr(not(target_os = "linux"), path = "no_shm.rs")]
+mod shm;
 pub(crate) mod socket;
 mod tcp;
 mod tunnel;

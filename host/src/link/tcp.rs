@@ -112,6 +112,10 @@ impl TcpLink {
         &self.descriptor
     }
 
+    pub(super) fn make_readable(&self) -> io::Result<()> {
+        self.woken.poller.wake()
+    }
+
     pub(super) fn watch_also(&self, descriptor: impl AsFd) -> io::Result<()> {
         self.poll.registry().register(&mut SourceFd(&descriptor.as_fd().as_raw_fd()), OTHER, Interest::READABLE)
     }

@@ -2,7 +2,7 @@
 
 use verbcore_core::channel::{Abort, Buffer, Channel, ChannelError, Liveness};
 use verbcore_core::connect::{PeerId, Reason};
-use verbcore_core::verbs::{Memory, RegisterError};
+use verbcore_core::verbs::{Memory, RegionSpec, RegisterError};
 
 use super::driver::{Kind, NodeDriver};
 use super::environment::Queued;
@@ -119,7 +119,8 @@ impl NodeDriver {
         };
         let (list, memory) = (&self.host.devices.list, place.take());
         let memory = memory.ok_or(ChannelError::Misuse("the memory has been registered already"))?;
-        let mr = io.device(list[device]).register(pd, memory, access).map_err(|RegisterError { memory, error }| {
+        let registered = io.devices[list[device]].opened.device.register_counted(pd, RegionSpec::new(memory, access));
+        let mr = registered.map_err(|RegisterError { memory, error }| {
             *place = Some(memory);
             Error::from(error)
         })?;
@@ -156,8 +157,9 @@ impl NodeDriver {
     pub fn deregister(&mut self, io: &mut Io, peers: &[PeerId], regions: Vec<(usize, Mr)>) {
         io.transmit(time::now());
         peers.iter().for_each(|peer| self.call(io, |node, environment, now| node.sever(environment, now, *peer)));
+        let list = &self.host.devices.list;
         let memory =
-            regions.into_iter().flat_map(|(device, mr)| io.device(self.host.devices.list[device]).deregister(mr));
+            regions.into_iter().flat_map(|(device, mr)| io.devices[list[device]].opened.device.deregister_counted(mr));
         let memory: Vec<Memory> = memory.collect();
         io.waiters.discarded.push(Box::new(memory));
     }

@@ -10,8 +10,9 @@ use verbcore_core::verbs::Memory;
 
 use super::peer::{Ending, Peers};
 use crate::bootstrap::{Bootstrap, NodeDevices};
+use crate::memory::allocate_private;
 use crate::reactor::Io;
-use crate::{Device, Error, allocate};
+use crate::{Device, Error};
 
 pub(crate) type Admit = Box<dyn FnMut(Identity) -> bool + Send>;
 
@@ -78,7 +79,7 @@ impl Environment for HostEnvironment<'_> {
     }
 
     fn allocate(&mut self, length: usize) -> Option<Memory> {
-        allocate(length).ok()
+        allocate_private(length).ok()
     }
 
     fn send(&mut self, message: BootstrapMessage<'_>) {

@@ -104,6 +104,9 @@ impl Slot {
             waiters.wake(self.topic);
             waiters.has_news = had_news;
         }
+        if is_thorough && let Some(selector) = self.opened.device.selector_mut() {
+            selector.be_thorough();
+        }
         self.watching(waiters, |slot| {
             slot.deadline = slot.opened.progress(now);
             if slot.agent.as_ref().and_then(|agent| agent.due).is_some_and(|due| due <= now) {

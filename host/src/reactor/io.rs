@@ -130,7 +130,7 @@ impl Io {
     pub fn add_device(&mut self, opened: Opened, key: Option<String>) -> Result<DeviceId> {
         note!(Info, "opened {}", opened.description);
         if self.is_exported {
-            self.watch(&opened.descriptor, Target::Nobody, false)?;
+            opened.descriptors().try_for_each(|descriptor| self.watch(descriptor, Target::Nobody, false))?;
         }
         self.waiters.wake_leader();
         Ok(self.devices.add(opened, self.waiters.add_topic(), key))
@@ -143,10 +143,11 @@ impl Io {
         work: impl FnOnce(&mut LinkSelector) -> io::Result<T>,
     ) -> Result<T> {
         let selector = self.devices[device].opened.device.selector_mut().ok_or(io::ErrorKind::Unsupported.into());
-        let outcome = selector.and_then(|selector| Ok((work(selector)?, selector.poller().cloned())));
-        let (outcome, poller) = outcome.map_err(Error::io("set up the tcp link"))?;
-        if let Some(poller) = poller.filter(|_| self.is_exported) {
-            self.watch(poller, Target::Nobody, false)?;
+        let outcome =
+            selector.and_then(|selector| Ok((work(selector)?, selector.pollers().cloned().collect::<Vec<_>>())));
+        let (outcome, pollers) = outcome.map_err(Error::io("set up the tcp link"))?;
+        if self.is_exported {
+            pollers.iter().try_for_each(|poller| self.watch(poller, Target::Nobody, false))?;
         }
         self.waiters.wake_leader();
         Ok(outcome)

@@ -19,6 +19,7 @@ use super::devices::{Devices, DriverId, Slot};
 use super::io::Io;
 use super::wait::Machine;
 use super::waiters::Waiters;
+use crate::link::LinkSelector;
 use crate::signal::Signal;
 use crate::thread::Thread;
 use crate::time::now;
@@ -94,6 +95,8 @@ pub(super) struct Stop {
 pub(crate) struct State {
     pub drivers: Drivers,
     pub io: Io,
+    /// Whether a context has given the program a descriptor for all of its links.
+    pub has_combined_links: bool,
     next_thorough: Instant,
     /// The progress thread.
     pub(super) thread: Option<(Thread, Arc<Stop>)>,
@@ -104,7 +107,14 @@ pub(crate) struct State {
 impl State {
     pub(super) fn new(waiters: Waiters) -> Self {
         let io = Io { devices: Devices::default(), waiters, poller: None, is_exported: false, driver: DriverId(0) };
-        Self { drivers: Drivers::default(), io, next_thorough: Instant::default(), thread: None, event_loop: None }
+        Self {
+            drivers: Drivers::default(),
+            io,
+            has_combined_links: false,
+            next_thorough: Instant::default(),
+            thread: None,
+            event_loop: None,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -216,7 +226,10 @@ impl Machine for State {
         // The poller does not report packets again that were left in a socket.
         let has_work =
             |slot: &Slot| (slot.is_driven && slot.opened.device.has_event()) || (slot.has_more && self.io.is_exported);
-        let has_event = self.io.devices.iter().any(has_work);
+        let mut has_event = self.io.devices.iter().any(has_work);
+        for slot in self.io.devices.iter_mut() {
+            has_event |= !slot.opened.device.prepare_sleep();
+        }
         let deadlines = self.io.devices.iter().filter_map(Slot::due);
         let timer = self.drivers.timers.first().map(|(time, _)| *time);
         // The progress thread ends when the reactor is empty.
@@ -226,6 +239,10 @@ impl Machine for State {
 
     #[inline]
     fn before_unlock(&mut self) {
+        if self.has_combined_links {
+            let selectors = self.io.devices.iter_mut().filter_map(|slot| slot.opened.device.selector_mut());
+            selectors.for_each(LinkSelector::prepare_event_loop);
+        }
         if let Some((_, Some(wakes_at))) = self.event_loop
             && self.prepare_sleep() < wakes_at
             && let Some((signal, wakes_at)) = &mut self.event_loop

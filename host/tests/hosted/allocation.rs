@@ -63,9 +63,11 @@ fn the_data_path_allocates_nothing() {
                 let mut options = options(address);
                 (options.batching, options.pcap) = (batching, pcap);
                 let (mut a, mut b) = rc_pair(&options, &options);
-                // Starting a thread allocates. One that has served a request has started.
-                a.write_to(&b, 1, 1);
-                b.write_to(&a, 1, 1);
+                // Starting a thread allocates, and so does the first loan from a region.
+                for length in [1, 8192] {
+                    a.write_to(&b, 1, length);
+                    b.write_to(&a, 1, length);
+                }
                 assert_eq!(allocations_in(|| every_operation(&mut a, &mut b)), 0, "{options:?}, batching {batching}");
             }
         }

@@ -22,6 +22,8 @@ mod reactor;
 mod registered;
 #[cfg(target_os = "linux")]
 mod sharing;
+#[cfg(target_os = "linux")]
+mod shm;
 mod socket;
 #[cfg(target_os = "linux")]
 mod stress;

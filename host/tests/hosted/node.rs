@@ -258,8 +258,8 @@ mod costs {
     /// `CONNECTS` sets how often it runs `cycle`, once the first rounds have touched all that they will.
     fn assert_no_leak(name: &str, cycle: impl Fn(u32)) {
         let connects: u32 = std::env::var("CONNECTS").map_or(200, |connects| connects.parse().unwrap());
-        let (descriptors, threads) = (count("fd"), count("task"));
         (0..50).for_each(&cycle);
+        let (descriptors, threads) = (count("fd"), count("task"));
         // A leak grows in every quarter. The heap also grows once, when two connections first overlap.
         let mut growths = [0, 1, 2, 3].map(|quarter| {
             let before = status("RssAnon");
@@ -269,7 +269,7 @@ mod costs {
         println!("{name}: the quarters of {connects} connects grew the memory by {growths:?} bytes");
         growths.sort_unstable();
         assert!(growths[1] < 32 << 10 && growths[3] < 1 << 20, "{name}: {growths:?} bytes");
-        eventually("every descriptor and thread is freed", || count("fd") == descriptors && count("task") == threads);
+        eventually("every descriptor and thread is freed", || count("fd") <= descriptors && count("task") <= threads);
     }
 
     /// One leaked queue pair or region for each connect would soon use these up.

@@ -7,7 +7,8 @@ use verbcore::verbs::Payload;
 use verbcore::{Completion, ConnectOptions, Device, SendRequest, Status, Transport, types};
 
 use crate::support::{
-    MOMENT, PATIENCE, REGION, Side, connect, eventually, impatient, ipv4, options, pattern, rc_pair, without_thread,
+    MOMENT, PATIENCE, REGION, Side, connect, eventually, impatient, ipv4, options, over_udp, pattern, rc_pair,
+    without_thread,
 };
 
 /// `tests/host/run` makes the pause a minute.
@@ -92,6 +93,7 @@ fn the_descriptor_and_the_deadline_are_enough_to_drive_a_device() {
         assert!(b.load(0, REGION) == data);
 
         // Only the deadline can repair the loss of a lone packet.
+        let options = over_udp(options);
         let (mut a, mut b) = rc_pair(&options, &options);
         a.post(SendRequest::write(1, Payload::Inline(b"again"), b.remote));
         lose_a_datagram_for(&b);
@@ -108,7 +110,10 @@ fn without_the_thread_a_poll_leaves_packets_to_wake_the_event_loop() {
     let (other_cq, mut completions) = (b.context.create_cq(1).unwrap(), [Completion::default()]);
     b.post_receive(9, 0);
     a.post(SendRequest::send(1, Payload::EMPTY));
-    let is_readable = |side: &Side| side.socket().peek(&mut [0]).is_ok();
+    let is_readable = |side: &Side| {
+        let mut watched = [PollFd::from_borrowed_fd(side.context.descriptor(), PollFlags::IN)];
+        poll(&mut watched, Some(&Timespec::default())) == Ok(1)
+    };
     eventually("the packet comes", || is_readable(&b));
     assert_eq!((b.context.poll_cq(other_cq, &mut completions), b.context.poll_event()), (Ok(0), Ok(None)));
     assert!(is_readable(&b));
@@ -118,7 +123,7 @@ fn without_the_thread_a_poll_leaves_packets_to_wake_the_event_loop() {
 
 /// How a SEND ends whose ACK is lost, when the receiver closes as soon as it has the message.
 fn after_a_lost_last_ack(linger: Duration, destroy_qp: bool, connection: &ConnectOptions) -> Status {
-    let mut options = without_thread(ipv4());
+    let mut options = over_udp(without_thread(ipv4()));
     let sender = Side::open(&options, Transport::Rc);
     options.linger = linger;
     let (mut sender, mut receiver) = connect(sender, Side::open(&options, Transport::Rc), connection);

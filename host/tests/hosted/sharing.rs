@@ -34,7 +34,7 @@ fn idle_connections_take_one_thread_and_each_a_descriptor_and_little_address_spa
             println!(
                 "{side}: {total} connections, {descriptors} descriptors, each {space} B of address space and {resident} B resident"
             );
-            assert!(descriptors <= total + 12 && space < 4 << 20);
+            assert!(descriptors <= total + 16 && space < 4 << 20);
             threads
         };
         let mut acceptor = listen(&options);

@@ -6,13 +6,17 @@ use std::net::{Ipv4Addr, UdpSocket};
 use verbcore::verbs::DropReason;
 use verbcore::{ConnectOptions, Context, Error, Options, Transport};
 
-use crate::support::{IPV6, Side, connect, eventually, ipv4, options, pattern, rc_pair};
+use crate::support::{IPV6, Side, connect, eventually, ipv4, over_udp, pattern, rc_pair};
+
+fn options(address: std::net::IpAddr) -> Options {
+    over_udp(crate::support::options(address))
+}
 
 #[test]
 fn the_default_is_loopback() {
     let mut defaults = Options::default();
     (defaults.device, defaults.progress_thread) = (verbcore::DeviceChoice::Soft, false);
-    let side = Side::open(&defaults, Transport::Rc);
+    let side = Side::open(&over_udp(defaults), Transport::Rc);
     assert_eq!(side.address().ip(), Ipv4Addr::LOCALHOST);
     assert_eq!(side.socket().local_addr().unwrap(), side.address());
 }

@@ -32,6 +32,13 @@ pub fn options(address: IpAddr) -> Options {
     options.device = verbcore::DeviceChoice::Soft;
     (options.address, options.timeout, options.linger) = ((address, 0).into(), PATIENCE, Duration::ZERO);
     options.limits = Limits::new(16, 64);
+    // tests/host/run sets it for a second pass.
+    options.links.shm = std::env::var_os("TEST_WITHOUT_SHM").is_none();
+    options
+}
+
+pub fn over_udp(mut options: Options) -> Options {
+    options.links.shm = false;
     options
 }
 
@@ -85,7 +92,7 @@ impl Side {
         SocketAddr::new(self.gid().gid.to_ip(), self.context.port(PortNumber::FIRST).unwrap().udp_port)
     }
 
-    /// The socket of a device that has no thread, through which a test can take a packet away from it.
+    /// The socket of a device that has no thread and no shm link, through which a test can take a packet away from it.
     pub fn socket(&self) -> UdpSocket {
         self.context.descriptor().try_clone_to_owned().unwrap().into()
     }

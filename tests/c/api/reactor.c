@@ -86,7 +86,7 @@ static void connection_with_no_thread(const verbcore_options *options) {
     verbcore_statistics statistics = VERBCORE_INIT(verbcore_statistics);
     OK(verbcore_connection_statistics(ends[0], &statistics, &error));
     ASSERT(statistics.bytes_sent == LONG && statistics.bytes_received == LONG && statistics.rtt < VERBCORE_MS(PATIENCE_MS));
-    ASSERT(statistics.link == (options->links ? VERBCORE_OVER_TCP : VERBCORE_OVER_UDP) && strstr(statistics.text, "soft over "));
+    ASSERT(statistics.link == (options->links ? VERBCORE_OVER_TCP : VERBCORE_OVER_SHM) && strstr(statistics.text, "soft over "));
     for (int i = 0; i < 2; i++) {
         OK(verbcore_connection_set_timeout(ends[i], VERBCORE_MS(PATIENCE_MS), &error));
         OK(verbcore_connection_close(ends[i], &error));

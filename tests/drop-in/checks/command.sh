@@ -68,6 +68,10 @@ alone() {
 check 'with no route it is on loopback' says '::ffff:127.0.0.1' alone
 check '--name' says '^rxe0 RoCE v2 eth0$' under --name rxe0 sh -c \
     'ibv_devices | grep -q rxe0 && cd /sys/class/infiniband && echo * $(cat rxe0/ports/1/gid_attrs/*s/1 | sort)'
+check 'one user gets shared memory' says '"link":"shm"' between 'verbcore bench --device soft --listen 127.0.0.1:7001' \
+    'verbcore bench --device soft --connect 127.0.0.1:7001 --seconds 0.01 --json'
+server_user=65533 check 'two users get UDP' says '"link":"udp"' between 'verbcore bench --device soft --listen 127.0.0.1:7001' \
+    'verbcore bench --device soft --connect 127.0.0.1:7001 --seconds 0.01 --json'
 check 'the device has its nodes' under sh -c 'test -c /dev/infiniband/uverbs0 && test -w /dev/infiniband/rdma_cm'
 check "verbcore's own programs take it for a NIC" says '"verified":true' under verbcore bench --device verbcore0 --size 9000 --seconds 0.05 --json
 

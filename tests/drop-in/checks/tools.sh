@@ -23,6 +23,13 @@ check rping says 'rdma-ping-9:' between 'rping -s -C 10 -V -S 5001' 'rping -c -C
 check 'rping, moving its own queue pairs' says 'rdma-ping-9:' between 'rping -s -q -C 10 -V' "rping -c -q -C 10 -Vv -a ${HERE:?}"
 check 'rping, IPv6' says 'rdma-ping-9:' between 'rping -s -a :: -C 10 -V' 'rping -c -C 10 -Vv -a ::1'
 server_user=65533 check 'rping, between two users' says 'rdma-ping-9:' between 'rping -s -C 10 -V' 'rping -c -C 10 -Vv -a localhost'
+beside_native_program() {
+    as_user verbcore bench --device "soft:ip=$HERE" --op read --mode latency --seconds 3 >/dev/null &
+    local native=$!
+    await 'its device' grep -q "verbcore-shm-1/$HERE/4791" /proc/self/net/unix
+    between 'rping -s -C 10 -V' "rping -c -C 10 -Vv -a $HERE" && wait "$native"
+}
+check "rping, while a program of verbcore's own has port 4791" says 'rdma-ping-9:' beside_native_program
 check ucmatose says 'return status 0' between 'ucmatose -c 20' 'ucmatose -c 20 -s localhost'
 check 'ucmatose, migrating' says 'return status 0' between 'ucmatose -m' 'ucmatose -m -s localhost'
 check udaddy says 'return status 0' between 'udaddy -c 3' 'udaddy -c 3 -s localhost'

@@ -20,6 +20,7 @@ use selective::Stage;
 use window::Window;
 
 use super::common::{Common, QpEvent};
+use super::config::SHM;
 use super::store::{SendWork, Store};
 use crate::mem::{Fifo, Node, PartialWord};
 use crate::qp::QpState;
@@ -156,6 +157,7 @@ impl Requester {
     #[cold]
     pub fn flush(&mut self, qp: &mut Common, store: &mut Store<'_>) {
         while self.retire(Status::Flushed, qp, store) {}
+        store.has_flushed |= SHM;
         self.skip_to(self.posted);
         (self.cursor, self.probe, self.timer) = (None, None, Timer::Idle);
         (self.stalled, self.notify_drained, self.repair) = (false, false, Stage::None);
@@ -168,6 +170,7 @@ impl Requester {
         }
         store.peers.leave(self.window.peer);
         while store.sends.pop(&mut self.queue, &mut store.regions).is_some() {}
+        store.has_flushed |= SHM;
         let taken = self.slots.taken;
         *self = Self { slots: Slots { taken, retired: taken, freed: taken }, ..Self::default() };
     }

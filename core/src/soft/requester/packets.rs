@@ -6,7 +6,8 @@ use super::{Requester, Timer, psn_of};
 use crate::mem::Node;
 use crate::qp::QpState;
 use crate::soft::common::Common;
-use crate::soft::config::WINDOWS;
+use crate::soft::config::{SHM, WINDOWS};
+use crate::soft::shm;
 use crate::soft::store::{Addressee, Described, Outgoing, Place, SendWork, Source, Store};
 use crate::types::Instant;
 use crate::verbs::{Operation, SendFlags, Status};
@@ -83,7 +84,7 @@ impl Requester {
         if fetches && start == self.sent {
             self.window.fit_pieces(start - self.unacked, qp, store);
         }
-        let end = if fetches { self.piece_end(work, start) } else { start + 1 };
+        let end = if fetches { self.piece_end(work, start) } else { self.packet_end(work, qp) };
         let (finished, is_new) = (end == work.end(), start >= self.sent);
         if finished {
             self.cursor = store.sends.pool.next(node);
@@ -129,6 +130,16 @@ impl Requester {
         Some((described, asks))
     }
 
+    /// The PSN after those that the next packet of a SEND or a WRITE stands for.
+    #[inline(always)]
+    fn packet_end(&self, work: &SendWork, qp: &Common) -> u64 {
+        if !SHM || work.packets == 1 {
+            return self.next + 1;
+        }
+        let limit = if qp.is_reliable() { self.window_end(self.window.size()).min(work.end()) } else { work.end() };
+        limit.clamp(self.next + 1, self.next + u64::from(qp.widest_span(false)))
+    }
+
     /// A region of the request has gone.
     #[cold]
     fn stall(&mut self, node: Node, qp: &mut Common, store: &mut Store<'_>) {
@@ -170,6 +181,9 @@ fn describe(
     if work.flags.contains(SendFlags::SOLICITED) {
         bth.solicited = position.ends() && (kind == PacketKind::Send || immediate.is_some());
     }
+    if SHM && qp.uses_shm && work.flags.contains(SendFlags::IN_ANY_ORDER) {
+        bth.reserved = shm::IN_ANY_ORDER;
+    }
     if let Operation::SendAndInvalidate(key) = work.operation
         && WINDOWS
         && position.ends()
@@ -182,6 +196,9 @@ fn describe(
             describe_datagram(addressee, Bth { destination: addressee.qpn, ..bth }, payload, qp, outgoing)
         }
     };
+    if SHM && payload > 0 {
+        outgoing.span = (packets.end - packets.start) as u32;
+    }
     let headers = &mut outgoing.headers;
     match work.operation {
         Operation::Write(remote) => headers.push(position.starts().then_some(Reth { remote, length: work.length })),

@@ -5,7 +5,7 @@ use crate::mem::Fragment;
 use crate::soft::common::Common;
 use crate::soft::holes::{Holes, SELECTIVE_REPEAT};
 use crate::soft::store::Store;
-use crate::verbs::{DropReason, Operation, Status};
+use crate::verbs::{DropReason, Operation, SendFlags, Status};
 use crate::wire::{NakCode, OpcodeInfo, PacketKind, Sender, Syndrome, View};
 
 impl Requester {
@@ -104,6 +104,10 @@ impl Requester {
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
+        if !packet.is_intact() {
+            self.fail(Status::RemoteAccess, qp, store);
+            return Ok(());
+        }
         let head = self.queue.front().ok_or(DropReason::BadResponse)?;
         let work = &store.sends.pool[head];
         let number = self.unacked;
@@ -115,20 +119,35 @@ impl Requester {
             _ => return Err(DropReason::BadResponse),
         };
         // A resumed READ may be answered with FIRST or with MIDDLE, so only its end is checked.
-        let ends_piece = number + 1 == self.piece_end(work, number);
-        if data.len() != (work.length - offset).min(qp.mtu()) as usize || info.position.ends() != ends_piece {
+        let (end, piece_end) = (number + u64::from(packet.span()), self.piece_end(work, number));
+        let (ends_piece, length) = (end == piece_end, (work.length - offset).min(packet.span() * qp.mtu()));
+        if packet.pull().map_or(data.len(), |(length, _)| length) != length as usize
+            || info.position.ends() != ends_piece
+            || end > piece_end
+        {
             return Err(DropReason::BadResponse);
         }
-        let finished = number + 1 == work.end();
-        let fragment = Fragment { bytes: data, after: offset, is_last: finished };
-        if !store.regions.scatter(store.sends.sges(head), fragment, &mut self.partial) {
-            self.fail(Status::LocalProtection, qp, store);
+        let finished = end == work.end();
+        let (sges, fragment) = (store.sends.sges(head), Fragment { bytes: data, after: offset, is_last: finished });
+        let is_placed = match (packet.pull(), sges) {
+            (None, _) => Some(store.regions.scatter(sges, fragment, &mut self.partial)),
+            (Some(pull), [sge]) if work.flags.contains(SendFlags::IN_ANY_ORDER) => {
+                store.regions.pull(sge, offset, pull, &mut self.partial)
+            }
+            _ => return Err(DropReason::BadResponse),
+        };
+        if is_placed == Some(false) || !packet.is_intact() {
+            self.fail(if is_placed == Some(false) { Status::LocalProtection } else { Status::RemoteAccess }, qp, store);
             return Ok(());
         }
-        qp.tally.delivered(packet.payload.len(), store.now);
+        if is_placed.is_none() {
+            // The link asks for copies from now on, and the early timer asks for this one.
+            return Ok(());
+        }
+        qp.tally.delivered(if found.is_some() { 0 } else { length as usize }, store.now);
         // After a retry has moved the cursor back, the piece is not counted until it is resent.
         self.fetches_in_flight -= u16::from(ends_piece && number < self.next);
-        self.unacked += 1;
+        self.unacked = end;
         if finished {
             self.retire(Status::Success, qp, store);
         }

@@ -45,25 +45,34 @@ impl Responder {
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<bool, Fault> {
+        if !packet.is_intact() {
+            return Err(Fault::Withdrawn);
+        }
         let length = u32::try_from(packet.payload.len()).map_err(|_| Fault::Invalid)?;
+        let longest = packet.span() * qp.mtu();
         let shortest = match info.position {
-            Position::First | Position::Middle => qp.mtu(),
-            Position::Last => 1,
-            Position::Only => 0,
+            Position::First | Position::Middle => longest,
+            Position::Only if packet.span() == 1 => 0,
+            Position::Last | Position::Only => longest - qp.mtu() + 1,
         };
         let message = match (self.message, info.position.starts()) {
             (None, true) => Message::start(packet.reth()),
             (Some(message), false) if message.is_write == (info.kind == PacketKind::Write) => message,
             _ => return Err(Fault::Invalid),
         };
-        if !(shortest..=qp.mtu()).contains(&length) {
+        if !(shortest..=longest).contains(&length) {
             return Err(Fault::Invalid);
         }
         let fragment = Fragment { bytes: packet.payload, after: message.placed, is_last: info.position.ends() };
+        let partial = self.partial;
         let mut kind = match message.write() {
             Some(reth) => self.place_write(reth, fragment, info.immediate, qp, store)?,
             None => self.place_send(fragment, qp, store)?,
         };
+        if !packet.is_intact() {
+            self.partial = partial;
+            return Err(Fault::Withdrawn);
+        }
 
         if WINDOWS && info.invalidate {
             let key = RemoteKey(packet.immediate().unwrap_or(0));

@@ -3,6 +3,7 @@
 use super::{Ack, Fault, Responder};
 use crate::qp::Access;
 use crate::soft::common::Common;
+use crate::soft::shm;
 use crate::soft::store::{Record, Reply, Store};
 use crate::types::{MAX_MESSAGE, Psn};
 use crate::verbs::DropReason;
@@ -43,7 +44,16 @@ impl Responder {
         store.count_remote_access();
         self.keep_records(depth - 1, store);
         let reply = Some(Reply { psn: self.expected, rest: range, starts: true, dispensable: false });
-        let record = Record { first_psn: self.expected, msn: self.msn.next(), range, found, reply, answered: false };
+        let in_any_order = packet.is_from_shm() && packet.bth().reserved == shm::IN_ANY_ORDER;
+        let record = Record {
+            first_psn: self.expected,
+            msn: self.msn.next(),
+            range,
+            found,
+            reply,
+            answered: false,
+            in_any_order,
+        };
         store.records.push(&mut self.records, record);
         self.unsent_replies += 1;
         // The reply acknowledges all that came before.

@@ -11,6 +11,7 @@ use deliver::Message;
 use hold::{Ack, Rhythm};
 
 use super::common::{Common, QpEvent};
+use super::config::SHM;
 use super::store::{ReceiveQueue, Store};
 use crate::mem::{Fifo, Node, PartialWord};
 use crate::qp::QpState;
@@ -26,6 +27,8 @@ enum Fault {
     ReceiveRegionGone,
     Invalid,
     Access,
+    /// The sender took the payload back while it was being copied.
+    Withdrawn,
 }
 
 impl From<Fault> for DropReason {
@@ -35,7 +38,7 @@ impl From<Fault> for DropReason {
             Fault::ReceiveTooSmall => Self::ReceiveTooSmall,
             Fault::ReceiveRegionGone => Self::ReceiveRegionGone,
             Fault::Invalid => Self::InvalidRequest,
-            Fault::Access => Self::AccessDenied,
+            Fault::Access | Fault::Withdrawn => Self::AccessDenied,
         }
     }
 }
@@ -128,13 +131,16 @@ impl Responder {
             Fault::ReceiveTooSmall => (Status::LocalLength, QpEvent::InvalidRequest),
             Fault::ReceiveRegionGone => (Status::LocalProtection, QpEvent::Fatal),
             Fault::Access => (Status::LocalAccess, QpEvent::AccessViolation),
-            Fault::Invalid | Fault::NoReceive => (Status::RemoteInvalidRequest, QpEvent::InvalidRequest),
+            Fault::Invalid | Fault::NoReceive | Fault::Withdrawn => {
+                (Status::RemoteInvalidRequest, QpEvent::InvalidRequest)
+            }
         };
         debug!("queue pair {} fails a request: {}", qp.qpn, status);
         if !self.complete(failed_receive(status), false, qp, store) {
             qp.raise(event, store);
         }
         qp.failing = Some(QpState::Error);
+        qp.has_refused_request |= SHM;
     }
 
     /// Answers that are owed for executed requests still go out afterwards.

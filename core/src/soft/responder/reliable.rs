@@ -69,7 +69,7 @@ impl Responder {
         store: &mut Store<'_>,
     ) -> Result<(), Fault> {
         let info = info.ok_or(Fault::Invalid)?;
-        let mut packets = 1;
+        let mut packets = packet.span();
         if matches!(info.kind, PacketKind::Send | PacketKind::Write) {
             let completed_receive = self.deliver(packet, info, qp, store)?;
             // A message whose completion was lost must not be acknowledged.
@@ -97,9 +97,11 @@ impl Responder {
             Fault::ReceiveTooSmall | Fault::Invalid => Syndrome::Nak(NakCode::InvalidRequest),
             Fault::ReceiveRegionGone => Syndrome::Nak(NakCode::RemoteOperation),
             Fault::Access => Syndrome::Nak(NakCode::RemoteAccess),
+            // The requester finds the cause when it goes back.
+            Fault::Withdrawn => Syndrome::Nak(NakCode::Sequence),
         };
         (self.nak, self.silenced) = (Some((self.expected, syndrome)), true);
-        if fault != Fault::NoReceive {
+        if !matches!(fault, Fault::NoReceive | Fault::Withdrawn) {
             self.fail(fault, qp, store);
         }
         fault.into()

@@ -3,6 +3,7 @@
 use super::{Ack, Fault, Responder};
 use crate::qp::{Access, QpState};
 use crate::soft::common::{Common, QpEvent};
+use crate::soft::config::SHM;
 use crate::soft::store::{Described, Reply, Source, Store};
 use crate::types::{Instant, Psn};
 use crate::wire::{Aeth, Bth, NakCode, PacketKind, Position, Reth, Syndrome};
@@ -79,7 +80,8 @@ impl Responder {
             store.records.iter(&self.records).find_map(|node| Some((node, store.records[node].reply?)))?;
         let Reply { psn, rest, starts, dispensable } = reply;
         let record = &mut store.records[node];
-        let length = rest.length.min(qp.mtu());
+        let length = rest.length.min(qp.widest_span(record.in_any_order) * qp.mtu());
+        let span = if SHM { qp.settings.path_mtu.packets(length) } else { 1 };
         let position = Position::new(starts, length == rest.length);
         let kind = if record.found.is_some() { PacketKind::AtomicAcknowledge } else { PacketKind::ReadResponse };
         let (outgoing, payload) = (&mut *store.outgoing, if record.found.is_some() { 0 } else { length });
@@ -103,7 +105,12 @@ impl Responder {
                 }
                 return None;
             };
-            outgoing.source = Source::Region { place, is_steady: !record.answered };
+            // A queue pair that has failed can lend nothing.
+            let is_steady = !record.answered && (!SHM || qp.state != QpState::Error);
+            outgoing.source = Source::Region { place, is_steady };
+            if SHM {
+                (outgoing.span, outgoing.in_any_order) = (span, record.in_any_order);
+            }
             if !record.answered {
                 qp.tally.count(|counts| {
                     (counts.bytes_sent, counts.delivered_at) = (counts.bytes_sent + u64::from(length), store.now)
@@ -112,7 +119,7 @@ impl Responder {
         }
 
         let rest = Reth { remote: rest.remote.plus(length.into()), length: rest.length - length };
-        record.reply = (!position.ends()).then_some(Reply { psn: psn.plus(1), rest, starts: false, ..reply });
+        record.reply = (!position.ends()).then_some(Reply { psn: psn.plus(span), rest, starts: false, ..reply });
         record.answered |= position.ends();
         self.unsent_replies -= u8::from(position.ends());
         Some(described)

@@ -17,7 +17,7 @@ impl Responder {
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
         let psn = packet.bth().psn;
-        let in_sequence = core::mem::replace(&mut self.expected, psn.plus(1)) == psn;
+        let in_sequence = core::mem::replace(&mut self.expected, psn.plus(packet.span())) == psn;
         if info.position.starts() || !in_sequence {
             self.abandon_message(qp, store);
         }
@@ -39,7 +39,7 @@ impl Responder {
         if packet.payload.len() > qp.mtu() as usize {
             return Err(DropReason::InvalidRequest);
         }
-        let header = network_header(datagram).ok_or(DropReason::Malformed)?;
+        let header = network_header(&datagram.envelope, packet).ok_or(DropReason::Malformed)?;
         let header = Fragment { bytes: &header, after: 0, is_last: packet.payload.is_empty() };
         let payload = Fragment { bytes: packet.payload, after: UD_HEADER, is_last: true };
         // Nothing is written to a receive that is too small.
@@ -72,9 +72,9 @@ impl Responder {
 }
 
 /// The IP header, at the end of the 40 bytes that start a UD receive.
-fn network_header(datagram: &Datagram<'_>) -> Option<[u8; UD_HEADER as usize]> {
+fn network_header(envelope: &Envelope, packet: &View<'_>) -> Option<[u8; UD_HEADER as usize]> {
     let mut headers = [0; Envelope::MAX_LENGTH];
-    let start = Envelope::MAX_LENGTH - datagram.envelope.length();
-    datagram.envelope.emit(datagram.payload.len(), &mut headers[start..]).ok()?;
+    let start = Envelope::MAX_LENGTH - envelope.length();
+    envelope.emit(packet.length(), &mut headers[start..]).ok()?;
     headers.first_chunk().copied()
 }

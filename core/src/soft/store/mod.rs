@@ -50,6 +50,8 @@ pub(super) struct Store<'s> {
     pub early_resend: bool,
     pub hold_acks: bool,
     pub acts_as_nic: bool,
+    /// Whether a queue pair has been flushed or reset since the loans were reviewed.
+    pub has_flushed: bool,
     /// How many packets of WRITEs, READs and atomics have been executed. It wraps.
     pub remote_accesses: u32,
     /// How many queue pairs have requests in their send queues.
@@ -93,6 +95,7 @@ impl<'s> Store<'s> {
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,
             acts_as_nic: config.acts_as_nic,
+            has_flushed: false,
             remote_accesses: 0,
             senders: 0,
             receive_buffer: None,

@@ -3,6 +3,7 @@
 use super::regions::Place;
 use crate::mem::Node;
 use crate::qp::Path;
+use crate::soft::config::SHM;
 use crate::types::{Gid, Qpn};
 use crate::wire::{Aeth, Bth, Envelope, HeaderBytes, HiddenFields};
 
@@ -61,6 +62,12 @@ pub(in crate::soft) struct Outgoing {
     pub headers: HeaderBytes,
     /// It means nothing in a packet with no payload.
     pub source: Source,
+    /// How many PSNs it stands for.
+    pub span: u32,
+    /// Whether it is READ data that may land in any order.
+    pub in_any_order: bool,
+    /// Whether its queue pair's last packet went through shared memory.
+    pub uses_shm: bool,
 }
 
 /// Says that the device's [`Outgoing`] holds a new packet.
@@ -70,7 +77,8 @@ impl Outgoing {
     pub fn new() -> Self {
         let source = Source::Region { place: Place::default(), is_steady: false };
         let envelope = Envelope::new(Gid::default(), Gid::default());
-        Self { from: Qpn::default(), envelope, fixed_ipv4_id: false, headers: HeaderBytes::EMPTY, source }
+        let (from, headers) = (Qpn::default(), HeaderBytes::EMPTY);
+        Self { from, envelope, fixed_ipv4_id: false, headers, source, span: 1, in_any_order: false, uses_shm: false }
     }
 
     /// What the ICRC is computed for, if the packet travels in `envelope`.
@@ -84,6 +92,9 @@ impl Outgoing {
     pub fn start(&mut self, route: Route, bth: &Bth, payload: u32) -> Described {
         let Route { source, destination, flow_label, udp_port: destination_port, traffic_class, hop_limit, .. } = route;
         self.fixed_ipv4_id = route.fixed_ipv4_id;
+        if SHM {
+            (self.span, self.in_any_order) = (1, false);
+        }
         let envelope = &mut self.envelope;
         (envelope.source, envelope.destination, envelope.destination_port) = (source, destination, destination_port);
         (envelope.flow_label, envelope.traffic_class, envelope.hop_limit) = (flow_label, traffic_class, hop_limit);

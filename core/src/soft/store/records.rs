@@ -26,4 +26,6 @@ pub(in crate::soft) struct Record {
     pub reply: Option<Reply>,
     /// Whether its last packet has gone out at least once. Until then the peer cannot have it.
     pub answered: bool,
+    /// Whether the request said that nobody polls the place of its data.
+    pub in_any_order: bool,
 }

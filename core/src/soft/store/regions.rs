@@ -14,6 +14,7 @@ use crate::verbs::check::Grant;
 use crate::verbs::{
     BorrowedRegion, Cause, Mr, ObjectKind, Pd, RegionInfo, RegionSource, RegionSpec, Sge, region_copy, vacancy,
 };
+use crate::wire::Pull;
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Mr);
 
@@ -56,6 +57,10 @@ pub(in crate::soft) struct Place {
 }
 
 impl Place {
+    pub fn mr(self) -> Mr {
+        self.mr
+    }
+
     /// `offset` bytes into an entry of a posted list.
     #[inline]
     pub fn within(sge: &Sge, offset: u32) -> Self {
@@ -212,6 +217,12 @@ impl<'s> Regions<'s> {
         self.table.get(place.mr.0)?.source.mapped.part(place.offset, length).ok()
     }
 
+    /// The same, for longer than this call. A window could be invalidated meanwhile.
+    #[inline]
+    pub fn lend_to_peer(&self, place: Place, length: usize) -> Option<&[u8]> {
+        self.lend(place, length).filter(|_| !self.table[place.mr.0].allows_windows)
+    }
+
     /// Runs an atomic on a word that has been checked, and returns what it found.
     pub fn update_word(&mut self, place: Place, change: impl Fn(u64) -> Option<u64>) -> u64 {
         let region = self.table.get_mut(place.mr.0);
@@ -247,6 +258,13 @@ impl<'s> Regions<'s> {
             return region.is_some_and(|region| region.source.mapped.place(offset, fragment, partial).is_ok());
         }
         self.scatter_to_list(sges, fragment, partial)
+    }
+
+    /// The same for a pull, `after` bytes into one entry. `None` if the pull has failed.
+    pub fn pull(&mut self, sge: &Sge, after: u32, pull: Pull<'_>, partial: &mut PartialWord) -> Option<bool> {
+        let Some(region) = self.table.get_mut(sge.mr.0) else { return Some(false) };
+        let pulled = region.source.mapped.place_with(Place::within(sge, after).offset, after, pull, partial);
+        pulled.map_or(Some(false), |has_worked| has_worked.then_some(true))
     }
 
     #[inline(never)]

@@ -50,8 +50,10 @@ impl Ids {
     ) -> verbcore::Result<Self> {
         let mut config = Config::new(CONNECTIONS, std::array::from_fn(|_| fastrand::u8(..)));
         (config.depth, config.timeout, config.is_manual, config.process_slot) = (DEPTH, timeout, true, Some(slot));
-        let (storage, buffers) =
-            (verbcore::allocate(config.storage_size())?, verbcore::allocate(config.buffer_size())?);
+        let (storage, buffers) = (
+            verbcore::internal::allocate_private(config.storage_size())?,
+            verbcore::internal::allocate_private(config.buffer_size())?,
+        );
         let manager = Manager::in_memory(storage, buffers, device, &config)?;
         manager.arm(device)?;
         Ok(Self {

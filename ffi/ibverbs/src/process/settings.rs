@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use verbcore::internal::{HostAddresses, RunSettings, Site};
 use verbcore::types::ProcessSlot;
-use verbcore::{DeviceChoice, Limits, Links, LogLevel, Options};
+use verbcore::{DeviceChoice, Limits, LogLevel, Options};
 
 use crate::boundary::{Failure, Result, start_explaining};
 
@@ -40,7 +40,7 @@ fn read() -> verbcore::Result<Settings> {
         start_explaining();
         options.log = options.log.max(LogLevel::Info);
     }
-    (options.device, options.links, options.limits) = (DeviceChoice::Soft, Links::default(), limits());
+    (options.device, options.links.udp, options.limits) = (DeviceChoice::Soft, true, limits());
     Ok(Settings { name, site, host: HostAddresses::read(), options })
 }
 

@@ -16,8 +16,9 @@ use super::protocol::{Proposal, Protocol};
 use super::{Connected, ConnectionId, Ended, Event, FirstSender, Request};
 use crate::bootstrap::address::wildcard;
 use crate::device::{ports, soft};
+use crate::memory::allocate_private;
 use crate::time::now;
-use crate::{Context, Device, DeviceChoice, Error, Options, Result, allocate, os};
+use crate::{Context, Device, DeviceChoice, Error, Options, Result, os};
 
 const MOST_UNFINISHED: u32 = 1024;
 const DEEPEST_QUEUES: u32 = 256;
@@ -58,7 +59,7 @@ impl SoftManager {
         let mut config = Config::new(limits.qps.clamp(1, 1 << 20), os::random()?);
         (config.port, config.timeout, config.backlog) = (port, options.timeout, MOST_UNFINISHED);
         config.depth = (limits.sends.min(limits.receives) / 4).clamp(1, DEEPEST_QUEUES);
-        let (storage, buffers) = (allocate(config.storage_size())?, allocate(config.buffer_size())?);
+        let (storage, buffers) = (allocate_private(config.storage_size())?, allocate_private(config.buffer_size())?);
         let manager = cm::Manager::in_memory(storage, buffers, &mut context, &config)?;
 
         let ip = context.gid(PortNumber::FIRST, 0)?.map(|entry| entry.slot.gid).unwrap_or_default().to_ip();
@@ -79,7 +80,8 @@ impl SoftManager {
 fn open(address: SocketAddr, udp_port: u16, options: &Options, because: Option<&Error>) -> Result<Context> {
     if !options.links.udp {
         let expected = "a list that has udp, for a connection manager";
-        return Err(Error::Setting { name: "VERBCORE_LINKS", value: "tcp".into(), expected });
+        let value = if options.links.tcp { "tcp" } else { "shm" }.into();
+        return Err(Error::Setting { name: "VERBCORE_LINKS", value, expected });
     }
     let mut options = options.clone();
     options.address = address;

@@ -12,11 +12,11 @@ use crate::network::{Results, end};
 /// Tells the test that it is the second process, and where the first listens.
 const FIRST_PROCESS: &str = "CONFORMANCE_FIRST_PROCESS";
 
-fn take_part(stream: TcpStream, turn: Turn) {
+fn take_part(stream: TcpStream, turn: Turn, links: &str) {
     stream.set_nodelay(true).unwrap();
     stream.set_read_timeout(Some(Duration::from_millis(5))).unwrap();
     let mut options = Options::default();
-    options.device = DeviceChoice::Soft;
+    (options.device, options.links) = (DeviceChoice::Soft, links.parse().unwrap());
     let mut device = Context::open(&options).unwrap();
     let (mut end, mut results) = (end(&device, 1 << 20), Results::default());
     let run = Suite::new(&mut StdHost::default()).with_peer(
@@ -31,14 +31,24 @@ fn take_part(stream: TcpStream, turn: Turn) {
 }
 
 #[test]
-fn both_hosted_devices_pass() {
+fn both_hosted_devices_pass_over_udp() {
+    run_both("udp");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn both_hosted_devices_pass_over_shared_memory() {
+    run_both("shm");
+}
+
+fn run_both(links: &str) {
     if let Ok(address) = std::env::var(FIRST_PROCESS) {
-        return take_part(TcpStream::connect(address).unwrap(), Turn::Second);
+        return take_part(TcpStream::connect(address).unwrap(), Turn::Second, links);
     }
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let mut second = Command::new(std::env::current_exe().unwrap());
-    second.args(["--exact", "processes::both_hosted_devices_pass"]);
+    second.args(["--exact", std::thread::current().name().unwrap()]);
     second.env(FIRST_PROCESS, listener.local_addr().unwrap().to_string());
     let second = std::thread::spawn(move || second.output().unwrap());
 
@@ -51,7 +61,7 @@ fn both_hosted_devices_pass() {
         std::thread::sleep(Duration::from_millis(5));
     };
     stream.set_nonblocking(false).unwrap();
-    take_part(stream, Turn::First);
+    take_part(stream, Turn::First, links);
     let output = second.join().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
 }

@@ -2,6 +2,9 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+pub(crate) mod shared;
+
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
@@ -13,17 +16,40 @@ use crate::{Error, Result};
 
 /// Zeroed memory to register, which every kind of device accepts. It has pages of its own, and
 /// starts at a multiple of 16 KiB. Up to 4 GiB of it cross no address that is a multiple of 4 GiB.
+///
+/// On Linux, a peer on the shm link copies straight out of an allocation of 64 KiB or more. A `fork` copies such
+/// an allocation for the child, unless it is registered. Then the child's writes are private, but it sees the parent's.
 pub fn allocate(length: usize) -> Result<Memory> {
+    #[cfg(target_os = "linux")]
+    {
+        let memory = allocate_private(length)?;
+        // SAFETY: these are the pages that were just mapped, and `release` forgets them.
+        if unsafe { shared::share(memory.as_ptr(), mapped(length)) }.is_ok() {
+            return Ok(memory);
+        }
+    }
+    allocate_private(length)
+}
+
+/// The same, for verbcore's own blocks. They are many, and would each take a descriptor.
+pub fn allocate_private(length: usize) -> Result<Memory> {
     let start = map_well(mapped(length)).map_err(Error::io(format_args!("allocate {length} bytes")))?;
     // SAFETY: the mapping is zeroed, writable and ours alone until `release` gets these same values.
     Ok(unsafe { Memory::from_raw(start, length, Some(release)) })
+}
+
+/// A region that starts at this address has come or gone.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn count_regions(address: usize, change: isize) {
+    #[cfg(target_os = "linux")]
+    shared::count_regions(address, change);
 }
 
 /// Pages for tables, which cost nothing until they are touched. They may be more than the machine has.
 pub(crate) fn reserve(length: usize) -> Result<Memory> {
     let start = map(mapped(length), libc::MAP_NORESERVE)
         .map_err(Error::io(format_args!("reserve {length} bytes for tables")))?;
-    // SAFETY: as in `allocate`.
+    // SAFETY: as in `allocate_private`.
     Ok(unsafe { Memory::from_raw(start, length, Some(release)) })
 }
 
@@ -93,7 +119,9 @@ unsafe fn unmap(start: NonNull<u8>, length: usize) {
 }
 
 unsafe fn release(start: NonNull<u8>, length: usize) {
-    // SAFETY: `allocate` or `reserve` made this mapping, and the `Memory` that owned it is gone.
+    #[cfg(target_os = "linux")]
+    shared::forget(start);
+    // SAFETY: `allocate_private` or `reserve` made this mapping, and the `Memory` that owned it is gone.
     unsafe { unmap(start, mapped(length)) };
 }
 
