@@ -6,6 +6,7 @@
 mod contenders;
 mod disturbance;
 mod handoff;
+mod place;
 mod plot;
 mod process;
 mod rounds;

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::place::Place;
+
 const DEADLINE: Duration = Duration::from_secs(60);
 /// The exit status of `timeout` when the time was up.
 const TIMED_OUT: i32 = 124;
@@ -55,7 +57,9 @@ impl Job {
     }
 
     pub fn within(deadline: Duration, program: impl AsRef<OsStr>, cpus: Cpus) -> Self {
-        Self::bounded(deadline).words("taskset -c").words(cpus.list()).argument(program)
+        let place = Place::current();
+        let job = Self::bounded(deadline).variables((place != Place::OneHost).then_some(("VERBCORE_LINKS", "udp")));
+        job.words(place.enter(cpus)).words("taskset -c").words(cpus.list()).argument(program)
     }
 
     /// `timeout` keeps the deadline, so it holds for grandchildren too, and if this process is killed.
@@ -115,8 +119,10 @@ impl Running {
     /// For a server whose client does not retry. A probe would be taken for the client, so it asks the kernel.
     pub fn once_listening(mut self, port: u16) -> Result<Self> {
         let start = Instant::now();
-        let listens = |table| std::fs::read_to_string(table).is_ok_and(|table| has_listener(&table, port));
-        while !["/proc/net/tcp", "/proc/net/tcp6"].into_iter().any(listens) {
+        let host = if let Place::TwoHosts([first, _]) = Place::current() { first } else { std::process::id() };
+        let read = |table| std::fs::read_to_string(format!("/proc/{host}/net/{table}"));
+        let listens = |table| read(table).is_ok_and(|table| has_listener(&table, port));
+        while !["tcp", "tcp6"].into_iter().any(listens) {
             if self.child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None))) {
                 let command = self.command.clone();
                 anyhow::bail!("`{command}` ended without listening: {}", self.output()?);

@@ -29,7 +29,7 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let (address, mut options) = (format!("127.0.0.1:{}", arguments.port), Options::default());
+    let (address, mut options) = (format!("127.0.0.1:{}", arguments.port), Options::from_env()?);
     options.device = DeviceChoice::Soft;
     let mut connections = Vec::new();
     for _ in 0..arguments.threads {

@@ -1,10 +1,11 @@
-//! An f32 sum, by `verbcore group` and by Open MPI over TCP.
+//! An f32 sum, by `verbcore group` and by Open MPI.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::command::verified_figure;
+use crate::place::Place;
 use crate::process::{Cpus, Job, beside_this_program, free_port};
 
 #[derive(Clone, Copy)]
@@ -44,7 +45,7 @@ impl MpiProgram {
 impl AllReduce {
     pub fn verbcore(self) -> Result<Times> {
         let Self { ranks, size, seconds } = self;
-        let (coordinator, world) = (format!("127.0.0.1:{}", free_port()?), ranks.to_string());
+        let (coordinator, world) = (format!("{}:{}", Place::current().address(), free_port()?), ranks.to_string());
         let start = |rank: usize| {
             let job = Job::new(beside_this_program("verbcore")?, self.cpus(rank));
             job.variables([
@@ -61,12 +62,20 @@ impl AllReduce {
     }
 
     pub fn open_mpi(self, program: &MpiProgram, waiting: Waiting) -> Result<Times> {
+        let place = Place::current();
         let mut job = Job::new("mpirun", Cpus::Both)
             .words("--allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo")
-            .words("--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo")
             .words(format!("--mca mpi_yield_when_idle {}", u8::from(matches!(waiting, Waiting::Yield))));
+        if place != Place::OneHost {
+            job = job.words("--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include").words(place.interface());
+        }
+        if let Place::TwoHosts(_) = place {
+            // The second rank must reach mpirun from its own namespace.
+            job = job.variables([("PMIX_MCA_ptl_base_if_include", place.interface())]);
+        }
         for rank in 0..self.ranks {
-            job = job.words(if rank > 0 { ":" } else { "" }).words("-np 1 taskset -c").words(self.cpus(rank).list());
+            job = job.words(if rank > 0 { ":" } else { "" }).words("-np 1").words(place.enter(self.cpus(rank)));
+            job = job.words("taskset -c").words(self.cpus(rank).list());
             job = job.argument(&program.0).words(format!("{} {}", self.size, self.seconds));
         }
         self.times(&job.output()?)

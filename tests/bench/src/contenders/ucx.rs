@@ -1,8 +1,9 @@
-//! UCX over TCP, by `ucx_perftest`.
+//! UCX, by `ucx_perftest`.
 
 use anyhow::{Context, Result};
 
 use super::{Load, Pattern};
+use crate::place::Place;
 use crate::process::{Cpus, Job, free_port};
 
 #[derive(Clone, Copy)]
@@ -25,7 +26,10 @@ impl Settings {
     }
 
     fn variables(self) -> Vec<(&'static str, &'static str)> {
-        let mut variables = vec![("UCX_NET_DEVICES", "lo"), ("UCX_TLS", "tcp")];
+        let mut variables = match Place::current() {
+            Place::OneHost => Vec::new(),
+            place => vec![("UCX_NET_DEVICES", place.interface()), ("UCX_TLS", "tcp")],
+        };
         if self.writes_memory {
             variables.extend([("UCX_ALLOC_PRIO", "heap"), ("MALLOC_PERTURB_", "165")]);
         }
@@ -35,7 +39,10 @@ impl Settings {
 }
 
 pub fn run(settings: Settings, Load { pattern, size, seconds }: Load) -> Result<f64> {
+    let place = Place::current();
     let (test, column, seconds_each) = match pattern {
+        Pattern::PingPong if place == Place::OneHost => ("tag_lat", "50.0_percentile_lat", 5e-7 + size as f64 / 5e9),
+        Pattern::Stream if place == Place::OneHost => ("tag_bw", "overall_mr", 8e-8 + size as f64 / 15e9),
         Pattern::PingPong => ("tag_lat", "50.0_percentile_lat", 12e-6 + size as f64 / 1e9),
         Pattern::Stream => ("tag_bw", "overall_mr", if settings.merges { 2e-6 } else { 5e-6 } + size as f64 / 4e9),
     };
@@ -44,7 +51,7 @@ pub fn run(settings: Settings, Load { pattern, size, seconds }: Load) -> Result<
     // It counts messages, and not time.
     let messages = (seconds / seconds_each).ceil() as u64;
     let server = side(Cpus::First).start()?.once_listening(port)?;
-    let client = side(Cpus::Second).words(format!("127.0.0.1 -f -v -t {test} -s {size}"));
+    let client = side(Cpus::Second).words(format!("{} -f -v -t {test} -s {size}", place.address()));
     let text = client.words(format!("-w {} -n {messages}", messages / 10)).output()?;
     server.output()?;
     figure(&text, column).with_context(|| format!("ucx_perftest gave no {column}: {text}"))

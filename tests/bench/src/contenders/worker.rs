@@ -4,10 +4,12 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use super::{Load, Pattern};
+use crate::place::Place;
 use crate::process::{Cpus, Job, beside_this_program, free_port};
 
 fn job(cpus: Cpus, work: &str) -> Result<Job> {
-    Ok(Job::new(beside_this_program("verbcore-compare")?, cpus).words("work").words(work))
+    let job = Job::new(beside_this_program("verbcore-compare")?, cpus).words("work").words(work);
+    Ok(if let place @ Place::TwoHosts(_) = Place::current() { job.words("--host").words(place.address()) } else { job })
 }
 
 pub fn parse<T: DeserializeOwned>(output: &str) -> Result<T> {

@@ -2,6 +2,7 @@
 
 pub mod guest;
 mod paths;
+mod peers;
 mod pressure;
 mod release;
 mod scale;
@@ -27,6 +28,8 @@ pub struct Trial {
 }
 
 pub const TRIALS: &[Trial] = &[
+    Trial { name: "one-host", run: peers::one_host },
+    Trial { name: "two-hosts", run: peers::two_hosts },
     Trial { name: "latency", run: speed::latency },
     Trial { name: "bandwidth", run: speed::bandwidth },
     Trial { name: "rate", run: speed::rate },

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::{KIB, MIB, SECONDS, gigabytes, millions};
 use crate::contenders::all_reduce::{AllReduce, MpiProgram, Waiting};
 use crate::contenders::worker;
+use crate::place::Place;
 use crate::rounds::Rounds;
 use crate::statistics::{Sample, rounded};
 use crate::table::{Row, Target};
@@ -64,19 +65,21 @@ pub fn incast(rounds: Rounds) -> Result<Vec<Row>> {
 
 /// It lasts for two keep-alives.
 pub fn idle(rounds: Rounds) -> Result<Vec<Row>> {
-    let [share] = Rounds::at_any_distance(rounds.count).sample([&|| worker::pair("idle --seconds 2.1")])?;
-    Ok(vec![Row::alone("An idle connection, % of a core", &share.scaled(100.0), Target::Under(1.0))])
+    let idle = || worker::pair("idle --seconds 2.1");
+    let [udp, shm] = Rounds::at_any_distance(rounds.count).sample([&idle, &|| Place::OneHost.run(idle)])?;
+    let row = |work, share: Sample| Row::alone(work, &share.scaled(100.0), Target::Under(1.0));
+    Ok(vec![row("An idle connection on UDP, % of a core", udp), row("The same on shared memory", shm)])
 }
 
 /// A rank that spins keeps the others from its core for a time slice. The mean shows that even if it is rare.
 pub fn crowd(rounds: Rounds) -> Result<Vec<Row>> {
     let (job, program) = (AllReduce { ranks: 8, size: KIB, seconds: SECONDS }, MpiProgram::build()?);
     let mpi = |waiting| Ok(job.open_mpi(&program, waiting)?.mean);
-    let [ours, yielding, spinning] =
-        rounds.sample([&|| Ok(job.verbcore()?.mean), &|| mpi(Waiting::Yield), &|| mpi(Waiting::Spin)])?;
+    let [ours, yielding, spinning] = Place::OneHost
+        .run(|| rounds.sample([&|| Ok(job.verbcore()?.mean), &|| mpi(Waiting::Yield), &|| mpi(Waiting::Spin)]))?;
     let row = |against, target| Row::ratio("1 KiB all-reduce, eight ranks on two cores, µs", &ours, against, target);
     Ok(vec![
         row(("Open MPI, spinning", &spinning), Target::AtMost(0.1)),
-        row(("Open MPI, yielding", &yielding), Target::None),
+        row(("Open MPI, yielding", &yielding), Target::AtMost(1.0)),
     ])
 }

@@ -12,7 +12,10 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Meeting {
-    /// The TCP port on loopback where they meet
+    /// The address of the side that listens
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The TCP port where they meet
     #[arg(long, default_value_t = 18515)]
     port: u16,
     /// Be the side that waits for the other
@@ -22,7 +25,7 @@ pub struct Meeting {
 
 impl Meeting {
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
+        format!("{}:{}", self.host, self.port)
     }
 
     pub fn meet(&self, options: &Options) -> Result<Peer> {
@@ -31,10 +34,11 @@ impl Meeting {
     }
 }
 
-/// The defaults, on the software device.
+/// The defaults, on the software device and with the links of `VERBCORE_LINKS`.
 pub fn options() -> Options {
     let mut options = Options::default();
     (options.device, options.timeout) = (DeviceChoice::Soft, PATIENCE);
+    options.links = Options::from_env().map_or(options.links, |chosen| chosen.links);
     options
 }
 
