@@ -20,7 +20,8 @@ merged() {
 }
 
 unchanged() {
-    local look='grep -E "^Sig(Ign|Blk)" /proc/$$/status; ls /proc/$$/fd' signals
+    # A shell blocks signals while it forks, so grep takes its place.
+    local look='ls /proc/$$/fd; exec grep -E "^Sig(Ign|Blk)" /proc/self/status' signals
     for signals in - ''; do
         # shellcheck disable=SC2064 # The action is fixed now.
         trap "$signals" PIPE USR1

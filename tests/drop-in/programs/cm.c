@@ -183,7 +183,7 @@ static void thousands(void) {
 static void late_service(void) {
     struct rdma_cm_id *caller = resolve(create_id(NULL, RDMA_PS_UDP)), *listener, *served;
     CHECK(rdma_create_id(NULL, &listener, NULL, RDMA_PS_UDP) == 0 && rdma_bind_addr(listener, address("0.0.0.0", PORT)) == 0);
-    CHECK(rdma_connect(with_qp(caller), NULL) == 0 && usleep(10000) == 0 && rdma_listen(listener, 1) == 0);
+    CHECK(rdma_connect(caller, NULL) == 0 && usleep(10000) == 0 && rdma_listen(listener, 1) == 0);
     CHECK(rdma_get_request(listener, &served) == 0 && rdma_accept(with_qp(served), NULL) == 0 && !served->event);
     CHECK(expect(caller->channel, RDMA_CM_EVENT_ESTABLISHED)->param.ud.qp_num == served->qp->qp_num);
 }

@@ -360,6 +360,8 @@ static void purging(void) {
     struct ibv_qp_init_attr init = {.send_cq = end.cq, .recv_cq = end.cq, .cap = {4, 4, 1, 1, 0}, .qp_type = IBV_QPT_RC};
     struct ibv_qp *others[] = {ibv_create_qp(pd, &init), ibv_create_qp(pd, &init), end.qp};
     for (int index = 0; index < 3; index++) {
+        int mask = IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS;
+        CHECK(index == 2 || ibv_modify_qp(others[index], &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT, .port_num = 1}, mask) == 0);
         CHECK(ibv_modify_qp(others[index], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE) == 0);
         post_receive(others[index], end.mr, index, 1);
     }
