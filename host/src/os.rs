@@ -37,6 +37,15 @@ pub(crate) fn sleep_on(descriptors: &mut [PollFd<'_>], timeout: Duration) {
     let _ = rustix::event::poll(descriptors, Some(&timeout));
 }
 
+/// The keys of an epoll's ready descriptors, without waiting. rustix's call leaves an argument unset, which Valgrind reports.
+#[cfg(target_os = "linux")]
+pub(crate) fn ready_keys<const N: usize>(epoll: BorrowedFd<'_>) -> heapless::Vec<u64, N> {
+    let mut events = [libc::epoll_event { events: 0, u64: 0 }; N];
+    // SAFETY: the call writes at most `N` events.
+    let count = unsafe { libc::epoll_wait(epoll.as_raw_fd(), events.as_mut_ptr(), N as libc::c_int, 0) };
+    events.iter().take(count.try_into().unwrap_or(0)).map(|event| event.u64).collect()
+}
+
 /// Sleeps with `select`, which counts microseconds where `poll` rounds up to a millisecond. Only input
 /// ends it early. Returns false at once if a descriptor is too high for it.
 fn select(descriptors: &[PollFd<'_>], timeout: Duration) -> bool {

@@ -9,13 +9,13 @@ mod socket;
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::mem::{self, MaybeUninit};
-use std::os::fd::OwnedFd;
+use std::mem;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use peer::{Peer, State};
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 use slab::Slab;
 use socket::{Address, Socket};
 use verbcore_core::qp::Path;
@@ -24,6 +24,7 @@ use verbcore_core::types::{Instant, ProcessSlot, Qpn, ROCE_UDP_PORT};
 use verbcore_core::verbs::Mr;
 
 use crate::descriptors::Permit;
+use crate::os;
 
 /// How often a device that does not sleep looks for calls, wake-ups and peers that have ended.
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
@@ -243,10 +244,9 @@ impl ShmLink {
             _ = self.listener.is_none().then(|| self.listen());
         }
         self.deactivate(|peer| now.since(peer.alive_at) >= IDLE);
-        let mut space = [MaybeUninit::uninit(); EVENTS];
-        let (events, _) = epoll::wait(&self.poller, &mut space, Some(&Timespec::default())).unwrap_or_default();
-        for event in &*events {
-            match event.data.u64() {
+        let events = os::ready_keys::<EVENTS>(self.poller.as_fd());
+        for key in events.iter().copied() {
+            match key {
                 LISTENER => self.accept_all(now),
                 id => self.read_socket(PeerId(id as usize)),
             }
