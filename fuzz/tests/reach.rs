@@ -14,7 +14,9 @@ fn states() -> HashSet<Sight> {
 
 fn everything() -> HashSet<Sight> {
     use {NakCode::*, Status as S};
-    let opcodes: Vec<_> = (0..=u8::MAX).map(Opcode).filter(|opcode| opcode.info().is_some()).collect();
+    // The scenarios have no memory windows.
+    let opcodes: Vec<_> =
+        (0..=u8::MAX).map(Opcode).filter(|opcode| opcode.info().is_some() && !opcode.invalidates()).collect();
     assert_eq!(opcodes.len(), 21 + 12 + 2, "those of RC, UC and UD");
     let mut sights = states();
     sights.extend(opcodes.into_iter().map(Sight::Opcode));

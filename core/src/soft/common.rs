@@ -1,5 +1,6 @@
 //! The part of a queue pair that its requester and its responder share.
 
+use super::shm::ShmState;
 use super::store::{Entry, Route, Store, Ticket};
 use super::tally::Tally;
 use crate::mem::Key;
@@ -54,10 +55,7 @@ pub(super) struct Common {
     pub failing: Option<QpState>,
     /// It wraps. READ data and requests take turns by it, in runs that a link can batch.
     pub packets_sent: u8,
-    /// Whether its last packet went through shared memory.
-    pub uses_shm: bool,
-    /// Whether it has failed by a request of its peer's, and has not been modified since.
-    pub has_refused_request: bool,
+    pub shm: ShmState,
     pub tally: Tally,
     /// One bit for each `QpEvent` that has not been polled, so that no queue can overflow.
     events: u8,
@@ -67,22 +65,8 @@ impl Common {
     pub fn new(key: Key, qpn: Qpn, spec: QpSpec) -> Self {
         let (state, settings) = (QpState::Reset, QpSettings::default());
         let (peer, contact, tally) = (Sender::UNKNOWN, Contact::None, Tally::default());
-        let (failing, uses_shm) = (None, false);
-        Self {
-            key,
-            qpn,
-            state,
-            spec,
-            settings,
-            peer,
-            contact,
-            failing,
-            packets_sent: 0,
-            uses_shm,
-            has_refused_request: false,
-            tally,
-            events: 0,
-        }
+        let (failing, shm) = (None, ShmState::default());
+        Self { key, qpn, state, spec, settings, peer, contact, failing, packets_sent: 0, shm, tally, events: 0 }
     }
 
     pub fn is_reliable(&self) -> bool {

@@ -8,7 +8,7 @@ use crate::wire::{Crc32, portable_crc32};
 pub(super) const WINDOWS: bool = cfg!(feature = "windows");
 pub(super) const SHM: bool = cfg!(feature = "shm");
 pub(super) const MULTICAST: bool = cfg!(feature = "multicast");
-pub(super) const NEEDS_FEATURE: Cause = Cause::Unsupported("what needs a cargo feature that is off");
+pub(super) const NEEDS_FEATURE: Cause = Cause::Unsupported("it without its cargo feature");
 /// The most READs and atomics outstanding on one queue pair, in each direction.
 pub(super) const MAX_RD_ATOMIC: u8 = 16;
 /// The processor moves every byte, so it must be able to touch them.

@@ -22,7 +22,7 @@ use crate::verbs::{
 };
 
 pub(crate) const NAME: &str = "soft";
-const LEFT_OUT: Error = Error::new("call a verb", NEEDS_FEATURE);
+const LEFT_OUT: Error = Error::new("use a verb", NEEDS_FEATURE);
 /// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
 const TRANSMIT_BUDGET: u32 = 64;
 /// How soon to ask a link again that had no room.
@@ -413,7 +413,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn statistics(&self, qp: Qp) -> Result<Statistics> {
         let qp = self.engine.qps.get(qp.0).ok_or(Error::new("query a queue pair", STALE_QP))?;
-        let uses_shm = SHM && (qp.common.uses_shm || self.link.shares_memory(&qp.common.settings.path));
+        let uses_shm = SHM && (qp.common.uses_shm() || self.link.shares_memory(&qp.common.settings.path));
         let link = Some(self.link.kind(qp.common.qpn)).filter(|kind| *kind == LinkKind::Tcp || !uses_shm);
         let mut statistics =
             Statistics::new(Name::new(NAME), link.unwrap_or(LinkKind::Shm), qp.common.settings.path_mtu);

@@ -101,7 +101,10 @@ impl<'s> Engine<'s> {
         let view =
             View::of_parts(packet.headers, packet.payload, ShmParts { span, is_intact, pull }).map_err(unreadable);
         let datagram = Datagram::from_socket(*packet.envelope, &[]);
-        let outcome = view.and_then(|view| self.dispatch(&datagram, HiddenFields::FIXED, &view));
+        let outcome = view.and_then(|view| {
+            let qpn = view.bth().destination;
+            self.dispatch((qpn, self.slot_of(qpn)), &datagram, HiddenFields::FIXED, &view)
+        });
         self.count_packet(outcome, packet.envelope);
     }
 
@@ -131,16 +134,23 @@ impl<'s> Engine<'s> {
     ) -> Result<(), DropReason> {
         // What the queue pair knows of its peer makes the ICRC's check stricter.
         let qpn = Bth::destination(datagram.payload).ok_or(DropReason::Malformed)?;
-        let qp = self.qps.at_mut(self.slot_of(qpn)).filter(|qp| qp.common.qpn == qpn);
+        let slot = self.slot_of(qpn);
+        let qp = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == qpn);
         let sender = qp.map_or_else(|| self.time_wait.sender_to(qpn), |qp| qp.common.peer);
         let hidden = *verified.insert(datagram.verify_from(sender, self.store.crc).map_err(unreadable)?);
         datagram.check_flag(hidden).map_err(unreadable)?;
-        self.dispatch(datagram, hidden, &View::of(datagram.payload).map_err(unreadable)?)
+        self.dispatch((qpn, slot), datagram, hidden, &View::of(datagram.payload).map_err(unreadable)?)
     }
 
     /// A packet from shared memory has only its envelope in `datagram`.
     #[inline(always)]
-    fn dispatch(&mut self, datagram: &Datagram<'_>, hidden: HiddenFields, packet: &View<'_>) -> Result<(), DropReason> {
+    fn dispatch(
+        &mut self,
+        (qpn, slot): (Qpn, u32),
+        datagram: &Datagram<'_>,
+        hidden: HiddenFields,
+        packet: &View<'_>,
+    ) -> Result<(), DropReason> {
         let bth = packet.bth();
         if bth.version != 0 {
             return Err(DropReason::WrongVersion);
@@ -148,7 +158,7 @@ impl<'s> Engine<'s> {
         if !bth.pkey.matches(PKey::DEFAULT) {
             return Err(DropReason::WrongPKey);
         }
-        let (qpn, slot, store) = (bth.destination, self.slot_of(bth.destination), &mut self.store);
+        let store = &mut self.store;
         let Some(qp) = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == qpn) else {
             if MULTICAST && qpn == Qpn::MULTICAST {
                 return self.deliver_to_group(datagram, hidden, packet);
@@ -223,7 +233,7 @@ impl<'s> Engine<'s> {
             let outgoing = qp.poll_transmit(&mut self.store);
             self.store.outgoing.from = qp.common.qpn;
             if SHM {
-                self.store.outgoing.uses_shm = qp.common.uses_shm;
+                self.store.outgoing.uses_shm = qp.common.uses_shm();
             }
             if names_holes {
                 self.reorder.holes(qp).emit(&mut self.store.outgoing.headers);

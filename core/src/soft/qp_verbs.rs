@@ -1,9 +1,10 @@
 //! Creates, modifies and destroys queue pairs.
 
 use super::common::Common;
-use super::config::{MAX_RD_ATOMIC, MULTICAST, SHM};
+use super::config::{MAX_RD_ATOMIC, MULTICAST};
 use super::engine::Engine;
 use super::queue_pair::QueuePair;
+use super::shm::ShmFlags;
 use super::store::Store;
 use super::tally::Tally;
 use crate::DROP_IN;
@@ -116,9 +117,7 @@ impl Engine<'_> {
             store.records.reserve(depth.into());
         }
         qp.common.settings.apply(attrs);
-        if SHM {
-            qp.common.has_refused_request = false;
-        }
+        qp.common.shm.set(ShmFlags::HAS_REFUSED_REQUEST, false);
         match (from, to) {
             (_, QpState::Reset) => {
                 self.time_wait.add(qp, store);

@@ -3,6 +3,7 @@
 use super::common::{Common, Contact, QpEvent};
 use super::requester::Requester;
 use super::responder::Responder;
+use super::shm::ShmState;
 use super::store::{Described, Store};
 use super::tally::Tally;
 use crate::DROP_IN;
@@ -163,7 +164,7 @@ impl QueuePair {
         store.records.unreserve(self.common.settings.max_dest_rd_atomic.into());
         (self.common.state, self.common.settings) = (QpState::Reset, QpSettings::default());
         (self.common.peer, self.common.contact) = (Sender::UNKNOWN, Contact::None);
-        (self.common.tally, self.common.uses_shm) = (Tally::new(store.now), false);
+        (self.common.tally, self.common.shm) = (Tally::new(store.now), ShmState::default());
     }
 }
 

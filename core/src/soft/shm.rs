@@ -55,12 +55,42 @@ pub struct Loan {
     is_read_data: bool,
 }
 
+flags! {
+    pub(super) struct ShmFlags: u8 {
+        /// The queue pair's last packet went through shared memory.
+        const IN_USE = 1;
+        /// It has failed by a request of its peer's, and has not been modified since.
+        const HAS_REFUSED_REQUEST = 1 << 1;
+    }
+}
+
+/// Without the cargo feature it takes no memory.
+#[derive(Default)]
+pub(super) struct ShmState([ShmFlags; SHM as usize]);
+
+impl ShmState {
+    #[inline]
+    pub fn has(&self, flag: ShmFlags) -> bool {
+        self.0.iter().any(|flags| flags.contains(flag))
+    }
+
+    #[inline]
+    pub fn set(&mut self, flag: ShmFlags, is_on: bool) {
+        self.0.iter_mut().for_each(|flags| flags.set(flag, is_on));
+    }
+}
+
 impl Common {
+    #[inline]
+    pub fn uses_shm(&self) -> bool {
+        self.shm.has(ShmFlags::IN_USE)
+    }
+
     /// The most PSNs that its next packet may stand for.
     #[inline]
     pub fn widest_span(&self, may_be_pulled: bool) -> u32 {
         let payload = if may_be_pulled { MAX_SHM_PAYLOAD } else { USUAL_PAYLOAD };
-        if SHM && self.uses_shm { self.settings.path_mtu.packets(payload).min(WIDEST_SPAN) } else { 1 }
+        if self.uses_shm() { self.settings.path_mtu.packets(payload).min(WIDEST_SPAN) } else { 1 }
     }
 }
 
@@ -110,7 +140,7 @@ impl Engine<'_> {
         if is_sent != outgoing.uses_shm
             && let Some(qp) = self.find_qp(outgoing.from)
         {
-            self.qps[qp.0].common.uses_shm = is_sent;
+            self.qps[qp.0].common.shm.set(ShmFlags::IN_USE, is_sent);
         }
         // No other link could carry it. Its peer has just gone.
         is_sent || outgoing.span > 1
@@ -121,7 +151,9 @@ impl Engine<'_> {
     pub fn review_loans(&mut self, link: &mut impl Link) {
         if SHM && core::mem::take(&mut self.store.has_flushed) {
             // A peer's bad request must not fail the READs before it.
-            let stands = |loan: Loan, qp: &Common| qp.state.responds() || (loan.is_read_data && qp.has_refused_request);
+            let stands = |loan: Loan, qp: &Common| {
+                qp.state.responds() || (loan.is_read_data && qp.shm.has(ShmFlags::HAS_REFUSED_REQUEST))
+            };
             link.withdraw_loans(&|loan| !self.find_qp(loan.qpn).is_some_and(|qp| stands(loan, &self.qps[qp.0].common)));
         }
     }

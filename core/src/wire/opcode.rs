@@ -87,8 +87,6 @@ pub struct OpcodeInfo {
     pub position: Position,
     /// Whether it carries immediate data.
     pub immediate: bool,
-    /// Whether it carries a key to invalidate.
-    pub invalidate: bool,
 }
 
 impl OpcodeInfo {
@@ -114,7 +112,7 @@ impl OpcodeInfo {
             + self.has_atomic_eth() as usize * AtomicEth::LENGTH
             + self.has_aeth() as usize * Aeth::LENGTH
             + matches!(self.kind, PacketKind::AtomicAcknowledge) as usize * size_of::<u64>()
-            + (self.immediate || self.invalidate) as usize * size_of::<u32>()
+            + self.immediate as usize * size_of::<u32>()
     }
 }
 
@@ -190,6 +188,12 @@ impl Opcode {
         Self(if position.starts() { SEND_ONLY_WITH_INVALIDATE } else { SEND_LAST_WITH_INVALIDATE })
     }
 
+    /// Whether it carries a key to invalidate, in the place of immediate data.
+    #[inline]
+    pub const fn invalidates(self) -> bool {
+        cfg!(feature = "windows") && matches!(self.0, SEND_LAST_WITH_INVALIDATE | SEND_ONLY_WITH_INVALIDATE)
+    }
+
     /// The transport that its top three bits name.
     #[inline]
     pub const fn transport(self) -> Option<Transport> {
@@ -214,7 +218,8 @@ impl Opcode {
             let (mut table, mut code) = ([(None, 0); 0x66], 0);
             while code < table.len() {
                 if let Some(info) = Opcode(code as u8).meaning() {
-                    table[code] = (Some(info), info.extension_length() as u8);
+                    let key = Opcode(code as u8).invalidates() as usize * size_of::<u32>();
+                    table[code] = (Some(info), (info.extension_length() + key) as u8);
                 }
                 code += 1;
             }
@@ -224,9 +229,9 @@ impl Opcode {
     }
 
     const fn meaning(self) -> Option<OpcodeInfo> {
-        if cfg!(feature = "windows") && matches!(self.0, SEND_LAST_WITH_INVALIDATE | SEND_ONLY_WITH_INVALIDATE) {
+        if self.invalidates() {
             let (kind, position) = (PacketKind::Send, Position::new(self.0 == SEND_ONLY_WITH_INVALIDATE, true));
-            return Some(OpcodeInfo { transport: Transport::Rc, kind, position, immediate: false, invalidate: true });
+            return Some(OpcodeInfo { transport: Transport::Rc, kind, position, immediate: false });
         }
         let (Some(transport), operation @ ..OPERATION_COUNT) = (self.transport(), self.0 as usize & 0x1f) else {
             return None;
@@ -237,6 +242,6 @@ impl Opcode {
             Transport::Uc => matches!(kind, PacketKind::Send | PacketKind::Write),
             Transport::Ud => matches!((kind, position), (PacketKind::Send, Position::Only)),
         };
-        if exists { Some(OpcodeInfo { transport, kind, position, immediate, invalidate: false }) } else { None }
+        if exists { Some(OpcodeInfo { transport, kind, position, immediate }) } else { None }
     }
 }

@@ -133,7 +133,7 @@ impl<'a> View<'a> {
     /// Or the key to invalidate, which takes its place.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
-        self.info.filter(|info| info.immediate || info.invalidate)?;
+        self.info.filter(|info| info.immediate || Opcode(self.bth[0]).invalidates())?;
         self.extensions.last_chunk().copied().map(u32::from_be_bytes)
     }
 }

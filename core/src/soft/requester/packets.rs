@@ -181,7 +181,7 @@ fn describe(
     if work.flags.contains(SendFlags::SOLICITED) {
         bth.solicited = position.ends() && (kind == PacketKind::Send || immediate.is_some());
     }
-    if SHM && qp.uses_shm && work.flags.contains(SendFlags::IN_ANY_ORDER) {
+    if qp.uses_shm() && work.flags.contains(SendFlags::IN_ANY_ORDER) {
         bth.reserved = shm::IN_ANY_ORDER;
     }
     if let Operation::SendAndInvalidate(key) = work.operation

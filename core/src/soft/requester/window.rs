@@ -1,7 +1,6 @@
 //! One queue pair's share of its peer's congestion window and buffer, and its pace.
 
 use crate::soft::common::Common;
-use crate::soft::config::SHM;
 use crate::soft::shm;
 use crate::soft::store::{PeerIndex, Sign, Store};
 use crate::types::{Instant, PACKET_OVERHEAD};
@@ -57,7 +56,7 @@ impl Window {
     #[inline]
     pub fn refresh(&mut self, qp: &Common, store: &Store<'_>) {
         let Some(peer) = store.peers.get(self.peer) else { return };
-        let room = if SHM && qp.uses_shm {
+        let room = if qp.uses_shm() {
             peer.share(qp.settings.path_mtu.packets(shm::WINDOW))
         } else {
             let buffer = qp.settings.path.receive_buffer.map_or(UNKNOWN_PEER, |buffer| peer.share(packets(buffer, qp)));
@@ -82,7 +81,7 @@ impl Window {
     pub fn size_for_reads(&self, qp: &Common, store: &Store<'_>) -> u32 {
         let in_transit = store.peers.get(self.peer).map_or(0, |peer| peer.share(peer.in_transit));
         let room = |buffer| (packets(buffer, qp) / store.senders.max(1)).saturating_add(in_transit);
-        store.receive_buffer.filter(|_| !(SHM && qp.uses_shm)).map_or(LARGEST, room).clamp(1, self.size.max(1).into())
+        store.receive_buffer.filter(|_| !qp.uses_shm()).map_or(LARGEST, room).clamp(1, self.size.max(1).into())
     }
 
     /// After a timer, an ACK that covers two packets shows that none was lost.

@@ -4,7 +4,6 @@ use super::{Fault, Responder};
 use crate::mem::{Fragment, Node};
 use crate::qp::Access;
 use crate::soft::common::Common;
-use crate::soft::config::WINDOWS;
 use crate::soft::store::Store;
 use crate::types::{MAX_MESSAGE, RemoteAddress, RemoteKey};
 use crate::verbs::{Completion, CompletionKind};
@@ -74,7 +73,7 @@ impl Responder {
             return Err(Fault::Withdrawn);
         }
 
-        if WINDOWS && info.invalidate {
+        if packet.bth().opcode.invalidates() {
             let key = RemoteKey(packet.immediate().unwrap_or(0));
             store.regions.invalidate(key, qp.spec.pd, Some(qp.qpn)).ok_or(Fault::Access)?;
             kind = CompletionKind::RecvInvalidate;

@@ -11,7 +11,7 @@ use deliver::Message;
 use hold::{Ack, Rhythm};
 
 use super::common::{Common, QpEvent};
-use super::config::SHM;
+use super::shm::ShmFlags;
 use super::store::{ReceiveQueue, Store};
 use crate::mem::{Fifo, Node, PartialWord};
 use crate::qp::QpState;
@@ -140,7 +140,7 @@ impl Responder {
             qp.raise(event, store);
         }
         qp.failing = Some(QpState::Error);
-        qp.has_refused_request |= SHM;
+        qp.shm.set(ShmFlags::HAS_REFUSED_REQUEST, true);
     }
 
     /// Answers that are owed for executed requests still go out afterwards.

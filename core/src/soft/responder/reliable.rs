@@ -2,6 +2,7 @@
 
 use super::{Ack, Fault, Responder};
 use crate::soft::common::Common;
+use crate::soft::config::SHM;
 use crate::soft::store::Store;
 use crate::types::Psn;
 use crate::verbs::DropReason;
@@ -101,7 +102,7 @@ impl Responder {
             Fault::Withdrawn => Syndrome::Nak(NakCode::Sequence),
         };
         (self.nak, self.silenced) = (Some((self.expected, syndrome)), true);
-        if !matches!(fault, Fault::NoReceive | Fault::Withdrawn) {
+        if fault != Fault::NoReceive && !(SHM && fault == Fault::Withdrawn) {
             self.fail(fault, qp, store);
         }
         fault.into()

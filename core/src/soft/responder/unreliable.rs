@@ -1,6 +1,7 @@
 //! UC and UD: a message that cannot be delivered whole is dropped, and the queue pair lives on.
 
 use super::{Fault, Responder};
+use crate::DROP_IN;
 use crate::mem::Fragment;
 use crate::soft::common::Common;
 use crate::soft::store::Store;
@@ -63,7 +64,7 @@ impl Responder {
 
     /// Only a local mistake fails the queue pair.
     fn drop_message(&mut self, fault: Fault, qp: &mut Common, store: &mut Store<'_>) -> DropReason {
-        if fault == Fault::ReceiveRegionGone || (fault == Fault::ReceiveTooSmall && store.acts_as_nic) {
+        if fault == Fault::ReceiveRegionGone || (DROP_IN && store.acts_as_nic && fault == Fault::ReceiveTooSmall) {
             self.fail(fault, qp, store);
         }
         self.abandon_message(qp, store);

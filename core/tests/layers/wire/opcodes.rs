@@ -62,7 +62,7 @@ fn names(headers: &Headers) -> String {
         headers.atomic.map(|_| "AtomicETH"),
         headers.aeth.map(|_| "AETH"),
         headers.atomic_ack.map(|_| "AtomicAckETH"),
-        headers.immediate.map(|_| if headers.bth.opcode.info().unwrap().invalidate { "IETH" } else { "ImmDt" }),
+        headers.immediate.map(|_| if headers.bth.opcode.invalidates() { "IETH" } else { "ImmDt" }),
     ];
     present.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
