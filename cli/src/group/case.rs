@@ -10,7 +10,7 @@ use verbcore::Group;
 use verbcore::group::{DataType, Operation, Reduction};
 
 use super::reference::Reference;
-use super::report::Outcome;
+use super::report::{Link, Outcome};
 use crate::tell;
 
 /// What an output holds before an operation, so that a byte which was never written shows.
@@ -73,6 +73,8 @@ impl Case {
         if !verified[0] {
             tell(format_args!("rank {} got wrong data", group.rank()));
         }
+        // After the next call a neighbour may leave.
+        let links = Link::all_of(group)?;
         group.all_reduce_in_place(&mut verified, Reduction::Min)?;
         let micros = |quantile| nanos.value_at_quantile(quantile) as f64 / 1e3;
         // A rank that is alone has nobody to send to.
@@ -87,6 +89,7 @@ impl Case {
             latency_us_p50: micros(0.5),
             latency_us_p99: micros(0.99),
             bytes_per_second: moves_data.then(|| self.size as f64 * nanos.len() as f64 / elapsed.as_secs_f64()),
+            links,
         })
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use clap::ValueEnum;
 use serde::Serialize;
+use verbcore::Group;
 
 use super::case::Op;
 use crate::stdio::Output;
@@ -21,6 +22,22 @@ pub struct Outcome {
     pub latency_us_p50: f64,
     pub latency_us_p99: f64,
     pub bytes_per_second: Option<f64>,
+    pub links: Vec<Link>,
+}
+
+/// One of rank 0's links.
+#[derive(Serialize)]
+pub struct Link {
+    rank: usize,
+    device: String,
+    link: &'static str,
+}
+
+impl Link {
+    pub fn all_of(group: &Group) -> verbcore::Result<Vec<Self>> {
+        let statistics = group.statistics()?.into_iter();
+        Ok(statistics.map(|(rank, it)| Self { rank, device: it.device.to_string(), link: it.link.name() }).collect())
+    }
 }
 
 const HEADINGS: [&str; 8] = ["op", "dtype", "size", "ranks", "median", "p99", "bandwidth", "verified"];
