@@ -176,7 +176,7 @@ impl LinkSelector {
     fn refuse(&mut self, packet: &Transmit<'_>) {
         if self.refused == 0 {
             let peer = packet.envelope().destination.to_ip();
-            note!(Warn, "only UDP reaches the peer at {peer}, but VERBCORE_LINKS leaves that out");
+            note!(Warn, "the peer at {peer} has ended, or only UDP reaches it and VERBCORE_LINKS leaves that out");
         }
         self.refused += 1;
         // A peer that has been heard has ended, then, and no ICMP error will say so.
