@@ -15,7 +15,8 @@ pub(crate) const EXPECTED: &str = "auto, soft, soft:ip=ADDRESS, soft:eth=IFACE,i
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// `auto`: the best RDMA port, and else the software device.
+    /// `auto`: the best RDMA port, and else the software device. Only with this choice do a group's ranks on one
+    /// Linux host share memory in place of their NICs.
     #[default]
     Auto,
     /// `soft`: the software device, over UDP.

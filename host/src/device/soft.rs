@@ -1,6 +1,7 @@
 //! Opens the software device on a UDP socket or on raw Ethernet.
 
 use std::fmt::Display;
+use std::net::Ipv4Addr;
 
 use verbcore_core::soft::{Limits, SoftConfig, SoftDevice};
 use verbcore_core::types::ROCE_UDP_PORT;
@@ -23,6 +24,13 @@ const EARLY_PACKETS: u32 = 8192;
 /// `because` says why it is not an RDMA device.
 pub(crate) fn open(options: &Options, because: Option<&dyn Display>) -> Result<Opened> {
     open_on(open_link(options, Claim::StandardPort)?, options, because, |_, _| ())
+}
+
+/// One that may use only the shm link. Its UDP port on loopback gives it an address, and carries nothing.
+pub(crate) fn open_for_shm(options: &Options) -> Result<Opened> {
+    let (address, links) = ((Ipv4Addr::LOCALHOST, 0).into(), Links::SHM);
+    let options = &Options { device: DeviceChoice::Soft, address, links, ..options.clone() };
+    open_on(open_link(options, Claim::AnyPort)?, options, Some(&"for shared memory on this host"), |_, _| ())
 }
 
 #[cfg(target_os = "linux")]

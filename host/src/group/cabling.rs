@@ -61,7 +61,24 @@ impl fmt::Display for Cable {
     }
 }
 
+/// For each of two ranks, some ports and the place of each one's device.
+type PortsOfPair = [(Vec<PortInfo>, Vec<usize>); 2];
+
+/// The pairs of GIDs that may join these ports, the best first.
+fn attempts_between(ranks: [usize; 2], ports: &PortsOfPair) -> Result<Vec<Cable>> {
+    let end = |side: usize, choice: Choice| {
+        let (port, device) = (&ports[side].0[choice.port], ports[side].1[choice.port]);
+        End { rank: ranks[side], device, name: port.device.clone(), port: port.number, slot: choice.slot }
+    };
+    let filter = Filter::default();
+    let ranking = rank(&ports[0].0, Some(&ports[1].0), &filter)?;
+    let attempts = ranking.attempts().filter_map(|pair| Some(Cable([end(0, pair.local), end(1, pair.peer?)])));
+    Ok(attempts.take(MOST_ATTEMPTS).collect())
+}
+
 struct Candidate {
+    /// It is tried before the attempts, and forgotten if it fails.
+    shm: Option<Cable>,
     /// The best pair of GIDs first.
     attempts: Vec<Cable>,
     failed: usize,
@@ -71,7 +88,7 @@ struct Candidate {
 
 impl Candidate {
     fn current(&self) -> Option<&Cable> {
-        self.attempts.get(self.failed)
+        self.shm.as_ref().or(self.attempts.get(self.failed))
     }
 }
 
@@ -148,25 +165,37 @@ impl<'a> Cabling<'a> {
         }
     }
 
-    /// A link between any of these ports, which come with the places of their devices.
-    fn add(&mut self, ranks: [usize; 2], ports: &[(Vec<PortInfo>, Vec<usize>); 2]) -> Result<()> {
-        let end = |side: usize, choice: Choice| {
-            let (port, device) = (&ports[side].0[choice.port], ports[side].1[choice.port]);
-            End { rank: ranks[side], device, name: port.device.clone(), port: port.number, slot: choice.slot }
-        };
-        let filter = Filter::default();
-        let ranking = rank(&ports[0].0, Some(&ports[1].0), &filter)?;
-        let attempts = ranking.attempts().filter_map(|pair| Some(Cable([end(0, pair.local), end(1, pair.peer?)])));
-        let attempts = attempts.take(MOST_ATTEMPTS).collect();
-        self.candidates.push(Candidate { attempts, failed: 0, first_failure: None, is_proven: false });
+    /// A link between any of these ports.
+    fn add(&mut self, ranks: [usize; 2], ports: &PortsOfPair) -> Result<()> {
+        let attempts = attempts_between(ranks, ports)?;
+        self.candidates.push(Candidate { shm: None, attempts, failed: 0, first_failure: None, is_proven: false });
         Ok(())
+    }
+
+    /// Each two ranks that will be neighbours. There are none while that depends on which cables are found.
+    pub fn known_hops(&self) -> Vec<[usize; 2]> {
+        self.arrangement.as_ref().map(Arrangement::hops).unwrap_or_default()
+    }
+
+    /// Lets two neighbours try these ports first, which have only the shm link.
+    pub fn prefer_shm(&mut self, ranks: [usize; 2], ports: &PortsOfPair) -> Result<()> {
+        let is_theirs = |candidate: &&mut Candidate| candidate.current().is_some_and(|cable| cable.ranks() == ranks);
+        if let Some(candidate) = self.candidates.iter_mut().find(is_theirs) {
+            candidate.shm = attempts_between(ranks, ports)?.into_iter().next();
+        }
+        Ok(())
+    }
+
+    /// Whether the candidate with this number is trying shared memory, or has proven it.
+    pub fn is_shm(&self, number: usize) -> bool {
+        self.candidates[number].shm.is_some()
     }
 
     /// The most links that one of a rank's devices will have at once.
     pub fn links_on(&self, rank: usize, device: usize) -> usize {
         let is_on_it = |cable: &Cable| cable.0.iter().any(|end| (end.rank, end.device) == (rank, device));
         let on_it =
-            self.candidates.iter().filter_map(|candidate| candidate.attempts.iter().find(|cable| is_on_it(cable)));
+            self.candidates.iter().filter_map(|it| it.shm.iter().chain(&it.attempts).find(|cable| is_on_it(cable)));
         if self.arrangement.is_some() {
             return on_it.count();
         }
@@ -195,7 +224,15 @@ impl<'a> Cabling<'a> {
     pub fn record(&mut self, number: usize, outcome: Result<(), String>) {
         let candidate = &mut self.candidates[number];
         candidate.is_proven = outcome.is_ok();
-        if let Err(words) = outcome {
+        let Err(words) = outcome else { return };
+        if let Some([low, high]) = candidate.shm.take().map(|cable| cable.ranks()) {
+            if [low, high].contains(&self.launch.rank) {
+                note!(
+                    Warn,
+                    "rank {low} and rank {high} seem to be on one host, but cannot share memory; they use NICs"
+                );
+            }
+        } else {
             candidate.failed += 1;
             candidate.first_failure.get_or_insert(words);
         }

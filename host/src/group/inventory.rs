@@ -130,7 +130,7 @@ pub(super) fn usable_ports(listings: &[Listing], is_wanted: impl Fn(usize) -> bo
     devices.flat_map(|(device, listing)| listing.iter().flatten().map(move |port| (port.clone(), device))).unzip()
 }
 
-fn is_software(listings: &[Listing]) -> bool {
+pub(super) fn is_software(listings: &[Listing]) -> bool {
     listings.iter().flatten().flatten().all(|port| port.device.as_str() == "soft")
 }
 

@@ -17,6 +17,7 @@ mod monitor;
 mod rendezvous;
 mod routes;
 mod setup;
+mod shm;
 mod streams;
 mod topology;
 

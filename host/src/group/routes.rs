@@ -49,6 +49,8 @@ impl Check {
                 CheckStep::Send(message) => return Ok([&[MESSAGE], &message[..]].concat()),
                 CheckStep::Receive => return Err(malformed(self.peer)),
                 CheckStep::Wait(until) => std::thread::sleep(until.since(time::now())),
+                // That becomes the trial's error, and may only mean that the pair goes on from shared memory to its NICs.
+                CheckStep::Done(route @ Route::Blocked(Obstacle::Setting)) => self.route = Some(route),
                 CheckStep::Done(route) => {
                     announce(route, format_args!("rank {}", self.peer));
                     self.route = Some(route);

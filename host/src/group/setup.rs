@@ -14,7 +14,7 @@ use super::inventory::Inventory;
 use super::rendezvous::{Rendezvous, malformed};
 use super::routes::{self, Check};
 use super::streams::Streams;
-use super::{Launch, cannot_start};
+use super::{Launch, cannot_start, shm};
 use crate::bootstrap::path_check::{PathSpec, Route};
 use crate::link::Lane;
 use crate::memory::allocate_private;
@@ -32,7 +32,11 @@ pub(super) fn connect(
 ) -> Result<(GroupHandle, Shape, String)> {
     let reactor = options.choose_reactor(false)?;
     let options = &Options { reactor: Some(reactor.clone()), ..options.clone() };
-    let Inventory { listings, contexts } = Inventory::take(rendezvous, launch, options)?;
+    let Inventory { listings, mut contexts } = Inventory::take(rendezvous, launch, options)?;
+    let mut cabling = Cabling::plan(launch, &listings)?;
+    let shm_device = shm::propose_cables(rendezvous, launch, options, &listings, &mut cabling)?;
+    let has_shm_device = shm_device.is_some();
+    contexts.extend(shm_device.map(Some));
     let mut channel = options.channel_options();
     // Nothing is READ, so no region is open to a peer. The reactor answers keep-alives.
     (channel.direct, channel.keep_alive) = (false, channel.keep_alive.min(LONGEST_KEEP_ALIVE));
@@ -40,7 +44,7 @@ pub(super) fn connect(
     let mut setup = Setup {
         rendezvous,
         rank: launch.rank,
-        cabling: Cabling::plan(launch, &listings)?,
+        cabling,
         places: (0..contexts.len()).map(open_before).collect(),
         group: GroupHandle::new(&reactor, contexts.into_iter().flatten().collect(), channel.timeout)?,
         channel,
@@ -66,6 +70,9 @@ pub(super) fn connect(
         driver.streams = Streams::new(io, std::mem::take(&mut rendezvous.peers), launch.rank == 0)?;
         Ok(())
     })?;
+    if has_shm_device {
+        shm::close_if_unused(&mut group, &devices)?;
+    }
     let remark = cables.iter().find_map(|(number, _)| routes.get(number)?.remark()).unwrap_or_default();
     group.cables = cables.into_iter().map(|(_, cable)| cable).collect();
     let description = describe(&shape, &group.contexts, &devices) + &remark + &unused.unwrap_or_default();
@@ -160,8 +167,12 @@ impl Setup<'_> {
             (trial.cable.0[side].clone(), trial.cable.0[1 - side].rank);
         let context = self.group.contexts[self.places[device]].clone();
         let stream = self.rendezvous.stream_towards(peer).ends().filter(|_| trial.cable.ranks()[0] == 0);
-        let (links, connect, timeout) = (context.links(), self.connect, self.timeout);
+        let (links, connect, timeout) = (context.links(), self.connect_options(trial), self.timeout);
         Check::new(context, peer, PathSpec { port, source, links, may_probe: true, stream, connect, timeout })
+    }
+
+    fn connect_options(&self, trial: &Trial) -> ConnectOptions {
+        if self.cabling.is_shm(trial.number) { shm::connect_options(self.connect) } else { self.connect }
     }
 
     fn create(&mut self, trial: &Trial, side: usize) -> Result<Vec<u8>> {
@@ -174,7 +185,7 @@ impl Setup<'_> {
         let (settings, nonce) = (0, u32::from_ne_bytes(os::random()?));
         let route = *self.routes.get(&trial.number).ok_or_else(|| malformed(peer))?;
         let tunnel = matches!(route, Route::Tcp(_)).then(|| routes::tunnel_to(self.rendezvous, peer)).transpose()?;
-        let connect = route.fit(self.connect);
+        let connect = route.fit(self.connect_options(trial));
         let spec = RankLinkSpec { rank, peer, device, layout, pd, cq, port, source, nonce, connect, settings };
         self.group.call(|driver, io| {
             let device = driver.devices[device];

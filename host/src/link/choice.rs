@@ -24,6 +24,8 @@ pub struct Links {
 impl Links {
     /// What a device has that sends its packets itself.
     pub(crate) const DIRECT: Self = Self { shm: false, udp: true, tcp: false };
+    /// What a device has that stands beside a NIC.
+    pub(crate) const SHM: Self = Self { shm: true, udp: false, tcp: false };
 }
 
 impl Default for Links {
