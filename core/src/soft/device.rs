@@ -133,6 +133,22 @@ impl<'s, L: Link> SoftDevice<'s, L> {
         }
     }
 
+    /// Gives a region other memory of the same length, and drops what it had. Its keys and its address stay.
+    ///
+    /// A peer's READ [in any order](crate::verbs::SendFlags::IN_ANY_ORDER) that overlaps this is repeated.
+    #[doc(hidden)]
+    pub fn replace_memory(&mut self, mr: Mr, memory: Memory) -> Result<()> {
+        let refuse = Error::of("replace a region's memory");
+        let source = &mut self.engine.store.regions.get_mut(mr).map_err(&refuse)?.source;
+        source.check_not_borrowed().map_err(&refuse)?;
+        if memory.len() != source.len() {
+            return Err(refuse(Cause::Invalid("the new memory has another length")));
+        }
+        self.link.forget_region(mr);
+        *source = memory.into();
+        Ok(())
+    }
+
     /// When the device last had to answer a peer. That answer may have been lost, so keep calling
     /// [`Device::progress`] for a moment after this time before dropping the device.
     #[doc(hidden)]

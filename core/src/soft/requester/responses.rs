@@ -1,7 +1,7 @@
 //! Takes in ACKs, NAKs, READ data and the results of atomics.
 
 use super::Requester;
-use crate::mem::Fragment;
+use crate::mem::{Fragment, Node};
 use crate::soft::common::Common;
 use crate::soft::holes::{Holes, SELECTIVE_REPEAT};
 use crate::soft::store::Store;
@@ -95,6 +95,15 @@ impl Requester {
         Ok(())
     }
 
+    /// The peer has withdrawn the data of a READ. For one in any order it may only have replaced the region's memory,
+    /// so that counts as a loss, and the answer to the retry decides.
+    #[cold]
+    fn note_withdrawal(&mut self, read: Node, qp: &mut Common, store: &mut Store<'_>) {
+        if !store.sends.pool[read].flags.contains(SendFlags::IN_ANY_ORDER) {
+            self.fail(Status::RemoteAccess, qp, store);
+        }
+    }
+
     /// Stores a response to packet `unacked`.
     #[inline(never)]
     fn accept_data(
@@ -104,11 +113,11 @@ impl Requester {
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
+        let head = self.queue.front().ok_or(DropReason::BadResponse)?;
         if !packet.is_intact() {
-            self.fail(Status::RemoteAccess, qp, store);
+            self.note_withdrawal(head, qp, store);
             return Ok(());
         }
-        let head = self.queue.front().ok_or(DropReason::BadResponse)?;
         let work = &store.sends.pool[head];
         let number = self.unacked;
         let offset = (number - work.first) as u32 * qp.mtu();
@@ -129,6 +138,7 @@ impl Requester {
         }
         let finished = end == work.end();
         let (sges, fragment) = (store.sends.sges(head), Fragment { bytes: data, after: offset, is_last: finished });
+        let partial = self.partial;
         let is_placed = match (packet.pull(), sges) {
             (None, _) => Some(store.regions.scatter(sges, fragment, &mut self.partial)),
             (Some(pull), [sge]) if work.flags.contains(SendFlags::IN_ANY_ORDER) => {
@@ -136,8 +146,13 @@ impl Requester {
             }
             _ => return Err(DropReason::BadResponse),
         };
-        if is_placed == Some(false) || !packet.is_intact() {
-            self.fail(if is_placed == Some(false) { Status::LocalProtection } else { Status::RemoteAccess }, qp, store);
+        if is_placed == Some(false) {
+            self.fail(Status::LocalProtection, qp, store);
+            return Ok(());
+        }
+        if !packet.is_intact() {
+            self.partial = partial;
+            self.note_withdrawal(head, qp, store);
             return Ok(());
         }
         if is_placed.is_none() {
