@@ -15,7 +15,7 @@ use super::work_queues::WorkQueues;
 use super::{Abort, Buffer, ChannelError, HELLO_SIZE, Layout, Liveness, Result, token};
 use crate::qp::Access;
 use crate::types::{Instant, LinkLayer, PortState, Qpn, Transport};
-use crate::verbs::{Cause, Completion, Device, Error, Qp, Statistics, Status};
+use crate::verbs::{Cause, Completion, Device, Error, LinkKind, Qp, Statistics, Status};
 
 /// Which side of the connection a channel is. The two sides must differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -262,6 +262,19 @@ impl Channel {
         self.is_direct
     }
 
+    /// Its queue pair.
+    #[doc(hidden)]
+    pub fn qp(&self) -> Qp {
+        self.queues.qp()
+    }
+
+    /// Whether a rendezvous goes through shared memory, between software devices. Registering a buffer for one
+    /// message then costs less than copying it.
+    #[doc(hidden)]
+    pub fn shares_memory(&self, device: &dyn Device) -> bool {
+        self.is_direct && device.statistics(self.qp()).is_ok_and(|its| its.link == LinkKind::Shm)
+    }
+
     /// The size of the frames that long messages use on Thunderbolt, once probes of that size have
     /// arrived intact both ways. The first long message starts the probes, and does not wait for them.
     pub fn large_frame_size(&self) -> Option<usize> {
@@ -323,8 +336,9 @@ impl Channel {
         self.receiver.end_was_read && self.sender.is_delivered(&self.queues)
     }
 
+    #[inline]
     pub(super) fn check(&self) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
     /// Runs `action`, whose error fails the channel, and then all that has become possible.

@@ -226,6 +226,11 @@ impl Receiver {
         Ok(Next::Ready((label, label.length)))
     }
 
+    /// Whether the message that the reader is at is a rendezvous, of which no READ has been posted.
+    pub fn is_at_rendezvous(&self) -> bool {
+        matches!(self.current, Some(Incoming { origin: Origin::Rendezvous { asked: 0, .. }, taken: 0, .. }))
+    }
+
     /// The payload of the frame that the reader is at.
     fn payload(&mut self, queues: &WorkQueues, kind: Kind) -> Buffer {
         match *self.held(self.passed) {

@@ -59,6 +59,12 @@ impl Channel {
         self.sender.whole_frames(size)
     }
 
+    /// The bytes of the longest message that fits the full window.
+    #[doc(hidden)]
+    pub fn window_capacity(&self) -> usize {
+        self.sender.capacity(self.queues.layout.options.frames)
+    }
+
     /// From now on the last frame of each message asks for a report, so a [`Channel::receipt`] needs no frame.
     #[doc(hidden)]
     pub fn want_receipts(&mut self) {
@@ -149,6 +155,18 @@ impl Channel {
     /// The label of the message that the next read or receive will take from.
     pub fn peek(&mut self, device: &mut dyn Device) -> Result<Next<Label>> {
         self.with_next(device, |_, _, label, _| Ok(Some(label)))
+    }
+
+    /// Whether all of the message that was [peeked](Channel::peek) at is still in the sender's buffer.
+    #[doc(hidden)]
+    pub fn is_at_rendezvous(&self) -> bool {
+        self.receiver.is_at_rendezvous()
+    }
+
+    /// Whether READs into registered buffers may take the bytes in any order, unless the options forbid that.
+    #[doc(hidden)]
+    pub fn allow_any_order(&mut self, is_allowed: bool) {
+        self.queues.reads_in_any_order = is_allowed && !self.queues.layout.options.in_order;
     }
 
     /// Copies out what has come of the next message, as far as it fits. A piece is empty only if its

@@ -62,6 +62,8 @@ pub(super) struct WorkQueues {
     pub wants_receipts: bool,
     /// The same, but the owner has asked, so a node's queue leaves it alone.
     pub always_wants_receipts: bool,
+    /// Whether the bytes of a READ into the reader's buffer may land in any order.
+    pub reads_in_any_order: bool,
     /// The number of the next frame.
     pub sequence: u32,
     qp: Qp,
@@ -85,6 +87,7 @@ impl WorkQueues {
             is_open: false,
             wants_receipts: false,
             always_wants_receipts: false,
+            reads_in_any_order: !layout.options.in_order,
             sequence: 0,
             qp,
             token,
@@ -261,7 +264,7 @@ impl WorkQueues {
     pub fn post_read(&mut self, device: &mut dyn Device, work: Work, into: Buffer, from: RemoteAddress) -> Result<()> {
         self.reads += 1;
         let mut request = SendRequest::read(self.id(work), sge(into), from);
-        if cfg!(feature = "shm") && (work == Work::BounceRead || !self.layout.options.in_order) {
+        if cfg!(feature = "shm") && (work == Work::BounceRead || self.reads_in_any_order) {
             request.flags |= SendFlags::IN_ANY_ORDER;
         }
         Ok(device.post_send(self.qp, &[request])?)

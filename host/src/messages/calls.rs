@@ -111,7 +111,6 @@ impl NodeDriver {
     pub fn register(&mut self, io: &mut Io, peer: PeerId, place: &mut Option<Memory>) -> Result<Mr> {
         let access = self.with_channel(io, peer, |channel, _, _| Ok(channel.access()))?;
         let (node, state) = (self.core.node(), self.host.peers.entry(peer));
-        state.own_pd = node.own_domain(peer);
         let pd = state.own_pd.or(node.domain(state.device).map(|(shared, _)| shared)).unwrap_or_default();
         let (device, regions) = match self.kind {
             Kind::Node => (state.device, &mut self.regions),
@@ -144,13 +143,15 @@ impl NodeDriver {
         }
         let state = self.host.peers.entry(peer);
         (state.topic, state.is_listed) = (None, false);
-        let (regions, own_pd, device) = (std::mem::take(&mut state.regions), state.own_pd, state.device);
+        let (mut regions, own_pd, device) = (std::mem::take(&mut state.regions), state.own_pd, state.device);
+        regions.extend(state.inbox.region().map(|mr| (device, mr)));
         self.leaving.push_back((time::now() + FAREWELL, peer));
         self.call(io, |node, environment, now| node.disconnect(environment, now, peer));
         if !regions.is_empty() {
             self.deregister(io, &[peer], regions);
-            own_pd.into_iter().for_each(|pd| _ = io.device(self.host.devices.list[device]).destroy_pd(pd));
         }
+        // The node could not if a region outlasted the queue pair. While that lives, this fails and the node does it.
+        own_pd.into_iter().for_each(|pd| _ = io.device(self.host.devices.list[device]).destroy_pd(pd));
     }
 
     /// A NIC keeps a region for as long as a READ names it, so the peers' queue pairs go first.

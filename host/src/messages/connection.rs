@@ -11,6 +11,7 @@ use verbcore_core::connect::PeerId;
 use super::driver::NodeDriver;
 use super::handle::{Attempt, NodeHandle};
 use super::inbox::{Inbox, healthy};
+use super::sending::PIECE;
 use crate::reactor::{FAREWELL, Handle, Io};
 use crate::time::now;
 use crate::{Canceller, Context, Device, Reactor, Result, Statistics};
@@ -91,8 +92,12 @@ impl Connection {
 
     /// Sends a copy of `message`. It waits while too much is not yet delivered: 4 MiB or 1,024 messages.
     ///
-    /// A long message goes straight into frames for as long as the peer keeps up. Only what is left then is copied.
+    /// A long message goes straight into frames for as long as the peer keeps up, or a peer on this host reads it
+    /// where it is. It is copied only if the peer falls behind.
     pub fn send(&self, message: &[u8]) -> Result<()> {
+        if message.len() > PIECE && self.send_lent(message)? {
+            return Ok(());
+        }
         self.wait(self.begin_send(message))?
             .map_or(Ok(()), |copy| self.send_long(message, copy, self.node.handle.timeout))
     }
@@ -111,7 +116,10 @@ impl Connection {
     }
 
     pub(crate) fn try_receive(&self, limit: u64) -> impl Attempt<Option<Vec<u8>>> {
-        self.try_inbox(move |inbox, channel, device| inbox.receive(channel, device, limit))
+        self.try_inbox(move |inbox, channel, device| {
+            inbox.read_in_place(channel, device, limit)?;
+            inbox.receive(channel, device, limit)
+        })
     }
 
     pub(crate) fn try_read(&self, into: &mut [u8]) -> impl Attempt<Option<usize>> {

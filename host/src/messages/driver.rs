@@ -58,6 +58,8 @@ pub(crate) struct NodeDriver {
     /// The length of the listener's backlog.
     pub backlog: usize,
     pub receipts: Receipts,
+    /// Untouched room for the copy of a lent message.
+    pub spare: Option<Vec<u8>>,
 }
 
 impl NodeDriver {
@@ -81,6 +83,7 @@ impl NodeDriver {
             is_stale: false,
             backlog: most_callers(),
             receipts: Receipts::default(),
+            spare: None,
         }
     }
 

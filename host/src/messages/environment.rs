@@ -22,12 +22,18 @@ pub(crate) enum Queued {
     Rest(Vec<u8>),
     /// With its tag.
     Registered(Buffer, u64),
+    /// A region that was made for it: first the sender's slice, and a copy if that cannot wait.
+    Lent(Buffer),
 }
 
 impl Queued {
     /// The memory that it holds while it waits.
     pub fn weight(&self) -> usize {
-        if let Self::Bytes(bytes) | Self::Rest(bytes) = self { bytes.capacity() } else { 0 }
+        match self {
+            Self::Bytes(bytes) | Self::Rest(bytes) => bytes.capacity(),
+            Self::Lent(buffer) => buffer.length,
+            Self::Registered(..) => 0,
+        }
     }
 }
 
@@ -36,7 +42,7 @@ impl Message for Queued {
         match self {
             Self::Bytes(bytes) => Content::Bytes(bytes),
             Self::Rest(bytes) => Content::Rest(bytes),
-            Self::Registered(buffer, _) => Content::Registered(*buffer),
+            Self::Registered(buffer, _) | Self::Lent(buffer) => Content::Registered(*buffer),
         }
     }
 

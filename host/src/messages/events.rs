@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use verbcore_core::channel::Next;
 use verbcore_core::channel::node::Event;
+use verbcore_core::channel::{Buffer, Next};
 use verbcore_core::connect::{HandshakeError, PeerId, Reason, Stage};
 
 use super::driver::{Kind, NodeDriver};
@@ -148,7 +148,7 @@ impl NodeDriver {
         }
         let state = self.host.peers.entry(peer);
         (state.device, state.cause, state.is_connecting) = (device, None, false);
-        state.tcp_address = self.host.bootstrap.settle(peer);
+        (state.tcp_address, state.own_pd) = (self.host.bootstrap.settle(peer), self.core.node().own_domain(peer));
         let (is_suspect, is_wanted) = (state.error.take().is_some(), state.topic.is_some());
         match state.tcp_address {
             Some(address) if self.kind != Kind::Node => note!(Info, "connected to the peer at {address}"),
@@ -213,6 +213,11 @@ impl NodeDriver {
     fn release(&mut self, io: &mut Io, peer: PeerId, message: &Queued) -> PeerId {
         let state = self.host.peers.entry(peer);
         (state.messages, state.bytes) = (state.messages - 1, state.bytes - message.weight());
+        if let Queued::Lent(Buffer { mr, .. }) = *message {
+            state.regions.retain(|(_, other)| *other != mr);
+            let copy = io.device(self.host.devices.list[state.device]).deregister(mr).ok().filter(|it| !it.is_empty());
+            io.waiters.discarded.extend(copy.map(|copy| Box::new(copy) as _));
+        }
         self.free_place(io, peer);
         peer
     }

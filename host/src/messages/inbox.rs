@@ -5,7 +5,10 @@ use std::mem;
 
 use verbcore_core::channel::{Buffer, Channel, ChannelError, Label, Next, Ticket};
 
-use crate::{Access, Device};
+use super::read_timing::{self, ReadTiming};
+use crate::memory::regions::VecRegion;
+use crate::time::now;
+use crate::{Access, Device, Mr};
 
 /// A message's buffer is touched only as its bytes come, whatever length its label claims.
 const GROWTH: u64 = 64 << 10;
@@ -13,10 +16,9 @@ const GROWTH: u64 = 64 << 10;
 const RESERVED: u64 = 4 << 20;
 const STILL_FILLING: ChannelError =
     ChannelError::Misuse("a message is on its way into a registered buffer; call receive_into again with that one");
+const REGION_GONE: ChannelError = ChannelError::Misuse("the connection's own region has been deregistered");
 
 type Outcome<T> = Result<Next<T>, ChannelError>;
-/// One of a channel's ways to start a receive.
-type Start = fn(&mut Channel, &mut dyn Device, Buffer) -> Outcome<(Label, Ticket)>;
 
 pub(super) fn healthy(channel: &Channel) -> Result<(), ChannelError> {
     channel.failure().cloned().map_or(Ok(()), Err)
@@ -27,8 +29,13 @@ pub(super) fn healthy(channel: &Channel) -> Result<(), ChannelError> {
 pub(crate) struct Inbox {
     /// How many of the current one's bytes the program has had from `read`.
     given: u64,
-    /// Those that follow, which have left the channel. The last is never among them.
+    /// Those that follow, which have left the channel. The last is among them only if it is `whole`.
     held: Vec<u8>,
+    /// The message, while READs bring it straight into the memory that `receive` returns.
+    reading: Option<(Label, Ticket, VecRegion)>,
+    /// The message, once that memory is `held`. Its sender hears of it only after [`Channel::confirm`].
+    whole: Option<Label>,
+    timing: ReadTiming,
     /// How many zeros follow them there, ready for the next.
     spare: usize,
     /// The buffer of a `receive_into` that has yet to return it, its length there, and its number.
@@ -43,6 +50,11 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub fn is_filling(&self) -> bool {
         self.filling.is_some()
+    }
+
+    /// One that the inbox has registered.
+    pub fn region(&self) -> Option<Mr> {
+        self.reading.as_ref().map(|(.., region)| region.mr)
     }
 
     pub fn catch_up(&mut self, channel: &Channel) {
@@ -60,32 +72,86 @@ impl Inbox {
     pub fn cut_short(&mut self, was_done: impl Fn(Ticket) -> bool) -> bool {
         self.count_filled(was_done);
         let is_spoilt = self.filling.take_if(|(.., number)| *number > self.filled).is_some();
-        *self = Self { filling: self.filling, filled: self.filled, ..Self::default() };
+        *self = Self { filling: self.filling, filled: self.filled, reading: self.reading.take(), ..Self::default() };
         is_spoilt
     }
 
     /// The length of the message that `receive_into` has put into `buffer`, if it is whole. Its sender
     /// hears of it only after [`Channel::confirm`].
     pub fn take_filled(&mut self, buffer: Buffer) -> Option<usize> {
-        let filled = self.filling.take_if(|(its, _, number)| *its == buffer && *number <= self.filled);
-        filled.map(|(_, length, _)| length)
+        let (_, length, _) = self.filling.take_if(|(its, _, number)| *its == buffer && *number <= self.filled)?;
+        if length as u64 >= read_timing::SHORTEST {
+            self.timing.finish(now());
+        }
+        Some(length)
+    }
+
+    /// If the next message is a long rendezvous from this host, READs it straight into new memory. The owner must
+    /// deregister [`Inbox::region`] in the end.
+    pub fn read_in_place(
+        &mut self,
+        channel: &mut Channel,
+        device: &mut dyn Device,
+        limit: u64,
+    ) -> Result<(), ChannelError> {
+        if self.is_filling() || self.reading.is_some() || self.whole.is_some() {
+            return Ok(());
+        }
+        let Next::Ready(label) = channel.peek(device)? else { return Ok(()) };
+        if !((read_timing::SHORTEST..=limit).contains(&label.length)
+            && channel.is_at_rendezvous()
+            && channel.shares_memory(device))
+        {
+            return Ok(());
+        }
+        let (pd, length) =
+            (device.query_qp(channel.qp())?.spec.pd, usize::try_from(label.length).unwrap_or(usize::MAX));
+        let Some(region) = VecRegion::new(device, pd, length) else { return Ok(()) };
+        channel.allow_any_order(self.timing.start(label.length, now()));
+        match channel.receive_unconfirmed(device, Buffer::new(region.mr, 0, length)) {
+            Ok(Next::Ready((_, ticket))) => self.reading = Some((label, ticket, region)),
+            // The channel keeps a failure.
+            _ => drop(region.into_vec(device)),
+        }
+        Ok(())
+    }
+
+    /// Returns false while those READs go on.
+    fn finish_reading(&mut self, channel: &Channel, device: &mut dyn Device) -> Result<bool, ChannelError> {
+        let Some((_, ticket, _)) = self.reading else { return Ok(true) };
+        let is_done = channel.is_done(ticket)?;
+        if let Some((label, _, region)) = self.reading.take_if(|_| is_done) {
+            self.timing.finish(now());
+            (self.held, self.spare, self.whole) = (region.into_vec(device).ok_or(REGION_GONE)?, 0, Some(label));
+        }
+        Ok(is_done)
+    }
+
+    /// The program has had all of the `whole` message.
+    fn confirm_whole(&mut self, channel: &mut Channel, device: &mut dyn Device) -> Vec<u8> {
+        (self.given, self.whole) = (0, None);
+        channel.confirm(device);
+        mem::take(&mut self.held)
     }
 
     /// The message, if all of it has come. One that exceeds `limit` stays where it is.
     pub fn receive(&mut self, channel: &mut Channel, device: &mut dyn Device, limit: u64) -> Outcome<Vec<u8>> {
-        if self.is_filling() {
-            return Err(STILL_FILLING);
-        }
         loop {
-            let label = match channel.peek(device)? {
-                Next::Ready(label) => label,
+            let length = match self.peek(channel, device)? {
+                Next::Ready(label) => label.length,
                 Next::Pending => return Ok(Next::Pending),
                 Next::End => return Ok(Next::End),
             };
-            let (start, length) = (self.held.len() - self.spare, label.length - self.given);
             if length > limit {
                 return Err(ChannelError::TooLong { length, capacity: limit });
             }
+            if !self.finish_reading(channel, device)? {
+                return Ok(Next::Pending);
+            }
+            if self.whole.is_some() {
+                return Ok(Next::Ready(self.confirm_whole(channel, device)));
+            }
+            let start = self.held.len() - self.spare;
             if self.spare == 0 {
                 let left = length.saturating_sub(start as u64);
                 if self.held.try_reserve(left.min(RESERVED) as usize).is_err() {
@@ -116,10 +182,16 @@ impl Inbox {
         if self.is_filling() {
             return Err(STILL_FILLING);
         }
+        if !self.finish_reading(channel, device)? {
+            return Ok(Next::Pending);
+        }
         self.drop_spare();
         let mut filled = self.held.len().min(into.len());
         into[..filled].copy_from_slice(self.held.drain(..filled).as_slice());
         self.given += filled as u64;
+        if self.whole.is_some() && self.held.is_empty() {
+            self.confirm_whole(channel, device);
+        }
         while filled < into.len() {
             match channel.read(device, &mut into[filled..]) {
                 Ok(Next::Ready(piece)) => {
@@ -138,7 +210,7 @@ impl Inbox {
     /// call again, so only returning the length tells the sender that it was delivered.
     pub fn receive_into(&mut self, channel: &mut Channel, device: &mut dyn Device, buffer: Buffer) -> Outcome<usize> {
         if !self.is_filling() {
-            match self.aim(channel, device, buffer, Channel::receive_unconfirmed)? {
+            match self.aim(channel, device, buffer, true)? {
                 Next::Ready((label, number)) => self.filling = Some((buffer, label.length as usize, number)),
                 Next::Pending => {}
                 Next::End => return Ok(Next::End),
@@ -159,7 +231,8 @@ impl Inbox {
         if self.is_filling() {
             return Err(STILL_FILLING);
         }
-        Ok(match channel.peek(device)? {
+        let taken = self.whole.or(self.reading.as_ref().map(|(label, ..)| *label));
+        Ok(match taken.map_or_else(|| channel.peek(device), |label| Ok(Next::Ready(label)))? {
             Next::Ready(label) => Next::Ready(Label { length: label.length - self.given, ..label }),
             other => other,
         })
@@ -171,7 +244,7 @@ impl Inbox {
         channel: &mut Channel,
         device: &mut dyn Device,
         buffer: Buffer,
-        start: Start,
+        needs_confirming: bool,
     ) -> Outcome<(Label, u64)> {
         let label = match self.peek(channel, device)? {
             Next::Ready(label) => label,
@@ -182,8 +255,25 @@ impl Inbox {
         if label.length > buffer.length as u64 {
             return Err(ChannelError::TooLong { length: label.length, capacity: buffer.length as u64 });
         }
+        if !self.finish_reading(channel, device)? {
+            return Ok(Next::Pending);
+        }
         self.drop_spare();
         device.write_region(buffer.mr, buffer.offset, &self.held)?;
+        if self.whole.take().is_some() {
+            // Those before it are done too.
+            self.catch_up(channel);
+            (self.given, self.held, self.filled) = (0, Vec::new(), self.filled + 1);
+            if !needs_confirming {
+                channel.confirm(device);
+            }
+            return Ok(Next::Ready((label, self.filled)));
+        }
+        // Only a receive that the program waits for has a time of its own.
+        if needs_confirming && label.length >= read_timing::SHORTEST && channel.is_at_rendezvous() {
+            channel.allow_any_order(self.timing.start(label.length, now()));
+        }
+        let start = if needs_confirming { Channel::receive_unconfirmed } else { Channel::receive_into };
         let rest = Buffer::new(buffer.mr, buffer.offset + self.held.len(), buffer.length - self.held.len());
         let Next::Ready((_, ticket)) = start(channel, device, rest)? else { return Ok(Next::Pending) };
         (self.given, self.held) = Default::default();

@@ -1,10 +1,13 @@
 //! A connection's messages between registered buffers.
 
-use verbcore_core::channel::{Buffer, Channel, Label};
+use verbcore_core::channel::{Buffer, Label};
 use verbcore_core::verbs::Memory;
 
 use super::connection::Connection;
+use super::driver::NodeDriver;
 use super::environment::Queued;
+use super::handle::Attempt;
+use crate::reactor::Io;
 use crate::{Mr, Result};
 
 /// A send or a receive that goes on after its call. It means something only to the connection that started it.
@@ -57,29 +60,37 @@ impl Connection {
             if !self.may_send(node, io)? {
                 return Ok(None);
             }
-            node.queue(io, self.peer, Queued::Registered(buffer, tag));
-            let state = node.host.peers.entry(self.peer);
-            Ok(Some(Transfer(Work::Send(state.delivered + u64::from(state.messages)))))
+            Ok(Some(self.queue_transfer(node, io, Queued::Registered(buffer, tag))))
         })
     }
 
     /// Waits for the next message to begin, and lets it go on into `buffer`. The next can be started
     /// before it is complete. `None` means the end.
     pub fn start_receive(&self, buffer: Buffer) -> Result<Option<(Label, Transfer)>> {
-        let started = self
-            .wait(self.try_inbox(|inbox, channel, device| inbox.aim(channel, device, buffer, Channel::receive_into)));
+        let started = self.wait(self.try_inbox(|inbox, channel, device| inbox.aim(channel, device, buffer, false)));
         Ok(started?.map(|(label, count)| (label, Transfer(Work::Receive(count)))))
     }
 
     /// Waits until a transfer is complete, and its buffer is free. Those of one direction complete in order.
     pub fn complete(&self, transfer: Transfer) -> Result<()> {
-        self.wait(|node, io| {
+        self.wait(self.try_complete(transfer))
+    }
+
+    pub(super) fn try_complete(&self, transfer: Transfer) -> impl Attempt<()> {
+        move |node: &mut NodeDriver, io: &mut Io| {
             let state = node.host.peers.entry(self.peer);
             let is_complete = match transfer.0 {
                 Work::Send(count) => state.delivered >= count,
                 Work::Receive(count) => state.inbox.filled >= count,
             };
             if is_complete { Ok(Some(())) } else { self.try_channel(|_| false)(node, io) }
-        })
+        }
+    }
+
+    /// There must be room.
+    pub(super) fn queue_transfer(&self, node: &mut NodeDriver, io: &mut Io, message: Queued) -> Transfer {
+        node.queue(io, self.peer, message);
+        let state = node.host.peers.entry(self.peer);
+        Transfer(Work::Send(state.delivered + u64::from(state.messages)))
     }
 }

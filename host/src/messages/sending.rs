@@ -17,7 +17,7 @@ use crate::time::{Deadline, now};
 use crate::{Error, Result};
 
 /// About the most bytes that are copied under the lock. They fill four segmented datagrams.
-const PIECE: usize = 240 << 10;
+pub(super) const PIECE: usize = 240 << 10;
 /// A long message is copied once the peer has taken none of it for this long.
 pub(super) const PATIENCE: Duration = Duration::from_millis(2);
 

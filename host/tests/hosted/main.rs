@@ -12,6 +12,8 @@ mod exposure;
 mod guest;
 mod handshake;
 #[cfg(target_os = "linux")]
+mod lending;
+#[cfg(target_os = "linux")]
 mod liveness;
 mod node;
 mod operations;
