@@ -247,6 +247,12 @@ impl Channel {
         let _ = self.step(device, |_, _| Ok(()));
     }
 
+    /// Sends a report, for the completion that it gives the peer. If it must wait, others are on their way.
+    pub(crate) fn wake_peer(&mut self, device: &mut dyn Device) {
+        self.queues.credits.report_wanted = true;
+        self.send_report(device);
+    }
+
     /// Whether such a report is owed, or has not been acknowledged yet.
     pub(super) fn is_reporting(&self) -> bool {
         self.owes_receipt() || (self.queues.controls_in_flight() > 0 && self.failure.is_none() && !self.is_closed())

@@ -5,6 +5,13 @@ use crate::types::Instant;
 use crate::verbs::{self, Device, SendLimit, Statistics};
 
 impl Channel {
+    /// Counts bytes that its two owners have swapped by other means.
+    #[inline]
+    pub(crate) fn count_external(&mut self, bytes: u64) {
+        (self.sender.bytes, self.receiver.bytes) = (self.sender.bytes + bytes, self.receiver.bytes + bytes);
+        self.timer.data_moved();
+    }
+
     /// How it is doing, as far as it and its device know.
     pub fn statistics(&self, device: &dyn Device, now: Instant) -> verbs::Result<Statistics> {
         let (mut statistics, credits) = (device.statistics(self.queues.qp())?, &self.queues.credits);

@@ -1,6 +1,6 @@
 //! The memory of one operation: the caller's two buffers, and the group's scratch space.
 
-use super::reduce::combine;
+use super::reduce::{Operands, combine};
 use super::{DataType, Reduction};
 
 /// Scratch space holds this many segments that wait to be passed on or added to, and one to read into.
@@ -73,6 +73,6 @@ impl Buffers<'_> {
 
     pub fn combine(&mut self, (data_type, reduction): (DataType, Reduction), into: Place, from: Place, length: usize) {
         let (into, from) = self.pair(into, from, length);
-        combine(data_type, reduction, into, from);
+        combine(data_type, reduction, into, Operands::With(from));
     }
 }

@@ -40,6 +40,7 @@ pub use {
     link::{Devices, OFFER_SIZE, RankLink, RankLinkSpec},
     machine::Group,
     neighbour::{MAX_CABLES, Neighbour},
+    reduce::{Operands, combine},
     run::Advance,
     shape::Shape,
 };

@@ -93,6 +93,17 @@ impl Neighbour {
         }
     }
 
+    /// Checks that no message waits, and no end mark.
+    pub(super) fn expect_nothing(&mut self, devices: &mut dyn Devices) -> Outcome<()> {
+        let at = self.incoming.cable;
+        let (channel, device) = self.links[at].with_device(devices);
+        match channel.peek(device).map_err(broken(at))? {
+            Next::Pending => Ok(()),
+            Next::End => Err(Stop::Left),
+            Next::Ready(label) => Err(Stop::Mismatch(at, label.tag)),
+        }
+    }
+
     /// `None` if no more of the open message has come.
     pub(super) fn read(&mut self, devices: &mut dyn Devices, into: &mut [u8], unit: usize) -> Outcome<Option<usize>> {
         let at = self.incoming.cable;

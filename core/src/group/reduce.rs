@@ -71,8 +71,17 @@ macro_rules! float_rules {
 float_rules!(single, f32, 0x7fc0_0000);
 float_rules!(double, f64, 0x7ff8_0000_0000_0000);
 
-/// Combines each element of `from` into the same one of `into`. Neither need be aligned.
-pub(super) fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8], from: &[u8]) {
+/// What is combined. None of it need be aligned.
+#[derive(Clone, Copy, Debug)]
+pub enum Operands<'a> {
+    /// These bytes, and those that the result replaces.
+    With(&'a [u8]),
+    /// These two.
+    Both(&'a [u8], &'a [u8]),
+}
+
+/// Combines the operands, element by element.
+pub fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8], from: Operands<'_>) {
     macro_rules! choose {
         ($apply:expr, $sum:expr, $min:expr, $max:expr) => {
             match reduction {
@@ -117,30 +126,47 @@ pub(super) fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8]
 #[inline(always)]
 fn each<T, const SIZE: usize>(
     into: &mut [u8],
-    from: &[u8],
+    from: Operands<'_>,
     load: impl Fn([u8; SIZE]) -> T,
     store: impl Fn(T) -> [u8; SIZE],
     rule: impl Fn(T, T) -> T,
 ) {
-    for (into, from) in into.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
-        *into = store(rule(load(*into), load(*from)));
+    let into = into.as_chunks_mut().0.iter_mut();
+    match from {
+        Operands::With(from) => {
+            for (into, from) in into.zip(from.as_chunks().0) {
+                *into = store(rule(load(*into), load(*from)));
+            }
+        }
+        Operands::Both(first, second) => {
+            for ((into, first), second) in into.zip(first.as_chunks().0).zip(second.as_chunks().0) {
+                *into = store(rule(load(*first), load(*second)));
+            }
+        }
     }
 }
 
-fn booleans(into: &mut [u8], from: &[u8], rule: impl Fn(bool, bool) -> bool) {
+fn booleans(into: &mut [u8], from: Operands<'_>, rule: impl Fn(bool, bool) -> bool) {
     each(into, from, |[byte]| byte != 0, |value| [value.into()], rule);
 }
 
 // An `f32` has more than twice the precision of these two, so rounding twice equals rounding once.
 
-fn brain_floats(into: &mut [u8], from: &[u8], rule: impl Fn(f32, f32) -> f32) {
+fn brain_floats(into: &mut [u8], from: Operands<'_>, rule: impl Fn(f32, f32) -> f32) {
     let load = |bytes| f32::from_bits(u32::from(u16::from_ne_bytes(bytes)) << 16);
     each(into, from, load, |value| bf16::from_f32(value).to_ne_bytes(), rule);
 }
 
 /// `half` uses the processor's vector conversions only for whole slices.
-fn halves(into: &mut [u8], from: &[u8], rule: impl Fn(f32, f32) -> f32) {
+fn halves(into: &mut [u8], from: Operands<'_>, rule: impl Fn(f32, f32) -> f32) {
     const BATCH: usize = 128;
+    let from = match from {
+        Operands::With(from) => from,
+        Operands::Both(first, second) => {
+            into.iter_mut().zip(first).for_each(|(into, first)| *into = *first);
+            second
+        }
+    };
     let (mut narrow, mut wide) = ([f16::ZERO; BATCH], [[0.0; BATCH]; 2]);
     for (into, from) in into.as_chunks_mut().0.chunks_mut(BATCH).zip(from.as_chunks().0.chunks(BATCH)) {
         let narrow = &mut narrow[..into.len()];
@@ -156,7 +182,7 @@ fn halves(into: &mut [u8], from: &[u8], rule: impl Fn(f32, f32) -> f32) {
 }
 
 /// Each number is one word, with its real part on top, because a pair of floats is not vectorised.
-fn complex_numbers(into: &mut [u8], from: &[u8], wins: impl Fn(u64, u64) -> bool) {
+fn complex_numbers(into: &mut [u8], from: Operands<'_>, wins: impl Fn(u64, u64) -> bool) {
     const EACH_PART: u64 = 1 << 32 | 1;
     const SIGNS: u64 = EACH_PART << 31;
     let turn = |word: u64| word.rotate_left(if cfg!(target_endian = "little") { 32 } else { 0 });

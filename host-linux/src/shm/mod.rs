@@ -4,8 +4,10 @@ mod mapping;
 mod process;
 mod record;
 mod ring;
+mod slots;
 
 pub use mapping::{PeerMapping, map_shared};
 pub use process::PeerProcess;
 pub use record::{Description, Reference};
 pub use ring::{Corrupt, Position, Record, Rings};
+pub use slots::{OwnSlots, PeerSlots, SLOT_SIZE, SLOTS};

@@ -50,7 +50,12 @@ pub(super) struct GroupDriver {
     /// The links that are being tried, by their candidates' numbers, until there is a group.
     pub trials: BTreeMap<usize, RankLink>,
     pub core: Option<Core>,
+    /// They are behind the lock because a forked child, which lacks their mappings, must not drop them.
+    #[cfg(target_os = "linux")]
+    pub slots: Option<super::slots::Slots>,
     pub streams: Streams,
+    /// Room for a poll, which most turns would clear for nothing.
+    pub completions: [Completion; BATCH],
     /// That of the handle, while it lives.
     pub topic: Option<TopicId>,
     /// It is set once there is a fault.
@@ -59,6 +64,10 @@ pub(super) struct GroupDriver {
     pub due: Option<Instant>,
     /// Whether a completion has come since, which may be a neighbour's end mark.
     pub has_completions: bool,
+    /// Whether anything has happened since the operation last waited.
+    pub may_advance: bool,
+    /// Whether the operation has left its devices anything to transmit.
+    pub may_have_posted: bool,
     /// Whether the next run may be the last before a sleep. Only that one looks for end marks.
     pub is_going_idle: bool,
     /// After this long, a silent rank is dead.
@@ -90,12 +99,12 @@ impl GroupDriver {
     /// Hands out completions. Returns how many the busiest device had.
     #[inline]
     fn poll(&mut self, io: &mut Io) -> usize {
-        let (mut completions, mut most) = ([Completion::default(); BATCH], 0);
+        let (completions, mut most) = (&mut self.completions, 0);
         let devices = &mut GroupDevices { ids: &self.devices, io };
         for (&index, domain) in &self.domains {
             for batch in 0..BATCHES {
                 // The other devices must go on, to carry the news of this one. One that fails now proves no link.
-                let polled = devices.device(index).poll_cq(domain.cq, &mut completions);
+                let polled = devices.device(index).poll_cq(domain.cq, completions);
                 let fail = |error: &_| self.core.iter_mut().for_each(|core| core.fail_device(devices, index, *error));
                 let count = polled.inspect_err(fail).unwrap_or(0);
                 for completion in &completions[..count] {
@@ -137,12 +146,14 @@ impl Driver for GroupDriver {
             if self.due.is_some_and(|due| due <= now || may_have_ended) {
                 self.due = core.progress(&mut GroupDevices { ids: &self.devices, io }, now);
                 has_news |= self.due.is_none();
+                self.may_advance = true;
             }
             if core.fault().is_some() {
                 has_news |= !had_fault;
                 self.ended.iter().for_each(|signal| signal.set());
             }
         }
+        self.may_advance |= has_news;
         self.topic.filter(|_| has_news).into_iter().for_each(|topic| io.waiters.wake(topic));
         if count == BATCHES * BATCH { Some(now) } else { self.due }
     }

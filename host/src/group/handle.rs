@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use verbcore_core::channel::ChannelError;
 use verbcore_core::group::{Advance, Cause, DataType, Fault, GroupError, Operation, Trouble};
+use verbcore_core::types::Instant;
 
 use super::cabling::Cable;
 use super::driver::{Core, GroupDevices, GroupDriver};
 use super::monitor::Monitor;
+#[cfg(target_os = "linux")]
+use super::slots::Slots;
 use crate::link::LinkSelector;
 use crate::reactor::{DriverId, Handle, Io, Outcome, State, Step};
 use crate::signal::Signal;
@@ -28,6 +31,9 @@ pub(super) struct GroupHandle {
     pub contexts: Vec<Context>,
     /// Those of all ranks, to name the one that fails.
     pub cables: Vec<Cable>,
+    /// The size of the group, if the driver has slots.
+    #[cfg(target_os = "linux")]
+    ranks_with_slots: Option<usize>,
     has_said_last_words: bool,
     ended: OnceLock<Arc<Signal>>,
 }
@@ -52,6 +58,8 @@ impl GroupHandle {
             monitor,
             contexts,
             cables: Vec::new(),
+            #[cfg(target_os = "linux")]
+            ranks_with_slots: None,
             has_said_last_words: false,
             ended: OnceLock::new(),
         })
@@ -94,13 +102,73 @@ impl GroupHandle {
         input: Option<&[u8]>,
         output: &mut [u8],
     ) -> Result<()> {
-        let (mut to_start, mut is_pending) = (Some((input.map(<[u8]>::len), output.len())), false);
-        let outcome = self.handle.wait(self.handle.timeout, true, |state| {
-            let advance = self.with_core(state, |core, devices| {
-                to_start.take().map_or(Ok(()), |lengths| core.start(devices, operation, data_type, lengths))?;
-                core.advance(devices, input, output)
-            });
-            is_pending = advance == Ok(Advance::Done) && self.has_unsent(state);
+        #[cfg(target_os = "linux")]
+        if self.ranks_with_slots.is_some_and(|size| Slots::suits(size, operation, output.len())) {
+            return self.run_on_slots(operation, data_type, input, output);
+        }
+        let mut to_start = Some((input.map(<[u8]>::len), output.len()));
+        self.drive(true, |driver, io, _| {
+            if !driver.may_advance && to_start.is_none() {
+                return Ok(Advance::Waiting);
+            }
+            let core = driver.core.as_mut().expect("operations follow the set-up");
+            let devices = &mut GroupDevices { ids: &driver.devices, io };
+            to_start.take().map_or(Ok(()), |lengths| core.start(devices, operation, data_type, lengths))?;
+            let advance = core.advance(devices, input, output)?;
+            (driver.may_advance, driver.may_have_posted) = (advance != Advance::Waiting, true);
+            Ok(advance)
+        })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn use_slots(&mut self, slots: Option<Slots>) -> Result<()> {
+        self.ranks_with_slots = slots.as_ref().map(Slots::ranks);
+        self.call(|driver, _| {
+            driver.slots = slots;
+            Ok(())
+        })
+    }
+
+    /// It never ends at its first look, so the reactor turns when that is due, and hears of faults.
+    #[cfg(target_os = "linux")]
+    fn run_on_slots(
+        &mut self,
+        operation: Operation,
+        data_type: DataType,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<()> {
+        let mut call = None;
+        self.drive(false, |driver, io, may_sleep| {
+            let (core, slots) = driver.core.as_mut().zip(driver.slots.as_mut()).expect("operations follow the set-up");
+            let devices = &mut GroupDevices { ids: &driver.devices, io };
+            let Some(call) = &call else {
+                call = Some(slots.start((core, devices), operation, data_type, input, output)?);
+                return Ok(Advance::Moved);
+            };
+            let advance = slots.advance((core, devices), call, input, output, may_sleep)?;
+            driver.may_have_posted = slots.wake_sleepers(core, devices);
+            Ok(advance)
+        })
+    }
+
+    /// Turns the reactor until `advance` is done. Its flag says that a sleep may follow.
+    #[inline]
+    fn drive(
+        &mut self,
+        needs_packets: bool,
+        mut advance: impl FnMut(&mut GroupDriver, &mut Io, bool) -> Result<Advance, GroupError>,
+    ) -> Result<()> {
+        let mut is_pending = false;
+        let outcome = self.handle.wait_with_notice(self.handle.timeout, true, |state, may_sleep| {
+            let (driver, io) = state.driver::<GroupDriver>(self.driver);
+            let advance = advance(driver, io, may_sleep);
+            if std::mem::take(&mut driver.may_have_posted) {
+                let now = time::now();
+                io.transmit(now);
+                is_pending = self.has_unsent(state, now);
+            }
+            state.may_skip_turn = !needs_packets && matches!(advance, Ok(Advance::Moved | Advance::Waiting));
             Ok(match advance {
                 Ok(Advance::Moved) => Step::Moved,
                 Ok(Advance::Waiting) => Step::Waiting,
@@ -114,15 +182,18 @@ impl GroupHandle {
             // Otherwise a neighbour would wait for the progress thread's first turn.
             let mut turns = 0..FLUSHES;
             let flush = |state: &mut State| {
-                Ok(if turns.next().is_some() && self.has_unsent(state) { Step::Moved } else { Step::Done(()) })
+                Ok(if turns.next().is_some() && self.has_unsent(state, time::now()) {
+                    Step::Moved
+                } else {
+                    Step::Done(())
+                })
             };
             self.handle.wait(Duration::ZERO, false, flush)?;
         }
         Ok(())
     }
 
-    fn has_unsent(&self, state: &State) -> bool {
-        let now = time::now();
+    fn has_unsent(&self, state: &State, now: Instant) -> bool {
         self.contexts
             .iter()
             .any(|context| state.io.devices[context.id()].deadline.is_some_and(|deadline| deadline <= now))

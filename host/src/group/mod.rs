@@ -18,6 +18,8 @@ mod rendezvous;
 mod routes;
 mod setup;
 mod shm;
+#[cfg(target_os = "linux")]
+mod slots;
 mod streams;
 mod topology;
 

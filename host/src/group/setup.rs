@@ -58,6 +58,8 @@ pub(super) fn connect(
     let (arrangement, cables) = cabling.finish()?;
     let refused = |error: GroupError| cannot_start(error.to_string());
     let (shape, mut devices) = (arrangement.shape(launch.rank).map_err(refused)?, Vec::new());
+    #[cfg(target_os = "linux")]
+    group.use_slots(super::slots::share(rendezvous, &group, &shape)?)?;
     group.call(|driver, io| {
         let mut neighbours: BTreeMap<_, _> = shape.neighbours().map(|peer| (peer, Neighbour::new(peer))).collect();
         for link in cables.iter().filter_map(|(number, _)| driver.trials.remove(number)) {

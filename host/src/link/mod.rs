@@ -10,7 +10,7 @@ mod selector;
 #[cfg(target_os = "linux")]
 pub(crate) mod shared;
 #[cfg_attr(not(target_os = "linux"), path = "no_shm.rs")]
-mod shm;
+pub(crate) mod shm;
 pub(crate) mod socket;
 mod tcp;
 mod tunnel;

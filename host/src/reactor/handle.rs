@@ -41,9 +41,20 @@ impl Handle {
         can_be_cancelled: bool,
         mut attempt: impl FnMut(&mut State) -> Result<Step<T>>,
     ) -> Result<Outcome<T>> {
+        self.wait_with_notice(timeout, can_be_cancelled, |state, _| attempt(state))
+    }
+
+    /// The same, and `attempt` is told when a sleep may follow it.
+    #[inline]
+    pub fn wait_with_notice<T>(
+        &self,
+        timeout: Duration,
+        can_be_cancelled: bool,
+        attempt: impl FnMut(&mut State, bool) -> Result<Step<T>>,
+    ) -> Result<Outcome<T>> {
         let cancel = can_be_cancelled.then_some(&*self.is_cancelled);
         let is_event_loop = timeout.is_zero() && (self.is_async || self.signal.get().is_some());
-        self.reactor.lock()?.wait(Wait { topic: self.topic, timeout, cancel, is_event_loop }, |state, _| attempt(state))
+        self.reactor.lock()?.wait(Wait { topic: self.topic, timeout, cancel, is_event_loop }, attempt)
     }
 
     /// It starts out readable, because nothing has set it before.

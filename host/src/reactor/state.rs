@@ -27,6 +27,8 @@ use crate::{Result, os};
 
 /// How often a busy reactor makes the system calls that look at its streams.
 const THOROUGH_INTERVAL: Duration = Duration::from_millis(1);
+/// How often it turns for a wait that needs no packet.
+const IDLE_INTERVAL: Duration = Duration::from_micros(100);
 pub(super) const NEVER: Instant = Instant::from_nanos(u64::MAX);
 
 /// One of the core's machines, with what it needs from a host. No method blocks.
@@ -97,6 +99,9 @@ pub(crate) struct State {
     pub io: Io,
     /// Whether a context has given the program a descriptor for all of its links.
     pub has_combined_links: bool,
+    /// Whether the wait that makes the next turn needs no packet, so that turn may be left out.
+    pub may_skip_turn: bool,
+    last_turn: Instant,
     next_thorough: Instant,
     /// The progress thread.
     pub(super) thread: Option<(Thread, Arc<Stop>)>,
@@ -111,6 +116,8 @@ impl State {
             drivers: Drivers::default(),
             io,
             has_combined_links: false,
+            may_skip_turn: false,
+            last_turn: Instant::default(),
             next_thorough: Instant::default(),
             thread: None,
             event_loop: None,
@@ -142,13 +149,20 @@ impl State {
     /// Lets `work` change a driver, and then does all that this has made possible.
     #[inline]
     pub fn with_driver<D: Driver, T>(&mut self, id: DriverId, work: impl FnOnce(&mut D, &mut Io) -> T) -> T {
-        let driver = self.drivers.activate(id).and_then(|driver| (driver as &mut dyn Any).downcast_mut());
-        self.io.driver = id;
-        let outcome = work(driver.expect("a driver outlives its handles"), &mut self.io);
+        let (driver, io) = self.driver(id);
+        let outcome = work(driver, io);
         let now = now();
         self.run(id, now);
         self.io.transmit(now);
         outcome
+    }
+
+    /// A driver, for a change that can wait for the next turn. Call [`Io::transmit`] if it posts anything.
+    #[inline]
+    pub fn driver<D: Driver>(&mut self, id: DriverId) -> (&mut D, &mut Io) {
+        let driver = self.drivers.activate(id).and_then(|driver| (driver as &mut dyn Any).downcast_mut());
+        self.io.driver = id;
+        (driver.expect("a driver outlives its handles"), &mut self.io)
     }
 
     /// The driver is active, or gone.
@@ -192,6 +206,10 @@ impl Machine for State {
 
     #[inline]
     fn turn(&mut self, now: Instant, is_thorough: bool) -> bool {
+        if mem::take(&mut self.may_skip_turn) && !is_thorough && now < self.last_turn + IDLE_INTERVAL {
+            return false;
+        }
+        self.last_turn = now;
         let is_thorough = is_thorough || now >= self.next_thorough;
         self.io.waiters.has_news = false;
         if is_thorough {

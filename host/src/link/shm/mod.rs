@@ -5,7 +5,7 @@
 
 mod loans;
 mod peer;
-mod socket;
+pub(crate) mod socket;
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};

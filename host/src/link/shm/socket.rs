@@ -23,7 +23,7 @@ const BACKLOG: i32 = 128;
 
 /// A device, as UDP would reach it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Address {
+pub(crate) struct Address {
     pub gid: Gid,
     pub port: u16,
 }
@@ -37,7 +37,7 @@ impl Address {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Message {
+pub(crate) enum Message {
     /// The sender's own address. It comes with the file of its ring.
     Hello(Address),
     Wake,
@@ -72,7 +72,7 @@ impl Message {
     }
 }
 
-pub(super) struct Socket {
+pub(crate) struct Socket {
     _inherited: CloseInChild,
     descriptor: OwnedFd,
     _permit: Permit,

@@ -6,5 +6,7 @@ mod jobs;
 mod launch;
 mod processes;
 mod simulated;
+#[cfg(target_os = "linux")]
+mod slots;
 mod start;
 mod thunderbolt;
