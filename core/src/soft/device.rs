@@ -17,8 +17,8 @@ use crate::types::{
 use crate::verbs::region_copy::COPY;
 use crate::verbs::{
     Ah, BorrowedRegion, Cause, Completion, Counters, Cq, Device, DeviceInfo, DropReason, Error, Event, LinkKind,
-    Memory, Mr, Mw, Notify, Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec, RegisterError,
-    Result, ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics, WindowKind,
+    Memory, MemoryKind, Mr, Mw, Notify, Pd, PostError, Qp, QpInfo, QpSpec, RecvRequest, RegionInfo, RegionSpec,
+    RegisterError, Result, ReturnError, SendRequest, Sge, Srq, SrqSpec, Statistics, WindowKind,
 };
 
 pub(crate) const NAME: &str = "soft";
@@ -288,6 +288,12 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         let region = self.engine.store.regions.get(mr);
         let copied = region.and_then(|region| region.source.readable()?.read(offset, into).map_err(Cause::OutOfBounds));
         copied.map_err(Error::of("read a region"))
+    }
+
+    fn view_region(&self, mr: Mr, offset: usize, length: usize) -> Option<&[u8]> {
+        // Firmware has no room for it.
+        let source = &self.engine.store.regions.get(mr).ok().filter(|_| SHM)?.source;
+        source.mapped.part(offset, length).ok().filter(|_| source.kind() == MemoryKind::Owned)
     }
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {

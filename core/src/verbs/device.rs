@@ -84,6 +84,12 @@ pub trait Device {
     /// Copies bytes out of a region.
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()>;
 
+    /// Some of a region's bytes in place, if only the device's own calls can change them. Otherwise copy them out.
+    #[doc(hidden)]
+    fn view_region(&self, _mr: Mr, _offset: usize, _length: usize) -> Option<&[u8]> {
+        None
+    }
+
     /// Copies bytes into a region. Up to [`ORDERED_WRITE`](super::ORDERED_WRITE) of them land in ascending order,
     /// so that a flag may follow its data. A longer copy takes the fastest order.
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()>;
