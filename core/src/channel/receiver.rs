@@ -63,12 +63,15 @@ enum Origin {
 pub(super) enum Sink<'a> {
     Slice(&'a mut [u8]),
     Region(Buffer),
+    /// It is shown each piece, with the count of the bytes before. The slice limits them, and takes those that
+    /// cannot be shown in place.
+    Visitor(&'a mut [u8], &'a mut dyn FnMut(usize, &[u8])),
 }
 
 impl Sink<'_> {
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         match self {
-            Self::Slice(bytes) => bytes.len(),
+            Self::Slice(bytes) | Self::Visitor(bytes, _) => bytes.len(),
             Self::Region(buffer) => buffer.length,
         }
     }
@@ -77,6 +80,16 @@ impl Sink<'_> {
         Ok(match self {
             Self::Slice(bytes) => device.read_region(from.mr, from.offset, &mut bytes[at..at + from.length]),
             Self::Region(buffer) => from.copy_to(device, buffer.mr, buffer.offset + at),
+            Self::Visitor(spare, visit) => match device.view_region(from.mr, from.offset, from.length) {
+                Some(bytes) => {
+                    visit(at, bytes);
+                    Ok(())
+                }
+                None => {
+                    let spare = &mut spare[..from.length];
+                    device.read_region(from.mr, from.offset, spare).map(|()| visit(at, spare))
+                }
+            },
         }?)
     }
 }

@@ -172,12 +172,27 @@ impl Channel {
     /// Copies out what has come of the next message, as far as it fits. A piece is empty only if its
     /// message is.
     pub fn read(&mut self, device: &mut dyn Device, into: &mut [u8]) -> Result<Next<Piece>> {
+        self.read_into(device, Sink::Slice(into))
+    }
+
+    /// The same, but `visit` gets the bytes, in pieces and with the count of those before. Where the device allows
+    /// they are not copied. `spare` says how many to take, and otherwise holds them.
+    pub(crate) fn visit(
+        &mut self,
+        device: &mut dyn Device,
+        spare: &mut [u8],
+        visit: &mut dyn FnMut(usize, &[u8]),
+    ) -> Result<Next<Piece>> {
+        self.read_into(device, Sink::Visitor(spare, visit))
+    }
+
+    fn read_into(&mut self, device: &mut dyn Device, sink: Sink<'_>) -> Result<Next<Piece>> {
         self.with_next(device, |this, device, label, left| {
-            if into.is_empty() && left > 0 {
+            if sink.len() == 0 && left > 0 {
                 return Err(ChannelError::TooLong { length: left, capacity: 0 });
             }
             let (length, is_last) =
-                this.step(device, |this, device| this.receiver.copy(&mut this.queues, device, Sink::Slice(into)))?;
+                this.step(device, |this, device| this.receiver.copy(&mut this.queues, device, sink))?;
             Ok((length > 0 || is_last).then_some(Piece { length, is_last, label }))
         })
     }

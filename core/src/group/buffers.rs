@@ -21,7 +21,6 @@ pub(super) enum Area {
     Input,
     Output,
     Relay,
-    Bounce,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +30,6 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub const BOUNCE: Self = Self { area: Area::Bounce, offset: 0 };
-
     pub const fn plus(self, bytes: usize) -> Self {
         Self { offset: self.offset + bytes, ..self }
     }
@@ -42,12 +39,11 @@ pub(super) struct Buffers<'a> {
     pub input: &'a [u8],
     pub output: &'a mut [u8],
     pub relay: &'a mut [u8],
-    pub bounce: &'a mut [u8],
 }
 
 impl Buffers<'_> {
     pub fn get(&self, Place { area, offset }: Place, length: usize) -> &[u8] {
-        &[self.input, self.output, self.relay, self.bounce][area as usize][offset..][..length]
+        &[self.input, self.output, self.relay][area as usize][offset..][..length]
     }
 
     pub fn get_mut(&mut self, place: Place, length: usize) -> &mut [u8] {
@@ -55,13 +51,12 @@ impl Buffers<'_> {
     }
 
     /// One area to write, and the others to read.
-    fn split(&mut self, written: Area) -> (&mut [u8], [&[u8]; 4]) {
-        let Self { input, output, relay, bounce } = self;
+    fn split(&mut self, written: Area) -> (&mut [u8], [&[u8]; 3]) {
+        let Self { input, output, relay } = self;
         match written {
-            Area::Input => (&mut [], [input, output, relay, bounce]),
-            Area::Output => (output, [input, &[], relay, bounce]),
-            Area::Relay => (relay, [input, output, &[], bounce]),
-            Area::Bounce => (bounce, [input, output, relay, &[]]),
+            Area::Input => (&mut [], [input, output, relay]),
+            Area::Output => (output, [input, &[], relay]),
+            Area::Relay => (relay, [input, output, &[]]),
         }
     }
 
@@ -71,8 +66,25 @@ impl Buffers<'_> {
         (&mut written[into.offset..][..length], &others[from.area as usize][from.offset..][..length])
     }
 
-    pub fn combine(&mut self, (data_type, reduction): (DataType, Reduction), into: Place, from: Place, length: usize) {
-        let (into, from) = self.pair(into, from, length);
-        combine(data_type, reduction, into, Operands::With(from));
+    /// Combines `bytes` with the first operand, and that with the second, into `target`. Either may be `target` itself.
+    /// If the second is, the first is a relay, and is used up.
+    pub fn reduce(
+        &mut self,
+        (data_type, reduction): (DataType, Reduction),
+        target: Place,
+        bytes: &[u8],
+        (first, second): (Place, Option<Place>),
+    ) {
+        let (sum, last) = if second == Some(target) { (first, Some(first)) } else { (target, second) };
+        if sum == first {
+            combine(data_type, reduction, self.get_mut(sum, bytes.len()), Operands::With(bytes));
+        } else {
+            let (into, first) = self.pair(sum, first, bytes.len());
+            combine(data_type, reduction, into, Operands::Both(first, bytes));
+        }
+        if let Some(last) = last {
+            let (into, last) = self.pair(target, last, bytes.len());
+            combine(data_type, reduction, into, Operands::With(last));
+        }
     }
 }

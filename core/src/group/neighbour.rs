@@ -108,13 +108,30 @@ impl Neighbour {
     pub(super) fn read(&mut self, devices: &mut dyn Devices, into: &mut [u8], unit: usize) -> Outcome<Option<usize>> {
         let at = self.incoming.cable;
         let (channel, device) = self.links[at].with_device(devices);
-        match channel.read(device, into).map_err(broken(at))? {
-            Next::Ready(piece) if piece.length % unit == 0 => Ok(Some(piece.length)),
-            Next::Ready(_) => Err(Stop::Broken(at, ChannelError::Protocol("a frame that ends inside an element"))),
-            _ => Ok(None),
-        }
+        let Next::Ready(piece) = channel.read(device, into).map_err(broken(at))? else { return Ok(None) };
+        if piece.length % unit == 0 { Ok(Some(piece.length)) } else { Err(Stop::Broken(at, SPLIT_ELEMENT)) }
+    }
+
+    /// The same, as [`Channel::visit`](crate::channel::Channel::visit).
+    pub(super) fn visit(
+        &mut self,
+        devices: &mut dyn Devices,
+        spare: &mut [u8],
+        unit: usize,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) -> Outcome<Option<usize>> {
+        let (at, mut is_whole) = (self.incoming.cable, true);
+        let (channel, device) = self.links[at].with_device(devices);
+        let next = channel.visit(device, spare, &mut |before, bytes| {
+            is_whole &= bytes.len() % unit == 0;
+            visit(before, bytes);
+        });
+        let Next::Ready(piece) = next.map_err(broken(at))? else { return Ok(None) };
+        if is_whole { Ok(Some(piece.length)) } else { Err(Stop::Broken(at, SPLIT_ELEMENT)) }
     }
 }
+
+const SPLIT_ELEMENT: ChannelError = ChannelError::Protocol("a frame that ends inside an element");
 
 type Outcome<T> = core::result::Result<T, Stop>;
 

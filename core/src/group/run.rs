@@ -1,7 +1,7 @@
 //! Moves one operation as far as its gates and its channels allow.
 
 use super::Devices;
-use super::buffers::{Buffers, Place};
+use super::buffers::Buffers;
 use super::call::CALL_BITS;
 use super::neighbour::{Neighbour, Stop};
 use super::schedule::{Gate, Plan, Schedule, Stream, Transfer};
@@ -46,6 +46,8 @@ pub(super) struct Run<'a> {
     pub neighbours: &'a mut [Neighbour],
     pub devices: &'a mut dyn Devices,
     pub buffers: Buffers<'a>,
+    /// For bytes to combine, where a device cannot show them in their frame.
+    pub bounce: &'a mut [u8],
     /// The bytes of this rank's copy to itself that are done.
     pub copied: &'a mut usize,
 }
@@ -136,26 +138,26 @@ impl Run<'_> {
         if neighbour.incoming.message_left == 0 && !neighbour.open(self.devices, transfer.length - done, tag)? {
             return Ok(false);
         }
-        let (target, mut length) = (transfer.place.plus(done), neighbour.incoming.message_left.min(allowed - done));
+        let (target, length) = (transfer.place.plus(done), neighbour.incoming.message_left.min(allowed - done));
         if length == 0 && transfer.length > 0 {
             return Ok(false);
         }
-        let operands = transfer.operands.into_iter().flatten().map(|operand| operand.plus(done));
-        if operands.clone().next().is_some() {
-            length = length.min(COMBINED_AT_ONCE).min(plan.segment);
-        }
-        // The bytes go straight to their place, unless that holds something to combine them with.
-        let mut sum = if operands.clone().any(|operand| operand == target) { Place::BOUNCE } else { target };
-        let into = self.buffers.get_mut(sum, length);
-        let Some(count) = neighbour.read(self.devices, into, plan.call.data_type.size())? else { return Ok(false) };
-        let rule = match plan.call.operation {
-            Operation::AllReduce(reduction) | Operation::ReduceScatter(reduction) => (plan.call.data_type, reduction),
-            _ => (plan.call.data_type, Reduction::Sum),
+        let unit = plan.call.data_type.size();
+        let reduction = match plan.call.operation {
+            Operation::AllReduce(reduction) | Operation::ReduceScatter(reduction) => reduction,
+            _ => Reduction::Sum,
         };
-        for operand in operands {
-            let from = if operand == target { core::mem::replace(&mut sum, target) } else { operand };
-            self.buffers.combine(rule, sum, from, count);
-        }
+        let mut operands = transfer.operands.into_iter().flatten().map(|operand| operand.plus(done));
+        let count = if let (Some(first), second) = (operands.next(), operands.next()) {
+            let spare = &mut self.bounce[..length.min(COMBINED_AT_ONCE).min(plan.segment)];
+            neighbour.visit(self.devices, spare, unit, |at, bytes| {
+                let operands = (first.plus(at), second.map(|second| second.plus(at)));
+                self.buffers.reduce((plan.call.data_type, reduction), target.plus(at), bytes, operands);
+            })?
+        } else {
+            neighbour.read(self.devices, self.buffers.get_mut(target, length), unit)?
+        };
+        let Some(count) = count else { return Ok(false) };
         neighbour.incoming.count(count, neighbour.links.len(), |index| schedule.incoming(neighbour.peer, index));
         Ok(true)
     }

@@ -120,9 +120,9 @@ impl<H: AsRef<[Neighbour]> + AsMut<[Neighbour]>, S: AsMut<[u8]>> Group<H, S> {
             return Err(GroupError::Misuse("advance needs an operation that was started with these buffers' lengths"));
         };
         let (relay, bounce) = self.scratch.as_mut().split_at_mut(RELAYS * self.segment);
-        let buffers = Buffers { input: input.unwrap_or_default(), output, relay, bounce };
+        let buffers = Buffers { input: input.unwrap_or_default(), output, relay };
         let schedule = Schedule { shape: &self.shape, plan };
-        match (Run { schedule, neighbours: self.neighbours.as_mut(), devices, buffers, copied }).advance() {
+        match (Run { schedule, neighbours: self.neighbours.as_mut(), devices, buffers, bounce, copied }).advance() {
             Ok(advance) => {
                 self.running.take_if(|_| advance == Advance::Done);
                 Ok(advance)

@@ -38,7 +38,7 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
-    const EMPTY: Self = Self::new(Place::BOUNCE, 0);
+    const EMPTY: Self = Self::new(Place { area: Area::Relay, offset: 0 }, 0);
 
     const fn new(place: Place, length: usize) -> Self {
         Self { place, length, operands: [None; 2], gates: [None; 2] }
