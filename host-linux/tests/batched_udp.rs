@@ -6,6 +6,7 @@
 use std::io::Write;
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
@@ -88,6 +89,10 @@ impl Side {
 
     /// The clock stands still, so no timer can make up for a packet that the link loses.
     fn finish_write(&mut self, to: &mut Self) {
+        self.expect_to_land(&data(), to);
+    }
+
+    fn expect_to_land(&mut self, data: &[u8], to: &mut Self) {
         let (start, mut completions) = (std::time::Instant::now(), [Completion::default()]);
         while self.device.poll_cq(self.cq, &mut completions).unwrap() == 0 {
             assert!(start.elapsed() < PATIENCE);
@@ -97,9 +102,19 @@ impl Side {
         assert_eq!(completions[0].status, Status::Success);
         let mut landed = vec![0; LENGTH];
         to.device.read_region(to.mr, 0, &mut landed).unwrap();
-        assert!(landed == data());
+        assert!(landed == data);
         let [sent, received] = [self, to].map(|side| side.device.counters().unwrap());
         assert_eq!((sent.link_errors, sent.retransmits, received.dropped(DropReason::BadIcrc)), (0, 0, 0));
+    }
+
+    /// Writes enough to earn a ring and go round it, each time with other bytes.
+    fn stream(&mut self, to: &mut Self) {
+        for round in 0..250 {
+            let data: Vec<_> = data().iter().map(|byte| byte ^ round).collect();
+            self.device.write_region(self.mr, 0, &data).unwrap();
+            self.start_write(to);
+            self.expect_to_land(&data, to);
+        }
     }
 
     /// Creates another queue pair for the other methods to use, and returns the last.
@@ -182,6 +197,76 @@ fn no_packet_is_lost_when_segmentation_fails() {
             a.finish_write(&mut b);
         }
     }
+}
+
+/// Linux 6.5 brought both the splice that is needed and this option.
+fn kernel_can_splice() -> bool {
+    const SO_PASSPIDFD: i32 = 76;
+    let (socket, mut value, mut length) = (UnixDatagram::unbound().unwrap(), 0_i32, 4);
+    // SAFETY: the pointers are to an `int` and its length.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_PASSPIDFD, (&raw mut value).cast(), &raw mut length)
+            == 0
+    }
+}
+
+/// As a sandbox might, for this thread only.
+fn forbid(call: libc::c_long) {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, call as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the kernel only reads the filter, which outlives the call.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const filter), 0);
+    }
+}
+
+#[test]
+fn a_stream_is_spliced_where_the_kernel_can() {
+    for address in LOOPBACKS {
+        let (mut a, mut b) = pair(address);
+        a.stream(&mut b);
+        assert_eq!(a.device.link().is_splicing(), kernel_can_splice());
+    }
+}
+
+#[test]
+fn a_stream_loses_no_packet_when_a_sandbox_forbids_splicing() {
+    for (call, has_begun) in
+        [libc::SYS_vmsplice, libc::SYS_splice].into_iter().flat_map(|call| [(call, false), (call, true)])
+    {
+        let in_sandbox = move || {
+            let (mut a, mut b) = pair(LOOPBACKS[0]);
+            if has_begun {
+                a.stream(&mut b);
+            }
+            forbid(call);
+            a.stream(&mut b);
+            assert!(!a.device.link().is_splicing());
+        };
+        std::thread::spawn(in_sandbox).join().unwrap();
+    }
+}
+
+/// The kernel reads a spliced packet only when its receiver does.
+#[test]
+fn packets_that_wait_at_one_peer_survive_a_stream_to_another() {
+    let (mut a, mut slow) = pair(LOOPBACKS[0]);
+    a.stream(&mut slow);
+    a.device.write_region(a.mr, 0, &data()).unwrap();
+    a.start_write(&slow);
+    let (to_slow, mut quick) = (a.switch_to_new_qp(), Side::open(LOOPBACKS[0], vec![0; LENGTH]));
+    connect(&mut a, &mut quick);
+    a.stream(&mut quick);
+    a.qp = to_slow;
+    a.finish_write(&mut slow);
 }
 
 /// UDP on loopback is never full, so a TCP stream that nobody reads stands in for the socket.

@@ -70,7 +70,8 @@ pub struct Options {
     /// How long after a peer's last request a closing context still repeats its ACK: 150 ms by default.
     pub linger: Duration,
     /// Whether an ACK may wait 25 µs for the program's answer or the peer's next message in a
-    /// ping-pong, which saves a third of the latency, and a connection's receipt for the answer. On by default.
+    /// ping-pong, which saves a third of the latency, and a connection's receipt for the answer.
+    /// Short posts in a stream may then wait as long for each other. On by default.
     ///
     /// Turn it off if the process may end by `_exit` with the context open.
     pub hold_acks: bool,

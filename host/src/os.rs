@@ -139,6 +139,22 @@ pub(crate) fn interface_mtu(socket: &impl AsRawFd, interface: &str) -> io::Resul
     Ok(unsafe { request.ifr_ifru.ifru_mtu }.unsigned_abs())
 }
 
+/// The clock of `Instant`, without its conversions. Every post and every turn reads it.
+#[inline]
+pub(crate) fn monotonic_nanos() -> u64 {
+    #[cfg(target_os = "macos")]
+    const CLOCK: libc::clockid_t = libc::CLOCK_UPTIME_RAW;
+    #[cfg(not(target_os = "macos"))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+    // SAFETY: a `timespec` holds only integers, and the call writes nothing else.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(CLOCK, &raw mut time);
+        time
+    };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::net::UnixDatagram;

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use verbcore_core::types;
 
 use crate::Error;
+use crate::os::monotonic_nanos;
 
 /// A monotonic clock that starts when it is first read.
 #[inline]
 pub fn now() -> types::Instant {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    types::Instant::from_nanos(1) + START.elapsed()
+    static START: LazyLock<u64> = LazyLock::new(monotonic_nanos);
+    let start = *START;
+    types::Instant::from_nanos(1 + monotonic_nanos().saturating_sub(start))
 }
 
 /// The end of a wait.

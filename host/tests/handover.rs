@@ -3,8 +3,10 @@
 //! The machine here is a socket of packets, each for one topic. A long sleep never times out, so a lost wake-up is
 //! a deadlock, which shuttle reports.
 
-#![allow(dead_code)] // The two modules have more than this test needs.
+#![allow(dead_code)] // These modules have more than this test needs.
 
+#[path = "../src/reactor/spin_time.rs"]
+mod spin_time;
 #[path = "../src/reactor/wait.rs"]
 mod wait;
 #[path = "../src/reactor/waiters.rs"]
@@ -19,7 +21,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
 use sync::Signal;
 use verbcore_core::types::Instant;
-use wait::{Machine, Monitor, Outcome, Step, Wait};
+use wait::{Machine, Monitor, Outcome, Step, Wait, Watch};
 use waiters::{TopicId, Waiters};
 
 const WAITERS: usize = 3;
@@ -44,6 +46,10 @@ mod sync {
     /// Each look takes long enough that a wait sleeps after a few turns.
     pub fn now() -> Instant {
         Instant::from_nanos(NANOS.with(|nanos| nanos.replace(nanos.get() + 70_000)))
+    }
+
+    pub fn pass(time: Duration) {
+        NANOS.with(|nanos| nanos.set(nanos.get() + time.as_nanos() as u64));
     }
 
     pub fn park_timeout(_: Duration) {
@@ -114,6 +120,12 @@ struct Model {
     posted: Vec<usize>,
     delivered: [u32; WAITERS],
     is_over: bool,
+}
+
+impl Watch for Model {
+    fn watch(&mut self) -> bool {
+        !self.posted.is_empty()
+    }
 }
 
 impl Machine for Model {
@@ -213,4 +225,61 @@ fn no_schedule_loses_a_wake_up() {
             6000
         );
     }
+}
+
+/// A ping-pong in which waking takes longer than a wait spins. The peer falls asleep whenever this side has.
+struct SlowToWake {
+    waiters: Waiters,
+    answer_at: Instant,
+    has_slept: bool,
+}
+
+const WAKING: Duration = Duration::from_micros(600);
+
+impl Watch for SlowToWake {
+    fn watch(&mut self) -> bool {
+        false
+    }
+}
+
+impl Machine for SlowToWake {
+    type Descriptors = ();
+
+    fn waiters(&mut self) -> &mut Waiters {
+        &mut self.waiters
+    }
+
+    fn turn(&mut self, _: Instant, _: bool) -> bool {
+        false
+    }
+
+    fn prepare_sleep(&mut self) -> Instant {
+        self.has_slept = true;
+        NEVER
+    }
+
+    fn descriptors(&self) {}
+
+    fn sleep_on((): (), _: Duration) {
+        sync::pass(WAKING);
+    }
+}
+
+#[test]
+fn two_sides_that_keep_each_other_asleep_soon_stay_awake() {
+    let ping_pong = || {
+        let mut waiters = Waiters::new(Arc::default());
+        let wait = Wait { topic: waiters.add_topic(), timeout: Duration::MAX, cancel: None, is_event_loop: false };
+        let monitor = Monitor::new(SlowToWake { waiters, answer_at: NEVER, has_slept: true });
+        let sleeps = [(); 6].map(|()| {
+            let mut own = monitor.lock();
+            own.answer_at = sync::now() + if std::mem::take(&mut own.has_slept) { WAKING } else { Duration::ZERO };
+            let look =
+                |own: &mut SlowToWake, _| Ok::<_, Infallible>(Step::from((sync::now() >= own.answer_at).then_some(())));
+            assert!(matches!(own.wait(wait, look), Ok(Outcome::Done(()))));
+            own.has_slept
+        });
+        assert_eq!(sleeps, [true, true, false, false, false, false]);
+    };
+    Runner::new(RandomScheduler::new_from_seed(1, 1), Config::new()).run(ping_pong);
 }

@@ -240,9 +240,10 @@ impl Channel {
         outcome
     }
 
-    /// Sends a report if one is still due.
+    /// Sends a report if one is still due, even within [`Channel::holding_report`].
     #[doc(hidden)]
     pub fn send_report(&mut self, device: &mut dyn Device) {
+        self.holds_report = false;
         // A failure is kept, and the next call returns it.
         let _ = self.step(device, |_, _| Ok(()));
     }

@@ -34,7 +34,7 @@ impl<'s> IndexList<'s> {
     }
 
     /// A slot that is already in the list keeps its place.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, slot: u32) {
         if self.contains(slot) {
             return;
@@ -48,7 +48,7 @@ impl<'s> IndexList<'s> {
         self.tail = slot;
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn remove(&mut self, slot: u32) {
         if !self.contains(slot) {
             return;

@@ -117,7 +117,7 @@ impl<'s, T: Copy + Default> Pool<'s, T> {
     }
 
     /// Takes the first node out of the queue. It stays valid until it is freed.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn detach(&mut self, queue: &mut Fifo) -> Option<Node> {
         let node = queue.front()?;
         queue.head = self.nodes[node.0 as usize].next;
@@ -145,7 +145,7 @@ impl<'s, T: Copy + Default> Pool<'s, T> {
         linked.value
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn pop(&mut self, queue: &mut Fifo) -> Option<T> {
         let node = self.detach(queue)?;
         Some(self.free(node))
@@ -208,7 +208,7 @@ impl<'s, T: Copy + Default> Rows<'s, T> {
     }
 
     /// The first `count` elements of a row that was set.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn get(&self, node: Node, count: usize) -> &[T] {
         &self.elements[node.0 as usize * self.width..][..count]
     }

@@ -31,7 +31,7 @@ pub struct Path {
     pub receive_buffer: Option<u32>,
     /// Whether both ends compute the ICRC for the IPv4 ID 0, whatever ID a packet has. That is not
     /// standard, so a handshake sets it where both devices [can](crate::verbs::Capabilities::fixed_ipv4_id).
-    /// It counts in the step to RTR.
+    /// Such ends also resend selectively, and may pad a WRITE's packets. It counts in the step to RTR.
     pub fixed_ipv4_id: bool,
 }
 

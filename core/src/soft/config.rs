@@ -6,6 +6,7 @@ use crate::verbs::{Capabilities, Cause, Features, RegionFeatures};
 use crate::wire::{Crc32, portable_crc32};
 
 pub(super) const WINDOWS: bool = cfg!(feature = "windows");
+pub(super) const BATCHING: bool = cfg!(feature = "batching");
 pub(super) const SHM: bool = cfg!(feature = "shm");
 pub(super) const MULTICAST: bool = cfg!(feature = "multicast");
 pub(super) const NEEDS_FEATURE: Cause = Cause::Unsupported("it without its cargo feature");
@@ -164,6 +165,12 @@ pub struct SoftConfig {
     /// Whether an ACK may wait 25 µs for the next message of a ping-pong. It is on by
     /// default. Turn it off if a receive's completion may not be followed by another `progress`.
     pub hold_acks: bool,
+    /// Whether a short post behind many others may wait 25 µs for the next. Something must then call `progress` in time.
+    #[doc(hidden)]
+    pub hold_posts: bool,
+    /// Whether the commonest packets take a short path. Only a test turns it off.
+    #[doc(hidden)]
+    pub predicts: bool,
     /// The top byte of its QPNs, where processes share an address.
     #[doc(hidden)]
     pub process_slot: Option<ProcessSlot>,
@@ -182,6 +189,8 @@ impl SoftConfig {
             crc: portable_crc32,
             early_resend: true,
             hold_acks: true,
+            hold_posts: false,
+            predicts: true,
             process_slot: None,
             acts_as_nic: false,
         }

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::mem::MaybeUninit;
 
-use super::config::{MULTICAST, NEEDS_FEATURE, SHM, WINDOWS};
+use super::config::{BATCHING, MULTICAST, NEEDS_FEATURE, SHM, WINDOWS};
 use super::engine::Engine;
 use super::qp_verbs::STALE_QP;
 use super::store::Described;
@@ -87,8 +87,34 @@ impl<'s, L: Link> SoftDevice<'s, L> {
 
     /// The sending half of [`Device::progress`]: it starts what was just posted, and spends no
     /// time on looking for packets.
+    #[inline]
     pub fn transmit(&mut self, now: Instant) -> Option<Instant> {
         self.engine.set_time(now);
+        let held_until = self.engine.store.held_posts.poll(now);
+        let more = if held_until.is_none() && self.engine.has_output() { self.send_batch(now) } else { held_until };
+        self.engine.review_loans(&mut self.link);
+        earliest(earliest(more, self.flush(now)), self.engine.poll_timeout())
+    }
+
+    /// Has the next [`SoftDevice::transmit`] send the posts that [wait for others](SoftConfig::hold_posts).
+    #[inline]
+    #[doc(hidden)]
+    pub fn release_posts(&mut self) {
+        let store = &mut self.engine.store;
+        store.held_posts.release(store.now);
+    }
+
+    /// For a verb that could end them, and would have found them sent.
+    fn send_held_posts(&mut self) {
+        if self.engine.store.held_posts.any() {
+            self.release_posts();
+            self.transmit(self.engine.store.now);
+        }
+    }
+
+    /// Returns when to go on, if it has left packets unsent.
+    #[cfg_attr(feature = "batching", inline(never))]
+    fn send_batch(&mut self, now: Instant) -> Option<Instant> {
         let (mut sent, mut more) = (0, None);
         while self.engine.has_output() {
             if sent >= TRANSMIT_BUDGET && (sent >= 2 * TRANSMIT_BUDGET || !self.link.is_mid_batch()) {
@@ -101,18 +127,24 @@ impl<'s, L: Link> SoftDevice<'s, L> {
                 more = Some(now.plus_nanos(BUSY_LINK_NANOS));
                 break;
             }
-            match self.engine.poll_transmit() {
-                Some(described) if is_ready => self.send(described),
-                Some(_) => self.engine.store.counters.link_errors += 1,
-                None => break,
+            if BATCHING {
+                let store = &mut self.engine.store;
+                // A packet through shared memory is mostly followed by another, which needs no room.
+                store.room_in_batch = if store.outgoing.uses_shm { 1 } else { self.link.room_in_batch() };
             }
-            sent += 1;
+            let described = self.engine.poll_transmit();
+            let packets = described.as_ref().map_or(0, |_| self.engine.store.outgoing.packets());
+            match described {
+                Some(described) if is_ready => self.send(described),
+                _ => self.engine.store.counters.link_errors += u64::from(packets),
+            }
+            self.engine.follow_transmit(packets);
+            sent += packets;
         }
         if more.is_some() {
             self.engine.end_transmit();
         }
-        self.engine.review_loans(&mut self.link);
-        earliest(earliest(more, self.flush(now)), self.engine.poll_timeout())
+        more
     }
 
     /// Moves its clock on, so that the times in [`Device::statistics`] count up to `now`. It sends nothing.
@@ -194,12 +226,12 @@ impl<'s, L: Link> SoftDevice<'s, L> {
 
     #[inline]
     fn send(&mut self, _: Described) {
-        self.engine.store.counters.packets_sent += 1;
+        self.engine.store.counters.packets_sent += u64::from(self.engine.store.outgoing.packets());
         if SHM && self.engine.send_by_shm(&mut self.link) {
             return;
         }
         let store = &self.engine.store;
-        self.link.send(store.now, &Transmit { store, destination_port: store.outgoing.envelope.destination_port });
+        self.link.send(store.now, &Transmit::of(store));
     }
 
     #[inline]
@@ -273,6 +305,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn deregister(&mut self, mr: Mr) -> Result<Memory> {
+        self.send_held_posts();
         self.engine.deregister(mr).inspect(|_| self.link.forget_region(mr)).map_err(Error::of("deregister memory"))
     }
 
@@ -387,12 +420,14 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
+        self.send_held_posts();
         let qpn = self.engine.destroy_qp(qp).map_err(Error::of("destroy a queue pair"))?;
         self.finish_qp(qpn);
         Ok(())
     }
 
     fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()> {
+        self.send_held_posts();
         let connected_to = self.engine.qps.get(qp.0).map(|qp| qp.common.settings.dest_qpn);
         let on_link = |attrs: &QpAttrs| {
             attrs.port.map_or(Ok(()), check_port)?;

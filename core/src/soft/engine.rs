@@ -1,8 +1,9 @@
 //! The protocol engine. It knows no link: packets and time go in, and packets and a deadline come out.
 
-use super::config::{Limits, MULTICAST, SHM, SoftConfig};
+use super::config::{BATCHING, Limits, MULTICAST, SHM, SoftConfig};
 use super::entropy::{Entropy, SlotMask};
 use super::holes::SELECTIVE_REPEAT;
+use super::predicted::ACKNOWLEDGE;
 use super::queue_pair::QueuePair;
 use super::reorder::ReorderBuffer;
 use super::shm::ShmPacket;
@@ -12,7 +13,9 @@ use super::time_wait::TimeWait;
 use crate::mem::{Arena, FixedVec, Footprint, InStorage, Slab};
 use crate::types::{Gid, Instant, PKey, ProcessSlot, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
-use crate::wire::{Bth, Datagram, Envelope, HiddenFields, ShmParts, View, WireError};
+use crate::wire::{
+    Bth, Datagram, Envelope, HiddenFields, IcrcSeeds, Sender, ShmParts, View, WireError, split_after_bth,
+};
 
 /// How many packets a queue pair sends before the next ready one gets its turn.
 const TURN: u32 = 32;
@@ -41,6 +44,7 @@ pub(super) struct Engine<'s> {
     pub last_request: Option<Instant>,
     pub first_drops: FirstDrops,
     sent_this_turn: u32,
+    seeds: [IcrcSeeds; BATCHING as usize],
 }
 
 impl Limits {
@@ -79,6 +83,7 @@ impl<'s> Engine<'s> {
             last_request: None,
             first_drops: FirstDrops::default(),
             sent_this_turn: 0,
+            seeds: Default::default(),
         })
     }
 
@@ -97,6 +102,26 @@ impl<'s> Engine<'s> {
     }
 
     pub fn handle_shm_packet(&mut self, packet: &ShmPacket<'_>) {
+        if packet.is_in_ring
+            && packet.span == 1
+            && packet.pull.is_none()
+            && let Some(bth) = Bth::at_start_of(packet.headers)
+            && let (body, []) | ([], body) = (&packet.headers[Bth::LENGTH..], packet.payload)
+            && packet.payload.len() == if bth.opcode == ACKNOWLEDGE { 0 } else { body.len() }
+            && let Some(qp) = self.qps.at_mut(self.qpns.slot(bth.destination.get()))
+            && qp.common.qpn == bth.destination
+            && qp.handle_predicted(packet.envelope, bth, body, &mut self.store)
+        {
+            if qp.responder.owes_answer() {
+                self.last_request = Some(self.store.now);
+            }
+            return self.count_packet(Ok(()), packet.envelope);
+        }
+        self.dispatch_from_shm(packet);
+    }
+
+    #[inline(never)]
+    fn dispatch_from_shm(&mut self, packet: &ShmPacket<'_>) {
         let ShmPacket { span, is_intact, pull, .. } = *packet;
         let view =
             View::of_parts(packet.headers, packet.payload, ShmParts { span, is_intact, pull }).map_err(unreadable);
@@ -136,9 +161,30 @@ impl<'s> Engine<'s> {
         let qpn = Bth::destination(datagram.payload).ok_or(DropReason::Malformed)?;
         let slot = self.slot_of(qpn);
         let qp = self.qps.at_mut(slot).filter(|qp| qp.common.qpn == qpn);
-        let sender = qp.map_or_else(|| self.time_wait.sender_to(qpn), |qp| qp.common.peer);
-        let hidden = *verified.insert(datagram.verify_from(sender, self.store.crc).map_err(unreadable)?);
+        let sender = qp.as_ref().map_or_else(|| self.time_wait.sender_to(qpn), |qp| qp.common.peer);
+        let hidden =
+            *verified.insert(datagram.verify_from(sender, self.store.crc, self.seeds.first_mut()).map_err(unreadable)?);
         datagram.check_flag(hidden).map_err(unreadable)?;
+        if BATCHING
+            && !matches!(sender, Sender::Unknown { .. })
+            && let (Some(qp), Some((bth, body))) = (qp, split_after_bth(datagram.payload))
+            && qp.handle_predicted(&datagram.envelope, bth, body, &mut self.store)
+        {
+            if qp.responder.owes_answer() {
+                self.last_request = Some(self.store.now);
+            }
+            return Ok(());
+        }
+        self.dispatch_datagram((qpn, slot), datagram, hidden)
+    }
+
+    #[cfg_attr(feature = "batching", inline(never))]
+    fn dispatch_datagram(
+        &mut self,
+        (qpn, slot): (Qpn, u32),
+        datagram: &Datagram<'_>,
+        hidden: HiddenFields,
+    ) -> Result<(), DropReason> {
         self.dispatch((qpn, slot), datagram, hidden, &View::of(datagram.payload).map_err(unreadable)?)
     }
 
@@ -217,47 +263,46 @@ impl<'s> Engine<'s> {
         }
     }
 
-    /// Describes the next packet, if there is one, in the store's `outgoing`.
+    /// Describes the next packet, if there is one, in the store's `outgoing`. [`Engine::follow_transmit`] must come next.
     #[inline]
     pub fn poll_transmit(&mut self) -> Option<Described> {
         if self.time_wait.any_due() {
             return self.time_wait.poll_transmit(self.store.outgoing);
         }
-        loop {
-            let slot = self.store.ready.front()?;
-            let qp = self.qps.at_mut(slot)?;
-            let names_holes = SELECTIVE_REPEAT
-                && qp.requester.has_early_packets
-                && qp.responder.is_reporting_gap()
-                && qp.responder.has_acknowledgement();
-            let outgoing = qp.poll_transmit(&mut self.store);
-            self.store.outgoing.from = qp.common.qpn;
-            if SHM {
-                self.store.outgoing.uses_shm = qp.common.uses_shm();
-            }
-            if names_holes {
-                self.reorder.holes(qp).emit(&mut self.store.outgoing.headers);
-            }
-            self.sent_this_turn += 1;
-            if outgoing.is_some()
-                && self.sent_this_turn < TURN
-                && qp.requester.has_unsent()
-                && qp.common.failing.is_none()
-            {
-                // Its next packet follows at once, or `end_transmit` does.
-                return outgoing;
-            }
-            if self.sent_this_turn == TURN {
-                self.store.ready.remove(slot);
-            }
-            qp.settle(&mut self.store);
-            self.reorder.forget_if_failed(qp);
-            if self.sent_this_turn == TURN || self.store.ready.front() != Some(slot) {
-                self.sent_this_turn = 0;
-            }
-            if outgoing.is_some() {
-                return outgoing;
-            }
+        let qp = self.qps.at_mut(self.store.ready.front()?)?;
+        let names_holes = SELECTIVE_REPEAT
+            && qp.requester.has_early_packets
+            && qp.responder.is_reporting_gap()
+            && qp.responder.has_acknowledgement();
+        let outgoing = qp.poll_transmit(&mut self.store);
+        self.store.outgoing.from = qp.common.qpn;
+        if SHM {
+            self.store.outgoing.uses_shm = qp.common.uses_shm();
+        }
+        if names_holes {
+            self.reorder.holes(qp).emit(&mut self.store.outgoing.headers);
+        }
+        outgoing
+    }
+
+    /// Keeps the books once the link has the packet, so that a peer does not wait for that. `packets` is 0 if there was none.
+    #[inline]
+    pub fn follow_transmit(&mut self, packets: u32) {
+        let Some(slot) = self.store.ready.front() else { return };
+        let Some(qp) = self.qps.at_mut(slot) else { return };
+        self.sent_this_turn += packets.max(1);
+        let is_turn_over = self.sent_this_turn >= TURN;
+        if packets > 0 && !is_turn_over && qp.requester.has_unsent() && qp.common.failing.is_none() {
+            // Its next packet follows at once, or `end_transmit` does.
+            return;
+        }
+        if is_turn_over {
+            self.store.ready.remove(slot);
+        }
+        qp.settle(&mut self.store);
+        self.reorder.forget_if_failed(qp);
+        if is_turn_over || self.store.ready.front() != Some(slot) {
+            self.sent_this_turn = 0;
         }
     }
 }

@@ -50,6 +50,14 @@ pub trait Link {
         false
     }
 
+    /// How many packets would fill its present batch, if it can cut them apart by [`Transmit::for_each_segment`].
+    /// [`Link::is_ready`] then promises room for that many.
+    #[inline]
+    #[doc(hidden)]
+    fn room_in_batch(&self) -> u32 {
+        1
+    }
+
     /// Ends a batch of sends. Returns when the link needs the next call, if it still holds packets or errors.
     ///
     /// Only a link that uses [`Transmit::write_around`] needs `payloads`.
@@ -160,6 +168,10 @@ where
 
     fn is_mid_batch(&self) -> bool {
         (**self).is_mid_batch()
+    }
+
+    fn room_in_batch(&self) -> u32 {
+        (**self).room_in_batch()
     }
 
     fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {

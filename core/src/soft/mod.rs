@@ -21,11 +21,13 @@ mod multicast;
 mod objects;
 mod poll;
 mod post;
+mod predicted;
 mod qp_verbs;
 mod queue_pair;
 mod reorder;
 mod requester;
 mod responder;
+mod segments;
 mod shm;
 mod store;
 mod tally;
@@ -38,6 +40,8 @@ pub(crate) use device::NAME;
 pub use device::SoftDevice;
 pub use ethernet::{EthernetConfig, EthernetCounters, EthernetLink, Frames};
 pub use link::Link;
+#[doc(hidden)]
+pub use segments::{Delivery, Flow, MAX_SEGMENTED_BYTES, MAX_SEGMENTED_PACKETS};
 #[doc(hidden)]
 pub use shm::{Loan, MAX_SHM_PAYLOAD, ShmPacket};
 pub use transmit::{Gap, Payloads, Transmit};

@@ -1,14 +1,14 @@
 //! Checks work requests, and queues them.
 
 use super::common::Common;
-use super::config::WINDOWS;
+use super::config::{BATCHING, WINDOWS};
 use super::engine::{AddressHandle, Engine};
 use super::qp_verbs::STALE_QP;
 use super::queue_pair::QueuePair;
 use super::store::{Addressee, SendWork, Store};
 use crate::mem::Slab;
 use crate::qp::{Access, QpState};
-use crate::verbs::{Cause, ObjectKind, Payload, Qp, RecvRequest, SendRequest, Srq, SrqSpec, check};
+use crate::verbs::{Cause, ObjectKind, Operation, Payload, Qp, RecvRequest, SendRequest, Srq, SrqSpec, check};
 
 /// How many requests were posted, and why the next was refused.
 type Refused = (usize, Cause);
@@ -19,7 +19,19 @@ impl Engine<'_> {
         let qp = self.qps.get_mut(qp.0).ok_or((0, STALE_QP))?;
         let (store, mut outcome) = (&mut self.store, Ok(()));
         for (index, request) in requests.iter().enumerate() {
-            if let Err(cause) = post_send(request, qp, store, &self.ahs) {
+            let posted = match *request {
+                // The commonest request gets a copy of the code in which its kind is a constant.
+                SendRequest {
+                    id,
+                    operation: Operation::Send,
+                    payload: Payload::One(sge),
+                    immediate: None,
+                    flags,
+                    destination: None,
+                } if BATCHING => post_send(&SendRequest { flags, ..SendRequest::send(id, sge) }, qp, store, &self.ahs),
+                _ => post_any_send(request, qp, store, &self.ahs),
+            };
+            if let Err(cause) = posted {
                 outcome = Err((index, cause));
                 break;
             }
@@ -56,6 +68,16 @@ impl Engine<'_> {
 #[inline]
 fn post_each<R>(requests: &[R], mut post: impl FnMut(&R) -> Result<(), Cause>) -> Result<(), Refused> {
     requests.iter().enumerate().try_for_each(|(index, request)| post(request).map_err(|cause| (index, cause)))
+}
+
+#[cfg_attr(feature = "batching", inline(never))]
+fn post_any_send(
+    request: &SendRequest<'_>,
+    pair: &mut QueuePair,
+    store: &mut Store<'_>,
+    ahs: &Slab<'_, AddressHandle>,
+) -> Result<(), Cause> {
+    post_send(request, pair, store, ahs)
 }
 
 #[inline(always)]

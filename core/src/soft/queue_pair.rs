@@ -13,7 +13,7 @@ use crate::verbs::DropReason;
 use crate::wire::{Datagram, HiddenFields, Opcode, Packet, Sender, View};
 
 /// The ECN bits that a congested switch sets.
-const CONGESTION_EXPERIENCED: u8 = 0b11;
+pub(super) const CONGESTION_EXPERIENCED: u8 = 0b11;
 
 pub(super) struct QueuePair {
     pub common: Common,
@@ -80,7 +80,7 @@ impl QueuePair {
     pub fn poll_transmit(&mut self, store: &mut Store<'_>) -> Option<Described> {
         const RUN: u8 = 16;
         let Self { common: qp, requester, responder } = self;
-        qp.packets_sent = qp.packets_sent.wrapping_add(1);
+        qp.packets_sent = qp.packets_sent.wrapping_add(store.outgoing.packets().min(RUN.into()) as u8);
         if responder.has_acknowledgement() {
             return Some(responder.describe_acknowledgement(qp, store));
         }
@@ -112,6 +112,7 @@ impl QueuePair {
         let answers = responder.has_acknowledgement() || responder.has_reply() || responder.owes_cnp;
         if answers || requester.sendable(qp, store).is_some() {
             store.ready.push(qp.key.slot);
+            store.held_posts.release(store.now);
         } else {
             store.ready.remove(qp.key.slot);
         }
@@ -124,10 +125,11 @@ impl QueuePair {
         if matches!(self.common.state, QpState::Sqe | QpState::Error) {
             self.common.failing = Some(self.common.state);
             self.settle(store);
-        } else if self.requester.sendable(&self.common, store).is_some() {
+        } else if self.requester.has_unsent() {
+            // Its turn finds out whether it may send.
+            let may_wait = !self.common.uses_shm() && self.requester.is_streaming(store);
+            store.held_posts.note_post(may_wait, store.ready.front().is_none(), store.now);
             store.ready.push(self.common.key.slot);
-        } else if self.requester.is_paused(store.now) {
-            self.settle(store);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::wire::{MAX_PACKET, PacketKind, Sender, View};
 
 /// An early packet that asks for an answer earns another NAK, in case the first was lost or there are new holes.
 /// Each searches the list, so that ends at this length.
-const MOST_TO_SEARCH: u32 = 256;
+const MOST_TO_SEARCH: u32 = 1024;
 
 #[derive(Clone, Copy, Default)]
 struct Early {

@@ -4,10 +4,10 @@
 //! stay in the sender's region as a [`Loan`]. So the requester and the responder serve all links alike.
 
 use super::common::Common;
-use super::config::SHM;
+use super::config::{BATCHING, SHM};
 use super::engine::Engine;
 use super::store::Source;
-use super::{Link, Transmit};
+use super::{Link, MAX_SEGMENTED_BYTES, MAX_SEGMENTED_PACKETS, Transmit};
 use crate::types::{Qpn, Transport};
 use crate::verbs::{Mr, Qp};
 use crate::wire::{Envelope, Pull};
@@ -35,6 +35,8 @@ pub struct ShmPacket<'a> {
     pub pull: Option<Pull<'a>>,
     /// How many PSNs it stands for.
     pub span: u32,
+    /// Whether the payload is in the record itself, where its sender cannot withdraw it.
+    pub is_in_ring: bool,
     /// Asked before and after the payload is copied: whether its sender has left it alone so far.
     pub is_intact: &'a dyn Fn() -> bool,
 }
@@ -86,11 +88,16 @@ impl Common {
         self.shm.has(ShmFlags::IN_USE)
     }
 
-    /// The most PSNs that its next packet may stand for.
+    /// The most PSNs that its next packet may stand for, in shared memory or on a link with this room in its batch.
     #[inline]
-    pub fn widest_span(&self, may_be_pulled: bool) -> u32 {
-        let payload = if may_be_pulled { MAX_SHM_PAYLOAD } else { USUAL_PAYLOAD };
-        if self.uses_shm() { self.settings.path_mtu.packets(payload).min(WIDEST_SPAN) } else { 1 }
+    pub fn widest_span(&self, may_be_pulled: bool, room_in_batch: u32) -> u32 {
+        let (payload, packets) = match (self.uses_shm(), may_be_pulled) {
+            (true, true) => (MAX_SHM_PAYLOAD, WIDEST_SPAN),
+            (true, false) => (USUAL_PAYLOAD, WIDEST_SPAN),
+            (false, _) if BATCHING => (MAX_SEGMENTED_BYTES, room_in_batch.clamp(1, MAX_SEGMENTED_PACKETS)),
+            (false, _) => return 1,
+        };
+        self.settings.path_mtu.packets(payload).min(packets)
     }
 }
 
@@ -135,15 +142,14 @@ impl Engine<'_> {
     #[inline]
     pub fn send_by_shm(&mut self, link: &mut impl Link) -> bool {
         let (store, outgoing) = (&self.store, &self.store.outgoing);
-        let is_sent =
-            link.send_by_shm(store.now, &Transmit { store, destination_port: outgoing.envelope.destination_port });
+        let is_sent = link.send_by_shm(store.now, &Transmit::of(store));
         if is_sent != outgoing.uses_shm
             && let Some(qp) = self.find_qp(outgoing.from)
         {
             self.qps[qp.0].common.shm.set(ShmFlags::IN_USE, is_sent);
         }
         // No other link could carry it. Its peer has just gone.
-        is_sent || outgoing.span > 1
+        is_sent || (outgoing.uses_shm && outgoing.span > 1)
     }
 
     /// Has the link withdraw the loans of queue pairs that were flushed or reset, before the program can learn of that.

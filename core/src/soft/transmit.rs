@@ -3,9 +3,11 @@
 use core::fmt;
 use core::ops::Range;
 
+use super::config::BATCHING;
+use super::segments::Segment;
 use super::store::{Place, Regions, Source, Store};
 use crate::types::{Qpn, Transport};
-use crate::wire::{Envelope, WireError};
+use crate::wire::{Envelope, HeaderBytes, IcrcSeeds, WireError};
 
 /// A shorter payload is cheaper to copy than to gather.
 const SHORTEST_GAP: usize = 2048;
@@ -14,9 +16,30 @@ const SHORTEST_GAP: usize = 2048;
 pub struct Transmit<'a> {
     pub(super) store: &'a Store<'a>,
     pub(super) destination_port: u16,
+    pub(super) segment: [Option<Segment<'a>>; BATCHING as usize],
 }
 
 impl<'a> Transmit<'a> {
+    /// What the engine has just described.
+    #[inline]
+    pub(super) fn of(store: &'a Store<'a>) -> Self {
+        Self { store, destination_port: store.outgoing.envelope.destination_port, segment: [None; _] }
+    }
+
+    #[inline]
+    fn header_bytes(&self) -> &'a HeaderBytes {
+        self.segment.first().copied().flatten().map_or(&self.store.outgoing.headers, |segment| segment.headers)
+    }
+
+    #[inline]
+    fn source(&self) -> Source {
+        let skipped = self.segment.first().copied().flatten().map_or(0, |segment| segment.offset);
+        match self.store.outgoing.source {
+            Source::Region { place, is_steady } => Source::Region { place: place.plus(skipped), is_steady },
+            Source::Request { node, offset } => Source::Request { node, offset: offset + skipped },
+        }
+    }
+
     /// The IP and UDP headers that it must travel in, with an IPv4 ID of 0.
     #[inline]
     pub fn envelope(&self) -> Envelope {
@@ -28,7 +51,7 @@ impl<'a> Transmit<'a> {
     #[must_use]
     #[doc(hidden)]
     pub fn to_port(&self, destination_port: u16) -> Self {
-        Self { store: self.store, destination_port }
+        Self { destination_port, ..*self }
     }
 
     /// The queue pair that it is for.
@@ -52,7 +75,7 @@ impl<'a> Transmit<'a> {
     /// The length of the UDP payload: at most [`MAX_PACKET`](crate::wire::MAX_PACKET).
     #[inline]
     pub fn length(&self) -> usize {
-        self.store.outgoing.headers.packet_length()
+        self.header_bytes().packet_length()
     }
 
     /// Builds the UDP payload at the start of `buffer`, and returns its length.
@@ -62,15 +85,40 @@ impl<'a> Transmit<'a> {
     #[inline]
     pub fn write(&self, envelope: &Envelope, buffer: &mut [u8]) -> Result<usize, WireError> {
         let Store { crc, outgoing, .. } = self.store;
-        outgoing.headers.write(|payload| self.copy_payload(payload), envelope, outgoing.hidden(envelope), *crc, buffer)
+        self.header_bytes().write(
+            |payload| self.copy_payload(payload),
+            envelope,
+            outgoing.hidden(envelope),
+            *crc,
+            buffer,
+        )
+    }
+
+    /// The same, for a link that keeps `seeds`. `copy` may copy a payload and continue a CRC over it, in one pass.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn write_in_stream(
+        &self,
+        envelope: &Envelope,
+        buffer: &mut [u8],
+        seeds: &mut IcrcSeeds,
+        copy: impl FnOnce(u32, &[u8], &mut [u8]) -> Option<u32>,
+    ) -> Result<usize, WireError> {
+        let Store { regions, crc, outgoing, .. } = self.store;
+        let copy = |so_far, into: &mut [u8]| match self.source() {
+            Source::Region { place, .. } => copy(so_far, regions.lend(place, into.len())?, into),
+            Source::Request { .. } => None,
+        };
+        let (fill, hidden) = (|into: &mut [u8]| self.copy_payload(into), outgoing.hidden(envelope));
+        self.header_bytes().write_in_stream((copy, fill), (envelope, hidden), (*crc, seeds), buffer)
     }
 
     /// `into` has the payload's length, which is not 0.
     #[inline]
     #[doc(hidden)]
     pub fn copy_payload(&self, into: &mut [u8]) {
-        let Store { regions, sends, outgoing, .. } = self.store;
-        match outgoing.source {
+        let Store { regions, sends, .. } = self.store;
+        match self.source() {
             Source::Region { place, .. } => regions.read(place, into),
             Source::Request { node, offset } => sends.copy_payload(node, offset, regions, into),
         }
@@ -83,14 +131,14 @@ impl<'a> Transmit<'a> {
     #[inline]
     pub fn write_around(&self, envelope: &Envelope, buffer: &mut [u8]) -> Result<Option<Gap>, WireError> {
         let Store { regions, crc, outgoing, .. } = self.store;
-        let Range { start, end } = outgoing.headers.payload();
-        if let Source::Region { place, is_steady: true } = outgoing.source
+        let Range { start, end } = self.header_bytes().payload();
+        if let Source::Region { place, is_steady: true } = self.source()
             && end - start >= SHORTEST_GAP
-            && (end - start).is_multiple_of(4)
+            && self.header_bytes().is_unpadded()
             && let Some(payload) = regions.lend(place, end - start)
         {
-            return outgoing
-                .headers
+            return self
+                .header_bytes()
                 .write_around(payload, envelope, outgoing.hidden(envelope), *crc, buffer)
                 .map(|()| Some(Gap { place, start, end }));
         }

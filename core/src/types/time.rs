@@ -38,6 +38,7 @@ impl Add<Duration> for Instant {
     type Output = Self;
 
     /// Saturates, 584 years after the clock's start.
+    #[inline]
     fn add(self, duration: Duration) -> Self {
         self.plus_nanos(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX))
     }

@@ -1,6 +1,6 @@
 //! The base transport header.
 
-use super::{Opcode, Writer};
+use super::Opcode;
 use crate::types::{PKey, Psn, Qpn};
 
 /// The base transport header, which starts every packet.
@@ -59,9 +59,9 @@ impl Bth {
     }
 
     /// The header of a packet that may have been cut short after it.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn at_start_of(packet: &[u8]) -> Option<Self> {
-        packet.first_chunk().map(Self::from_bytes)
+        Some(Self::from_bytes(packet.first_chunk()?))
     }
 
     /// How many bytes pad the payload.
@@ -90,11 +90,14 @@ impl Bth {
     #[inline]
     pub(super) fn to_bytes(self, pad: usize) -> [u8; Self::LENGTH] {
         let flags = u8::from(self.solicited) << 7 | u8::from(self.migrated) << 6;
-        Writer::fixed(|writer| {
-            writer.put(&[self.opcode.0, flags | (pad as u8) << 4 | self.version & 0x0f])?;
-            writer.u16(self.pkey.0)?;
-            writer.u32(u32::from(self.congestion) << 24 | self.destination.get())?;
-            writer.u32(u32::from(self.ack_request) << 31 | u32::from(self.reserved & 0x7f) << 24 | self.psn.get())
-        })
+        let first = u16::from_be_bytes([self.opcode.0, flags | (pad as u8) << 4 | self.version & 0x0f]);
+        let words = [
+            u32::from(first) << 16 | u32::from(self.pkey.0),
+            u32::from(self.congestion) << 24 | self.destination.get(),
+            u32::from(self.ack_request) << 31 | u32::from(self.reserved & 0x7f) << 24 | self.psn.get(),
+        ];
+        let mut bytes = [0; Self::LENGTH];
+        bytes.copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
+        bytes
     }
 }

@@ -1,6 +1,6 @@
 //! A UDP datagram as a link received it.
 
-use super::{Crc32, Envelope, HiddenFields, Sender, WireError, icrc, ipv4, ipv6, udp};
+use super::{Crc32, Envelope, HiddenFields, IcrcSeeds, Sender, WireError, icrc, ipv4, ipv6, udp};
 
 /// A UDP payload and the headers that it came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl<'a> Datagram<'a> {
     /// If the header is only a guess, any ID is accepted that makes the ICRC right.
     /// That leaves 16 bits of check. A queue pair knows more of its peer, and checks more.
     pub fn verify(&self, crc: Crc32) -> Result<u16, WireError> {
-        let fields = self.verify_from(Sender::UNKNOWN, crc)?;
+        let fields = self.verify_from(Sender::UNKNOWN, crc, None)?;
         self.check_flag(fields).map(|()| fields.ipv4_id)
     }
 
@@ -56,11 +56,20 @@ impl<'a> Datagram<'a> {
     }
 
     /// The fields that make the ICRC right, if `sender` can have used them.
-    #[inline]
-    pub(crate) fn verify_from(&self, sender: Sender, crc: Crc32) -> Result<HiddenFields, WireError> {
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(crate) fn verify_from(
+        &self,
+        sender: Sender,
+        crc: Crc32,
+        seeds: Option<&mut IcrcSeeds>,
+    ) -> Result<HiddenFields, WireError> {
         let (covered, trailer) = self.payload.split_last_chunk().ok_or(WireError::Truncated)?;
         let guess = if sender == Sender::Fixed { HiddenFields::FIXED } else { HiddenFields::of(&self.envelope) };
-        let difference = icrc::compute(&self.envelope, guess, covered, &[], crc)? ^ u32::from_le_bytes(*trailer);
+        let computed = match seeds {
+            Some(seeds) => seeds.compute(&self.envelope, guess, self.payload, crc),
+            None => icrc::compute(&self.envelope, guess, covered, &[], crc),
+        };
+        let difference = computed? ^ u32::from_le_bytes(*trailer);
         if difference == 0 {
             return Ok(guess);
         }

@@ -57,6 +57,12 @@ impl<'a> Writer<'a> {
         self.put(&value.to_be_bytes())
     }
 
+    /// Two fields in one store.
+    #[inline]
+    pub fn halves(&mut self, first: u16, second: u16) -> Result<(), WireError> {
+        self.u32(u32::from(first) << 16 | u32::from(second))
+    }
+
     #[inline]
     pub fn u32(&mut self, value: u32) -> Result<(), WireError> {
         self.put(&value.to_be_bytes())

@@ -1,9 +1,20 @@
 //! Transport headers as they go on the wire, and the packet around them.
 
-use super::{Aeth, AtomicEth, Bth, Crc32, Deth, Envelope, HiddenFields, Reth, WireError, Writer, icrc};
+use super::{
+    Aeth, AtomicEth, Bth, Crc32, Deth, Envelope, HiddenFields, IcrcSeeds, Opcode, PacketKind, Position, Reth,
+    WireError, Writer, icrc,
+};
+
+/// The zeros that may follow a full packet of a WRITE in place of the RETH that it lacks.
+pub(crate) const WRITE_FILLER: usize = Reth::LENGTH;
 
 /// Every header at once, as only a forged packet has them.
 const LONGEST: usize = Bth::LENGTH + Deth::LENGTH + Reth::LENGTH + AtomicEth::LENGTH + Aeth::LENGTH + 8 + 4;
+
+/// A shorter payload gains less from one pass than its headers' own CRC costs.
+const SHORTEST_FUSED: usize = 512;
+
+const PADS: bool = cfg!(feature = "batching");
 
 /// A header that may follow the BTH.
 pub(crate) trait Extension {
@@ -32,16 +43,31 @@ pub(crate) struct HeaderBytes {
     bytes: [u8; LONGEST],
     length: usize,
     payload: usize,
+    /// The payload of a full packet, if those that lack a RETH get as many zeros after it.
+    padded_at: [u16; PADS as usize],
 }
 
 impl HeaderBytes {
-    pub const EMPTY: Self = Self { bytes: [0; LONGEST], length: Bth::LENGTH, payload: 0 };
+    pub const EMPTY: Self = Self { bytes: [0; LONGEST], length: Bth::LENGTH, payload: 0, padded_at: [0; _] };
 
     /// Begins a packet with `payload` bytes.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn start(&mut self, bth: &Bth, payload: usize) {
         self.bytes[..Bth::LENGTH].copy_from_slice(&bth.to_bytes(payload.wrapping_neg() % 4));
         (self.length, self.payload) = (Bth::LENGTH, payload);
+        self.padded_at = [0; _];
+    }
+
+    /// Makes a WRITE's packets of `mtu` bytes as long as its first. Only a peer that has agreed on a fixed IPv4 ID takes that.
+    #[inline]
+    pub fn pad_to_first(&mut self, mtu: u32) {
+        self.padded_at = [mtu as u16; _];
+    }
+
+    #[inline]
+    fn filler(&self) -> usize {
+        let is_padded = |mtu: &u16| *mtu > 0 && usize::from(*mtu) == self.payload && self.length == Bth::LENGTH;
+        if self.padded_at.first().is_some_and(is_padded) { WRITE_FILLER } else { 0 }
     }
 
     /// Appends the header, if there is one. Each kind comes at most once.
@@ -53,6 +79,40 @@ impl HeaderBytes {
             debug_assert!(written.is_ok());
             self.length = LONGEST - writer.0.len();
         }
+    }
+
+    /// Becomes packet `index` of those that `whole` stands for, each with `mtu` bytes of a SEND, a WRITE or READ data.
+    pub fn cut_from(&mut self, whole: &Self, index: u32, mtu: u32) {
+        let bth = whole.bth();
+        let Some(info) = bth.opcode.info() else { return };
+        let rest = whole.payload - (index * mtu) as usize;
+        let is_last = rest <= mtu as usize;
+        let position = Position::new(info.position.starts() && index == 0, info.position.ends() && is_last);
+        let opcode = if bth.opcode.invalidates() && is_last {
+            Opcode::invalidating(position)
+        } else {
+            Opcode::new(info.transport, info.kind, position, info.immediate && is_last)
+        };
+        let (solicited, ack_request) = (bth.solicited && is_last, bth.ack_request && is_last);
+        self.start(&Bth { opcode, solicited, ack_request, psn: bth.psn.plus(index), ..bth }, rest.min(mtu as usize));
+        self.padded_at = whole.padded_at;
+
+        let (reth, others) = whole.bytes()[Bth::LENGTH..].split_at(if info.has_reth() { Reth::LENGTH } else { 0 });
+        // READ data has an AETH at both ends. Immediate data and a key to invalidate come last.
+        let has_others = position.ends() || (position.starts() && info.kind == PacketKind::ReadResponse);
+        for (header, is_present) in [(reth, position.starts()), (others, has_others)] {
+            if is_present {
+                self.bytes[self.length..][..header.len()].copy_from_slice(header);
+                self.length += header.len();
+            }
+        }
+    }
+
+    /// Turns a packet in the middle of its message into the next.
+    #[inline]
+    pub fn advance_psn(&mut self) {
+        let bth = self.bth();
+        self.bytes[..Bth::LENGTH].copy_from_slice(&Bth { psn: bth.psn.plus(1), ..bth }.to_bytes(0));
     }
 
     #[inline]
@@ -74,7 +134,7 @@ impl HeaderBytes {
     /// With the padding and the ICRC.
     #[inline]
     pub fn packet_length(&self) -> usize {
-        self.length + ((self.payload + 3) & !3) + icrc::LENGTH
+        self.length + ((self.payload + 3) & !3) + self.filler() + icrc::LENGTH
     }
 
     /// Writes a packet whose payload comes from `fill`, and returns its length.
@@ -88,14 +148,54 @@ impl HeaderBytes {
         buffer: &mut [u8],
     ) -> Result<usize, WireError> {
         let packet = self.write_headers(buffer)?;
+        self.fill_payload(fill, packet)?;
+        envelope.seal_with(hidden, crc, packet)?;
+        Ok(packet.len())
+    }
+
+    /// The same, faster in a stream. `copy` may put the payload in its place while it continues a CRC over that.
+    #[inline(always)]
+    pub fn write_in_stream(
+        &self,
+        (copy, fill): (impl FnOnce(u32, &mut [u8]) -> Option<u32>, impl FnOnce(&mut [u8])),
+        (envelope, hidden): (&Envelope, HiddenFields),
+        (crc, seeds): (Crc32, &mut IcrcSeeds),
+        buffer: &mut [u8],
+    ) -> Result<usize, WireError> {
+        let (packet, mut icrc) = (self.write_headers(buffer)?, None);
+        if self.payload >= SHORTEST_FUSED
+            && self.payload.is_multiple_of(4)
+            && let Some(seed) = seeds.get(envelope, hidden, packet, crc)
+        {
+            icrc = copy(crc(seed, self.bytes()), &mut packet[self.payload()]);
+        }
+        let icrc = match icrc {
+            Some(so_far) if self.filler() > 0 => {
+                packet[self.payload().end..][..WRITE_FILLER].fill(0);
+                crc(so_far, &[0; WRITE_FILLER])
+            }
+            Some(icrc) => icrc,
+            None => self.fill_payload(fill, packet).and_then(|()| seeds.compute(envelope, hidden, packet, crc))?,
+        };
+        *packet.last_chunk_mut().ok_or(WireError::NoRoom)? = icrc.to_le_bytes();
+        Ok(packet.len())
+    }
+
+    #[inline(always)]
+    fn fill_payload(&self, fill: impl FnOnce(&mut [u8]), packet: &mut [u8]) -> Result<(), WireError> {
         if self.payload > 0 {
             let mut writer = Writer(&mut packet[self.length..]);
             fill(writer.skip(self.payload)?);
             // The ICRC follows the padding and overwrites the surplus.
-            writer.u32(0)?;
+            if self.filler() > 0 { writer.put(&[0; WRITE_FILLER]) } else { writer.u32(0) }?;
         }
-        envelope.seal_with(hidden, crc, packet)?;
-        Ok(packet.len())
+        Ok(())
+    }
+
+    /// Whether nothing stands between the payload and the ICRC.
+    #[inline]
+    pub fn is_unpadded(&self) -> bool {
+        self.payload.is_multiple_of(4) && self.filler() == 0
     }
 
     /// Writes all of a packet but its `payload`, which must need no padding.

@@ -79,9 +79,15 @@ impl Sender {
     }
 
     /// Learns from one of its packets that has passed.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, fields: HiddenFields, source_port: u16, psn: Psn) {
-        let Self::Unknown { zeros, last_psn } = *self else { return };
+        if let Self::Unknown { zeros, last_psn } = *self {
+            self.learn(zeros, last_psn, fields, source_port, psn);
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, zeros: u8, last_psn: u8, fields: HiddenFields, source_port: u16, psn: Psn) {
         let psn = psn.get() as u8;
         // A socket sends from the port on which it receives, and a NIC from one above 49151.
         if source_port != ROCE_UDP_PORT || fields.ipv4_id >= MAX_SEGMENTS {

@@ -3,6 +3,11 @@
 use super::{Bth, Envelope, HiddenFields, WireError, ipv4};
 
 pub(super) const LENGTH: usize = 4;
+/// The byte of the BTH that counts as all ones.
+pub(super) const CONGESTION_BYTE: usize = 4;
+/// They stand in for InfiniBand's local route header.
+const ONES: usize = 8;
+const BTH_AT: usize = ONES + Envelope::MAX_LENGTH;
 
 /// Continues a CRC-32 as zlib's `crc32` does: from the CRC so far, or 0, over more bytes.
 pub type Crc32 = fn(u32, &[u8]) -> u32;
@@ -26,10 +31,6 @@ pub(super) fn compute(
     tail: &[u8],
     crc: Crc32,
 ) -> Result<u32, WireError> {
-    // It stands in for InfiniBand's local route header.
-    const ONES: usize = 8;
-    const BTH_AT: usize = ONES + Envelope::MAX_LENGTH;
-    const CONGESTION_BYTE: usize = 4;
     /// Up to here, a copy behind the masked headers is cheaper than a second call.
     const SHORT: usize = 120;
 
@@ -47,6 +48,21 @@ pub(super) fn compute(
     packet[CONGESTION_BYTE] = 0xff;
     let extend = |so_far, bytes: &[u8]| if bytes.is_empty() { so_far } else { crc(so_far, bytes) };
     Ok(extend(extend(crc(0, &bytes[start..BTH_AT + copied]), rest), tail))
+}
+
+/// The CRC that, continued over a packet whose congestion byte is 0, gives its ICRC.
+#[cold]
+pub(super) fn seed(
+    envelope: &Envelope,
+    hidden: HiddenFields,
+    packet_length: usize,
+    crc: Crc32,
+) -> Result<u32, WireError> {
+    /// A CRC is linear, so masking that byte equals this change to the register four bytes before it.
+    const MASK: u32 = multiply(0xff, BACKWARD_STEPS[2]);
+    let mut bytes = [0xff; BTH_AT];
+    let start = envelope.emit_masked(hidden, packet_length, &mut bytes)? - ONES;
+    Ok(crc(0, &bytes[start..]) ^ MASK)
 }
 
 /// The hidden fields that make the ICRC of `covered_length` bytes right, if with `guess` it is off by `difference`.

@@ -43,12 +43,11 @@ pub(super) fn emit(
     checksum: u16,
     writer: &mut Writer<'_>,
 ) -> Result<(), WireError> {
-    writer.put(&[VERSION_AND_LENGTH, envelope.traffic_class])?;
-    writer.u16(payload_length.checked_add(LENGTH as u16).ok_or(WireError::BadLength)?)?;
-    writer.u16(envelope.ipv4_id)?;
-    writer.u16(if envelope.dont_fragment { DONT_FRAGMENT } else { 0 })?;
-    writer.put(&[envelope.hop_limit, udp::PROTOCOL])?;
-    writer.u16(checksum)?;
+    let length = payload_length.checked_add(LENGTH as u16).ok_or(WireError::BadLength)?;
+    let flags = if envelope.dont_fragment { DONT_FRAGMENT } else { 0 };
+    writer.halves(u16::from_be_bytes([VERSION_AND_LENGTH, envelope.traffic_class]), length)?;
+    writer.halves(envelope.ipv4_id, flags)?;
+    writer.halves(u16::from_be_bytes([envelope.hop_limit, udp::PROTOCOL]), checksum)?;
     writer.put(&envelope.source.octets()[12..])?;
     writer.put(&envelope.destination.octets()[12..])
 }

@@ -22,6 +22,7 @@ mod fields;
 mod header_bytes;
 mod hidden;
 mod icrc;
+mod icrc_seeds;
 mod ipv4;
 mod ipv6;
 mod opcode;
@@ -42,6 +43,7 @@ pub use {
     atomic::AtomicEth,
     bth::Bth,
     deth::Deth,
+    icrc_seeds::IcrcSeeds,
     opcode::{Opcode, OpcodeInfo, PacketKind, Position},
     packet::{Headers, Packet},
     reth::Reth,
@@ -49,10 +51,10 @@ pub use {
 
 pub(crate) use fields::{Reader, Writer};
 use header_bytes::Extension;
-pub(crate) use header_bytes::HeaderBytes;
+pub(crate) use header_bytes::{HeaderBytes, WRITE_FILLER};
 pub(crate) use hidden::Sender;
 pub use view::Pull;
-pub(crate) use view::{ShmParts, View};
+pub(crate) use view::{ShmParts, View, split_after_bth};
 
 /// The longest UDP payload that a RoCEv2 packet has: 4,096 bytes with the longest headers.
 pub const MAX_PACKET: usize = 12 + 16 + 4 + 4096 + 4;

@@ -17,8 +17,6 @@ pub(super) fn parse<'a>(bytes: &'a [u8], envelope: &mut Envelope) -> Result<&'a 
 
 #[inline]
 pub(super) fn emit(envelope: &Envelope, length: u16, writer: &mut Writer<'_>) -> Result<(), WireError> {
-    writer.u16(envelope.source_port)?;
-    writer.u16(envelope.destination_port)?;
-    writer.u16(length)?;
-    writer.u16(envelope.udp_checksum)
+    writer.halves(envelope.source_port, envelope.destination_port)?;
+    writer.halves(length, envelope.udp_checksum)
 }

@@ -29,6 +29,14 @@ pub(crate) struct ShmParts<'a> {
 #[doc(hidden)]
 pub type Pull<'a> = (usize, &'a dyn Fn(&mut [u8]) -> bool);
 
+/// A packet's BTH, and all between that and its padding.
+#[inline(always)]
+pub(crate) fn split_after_bth(packet: &[u8]) -> Option<(Bth, &[u8])> {
+    let (covered, _) = packet.split_last_chunk::<{ icrc::LENGTH }>()?;
+    let (bth, padded) = covered.split_first_chunk().filter(|(_, padded)| padded.len() % 4 == 0)?;
+    Some((Bth::from_bytes(bth), &padded[..padded.len().checked_sub(Bth::pad(bth))?]))
+}
+
 impl<'a> View<'a> {
     #[inline(always)]
     pub fn of(packet: &'a [u8]) -> Result<Self, WireError> {

@@ -3,10 +3,12 @@
 mod acks;
 mod admission;
 mod bad_requests;
+mod batches;
 mod duplicates;
 mod failures;
 mod gaps;
 mod harness;
+mod held_posts;
 mod hidden_ids;
 mod limits;
 mod multicast;

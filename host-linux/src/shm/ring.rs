@@ -18,12 +18,16 @@ const REFUSES_PULLS: usize = 24;
 const ADDRESS: usize = 32;
 /// How far this side has read the other's ring.
 const CONSUMED: usize = 128;
+/// The only header of most packets.
+const BTH: usize = 12;
 const RING_START: usize = 4096;
 /// It holds a window of requests and one of READ data, and as many datagrams as the UDP socket.
 const RING: u64 = 4 << 20;
 const FILE: usize = RING_START + RING as usize;
 /// From here on an empty ring starts its next lap, so that most of its pages are never touched.
 const EARLY_WRAP: u64 = 32 << 10;
+/// Records that follow the first of a batch are shown to the reader this many bytes at a time.
+const GROUP: u64 = 2048;
 
 /// A count of a ring's bytes, those that were skipped included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,6 +91,12 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Whether the payload is neither lent nor withdrawn.
+    #[inline]
+    pub fn is_in_ring(&self) -> bool {
+        self.layout.storage == Storage::InRing
+    }
+
     /// Whether the payload is in the peer's private memory.
     #[inline]
     pub fn needs_pull(&self) -> bool {
@@ -121,6 +131,8 @@ pub struct Rings {
     consumed: Position,
     /// Whether a record has been written since the last `publish`.
     is_mid_batch: bool,
+    /// The first of a group of records. It gets its tag last, so that the reader does not poll lines while they are written.
+    untagged: Option<Position>,
     /// The peer's count of sleeps when it was last woken.
     woken: u64,
     theirs: Option<PeerMapping>,
@@ -142,6 +154,7 @@ impl Rings {
             written: start,
             consumed: start,
             is_mid_batch: false,
+            untagged: None,
             woken: 0,
             theirs: None,
             their_salt: 0,
@@ -181,14 +194,32 @@ impl Rings {
         // Only the holes of a NAK can be longer, and it needs none.
         let headers = &headers[..headers.len().min(MOST_HEADERS)];
         let layout = Layout { description, headers: headers.len() as u8, storage };
+        let is_first = !self.is_mid_batch;
         let start = self.reserve(layout.size() as u64)?;
         let record = self.own.bytes(start.offset() + HEADERS, layout.size() - HEADERS);
         // The reader polls the first line, so the headers come last.
         fill(layout, record);
-        record[..headers.len()].copy_from_slice(headers);
+        match <&[u8; BTH]>::try_from(headers).ok() {
+            // A copy of a fixed size needs no call.
+            Some(bth) => record[..BTH].copy_from_slice(bth),
+            None => record[..headers.len()].copy_from_slice(headers),
+        }
         self.own.store(start.offset() + DESCRIPTION, layout.to_word());
-        self.own.store(start.offset(), start.tag(self.salt));
+        match self.untagged {
+            None if !is_first => self.untagged = Some(start),
+            _ => self.own.store(start.offset(), start.tag(self.salt)),
+        }
+        if self.untagged.is_some_and(|untagged| self.written.0 - untagged.0 >= GROUP) {
+            self.end_group();
+        }
         Some(start)
+    }
+
+    #[inline]
+    fn end_group(&mut self) {
+        if let Some(start) = self.untagged.take() {
+            self.own.store(start.offset(), start.tag(self.salt));
+        }
     }
 
     #[inline(always)]
@@ -198,6 +229,8 @@ impl Rings {
         {
             (start, self.consumed) = (start.next_lap(), start.next_lap());
         } else if start.0 % RING + size > RING {
+            // A reader that found the next lap first would skip the group.
+            self.end_group();
             start = start.next_lap();
         }
         let end = Position(start.0 + size);
@@ -243,6 +276,7 @@ impl Rings {
     /// Ends a batch. If the peer may be asleep it calls `wake`, which says whether that worked.
     #[inline]
     pub fn publish(&mut self, wake: impl FnOnce() -> bool) {
+        self.end_group();
         self.is_mid_batch = false;
         // Either the peer sees the records after `prepare_sleep`, or this sees its new count.
         fence(Ordering::SeqCst);
@@ -295,6 +329,12 @@ impl Rings {
             std::hint::black_box(theirs.load(Position(self.read.0.wrapping_add(LINE as u64)).offset()));
             None
         }
+    }
+
+    /// Whether `read` would find one.
+    #[inline]
+    pub fn has_record(&self) -> bool {
+        self.find_next().is_some()
     }
 
     /// Gives the oldest unread record to `take`, which says whether it is done with it. Returns `None` if there is none.

@@ -6,6 +6,7 @@ use verbcore_core::types::Instant;
 use verbcore_core::wire::{Datagram, Envelope};
 
 use super::Failures;
+use super::splice::ALIGNMENT;
 use super::sys::{self, Coalesced};
 use crate::socket::set_option;
 
@@ -30,7 +31,13 @@ pub(super) struct Incoming {
 
 impl Incoming {
     pub fn new(local: SocketAddr) -> Self {
-        Self { buffers: vec![0; BUFFERS * BUFFER].into(), local, was_idle: true, short_run: 0, reads_class: false }
+        Self {
+            buffers: vec![0; BUFFERS * BUFFER + ALIGNMENT].into(),
+            local,
+            was_idle: true,
+            short_run: 0,
+            reads_class: false,
+        }
     }
 
     /// Returns whether more may be waiting.
@@ -52,10 +59,13 @@ impl Incoming {
             self.short_run = if is_short { self.short_run.saturating_add(1) } else { 0 };
             split(&coalesced, self.local, deliver);
         };
+        // On Zen 3 the kernel copies at a fifth of its speed to a place just above its source's, within a page.
+        let skipped = self.buffers.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let buffers = &mut self.buffers[skipped..];
         let outcome = if self.was_idle {
-            sys::receive_one(socket, &mut self.buffers[..BUFFER], split)
+            sys::receive_one(socket, &mut buffers[..BUFFER], split)
         } else {
-            sys::receive::<BUFFERS>(socket, self.buffers.chunks_exact_mut(BUFFER), split)
+            sys::receive::<BUFFERS>(socket, buffers.chunks_exact_mut(BUFFER), split)
         };
         let count = outcome.unwrap_or_else(|error| {
             if let Some(error) = failures.icmp.receive_failed(socket, now, error) {

@@ -1,8 +1,11 @@
 //! RoCEv2 over an unprivileged UDP socket, many packets to a system call.
 
 mod error_queue;
+mod fused_crc;
 mod incoming;
 mod outgoing;
+mod ring;
+mod splice;
 mod sys;
 
 use std::net::{SocketAddr, UdpSocket};
@@ -110,6 +113,12 @@ impl BatchedUdp {
         Ok(Self { socket, port, entry, outgoing, incoming, failures })
     }
 
+    /// Whether the last long run of a stream went to the kernel without a copy.
+    #[doc(hidden)]
+    pub fn is_splicing(&self) -> bool {
+        self.outgoing.is_splicing()
+    }
+
     /// Sends something that is no packet, at once or not at all.
     pub fn send_datagram(&mut self, bytes: &[u8], to: SocketAddr) {
         _ = self.failures.icmp.send(|| self.socket.send_to(bytes, to));
@@ -134,26 +143,24 @@ impl Link for BatchedUdp {
     }
 
     fn is_ready(&mut self) -> bool {
-        self.outgoing.has_room() || self.outgoing.flush(&self.socket, None, &mut self.failures)
+        self.outgoing.has_room() || self.outgoing.flush(&self.socket, &mut self.failures)
     }
 
-    fn send(&mut self, _now: Instant, packet: &Transmit<'_>) {
-        if !self.outgoing.push(packet) {
-            self.failures.add(1, &io::ErrorKind::WouldBlock.into());
-        }
-        // `is_ready` cannot send payloads that are only lent.
-        if !self.outgoing.has_room() {
-            self.outgoing.flush(&self.socket, Some(packet.payloads()), &mut self.failures);
-        }
+    fn send(&mut self, now: Instant, packet: &Transmit<'_>) {
+        self.outgoing.push(now, packet, &self.socket, &mut self.failures);
     }
 
     fn is_mid_batch(&self) -> bool {
         self.outgoing.is_mid_run()
     }
 
-    fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
+    fn room_in_batch(&self) -> u32 {
+        self.outgoing.room_in_run()
+    }
+
+    fn flush(&mut self, now: Instant, _payloads: Payloads<'_>) -> Option<Instant> {
         const SOCKET_FULL: std::time::Duration = std::time::Duration::from_micros(50);
-        if self.outgoing.flush(&self.socket, Some(payloads), &mut self.failures) {
+        if self.outgoing.flush(&self.socket, &mut self.failures) {
             self.failures.icmp.deadline(now)
         } else {
             Some(now + SOCKET_FULL)

@@ -1,51 +1,59 @@
 //! Collects packets into runs of equal size, each of which the kernel takes as one datagram.
 //!
-//! A long payload leaves a gap in the buffer, and the kernel gathers it from registered memory.
+//! A stream's runs are built in its peer's [ring](super::ring), and spliced. The kernel copies all others.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 
-use verbcore_core::soft::{Gap, Payloads, Transmit};
-use verbcore_core::wire::{Crc32, Envelope, MAX_PACKET, MAX_SEGMENTS};
+use verbcore_core::soft::{Delivery, MAX_SEGMENTED_BYTES, MAX_SEGMENTED_PACKETS, Transmit};
+use verbcore_core::types::Instant;
+use verbcore_core::wire::{Crc32, Envelope, IcrcSeeds, MAX_PACKET, MAX_SEGMENTS};
 
+use super::fused_crc::copy_with_crc;
+use super::ring::{RingId, Rings};
+use super::splice::Pipe;
 use super::{Failures, fragmented, needs_fragments, send_in_fragments, sys};
 
 /// The longest UDP payload over IPv4.
 const MAX_RUN_BYTES: usize = 65_507;
-/// Two runs, which stay in the processor's cache between the CRC and the kernel's copy.
-const BUFFER: usize = 128 * 1024;
-/// Further payloads are copied.
-const MAX_GAPS: usize = 64;
-
-type Pieces<'a> = heapless::Vec<IoSlice<'a>, { sys::MAX_MESSAGES + 2 * MAX_GAPS }>;
+/// What one call of `push` may add, with every packet's headers.
+const MOST_PUSHED: usize = MAX_SEGMENTED_BYTES as usize + MAX_PACKET;
+/// This much is sent before another run begins, while it is still in the processor's cache.
+const BATCH_BYTES: usize = 56 << 10;
+const BUFFER: usize = BATCH_BYTES + MAX_RUN_BYTES + MOST_PUSHED;
+const MOST_RUNS: usize = sys::MAX_MESSAGES + MAX_SEGMENTED_PACKETS as usize;
+/// A shorter run is cheaper to copy than to splice, which takes two more system calls.
+const SHORTEST_SPLICE: usize = 12 << 10;
+/// After so many failures in a row it stops splicing.
+const SPLICE_TRIES: u8 = 8;
 
 /// Adjacent packets with one envelope and one size. Only the last may be shorter.
 #[derive(Clone, Copy)]
 struct Run {
     envelope: Envelope,
+    /// Without one, it is in the buffer.
+    ring: Option<RingId>,
     start: usize,
     end: usize,
     segment: usize,
     packets: usize,
+    /// How many more packets it can take.
+    room: usize,
+    has_failed_splice: bool,
 }
 
 impl Run {
-    fn takes(&self, envelope: &Envelope, length: usize) -> bool {
-        let bytes = self.end - self.start;
-        length <= self.segment
-            && bytes == self.packets * self.segment
-            && bytes + length <= MAX_RUN_BYTES
-            && self.packets < MAX_SEGMENTS.into()
-            && self.envelope == *envelope
+    fn is_worth_splicing(&self) -> bool {
+        self.ring.is_some() && !self.has_failed_splice && self.end - self.start >= SHORTEST_SPLICE
     }
 
-    fn message<'a>(&self, pieces: &'a [IoSlice<'a>], local: SocketAddr) -> sys::Message<'a> {
+    fn message<'a>(&self, bytes: &'a [u8], local: SocketAddr) -> sys::Message<'a> {
         // Starting from the local address keeps its scope, which a link-local peer needs.
         let mut to = local;
         to.set_ip(self.envelope.destination.to_ip());
         to.set_port(self.envelope.destination_port);
         sys::Message {
-            pieces,
+            bytes,
             to,
             segment: (self.packets > 1).then_some(self.segment as u16),
             traffic_class: self.envelope.traffic_class,
@@ -56,92 +64,163 @@ impl Run {
 
 pub(super) struct Outgoing {
     buffer: Box<[u8]>,
-    runs: heapless::Vec<Run, { sys::MAX_MESSAGES }>,
-    /// Each with the start of its packet in the buffer. A flush leaves none.
-    gaps: heapless::Vec<(usize, Gap), MAX_GAPS>,
+    used: usize,
+    rings: Rings,
+    /// It is made when it is first needed.
+    pipe: Option<Pipe>,
+    failed_splices: u8,
+    runs: heapless::Vec<Run, MOST_RUNS>,
+    /// The bytes of all runs.
+    pending: usize,
     /// How many of `runs` the socket has taken.
     sent: usize,
     local: SocketAddr,
     segments: bool,
     crc: Crc32,
+    seeds: IcrcSeeds,
 }
 
 impl Outgoing {
     pub fn new(local: SocketAddr, segments: bool, crc: Crc32) -> Self {
-        let (runs, gaps) = Default::default();
-        Self { buffer: vec![0; BUFFER].into(), runs, gaps, sent: 0, local, segments, crc }
+        let (buffer, (rings, runs, seeds)) = (vec![0; BUFFER].into(), Default::default());
+        Self {
+            buffer,
+            used: 0,
+            rings,
+            pipe: None,
+            failed_splices: 0,
+            runs,
+            pending: 0,
+            sent: 0,
+            local,
+            segments,
+            crc,
+            seeds,
+        }
     }
 
-    fn used(&self) -> usize {
-        self.runs.last().map_or(0, |run| run.end)
-    }
-
-    /// It says no before a run that the buffer would cut short, because short runs are slow.
+    #[inline]
     pub fn has_room(&self) -> bool {
-        let needed = match self.runs.last() {
-            Some(run) if run.end - run.start + run.segment > MAX_RUN_BYTES => MAX_RUN_BYTES,
-            _ => MAX_PACKET,
-        };
-        !self.runs.is_full() && self.used() + needed <= BUFFER
+        self.runs.len() <= sys::MAX_MESSAGES && self.pending + MOST_PUSHED <= BUFFER
     }
 
-    /// Whether the last run can take another packet of its size.
+    #[inline]
     pub fn is_mid_run(&self) -> bool {
-        self.segments && self.runs.last().is_some_and(|run| run.takes(&run.envelope, run.segment))
+        self.runs.last().is_some_and(|run| run.room > 0)
+    }
+
+    pub fn is_splicing(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    /// How many packets the last run can take, or else the next.
+    #[inline]
+    pub fn room_in_run(&self) -> u32 {
+        self.runs.last().map(|run| run.room as u32).filter(|room| *room > 0).unwrap_or(if self.segments {
+            MAX_SEGMENTS.into()
+        } else {
+            1
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, now: Instant, packet: &Transmit<'_>, socket: &UdpSocket, failures: &mut Failures) {
+        let envelope = packet.envelope();
+        if let Some(run) = self.runs.last_mut().filter(|run| run.envelope != envelope) {
+            run.room = 0;
+        }
+        let stream =
+            packet.delivery().filter(|_| self.segments && self.failed_splices < SPLICE_TRIES).and_then(|delivery| {
+                let peer = (envelope.destination, envelope.destination_port);
+                Some((self.rings.find(peer, packet.payload_length(), now, self.runs.is_empty())?, delivery))
+            });
+        packet.for_each_segment(|segment| {
+            let length = segment.length();
+            let fits = self.runs.last().is_some_and(|run| run.room > 0 && length <= run.segment);
+            if !(fits || self.begin_run(envelope, length, stream, socket, failures)) || !self.append(segment, length) {
+                failures.add(1, &ErrorKind::WouldBlock.into());
+            }
+        });
+        if let Some((ring, delivery)) = stream {
+            self.rings.mark(ring, &delivery);
+        }
     }
 
     /// Returns false if there is no room.
-    pub fn push(&mut self, packet: &Transmit<'_>) -> bool {
-        let (envelope, length, start) = (packet.envelope(), packet.length(), self.used());
-        let is_full = self.runs.is_full();
-        let run = self.runs.last_mut().filter(|run| self.segments && run.takes(&envelope, length));
-        if run.is_none() && is_full {
+    #[inline]
+    fn begin_run(
+        &mut self,
+        envelope: Envelope,
+        segment: usize,
+        stream: Option<(RingId, Delivery)>,
+        socket: &UdpSocket,
+        failures: &mut Failures,
+    ) -> bool {
+        if self.pending >= BATCH_BYTES || self.runs.len() >= sys::MAX_MESSAGES {
+            self.send_all(socket, failures);
+        }
+        let place = stream.and_then(|(ring, delivery)| Some((ring, self.rings.begin(ring, MAX_RUN_BYTES, &delivery)?)));
+        let (ring, start) = (place.map(|(ring, _)| ring), place.map_or(self.used, |(_, start)| start));
+        let room = if self.segments { (MAX_RUN_BYTES / segment).min(MAX_SEGMENTS.into()) } else { 1 };
+        self.runs
+            .push(Run { envelope, ring, start, end: start, segment, packets: 0, room, has_failed_splice: false })
+            .is_ok()
+    }
+
+    /// Builds a packet at the end of the last run. Returns false if there is no room.
+    #[inline]
+    fn append(&mut self, packet: &Transmit<'_>, length: usize) -> bool {
+        let Some(run) = self.runs.last_mut() else { return false };
+        let place = &mut run.ring.map_or(&mut *self.buffer, |ring| self.rings.bytes_mut(ring))[run.end..];
+        let mut on_wire = run.envelope;
+        on_wire.ipv4_id = run.packets as u16;
+        let copy = |so_far, from: &[u8], to: &mut [u8]| copy_with_crc(self.crc, so_far, from, to);
+        if packet.write_in_stream(&on_wire, place, &mut self.seeds, copy).is_err() {
+            self.runs.truncate(self.runs.len() - usize::from(self.runs.last().is_some_and(|run| run.packets == 0)));
             return false;
         }
-        let mut on_wire = envelope;
-        on_wire.ipv4_id = run.as_ref().map_or(0, |run| run.packets as u16);
-        let place = &mut self.buffer[start..];
-        let written = if self.gaps.is_full() {
-            packet.write(&on_wire, place).map(|_| None)
-        } else {
-            packet.write_around(&on_wire, place)
-        };
-        let Ok(gap) = written else { return false };
-        self.gaps.extend(gap.map(|gap| (start, gap)));
-        let end = start + length;
-        let Some(run) = run else {
-            return self.runs.push(Run { envelope, start, end, segment: length, packets: 1 }).is_ok();
-        };
-        (run.end, run.packets) = (end, run.packets + 1);
+        match run.ring {
+            Some(ring) => self.rings.advance(ring, length),
+            None => self.used += length,
+        }
+        (run.end, run.packets, self.pending) = (run.end + length, run.packets + 1, self.pending + length);
+        run.room = if length < run.segment { 0 } else { run.room - 1 };
         true
     }
 
     /// Returns false if the socket is full. A packet that it refuses is lost, as on any network.
-    ///
-    /// `payloads` is needed if a packet has come since the last flush.
     #[inline]
-    pub fn flush(&mut self, socket: &UdpSocket, payloads: Option<Payloads<'_>>, failures: &mut Failures) -> bool {
-        self.runs.is_empty() || self.send_all(socket, payloads, failures)
+    pub fn flush(&mut self, socket: &UdpSocket, failures: &mut Failures) -> bool {
+        self.runs.is_empty() || self.send_all(socket, failures)
     }
 
-    fn send_all(&mut self, socket: &UdpSocket, payloads: Option<Payloads<'_>>, failures: &mut Failures) -> bool {
+    fn bytes(&self, run: &Run) -> &[u8] {
+        &run.ring.map_or(&*self.buffer, |ring| self.rings.bytes(ring))[run.start..run.end]
+    }
+
+    fn send_all(&mut self, socket: &UdpSocket, failures: &mut Failures) -> bool {
         while let Some(&first) = self.runs.get(self.sent) {
-            self.sent += match failures.icmp.send(|| self.send_runs(socket, payloads)) {
+            if first.is_worth_splicing() {
+                if self.splice(&first, socket, failures) {
+                    self.sent += 1;
+                    continue;
+                }
+                self.runs[self.sent].has_failed_splice = true;
+            }
+            let copied = 1 + self.runs[self.sent + 1..].iter().take_while(|run| !run.is_worth_splicing()).count();
+            let runs = &self.runs[self.sent..][..copied.min(sys::MAX_MESSAGES)];
+            self.sent += match failures.icmp.send(|| self.send_runs(runs, socket)) {
                 Ok(count) => {
-                    if self.sent + count < self.runs.len() {
+                    if count < runs.len() {
                         failures.icmp.note_short_send();
                     }
                     count.max(1)
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.fill_gaps(payloads);
-                    return false;
-                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
                 Err(error)
                     if (first.packets > 1 && may_be_segmentation(&error))
-                        || needs_fragments(&error, &self.buffer[first.start..]) =>
+                        || needs_fragments(&error, self.bytes(&first)) =>
                 {
-                    self.fill_gaps(payloads);
                     self.send_singly(first, socket, failures);
                     1
                 }
@@ -152,48 +231,44 @@ impl Outgoing {
             };
         }
         self.runs.clear();
-        self.gaps.clear();
-        self.sent = 0;
+        (self.used, self.pending, self.sent) = (0, 0, 0);
         true
     }
 
-    /// Returns how many of the unsent runs the socket took. An error is about the first.
-    fn send_runs(&self, socket: &UdpSocket, payloads: Option<Payloads<'_>>) -> io::Result<usize> {
-        let runs = &self.runs[self.sent..];
-        if let ([run], []) = (runs, self.gaps.as_slice())
-            && let Some(outcome) =
-                sys::send_plain(socket, &run.message(&[IoSlice::new(&self.buffer[run.start..run.end])], self.local))
+    /// Returns how many of the runs the socket took. An error is about the first.
+    fn send_runs(&self, runs: &[Run], socket: &UdpSocket) -> io::Result<usize> {
+        let message = |run: &Run| run.message(self.bytes(run), self.local);
+        if let [run] = runs
+            && let Some(outcome) = sys::send_plain(socket, &message(run))
         {
             return outcome;
         }
-        self.gather(runs, socket, payloads)
+        sys::send(socket, runs.iter().map(message))
     }
 
-    /// Its tables take pages of stack, which a lone packet must not pay for.
+    /// Returns false if the run must be copied instead, which also finds out what is wrong.
     #[inline(never)]
-    fn gather(&self, runs: &[Run], socket: &UdpSocket, payloads: Option<Payloads<'_>>) -> io::Result<usize> {
-        let (mut pieces, mut ranges) = (Pieces::new(), heapless::Vec::<_, { sys::MAX_MESSAGES }>::new());
-        for run in runs {
-            let (first, mut at) = (pieces.len(), run.start);
-            for (packet, gap) in self.gaps.iter().filter(|(packet, _)| (run.start..run.end).contains(packet)) {
-                pieces.extend([&self.buffer[at..packet + gap.range().start], payload(gap, payloads)].map(IoSlice::new));
-                at = packet + gap.range().end;
+    fn splice(&mut self, run: &Run, socket: &UdpSocket, failures: &mut Failures) -> bool {
+        if self.failed_splices >= SPLICE_TRIES {
+            return false;
+        }
+        let mut is_network_at_fault = false;
+        let outcome = self.pipe.take().map_or_else(|| Pipe::new(socket), Ok).and_then(|pipe| {
+            let message = run.message(self.bytes(run), self.local);
+            let begin = || {
+                let outcome = failures.icmp.send(|| sys::begin_datagram(socket, &message));
+                outcome.inspect_err(|error| is_network_at_fault = !may_be_segmentation(error))
+            };
+            pipe.send(socket, message.bytes, begin).map(|()| pipe)
+        });
+        match outcome {
+            Ok(pipe) => (self.pipe, self.failed_splices) = (Some(pipe), 0),
+            // A lost route or a full queue passes.
+            Err(error) if is_network_at_fault || matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) => {
             }
-            pieces.extend([IoSlice::new(&self.buffer[at..run.end])]);
-            ranges.extend([(first, pieces.len())]);
+            Err(_) => self.failed_splices += 1,
         }
-        sys::send(
-            socket,
-            runs.iter().zip(ranges).map(|(run, (first, end))| run.message(&pieces[first..end], self.local)),
-        )
-    }
-
-    /// For packets that stay longer than their payloads are lent.
-    #[cold]
-    fn fill_gaps(&mut self, payloads: Option<Payloads<'_>>) {
-        while let Some((packet, gap)) = self.gaps.pop() {
-            self.buffer[packet..][gap.range()].copy_from_slice(payload(&gap, payloads));
-        }
+        self.pipe.is_some()
     }
 
     /// If that works where the run failed, segmentation is to blame, and is not tried again.
@@ -202,12 +277,12 @@ impl Outgoing {
         let mut is_too_long = false;
         for start in (run.start..run.end).step_by(run.segment) {
             let single = Run { start, end: run.end.min(start + run.segment), packets: 1, ..run };
-            let packet = &mut self.buffer[single.start..single.end];
+            let bytes = run.ring.map_or(&mut *self.buffer, |ring| self.rings.bytes_mut(ring));
+            let packet = &mut bytes[single.start..single.end];
             let resealed = run.envelope.seal(self.crc, packet);
             debug_assert!(resealed.is_ok());
-            let pieces = [IoSlice::new(packet)];
             let mut send =
-                || failures.icmp.send(|| sys::send(socket, [single.message(&pieces, self.local)].into_iter()));
+                || failures.icmp.send(|| sys::send(socket, [single.message(packet, self.local)].into_iter()));
             let mut outcome = if is_too_long { send_in_fragments(socket, &mut send) } else { send() };
             if !is_too_long && outcome.as_ref().is_err_and(|error| needs_fragments(error, packet)) {
                 (outcome, is_too_long) = (send_in_fragments(socket, send), true);
@@ -219,12 +294,6 @@ impl Outgoing {
             }
         }
     }
-}
-
-/// Bytes that are no longer lent go as zeros. The packet then fails its ICRC, and counts as lost.
-fn payload<'a>(gap: &Gap, payloads: Option<Payloads<'a>>) -> &'a [u8] {
-    static ZEROS: [u8; MAX_PACKET] = [0; MAX_PACKET];
-    payloads.and_then(|payloads| payloads.get(gap)).unwrap_or(&ZEROS[..gap.range().len()])
 }
 
 /// EIO comes from an interface that cannot checksum, and EINVAL from a socket or a route that cannot segment.

@@ -46,7 +46,7 @@ fn header<A, C>(address: *mut A, address_length: usize, pieces: *mut [iovec], co
 }
 
 pub(super) struct Message<'a> {
-    pub pieces: &'a [IoSlice<'a>],
+    pub bytes: &'a [u8],
     pub to: SocketAddr,
     /// Has the kernel cut the bytes into datagrams of this size.
     pub segment: Option<u16>,
@@ -70,14 +70,13 @@ impl Message<'_> {
     }
 }
 
-/// Sends one datagram a third of a microsecond sooner than [`send`] would. `None` if it needs a control message or gathering.
+/// Sends one datagram a third of a microsecond sooner than [`send`] would. `None` if it needs a control message.
 #[inline]
 pub(super) fn send_plain(socket: &UdpSocket, message: &Message<'_>) -> Option<io::Result<usize>> {
     if message.segment.is_some() || message.traffic_class != 0 || message.hop_limit != DEFAULT_HOP_LIMIT {
         return None;
     }
-    let [bytes] = message.pieces else { return None };
-    let (fd, to) = (c_long::from(socket.as_raw_fd()), SockAddr::from(message.to));
+    let (fd, to, bytes) = (c_long::from(socket.as_raw_fd()), SockAddr::from(message.to), message.bytes);
     // SAFETY: each pointer comes with its true length, and the kernel only reads.
     let result = unsafe {
         libc::syscall(libc::SYS_sendto, fd, bytes.as_ptr(), bytes.len(), DONT_WAIT, to.as_ptr(), to.len() as usize)
@@ -86,17 +85,35 @@ pub(super) fn send_plain(socket: &UdpSocket, message: &Message<'_>) -> Option<io
 }
 
 /// Returns how many messages were sent. An error is about the first.
+/// Its tables take pages of stack, which a lone packet must not pay for.
+#[inline(never)]
 pub(super) fn send<'a>(socket: &UdpSocket, messages: impl Iterator<Item = Message<'a>>) -> io::Result<usize> {
     let (mut parts, mut headers) = (Vec::<_, MAX_MESSAGES>::new(), Vec::<_, MAX_MESSAGES>::new());
-    let prepare = |message: Message<'a>| (SockAddr::from(message.to), message.pieces, message.controls());
+    let prepare =
+        |message: Message<'a>| (SockAddr::from(message.to), [IoSlice::new(message.bytes)], message.controls());
     parts.extend(messages.take(MAX_MESSAGES).map(prepare));
     headers.extend(parts.iter_mut().map(|(to, pieces, controls)| {
-        header(to.as_ptr().cast_mut(), to.len() as usize, std::ptr::from_ref(*pieces) as *mut [iovec], controls)
+        header(
+            to.as_ptr().cast_mut(),
+            to.len() as usize,
+            std::ptr::from_mut(pieces.as_mut_slice()) as *mut [iovec],
+            controls,
+        )
     }));
     let fd = c_long::from(socket.as_raw_fd());
-    // SAFETY: each header points into `parts` and at its pieces, which outlive the call and are only read. An
+    // SAFETY: each header points into `parts`, which outlives the call and is only read. An
     // `IoSlice` is an `iovec`, and borrows the bytes that it names.
     check(unsafe { libc::syscall(libc::SYS_sendmmsg, fd, headers.as_mut_ptr(), headers.len(), DONT_WAIT) })
+}
+
+/// Begins a datagram with the address and the settings of `message`, but none of its bytes. The socket's next write
+/// supplies those, whatever address it names.
+pub(super) fn begin_datagram(socket: &UdpSocket, message: &Message<'_>) -> io::Result<()> {
+    let (to, mut controls) = (SockAddr::from(message.to), message.controls());
+    let header = header(to.as_ptr().cast_mut(), to.len() as usize, &mut [], &mut controls).msg_hdr;
+    let (fd, flags) = (c_long::from(socket.as_raw_fd()), DONT_WAIT | c_long::from(libc::MSG_MORE));
+    // SAFETY: the header points at `to` and `controls`, which outlive the call and are only read.
+    check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const header, flags) }).map(drop)
 }
 
 /// What the kernel fills in for one datagram.

@@ -116,6 +116,13 @@ impl Backend {
         }
     }
 
+    #[inline]
+    pub fn release_posts(&mut self) {
+        if let Self::Soft(device) = self {
+            device.release_posts();
+        }
+    }
+
     /// It rises whenever the device takes something from its descriptor, or sends a packet.
     #[inline]
     pub fn activity(&self) -> u64 {

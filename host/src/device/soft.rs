@@ -16,7 +16,7 @@ use super::ports::{self, PortInfo};
 use crate::link::pcap::Capture;
 use crate::link::socket::Claim;
 use crate::link::{LinkSelector, OpenLink, ethernet, udp};
-use crate::{DeviceChoice, Faults, Links, Options, Result, memory, os};
+use crate::{DeviceChoice, Faults, Links, Options, Reactor, Result, memory, os};
 
 /// The window of 1 Gbit/s at 60 ms. Memory is touched only as it is used.
 const EARLY_PACKETS: u32 = 8192;
@@ -90,6 +90,10 @@ pub fn software_config(options: &Options, seed: [u8; 16]) -> SoftConfig {
     (limits.peers, limits.early_packets) = (limits.peers.max(limits.qps), limits.early_packets.max(EARLY_PACKETS));
     let mut config = SoftConfig::new(limits, seed);
     (config.crc, config.hold_acks) = (udp::crc32, options.hold_acks);
+    // The progress thread sends what is still held when the program turns to other work.
+    config.hold_posts = options.batching
+        && options.hold_acks
+        && options.reactor.as_ref().map_or(options.progress_thread, Reactor::has_thread);
     config
 }
 

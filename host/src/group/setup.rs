@@ -60,6 +60,11 @@ pub(super) fn connect(
     let (shape, mut devices) = (arrangement.shape(launch.rank).map_err(refused)?, Vec::new());
     #[cfg(target_os = "linux")]
     group.use_slots(super::slots::share(rendezvous, &group, &shape)?)?;
+    // An empty answer tells the ranks on Linux that there will be no slots.
+    #[cfg(not(target_os = "linux"))]
+    if shape.topology() == verbcore_core::group::Topology::Mesh && shape.size() > 1 {
+        rendezvous.gather(&[], &mut || _ = group.handle.reactor.progress())?;
+    }
     group.call(|driver, io| {
         let mut neighbours: BTreeMap<_, _> = shape.neighbours().map(|peer| (peer, Neighbour::new(peer))).collect();
         for link in cables.iter().filter_map(|(number, _)| driver.trials.remove(number)) {

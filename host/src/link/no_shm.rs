@@ -24,6 +24,10 @@ impl ShmLink {
         match *self {}
     }
 
+    pub fn watch(&self) -> bool {
+        match *self {}
+    }
+
     pub fn is_active(&self) -> bool {
         match *self {}
     }

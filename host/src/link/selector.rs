@@ -102,6 +102,12 @@ impl LinkSelector {
             && self.shm.as_ref().is_some_and(ShmLink::is_active)
     }
 
+    /// If only rings have had packets lately, spins for a moment, and returns whether another has come.
+    #[inline]
+    pub fn watch_rings(&self) -> bool {
+        self.sockets_busy_until < self.next_socket_read && self.shm.as_ref().is_some_and(ShmLink::watch)
+    }
+
     /// Afterwards, sleep on [`LinkSelector::pollers`] too.
     pub fn tcp(&mut self) -> io::Result<&mut TcpLink> {
         Ok(match &mut self.tcp {
@@ -243,7 +249,7 @@ impl Link for LinkSelector {
         self.tcp.as_mut().is_none_or(TcpLink::is_ready) && self.base.is_ready()
     }
 
-    #[inline]
+    #[inline(never)]
     fn send(&mut self, now: Instant, packet: &Transmit<'_>) {
         self.capture.iter_mut().for_each(|capture| capture.record_sent(packet));
         self.sockets_busy_until = now + SOCKETS_STAY_BUSY;
@@ -259,6 +265,13 @@ impl Link for LinkSelector {
 
     fn is_mid_batch(&self) -> bool {
         self.base.is_mid_batch()
+    }
+
+    #[inline]
+    fn room_in_batch(&self) -> u32 {
+        let is_all_udp =
+            self.allowed.udp && self.capture.is_none() && !self.tcp.as_ref().is_some_and(TcpLink::has_lanes);
+        if is_all_udp { self.base.room_in_batch() } else { 1 }
     }
 
     #[inline]

@@ -176,7 +176,12 @@ impl TcpLink {
 
     #[inline]
     pub(super) fn carries(&self, qp: Qpn) -> bool {
-        !self.routes.is_empty() && self.routes.contains_key(&qp)
+        self.has_lanes() && self.routes.contains_key(&qp)
+    }
+
+    #[inline]
+    pub(super) fn has_lanes(&self) -> bool {
+        !self.routes.is_empty()
     }
 
     /// Returns whether more may wait.

@@ -11,7 +11,7 @@ use crate::device::Backend;
 use crate::reactor::Io;
 use crate::{Access, Context, Device, Mr, Pd};
 
-/// A slice that is a region until this is dropped. Do not drop it under the lock, and never leak it.
+/// A slice that is a region until the end of [`LentSlice::during`].
 pub(crate) struct LentSlice<'a> {
     context: &'a Context,
     bytes: &'a [u8],
@@ -19,15 +19,16 @@ pub(crate) struct LentSlice<'a> {
 }
 
 impl<'a> LentSlice<'a> {
-    pub fn new(context: &'a Context, bytes: &'a [u8]) -> Self {
-        Self { context, bytes, mr: None }
+    /// Call it without the lock. `work` only borrows the value, and so cannot leak it.
+    pub fn during<T>(context: &Context, bytes: &[u8], work: impl for<'b> FnOnce(&mut LentSlice<'b>) -> T) -> T {
+        work(&mut LentSlice { context, bytes, mr: None })
     }
 
     pub fn len(&self) -> usize {
         self.bytes.len()
     }
 
-    /// `None` if the bytes must be copied instead. `io` is that of the context's reactor.
+    /// `None` if the bytes must be copied instead. `io` must be that of the context's reactor, from which `drop` deregisters.
     pub fn register(&mut self, io: &mut Io, pd: Pd) -> Option<Mr> {
         let Backend::Soft(device) = &mut io.devices[self.context.id()].opened.device else { return None };
         // The peer would map such an allocation anew for each call, and its READs would not survive `replace_by`.
@@ -43,7 +44,7 @@ impl<'a> LentSlice<'a> {
     }
 
     /// Copies the bytes into `room` without the lock, and gives that to the region. The caller must deregister it.
-    pub fn replace_by(mut self, mut room: Vec<u8>) {
+    pub fn replace_by(&mut self, mut room: Vec<u8>) {
         room.extend_from_slice(self.bytes);
         let copy = NonNull::from(Box::leak(room.into_boxed_slice()));
         // SAFETY: the bytes are initialised, and came from the global allocator with the layout that `free` gives.

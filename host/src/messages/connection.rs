@@ -291,7 +291,10 @@ impl io::Write for Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         // It fails only in a forked child.
-        let has_regions = self.node.call(|node, _| Ok(!node.host.peers.entry(self.peer).regions.is_empty()));
+        let has_regions = self.node.call(|node, _| {
+            let state = node.host.peers.entry(self.peer);
+            Ok(!state.regions.is_empty() || state.inbox.region().is_some())
+        });
         if !self.node.handle.is_async && (has_regions.unwrap_or(false) || !self.reactor().has_thread()) {
             self.give_up(Abort::Dropped, FAREWELL);
         }

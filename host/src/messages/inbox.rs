@@ -24,6 +24,13 @@ pub(super) fn healthy(channel: &Channel) -> Result<(), ChannelError> {
     channel.failure().cloned().map_or(Ok(()), Err)
 }
 
+/// The sender of a long message waits for its receipt, so that must not wait for an answer.
+fn hurry_receipt(length: u64, channel: &mut Channel, device: &mut dyn Device) {
+    if length >= read_timing::SHORTEST {
+        channel.send_report(device);
+    }
+}
+
 /// How far the messages from one peer have come.
 #[derive(Default)]
 pub(crate) struct Inbox {
@@ -31,13 +38,13 @@ pub(crate) struct Inbox {
     given: u64,
     /// Those that follow, which have left the channel. The last is among them only if it is `whole`.
     held: Vec<u8>,
+    /// How many zeros follow them there, ready for the next.
+    spare: usize,
     /// The message, while READs bring it straight into the memory that `receive` returns.
     reading: Option<(Label, Ticket, VecRegion)>,
     /// The message, once that memory is `held`. Its sender hears of it only after [`Channel::confirm`].
     whole: Option<Label>,
     timing: ReadTiming,
-    /// How many zeros follow them there, ready for the next.
-    spare: usize,
     /// The buffer of a `receive_into` that has yet to return it, its length there, and its number.
     filling: Option<(Buffer, usize, u64)>,
     /// How many messages are whole in registered buffers. Their sender may count them as delivered, so
@@ -131,6 +138,7 @@ impl Inbox {
     fn confirm_whole(&mut self, channel: &mut Channel, device: &mut dyn Device) -> Vec<u8> {
         (self.given, self.whole) = (0, None);
         channel.confirm(device);
+        channel.send_report(device);
         mem::take(&mut self.held)
     }
 
@@ -164,7 +172,7 @@ impl Inbox {
             self.spare -= if let Ok(Next::Ready(piece)) = next { piece.length } else { 0 };
             match next? {
                 Next::Ready(piece) if piece.is_last => {
-                    self.given = 0;
+                    hurry_receipt(mem::take(&mut self.given) + length, channel, device);
                     return Ok(Next::Ready(mem::take(&mut self.held)));
                 }
                 Next::Ready(_) => {}
@@ -196,7 +204,10 @@ impl Inbox {
             match channel.read(device, &mut into[filled..]) {
                 Ok(Next::Ready(piece)) => {
                     filled += piece.length;
-                    self.given = if piece.is_last { 0 } else { self.given + piece.length as u64 };
+                    self.given += piece.length as u64;
+                    if piece.is_last {
+                        hurry_receipt(mem::take(&mut self.given), channel, device);
+                    }
                 }
                 // The next call meets it again.
                 _ if filled > 0 => break,
@@ -219,6 +230,7 @@ impl Inbox {
         match (self.take_filled(buffer), self.filling) {
             (Some(length), _) => {
                 channel.confirm(device);
+                hurry_receipt(length as u64, channel, device);
                 Ok(Next::Ready(length))
             }
             (None, Some((other, ..))) if other != buffer => Err(STILL_FILLING),
@@ -270,9 +282,8 @@ impl Inbox {
             return Ok(Next::Ready((label, self.filled)));
         }
         // Only a receive that the program waits for has a time of its own.
-        if needs_confirming && label.length >= read_timing::SHORTEST && channel.is_at_rendezvous() {
-            channel.allow_any_order(self.timing.start(label.length, now()));
-        }
+        let is_timed = needs_confirming && label.length >= read_timing::SHORTEST && channel.is_at_rendezvous();
+        channel.allow_any_order(!is_timed || self.timing.start(label.length, now()));
         let start = if needs_confirming { Channel::receive_unconfirmed } else { Channel::receive_into };
         let rest = Buffer::new(buffer.mr, buffer.offset + self.held.len(), buffer.length - self.held.len());
         let Next::Ready((_, ticket)) = start(channel, device, rest)? else { return Ok(Next::Pending) };

@@ -32,16 +32,20 @@ struct Offer {
 impl Connection {
     /// Returns false, and sends nothing, if the message must go into frames.
     pub(super) fn send_lent(&self, message: &[u8]) -> Result<bool> {
-        let (mut slice, mut room) = (LentSlice::new(self.context(), message), Vec::new());
+        LentSlice::during(self.context(), message, |slice| self.send_slice(slice))
+    }
+
+    fn send_slice(&self, slice: &mut LentSlice<'_>) -> Result<bool> {
+        let (length, mut room) = (slice.len(), Vec::new());
         let offer = self.wait(|node, io| {
             if !self.may_send(node, io)? {
                 return Ok(None);
             }
-            let Some(qp) = self.qp_for_lending(node, io, message.len()) else { return Ok(Some(None)) };
+            let Some(qp) = self.qp_for_lending(node, io, length) else { return Ok(Some(None)) };
             // An offer cannot be taken back, so the memory for its copy comes first.
-            let spare = node.spare.take().filter(|spare| spare.capacity() == message.len());
-            room = spare.map_or_else(|| reserve(message.len()), Ok)?;
-            Ok(Some(self.offer(node, io, qp, &mut slice)))
+            let spare = node.spare.take().filter(|spare| spare.capacity() == length);
+            room = spare.map_or_else(|| reserve(length), Ok)?;
+            Ok(Some(self.offer(node, io, qp, slice)))
         })?;
         let Some(offer) = offer else { return Ok(false) };
         if !self.await_reader(offer, &mut room)? {

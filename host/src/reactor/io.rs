@@ -170,10 +170,11 @@ impl Io {
         self.waiters.wake_leader();
     }
 
-    /// Starts what drivers have posted.
+    /// Starts all that drivers have posted. They batch by themselves, and may be about to leave.
     #[inline]
     pub fn transmit(&mut self, now: Instant) {
         for slot in self.devices.iter_mut().filter(|slot| slot.is_driven) {
+            slot.opened.device.release_posts();
             slot.deadline = slot.opened.device.transmit(now);
         }
     }

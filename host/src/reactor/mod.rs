@@ -6,10 +6,12 @@ mod handle;
 mod io;
 mod lazy;
 mod spin;
+mod spin_time;
 mod state;
 mod sync;
 mod wait;
 mod waiters;
+mod watch;
 
 use std::convert::Infallible;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -135,9 +137,10 @@ impl Reactor {
     }
 
     /// It fails in a forked child.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> verbs::Result<Guard<'_>> {
-        self.0.fork_guard.check().map(|()| self.0.monitor.lock())
+        self.0.fork_guard.check()?;
+        Ok(self.0.monitor.lock())
     }
 
     /// Starts the progress thread, if the reactor is to have one and it is not running.

@@ -12,8 +12,8 @@ use verbcore_core::types::Instant;
 use super::sync::{AtomicU32, Mutex, MutexGuard, now, park_timeout, pause, yield_now};
 use super::waiters::{Leader, TopicId, Waiters};
 
-/// A wait stays awake for this long after anything last moved.
-const SPIN: Duration = Duration::from_micros(200);
+/// A round of the wait loop that takes longer has given its core to another thread.
+const QUICK_ROUND: Duration = Duration::from_micros(4);
 /// How often a follower looks whether the thread that it relies on still turns the reactor.
 const STANDBY: Duration = Duration::from_millis(1);
 /// The same for the progress thread. A stock peer first retries after 67 ms.
@@ -21,8 +21,14 @@ const TICK: Duration = Duration::from_millis(2);
 /// A program that turns the reactor less often than this in a tick would throttle its peers.
 const ENOUGH_TURNS: u32 = 4;
 
+/// A look for work that is far quicker than a turn.
+pub(crate) trait Watch {
+    /// Spins for about a microsecond at most, and returns whether work has come.
+    fn watch(&mut self) -> bool;
+}
+
 /// What is behind the lock.
-pub(crate) trait Machine {
+pub(crate) trait Machine: Watch {
     type Descriptors;
 
     fn waiters(&mut self) -> &mut Waiters;
@@ -92,7 +98,7 @@ impl<M: Machine> Monitor<M> {
         Self { machine: Mutex::new(machine), turns: AtomicU32::new(0), contenders: AtomicU32::new(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_, M> {
         Guard { monitor: self, inner: Some(self.acquire()) }
     }
@@ -102,21 +108,25 @@ impl<M: Machine> Monitor<M> {
     }
 
     /// Only a caller's own callback, such as a logger, could have poisoned it.
-    #[inline]
+    #[inline(always)]
     fn acquire(&self) -> MutexGuard<'_, M> {
-        self.machine.try_lock().unwrap_or_else(|_| {
-            self.contenders.fetch_add(1, Ordering::Relaxed);
-            let machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
-            self.contenders.fetch_sub(1, Ordering::Relaxed);
-            machine
-        })
+        self.machine.try_lock().ok().unwrap_or_else(|| self.contend())
+    }
+
+    #[cold]
+    fn contend(&self) -> MutexGuard<'_, M> {
+        self.contenders.fetch_add(1, Ordering::Relaxed);
+        let machine = self.machine.lock().unwrap_or_else(PoisonError::into_inner);
+        self.contenders.fetch_sub(1, Ordering::Relaxed);
+        machine
     }
 
     /// The lock is not fair, so a thread that streams would take it again before a sleeping contender has woken.
     #[inline]
     fn give_way(&self) {
+        const PATIENCE: Duration = Duration::from_micros(200);
         let mut give_up = None;
-        while self.contenders.load(Ordering::Relaxed) > 0 && now() < *give_up.get_or_insert_with(|| now() + SPIN) {
+        while self.contenders.load(Ordering::Relaxed) > 0 && now() < *give_up.get_or_insert_with(|| now() + PATIENCE) {
             yield_now();
         }
     }
@@ -166,8 +176,9 @@ impl<M: Machine> Guard<'_, M> {
         waiters.last_wait += 1;
         let (id, mut time) = (*waiters.spinner.insert(waiters.last_wait), now());
         let (mut give_up, mut busy_at) = (time + wait.timeout, time);
+        let mut may_watch = false;
         let outcome = loop {
-            let may_sleep = time.since(busy_at) >= SPIN;
+            let may_sleep = self.waiters().spin.is_over(busy_at, time);
             let has_moved = self.turn(time, may_sleep);
             if !wait.is_event_loop {
                 self.count_turn(has_moved);
@@ -189,16 +200,26 @@ impl<M: Machine> Guard<'_, M> {
             if may_sleep && !is_busy {
                 self.waiters().spinner.take_if(|spinner| *spinner == id);
                 self.sleep(wait.topic, wakes, give_up);
+                self.waiters().spin.note_sleep(time, now());
+            } else if mem::take(&mut may_watch) && !is_busy && self.is_uncontended() && self.watch() {
+                // The time is still good enough, and the answer should not wait for the clock.
+                continue;
             } else {
                 self.unlocked(|| pause(if is_busy { None } else { Some(time.since(busy_at)) }));
             }
-            time = now();
+            let before = mem::replace(&mut time, now());
+            may_watch = time < before + QUICK_ROUND;
             busy_at = if is_busy { time } else { busy_at };
             give_up = if has_stepped { time + wait.timeout } else { give_up };
         };
         self.waiters().spinner.take_if(|spinner| *spinner == id);
         self.waiters().hand_over();
         outcome
+    }
+
+    #[inline]
+    fn is_uncontended(&mut self) -> bool {
+        self.monitor.contenders.load(Ordering::Relaxed) == 0 && !self.waiters().has_work_for_unlock()
     }
 
     /// One turn outside a wait. Returns its time.
@@ -281,16 +302,21 @@ impl<M: Machine> Guard<'_, M> {
         self.inner = Some(self.monitor.acquire());
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlock(&mut self) {
         if let Some(mut inner) = self.inner.take()
             && inner.waiters().has_work_for_unlock()
         {
-            let (tasks, _discarded) =
-                (mem::take(&mut inner.waiters().due_tasks), mem::take(&mut inner.waiters().discarded));
-            drop(inner);
-            tasks.into_iter().for_each(Waker::wake);
+            Self::unlock_and_work(inner);
         }
+    }
+
+    #[cold]
+    fn unlock_and_work(mut inner: MutexGuard<'_, M>) {
+        let (tasks, _discarded) =
+            (mem::take(&mut inner.waiters().due_tasks), mem::take(&mut inner.waiters().discarded));
+        drop(inner);
+        tasks.into_iter().for_each(Waker::wake);
     }
 }
 

@@ -10,6 +10,7 @@ use std::task::Waker;
 use slab::Slab;
 use verbcore_core::types::Instant;
 
+use super::spin_time::SpinTime;
 use super::sync::{Condvar, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,7 @@ pub(crate) struct Waiters {
     /// The newest wait that is awake. Only that one goes on spinning for as long as packets move.
     pub(super) spinner: Option<u64>,
     pub(super) last_wait: u64,
+    pub(super) spin: SpinTime,
     /// Whether a follower will wake soon by itself, to see if it must lead.
     pub(super) has_standby: bool,
     /// They are woken after the lock is released, because waking a task may drop it.
@@ -59,6 +61,7 @@ impl Waiters {
             alarm,
             spinner: None,
             last_wait: 0,
+            spin: SpinTime::default(),
             has_standby: false,
             due_tasks: Vec::new(),
             discarded: Vec::new(),
@@ -80,10 +83,20 @@ impl Waiters {
     }
 
     /// Tells all who wait on the topic that something has happened.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self, id: TopicId) {
         self.has_news = true;
         let Some(topic) = self.topics.get_mut(id.0) else { return };
+        if topic.signal.is_none() && topic.tasks.is_empty() && topic.followers == 0 && self.leader.is_none() {
+            topic.wakes += 1;
+        } else {
+            self.wake_sleepers(id);
+        }
+    }
+
+    #[inline(never)]
+    fn wake_sleepers(&mut self, id: TopicId) {
+        let topic = &mut self.topics[id.0];
         topic.signal.iter().for_each(|signal| signal.set());
         if !topic.tasks.is_empty() {
             self.due_tasks.append(&mut topic.tasks);

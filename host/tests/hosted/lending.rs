@@ -120,5 +120,7 @@ fn connections_that_end_in_the_middle_of_a_message_leave_nothing_on_their_device
         let (first, second) = if round % 2 == 0 { (a, b) } else { (b, a) };
         drop(first);
         eventually("the other side is told", || second.liveness().is_err());
+        let error = second.liveness().unwrap_err();
+        assert!(error.to_string().contains("dropped"), "round {round}: {error}");
     }
 }

@@ -169,6 +169,7 @@ pub struct SimLink {
     pub(crate) host: usize,
     pub(crate) gids: [Gid; 2],
     pub(crate) port: Port,
+    pub(crate) batch: u32,
 }
 
 impl Link for SimLink {
@@ -193,7 +194,17 @@ impl Link for SimLink {
         !network.happens(network.faults.congestion)
     }
 
-    fn send(&mut self, now: Instant, packet: &Transmit<'_>) {
+    fn send(&mut self, now: Instant, packets: &Transmit<'_>) {
+        packets.for_each_segment(|packet| self.send_one(now, packet));
+    }
+
+    fn room_in_batch(&self) -> u32 {
+        self.batch
+    }
+}
+
+impl SimLink {
+    fn send_one(&mut self, now: Instant, packet: &Transmit<'_>) {
         let envelope = packet.envelope();
         // Not zeros, so that padding which was never written shows.
         let mut bytes = vec![0xee; envelope.length() + packet.length()];

@@ -53,11 +53,13 @@ pub struct HostConfig {
     pub receive_buffer: Option<u32>,
     /// See [`SoftConfig::early_resend`]. It is on by default.
     pub early_resend: bool,
+    /// How many packets the link takes at once. With more than the default of 1, the device batches as a hosted one does.
+    pub batch: u32,
 }
 
 impl Default for HostConfig {
     fn default() -> Self {
-        Self { limits: Limits::new(8, 64), mtu: Mtu::B1024, receive_buffer: None, early_resend: true }
+        Self { limits: Limits::new(8, 64), mtu: Mtu::B1024, receive_buffer: None, early_resend: true, batch: 1 }
     }
 }
 
@@ -97,10 +99,10 @@ impl Simulator {
         let mut port = Port::new(LinkLayer::Ethernet, config.mtu);
         (port.gid_slots, port.receive_buffer) = (2, config.receive_buffer);
         let mut soft = SoftConfig::new(config.limits, u128::from(self.random()).to_le_bytes());
-        (soft.crc, soft.early_resend) = (crc32, config.early_resend);
+        (soft.crc, soft.early_resend, soft.hold_posts) = (crc32, config.early_resend, config.batch > 1);
 
         let storage = allocate(&vec![0xee; config.limits.storage_size()]);
-        let link = SimLink { network: self.network.clone(), host: host.0, gids, port };
+        let link = SimLink { network: self.network.clone(), host: host.0, gids, port, batch: config.batch };
         self.devices.push((self.builder)(storage, &soft, link)?);
         self.network.borrow_mut().attach(gids);
         Ok(host)

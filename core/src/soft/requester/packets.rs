@@ -2,16 +2,22 @@
 
 use core::ops::Range;
 
-use super::{Requester, Timer, psn_of};
+use super::{Requester, Stage, Timer, psn_of};
 use crate::mem::Node;
 use crate::qp::QpState;
 use crate::soft::common::Common;
-use crate::soft::config::{SHM, WINDOWS};
+use crate::soft::config::{BATCHING, WINDOWS};
 use crate::soft::shm;
 use crate::soft::store::{Addressee, Described, Outgoing, Place, SendWork, Source, Store};
-use crate::types::Instant;
 use crate::verbs::{Operation, SendFlags, Status};
-use crate::wire::{AtomicEth, Bth, Deth, Opcode, PacketKind, Position, Reth};
+use crate::wire::{AtomicEth, Bth, Deth, Opcode, PacketKind, Position, Reth, Sender};
+
+/// Behind that many bytes, a system call costs less than their copy.
+const LONGEST_HELD: u32 = 4096;
+/// A longer WRITE fills its own sends.
+const LONGEST_PADDED: u32 = 256 << 10;
+/// One ACK covers up to eight of its messages.
+const MOST_IN_PING_PONG: u32 = 9;
 
 impl Requester {
     /// The request whose next packet may go out now.
@@ -25,12 +31,12 @@ impl Requester {
         let state_allows = qp.state == QpState::Rts || (qp.state == QpState::Sqd && work.first < self.sent);
         let allowed = state_allows
             && !self.stalled
-            && !self.is_paused(store.now)
+            && !self.window.is_paused(store.now)
             && (!qp.is_reliable() || self.flow_allows(work, qp, store));
         allowed.then_some(node)
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn flow_allows(&self, work: &SendWork, qp: &Common, store: &Store<'_>) -> bool {
         let fenced = work.flags.contains(SendFlags::FENCE) && self.next == work.first && self.fetches_in_flight > 0;
         if fenced || matches!(self.timer, Timer::ReceiverNotReady(_)) {
@@ -58,17 +64,39 @@ impl Requester {
         self.cursor.is_some()
     }
 
-    /// Whether its pace holds the next packet back.
+    /// Whether the newest request is a short one behind more than a ping-pong ever has in flight.
     #[inline]
-    pub fn is_paused(&self, now: Instant) -> bool {
-        self.window.is_paused(now)
+    pub fn is_streaming(&self, store: &Store<'_>) -> bool {
+        let is_short = |node| store.sends.pool[node].length <= LONGEST_HELD;
+        BATCHING
+            && self.queue.len() > MOST_IN_PING_PONG
+            && self.sent > self.unacked
+            && self.queue.back().is_some_and(is_short)
     }
 
     /// Also returns whether the packet asks for an answer.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn poll_transmit(&mut self, qp: &mut Common, store: &mut Store<'_>) -> Option<(Described, bool)> {
         let node = self.sendable(qp, store)?;
+        let is_new_on_rc = self.next == self.sent && qp.is_reliable() && !self.is_in(Stage::Resending);
+        if BATCHING && is_new_on_rc && store.sends.pool[node].is_short_send() {
+            self.next_packet::<true>(node, qp, store)
+        } else {
+            self.next_packet::<false>(node, qp, store)
+        }
+    }
+
+    /// The commonest packet gets a copy of the code in which its kind is a constant.
+    #[inline(always)]
+    fn next_packet<const IS_NEW_SHORT_SEND: bool>(
+        &mut self,
+        node: Node,
+        qp: &mut Common,
+        store: &mut Store<'_>,
+    ) -> Option<(Described, bool)> {
         let (work, sges) = (&store.sends.pool[node], store.sends.sges(node));
+        let work = if IS_NEW_SHORT_SEND { &work.as_short_send(self.next) } else { work };
+        let is_reliable = IS_NEW_SHORT_SEND || qp.is_reliable();
         if WINDOWS && work.packets == 0 {
             self.run_local(node, qp, store);
             return None;
@@ -84,20 +112,20 @@ impl Requester {
         if fetches && start == self.sent {
             self.window.fit_pieces(start - self.unacked, qp, store);
         }
-        let end = if fetches { self.piece_end(work, start) } else { self.packet_end(work, qp) };
-        let (finished, is_new) = (end == work.end(), start >= self.sent);
+        let end = if fetches { self.piece_end(work, start) } else { self.packet_end(work, qp, store) };
+        let (finished, is_new) = (end == work.end(), IS_NEW_SHORT_SEND || start >= self.sent);
         if finished {
             self.cursor = store.sends.pool.next(node);
         }
         (self.next, self.sent) = (end, self.sent.max(end));
 
         // Only a long UC message can overrun its peer by itself.
-        if qp.is_reliable() || work.packets > 1 {
+        if is_reliable || work.packets > 1 {
             self.window.pace(end - start, store.now);
         }
 
-        let has_filled_hole = self.has_filled_hole(qp, &mut store.repairs);
-        let asks = qp.is_reliable() && (finished || fetches || has_filled_hole || self.wants_ack());
+        let has_filled_hole = !IS_NEW_SHORT_SEND && self.has_filled_hole(qp, &mut store.repairs);
+        let asks = is_reliable && (finished || fetches || has_filled_hole || self.wants_ack(qp));
         let offset = (start - work.first) as u32 * qp.mtu();
         let described = describe(work, start..end, offset, asks, qp, store.outgoing);
         if is_new {
@@ -105,6 +133,13 @@ impl Requester {
         } else {
             store.counters.retransmits += 1;
             qp.tally.count(|counts| counts.retransmits += 1);
+        }
+        if BATCHING && end - start > 1 {
+            store.outgoing.mtu = qp.settings.path_mtu;
+            store.outgoing.confirmed = is_reliable.then_some(psn_of(self.unacked));
+        }
+        if matches!(work.operation, Operation::Write(_)) && self.pads(work, qp, store) {
+            store.outgoing.headers.pad_to_first(qp.mtu());
         }
         store.outgoing.source = match sges {
             [sge] => Source::Region { place: Place::within(sge, offset), is_steady: is_new },
@@ -120,7 +155,7 @@ impl Requester {
             if has_filled_hole {
                 self.seek_next_hole(qp, store);
             }
-        } else if !qp.is_reliable() {
+        } else if !is_reliable {
             self.unacked = end;
             qp.tally.count(|counts| counts.acknowledged_at = store.now);
             if finished {
@@ -130,14 +165,28 @@ impl Requester {
         Some((described, asks))
     }
 
+    /// Whether each packet of a WRITE is made as long as its first, so that the next WRITE can join its segmented send.
+    #[inline]
+    fn pads(&self, work: &SendWork, qp: &Common, store: &Store<'_>) -> bool {
+        let is_segmented = BATCHING && store.room_in_batch > 1 && !qp.uses_shm() && !self.window.is_paced();
+        is_segmented && qp.peer == Sender::Fixed && work.packets > 1 && work.length <= LONGEST_PADDED
+    }
+
     /// The PSN after those that the next packet of a SEND or a WRITE stands for.
     #[inline(always)]
-    fn packet_end(&self, work: &SendWork, qp: &Common) -> u64 {
-        if !SHM || work.packets == 1 {
+    fn packet_end(&self, work: &SendWork, qp: &Common, store: &Store<'_>) -> u64 {
+        // On a network, a resend fills exactly its hole, and a pace spreads packets out.
+        if !BATCHING || work.packets == 1 || (!qp.uses_shm() && (self.next < self.sent || self.window.is_paced())) {
             return self.next + 1;
         }
-        let limit = if qp.is_reliable() { self.window_end(self.window.size()).min(work.end()) } else { work.end() };
-        limit.clamp(self.next + 1, self.next + u64::from(qp.widest_span(false)))
+        let mut limit = work.end();
+        if qp.is_reliable() {
+            limit = limit.min(self.window_end(self.window.size()));
+            if !qp.uses_shm() {
+                limit = limit.min(self.solicited.max(self.unacked) + self.window.ack_interval(qp));
+            }
+        }
+        limit.clamp(self.next + 1, self.next + u64::from(qp.widest_span(false, store.room_in_batch)))
     }
 
     /// A region of the request has gone.
@@ -151,9 +200,9 @@ impl Requester {
     }
 
     #[inline]
-    fn wants_ack(&self) -> bool {
+    fn wants_ack(&self, qp: &Common) -> bool {
         self.next >= self.window_end(self.window.size())
-            || self.next - self.solicited.max(self.unacked) >= self.window.ack_interval()
+            || self.next - self.solicited.max(self.unacked) >= self.window.ack_interval(qp)
     }
 }
 
@@ -196,7 +245,7 @@ fn describe(
             describe_datagram(addressee, Bth { destination: addressee.qpn, ..bth }, payload, qp, outgoing)
         }
     };
-    if SHM && payload > 0 {
+    if BATCHING && payload > 0 {
         outgoing.span = (packets.end - packets.start) as u32;
     }
     let headers = &mut outgoing.headers;

@@ -37,7 +37,7 @@ impl Probe {
 }
 
 impl Requester {
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let timer = match self.timer {
             Timer::Idle => None,

@@ -5,6 +5,7 @@ use crate::mem::{Fragment, Node};
 use crate::soft::common::Common;
 use crate::soft::holes::{Holes, SELECTIVE_REPEAT};
 use crate::soft::store::Store;
+use crate::types::Psn;
 use crate::verbs::{DropReason, Operation, SendFlags, Status};
 use crate::wire::{NakCode, OpcodeInfo, PacketKind, Sender, Syndrome, View};
 
@@ -48,6 +49,17 @@ impl Requester {
             }
             _ => Err(DropReason::BadResponse),
         }
+    }
+
+    /// Its part of [header prediction](crate::soft::predicted). Returns whether it has taken the packet.
+    #[inline(always)]
+    pub fn take_ack(&mut self, psn: Psn, aeth: &[u8], qp: &mut Common, store: &mut Store<'_>) -> bool {
+        let is_ack = matches!(*aeth, [syndrome, _, _, _] if matches!(Syndrome::from_byte(syndrome), Syndrome::Ack(_)));
+        let awaits_no_data = self.fetches_in_flight == 0 && self.next == self.sent;
+        let Some(number) = self.number_of(psn).filter(|_| is_ack && awaits_no_data) else { return false };
+        let outcome = self.acknowledge(number + 1, qp, store);
+        debug_assert_eq!(outcome, Ok(()));
+        true
     }
 
     #[cold]

@@ -8,11 +8,14 @@ use crate::types::{Instant, PACKET_OVERHEAD};
 /// What Linux's Soft-RoCE keeps outstanding, for a peer that has not said what it can hold.
 const UNKNOWN_PEER: u32 = 128;
 /// The most that may wait in buffers. More would only leave the processor's cache before it is read.
-const MOST_BUFFERED: u32 = 256;
+const MOST_BUFFERED: u32 = 1 << 20;
+/// The same in packets, where a pace shows a slower path. There it would only lengthen a queue.
+const MOST_BUFFERED_IF_PACED: u32 = 256;
 const LARGEST: u32 = 1 << 15;
-/// Both keep a full window from waiting on a single answer.
-const LONGEST_ACK_INTERVAL: u16 = 64;
-const USUAL_PIECE: u32 = 64;
+/// The packets that one ACK or one READ request stands for, so that a full window does not wait on a single answer.
+const USUAL_INTERVAL: u32 = 64;
+/// The same in bytes, where no pace spreads packets out. Each answer costs as much as 16 KiB of data.
+const UNPACED_INTERVAL: u32 = 256 << 10;
 /// A paced queue pair makes up for this much lost time, or for `BURST` packets.
 const CATCH_UP_NANOS: u64 = 1_000_000;
 const BURST: u64 = 8;
@@ -60,7 +63,9 @@ impl Window {
             peer.share(qp.settings.path_mtu.packets(shm::WINDOW))
         } else {
             let buffer = qp.settings.path.receive_buffer.map_or(UNKNOWN_PEER, |buffer| peer.share(packets(buffer, qp)));
-            buffer.min(MOST_BUFFERED).saturating_add(peer.share(peer.in_transit))
+            let most =
+                if peer.gap() > 0 { MOST_BUFFERED_IF_PACED } else { qp.settings.path_mtu.packets(MOST_BUFFERED) };
+            buffer.min(most).saturating_add(peer.share(peer.in_transit))
         };
         self.size = peer.share(peer.window).min(room).clamp(1, LARGEST) as u16;
         self.gap_nanos = peer.gap();
@@ -86,8 +91,13 @@ impl Window {
 
     /// After a timer, an ACK that covers two packets shows that none was lost.
     #[inline]
-    pub fn ack_interval(&self) -> u64 {
-        (self.size / 4).clamp(2, LONGEST_ACK_INTERVAL).into()
+    pub fn ack_interval(&self, qp: &Common) -> u64 {
+        u32::from(self.size / 4).clamp(2, self.longest_interval(qp)).into()
+    }
+
+    #[inline]
+    fn longest_interval(&self, qp: &Common) -> u32 {
+        if self.is_paced() { USUAL_INTERVAL } else { qp.settings.path_mtu.packets(UNPACED_INTERVAL) }
     }
 
     /// The size of a READ's pieces, this far after the oldest packet.
@@ -100,14 +110,14 @@ impl Window {
     pub fn fit_pieces(&mut self, outstanding: u64, qp: &Common, store: &Store<'_>) {
         let size = self.size_for_reads(qp, store);
         let fills_window = size.div_ceil(qp.settings.max_rd_atomic.max(1).into()).next_power_of_two();
-        let piece = (size / 2).min(USUAL_PIECE).max(fills_window).min(size).ilog2() as u8;
+        let piece = (size / 2).min(self.longest_interval(qp)).max(fills_window).min(size).ilog2() as u8;
         if let (0, true, Ok(outstanding)) = (self.former_packets, piece != self.piece, outstanding.try_into()) {
             (self.former_piece, self.former_packets, self.piece) = (self.piece, outstanding, piece);
         }
     }
 
     /// `count` of the `outstanding` packets have been acknowledged.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn acknowledged(&mut self, count: u64, outstanding: u64, store: &mut Store<'_>) {
         let (short_count, was_recovering) = (count.try_into().unwrap_or(u16::MAX), self.recovering > 0);
         self.recovering = self.recovering.saturating_sub(short_count);
@@ -131,6 +141,11 @@ impl Window {
             self.recovering = outstanding.clamp(1, u16::MAX.into()) as u16;
             self.refresh(qp, store);
         }
+    }
+
+    #[inline]
+    pub fn is_paced(&self) -> bool {
+        self.gap_nanos > 0
     }
 
     #[inline]

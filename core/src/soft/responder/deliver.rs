@@ -7,13 +7,13 @@ use crate::soft::common::Common;
 use crate::soft::store::Store;
 use crate::types::{MAX_MESSAGE, RemoteAddress, RemoteKey};
 use crate::verbs::{Completion, CompletionKind};
-use crate::wire::{OpcodeInfo, PacketKind, Position, Reth, View};
+use crate::wire::{OpcodeInfo, PacketKind, Position, Reth, Sender, View, WRITE_FILLER};
 
 /// A message whose last packet has not come. An `Option<Reth>` would cost each queue pair 16 bytes more.
 #[derive(Clone, Copy)]
 pub(super) struct Message {
     /// The bytes placed so far.
-    placed: u32,
+    pub placed: u32,
     /// A WRITE has the other fields, from the header of its first packet.
     is_write: bool,
     address: u64,
@@ -28,10 +28,18 @@ impl Message {
         Self { placed: 0, is_write: reth.is_some(), address, key, length }
     }
 
-    fn write(&self) -> Option<Reth> {
+    pub fn write(&self) -> Option<Reth> {
         let remote = RemoteAddress { address: self.address, key: self.key };
         self.is_write.then_some(Reth { remote, length: self.length })
     }
+}
+
+/// A peer that has agreed on a fixed IPv4 ID may make a WRITE's other packets as long as its first.
+#[inline]
+pub(super) fn without_filler<'a>(payload: &'a [u8], kind: PacketKind, position: Position, qp: &Common) -> &'a [u8] {
+    let may_have_one = kind == PacketKind::Write && !position.starts() && qp.peer == Sender::Fixed;
+    let mtu = qp.mtu() as usize;
+    if may_have_one && payload.len() == mtu + WRITE_FILLER { &payload[..mtu] } else { payload }
 }
 
 impl Responder {
@@ -47,7 +55,8 @@ impl Responder {
         if !packet.is_intact() {
             return Err(Fault::Withdrawn);
         }
-        let length = u32::try_from(packet.payload.len()).map_err(|_| Fault::Invalid)?;
+        let payload = without_filler(packet.payload, info.kind, info.position, qp);
+        let length = u32::try_from(payload.len()).map_err(|_| Fault::Invalid)?;
         let longest = packet.span() * qp.mtu();
         let shortest = match info.position {
             Position::First | Position::Middle => longest,
@@ -62,7 +71,7 @@ impl Responder {
         if !(shortest..=longest).contains(&length) {
             return Err(Fault::Invalid);
         }
-        let fragment = Fragment { bytes: packet.payload, after: message.placed, is_last: info.position.ends() };
+        let fragment = Fragment { bytes: payload, after: message.placed, is_last: info.position.ends() };
         let partial = self.partial;
         let mut kind = match message.write() {
             Some(reth) => self.place_write(reth, fragment, info.immediate, qp, store)?,
@@ -78,7 +87,7 @@ impl Responder {
             store.regions.invalidate(key, qp.spec.pd, Some(qp.qpn)).ok_or(Fault::Access)?;
             kind = CompletionKind::RecvInvalidate;
         }
-        qp.tally.delivered(packet.payload.len(), store.now);
+        qp.tally.delivered(payload.len(), store.now);
         let placed = message.placed + length;
         self.message = (!info.position.ends()).then_some(Message { placed, ..message });
         let completes = info.position.ends() && (kind != CompletionKind::RecvWrite || info.immediate);
@@ -109,8 +118,8 @@ impl Responder {
         if placed { Ok(CompletionKind::Recv) } else { Err(Fault::ReceiveRegionGone) }
     }
 
-    #[inline]
-    fn place_write(
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn place_write(
         &mut self,
         reth: Reth,
         fragment: Fragment<'_>,

@@ -3,6 +3,7 @@
 mod deliver;
 mod fetch;
 mod hold;
+mod predicted;
 mod reliable;
 mod replies;
 mod unreliable;

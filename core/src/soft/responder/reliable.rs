@@ -6,7 +6,7 @@ use crate::soft::config::SHM;
 use crate::soft::store::Store;
 use crate::types::Psn;
 use crate::verbs::DropReason;
-use crate::wire::{NakCode, OpcodeInfo, PacketKind, Syndrome, View};
+use crate::wire::{Bth, NakCode, OpcodeInfo, PacketKind, Syndrome, View};
 
 impl Responder {
     pub fn expected(&self) -> Psn {
@@ -73,13 +73,8 @@ impl Responder {
         let mut packets = packet.span();
         if matches!(info.kind, PacketKind::Send | PacketKind::Write) {
             let completed_receive = self.deliver(packet, info, qp, store)?;
-            // A message whose completion was lost must not be acknowledged.
-            if qp.failing.is_some() {
-                self.nak = Some((self.expected, Syndrome::Nak(NakCode::RemoteOperation)));
+            if !self.confirm(packet.bth(), completed_receive, qp, store) {
                 return Ok(());
-            }
-            if packet.bth().ack_request {
-                self.owe_ack(completed_receive, store);
             }
         } else {
             packets = self.start_fetch(packet, info, qp, store)?;
@@ -89,6 +84,18 @@ impl Responder {
             self.msn = self.msn.next();
         }
         Ok(())
+    }
+
+    /// Owes what a packet has earned that was placed. Returns whether it counts as executed.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn confirm(&mut self, bth: Bth, completed_receive: bool, qp: &Common, store: &Store<'_>) -> bool {
+        // A message whose completion was lost must not be acknowledged.
+        if qp.failing.is_some() {
+            self.nak = Some((self.expected, Syndrome::Nak(NakCode::RemoteOperation)));
+        } else if bth.ack_request {
+            self.owe_ack(completed_receive, store);
+        }
+        qp.failing.is_none()
     }
 
     #[cold]

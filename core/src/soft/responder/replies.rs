@@ -3,7 +3,7 @@
 use super::{Ack, Fault, Responder};
 use crate::qp::{Access, QpState};
 use crate::soft::common::{Common, QpEvent};
-use crate::soft::config::SHM;
+use crate::soft::config::{BATCHING, SHM};
 use crate::soft::store::{Described, Reply, Source, Store};
 use crate::types::{Instant, Psn};
 use crate::wire::{Aeth, Bth, NakCode, PacketKind, Position, Reth, Syndrome};
@@ -50,13 +50,17 @@ impl Responder {
     /// There must be one.
     #[inline]
     pub fn describe_acknowledgement(&mut self, qp: &Common, store: &mut Store<'_>) -> Described {
-        let (psn, syndrome) = self.nak.take().unwrap_or((self.expected.minus(1), Syndrome::ACK));
+        let nak = self.nak.take();
+        let (psn, syndrome) = nak.unwrap_or((self.expected.minus(1), Syndrome::ACK));
         // A NAK acknowledges only what is before it.
-        if syndrome == Syndrome::ACK || psn == self.expected || qp.state == QpState::Error {
+        if nak.is_none() || psn == self.expected || qp.state == QpState::Error {
             self.ack = Ack::None;
         }
-        store.counters.naks_sent += u64::from(matches!(syndrome, Syndrome::Nak(_)));
-        store.counters.rnr_naks_sent += u64::from(matches!(syndrome, Syndrome::ReceiverNotReady(_)));
+        match syndrome {
+            Syndrome::Nak(_) => store.counters.naks_sent += 1,
+            Syndrome::ReceiverNotReady(_) => store.counters.rnr_naks_sent += 1,
+            _ => {}
+        }
         store.outgoing.acknowledgement(qp.route(), &acknowledgement(psn, qp), Aeth { syndrome, msn: self.msn })
     }
 
@@ -79,9 +83,11 @@ impl Responder {
         let (node, reply) =
             store.records.iter(&self.records).find_map(|node| Some((node, store.records[node].reply?)))?;
         let Reply { psn, rest, starts, dispensable } = reply;
+        // A peer within its depth has had every answer that is no longer on record.
+        let confirmed = self.records.front().filter(|_| BATCHING).map(|oldest| store.records[oldest].first_psn);
         let record = &mut store.records[node];
-        let length = rest.length.min(qp.widest_span(record.in_any_order) * qp.mtu());
-        let span = if SHM { qp.settings.path_mtu.packets(length) } else { 1 };
+        let length = rest.length.min(qp.widest_span(record.in_any_order, store.room_in_batch) * qp.mtu());
+        let span = if BATCHING { qp.settings.path_mtu.packets(length) } else { 1 };
         let position = Position::new(starts, length == rest.length);
         let kind = if record.found.is_some() { PacketKind::AtomicAcknowledge } else { PacketKind::ReadResponse };
         let (outgoing, payload) = (&mut *store.outgoing, if record.found.is_some() { 0 } else { length });
@@ -108,8 +114,9 @@ impl Responder {
             // A queue pair that has failed can lend nothing.
             let is_steady = !record.answered && (!SHM || qp.state != QpState::Error);
             outgoing.source = Source::Region { place, is_steady };
-            if SHM {
+            if BATCHING {
                 (outgoing.span, outgoing.in_any_order) = (span, record.in_any_order);
+                (outgoing.mtu, outgoing.confirmed) = (qp.settings.path_mtu, confirmed);
             }
             if !record.answered {
                 qp.tally.count(|counts| {

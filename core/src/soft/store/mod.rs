@@ -2,6 +2,7 @@
 
 mod completions;
 mod congestion;
+mod held_posts;
 mod outgoing;
 mod peers;
 mod receives;
@@ -13,6 +14,7 @@ mod windows;
 
 pub(super) use completions::{Completions, Entry, Ticket};
 pub(super) use congestion::Sign;
+use held_posts::HeldPosts;
 pub(super) use outgoing::{Described, Outgoing, Route, Source};
 pub(super) use peers::{PeerIndex, Peers};
 pub(super) use receives::{ReceiveQueue, Receives};
@@ -49,6 +51,10 @@ pub(super) struct Store<'s> {
     pub crc: Crc32,
     pub early_resend: bool,
     pub hold_acks: bool,
+    pub predicts: bool,
+    pub held_posts: HeldPosts,
+    /// How many packets the link can take as one, now.
+    pub room_in_batch: u32,
     pub acts_as_nic: bool,
     /// Whether a queue pair has been flushed or reset since the loans were reviewed.
     pub has_flushed: bool,
@@ -94,6 +100,9 @@ impl<'s> Store<'s> {
             crc: config.crc,
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,
+            predicts: config.predicts,
+            held_posts: HeldPosts::new(config.hold_posts),
+            room_in_batch: 1,
             acts_as_nic: config.acts_as_nic,
             has_flushed: false,
             remote_accesses: 0,

@@ -3,8 +3,8 @@
 use super::regions::Place;
 use crate::mem::Node;
 use crate::qp::Path;
-use crate::soft::config::SHM;
-use crate::types::{Gid, Qpn};
+use crate::soft::config::BATCHING;
+use crate::types::{Gid, Mtu, Psn, Qpn};
 use crate::wire::{Aeth, Bth, Envelope, HeaderBytes, HiddenFields};
 
 /// The part of a path that goes into packets.
@@ -64,6 +64,10 @@ pub(in crate::soft) struct Outgoing {
     pub source: Source,
     /// How many PSNs it stands for.
     pub span: u32,
+    /// Where it stands for several: the payload of each.
+    pub mtu: Mtu,
+    /// Where it stands for several of RC: the peer has read all of their kind before this one.
+    pub confirmed: Option<Psn>,
     /// Whether it is READ data that may land in any order.
     pub in_any_order: bool,
     /// Whether its queue pair's last packet went through shared memory.
@@ -78,7 +82,24 @@ impl Outgoing {
         let source = Source::Region { place: Place::default(), is_steady: false };
         let envelope = Envelope::new(Gid::default(), Gid::default());
         let (from, headers) = (Qpn::default(), HeaderBytes::EMPTY);
-        Self { from, envelope, fixed_ipv4_id: false, headers, source, span: 1, in_any_order: false, uses_shm: false }
+        Self {
+            from,
+            envelope,
+            fixed_ipv4_id: false,
+            headers,
+            source,
+            span: 1,
+            mtu: Mtu::default(),
+            confirmed: None,
+            in_any_order: false,
+            uses_shm: false,
+        }
+    }
+
+    /// How many packets it puts on the link.
+    #[inline]
+    pub fn packets(&self) -> u32 {
+        if BATCHING && !self.uses_shm { self.span } else { 1 }
     }
 
     /// What the ICRC is computed for, if the packet travels in `envelope`.
@@ -88,11 +109,11 @@ impl Outgoing {
     }
 
     /// Begins a packet with `payload` bytes. Further headers and the source are the caller's to add.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn start(&mut self, route: Route, bth: &Bth, payload: u32) -> Described {
         let Route { source, destination, flow_label, udp_port: destination_port, traffic_class, hop_limit, .. } = route;
         self.fixed_ipv4_id = route.fixed_ipv4_id;
-        if SHM {
+        if BATCHING {
             (self.span, self.in_any_order) = (1, false);
         }
         let envelope = &mut self.envelope;

@@ -3,9 +3,9 @@
 use super::Regions;
 use crate::mem::{Arena, Fifo, Footprint, IndexList, Node, Pool, Rows, Slab};
 use crate::qp::Access;
-use crate::soft::config::Limits;
+use crate::soft::config::{BATCHING, Limits};
 use crate::soft::entropy::Entropy;
-use crate::verbs::{Cause, Event, ObjectKind, Pd, RecvRequest, Sge, Srq, SrqSpec, check, vacancy};
+use crate::verbs::{Cause, Event, ObjectKind, Payload, Pd, RecvRequest, Sge, Srq, SrqSpec, check, vacancy};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Srq);
 
@@ -92,7 +92,7 @@ impl<'s> Receives<'s> {
     }
 
     /// Posts to `queue`, which `spec` describes.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn post(
         &mut self,
         queue: &mut ReceiveQueue,
@@ -101,13 +101,38 @@ impl<'s> Receives<'s> {
         regions: &mut Regions<'_>,
     ) -> Result<(), Cause> {
         check::receive(request, spec.max_sges)?;
-        let sges = request.payload.sges();
+        match request.payload.sges() {
+            // The commonest list gets a copy of the code that has no loops.
+            [sge] if BATCHING => self.post_list(queue, spec, (request.id, &[*sge]), regions),
+            sges => self.post_any_list(queue, spec, (request.id, sges), regions),
+        }
+    }
+
+    #[cfg_attr(feature = "batching", inline(never))]
+    fn post_any_list(
+        &mut self,
+        queue: &mut ReceiveQueue,
+        spec: &SrqSpec,
+        request: (u64, &[Sge]),
+        regions: &mut Regions<'_>,
+    ) -> Result<(), Cause> {
+        self.post_list(queue, spec, request, regions)
+    }
+
+    #[inline(always)]
+    fn post_list(
+        &mut self,
+        queue: &mut ReceiveQueue,
+        spec: &SrqSpec,
+        (id, sges): (u64, &[Sge]),
+        regions: &mut Regions<'_>,
+    ) -> Result<(), Cause> {
         regions.check_list(sges, spec.pd, Access::LOCAL_WRITE)?;
         if queue.waiting.len() + queue.in_use >= spec.depth {
             return Err(Cause::QueueFull);
         }
-        let capacity = request.payload.length().min(crate::types::MAX_MESSAGE.into()) as u32;
-        let work = ReceiveWork { id: request.id, capacity, sge_count: sges.len() as u8 };
+        let capacity = Payload::List(sges).length().min(crate::types::MAX_MESSAGE.into()) as u32;
+        let work = ReceiveWork { id, capacity, sge_count: sges.len() as u8 };
         self.sges.set(self.pool.push(&mut queue.waiting, work), sges);
         regions.hold(sges);
         Ok(())
@@ -128,11 +153,22 @@ impl<'s> Receives<'s> {
         let node = self.pool.detach(&mut queue.waiting)?;
         queue.in_use += 1;
         let left = queue.waiting.len();
-        if let Some(srq) = srq.filter(|srq| left < self.shared[srq.0].limit) {
+        if let Some(srq) = srq
+            && left < self.shared[srq.0].limit
+        {
             self.shared[srq.0].limit = 0;
             self.below_limit.push(srq.0.slot);
         }
         Some(node)
+    }
+
+    /// Puts a whole message into the oldest waiting receive, frees that, and returns its id. If it has not exactly one
+    /// entry, or that cannot take the message, nothing changes.
+    #[inline(always)]
+    pub fn fill_oldest(&mut self, queue: &mut ReceiveQueue, message: &[u8], regions: &mut Regions<'_>) -> Option<u64> {
+        let [sge] = self.sges(queue.waiting.front()?) else { return None };
+        regions.fill_and_release(sge, message)?;
+        self.pool.pop(&mut queue.waiting).map(|work| work.id)
     }
 
     /// Makes a receive that was taken the oldest waiting one again.
@@ -143,7 +179,7 @@ impl<'s> Receives<'s> {
     }
 
     /// Frees a receive that was taken, and returns its id.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn finish(&mut self, node: Node, own: &mut ReceiveQueue, srq: Option<Srq>, regions: &mut Regions<'_>) -> u64 {
         srq.map_or(own, |srq| &mut self.shared[srq.0].queue).in_use -= 1;
         self.free(node, regions)
@@ -154,7 +190,7 @@ impl<'s> Receives<'s> {
         self.pool.detach(&mut queue.waiting).map(|node| self.free(node, regions))
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn free(&mut self, node: Node, regions: &mut Regions<'_>) -> u64 {
         regions.release(self.sges(node));
         self.pool.free(node).id

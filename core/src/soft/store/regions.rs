@@ -61,6 +61,11 @@ impl Place {
         self.mr
     }
 
+    #[inline]
+    pub fn plus(self, bytes: u32) -> Self {
+        Self { offset: self.offset + bytes as usize, ..self }
+    }
+
     /// `offset` bytes into an entry of a posted list.
     #[inline]
     pub fn within(sge: &Sge, offset: u32) -> Self {
@@ -142,7 +147,7 @@ impl<'s> Regions<'s> {
     }
 
     /// Checks the list of a request that is being posted.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn check_list(&self, sges: &[Sge], pd: Pd, needed: Access) -> Result<(), Cause> {
         sges.iter().try_for_each(|sge| {
             let region = match self.get(sge.mr) {
@@ -185,7 +190,7 @@ impl<'s> Regions<'s> {
     }
 
     /// Checks a peer's key, range and rights. An empty range needs none of them, and none fits a borrowed region.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn resolve(&self, remote: RemoteAddress, length: u32, pd: Pd, qpn: Qpn, needed: Access) -> Option<Place> {
         if length == 0 {
             return Some(Place::default());
@@ -194,7 +199,7 @@ impl<'s> Regions<'s> {
         if WINDOWS && in_region.is_none() { self.resolve_window(remote, length, pd, qpn, needed) } else { in_region }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn resolve_region(&self, remote: RemoteAddress, length: u32, pd: Pd, qpn: Qpn, needed: Access) -> Option<Place> {
         let mr = Mr(self.table.key_at(self.keys.slot(remote.key.0))?);
         let region = self.table.get(mr.0)?;
@@ -234,8 +239,10 @@ impl<'s> Regions<'s> {
     /// Writes a fragment of a range that starts `fragment.after` bytes before `place`.
     #[inline]
     pub fn write(&mut self, place: Place, fragment: Fragment<'_>, partial: &mut PartialWord) {
-        let region = self.table.get_mut(place.mr.0);
-        let copied = region.is_some_and(|region| region.source.mapped.place(place.offset, fragment, partial).is_ok());
+        let copied = match self.table.get_mut(place.mr.0) {
+            Some(region) => region.source.mapped.place(place.offset, fragment, partial).is_ok(),
+            None => false,
+        };
         debug_assert!(copied || fragment.bytes.is_empty(), "the range was checked");
     }
 
@@ -249,8 +256,8 @@ impl<'s> Regions<'s> {
 
     /// Copies a fragment of a message into a list that has room. Returns false, and writes nothing,
     /// if a region is gone.
-    #[inline]
     #[must_use]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn scatter(&mut self, sges: &[Sge], fragment: Fragment<'_>, partial: &mut PartialWord) -> bool {
         if let [sge] = sges {
             let Place { mr, offset } = Place::within(sge, fragment.after);
@@ -260,7 +267,16 @@ impl<'s> Regions<'s> {
         self.scatter_to_list(sges, fragment, partial)
     }
 
-    /// The same for a pull, `after` bytes into one entry. `None` if the pull has failed.
+    /// [`Regions::scatter`] and [`Regions::release`] for a whole message and one entry, or else neither.
+    #[inline(always)]
+    pub fn fill_and_release(&mut self, sge: &Sge, message: &[u8]) -> Option<()> {
+        let region = self.table.get_mut(sge.mr.0).filter(|_| message.len() <= sge.length as usize)?;
+        region.source.mapped.write_in_order(sge.offset, message).ok()?;
+        region.users -= 1;
+        Some(())
+    }
+
+    /// Like `scatter`, for a pull, `after` bytes into one entry. `None` if the pull has failed.
     pub fn pull(&mut self, sge: &Sge, after: u32, pull: Pull<'_>, partial: &mut PartialWord) -> Option<bool> {
         let Some(region) = self.table.get_mut(sge.mr.0) else { return Some(false) };
         let pulled = region.source.mapped.place_with(Place::within(sge, after).offset, after, pull, partial);

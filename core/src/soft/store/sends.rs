@@ -32,6 +32,19 @@ pub(in crate::soft) struct SendWork {
 }
 
 impl SendWork {
+    /// Whether it is a SEND of one packet, with nothing in its headers but the usual.
+    #[inline]
+    pub fn is_short_send(&self) -> bool {
+        let is_plain = self.immediate.is_none() && SendFlags::SIGNALLED.contains(self.flags);
+        matches!(self.operation, Operation::Send) && self.packets == 1 && is_plain
+    }
+
+    /// The same request, with constants for all that this says, if it is on a connection.
+    #[inline(always)]
+    pub fn as_short_send(&self, first: u64) -> Self {
+        Self { first, packets: 1, length: self.length, ..Self::default() }
+    }
+
     /// The packet after its last.
     pub fn end(&self) -> u64 {
         self.first + u64::from(self.packets)

@@ -8,7 +8,7 @@ use crate::verbs::{
 };
 
 /// Checks all of a send but the handles that it names, and returns its length.
-#[inline]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn send(
     request: &SendRequest<'_>,
     state: QpState,

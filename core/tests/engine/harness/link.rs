@@ -29,6 +29,10 @@ pub struct MemoryLink {
     pub ipv4_id: u16,
     /// It is in the middle of a batch unless the outbox holds a multiple of this.
     pub batch: usize,
+    /// How many packets it offers to cut apart.
+    pub room_in_batch: u32,
+    /// How often the device has called `send`.
+    pub sends: usize,
     /// How many payloads it has gathered from registered memory.
     pub gathered: usize,
     /// Each with its packet's place in the outbox, and the bytes that `Transmit::write` gave.
@@ -51,10 +55,25 @@ impl MemoryLink {
             header_known: true,
             ipv4_id: 0,
             batch: 1,
+            room_in_batch: 1,
+            sends: 0,
             gathered: 0,
             gaps,
             groups: Vec::new(),
         }
+    }
+
+    fn send_one(&mut self, packet: &Transmit<'_>) {
+        // Not zeros, so that padding which was never written shows.
+        let (mut envelope, mut bytes) = (packet.envelope(), vec![0xee; packet.length()]);
+        envelope.ipv4_id = self.ipv4_id;
+        let mut whole = bytes.clone();
+        assert_eq!(packet.write(&envelope, &mut whole), Ok(packet.length()));
+        match packet.write_around(&envelope, &mut bytes).unwrap() {
+            Some(gap) => self.gaps.push((self.outbox.len(), gap, whole)),
+            None => assert_eq!(bytes, whole),
+        }
+        self.outbox.push(Frame { envelope, bytes });
     }
 }
 
@@ -87,18 +106,14 @@ impl Link for MemoryLink {
         self.room > 0
     }
 
-    fn send(&mut self, _now: Instant, packet: &Transmit<'_>) {
+    fn send(&mut self, _now: Instant, packets: &Transmit<'_>) {
         self.room = self.room.checked_sub(1).expect("the device sends only when the link is ready");
-        // Not zeros, so that padding which was never written shows.
-        let (mut envelope, mut bytes) = (packet.envelope(), vec![0xee; packet.length()]);
-        envelope.ipv4_id = self.ipv4_id;
-        let mut whole = bytes.clone();
-        assert_eq!(packet.write(&envelope, &mut whole), Ok(packet.length()));
-        match packet.write_around(&envelope, &mut bytes).unwrap() {
-            Some(gap) => self.gaps.push((self.outbox.len(), gap, whole)),
-            None => assert_eq!(bytes, whole),
-        }
-        self.outbox.push(Frame { envelope, bytes });
+        self.sends += 1;
+        packets.for_each_segment(|packet| self.send_one(packet));
+    }
+
+    fn room_in_batch(&self) -> u32 {
+        self.room_in_batch
     }
 
     fn join(&mut self, group: Gid) -> Result<(), verbcore_core::verbs::Cause> {

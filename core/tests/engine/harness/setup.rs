@@ -28,6 +28,8 @@ pub struct Setup {
     pub peer_port: u16,
     pub fixed_ipv4_id: bool,
     pub early_packets: u32,
+    pub room_in_batch: u32,
+    pub hold_posts: bool,
 }
 
 impl Default for Setup {
@@ -50,6 +52,8 @@ impl Default for Setup {
             peer_port: ROCE_UDP_PORT,
             fixed_ipv4_id: false,
             early_packets: 0,
+            room_in_batch: 1,
+            hold_posts: false,
         }
     }
 }
@@ -108,13 +112,13 @@ impl Setup {
     fn node(self, host: u8, clock: Rc<Cell<Instant>>) -> Node {
         let address = if self.ipv6 { format!("2001:db8::{host}") } else { format!("192.0.2.{host}") };
         let mut link = MemoryLink::new(address.parse().unwrap());
-        link.port.receive_buffer = self.own_buffer;
+        (link.port.receive_buffer, link.room_in_batch) = (self.own_buffer, self.room_in_batch);
         let mut limits = Limits::new(4, 64);
         (limits.max_sges, limits.reads, limits.last_acks) = (4, 64, self.last_acks);
         (limits.peers, limits.early_packets) = (4, self.early_packets);
         (limits.windows, limits.attachments) = (2, 2);
         let mut config = SoftConfig::new(limits, [host; 16]);
-        config.early_resend = self.early_resend;
+        (config.early_resend, config.hold_posts) = (self.early_resend, self.hold_posts);
         let storage = Box::leak(Box::new_uninit_slice(limits.storage_size()));
         let mut device = SoftDevice::new(storage, &config, link).unwrap();
 

@@ -210,6 +210,10 @@ impl Link for SharedLink {
         self.udp.is_mid_batch()
     }
 
+    fn room_in_batch(&self) -> u32 {
+        self.udp.room_in_batch()
+    }
+
     fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
         self.udp.flush(now, payloads)
     }

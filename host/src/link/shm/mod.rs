@@ -104,6 +104,14 @@ impl ShmLink {
         !self.active.is_empty()
     }
 
+    /// Spins for about a microsecond, and returns whether a ring has a packet.
+    #[inline]
+    pub fn watch(&self) -> bool {
+        const LOOKS: usize = 256;
+        let mut rings = self.active.iter().map(|id| &self.peers[id.0].rings).cycle().take(LOOKS);
+        rings.any(verbcore_linux::shm::Rings::has_record)
+    }
+
     pub fn reaches(&self, path: &Path) -> bool {
         matches!(self.routes.get(&Address { gid: path.destination, port: path.udp_port }), Some(Some(_)))
     }
@@ -175,6 +183,13 @@ impl ShmLink {
     /// Ends a batch of sends.
     #[inline]
     pub fn flush(&mut self) {
+        if !self.unpublished.is_empty() {
+            self.publish();
+        }
+    }
+
+    #[inline(never)]
+    fn publish(&mut self) {
         while let Some(id) = self.unpublished.pop() {
             self.peers[id.0].publish();
             // An answer is likely.

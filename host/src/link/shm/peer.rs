@@ -167,7 +167,15 @@ impl Peer {
                 let Some(payload) = payload else { return has_read_socket };
                 (self.envelope.traffic_class, bytes) = (traffic_class, bytes + length as usize);
                 let (envelope, headers, is_intact) = (&self.envelope, record.headers(), &|| record.is_intact());
-                deliver(&ShmPacket { envelope, headers, payload, pull, span: span.into(), is_intact });
+                deliver(&ShmPacket {
+                    envelope,
+                    headers,
+                    payload,
+                    pull,
+                    span: span.into(),
+                    is_in_ring: record.is_in_ring(),
+                    is_intact,
+                });
                 true
             };
             match self.rings.read(take) {

@@ -12,7 +12,7 @@ use verbcore::{Status, Transport, allocate};
 use verbcore_core::connect::{Endpoint, establish, negotiate};
 use verbcore_core::soft::{Link, SoftDevice, Transmit};
 use verbcore_core::types::{GidEntry, Instant, Port, PortNumber, Psn};
-use verbcore_core::wire::{Datagram, Envelope, MAX_PACKET};
+use verbcore_core::wire::{Datagram, Envelope, IcrcSeeds, MAX_PACKET};
 
 use super::hosted;
 
@@ -34,6 +34,8 @@ struct Packet {
 struct Slot {
     gid: GidEntry,
     packet: Box<Packet>,
+    /// As the UDP link has.
+    seeds: IcrcSeeds,
 }
 
 impl Link for Slot {
@@ -55,7 +57,8 @@ impl Link for Slot {
     fn send(&mut self, _now: Instant, transmit: &Transmit<'_>) {
         let packet = &mut *self.packet;
         packet.envelope = transmit.envelope();
-        packet.length = transmit.write(&packet.envelope, &mut packet.bytes).unwrap_or(0);
+        packet.length =
+            transmit.write_in_stream(&packet.envelope, &mut packet.bytes, &mut self.seeds, |_, _, _| None).unwrap_or(0);
     }
 }
 
@@ -73,7 +76,7 @@ impl End {
         let gid = hosted::gid(Ipv4Addr::new(127, 0, 0, host));
         let (source, envelope) = (gid.slot, Envelope::new(gid.slot.gid, gid.slot.gid));
         let packet = Box::new(Packet { envelope, length: 0, bytes: [0; MAX_PACKET] });
-        let mut device = hosted::device(Slot { gid, packet }, host)?;
+        let mut device = hosted::device(Slot { gid, packet, seeds: IcrcSeeds::default() }, host)?;
         let (pd, cq) = (device.create_pd()?, device.create_cq(32)?);
         let qp = device.create_qp(&QpSpec::new(Transport::Rc, pd, cq, 16))?;
         let mr = device.register(pd, allocate(SIZE as usize)?, Access::LOCAL_WRITE)?;

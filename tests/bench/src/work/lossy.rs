@@ -86,6 +86,10 @@ impl<L: Link> Link for Lossy<L> {
         self.link.is_mid_batch()
     }
 
+    fn room_in_batch(&self) -> u32 {
+        self.link.room_in_batch()
+    }
+
     fn flush(&mut self, now: Instant, payloads: Payloads<'_>) -> Option<Instant> {
         self.link.flush(now, payloads)
     }

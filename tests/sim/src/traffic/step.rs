@@ -48,6 +48,8 @@ pub struct Setup {
     pub psn: Psn,
     /// How many early packets each device can keep. With none it goes back N.
     pub early_packets: [u32; 2],
+    /// How many packets each link takes at once.
+    pub batch: u32,
 }
 
 impl Arbitrary<'_> for Setup {
@@ -55,7 +57,7 @@ impl Arbitrary<'_> for Setup {
         use Transport::{Rc, Uc, Ud};
         let retries = |count| RetryCount::new(count).unwrap_or_default();
         let rights = [Access::REMOTE_WRITE, Access::REMOTE_READ, Access::REMOTE_ATOMIC];
-        Ok(Self {
+        let mut setup = Self {
             connections: (0..u.pick(&[1, 1, 1, 2, 3])).map(|_| u.pick(&[Rc, Rc, Rc, Rc, Rc, Uc, Uc, Ud])).collect(),
             shared_receives: u.one_in(4),
             family: u.pick(&[Family::Ipv4, Family::Ipv6]),
@@ -71,7 +73,11 @@ impl Arbitrary<'_> for Setup {
             denied: if u.one_in(16) { u.pick(&rights) } else { Access::empty() },
             psn: Psn::new(u.pick(&[0, 0, 0, 1 << 23])).minus(u.below(40).into()),
             early_packets: u.pick(&[[64, 64], [64, 64], [0, 0], [3, 3], [0, 64], [64, 0]]),
-        })
+            batch: 1,
+        };
+        // The PSN's byte has bits to spare.
+        setup.batch = [1, 64, 3, 64][setup.psn.get() as usize % 4];
+        Ok(setup)
     }
 }
 

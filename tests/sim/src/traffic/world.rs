@@ -132,6 +132,7 @@ impl<'a> World<'a> {
                 limits,
                 mtu: setup.mtu,
                 early_resend: setup.early_resend,
+                batch: setup.batch,
                 ..HostConfig::default()
             })
         });

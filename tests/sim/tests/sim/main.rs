@@ -6,6 +6,7 @@ mod faulty_link;
 mod network;
 mod paths;
 mod peers;
+mod prediction;
 mod sample;
 mod statistics;
 
