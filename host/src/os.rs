@@ -139,6 +139,16 @@ pub(crate) fn interface_mtu(socket: &impl AsRawFd, interface: &str) -> io::Resul
     Ok(unsafe { request.ifr_ifru.ifru_mtu }.unsigned_abs())
 }
 
+/// A counter of about the processor's rate, where that is far quicker to read than the clock.
+#[inline]
+pub(crate) fn cycles() -> Option<u64> {
+    // SAFETY: every x86-64 processor has the instruction, and the C library's clock uses it too.
+    #[cfg(target_arch = "x86_64")]
+    return Some(unsafe { std::arch::x86_64::_rdtsc() });
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
 /// The clock of `Instant`, without its conversions. Every post and every turn reads it.
 #[inline]
 pub(crate) fn monotonic_nanos() -> u64 {

@@ -54,7 +54,7 @@ impl Context {
         waiters.wake(self.0.topic);
         devices[self.0.device].watching(waiters, |slot| {
             let result = verb(&mut *slot.opened.device);
-            slot.deadline = slot.opened.device.transmit(time::now());
+            slot.deadline = slot.opened.device.transmit(time::recent());
             result
         })
     }
