@@ -44,7 +44,7 @@
 //!
 //! | Module | Steps | Checks |
 //! |---|---|---|
-//! | [`calls`] | any verbs calls on any device, legal or not | what is refused, states, completions, storage |
+//! | [`calls`] | any verbs calls on any device, legal or not | what is refused, stated limits, states, completions, storage |
 //! | [`traffic`] | requests between two hosts, under faults | every byte, exactly once, statuses, termination |
 //! | [`attack`] | the same, among forged packets | memory bounds, completions, termination |
 

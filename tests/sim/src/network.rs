@@ -164,6 +164,9 @@ fn with_envelope(envelope: &Envelope, bytes: &[u8]) -> Arc<[u8]> {
 }
 
 /// A host's link to the simulated network. GID 0 is an IPv4 address, and GID 1 an IPv6 address.
+///
+/// A clone is the same host's link, and keeps the network alive.
+#[derive(Clone)]
 pub struct SimLink {
     pub(crate) network: Rc<RefCell<Network>>,
     pub(crate) host: usize,

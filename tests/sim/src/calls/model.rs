@@ -1,118 +1,47 @@
-//! What the device should hold, and how a prediction is judged.
+//! What the device should hold, and the course of a run.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use verbcore_core::qp::{Access, Path, QpState};
-use verbcore_core::types::{Instant, PortNumber};
-use verbcore_core::verbs::{
-    Ah, Capabilities, Cause, Cq, Device, Error, Event, Mr, Notify, ObjectKind, Pd, Qp, QpInfo, Srq, SrqSpec,
-};
+use verbcore_core::qp::{Access, AttrMask, Path, QpState};
+use verbcore_core::types::{Gid, Instant, Port, PortNumber, PortState};
+use verbcore_core::verbs::{Ah, Capabilities, Cq, Device, Features, Mr, ObjectKind, Pd, Qp, QpInfo, Srq, SrqSpec};
 
+use super::completions::CompletionQueue;
+use super::handles::Table;
 use super::ledger::Ledger;
-use super::{Call, Pick};
-use crate::memory::Guarded;
+use super::regions::Region;
+use super::{Call, Pick, Reached};
 use crate::storage::check_all_free;
 use crate::violation::Verdict;
 
-/// The objects of one kind, with the handles of those that are gone.
-pub(super) struct Table<H, T> {
-    pub live: Vec<(H, T)>,
-    stale: Vec<H>,
-}
-
-impl<H: Copy + Default + PartialEq + std::fmt::Debug, T> Table<H, T> {
-    fn new() -> Self {
-        Self { live: Vec::new(), stale: Vec::new() }
-    }
-
-    pub fn pick(&self, pick: Pick) -> H {
-        let from_newest = |nth: u8, count: usize| usize::from(nth).checked_rem(count).map(|nth| count - 1 - nth);
-        let handle = match pick {
-            Pick::Live(nth) => from_newest(nth, self.live.len()).map(|index| self.live[index].0),
-            Pick::Stale(nth) => from_newest(nth, self.stale.len()).map(|index| self.stale[index]),
-        };
-        handle.unwrap_or_default()
-    }
-
-    pub fn get(&self, handle: H) -> Option<&T> {
-        self.live.iter().find(|(own, _)| *own == handle).map(|(_, object)| object)
-    }
-
-    pub fn get_mut(&mut self, handle: H) -> Option<&mut T> {
-        self.live.iter_mut().find(|(own, _)| *own == handle).map(|(_, object)| object)
-    }
-
-    pub fn has(&self, handle: H) -> bool {
-        self.get(handle).is_some()
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.live.iter().map(|(_, object)| object)
-    }
-
-    pub fn add(&mut self, handle: H, object: T) -> Verdict {
-        let is_new = handle != H::default() && !self.has(handle) && !self.stale.contains(&handle);
-        ensure!(is_new, "{handle:?} has been given out before");
-        self.live.push((handle, object));
-        Ok(())
-    }
-
-    pub fn remove(&mut self, handle: H) -> Option<T> {
-        let index = self.live.iter().position(|(own, _)| *own == handle)?;
-        self.stale.push(handle);
-        Some(self.live.remove(index).1)
-    }
-}
-
-pub(super) struct Region {
-    pub memory: Guarded,
-    pub pd: Pd,
-    pub access: Access,
-    /// Its bytes, as long as the device may not write them.
-    pub shadow: Vec<u8>,
-}
-
+/// The time that the device is told.
 #[derive(Default)]
-pub(super) struct CompletionQueue {
-    pub depth: u32,
-    pub is_armed: bool,
+pub(super) struct Clock {
+    now: Instant,
+    waits: u32,
 }
 
-/// What a call should do.
-#[derive(Clone, Copy)]
-pub(super) enum Expect {
-    Success,
-    Refusal,
-    /// The device may lack the room or the feature.
-    Either,
-}
-
-impl Expect {
-    pub fn new(is_legal: bool, surely_fits: bool) -> Self {
-        match (is_legal, surely_fits) {
-            (false, _) => Self::Refusal,
-            (true, true) => Self::Success,
-            (true, false) => Self::Either,
-        }
+impl Clock {
+    pub fn advance(&mut self, device: &mut dyn Device, duration: Duration) {
+        self.now = self.now + duration;
+        device.progress(self.now);
     }
 
-    pub fn only_if(is_legal: bool) -> Self {
-        Self::new(is_legal, true)
-    }
-
-    pub fn judge<T>(self, outcome: Result<T, impl Into<Error>>) -> Verdict<Option<T>> {
-        match (self, outcome.map_err(Into::into)) {
-            (Self::Refusal, Ok(_)) => Err(violation!("it should have been refused")),
-            (Self::Success, Err(error)) => Err(violation!("it is legal, but was refused: {error}")),
-            (_, outcome) => Ok(outcome.ok()),
-        }
+    /// Lets the device work on a flush. Returns false once a run has waited for a second in all.
+    pub fn wait(&mut self, device: &mut dyn Device) -> bool {
+        self.advance(device, Duration::from_millis(1));
+        self.waits += 1;
+        self.waits <= 1000
     }
 }
 
 pub(super) struct Model<'a> {
     pub device: &'a mut dyn Device,
     pub can: Capabilities,
+    /// Whether the device is verbcore's own, which takes none of the liberties that other devices may.
+    pub is_exact: bool,
+    pub port: Port,
     /// From the device to itself.
     pub path: Path,
     pub pds: Table<Pd, ()>,
@@ -121,131 +50,136 @@ pub(super) struct Model<'a> {
     pub srqs: Table<Srq, SrqSpec>,
     pub ahs: Table<Ah, Pd>,
     pub qps: Table<Qp, QpInfo>,
+    /// Those that have ever gone beyond INIT.
+    pub connected: HashSet<Qp>,
     pub ledger: Ledger,
-    pub states: HashSet<QpState>,
-    now: Instant,
+    pub reached: Reached,
+    pub clock: Clock,
+}
+
+/// The first active port that has an address, and the path from that address to itself.
+fn find_loopback(device: &dyn Device) -> Verdict<(Port, Path)> {
+    for number in (1..=device.info().ports).map(PortNumber) {
+        let port = device.port(number)?;
+        let slots = (0..=u8::MAX).take(port.gid_slots.into());
+        let mut sources = slots.filter_map(|index| Some(device.gid(number, index).ok()??.slot));
+        if let Some(source) = sources.find(|slot| slot.gid != Gid::default() && port.state == PortState::Active) {
+            let mut path = Path::new(source, source.gid);
+            (path.port, path.lid, path.udp_port) = (number, port.lid, port.udp_port);
+            return Ok((port, path));
+        }
+    }
+    Err(violation!("the device has no active port with an address, through which its queue pairs could connect"))
 }
 
 impl<'a> Model<'a> {
     pub fn new(device: &'a mut dyn Device) -> Verdict<Self> {
-        let port = device.port(PortNumber::FIRST)?;
-        let mut slots = (0..=u8::MAX).take(port.gid_slots.into());
-        let entry = slots.find_map(|index| device.gid(PortNumber::FIRST, index).ok().flatten());
-        let source = entry.ok_or_else(|| violation!("the device's first port has no address"))?.slot;
-        let mut path = Path::new(source, source.gid);
-        (path.lid, path.udp_port) = (port.lid, port.udp_port);
-        let mut model = Self {
+        let (port, path) = find_loopback(device)?;
+        Ok(Self {
             can: device.info().capabilities,
             device,
+            is_exact: false,
+            port,
             path,
-            pds: Table::new(),
-            regions: Table::new(),
-            cqs: Table::new(),
-            srqs: Table::new(),
-            ahs: Table::new(),
-            qps: Table::new(),
+            pds: Table::new(ObjectKind::Pd),
+            regions: Table::new(ObjectKind::Mr),
+            cqs: Table::new(ObjectKind::Cq),
+            srqs: Table::new(ObjectKind::Srq),
+            ahs: Table::new(ObjectKind::Ah),
+            qps: Table::new(ObjectKind::Qp),
+            connected: HashSet::new(),
             ledger: Ledger::default(),
-            states: HashSet::new(),
-            now: Instant::default(),
-        };
-        // What nearly every script needs, so that its calls go to queue pairs.
-        let pd = Pick::Live(0);
-        let region = Call::Register { pd, length: 1000, access: Access::all() };
-        let basics = [Call::CreatePd, Call::CreateCq { depth: 32 }, region, Call::CreateAh { pd }];
-        basics.iter().try_for_each(|call| model.make(call))?;
-        Ok(model)
+            reached: Reached::default(),
+            clock: Clock::default(),
+        })
     }
 
-    pub fn make(&mut self, call: &Call) -> Verdict {
+    pub fn has(&self, features: Features) -> bool {
+        self.can.features.contains(features)
+    }
+
+    /// The rule that a call needs only features that the device claims.
+    pub fn claims(&self, features: Features) -> Verdict {
+        ensure!(self.has(features), "the device's features lack {}", features - self.can.features);
+        Ok(())
+    }
+
+    /// All rights but those for operations that the device lacks.
+    pub fn usable_rights(&self) -> Access {
+        let mut rights = Access::LOCAL_WRITE;
+        rights.set(Access::REMOTE_WRITE, self.has(Features::WRITE));
+        rights.set(Access::REMOTE_READ, self.has(Features::READ));
+        rights.set(Access::REMOTE_ATOMIC, self.has(Features::ATOMICS));
+        rights
+    }
+
+    pub fn run(mut self, calls: &[Call]) -> Verdict<Reached> {
+        self.create_basics().map_err(|violation| violation!("{violation}\nbefore the first step"))?;
+        for (call, number) in calls.iter().zip(1..) {
+            self.make(call).map_err(|violation| violation!("{violation}\nat step {number}: {call:?}"))?;
+        }
+        self.finish().map_err(|violation| violation!("{violation}\nafter the last step"))?;
+        // Scripts reach an exact depth, but are too short for one that may have been rounded up.
+        if !self.is_exact {
+            self.at_limit("full queues", Self::overfill_queues)?;
+        }
+        Ok(self.reached)
+    }
+
+    /// What nearly every script needs, so that its calls go to queue pairs.
+    pub fn create_basics(&mut self) -> Verdict {
+        let pd = Pick::Live(0);
+        let cq = Call::CreateCq { depth: self.can.max_cq_depth.min(32) };
+        let region = Call::Register { pd, length: 1000, access: self.usable_rights() };
+        let basics = [Call::CreatePd, cq, region, Call::CreateAh { pd }];
+        basics.iter().try_for_each(|call| self.make(call).map_err(|violation| violation!("{violation}\nin {call:?}")))
+    }
+
+    fn make(&mut self, call: &Call) -> Verdict {
         match *call {
             Call::CreatePd => self.create_pd(),
-            Call::Register { pd, length, access } => self.register(self.pds.pick(pd), length, access),
+            Call::Register { pd, length, access } => self.register_noise(self.pds.pick(pd), length, access),
             Call::CreateCq { depth } => self.create_cq(depth),
             Call::CreateSrq { pd, depth } => self.create_srq(self.pds.pick(pd), depth),
             Call::CreateAh { pd } => self.create_ah(self.pds.pick(pd)),
             Call::CreateQp { transport, pd, cqs, srq, depth, management } => {
-                self.create_qp(transport, pd, cqs, srq, depth, management)
+                let mut spec = self.qp_spec(transport, depth);
+                (spec.pd, spec.send_cq, spec.recv_cq) =
+                    (self.pds.pick(pd), self.cqs.pick(cqs[0]), self.cqs.pick(cqs[1]));
+                (spec.srq, spec.management) = (srq.map(|srq| self.srqs.pick(srq)), management);
+                self.create_qp_or_nearest(&spec)
             }
             Call::Destroy(kind, pick) => self.destroy(kind, pick),
             Call::Modify { qp, to, toggled, flaw, peer } => {
                 self.modify(self.qps.pick(qp), to, toggled, flaw, self.qps.pick(peer))
             }
             Call::Connect(one, other) => self.connect(self.qps.pick(one), self.qps.pick(other)),
-            Call::PostSend(qp, ref works) => self.post_send(self.qps.pick(qp), works),
-            Call::PostRecv(qp, ref entries) => self.post_recv(self.qps.pick(qp), entries),
-            Call::PostSrqRecv(srq, ref entries) => self.post_srq_recv(self.srqs.pick(srq), entries),
+            Call::PostSend(qp, ref works) => self.post_works(self.qps.pick(qp), works),
+            Call::PostRecv(qp, ref entries) => self.post_recv(self.qps.pick(qp), &self.list(entries)).map(drop),
+            Call::PostSrqRecv(srq, ref entries) => {
+                self.post_srq_recv(self.srqs.pick(srq), &self.list(entries)).map(drop)
+            }
             Call::Copy(entry) => self.copy(entry),
             Call::Poll { cq, room } => self.poll(self.cqs.pick(cq), room.into()).map(drop),
             Call::ArmCq { cq, solicited } => self.arm_cq(self.cqs.pick(cq), solicited),
-            Call::ArmSrq { srq, limit } => {
-                let srq = self.srqs.pick(srq);
-                let is_legal = self.srqs.get(srq).is_some_and(|spec| limit <= spec.depth);
-                Expect::only_if(is_legal).judge(self.device.arm_srq(srq, limit)).map(drop)
-            }
+            Call::ArmSrq { srq, limit } => self.arm_srq(self.srqs.pick(srq), limit),
             Call::Progress(duration) => self.progress(duration),
         }?;
         self.observe_states()
     }
 
-    fn arm_cq(&mut self, cq: Cq, solicited: bool) -> Verdict {
-        let outcome = self.device.arm_cq(cq, if solicited { Notify::Solicited } else { Notify::Any });
-        Expect::only_if(self.cqs.has(cq)).judge(outcome)?;
-        self.cqs.get_mut(cq).into_iter().for_each(|queue| queue.is_armed = true);
-        Ok(())
-    }
-
-    fn progress(&mut self, duration: Duration) -> Verdict {
-        const TURNS: u32 = 8;
-        for _ in 0..TURNS {
-            self.now = self.now + duration / TURNS;
-            self.device.progress(self.now);
-        }
-        while let Some(event) = self.device.poll_event()? {
-            let has_cause = match event {
-                Event::Completion(cq) => self.cqs.get(cq).is_some_and(|queue| queue.is_armed),
-                Event::CqOverrun(cq) => self.may_overrun(cq),
-                Event::SrqLimit(srq) => self.srqs.has(srq),
-                Event::LastReceive(qp) => self.qps.get(qp).is_some_and(|qp| qp.spec.srq.is_some()),
-                Event::Established(qp) | Event::Drained(qp) | Event::QpFatal(qp) => self.qps.has(qp),
-                Event::QpInvalidRequest(qp) | Event::QpAccessViolation(qp) => self.qps.has(qp),
-                _ => true,
-            };
-            ensure!(has_cause, "{event:?} has no cause, or names an object that is gone");
-        }
-        Ok(())
-    }
-
-    pub fn may_overrun(&self, cq: Cq) -> bool {
-        self.cqs.get(cq).is_some_and(|queue| self.ledger.most_completions(cq) > queue.depth as usize)
-    }
-
-    /// Returns how many completions there were, or `None` if the queue is gone or has lost some.
-    fn poll(&mut self, cq: Cq, room: usize) -> Verdict<Option<usize>> {
-        let mut batch = vec![Default::default(); room];
-        let outcome = self.device.poll_cq(cq, &mut batch);
-        if outcome.is_err_and(|error| error.cause() == Cause::CqOverrun) {
-            ensure!(self.may_overrun(cq), "a completion queue with room to spare overflowed");
-            return Ok(None);
-        }
-        let count = Expect::only_if(self.cqs.has(cq)).judge(outcome)?;
-        self.observe_states()?;
-        batch[..count.unwrap_or(0)].iter().try_for_each(|completion| self.ledger.complete(cq, completion))?;
-        Ok(count)
-    }
-
-    pub fn finish(mut self) -> Verdict<HashSet<QpState>> {
-        let working: Vec<_> =
-            self.qps.live.iter().filter(|(_, info)| info.state != QpState::Reset).map(|(qp, _)| *qp).collect();
-        for qp in working {
-            self.modify(qp, Some(QpState::Error), Default::default(), None, qp)?;
-        }
-        for cq in self.cqs.live.iter().map(|(cq, _)| *cq).collect::<Vec<_>>() {
-            let mut polled = self.poll(cq, 16)?;
-            while polled > Some(0) {
-                polled = self.poll(cq, 16)?;
+    fn finish(&mut self) -> Verdict {
+        for qp in self.qps.handles() {
+            if self.qps.find(qp)?.state != QpState::Reset {
+                self.modify(qp, Some(QpState::Error), AttrMask::empty(), None, qp)?;
             }
-            polled.map_or(Ok(()), |_| self.ledger.check_all_completed(cq))?;
         }
+        self.cqs.handles().into_iter().try_for_each(|cq| self.drain(cq))?;
+        self.destroy_all()?;
+        check_all_free(self.device, &self.path, |device| !self.is_exact && self.clock.wait(device))
+    }
+
+    pub fn destroy_all(&mut self) -> Verdict {
         for (kind, count) in [
             (ObjectKind::Qp, self.qps.live.len()),
             (ObjectKind::Srq, self.srqs.live.len()),
@@ -256,6 +190,7 @@ impl<'a> Model<'a> {
         ] {
             (0..count).try_for_each(|_| self.destroy(kind, Pick::Live(0)))?;
         }
-        check_all_free(self.device, &self.path).map(|()| self.states)
+        self.ledger = Ledger::default();
+        Ok(())
     }
 }

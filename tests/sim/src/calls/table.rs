@@ -37,8 +37,12 @@ pub(super) struct Rule {
 }
 
 impl Rule {
-    pub fn allows(self, given: AttrMask) -> bool {
-        given.contains(self.required) && (self.required | self.optional).contains(given)
+    pub fn missing(self, given: AttrMask) -> AttrMask {
+        self.required - given
+    }
+
+    pub fn forbidden(self, given: AttrMask) -> AttrMask {
+        given - self.required - self.optional
     }
 }
 

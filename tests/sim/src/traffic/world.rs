@@ -117,7 +117,7 @@ impl Side {
         device.destroy_cq(self.cq)?;
         device.destroy_pd(self.pd)?;
         device.destroy_pd(self.other_pd)?;
-        check_all_free(device, &self.host.path_to(self.host, setup.family))
+        check_all_free(device, &self.host.path_to(self.host, setup.family), |_| false)
     }
 }
 

@@ -32,6 +32,7 @@ struct Faulty {
     fault: Fault,
 }
 
+/// Implements methods of `Device` with those of the field `inner`.
 macro_rules! forward {
     ($(fn $name:ident(&self $(, $argument:ident: $type:ty)*) -> $result:ty;)*) => {
         $(fn $name(&self $(, $argument: $type)*) -> $result { self.inner.$name($($argument),*) })*
@@ -40,6 +41,8 @@ macro_rules! forward {
         $(fn $name(&mut self $(, $argument: $type)*) -> $result { self.inner.$name($($argument),*) })*
     };
 }
+
+pub(crate) use forward;
 
 impl Device for Faulty {
     forward! {
@@ -150,7 +153,7 @@ fn plant(fault: Fault) -> impl Fn(&mut Simulator) {
 #[test]
 fn the_model_of_calls_catches_each_fault() {
     for (words, fault) in [
-        ("should have been refused", Fault::TakesRtrToRtr),
+        ("has no transition from RTR to RTR", Fault::TakesRtrToRtr),
         ("should be in SQD", Fault::IgnoresSqd),
         ("storage is not free", Fault::LeaksAddressHandles),
         ("comes before an earlier", Fault::SwapsCompletions),

@@ -1,12 +1,14 @@
 //! The simulator's own tests, and a quick sample of its scenarios.
 
 mod congestion;
+mod drivers;
 mod faulty_device;
 mod faulty_link;
 mod network;
 mod paths;
 mod peers;
 mod prediction;
+mod reduced;
 mod sample;
 mod statistics;
 
