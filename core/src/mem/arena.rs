@@ -126,7 +126,15 @@ impl<'s> Arena<'s> {
         Some(self.slot()?.write(value))
     }
 
-    fn slot<T: 's>(&mut self) -> Option<&'s mut MaybeUninit<T>> {
+    /// All that is left, as zeros.
+    pub fn into_zeros(self) -> &'s mut [u8] {
+        self.rest.fill(MaybeUninit::new(0));
+        // SAFETY: the bytes are borrowed exclusively for 's, and have just been initialised.
+        unsafe { core::slice::from_raw_parts_mut(self.rest.as_mut_ptr().cast(), self.rest.len()) }
+    }
+
+    /// Room for a value that is never dropped.
+    pub fn slot<T: 's>(&mut self) -> Option<&'s mut MaybeUninit<T>> {
         core::mem::take(&mut self.vec(1)?.slots).first_mut()
     }
 }

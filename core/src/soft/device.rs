@@ -35,8 +35,8 @@ const STUCK_LINK_NANOS: u64 = 1_000_000_000;
 ///
 /// Posting only queues work. Packets move in [`Device::progress`].
 pub struct SoftDevice<'s, L> {
-    engine: InStorage<'s, Engine<'s>>,
-    link: L,
+    pub(super) engine: InStorage<'s, Engine<'s>>,
+    pub(super) link: L,
     node_guid: u64,
     /// Since when packets have waited for room on the link.
     blocked_since: Option<Instant>,
@@ -521,6 +521,10 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         let mut counters = self.engine.store.counters;
         counters.link_errors += self.link.errors();
         Some(counters)
+    }
+
+    fn gid_changes(&self) -> u32 {
+        self.engine.gid_changes.count
     }
 }
 

@@ -1,5 +1,6 @@
 //! The protocol engine. It knows no link: packets and time go in, and packets and a deadline come out.
 
+use super::addresses::GidChanges;
 use super::config::{BATCHING, Limits, MULTICAST, SHM, SoftConfig};
 use super::entropy::{Entropy, SlotMask};
 use super::holes::SELECTIVE_REPEAT;
@@ -23,6 +24,8 @@ const TURN: u32 = 32;
 pub(super) struct AddressHandle {
     pub pd: Pd,
     pub route: Route,
+    /// Whether the device has lost its source address.
+    pub is_orphaned: bool,
 }
 
 pub(super) struct Engine<'s> {
@@ -43,6 +46,7 @@ pub(super) struct Engine<'s> {
     /// When an RC request last arrived. Its ACK may have been lost.
     pub last_request: Option<Instant>,
     pub first_drops: FirstDrops,
+    pub gid_changes: GidChanges,
     sent_this_turn: u32,
     seeds: [IcrcSeeds; BATCHING as usize],
 }
@@ -82,6 +86,7 @@ impl<'s> Engine<'s> {
             entropy,
             last_request: None,
             first_drops: FirstDrops::default(),
+            gid_changes: GidChanges::default(),
             sent_this_turn: 0,
             seeds: Default::default(),
         })

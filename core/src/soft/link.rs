@@ -1,8 +1,10 @@
 //! What the software device needs from a network.
 
+use core::net::IpAddr;
+
 use super::{Loan, Payloads, ShmPacket, Transmit, UnreachableSink};
 use crate::qp::Path;
-use crate::types::{Gid, GidEntry, Instant, Port, Qpn};
+use crate::types::{Cidr, Gid, GidEntry, Instant, Port, Qpn};
 use crate::verbs::{Cause, LinkKind, Mr};
 use crate::wire::{Datagram, HiddenFields};
 
@@ -13,6 +15,12 @@ pub trait Link {
 
     /// One slot of the port's GID table: an address that the link can send from.
     fn gid(&self, index: u8) -> Option<GidEntry>;
+
+    /// Serves [`SoftDevice::set_addresses`](super::SoftDevice::set_addresses), which is the one to call. Returns
+    /// whether the GID table has changed.
+    fn set_addresses(&mut self, _addresses: &[Cidr], _gateway: Option<IpAddr>) -> Result<bool, Cause> {
+        Err(Cause::Unsupported("a change of address on this link"))
+    }
 
     /// Passes a bounded number of waiting datagrams to `deliver`, and says whether more may wait.
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool;
@@ -140,6 +148,10 @@ where
 
     fn gid(&self, index: u8) -> Option<GidEntry> {
         (**self).gid(index)
+    }
+
+    fn set_addresses(&mut self, addresses: &[Cidr], gateway: Option<IpAddr>) -> Result<bool, Cause> {
+        (**self).set_addresses(addresses, gateway)
     }
 
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {

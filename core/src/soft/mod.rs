@@ -9,6 +9,7 @@
 
 // The steps of every packet are `inline(always)`, except on bare metal, where flash is dearer than time.
 
+mod addresses;
 mod common;
 mod config;
 mod device;
@@ -34,11 +35,14 @@ mod tally;
 mod time_wait;
 mod transmit;
 mod unreachable;
+mod wake;
 
 pub use config::{Limits, SoftConfig};
 pub(crate) use device::NAME;
 pub use device::SoftDevice;
-pub use ethernet::{EthernetConfig, EthernetCounters, EthernetLink, Frames};
+#[cfg(feature = "smoltcp")]
+pub use ethernet::SharedPhy;
+pub use ethernet::{EthernetConfig, EthernetCounters, EthernetDevice, EthernetLink, Frames};
 pub use link::Link;
 #[doc(hidden)]
 pub use segments::{Delivery, Flow, MAX_SEGMENTED_BYTES, MAX_SEGMENTED_PACKETS};
@@ -46,3 +50,4 @@ pub use segments::{Delivery, Flow, MAX_SEGMENTED_BYTES, MAX_SEGMENTED_PACKETS};
 pub use shm::{Loan, MAX_SHM_PAYLOAD, ShmPacket};
 pub use transmit::{Gap, Payloads, Transmit};
 pub use unreachable::{Unreachable, UnreachableSink};
+pub use wake::PollReceive;

@@ -83,7 +83,7 @@ impl Engine<'_> {
     pub fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah, Cause> {
         self.pd_users(pd)?;
         let key = vacancy(&self.ahs, "address handles")?;
-        self.ahs.insert(key, AddressHandle { pd, route: Route::of(path) });
+        self.ahs.insert(key, AddressHandle { pd, route: Route::of(path), is_orphaned: false });
         self.pds[pd.0] += 1;
         Ok(Ah(key))
     }

@@ -111,6 +111,9 @@ fn admit(
             if ah.pd != qp.spec.pd {
                 return Err(Cause::WrongDomain(ObjectKind::Ah));
             }
+            if ah.is_orphaned {
+                return Err(Cause::GidNotFound(ah.route.source));
+            }
             Some(Addressee { route: ah.route, qpn: destination.qpn, qkey: destination.qkey })
         }
         None => None,

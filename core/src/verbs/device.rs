@@ -272,6 +272,12 @@ pub trait Device {
         None
     }
 
+    /// It changes when the program changes the GID table. A connection manager cannot take the program's events.
+    #[doc(hidden)]
+    fn gid_changes(&self) -> u32 {
+        0
+    }
+
     /// Lets a host know its own devices among those that a program passes in.
     #[doc(hidden)]
     fn as_any(&self) -> Option<&dyn core::any::Any> {

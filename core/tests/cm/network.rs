@@ -1,12 +1,13 @@
 //! Software devices with connection managers, on a virtual clock. The fuzzer uses it too.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use verbcore_core::connect::ConnectOptions;
 use verbcore_core::connect::cm::{Config, ConnectionId, EventKind, Manager, Target};
 use verbcore_core::soft::{Limits, Link, SoftConfig, SoftDevice, Transmit};
-use verbcore_core::types::{Gid, GidEntry, Instant, LinkLayer, Mtu, Port, Psn, QKey, Qpn, Transport};
-use verbcore_core::verbs::{Cq, Device, Memory, Pd, Qp, QpSpec, Result};
+use verbcore_core::types::{Cidr, Gid, GidEntry, Instant, LinkLayer, Mtu, Port, Psn, QKey, Qpn, Transport};
+use verbcore_core::verbs::{Cause, Cq, Device, Memory, Pd, Qp, QpSpec, Result};
 use verbcore_core::wire::cm::{LENGTH, Message};
 use verbcore_core::wire::{Bth, Datagram, Deth, Envelope, Headers, MAX_PACKET, Opcode, Packet, portable_crc32};
 
@@ -55,6 +56,11 @@ impl Link for Queues {
 
     fn gid(&self, index: u8) -> Option<GidEntry> {
         (index == 0).then(|| GidEntry::new(0, self.gid))
+    }
+
+    fn set_addresses(&mut self, addresses: &[Cidr], _: Option<IpAddr>) -> Result<bool, Cause> {
+        self.gid = addresses[0].address().into();
+        Ok(true)
     }
 
     fn receive(&mut self, _: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {

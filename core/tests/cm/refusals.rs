@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use verbcore_core::connect::ConnectOptions;
 use verbcore_core::connect::cm::{Config, EventKind, Manager};
-use verbcore_core::types::Mtu;
-use verbcore_core::verbs::Device;
+use verbcore_core::qp::{Path, QpState};
+use verbcore_core::soft::{Limits, SoftConfig, SoftDevice};
+use verbcore_core::types::{GidSlot, Mtu};
+use verbcore_core::verbs::{Ah, Cause, Device};
 
 use crate::network::*;
 
@@ -92,4 +94,47 @@ fn mistakes_are_refused_with_their_cause() {
         let created = Manager::in_memory(memory(storage), memory(config.buffer_size()), &mut node.device, &config);
         assert!(created.unwrap_err().to_string().contains(cause));
     }
+}
+
+#[test]
+fn a_device_without_address_handles_gets_no_manager() {
+    let (mut limits, config) = (Limits::new(2, 4), Config::new(1, [0; 16]));
+    limits.ahs = 0;
+    let mut donor = Node::new("10.0.0.1", 4791, |_| {});
+    let (storage, link) = (memory(limits.storage_size()), donor.device.link_mut());
+    let mut device = SoftDevice::in_memory(storage, &SoftConfig::new(limits, [0; 16]), link).unwrap();
+    let created = Manager::in_memory(memory(config.storage_size()), memory(config.buffer_size()), &mut device, &config);
+    assert_eq!(created.unwrap_err().cause(), Cause::Exhausted { what: "address handles", limit: 0 });
+}
+
+/// Returns the last of them.
+fn use_up_address_handles(node: &mut Node) -> Ah {
+    let path = Path::new(GidSlot::new(0, node.gid), node.gid);
+    std::iter::from_fn(|| node.device.create_ah(node.pd, &path).ok()).last().unwrap()
+}
+
+#[test]
+fn a_call_and_an_answer_are_refused_while_the_program_has_every_address_handle() {
+    let used_up = Cause::Exhausted { what: "address handles", limit: 64 };
+    let mut network = Network::pair();
+    network.nodes[LISTENER].accepts = None;
+    let last = [CALLER, LISTENER].map(|node| use_up_address_handles(&mut network.nodes[node]));
+    assert_eq!(network.call(&network.target()).unwrap_err().cause(), used_up);
+    assert_eq!(network.nodes[CALLER].manager.deadline(), None);
+
+    network.nodes[CALLER].device.destroy_ah(last[CALLER]).unwrap();
+    network.call(&network.target()).unwrap();
+    network.run(Duration::ZERO);
+    let (listener, options) = (&mut network.nodes[LISTENER], ConnectOptions::default());
+    let (id, qp) = (listener.events[0].0, listener.queue_pair().unwrap());
+    let refused = listener.manager.accept(&mut listener.device, network.now, id, qp, &[], &options);
+    assert_eq!(refused.unwrap_err().cause(), used_up);
+    assert_eq!(listener.device.query_qp(qp).unwrap().state, QpState::Reset);
+
+    // One is enough, also while the manager's last message still has it.
+    listener.device.destroy_ah(last[LISTENER]).unwrap();
+    listener.manager.accept(&mut listener.device, network.now, id, qp, &[], &options).unwrap();
+    network.run(Duration::ZERO);
+    assert_eq!([network.story(CALLER), network.story(LISTENER)], ["Connected", "Request Connected"]);
+    network.call(&network.target()).unwrap();
 }

@@ -1,6 +1,7 @@
 //! Hosts on a hub. Host N has the MAC address 02:00:00:00:00:N, 192.0.2.N and 2001:db8::N.
 
 use std::collections::VecDeque;
+use std::task::{Context, Poll, Waker};
 pub use std::time::Duration;
 
 use verbcore_core::qp::{Access, Path, QpAttrs, QpState};
@@ -23,6 +24,9 @@ pub struct Driver {
     pub mtu: u32,
     pub is_up: bool,
     pub accepted: Vec<MacAddress>,
+    /// With this it is shared, and these are the frames that another stack got.
+    pub passed_on: Option<Vec<Vec<u8>>>,
+    pub waker: Option<Waker>,
     /// Serves both directions, as it may on a microcontroller.
     buffer: Vec<u8>,
 }
@@ -30,7 +34,7 @@ pub struct Driver {
 impl Driver {
     pub fn new(mtu: u32) -> Self {
         let (inbox, outbox, accepted, buffer) = Default::default();
-        Self { inbox, outbox, room: usize::MAX, mtu, is_up: true, accepted, buffer }
+        Self { inbox, outbox, room: usize::MAX, mtu, is_up: true, accepted, passed_on: None, waker: None, buffer }
     }
 }
 
@@ -60,6 +64,21 @@ impl Frames for Driver {
 
     fn is_up(&self) -> bool {
         self.is_up
+    }
+
+    fn is_shared(&self) -> bool {
+        self.passed_on.is_some()
+    }
+
+    fn pass_on(&mut self) {
+        self.passed_on.as_mut().unwrap().push(self.buffer.clone());
+    }
+}
+
+impl PollReceive for Driver {
+    fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.waker = Some(context.waker().clone());
+        if self.inbox.is_empty() { Poll::Pending } else { Poll::Ready(()) }
     }
 }
 
@@ -145,10 +164,18 @@ impl Host {
 
     /// Posts a UD message of 1,024 bytes, which nothing would repeat.
     pub fn post(&mut self, to: Gid, label: u32) {
-        let ah = self.device.create_ah(self.pd, &self.path(to)).unwrap();
+        let ah = self.create_ah(to);
+        self.post_on(ah, label).unwrap();
+    }
+
+    pub fn create_ah(&mut self, to: Gid) -> Ah {
+        self.device.create_ah(self.pd, &self.path(to)).unwrap()
+    }
+
+    pub fn post_on(&mut self, ah: Ah, label: u32) -> Result<(), PostError> {
         let destination = Destination { ah, qpn: self.qpn(self.datagrams), qkey: QKEY };
         let request = SendRequest::send(0, self.mr.slice(0, 1024)).with_immediate(label).to(destination);
-        self.device.post_send(self.datagrams, &[request]).unwrap();
+        self.device.post_send(self.datagrams, &[request])
     }
 
     /// The labels of the messages that have arrived.
@@ -156,10 +183,15 @@ impl Host {
         self.successes().iter().filter_map(|completion| completion.immediate).collect()
     }
 
-    pub fn successes(&mut self) -> Vec<Completion> {
+    pub fn completions(&mut self) -> Vec<Completion> {
         let mut completions = vec![Completion::default(); 512];
         let count = self.device.poll_cq(self.cq, &mut completions).unwrap();
         completions.truncate(count);
+        completions
+    }
+
+    pub fn successes(&mut self) -> Vec<Completion> {
+        let completions = self.completions();
         assert!(completions.iter().all(|completion| completion.status == Status::Success), "{completions:?}");
         completions
     }

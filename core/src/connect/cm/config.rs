@@ -26,7 +26,8 @@ pub struct Config {
     pub depth: u32,
     /// The deadline of a call, and of each answer: 10 s by default.
     pub timeout: Duration,
-    /// Random bytes, from which ids and first PSNs come.
+    /// Random bytes, from which ids and first PSNs come. They must differ at each start, or a peer takes a new
+    /// call for a repeat of an old one, and does not answer.
     pub seed: [u8; 16],
     /// Whether it reports every request and refusal, touches no queue pair, and reports the end of its own disconnects.
     #[doc(hidden)]

@@ -77,6 +77,9 @@ pub enum Ending {
     /// The device refused to connect the queue pair. The peer has been told.
     #[error("{0}")]
     Failed(Error),
+    /// The device no longer has the connection's address. The peer has not been told.
+    #[error("this side's address has changed; connect again")]
+    AddressLost,
 }
 
 /// The reason in a REJ. It prints with its cure.

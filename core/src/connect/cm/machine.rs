@@ -24,6 +24,8 @@ pub(super) struct Machine<'s> {
     pub inbox: [u8; LENGTH],
     pub last_source_port: Option<u16>,
     is_manual: bool,
+    /// The device's count, when each connection last had its address.
+    gid_changes: u32,
 }
 
 impl<'s> Machine<'s> {
@@ -31,6 +33,9 @@ impl<'s> Machine<'s> {
         let (info, refuse) = (device.info(), |cause| Error::new("create a connection manager", cause));
         if !info.capabilities.features.contains(Features::MANAGEMENT_QP) {
             return Err(refuse(Cause::Unsupported("a management queue pair; use its own connection manager")));
+        }
+        if info.capabilities.max_ahs == 0 {
+            return Err(refuse(Cause::Exhausted { what: "address handles", limit: 0 }));
         }
         config.check(arena.size(), buffers.len()).map_err(refuse)?;
         let tables = Table::new(arena, config).zip(Qp1::new(arena, config.depth));
@@ -47,6 +52,7 @@ impl<'s> Machine<'s> {
             inbox: [0; LENGTH],
             last_source_port: None,
             is_manual: config.is_manual,
+            gid_changes: 0,
         })
     }
 
@@ -123,6 +129,30 @@ impl<'s> Machine<'s> {
     pub fn enter_connected(&mut self, key: Key) -> Option<Event<'static>> {
         self.table.set_state(key, State::Connected);
         Some(self.table.event(key, EventKind::Connected(self.table.connections[key].agreement().ok()?)))
+    }
+
+    /// Forgets the connections whose address the device has lost, up to the first that the program knows.
+    /// Their peers cannot be told.
+    #[inline(never)]
+    pub fn end_orphan(&mut self, device: &dyn Device) -> Option<Event<'static>> {
+        let gid_changes = device.gid_changes();
+        if gid_changes == self.gid_changes {
+            return None;
+        }
+        for slot in 0..self.table.slots_used() {
+            let Some(key) = self.table.connections.key_at(slot) else { continue };
+            let Connection { state, local, .. } = &self.table.connections[key];
+            let (is_over, source) = (matches!(state, State::Closing | State::TimeWait), local.source.gid);
+            if find_source(device, &|gid| gid == source).is_none() {
+                let event = self.table.event(key, EventKind::Ended(Ending::AddressLost));
+                self.table.remove(key);
+                if !is_over {
+                    return Some(event);
+                }
+            }
+        }
+        self.gid_changes = gid_changes;
+        None
     }
 
     #[inline(never)]

@@ -9,7 +9,7 @@ use super::table::{Connection, State};
 use super::{ACCEPT_DATA, Config, ConnectionId, Event, REJECT_DATA, REQUEST_DATA, RejectReason, compose};
 use crate::connect::{ConnectOptions, Endpoint};
 use crate::mem::InStorage;
-use crate::qp::QpState;
+use crate::qp::{Path, QpState};
 use crate::types::{Gid, GidSlot, Instant, PortNumber, Psn, ROCE_UDP_PORT, Transport};
 use crate::verbs::{Cause, Device, Error, Memory, Qp, Result};
 use crate::wire::cm::{Body, LENGTH, Subject};
@@ -80,8 +80,9 @@ impl<'s> Manager<'s> {
         let is_link_local = |gid: Gid| gid.to_ipv6().is_unicast_link_local();
         let suits =
             |gid: Gid| gid.is_ipv4() == destination.is_ipv4() && is_link_local(gid) == is_link_local(destination);
-        let no_source = Cause::Invalid("the device has no address of the listener's family; give both the same");
+        let no_source = Cause::Invalid("the device has no address of the listener's family; give it one");
         let source = find_source(device, &suits).ok_or(refuse(no_source))?;
+        machine.qp1.check_path(device, &Path::new(source, destination))?;
         // Each side chooses the PSN that the other starts with, so ours comes in the REP.
         let local = Endpoint::describe(device, qp, PortNumber::FIRST, source, Psn::default(), options)?;
         let (slot, psn) = (GidSlot::new(0, destination), Psn::new(machine.table.random()));
@@ -115,6 +116,7 @@ impl<'s> Manager<'s> {
         check_data(data, ACCEPT_DATA).and(machine.check_waiting(id)).map_err(refuse)?;
         let shared_receives = check_qp(device, qp)?;
         let request = &mut machine.table.connections[id.0];
+        machine.qp1.check_path(device, &request.path())?;
         let local =
             Endpoint::describe(device, qp, PortNumber::FIRST, request.local.source, request.local.psn, options)?;
         // A REP has no field with which to lower it.
@@ -191,6 +193,9 @@ impl<'s> Manager<'s> {
     /// Handles a bounded number of messages and timers, and stops at the first event.
     pub fn poll(&mut self, device: &mut dyn Device, now: Instant) -> Result<Option<Event<'_>>> {
         let machine = &mut *self.machine;
+        if let Some(event) = machine.end_orphan(device) {
+            return Ok(Some(event));
+        }
         // Messages go first, because an answer that has come makes its timer void.
         for _ in 0..machine.qp1.depth() {
             if !machine.qp1.has_message(device)? {

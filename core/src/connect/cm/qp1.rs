@@ -116,6 +116,14 @@ impl<'s> Qp1<'s> {
         self.arrived.take().map_or(Ok(()), |arrived| self.post_receive(device, arrived.id))
     }
 
+    /// Refuses a path on which no message could ever leave. A send that is under way has a handle to pass on.
+    pub fn check_path(&self, device: &mut dyn Device, path: &Path) -> Result<()> {
+        if self.sends.iter().any(Option::is_some) {
+            return Ok(());
+        }
+        device.create_ah(self.pd, path).and_then(|ah| device.destroy_ah(ah))
+    }
+
     /// A message that cannot leave now counts as lost, which the protocol repairs.
     pub fn send(&mut self, device: &mut dyn Device, path: &Path, message: &[u8; LENGTH]) {
         while let Ok(Some(sent)) = next_completion(device, self.send_cq) {

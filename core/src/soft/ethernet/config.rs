@@ -1,9 +1,11 @@
 //! The link's addresses, and which neighbour a packet goes to.
 
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr};
 
 use crate::types::{Cidr, Gid};
 use crate::wire::MacAddress;
+
+const NO_ADDRESS: Cidr = Cidr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0).unwrap();
 
 /// The addresses of an [`EthernetLink`](super::EthernetLink).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +14,7 @@ use crate::wire::MacAddress;
 pub struct EthernetConfig {
     /// The source of its frames.
     pub mac: MacAddress,
-    /// GID 0. No other network stack may have this address, not even one on the same interface.
+    /// GID 0. Another network stack may have this address only if the driver [is shared](super::Frames::is_shared).
     pub address: Cidr,
     /// GID 1, of the other IP family.
     pub second_address: Option<Cidr>,
@@ -20,12 +22,30 @@ pub struct EthernetConfig {
     pub vlan: Option<u16>,
     /// The router to other subnets of its IP family. Without one, every peer is sought on the link.
     pub gateway: Option<IpAddr>,
+    /// Otherwise an address of zeros is a mistake.
+    is_address_optional: bool,
 }
 
 impl EthernetConfig {
     /// One address, with no VLAN and no gateway.
     pub const fn new(mac: MacAddress, address: Cidr) -> Self {
-        Self { mac, address, second_address: None, vlan: None, gateway: None }
+        Self { mac, address, second_address: None, vlan: None, gateway: None, is_address_optional: false }
+    }
+
+    /// For a device that gets its address later, from [`set_addresses`](crate::soft::SoftDevice::set_addresses).
+    pub const fn without_address(mac: MacAddress) -> Self {
+        Self { is_address_optional: true, ..Self::new(mac, NO_ADDRESS) }
+    }
+
+    pub(super) fn with_addresses(&self, addresses: &[Cidr], gateway: Option<IpAddr>) -> Result<Self, &'static str> {
+        let config = match *addresses {
+            [] => Self::without_address(self.mac),
+            [address] => Self::new(self.mac, address),
+            [address, second] => Self { second_address: Some(second), ..Self::new(self.mac, address) },
+            _ => return Err("there are more than two addresses; give one IPv4 and one IPv6 address at most"),
+        };
+        let config = Self { vlan: self.vlan, gateway, ..config };
+        config.check().map(|()| config)
     }
 
     pub(super) fn check(&self) -> Result<(), &'static str> {
@@ -49,7 +69,8 @@ impl EthernetConfig {
     }
 
     pub(super) fn addresses(&self) -> impl Iterator<Item = Cidr> {
-        [Some(self.address), self.second_address].into_iter().flatten()
+        let is_absent = self.is_address_optional && self.address.address().is_unspecified();
+        [(!is_absent).then_some(self.address), self.second_address].into_iter().flatten()
     }
 
     /// The link's address in the family of `peer`.

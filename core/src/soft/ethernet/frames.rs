@@ -3,6 +3,9 @@
 use crate::types::Name;
 use crate::wire::MacAddress;
 
+/// What a frame has beyond its IP packet: the Ethernet header and a VLAN tag.
+pub(super) const FRAME_OVERHEAD: usize = 18;
+
 /// Sends and receives Ethernet frames, and never blocks.
 ///
 /// A frame runs from the destination address to the end of the payload, with its VLAN tag in
@@ -49,5 +52,66 @@ pub trait Frames {
     /// How many frames it could not send or receive.
     fn errors(&self) -> u64 {
         0
+    }
+
+    /// Whether an IP stack has the same controller, MAC address and IP addresses. The link then leaves it to
+    /// answer ARP and neighbour solicitations, and calls [`pass_on`](Frames::pass_on).
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Gives that stack the frame which [`receive`](Frames::receive) has just returned. It gets all but RoCEv2 to the
+    /// link's addresses. `receive` may return nothing until the stack has taken it: the device asks for another call at once.
+    fn pass_on(&mut self) {}
+}
+
+/// So that a driver with large buffers can stay where it is.
+impl<F: Frames + ?Sized> Frames for &mut F {
+    fn mtu(&self) -> u32 {
+        (**self).mtu()
+    }
+
+    fn receive(&mut self) -> Option<&[u8]> {
+        (**self).receive()
+    }
+
+    fn send_buffer(&mut self) -> Option<&mut [u8]> {
+        (**self).send_buffer()
+    }
+
+    fn send(&mut self, length: usize) {
+        (**self).send(length);
+    }
+
+    fn flush(&mut self) -> bool {
+        (**self).flush()
+    }
+
+    fn accept(&mut self, destination: MacAddress) {
+        (**self).accept(destination);
+    }
+
+    fn is_up(&self) -> bool {
+        (**self).is_up()
+    }
+
+    fn receive_capacity(&self) -> Option<u32> {
+        (**self).receive_capacity()
+    }
+
+    fn name(&self) -> Option<Name> {
+        (**self).name()
+    }
+
+    fn errors(&self) -> u64 {
+        (**self).errors()
+    }
+
+    fn is_shared(&self) -> bool {
+        (**self).is_shared()
+    }
+
+    fn pass_on(&mut self) {
+        (**self).pass_on();
     }
 }

@@ -1,16 +1,18 @@
 //! Joins a driver, the neighbour cache and the held packets, behind the `Link` trait.
 
 use core::fmt;
+use core::net::IpAddr;
+use core::task::{Context, Poll};
 
 use super::held::{Fate, Held};
 use super::incoming::{self, Asker, Incoming};
 use super::interface::Interface;
 use super::neighbours::{Neighbours, Reach};
 use super::{EthernetConfig, Frames};
-use crate::soft::{Link, Payloads, Transmit};
-use crate::types::{GidEntry, Instant, LinkLayer, Mtu, Port, PortState, Qpn, RoceVersion, earliest};
+use crate::soft::{Link, Payloads, PollReceive, Transmit};
+use crate::types::{Cidr, GidEntry, Instant, LinkLayer, Mtu, Port, PortState, Qpn, RoceVersion, earliest};
 use crate::verbs::{Cause, Error, LinkKind, Result};
-use crate::wire::{Datagram, Envelope, MAX_PACKET, Writer};
+use crate::wire::{Datagram, Envelope, MAX_PACKET, MacAddress, Writer};
 
 /// The most frames that one call reads, so that sending gets its turn.
 const RECEIVE_BUDGET: u32 = 64;
@@ -24,11 +26,11 @@ const BUSY_DRIVER_NANOS: u64 = 50_000;
 pub struct EthernetCounters {
     /// Frames that were cut short or broke their protocol's rules.
     pub malformed: u64,
-    /// Frames for another address, VLAN, protocol or port.
+    /// Frames for another address, VLAN, protocol or port. Neither count has those that are [passed on](Frames::pass_on).
     pub unrelated: u64,
     /// Frames in which another interface claimed the link's IP address.
     pub address_conflicts: u64,
-    /// Packets dropped because their next hop did not answer, or there was no room for them.
+    /// Packets dropped because their next hop did not answer, there was no room for them, or their source address had gone.
     pub unsent: u64,
 }
 
@@ -133,15 +135,19 @@ impl<F: Frames, B: AsMut<[u8]>> EthernetLink<F, B> {
 
     /// Returns whether there was a frame.
     #[inline]
-    fn receive_one(&mut self, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+    fn receive_one(&mut self, deliver: &mut dyn FnMut(&Datagram<'_>), has_passed_on: &mut bool) -> bool {
+        let is_shared = self.interface.frames.is_shared();
         let Some(frame) = self.interface.frames.receive() else { return false };
         match incoming::classify(&self.interface.config, frame) {
-            Incoming::Roce(datagram) => deliver(&datagram),
+            Incoming::Roce(datagram) => {
+                deliver(&datagram);
+                return true;
+            }
             Incoming::Question(asker) => {
                 if !asker.address.to_ip().is_unspecified() {
                     self.neighbours.asked_by(asker.address, asker.mac, self.now);
                 }
-                if !self.interface.answer(asker) {
+                if !is_shared && !self.interface.answer(asker) {
                     self.unanswered.get_or_insert(asker);
                 }
             }
@@ -151,8 +157,13 @@ impl<F: Frames, B: AsMut<[u8]>> EthernetLink<F, B> {
                 debug!("{} also claims the link's IP address", mac);
                 self.counters.address_conflicts += 1;
             }
+            Incoming::Unrelated | Incoming::Malformed if is_shared => {}
             Incoming::Unrelated => self.counters.unrelated += 1,
             Incoming::Malformed => self.counters.malformed += 1,
+        }
+        if is_shared {
+            self.interface.frames.pass_on();
+            *has_passed_on = true;
         }
         true
     }
@@ -180,12 +191,33 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
         Some(GidEntry { interface: self.interface.frames.name(), prefix_length: Some(own.prefix_length()), ..entry })
     }
 
+    fn set_addresses(&mut self, addresses: &[Cidr], gateway: Option<IpAddr>) -> Result<bool, Cause> {
+        let Interface { frames, config, .. } = &mut self.interface;
+        let old = core::mem::replace(config, config.with_addresses(addresses, gateway).map_err(Cause::Invalid)?);
+        if config.addresses().eq(old.addresses()) {
+            return Ok(false);
+        }
+        let is_new = |group: &MacAddress| incoming::groups(&old).all(|known| known != *group);
+        incoming::groups(config).filter(is_new).for_each(|group| frames.accept(group));
+        self.unanswered.take_if(|asker| config.address_for(asker.address) != old.address_for(asker.address));
+        self.held.sweep(&mut |_, packet| {
+            let stays = Datagram::parse(packet).is_ok_and(|datagram| config.has_address(datagram.envelope.source));
+            self.counters.unsent += u64::from(!stays);
+            if stays { Fate::StaysUrgent } else { Fate::Leaves }
+        });
+        // The next sweep finds out which of the rest are still urgent.
+        self.neighbours.changed = true;
+        Ok(true)
+    }
+
     fn receive(&mut self, now: Instant, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         self.now = now;
         if core::mem::take(&mut self.has_looped) {
             self.sweep(false, Some(deliver));
         }
-        (0..RECEIVE_BUDGET).all(|_| self.receive_one(deliver))
+        // More may wait behind a frame that the other stack has yet to take.
+        let mut has_passed_on = false;
+        (0..RECEIVE_BUDGET).all(|_| self.receive_one(deliver, &mut has_passed_on)) || has_passed_on
     }
 
     fn is_ready(&mut self) -> bool {
@@ -201,6 +233,11 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
     fn send(&mut self, now: Instant, packet: &Transmit<'_>) {
         self.now = now;
         let envelope = packet.envelope();
+        // A datagram or a last ACK from before a change. Another host may have that address by now.
+        if !self.interface.config.has_address(envelope.source) {
+            self.counters.unsent += 1;
+            return;
+        }
         let build = |writer: &mut Writer<'_>| {
             envelope.emit(packet.length(), writer.skip(envelope.length())?)?;
             packet.write(&envelope, writer.skip(packet.length())?).map(drop)
@@ -235,6 +272,12 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
 
     fn errors(&self) -> u64 {
         self.counters().unsent + self.interface.frames.errors()
+    }
+}
+
+impl<F: PollReceive, B> PollReceive for EthernetLink<F, B> {
+    fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.interface.frames.poll_receive(context)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::wire::{Aeth, Bth, Envelope, HeaderBytes, HiddenFields};
 /// The part of a path that goes into packets.
 #[derive(Clone, Copy)]
 pub(in crate::soft) struct Route {
-    source: Gid,
+    pub source: Gid,
     destination: Gid,
     flow_label: u32,
     udp_port: u16,
