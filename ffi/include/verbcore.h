@@ -673,7 +673,7 @@ typedef struct verbcore_cm_config {
     size_t size;
     // The deadline of a call, and of each answer. Default: 10 s.
     uint64_t timeout;
-    // Random bytes, from which ids and first PSNs come.
+    // Random bytes, from which ids and first PSNs come. They must differ at each start.
     uint8_t seed[16];
     // How many connections there can be: at most 2^20.
     uint32_t connections;
@@ -1347,6 +1347,9 @@ typedef struct verbcore_pd {
     uint32_t generation;
 } verbcore_pd;
 
+// Continues a CRC-32 as zlib's `crc32` does: from the CRC so far, or 0, over more bytes at any alignment.
+typedef uint32_t (*verbcore_crc32)(uint32_t so_far, const uint8_t *bytes, size_t length);
+
 // A place in a peer's memory.
 typedef struct verbcore_remote {
     // What the peer's device calls the byte. It need not be a pointer.
@@ -1646,9 +1649,12 @@ typedef struct verbcore_link {
     void (*accept)(void *context, const uint8_t *address);
     // Optional. Says whether there is a carrier.
     bool (*is_up)(void *context);
+    // Set it if an IP stack has the same controller, MAC address and IP addresses. It gets each frame from `receive`
+    // but RoCEv2 to the device, and may use the controller. That stack must answer ARP and neighbour solicitations.
+    void (*pass_on)(void *context, const uint8_t *frame, size_t length);
 } verbcore_link;
 
-// A software device on raw Ethernet. It answers ARP and neighbour discovery itself.
+// A software device on raw Ethernet. It answers ARP and neighbour discovery itself, unless its link has `pass_on`.
 typedef struct verbcore_soft_config {
     // This struct's sizeof, which `VERBCORE_INIT` sets.
     size_t size;
@@ -1656,13 +1662,15 @@ typedef struct verbcore_soft_config {
     const struct verbcore_limits *limits;
     // The Ethernet driver.
     const struct verbcore_link *link;
-    // Random bytes, from which keys, addresses and QPNs come. A peer must not be able to guess them.
+    // Random bytes, from which keys, addresses and QPNs come. They must differ at each start, and a peer must not be
+    // able to guess them.
     uint8_t seed[16];
     // The source of its frames.
     uint8_t mac[6];
     // From 1 to 4094, or 0 for untagged frames.
     uint16_t vlan;
-    // GID 0. No other network stack may have this address, not even one on the same interface.
+    // GID 0, or zeros until `verbcore_soft_set_addresses`. Another network stack may have this address only if the link
+    // has `pass_on`.
     struct verbcore_cidr address;
     // Optional: GID 1, of the other IP family.
     struct verbcore_cidr second_address;
@@ -2789,6 +2797,12 @@ verbcore_result verbcore_peer_table_progress(struct verbcore_peer_table *table,
                                              uint64_t *deadline,
                                              struct verbcore_error *error);
 
+// Has every device from `verbcore_soft_open` compute its ICRCs with `crc32`, such as a CRC unit's driver. It
+// refuses a function that gets a sample wrong.
+//
+// Ownership: the function must stay valid for good. Threads: any. The function runs inside the devices' calls.
+verbcore_result verbcore_set_crc32(verbcore_crc32 crc32, struct verbcore_error *error);
+
 // The bytes of storage that `verbcore_driver_open` needs, at any alignment.
 //
 // Ownership: it keeps nothing. Threads: any.
@@ -2822,6 +2836,20 @@ verbcore_result verbcore_soft_open(void *storage,
                                    const struct verbcore_soft_config *config,
                                    struct verbcore_device **device,
                                    struct verbcore_error *error);
+
+// Gives a device from `verbcore_soft_open` these addresses in place of those that it has: none, one, or one of each
+// IP family. `gateway` may be NULL. It is cheap if nothing changes.
+//
+// A change raises `VERBCORE_EVENT_GID_CHANGED`. Each connected queue pair whose address has gone goes to ERR, with
+// `VERBCORE_EVENT_QP_FATAL`. Sends on such an address handle, and a connection manager's connections from that
+// address, fail with `VERBCORE_ERROR_NO_PATH`.
+//
+// Ownership: it keeps nothing. Threads: as the device, so not from a link's callback.
+verbcore_result verbcore_soft_set_addresses(struct verbcore_device *device,
+                                            const struct verbcore_cidr *addresses,
+                                            size_t count,
+                                            const struct verbcore_gid *gateway,
+                                            struct verbcore_error *error);
 
 // The bytes of storage that `verbcore_team_open` needs on this device, at any alignment.
 //

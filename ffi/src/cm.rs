@@ -7,7 +7,9 @@ use verbcore_core::connect::cm::{Config, ConnectionId, Ending, Event, EventKind,
 use verbcore_core::types::{Gid, Instant};
 use verbcore_core::verbs::{self, Device};
 
-use crate::boundary::result::{VERBCORE_ERROR_DISCONNECTED, VERBCORE_ERROR_TIMEOUT, VERBCORE_NOTHING, VERBCORE_OK};
+use crate::boundary::result::{
+    VERBCORE_ERROR_DISCONNECTED, VERBCORE_ERROR_NO_PATH, VERBCORE_ERROR_TIMEOUT, VERBCORE_NOTHING, VERBCORE_OK,
+};
 use crate::boundary::{
     Call, Explain, Growing, Lent, LentKind, Outcome, Storage, enter, verbcore_error, verbcore_result,
 };
@@ -33,7 +35,7 @@ pub struct verbcore_cm_config {
     pub size: usize,
     /// The deadline of a call, and of each answer. Default: 10 s.
     pub timeout: u64,
-    /// Random bytes, from which ids and first PSNs come.
+    /// Random bytes, from which ids and first PSNs come. They must differ at each start.
     pub seed: [u8; 16],
     /// How many connections there can be: at most 2^20.
     pub connections: u32,
@@ -94,6 +96,7 @@ impl Explain for Ending {
         match self {
             Self::TimedOut => VERBCORE_ERROR_TIMEOUT,
             Self::Failed(error) => error.code(),
+            Self::AddressLost => VERBCORE_ERROR_NO_PATH,
             _ => VERBCORE_ERROR_DISCONNECTED,
         }
     }

@@ -1,10 +1,11 @@
 //! A device of any kind.
 
-use core::sync::atomic::{AtomicUsize, Ordering};
+use core::any::Any;
 
 use verbcore_core::types::{Instant, PortNumber};
 use verbcore_core::verbs::Device;
 
+use crate::boundary::atomic::{AtomicUsize, Ordering};
 use crate::boundary::result::{VERBCORE_ERROR_STALE, VERBCORE_ERROR_UNSUPPORTED, VERBCORE_NOTHING};
 use crate::boundary::{Call, Explain, LentKind, Outcome, Placed, enter, verbcore_error, verbcore_result};
 use crate::values;
@@ -22,8 +23,11 @@ use crate::values::statistics::verbcore_counter;
 /// closed, and only while any storage that the device was lent can still be read.
 pub struct verbcore_device(());
 
+pub trait AnyDevice: Device + Any {}
+impl<D: Device + Any> AnyDevice for D {}
+
 pub struct LentDevice {
-    device: Placed<dyn Device>,
+    device: Placed<dyn AnyDevice>,
     /// Tells it from an earlier device in the same storage, whose handles may be the same.
     serial: usize,
 }
@@ -36,9 +40,13 @@ pub struct Parent {
 }
 
 impl LentDevice {
-    pub fn new(device: &'static mut dyn Device) -> Self {
+    pub fn new(device: &'static mut dyn AnyDevice) -> Self {
         static OPENED: AtomicUsize = AtomicUsize::new(0);
         Self { device: Placed(device), serial: OPENED.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    pub fn downcast<D: Any>(&mut self) -> Option<&mut D> {
+        (&mut *self.device as &mut dyn Any).downcast_mut()
     }
 }
 

@@ -2,8 +2,8 @@
 
 use core::ffi::{c_char, c_void};
 use core::fmt::Display;
-use core::sync::atomic::{AtomicBool, Ordering};
 
+use super::atomic::{AtomicBool, Ordering};
 use super::result::VERBCORE_ERROR_IN_USE;
 use super::text::{Line, line};
 use super::{enter, verbcore_error, verbcore_result};

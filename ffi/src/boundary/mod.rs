@@ -34,6 +34,13 @@ pub mod text;
 #[cfg(feature = "hosted")]
 mod unwind;
 
+#[cfg(target_has_atomic = "ptr")]
+pub use core::sync::atomic;
+
+// A Cortex-M0 has no compare-and-swap, so this masks interrupts for each.
+#[cfg(not(target_has_atomic = "ptr"))]
+pub use portable_atomic as atomic;
+
 pub use call::{Call, Outcome, enter};
 pub use lent::{Lent, LentKind, Placed, Storage};
 pub use pointers::{Growing, until_nul};

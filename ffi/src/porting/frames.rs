@@ -41,18 +41,28 @@ pub struct verbcore_link {
     pub accept: Option<unsafe extern "C" fn(context: *mut c_void, address: *const u8)>,
     /// Optional. Says whether there is a carrier.
     pub is_up: Option<unsafe extern "C" fn(context: *mut c_void) -> bool>,
+    /// Set it if an IP stack has the same controller, MAC address and IP addresses. It gets each frame from `receive`
+    /// but RoCEv2 to the device, and may use the controller. That stack must answer ARP and neighbour solicitations.
+    pub pass_on: Option<unsafe extern "C" fn(context: *mut c_void, frame: *const u8, length: usize)>,
 }
 growing!(verbcore_link: is_up);
 
 /// A link whose callbacks a C caller has vouched for, until its device closes.
-pub struct CFrames(verbcore_link);
+pub struct CFrames(verbcore_link, Received);
+
+/// What `receive` last returned.
+struct Received {
+    frame: *const u8,
+    length: usize,
+}
 
 impl CFrames {
     pub fn new(link: verbcore_link) -> Converted<Self> {
         if link.receive.is_none() || link.send_buffer.is_none() || link.send.is_none() {
             return Err("a link needs receive, send_buffer and send");
         }
-        if link.mtu > 65_535 { Err("a link's mtu is above 65,535") } else { Ok(Self(link)) }
+        let received = Received { frame: core::ptr::null(), length: 0 };
+        if link.mtu > 65_535 { Err("a link's mtu is above 65,535") } else { Ok(Self(link, received)) }
     }
 
     pub fn longest_frame(&self) -> usize {
@@ -66,9 +76,13 @@ impl Frames for CFrames {
     }
 
     fn receive(&mut self) -> Option<&[u8]> {
-        let mut length = 0;
+        let Self(link, Received { frame, length }) = self;
+        *length = 0;
         // SAFETY: the callback is vouched for, and so is its frame until the next one, which `&mut self` holds off.
-        unsafe { Some(core::slice::from_raw_parts(given(self.0.receive?(self.0.context, &raw mut length))?, length)) }
+        unsafe {
+            *frame = link.receive?(link.context, length);
+            Some(core::slice::from_raw_parts(given(*frame)?, *length))
+        }
     }
 
     fn send_buffer(&mut self) -> Option<&mut [u8]> {
@@ -100,5 +114,15 @@ impl Frames for CFrames {
 
     fn receive_capacity(&self) -> Option<u32> {
         given(self.0.receive_capacity)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.0.pass_on.is_some()
+    }
+
+    fn pass_on(&mut self) {
+        let Self(link, Received { frame, length }) = *self;
+        // SAFETY: the callback is vouched for, and it is the first since the one that returned this frame.
+        link.pass_on.into_iter().for_each(|pass_on| unsafe { pass_on(link.context, frame, length) });
     }
 }

@@ -36,6 +36,10 @@ int main(void) {
     RUN(test_reactor);
     RUN(test_hosted);
     RUN(test_group);
+    RUN(test_sharing);
+    RUN(test_addresses);
+    // Its slow CRC stays.
+    RUN(test_crc);
     RUN(test_hooks);
     return 0;
 }

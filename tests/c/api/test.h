@@ -54,3 +54,6 @@ void test_conformance(void);
 void test_reactor(void);
 void test_hosted(void);
 void test_group(void);
+void test_sharing(void);
+void test_addresses(void);
+void test_crc(void);

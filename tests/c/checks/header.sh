@@ -18,7 +18,7 @@ each_function_has_its_rules() {
 check 'each function says who owns what, and which threads may call it' each_function_has_its_rules
 
 every_name_has_the_prefix() {
-    ! grep -E '^(#define|typedef struct|struct|typedef [a-z0-9_]+) ' "$header" | grep -viE '^(#define|typedef [a-z0-9_]+|struct) verbcore_'
+    ! grep -E '^(#define|typedef struct|struct|typedef [a-z0-9_]+) ' "$header" | grep -viE '^(#define|typedef [a-z0-9_]+|struct) (\(\*)?verbcore_'
 }
 check 'every name has the prefix' every_name_has_the_prefix
 
