@@ -3,4 +3,5 @@
 //!
 //! This is not a stable API: any release may change it. Programs use the `verbcore` crate.
 
+pub mod capture;
 pub mod tables;

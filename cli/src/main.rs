@@ -5,12 +5,14 @@ mod conformance;
 mod device_argument;
 mod devices;
 mod doctor;
+mod explain;
 mod group;
 mod host;
 mod pattern;
 mod ping;
 mod pipe;
 mod run;
+mod sink;
 mod stdio;
 mod units;
 
@@ -42,6 +44,8 @@ enum Command {
     Devices(devices::Arguments),
     /// Explain which port and GID would be used, for this host or for saved tables
     Doctor(doctor::Arguments),
+    /// Name the faults in a capture of RoCEv2, and summarise its flows
+    Explain(explain::Arguments),
     /// Check and time collectives, as one rank under a launcher or as several local processes
     Group(group::Arguments),
     /// Be the other end of ibv_rc_pingpong, ibv_uc_pingpong, ibv_ud_pingpong or rping
@@ -50,6 +54,8 @@ enum Command {
     Pipe(pipe::Arguments),
     /// Run an unmodified RDMA program on a software device, with no hardware, module or root
     Run(run::Arguments),
+    /// Receive from a sender that is configured by hand, and say what arrives and why packets are dropped
+    Sink(sink::Arguments),
 }
 
 /// A mistake in the command line that the parser cannot see.
@@ -97,10 +103,12 @@ fn run() -> anyhow::Result<()> {
         Command::Conformance(arguments) => conformance::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Explain(arguments) => explain::run(&arguments),
         Command::Group(arguments) => group::run(&arguments),
         Command::Ping(arguments) => ping::run(&arguments),
         Command::Pipe(arguments) => pipe::run(&arguments),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Sink(arguments) => sink::run(&arguments),
     }
 }
 

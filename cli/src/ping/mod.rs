@@ -17,7 +17,7 @@ use verbcore::{Options, Transport};
 
 use crate::device_argument::DeviceArgument;
 use crate::stdio::Output;
-use crate::units::{parse_count, parse_size, show_size};
+use crate::units::{parse_count, parse_mtu, parse_size, show_size};
 
 const DEFAULT_PORT: u16 = 18515;
 /// What the stock client sends when it has the server's address.
@@ -54,10 +54,6 @@ pub struct Arguments {
     count: Option<u32>,
     #[command(flatten)]
     device: DeviceArgument,
-}
-
-fn parse_mtu(text: &str) -> Result<Mtu, &'static str> {
-    parse_size(text).ok().and_then(Mtu::from_bytes).ok_or("write 256, 512, 1024, 2048 or 4096")
 }
 
 impl Arguments {

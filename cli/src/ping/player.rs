@@ -1,22 +1,20 @@
 //! The queue pair of a ping, and its round trips.
 
-use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use verbcore::connect::{Endpoint, establish, negotiate};
-use verbcore::gid::rank;
 use verbcore::qp::{Path, QpAttrs, QpState};
-use verbcore::types::{Gid, GidEntry, Lid, LinkLayer, Name, PortNumber, QKey, ROCE_UDP_PORT};
+use verbcore::types::{Gid, Lid, LinkLayer, QKey, ROCE_UDP_PORT};
 use verbcore::verbs::{CompletionKind, Destination, UD_HEADER};
 use verbcore::{
-    Access, Completion, ConnectOptions, Context, Cq, Device, Mr, Options, Pd, PortInfo, Qp, QpSpec, RecvRequest,
-    SendRequest, Status, Transport, allocate, survey,
+    Access, Completion, ConnectOptions, Context, Cq, Device, Mr, Options, Pd, Qp, QpSpec, RecvRequest, SendRequest,
+    Status, Transport, allocate,
 };
 
 use super::Arguments;
 use super::address::Address;
-use crate::{pattern, tell};
+use crate::{host, pattern};
 
 const STOCK_QKEY: QKey = QKey(0x1111_1111);
 const PAGE: usize = 4096;
@@ -44,14 +42,7 @@ pub struct Player {
 impl Player {
     /// `peer` is the other side's GID, or with no `lid` only a guess at it.
     pub fn open(arguments: &Arguments, options: &Options, peer: Gid, lid: Option<Lid>) -> Result<Self> {
-        let peer = guess_ports(peer, lid, survey(options)?.ports);
-        let mut context = Context::open_towards(options, &peer)?;
-        tell(format_args!("using {}", context.description()));
-        let ports = context.ports()?;
-        // The stock programs send no table, so one address can only guide the choice.
-        let filter = options.filter();
-        let pair = rank(&ports, Some(&peer), &filter).or_else(|_| rank(&ports, None, &filter))?.best();
-        let port = &ports[pair.local.port];
+        let (mut context, port, source) = host::open_towards(options, peer, lid)?;
 
         let (size, transport) = (arguments.size(), arguments.transport());
         let pd = context.create_pd()?;
@@ -59,7 +50,7 @@ impl Player {
         let qp = context.create_qp(&QpSpec::new(transport, pd, cq, 2))?;
         let mr = context.register(pd, allocate(2 * size as usize + UD_HEADER as usize)?, Access::LOCAL_WRITE)?;
         let psn = verbcore::internal::random_psn()?;
-        let mut local = Endpoint::describe(&context, qp, port.number, pair.local.slot, psn, &options.connect)?;
+        let mut local = Endpoint::describe(&context, qp, port.number, source, psn, &options.connect)?;
         let (needed, option) =
             if transport == Transport::Ud { (size, "--size") } else { (arguments.mtu.bytes(), "--mtu") };
         ensure!(needed <= local.mtu.bytes(), "{option} is {needed}, but the port's MTU is {}", local.mtu);
@@ -185,25 +176,4 @@ impl Player {
         }
         Ok(())
     }
-}
-
-/// The ports that a peer may have, from the little that the stock programs tell.
-fn guess_ports(gid: Gid, lid: Option<Lid>, mut ours: Vec<PortInfo>) -> Vec<PortInfo> {
-    // A peer with one of our RDMA ports' addresses, or at loopback, is on this host.
-    let has_it = |port: &PortInfo| gid.to_ip().is_loopback() || port.gids.iter().any(|entry| entry.slot.gid == gid);
-    ours.retain(|port| port.node_guid.is_some() && has_it(port));
-    if !ours.is_empty() {
-        for port in ours.iter_mut().filter(|_| !gid.to_ip().is_loopback()) {
-            port.gids.retain(|entry| entry.slot.gid == gid);
-        }
-        return ours;
-    }
-    let port = |link_layer, gid| {
-        let mut port = PortInfo::new(Name::new("peer"), PortNumber::FIRST, link_layer, vec![GidEntry::new(0, gid)]);
-        port.lid = lid;
-        port
-    };
-    // On InfiniBand they route by LID and send no GID, so any stands in for it.
-    let any_gid = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1).into();
-    vec![port(LinkLayer::Ethernet, gid), port(LinkLayer::InfiniBand, any_gid)]
 }

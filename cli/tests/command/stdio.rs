@@ -35,7 +35,7 @@ fn no_command_succeeds_with_its_results_going_nowhere() {
 
 #[test]
 fn a_closed_input_is_not_an_empty_one() {
-    for command in ["pipe --connect 127.0.0.1:1", "doctor -"] {
+    for command in ["pipe --connect 127.0.0.1:1", "doctor -", "explain -"] {
         for redirection in ["<&-", "0>/dev/null"] {
             run(&mut in_shell(&format!("{command} {redirection}"))).assert_failed(1, "standard input is closed");
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 pub const QUICK_CASE: &str = "--op write --mode latency --size 64 --seconds 0.01";
 
 pub fn verbcore(arguments: &str) -> Command {
