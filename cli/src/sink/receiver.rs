@@ -22,6 +22,7 @@ const RECEIVE_MEMORY: u32 = 64 << 20;
 const MOST_RECEIVES: u32 = 1024;
 const WRONG_KEY: &str = "a request had a wrong rkey or range";
 const INVALID_REQUEST: &str = "a request had a wrong opcode order, length or MTU";
+const NO_REASON: &str = "the device gives no reason; the NAK in a capture does";
 
 /// A message that took a receive.
 pub struct Arrival<'a> {
@@ -157,8 +158,14 @@ impl Receiver {
 
     /// Returns why the queue pair failed, if it did. It has then started again, so the sender's settings stay right.
     pub fn receive(&mut self, timeout: Duration, deliver: Deliver<'_>) -> Result<Option<String>> {
-        self.take_completions(timeout, deliver)?;
+        let count = self.take_completions(timeout, deliver)?;
+        // Soft-RoCE fails with no completion and no event. The state comes first, because an event says more.
+        let has_failed = count == 0 && self.context.query_qp(self.qp)?.state == QpState::Error;
         self.take_events()?;
+        if has_failed {
+            self.take_completions(Duration::ZERO, deliver)?;
+            self.fail(NO_REASON);
+        }
         if self.failure.is_some() {
             self.take_completions(Duration::ZERO, deliver)?;
             self.bytes_before_reset = self.bytes();
@@ -170,8 +177,9 @@ impl Receiver {
         Ok(self.failure.take())
     }
 
-    fn take_completions(&mut self, timeout: Duration, deliver: Deliver<'_>) -> Result<()> {
-        for index in 0..self.context.wait(self.cq, &mut self.completions, timeout)? {
+    fn take_completions(&mut self, timeout: Duration, deliver: Deliver<'_>) -> Result<usize> {
+        let count = self.context.wait(self.cq, &mut self.completions, timeout)?;
+        for index in 0..count {
             let Completion { id, status, kind, length, immediate, .. } = self.completions[index];
             if status != Status::Success {
                 match status {
@@ -192,7 +200,7 @@ impl Receiver {
             self.completed_bytes += u64::from(length);
             deliver(Arrival { sent: is_send.then_some(&self.message), length, immediate })?;
         }
-        Ok(())
+        Ok(count)
     }
 
     fn take_events(&mut self) -> Result<()> {
@@ -200,7 +208,7 @@ impl Receiver {
             match event {
                 Event::QpAccessViolation(_) => self.fail(WRONG_KEY),
                 Event::QpInvalidRequest(_) => self.fail(INVALID_REQUEST),
-                Event::QpFatal(_) => self.fail("the device gives no reason"),
+                Event::QpFatal(_) => self.fail(NO_REASON),
                 Event::PortDown(_) => tell(format_args!("the port has lost its link")),
                 Event::DeviceFatal | Event::CqOverrun(_) => bail!("the device has failed"),
                 _ => {}

@@ -23,6 +23,8 @@ use crate::support::{PATIENCE, Running, run, verbcore};
 /// Its first message passes the wrap.
 const FIRST_PSN: Psn = Psn::new(0xff_fffe);
 const SIZE: usize = 8192;
+/// A capture turns the shm link off.
+const CAPTURED: (&str, &str) = ("VERBCORE_PCAP", "sink.pcap");
 
 fn data() -> Vec<u8> {
     (0..SIZE).map(|place| (place % 251) as u8).collect()
@@ -35,9 +37,9 @@ struct Sink {
 
 impl Sink {
     /// It ends by itself, so no read waits for ever.
-    fn start(arguments: &str, folder: &Path) -> Self {
+    fn start(arguments: &str, folder: &Path, variable: (&str, &str)) -> Self {
         let mut command = verbcore(&format!("sink --psn 0xFFFFFE --size {SIZE} --seconds 2m {arguments}"));
-        let mut running = Running::start(command.current_dir(folder).env("VERBCORE_PCAP", "sink.pcap"));
+        let mut running = Running::start(command.current_dir(folder).envs([variable]));
         Self { output: BufReader::new(running.child.stdout.take().unwrap()), running }
     }
 
@@ -73,12 +75,13 @@ struct Sender {
     qp: Qp,
     mr: Mr,
     local: Endpoint,
+    sink_variable: (&'static str, &'static str),
 }
 
 impl Sender {
     fn open(transport: Transport, ip: &str) -> Self {
         let mut options = Options::default();
-        (options.device, options.links) = (DeviceChoice::SoftAt(ip.parse().unwrap()), "udp".parse().unwrap());
+        options.device = DeviceChoice::SoftAt(ip.parse().unwrap());
         let mut context = Context::open(&options).unwrap();
         let (pd, cq) = (context.create_pd().unwrap(), context.create_cq(4).unwrap());
         let qp = context.create_qp(&QpSpec::new(transport, pd, cq, 2)).unwrap();
@@ -86,14 +89,17 @@ impl Sender {
         context.write_region(mr, 0, &data()).unwrap();
         let port = context.ports().unwrap().remove(0);
         let local = Endpoint::describe(&context, qp, port.number, port.gids[0].slot, FIRST_PSN, &options.connect);
-        Self { local: local.unwrap(), context, cq, qp, mr }
+        Self { local: local.unwrap(), context, cq, qp, mr, sink_variable: CAPTURED }
     }
 
     fn start_sink(&mut self, arguments: &str, folder: &Path) -> (Sink, Value, RemoteAddress) {
         let Endpoint { transport, qpn, source, udp_port, .. } = self.local;
         let peer = SocketAddr::new(source.gid.to_ip(), udp_port);
-        let mut sink =
-            Sink::start(&format!("--json --peer {peer} --qpn {qpn} --transport {transport} {arguments}"), folder);
+        let mut sink = Sink::start(
+            &format!("--json --peer {peer} --qpn {qpn} --transport {transport} {arguments}"),
+            folder,
+            self.sink_variable,
+        );
         let ready = sink.next("ready");
         self.connect(&ready);
         let region =
@@ -169,8 +175,9 @@ fn plain_writes_count_as_bytes_at_a_chosen_address() {
 }
 
 #[test]
-fn receives_are_posted_again() {
+fn receives_are_posted_again_on_any_link() {
     let (folder, mut sender) = (tempfile::tempdir().unwrap(), Sender::open(Transport::Rc, "127.0.0.1"));
+    sender.sink_variable = ("VERBCORE_LINKS", "shm,udp");
     let (sink, ..) = sender.start_sink("--count 9 --receive-size 32M --save sent", folder.path());
     for index in 0..9 {
         assert_eq!(sender.complete(SendRequest::send(0, sender.mr.slice(100 * index, 100))), Status::Success);
@@ -205,7 +212,7 @@ fn after_a_refused_request_the_same_settings_work_again() {
 fn text_says_what_to_send_to_and_why_each_packet_was_dropped() {
     let (folder, socket) = (tempfile::tempdir().unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
     let own = socket.local_addr().unwrap();
-    let mut sink = Sink::start(&format!("--peer [::ffff:127.0.0.1]:{} --qpn 17", own.port()), folder.path());
+    let mut sink = Sink::start(&format!("--peer [::ffff:127.0.0.1]:{} --qpn 17", own.port()), folder.path(), CAPTURED);
     let port: u16 = sink.line_with("127.0.0.1, UDP port ").rsplit(' ').next().unwrap().parse().unwrap();
     let qpn = Qpn::new(sink.line_with("QPN").split(['(', ')']).nth(1).unwrap().parse().unwrap());
     let ip: IpAddr = own.ip();
