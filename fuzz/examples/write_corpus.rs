@@ -20,6 +20,8 @@ fn main() -> io::Result<()> {
         ("gid_policy", gid_policy::corpus()),
         #[cfg(feature = "dumps")]
         ("dumps", verbcore_fuzz::dumps::corpus()),
+        #[cfg(feature = "dumps")]
+        ("explain", verbcore_fuzz::explain::corpus()),
     ];
     for (target, corpus) in corpora {
         let folder = root.join(target);

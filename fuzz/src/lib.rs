@@ -4,6 +4,8 @@ pub mod channel;
 pub mod cm;
 #[cfg(feature = "dumps")]
 pub mod dumps;
+#[cfg(feature = "dumps")]
+pub mod explain;
 mod frames;
 pub mod gid_policy;
 pub mod handshake;

@@ -56,7 +56,15 @@ impl Link for RingLink {
                         into.len() % 2 == 1
                     };
                     let pull = (record.description().traffic_class == 7).then_some((payload.len(), &fill as _));
-                    deliver(&ShmPacket { envelope, headers, payload, pull, span, is_in_ring: record.is_in_ring(), is_intact });
+                    deliver(&ShmPacket {
+                        envelope,
+                        headers,
+                        payload,
+                        pull,
+                        span,
+                        is_in_ring: record.is_in_ring(),
+                        is_intact,
+                    });
                 }
                 true
             });
