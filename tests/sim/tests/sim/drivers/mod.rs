@@ -5,9 +5,10 @@ mod nic;
 
 use nic::{Fault, Habits, Nic};
 use verbcore_core::qp::QpState;
+use verbcore_core::types::Transport;
 use verbcore_core::vendor::{VendorDevice, storage_size};
 use verbcore_core::verbs::{Capabilities, Features, RegionFeatures};
-use verbcore_sim::calls::{self, Call, Reached};
+use verbcore_sim::calls::{self, Call, Calls, Pick, Reached};
 
 const HELPFUL: Habits = Habits { has_sqd: true, has_events: true, ..Habits::NONE };
 const AWKWARD: Habits = Habits {
@@ -157,4 +158,13 @@ fn a_claim_that_the_driver_does_not_keep_is_named() {
     ] {
         assert!(said.contains(words), "{said}");
     }
+}
+
+#[test]
+fn a_driver_never_hears_of_a_second_management_queue_pair() {
+    let (pd, cqs) = (Pick::Live(0), [Pick::Live(0); 2]);
+    let create = Call::CreateQp { transport: Transport::Ud, pd, cqs, srq: None, depth: 1, management: true };
+    let script = Calls { seed: 0, setup: (), steps: vec![create.clone(), create] };
+    let reached = calls::check_driver([script], || Nic::new(full(), Habits::NONE)).unwrap();
+    assert!(reached.states.contains(&QpState::Reset));
 }
