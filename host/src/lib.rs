@@ -71,7 +71,7 @@ pub mod internal {
     pub use crate::link::udp::crc32;
     pub use crate::link::{SHARE_FORMS, parse_share};
     pub use crate::memory::allocate_private;
-    pub use crate::os::random_psn;
+    pub use crate::os::{random, random_psn};
     pub use crate::reactor::LazyReactor;
     pub use crate::time::Deadline;
     #[cfg(target_os = "linux")]

@@ -11,7 +11,8 @@ use verbcore_core::types::Psn;
 
 use crate::{Error, Result};
 
-pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+/// From the kernel. A forked child would repeat what a generator in the process gives.
+pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| Error::io("get random bytes")(io::Error::other(error.to_string())))?;
     Ok(bytes)

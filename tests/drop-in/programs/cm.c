@@ -161,6 +161,23 @@ static void endings(void) {
     }
 }
 
+/* Children that drew the same numbers would also give their connections the same ids. */
+static void siblings(void) {
+    listen_on("0.0.0.0", RDMA_PS_TCP);
+    int drawn[5], distinct = 0;
+    for (int index = 0; index < 5; index++) {
+        pid_t child = fork();
+        if (child == 0) {
+            struct rdma_cm_id *id = create_id(NULL, RDMA_PS_TCP);
+            CHECK(rdma_bind_addr(id, address("0.0.0.0", 0)) == 0);
+            _exit(ntohs(rdma_get_src_port(id)) % 251);
+        }
+        CHECK(waitpid(child, &drawn[index], 0) == child);
+        distinct += drawn[index] != drawn[0];
+    }
+    CHECK(distinct > 0);
+}
+
 /* An id costs no descriptor on a NIC. */
 static void thousands(void) {
     enum { COUNT = 3000 };
@@ -190,7 +207,7 @@ static void late_service(void) {
 
 static const struct test_case CASES[] = {
     {"terms", terms},     {"rejection", rejection}, {"ports", ports}, {"migration", migration},
-    {"endings", endings}, {"thousands", thousands}, {"late-service", late_service}, {NULL, NULL},
+    {"endings", endings}, {"siblings", siblings}, {"thousands", thousands}, {"late-service", late_service}, {NULL, NULL},
 };
 
 int main(int count, char **words) {

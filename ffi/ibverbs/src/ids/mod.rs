@@ -48,7 +48,7 @@ impl Ids {
         (site, host): (&'static Site, &'static HostAddresses),
         timeout: Duration,
     ) -> verbcore::Result<Self> {
-        let mut config = Config::new(CONNECTIONS, std::array::from_fn(|_| fastrand::u8(..)));
+        let mut config = Config::new(CONNECTIONS, verbcore::internal::random()?);
         (config.depth, config.timeout, config.is_manual, config.process_slot) = (DEPTH, timeout, true, Some(slot));
         let (storage, buffers) = (
             verbcore::internal::allocate_private(config.storage_size())?,
