@@ -338,6 +338,7 @@ fn a_peer_with_a_bad_ring_is_hung_up_on_and_the_others_go_on() {
     let (mut rings, scribbled) = Rings::new(1).unwrap();
     assert!(rings.push(Description { length: 0, span: 1, traffic_class: 0 }, &[0xff; 48], |_| ()));
     assert!(rings.push(Description { length: 0, span: 1, traffic_class: 0 }, &[], |_| ()));
+    rings.publish(|| true);
     rings.scribble(4096 + 64 + 8, &[0xff; 8]);
     let unsealed = File::from(rustix::fs::memfd_create("ring", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
     unsealed.set_len(4096 + (4 << 20)).unwrap();
