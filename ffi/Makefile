@@ -87,10 +87,13 @@ install: all
 uninstall:
 	packaging/install --remove
 
+# docs/porting.md describes them. TERSE=1 takes error-text out.
+FEATURES = atomics cm-connect cm-listen conformance counters crc-table drivers error-text held-acks ipv6 \
+	last-acks peers read-requester read-responder rich-congestion scatter srq uc ud
 freestanding:
 	$(if $(TARGET),,$(error name a Rust target, as in: make freestanding TARGET=thumbv7em-none-eabihf))
 	../.ci/cross-build $(TARGET) $(CARGO_FLAGS) --manifest-path freestanding/Cargo.toml \
-		$(if $(filter 1,$(TERSE)),--features terse)
+		--no-default-features --features '$(filter-out $(if $(filter 1,$(TERSE)),error-text),$(FEATURES))'
 	mkdir -p $(BUILD)/$(TARGET)
 	cp $(CARGO_TARGET_DIR)/$(TARGET)/release/libverbcore_freestanding.a $(BUILD)/$(TARGET)/libverbcore.a
 

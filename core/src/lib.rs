@@ -41,8 +41,11 @@ mod macros;
 
 pub mod channel;
 pub mod connect;
+mod entropy;
+mod features;
 pub mod gid;
 pub mod group;
+#[cfg(feature = "error-text")]
 #[doc(hidden)]
 pub mod ibv;
 mod mem;

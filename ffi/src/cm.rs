@@ -5,7 +5,7 @@ use core::net::SocketAddr;
 
 use verbcore_core::connect::cm::{Config, ConnectionId, Ending, Event, EventKind, Manager, Target};
 use verbcore_core::types::{Gid, Instant};
-use verbcore_core::verbs::{self, Device};
+use verbcore_core::verbs;
 
 use crate::boundary::result::{
     VERBCORE_ERROR_DISCONNECTED, VERBCORE_ERROR_NO_PATH, VERBCORE_ERROR_TIMEOUT, VERBCORE_NOTHING, VERBCORE_OK,
@@ -13,7 +13,7 @@ use crate::boundary::result::{
 use crate::boundary::{
     Call, Explain, Growing, Lent, LentKind, Outcome, Storage, enter, verbcore_error, verbcore_result,
 };
-use crate::device::{Parent, verbcore_device};
+use crate::device::{Parent, Verbs, verbcore_device};
 use crate::values::address::verbcore_gid;
 use crate::values::handles::verbcore_qp;
 use crate::values::{self, given, overlay, overlay_time};
@@ -118,7 +118,7 @@ fn read(call: Call<'_>, config: *const verbcore_cm_config) -> Outcome<(Config, u
 fn with_manager<T>(
     call: Call<'_>,
     cm: *mut verbcore_cm,
-    work: impl FnOnce(&mut Manager<'static>, &mut dyn Device) -> verbs::Result<T>,
+    work: impl FnOnce(&mut Manager<'static>, &mut Verbs<'_>) -> verbs::Result<T>,
 ) -> Outcome<T> {
     call.with_lent(cm, |LentManager { parent, manager }| {
         call.with_parent(*parent, |device| call.check(work(manager, device)))
@@ -190,7 +190,7 @@ pub unsafe extern "C" fn verbcore_cm_close(cm: *mut verbcore_cm, error: *mut ver
     enter(error, |call| {
         call.close_lent(cm, |own: &mut Option<LentManager>| {
             if let Some(LentManager { parent, .. }) = *own {
-                let mut close = |device: &mut dyn Device| own.take().map(|own| own.manager.close(device)).transpose();
+                let mut close = |device: &mut Verbs<'_>| own.take().map(|own| own.manager.close(device)).transpose();
                 call.leave_parent(parent, |device| call.check(close(device)).map(drop))?;
             }
             *own = None;

@@ -23,11 +23,25 @@ use crate::values::statistics::verbcore_counter;
 /// closed, and only while any storage that the device was lent can still be read.
 pub struct verbcore_device(());
 
+#[cfg(feature = "drivers")]
 pub trait AnyDevice: Device + Any {}
+#[cfg(feature = "drivers")]
 impl<D: Device + Any> AnyDevice for D {}
 
+#[cfg(feature = "drivers")]
+type Kind = dyn AnyDevice;
+/// With one kind the optimiser needs no table of methods, which would keep every verb in the image.
+#[cfg(not(feature = "drivers"))]
+type Kind = crate::porting::soft::Soft;
+
+/// What a call works on.
+#[cfg(feature = "drivers")]
+pub type Verbs<'a> = dyn Device + 'a;
+#[cfg(not(feature = "drivers"))]
+pub type Verbs<'a> = Kind;
+
 pub struct LentDevice {
-    device: Placed<dyn AnyDevice>,
+    device: Placed<Kind>,
     /// Tells it from an earlier device in the same storage, whose handles may be the same.
     serial: usize,
 }
@@ -40,7 +54,7 @@ pub struct Parent {
 }
 
 impl LentDevice {
-    pub fn new(device: &'static mut dyn AnyDevice) -> Self {
+    pub fn new(device: &'static mut Kind) -> Self {
         static OPENED: AtomicUsize = AtomicUsize::new(0);
         Self { device: Placed(device), serial: OPENED.fetch_add(1, Ordering::Relaxed) }
     }
@@ -61,7 +75,7 @@ impl Call<'_> {
     pub fn with_device<T>(
         self,
         device: *mut verbcore_device,
-        work: impl FnOnce(&mut dyn Device) -> Outcome<T>,
+        work: impl FnOnce(&mut Verbs<'_>) -> Outcome<T>,
     ) -> Outcome<T> {
         #[cfg(feature = "hosted")]
         if crate::hosted::is_handle(device) {
@@ -80,16 +94,19 @@ impl Call<'_> {
     }
 
     #[inline]
-    pub fn with_parent<T>(self, parent: Parent, work: impl FnOnce(&mut dyn Device) -> Outcome<T>) -> Outcome<T> {
-        if self.parent(parent.device)?.serial != parent.serial {
-            return Err(self.stale(LentDevice::NAME));
-        }
+    pub fn with_parent<T>(self, parent: Parent, work: impl FnOnce(&mut Verbs<'_>) -> Outcome<T>) -> Outcome<T> {
+        self.check_parent(parent)?;
         self.with_device(parent.device, work)
+    }
+
+    #[inline(never)]
+    fn check_parent(self, parent: Parent) -> Outcome {
+        if self.parent(parent.device)?.serial == parent.serial { Ok(()) } else { Err(self.stale(LentDevice::NAME)) }
     }
 
     /// Runs `tidy`, unless the device has closed and left nothing to tidy.
     #[inline]
-    pub fn leave_parent(self, parent: Parent, tidy: impl FnOnce(&mut dyn Device) -> Outcome) -> Outcome {
+    pub fn leave_parent(self, parent: Parent, tidy: impl FnOnce(&mut Verbs<'_>) -> Outcome) -> Outcome {
         match self.with_parent(parent, |device| Ok(tidy(device))) {
             Err(VERBCORE_ERROR_STALE) => Ok(()),
             outcome => outcome?,
@@ -100,7 +117,7 @@ impl Call<'_> {
     pub fn verb<T, E: Explain>(
         self,
         device: *mut verbcore_device,
-        verb: impl FnOnce(&mut dyn Device) -> Result<T, E>,
+        verb: impl FnOnce(&mut Verbs<'_>) -> Result<T, E>,
     ) -> Outcome<T> {
         self.with_device(device, |device| self.check(verb(device)))
     }

@@ -4,8 +4,8 @@
 //! that the freestanding one needs. There is no Rust API.
 
 #![cfg_attr(not(feature = "hosted"), no_std)]
-// Some codes serve only the hosted parts.
-#![cfg_attr(not(feature = "hosted"), allow(dead_code))]
+// Some codes and helpers serve only parts that can be left out. Without `dyn Device`, the verbs need their trait in scope.
+#![cfg_attr(not(feature = "hosted"), allow(dead_code, unused_imports))]
 // The types are C's.
 #![allow(non_camel_case_types, missing_debug_implementations)]
 // Each function is unsafe for one reason: its caller vouches for its pointers. It passes that promise
@@ -18,13 +18,17 @@ mod boundary;
 mod values;
 
 mod cm;
+#[cfg(feature = "conformance")]
 mod conformance;
 mod device;
+#[cfg(feature = "peers")]
 mod gid;
 #[cfg(feature = "hosted")]
 mod hosted;
+#[cfg(feature = "peers")]
 mod peers;
 mod porting;
+#[cfg(feature = "peers")]
 mod team;
 mod verbs;
 

@@ -134,7 +134,7 @@ impl Endpoint {
 
     /// Describes a queue pair that will send from `source`. Draw `psn` at random.
     pub fn describe(
-        device: &dyn Device,
+        device: &(impl Device + ?Sized),
         qp: Qp,
         port: PortNumber,
         source: GidSlot,

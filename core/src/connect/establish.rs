@@ -57,15 +57,21 @@ pub fn negotiate(local: &Endpoint, peer: &Endpoint) -> Result<Agreement> {
 /// Walks a queue pair from RESET, or from INIT with its receives posted, to RTS.
 ///
 /// Send only when the peer has done the same. If a step fails, the queue pair stays where it got to.
-pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options: &ConnectOptions) -> Result<()> {
-    let Agreement { local, peer, mtu, max_rd_atomic, max_dest_rd_atomic, service_level, pkey_index, .. } = *agreement;
+pub fn establish(
+    device: &mut (impl Device + ?Sized),
+    qp: Qp,
+    agreement: &Agreement,
+    options: &ConnectOptions,
+) -> Result<()> {
+    let Agreement { ref local, ref peer, mtu, max_rd_atomic, max_dest_rd_atomic, service_level, pkey_index, .. } =
+        *agreement;
     let capabilities = device.info().capabilities;
     if peer.udp_port != ROCE_UDP_PORT && !capabilities.features.contains(Features::ANY_UDP_PORT) {
         let cure = "this device only reaches UDP port 4791; free that port for the peer's software device";
         return Err(Error::new(ACTION, Cause::Invalid(cure)));
     }
     let is_one_cable = device.port(local.port)?.link_layer == LinkLayer::Thunderbolt;
-    let mut path = path_between(&local, &peer, options);
+    let mut path = path_between(local, peer, options);
     path.fixed_ipv4_id = agreement.peer_fixes_ipv4_id && capabilities.fixed_ipv4_id;
     if is_one_cable {
         path.hop_limit = 1;
@@ -74,21 +80,21 @@ pub fn establish(device: &mut dyn Device, qp: Qp, agreement: &Agreement, options
         path.service_level = service_level;
     }
     Cause::at_most("the service level", path.service_level, 15u8).map_err(Error::of(ACTION))?;
-    let (rtr, rts) = if local.transport == Transport::Rc {
-        (
-            QpAttrs::rtr_rc(path, mtu, peer.qpn, peer.psn, max_dest_rd_atomic, options.min_rnr_timer),
-            QpAttrs::rts_rc(local.psn, options.timeout, options.retry_count, options.rnr_retry, max_rd_atomic),
-        )
-    } else {
-        (QpAttrs::rtr_uc(path, mtu, peer.qpn, peer.psn), QpAttrs::rts(local.psn))
-    };
     let state = device.query_qp(qp)?.state;
     if !matches!(state, QpState::Reset | QpState::Init) {
         return Err(Error::new(ACTION, Cause::Invalid("it has been connected before; move it to RESET first")));
     }
     let pkey_index = pkey_index.map_or_else(|| partition_slot(device, local.port, options.pkey), Ok)?;
-    let init = QpAttrs::init(local.port, pkey_index, options.access);
-    [init, rtr, rts].iter().try_for_each(|step| device.modify_qp(qp, step))
+    device.modify_qp(qp, &QpAttrs::init(local.port, pkey_index, options.access))?;
+    if local.transport != Transport::Rc {
+        device.modify_qp(qp, &QpAttrs::rtr_uc(path, mtu, peer.qpn, peer.psn))?;
+        return device.modify_qp(qp, &QpAttrs::rts(local.psn));
+    }
+    device.modify_qp(qp, &QpAttrs::rtr_rc(path, mtu, peer.qpn, peer.psn, max_dest_rd_atomic, options.min_rnr_timer))?;
+    device.modify_qp(
+        qp,
+        &QpAttrs::rts_rc(local.psn, options.timeout, options.retry_count, options.rnr_retry, max_rd_atomic),
+    )
 }
 
 pub(super) fn path_between(local: &Endpoint, peer: &Endpoint, options: &ConnectOptions) -> Path {
@@ -104,7 +110,7 @@ pub(super) fn path_between(local: &Endpoint, peer: &Endpoint, options: &ConnectO
 }
 
 /// A subnet manager may put a partition in any slot, and may leave the default one out.
-pub(super) fn partition_slot(device: &dyn Device, port: PortNumber, partition: PKey) -> Result<u16> {
+pub(super) fn partition_slot(device: &(impl Device + ?Sized), port: PortNumber, partition: PKey) -> Result<u16> {
     const FULL_MEMBER: u16 = 0x8000;
     let (slots, full) = (device.port(port)?.pkey_slots, PKey(partition.0 | FULL_MEMBER));
     let find = |key| (0..slots).find(|index| device.pkey(port, *index) == Ok(Some(key)));

@@ -36,7 +36,7 @@ impl Limits {
 
     /// The bytes of storage that a device with these limits needs, at any alignment.
     pub const fn storage_size(&self) -> usize {
-        InStorage::<Tables>::footprint(Tables::footprint(self)).0
+        InStorage::<Tables>::footprint(Tables::footprint(self)).bytes()
     }
 
     /// Verbs cannot be asked for transports, inline bytes or dmabufs, so those are left to a probe.

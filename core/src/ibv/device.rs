@@ -9,7 +9,7 @@ use super::poll::POLL_BATCH;
 use super::raw::Code;
 use super::tables::Tables;
 use super::{Driver, IbvConfig, Limits, Shim, sys};
-use crate::mem::{Arena, InStorage};
+use crate::mem::InStorage;
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, LinkLayer, Name, PKey, Port, PortNumber, RemoteAddress};
 use crate::verbs::{
@@ -35,21 +35,22 @@ pub struct IbvDevice<'s, S: Shim> {
 impl<S: Shim> IbvDevice<'static, S> {
     /// Like [`IbvDevice::new`], but it owns its storage, and drops that when it is dropped.
     pub fn in_memory(storage: Memory, config: &IbvConfig, driver: Driver, shim: S) -> Result<Self> {
-        let tables = InStorage::owned(storage, |arena| create_tables(arena, config))?;
+        check_storage(config, storage.len())?;
+        let tables = InStorage::owned(storage, |arena| Tables::new(arena, &config.limits, config.seed));
         Self::join(tables, &config.limits, driver, shim).map_err(failed(OPEN))
     }
 }
 
-fn create_tables<'s>(arena: &mut Arena<'s>, IbvConfig { limits, seed }: &IbvConfig) -> Result<Tables<'s>> {
-    let (needed, lent) = (limits.storage_size() as u64, arena.size() as u64);
-    let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
-    Tables::new(arena, limits, *seed).filter(|_| needed <= lent).ok_or(Error::new(OPEN, too_small))
+fn check_storage(config: &IbvConfig, lent: usize) -> Result<()> {
+    Cause::at_most("the storage that the limits need", config.limits.storage_size() as u64, lent as u64)
+        .map_err(Error::of(OPEN))
 }
 
 impl<'s, S: Shim> IbvDevice<'s, S> {
     /// `storage` needs [`Limits::storage_size`] bytes.
     pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &IbvConfig, driver: Driver, shim: S) -> Result<Self> {
-        let tables = InStorage::lent(storage, |arena| create_tables(arena, config))?;
+        check_storage(config, storage.len())?;
+        let tables = InStorage::lent(storage, |arena| Tables::new(arena, &config.limits, config.seed));
         Self::join(tables, &config.limits, driver, shim).map_err(failed(OPEN))
     }
 

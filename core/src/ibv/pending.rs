@@ -63,15 +63,15 @@ impl<'s> Events<'s> {
             .and(Footprint::of::<Pending>(PORTS as usize))
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Option<Self> {
-        Some(Self {
-            cqs: IndexList::new(arena, limits.cqs)?,
-            qps: IndexList::new(arena, limits.qps)?,
-            srqs: IndexList::new(arena, limits.srqs)?,
-            ports: IndexList::new(arena, PORTS)?,
-            of_ports: arena.vec(PORTS as usize)?,
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Self {
+        Self {
+            cqs: IndexList::new(arena, limits.cqs),
+            qps: IndexList::new(arena, limits.qps),
+            srqs: IndexList::new(arena, limits.srqs),
+            ports: IndexList::new(arena, PORTS),
+            of_ports: arena.vec(PORTS as usize),
             device_failed: false,
             collected: 0,
-        })
+        }
     }
 }

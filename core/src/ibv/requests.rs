@@ -93,8 +93,8 @@ impl<'s> Requests<'s> {
         Slab::<Entry>::footprint(capacity).and(Pool::<Mr>::footprint(capacity))
     }
 
-    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        Some(Self { entries: Slab::new(arena, capacity, 1)?, named: Pool::new(arena, capacity)? })
+    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Self {
+        Self { entries: Slab::new(arena, capacity, 1), named: Pool::new(arena, capacity) }
     }
 
     #[inline]

@@ -78,17 +78,17 @@ impl<'s> Tables<'s> {
             .and(Events::footprint(limits))
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits, seed: u32) -> Option<Self> {
-        Some(Self {
-            pds: Slab::new(arena, limits.pds, seed)?,
-            regions: Slab::new(arena, limits.regions, seed)?,
-            cqs: Slab::new(arena, limits.cqs, seed)?,
-            srqs: Slab::new(arena, limits.srqs, seed)?,
-            qps: Slab::new(arena, limits.qps, seed)?,
-            ahs: Slab::new(arena, limits.ahs, seed)?,
-            requests: Requests::new(arena, limits.requests)?,
-            events: Events::new(arena, limits)?,
-        })
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits, seed: u32) -> Self {
+        Self {
+            pds: Slab::new(arena, limits.pds, seed),
+            regions: Slab::new(arena, limits.regions, seed),
+            cqs: Slab::new(arena, limits.cqs, seed),
+            srqs: Slab::new(arena, limits.srqs, seed),
+            qps: Slab::new(arena, limits.qps, seed),
+            ahs: Slab::new(arena, limits.ahs, seed),
+            requests: Requests::new(arena, limits.requests),
+            events: Events::new(arena, limits),
+        }
     }
 
     /// What it takes to add or remove a request of a queue that exists.

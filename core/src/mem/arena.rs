@@ -9,24 +9,36 @@ use core::ptr::NonNull;
 
 use super::Memory;
 
-/// A number of bytes of storage. It saturates, so that absurd limits fit no block.
+/// A number of bytes of storage. It is wide enough that sums need no checks, which take a board's flash.
 #[derive(Clone, Copy)]
-pub(crate) struct Footprint(pub usize);
+pub(crate) struct Footprint(u64);
 
 impl Footprint {
+    pub const NONE: Self = Self(0);
+    /// No block is this large, and a sum of 255 of these does not overflow.
+    const ABSURD: u64 = 1 << 56;
+
     /// What [`Arena::vec`] takes at most, wherever the block starts.
+    #[inline(always)]
     pub const fn of<T>(capacity: usize) -> Self {
-        Self(size_of::<T>().saturating_mul(capacity).saturating_add(align_of::<T>() - 1))
+        let bytes = (size_of::<T>() as u64).saturating_mul(capacity as u64);
+        Self(if bytes < Self::ABSURD { bytes + (align_of::<T>() as u64 - 1) } else { Self::ABSURD })
     }
 
+    #[inline(always)]
     pub const fn and(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
+        Self(self.0 + other.0)
+    }
+
+    /// Absurd limits get `usize::MAX`, which fits no block.
+    #[inline(always)]
+    pub const fn bytes(self) -> usize {
+        if self.0 < Self::ABSURD && self.0 <= usize::MAX as u64 { self.0 as usize } else { usize::MAX }
     }
 }
 
 pub(crate) struct Arena<'s> {
     rest: &'s mut [MaybeUninit<u8>],
-    size: usize,
 }
 
 /// A device's tables, which lie in their own block, and that block if the device owns it.
@@ -51,28 +63,23 @@ impl<'s, T: 's> InStorage<'s, T> {
         Footprint::of::<T>(1).and(contents)
     }
 
-    /// `build` refuses an arena that is smaller than the footprint.
-    pub fn lent<E>(
-        block: &'s mut [MaybeUninit<u8>],
-        build: impl FnOnce(&mut Arena<'s>) -> Result<T, E>,
-    ) -> Result<Self, E> {
+    /// The caller has checked the block's size against the footprint.
+    pub fn lent(block: &'s mut [MaybeUninit<u8>], build: impl FnOnce(&mut Arena<'s>) -> T) -> Self {
         let mut arena = Arena::new(block);
-        let slot = arena.slot();
-        let tables = build(&mut arena)?;
-        let tables = slot.expect("the block's size was checked").write(tables);
-        Ok(Self { tables: tables.into(), _block: None, _owns: PhantomData })
+        let tables = arena.slot().write(build(&mut arena));
+        Self { tables: tables.into(), _block: None, _owns: PhantomData }
     }
 }
 
 impl<T: 'static> InStorage<'static, T> {
     /// Nothing from the arena may leave `build`, except in the tables.
-    pub fn owned<E>(block: Memory, build: impl FnOnce(&mut Arena<'static>) -> Result<T, E>) -> Result<Self, E> {
+    pub fn owned(block: Memory, build: impl FnOnce(&mut Arena<'static>) -> T) -> Self {
         // SAFETY: `block` owns these bytes, which do not move with it. It is kept beside the tables,
         // is never read again, and is dropped after them.
         let bytes = unsafe { core::slice::from_raw_parts_mut(block.as_ptr().as_ptr().cast(), block.len()) };
-        let mut this = Self::lent(bytes, build)?;
+        let mut this = Self::lent(bytes, build);
         this._block = Some(block);
-        Ok(this)
+        this
     }
 }
 
@@ -101,29 +108,29 @@ impl<T> Drop for InStorage<'_, T> {
 
 impl<'s> Arena<'s> {
     pub fn new(storage: &'s mut [MaybeUninit<u8>]) -> Self {
-        Self { size: storage.len(), rest: storage }
+        Self { rest: storage }
     }
 
-    /// The bytes of the whole block.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// An empty vector, or `None` if the block is used up.
-    pub fn vec<T>(&mut self, capacity: usize) -> Option<FixedVec<'s, T>> {
-        let padding = self.rest.as_ptr().addr().wrapping_neg() % align_of::<T>();
-        let (_, aligned) = core::mem::take(&mut self.rest).split_at_mut_checked(padding)?;
-        let (bytes, rest) = aligned.split_at_mut_checked(size_of::<T>().checked_mul(capacity)?)?;
-        self.rest = rest;
+    /// An empty vector. The caller has checked the block's size against a [`Footprint`].
+    #[inline]
+    pub fn vec<T>(&mut self, capacity: usize) -> FixedVec<'s, T> {
+        let bytes = self.take(size_of::<T>().saturating_mul(capacity), align_of::<T>());
         // SAFETY: `bytes` is borrowed exclusively for 's, is aligned for `T`, and has room for
         // `capacity` of them. `MaybeUninit` accepts any contents, in both directions.
         let slots = unsafe { core::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), capacity) };
-        Some(FixedVec { slots, length: 0 })
+        FixedVec { slots, length: 0 }
+    }
+
+    #[inline(never)]
+    fn take(&mut self, length: usize, alignment: usize) -> &'s mut [MaybeUninit<u8>] {
+        let padding = self.rest.as_ptr().addr().wrapping_neg() % alignment;
+        let taken = self.rest.split_off_mut(..padding).and_then(|_| self.rest.split_off_mut(..length));
+        taken.expect("the block's size was checked")
     }
 
     /// A home for one value. Here it is not copied with its owner, which on a small stack counts.
-    pub fn place<T: Copy>(&mut self, value: T) -> Option<&'s mut T> {
-        Some(self.slot()?.write(value))
+    pub fn place<T: Copy>(&mut self, value: T) -> &'s mut T {
+        self.slot().write(value)
     }
 
     /// All that is left, as zeros.
@@ -134,8 +141,8 @@ impl<'s> Arena<'s> {
     }
 
     /// Room for a value that is never dropped.
-    pub fn slot<T: 's>(&mut self) -> Option<&'s mut MaybeUninit<T>> {
-        core::mem::take(&mut self.vec(1)?.slots).first_mut()
+    pub fn slot<T: 's>(&mut self) -> &'s mut MaybeUninit<T> {
+        &mut core::mem::take(&mut self.vec(1).slots)[0]
     }
 }
 

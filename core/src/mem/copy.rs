@@ -154,3 +154,26 @@ pub(super) unsafe fn load_volatile(from: *const u8, into: &mut [u8]) {
     // What a flag announces must not be read before the flag.
     fence(Ordering::Acquire);
 }
+
+/// `ptr::copy`, which on a microcontroller would link 1.5 KiB of `memmove`.
+///
+/// # Safety
+///
+/// `length` bytes at `from` are valid for reading, and as many at `to` for writing.
+#[inline]
+pub(super) unsafe fn overlapping(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: the caller's promise. The loop reads each byte before it overwrites it, and its stores are volatile
+    // so that it does not become `memmove` again.
+    unsafe {
+        if !cfg!(target_os = "none") {
+            core::ptr::copy(from, to, length);
+        } else if from.addr().abs_diff(to.addr()) >= length {
+            core::ptr::copy_nonoverlapping(from, to, length);
+        } else {
+            for step in 0..length {
+                let index = if to.addr() < from.addr() { step } else { length - 1 - step };
+                to.add(index).write_volatile(from.add(index).read());
+            }
+        }
+    }
+}

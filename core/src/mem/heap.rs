@@ -13,8 +13,9 @@ impl<'s, K: Copy + Ord> KeyedHeap<'s, K> {
         Footprint::of::<(K, u32)>(slots as usize).and(Footprint::of::<u32>(slots as usize))
     }
 
-    pub fn new(arena: &mut Arena<'s>, slots: u32) -> Option<Self> {
-        Some(Self { heap: arena.vec(slots as usize)?, positions: arena.vec(slots as usize)? })
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub fn new(arena: &mut Arena<'s>, slots: u32) -> Self {
+        Self { heap: arena.vec(slots as usize), positions: arena.vec(slots as usize) }
     }
 
     /// The smallest key, and its slot.

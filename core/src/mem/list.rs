@@ -21,8 +21,9 @@ impl<'s> IndexList<'s> {
         Footprint::of::<Links>(slots as usize)
     }
 
-    pub fn new(arena: &mut Arena<'s>, slots: u32) -> Option<Self> {
-        Some(Self { links: arena.vec(slots as usize)?, head: NONE, tail: NONE })
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub fn new(arena: &mut Arena<'s>, slots: u32) -> Self {
+        Self { links: arena.vec(slots as usize), head: NONE, tail: NONE }
     }
 
     pub fn front(&self) -> Option<u32> {

@@ -113,7 +113,7 @@ impl Memory {
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), OutOfBounds> {
         OutOfBounds::check(offset, into.len(), self.length)?;
         // SAFETY: the range was just checked. `copy` allows `into` to be foreign memory that overlaps it.
-        unsafe { core::ptr::copy(self.start.as_ptr().add(offset), into.as_mut_ptr(), into.len()) };
+        unsafe { copy::overlapping(self.start.as_ptr().add(offset), into.as_mut_ptr(), into.len()) };
         Ok(())
     }
 
@@ -132,7 +132,7 @@ impl Memory {
     pub fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), OutOfBounds> {
         OutOfBounds::check(offset, from.len(), self.length)?;
         // SAFETY: the range was just checked, and `&mut self` excludes every slice from this value.
-        unsafe { core::ptr::copy(from.as_ptr(), self.start.as_ptr().add(offset), from.len()) };
+        unsafe { copy::overlapping(from.as_ptr(), self.start.as_ptr().add(offset), from.len()) };
         Ok(())
     }
 
@@ -205,7 +205,7 @@ impl Memory {
         unsafe {
             let (from, to) = (from.as_ptr(), self.start.as_ptr().add(offset));
             if from.addr().abs_diff(to.addr()) < length {
-                core::ptr::copy(from, to, length);
+                copy::overlapping(from, to, length);
             } else {
                 copy::store_in_order(from, to, length);
             }

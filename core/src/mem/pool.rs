@@ -53,13 +53,14 @@ pub(crate) struct Pool<'s, T> {
     unreserved: u32,
 }
 
-impl<'s, T: Copy + Default> Pool<'s, T> {
+impl<'s, T: Copy> Pool<'s, T> {
     pub const fn footprint(capacity: u32) -> Footprint {
         Footprint::of::<Linked<T>>(capacity as usize)
     }
 
-    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        Some(Self { nodes: arena.vec(capacity as usize)?, first_free: NONE, unreserved: capacity })
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Self {
+        Self { nodes: arena.vec(capacity as usize), first_free: NONE, unreserved: capacity }
     }
 
     pub fn unreserved(&self) -> u32 {
@@ -79,7 +80,7 @@ impl<'s, T: Copy + Default> Pool<'s, T> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, queue: &mut Fifo, value: T) -> Node {
         if self.first_free == NONE {
-            self.grow();
+            self.grow(&value);
         }
         let (index, linked) = (self.first_free, &mut self.nodes[self.first_free as usize]);
         self.first_free = core::mem::replace(&mut linked.next, NONE);
@@ -108,12 +109,9 @@ impl<'s, T: Copy + Default> Pool<'s, T> {
 
     /// Nodes are first written here, so storage that is never needed is never touched.
     #[cold]
-    fn grow(&mut self) {
+    fn grow(&mut self, filler: &T) {
         self.first_free = self.nodes.len() as u32;
-        assert!(
-            self.nodes.push(Linked { value: T::default(), next: NONE }).is_ok(),
-            "a queue stays within its reservation"
-        );
+        assert!(self.nodes.push(Linked { value: *filler, next: NONE }).is_ok(), "a queue stays within its reservation");
     }
 
     /// Takes the first node out of the queue. It stays valid until it is freed.
@@ -190,9 +188,10 @@ impl<'s, T: Copy + Default> Rows<'s, T> {
         Footprint::of::<T>((rows as usize).saturating_mul(width as usize))
     }
 
-    pub fn new(arena: &mut Arena<'s>, rows: u32, width: u32) -> Option<Self> {
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub fn new(arena: &mut Arena<'s>, rows: u32, width: u32) -> Self {
         let width = width as usize;
-        Some(Self { elements: arena.vec((rows as usize).checked_mul(width)?)?, width })
+        Self { elements: arena.vec((rows as usize).saturating_mul(width)), width }
     }
 
     /// The caller has checked that `values` fits a row.

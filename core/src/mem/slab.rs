@@ -45,9 +45,10 @@ impl<'s, T> Slab<'s, T> {
     }
 
     /// A random `first_generation` makes the keys of another table stale in this one.
-    pub fn new(arena: &mut Arena<'s>, capacity: u32, first_generation: u32) -> Option<Self> {
-        let entries = arena.vec(capacity as usize)?;
-        Some(Self { entries, first_free: NONE, next_generation: first_generation.max(1), last_free: None })
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub fn new(arena: &mut Arena<'s>, capacity: u32, first_generation: u32) -> Self {
+        let entries = arena.vec(capacity as usize);
+        Self { entries, first_free: NONE, next_generation: first_generation.max(1), last_free: None }
     }
 
     /// From now on a freed slot is the last to be used again. The table must be empty.
@@ -70,15 +71,11 @@ impl<'s, T> Slab<'s, T> {
     /// Fills the key that `vacancy` has just returned.
     pub fn insert(&mut self, key: Key, value: T) {
         debug_assert_eq!(Some(key), self.vacancy());
-        let used = Entry::Used { generation: key.generation, value };
-        match self.entries.get_mut(key.slot as usize) {
-            Some(entry) => {
-                if let Entry::Free { next } = core::mem::replace(entry, used) {
-                    self.first_free = next;
-                }
-            }
-            None => drop(self.entries.push(used)),
+        match self.entries.get(key.slot as usize) {
+            Some(Entry::Free { next }) => self.first_free = *next,
+            _ => drop(self.entries.push(Entry::Free { next: NONE })),
         }
+        self.entries[key.slot as usize] = Entry::Used { generation: key.generation, value };
         self.next_generation = self.next_generation.wrapping_add(1).max(1);
     }
 
@@ -99,6 +96,7 @@ impl<'s, T> Slab<'s, T> {
         }
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn get(&self, key: Key) -> Option<&T> {
         match self.entries.get(key.slot as usize)? {
             Entry::Used { generation, value } if *generation == key.generation => Some(value),
@@ -106,6 +104,7 @@ impl<'s, T> Slab<'s, T> {
         }
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
         match self.entries.get_mut(key.slot as usize)? {
             Entry::Used { generation, value } if *generation == key.generation => Some(value),

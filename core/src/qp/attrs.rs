@@ -128,29 +128,31 @@ pub struct QpAttrs {
 
 impl QpAttrs {
     /// Only a state: enough for RESET, ERR and SQD, for RTR on UD, and to return to RTS.
+    #[inline(never)]
     pub fn to(state: QpState) -> Self {
         Self { state: Some(state), ..Self::default() }
     }
 
     /// RESET to INIT, for RC and UC.
     pub fn init(port: PortNumber, pkey_index: u16, access: Access) -> Self {
-        Self { port: Some(port), pkey_index: Some(pkey_index), access: Some(access), ..Self::to(QpState::Init) }
+        let mut attrs = Self::to(QpState::Init);
+        (attrs.port, attrs.pkey_index, attrs.access) = (Some(port), Some(pkey_index), Some(access));
+        attrs
     }
 
     /// RESET to INIT, for UD.
     pub fn init_ud(port: PortNumber, pkey_index: u16, qkey: QKey) -> Self {
-        Self { port: Some(port), pkey_index: Some(pkey_index), qkey: Some(qkey), ..Self::to(QpState::Init) }
+        let mut attrs = Self::to(QpState::Init);
+        (attrs.port, attrs.pkey_index, attrs.qkey) = (Some(port), Some(pkey_index), Some(qkey));
+        attrs
     }
 
     /// INIT to RTR, for UC.
     pub fn rtr_uc(path: Path, path_mtu: Mtu, dest_qpn: Qpn, rq_psn: Psn) -> Self {
-        Self {
-            path: Some(path),
-            path_mtu: Some(path_mtu),
-            dest_qpn: Some(dest_qpn),
-            rq_psn: Some(rq_psn),
-            ..Self::to(QpState::Rtr)
-        }
+        let mut attrs = Self::to(QpState::Rtr);
+        (attrs.path, attrs.path_mtu) = (Some(path), Some(path_mtu));
+        (attrs.dest_qpn, attrs.rq_psn) = (Some(dest_qpn), Some(rq_psn));
+        attrs
     }
 
     /// INIT to RTR, for RC.
@@ -162,16 +164,16 @@ impl QpAttrs {
         max_dest_rd_atomic: u8,
         min_rnr_timer: RnrTimer,
     ) -> Self {
-        Self {
-            max_dest_rd_atomic: Some(max_dest_rd_atomic),
-            min_rnr_timer: Some(min_rnr_timer),
-            ..Self::rtr_uc(path, path_mtu, dest_qpn, rq_psn)
-        }
+        let mut attrs = Self::rtr_uc(path, path_mtu, dest_qpn, rq_psn);
+        (attrs.max_dest_rd_atomic, attrs.min_rnr_timer) = (Some(max_dest_rd_atomic), Some(min_rnr_timer));
+        attrs
     }
 
     /// RTR to RTS, for UC and UD.
     pub fn rts(sq_psn: Psn) -> Self {
-        Self { sq_psn: Some(sq_psn), ..Self::to(QpState::Rts) }
+        let mut attrs = Self::to(QpState::Rts);
+        attrs.sq_psn = Some(sq_psn);
+        attrs
     }
 
     /// RTR to RTS, for RC.
@@ -182,16 +184,14 @@ impl QpAttrs {
         rnr_retry: RetryCount,
         max_rd_atomic: u8,
     ) -> Self {
-        Self {
-            timeout: Some(timeout),
-            retry_count: Some(retry_count),
-            rnr_retry: Some(rnr_retry),
-            max_rd_atomic: Some(max_rd_atomic),
-            ..Self::rts(sq_psn)
-        }
+        let mut attrs = Self::rts(sq_psn);
+        (attrs.timeout, attrs.retry_count) = (Some(timeout), Some(retry_count));
+        (attrs.rnr_retry, attrs.max_rd_atomic) = (Some(rnr_retry), Some(max_rd_atomic));
+        attrs
     }
 
     /// The attributes that are set.
+    #[inline(never)]
     pub fn mask(&self) -> AttrMask {
         let mut mask = AttrMask::empty();
         mask.set(AttrMask::STATE, self.state.is_some());

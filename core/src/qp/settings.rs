@@ -18,8 +18,11 @@ macro_rules! settings {
 
         impl QpSettings {
             /// Takes over the attributes that are set.
+            #[inline(never)]
             pub fn apply(&mut self, attrs: &QpAttrs) {
-                $(self.$field = attrs.$field.unwrap_or(self.$field);)*
+                $(if let Some(value) = &attrs.$field {
+                    self.$field = *value;
+                })*
             }
         }
     };

@@ -3,10 +3,11 @@
 use super::shm::ShmState;
 use super::store::{Entry, Route, Store, Ticket};
 use super::tally::Tally;
+use crate::features::{SRQ, UC, UD};
 use crate::mem::Key;
 use crate::qp::{QpSettings, QpState};
 use crate::types::{Psn, QKey, Qpn, Transport};
-use crate::verbs::{Completion, Cq, Event, Qp, QpSpec};
+use crate::verbs::{Completion, Cq, Event, Qp, QpSpec, Srq};
 use crate::wire::{Bth, Opcode, PacketKind, Position, Sender};
 
 /// The events of a queue pair, in the order in which they are reported.
@@ -70,7 +71,15 @@ impl Common {
     }
 
     pub fn is_reliable(&self) -> bool {
-        self.spec.transport == Transport::Rc
+        !(UC || UD) || self.spec.transport == Transport::Rc
+    }
+
+    pub fn is_datagram(&self) -> bool {
+        UD && self.spec.transport == Transport::Ud
+    }
+
+    pub fn srq(&self) -> Option<Srq> {
+        if SRQ { self.spec.srq } else { None }
     }
 
     /// Whether a closed UDP port means that the peer has ended. One that has not been heard may still be
@@ -95,7 +104,7 @@ impl Common {
     /// The start of a packet to the connected peer.
     #[inline]
     pub fn bth(&self, kind: PacketKind, position: Position, immediate: bool, psn: Psn) -> Bth {
-        let opcode = Opcode::new(self.spec.transport, kind, position, immediate);
+        let opcode = Opcode::new(if UC || UD { self.spec.transport } else { Transport::Rc }, kind, position, immediate);
         Bth { migrated: true, ..Bth::new(opcode, self.settings.dest_qpn, psn) }
     }
 

@@ -1,6 +1,7 @@
 //! What the caller chooses when it creates a software device.
 
 use super::holes::SELECTIVE_REPEAT;
+use crate::features::{ATOMICS, FETCHES, READ_REQUESTER, REPLIES, SCATTER, SRQ, UC, UD, require};
 use crate::types::ProcessSlot;
 use crate::verbs::{Capabilities, Cause, Features, RegionFeatures};
 use crate::wire::{Crc32, portable_crc32};
@@ -9,9 +10,24 @@ pub(super) const WINDOWS: bool = cfg!(feature = "windows");
 pub(super) const BATCHING: bool = cfg!(feature = "batching");
 pub(super) const SHM: bool = cfg!(feature = "shm");
 pub(super) const MULTICAST: bool = cfg!(feature = "multicast");
-pub(super) const NEEDS_FEATURE: Cause = Cause::Unsupported("it without its cargo feature");
+const NEEDS_SELECTIVE_REPEAT: Cause = Cause::Unsupported("early packets without the cargo feature `selective-repeat`");
+pub(super) const NEEDS_WINDOWS: Cause = Cause::Unsupported("memory windows without the cargo feature `windows`");
+pub(super) const NEEDS_MULTICAST: Cause = Cause::Unsupported("multicast without the cargo feature `multicast`");
+pub(super) const NEEDS_SRQ: Cause = Cause::Unsupported("shared receive queues without the cargo feature `srq`");
+pub(super) const NEEDS_UD: Cause = Cause::Unsupported("UD without the cargo feature `ud`");
+pub(super) const NEEDS_IPV6: Cause = Cause::Unsupported("IPv6 without the cargo feature `ipv6`");
+const FEATURES: Features = {
+    const fn unless(is_built: bool, features: Features) -> Features {
+        if is_built { Features::empty() } else { features }
+    }
+    let transports = unless(UC, Features::UC).union(unless(UD, Features::UD.union(Features::MANAGEMENT_QP)));
+    let operations = unless(READ_REQUESTER, Features::READ).union(unless(ATOMICS, Features::ATOMICS));
+    Features::all().difference(transports.union(operations).union(unless(SRQ, Features::SRQ)))
+};
 /// The most READs and atomics outstanding on one queue pair, in each direction.
 pub(super) const MAX_RD_ATOMIC: u8 = 16;
+/// The most that it can ask for.
+pub(super) const MAX_FETCHES: u8 = if FETCHES { MAX_RD_ATOMIC } else { 0 };
 /// The processor moves every byte, so it must be able to touch them.
 pub(super) const REGION_FEATURES: RegionFeatures = RegionFeatures::all().difference(RegionFeatures::DMABUF);
 /// Each packet for an unknown queue pair searches them.
@@ -92,6 +108,26 @@ impl Limits {
         if MULTICAST { self.attachments as usize } else { 0 }
     }
 
+    pub(super) const fn srq_slots(&self) -> u32 {
+        if SRQ { self.srqs } else { 0 }
+    }
+
+    pub(super) const fn ah_slots(&self) -> u32 {
+        if UD { self.ahs } else { 0 }
+    }
+
+    pub(super) const fn sges(&self) -> u32 {
+        if SCATTER || self.max_sges == 0 { self.max_sges } else { 1 }
+    }
+
+    pub(super) const fn inline_bytes(&self) -> u32 {
+        if SCATTER { self.max_inline } else { 0 }
+    }
+
+    pub(super) const fn read_slots(&self) -> u32 {
+        if REPLIES { self.reads } else { 0 }
+    }
+
     /// How many queue pairs need the state of selective repeat.
     pub(super) const fn selective_qps(&self) -> usize {
         if self.early_packets > 0 { self.qps as usize } else { 0 }
@@ -104,14 +140,9 @@ impl Limits {
         Cause::at_most("the limit on inline bytes", self.max_inline, 4096u32)?;
         Cause::at_most("the limit on last ACKs", self.last_acks, MAX_LAST_ACKS)?;
         Cause::at_most("the limit on peers", self.peers, 1u32 << 20)?;
-        let left_out = |has_feature: bool, count: u32| if has_feature { 0 } else { count };
-        if left_out(SELECTIVE_REPEAT, self.early_packets)
-            | left_out(WINDOWS, self.windows)
-            | left_out(MULTICAST, self.attachments)
-            > 0
-        {
-            return Err(NEEDS_FEATURE);
-        }
+        require(SELECTIVE_REPEAT || self.early_packets == 0, NEEDS_SELECTIVE_REPEAT)?;
+        require(WINDOWS || self.windows == 0, NEEDS_WINDOWS)?;
+        require(MULTICAST || self.attachments == 0, NEEDS_MULTICAST)?;
         if SELECTIVE_REPEAT || WINDOWS || MULTICAST {
             Cause::at_most("the limit on early packets", self.early_packets, u16::MAX)?;
             Cause::at_most("the limit on windows", self.windows, 1u32 << 20)?;
@@ -123,24 +154,25 @@ impl Limits {
 
     pub(super) fn capabilities(&self) -> Capabilities {
         Capabilities {
-            features: Features::all(),
+            features: FEATURES,
             region_features: REGION_FEATURES,
             max_pds: self.pds,
             max_regions: self.regions,
             max_cqs: self.cqs,
-            max_srqs: self.srqs,
+            max_srqs: self.srq_slots(),
             max_qps: self.qps,
-            max_ahs: self.ahs,
+            max_ahs: self.ah_slots(),
             max_windows: self.windows,
             max_attachments: self.attachments,
             max_queue_depth: self.sends.min(self.receives),
             max_cq_depth: self.completions,
-            max_sges: self.max_sges,
-            max_inline: self.max_inline,
+            max_sges: self.sges(),
+            max_inline: self.inline_bytes(),
             max_message: crate::types::MAX_MESSAGE,
-            max_rd_atomic: MAX_RD_ATOMIC,
+            max_rd_atomic: MAX_FETCHES,
             // An even share, so that asking for the maximum works on every queue pair.
-            max_dest_rd_atomic: (self.reads / self.qps.max(1)).max(1).min(self.reads).min(MAX_RD_ATOMIC.into()) as u8,
+            max_dest_rd_atomic: (self.reads / self.qps.max(1)).max(1).min(self.read_slots()).min(MAX_RD_ATOMIC.into())
+                as u8,
             frame_size: None,
             region_alignment: None,
             read_needs_remote_write: false,

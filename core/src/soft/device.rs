@@ -3,13 +3,14 @@
 use core::fmt;
 use core::mem::MaybeUninit;
 
-use super::config::{BATCHING, MULTICAST, NEEDS_FEATURE, SHM, WINDOWS};
+use super::config::{BATCHING, MULTICAST, NEEDS_IPV6, NEEDS_MULTICAST, NEEDS_UD, NEEDS_WINDOWS, SHM, WINDOWS};
 use super::engine::Engine;
 use super::qp_verbs::STALE_QP;
 use super::store::Described;
 use super::{Link, Payloads, SoftConfig, Transmit, UnreachableSink};
 use crate::DROP_IN;
-use crate::mem::{Arena, InStorage};
+use crate::features::{IPV6, UD, require};
+use crate::mem::InStorage;
 use crate::qp::{Access, Path, QpAttrs, QpState};
 use crate::types::{
     Gid, GidEntry, Instant, Name, Port, PortNumber, ProcessSlot, Qpn, RemoteAddress, RemoteKey, earliest,
@@ -22,7 +23,8 @@ use crate::verbs::{
 };
 
 pub(crate) const NAME: &str = "soft";
-const LEFT_OUT: Error = Error::new("use a verb", NEEDS_FEATURE);
+const NO_WINDOWS: Error = Error::new("use a memory window", NEEDS_WINDOWS);
+const NO_MULTICAST: Error = Error::new("use a multicast group", NEEDS_MULTICAST);
 /// The packets that one call sends, so that receiving gets its turn. Filling a batch may double it.
 const TRANSMIT_BUDGET: u32 = 64;
 /// How soon to ask a link again that had no room.
@@ -45,25 +47,26 @@ pub struct SoftDevice<'s, L> {
 impl<L: Link> SoftDevice<'static, L> {
     /// Like [`SoftDevice::new`], but it owns its storage, and drops that when it is dropped.
     pub fn in_memory(storage: Memory, config: &SoftConfig, link: L) -> Result<Self> {
-        InStorage::owned(storage, |arena| create_engine(arena, config)).map(|engine| Self::join(engine, link))
+        check_config(config, storage.len())?;
+        Ok(Self::join(InStorage::owned(storage, |arena| Engine::new(arena, config)), link))
     }
 }
 
-fn create_engine<'s>(arena: &mut Arena<'s>, config: &SoftConfig) -> Result<Engine<'s>> {
+fn check_config(config: &SoftConfig, storage: usize) -> Result<()> {
     let refuse = Error::of("create a software device");
     config.limits.check().map_err(&refuse)?;
     if DROP_IN && config.process_slot.is_some() {
         Cause::at_most("the limit on queue pairs", config.limits.qps, ProcessSlot::MOST_QPS).map_err(&refuse)?;
     }
-    let (needed, lent) = (config.limits.storage_size() as u64, arena.size() as u64);
-    let too_small = Cause::TooLarge { what: "the storage that the limits need", value: needed, limit: lent };
-    if needed <= lent { Engine::new(arena, config) } else { None }.ok_or(refuse(too_small))
+    Cause::at_most("the storage that the limits need", config.limits.storage_size() as u64, storage as u64)
+        .map_err(refuse)
 }
 
 impl<'s, L: Link> SoftDevice<'s, L> {
     /// `storage` needs [`Limits::storage_size`](super::Limits::storage_size) bytes.
     pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &SoftConfig, link: L) -> Result<Self> {
-        Ok(Self::join(InStorage::lent(storage, |arena| create_engine(arena, config))?, link))
+        check_config(config, storage.len())?;
+        Ok(Self::join(InStorage::lent(storage, |arena| Engine::new(arena, config)), link))
     }
 
     fn join(mut engine: InStorage<'s, Engine<'s>>, link: L) -> Self {
@@ -136,7 +139,7 @@ impl<'s, L: Link> SoftDevice<'s, L> {
             let packets = described.as_ref().map_or(0, |_| self.engine.store.outgoing.packets());
             match described {
                 Some(described) if is_ready => self.send(described),
-                _ => self.engine.store.counters.link_errors += u64::from(packets),
+                _ => self.engine.store.counters.count(|all| all.link_errors += u64::from(packets)),
             }
             self.engine.follow_transmit(packets);
             sent += packets;
@@ -193,15 +196,15 @@ impl<'s, L: Link> SoftDevice<'s, L> {
     #[inline]
     #[doc(hidden)]
     pub fn packets_moved(&self) -> u64 {
-        let counters = &self.engine.store.counters;
-        counters.packets_sent + counters.packets_received + counters.link_errors
+        let moved = |counters: &Counters| counters.packets_sent + counters.packets_received + counters.link_errors;
+        self.engine.store.counters.get().map_or(0, moved)
     }
 
     /// [`Counters::retransmits`], cheap enough for every poll.
     #[inline]
     #[doc(hidden)]
     pub fn retransmits(&self) -> u64 {
-        self.engine.store.counters.retransmits
+        self.engine.store.counters.get().map_or(0, |counters| counters.retransmits)
     }
 
     /// It changes with each packet of a peer's WRITE, READ or atomic.
@@ -226,7 +229,8 @@ impl<'s, L: Link> SoftDevice<'s, L> {
 
     #[inline]
     fn send(&mut self, _: Described) {
-        self.engine.store.counters.packets_sent += u64::from(self.engine.store.outgoing.packets());
+        let packets = self.engine.store.outgoing.packets();
+        self.engine.store.counters.count(|all| all.packets_sent += u64::from(packets));
         if SHM && self.engine.send_by_shm(&mut self.link) {
             return;
         }
@@ -261,7 +265,8 @@ fn check_port(port: PortNumber) -> Result<(), Cause> {
 fn locate(path: &Path, link: &impl Link, allows_group: bool) -> Result<Path, Cause> {
     check_port(path.port)?;
     let (source, destination) = (path.source.gid, path.destination);
-    let mut table = (0..=u8::MAX).take(link.port().gid_slots.into()).filter_map(|index| link.gid(index));
+    require(IPV6 || (source.is_ipv4() && destination.is_ipv4()), NEEDS_IPV6)?;
+    let mut table = (0..link.port().gid_slots.min(256)).filter_map(|index| link.gid(index as u8));
     let entry = table.find(|entry| entry.slot.gid == source).ok_or(Cause::GidNotFound(source))?;
     let is_group = allows_group && destination.is_multicast();
     if source.is_ipv4() != destination.is_ipv4() && !is_group {
@@ -275,6 +280,7 @@ fn locate(path: &Path, link: &impl Link, allows_group: bool) -> Result<Path, Cau
 }
 
 impl<L: Link> Device for SoftDevice<'_, L> {
+    #[inline(always)]
     fn info(&self) -> DeviceInfo {
         let capabilities = self.engine.limits.capabilities();
         DeviceInfo { name: Name::new(NAME), node_guid: self.node_guid, ports: 1, capabilities }
@@ -352,7 +358,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         if WINDOWS {
             self.engine.create_window(pd, kind).map_err(Error::of("create a memory window"))
         } else {
-            Err(LEFT_OUT)
+            Err(NO_WINDOWS)
         }
     }
 
@@ -360,7 +366,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         if WINDOWS {
             self.engine.destroy_window(mw).map_err(Error::of("destroy a memory window"))
         } else {
-            Err(LEFT_OUT)
+            Err(NO_WINDOWS)
         }
     }
 
@@ -406,7 +412,8 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn create_ah(&mut self, pd: Pd, path: &Path) -> Result<Ah> {
-        let created = locate(path, &self.link, MULTICAST && self.engine.limits.attachments > 0)
+        let created = require(UD, NEEDS_UD)
+            .and_then(|()| locate(path, &self.link, MULTICAST && self.engine.limits.attachments > 0))
             .and_then(|path| self.engine.create_ah(pd, &path));
         created.map_err(Error::of("create an address handle"))
     }
@@ -429,11 +436,11 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     fn modify_qp(&mut self, qp: Qp, attrs: &QpAttrs) -> Result<()> {
         self.send_held_posts();
         let connected_to = self.engine.qps.get(qp.0).map(|qp| qp.common.settings.dest_qpn);
-        let on_link = |attrs: &QpAttrs| {
+        let on_link = || {
             attrs.port.map_or(Ok(()), check_port)?;
-            let path = attrs.path.map(|path| locate(&path, &self.link, false)).transpose()?;
+            let Some(path) = &attrs.path else { return Ok(None) };
             let peer = attrs.dest_qpn.or(connected_to).unwrap_or_default();
-            Ok(QpAttrs { path: path.map(|path| self.link.complete_path(path, peer)), ..*attrs })
+            Ok(Some(self.link.complete_path(locate(path, &self.link, false)?, peer)))
         };
         self.engine.modify_qp(qp, attrs, &self.link.port(), on_link).map_err(Error::of("modify a queue pair"))?;
         self.engine.review_loans(&mut self.link);
@@ -452,14 +459,14 @@ impl<L: Link> Device for SoftDevice<'_, L> {
 
     fn attach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
         if !MULTICAST {
-            return Err(LEFT_OUT);
+            return Err(NO_MULTICAST);
         }
         self.engine.attach(qp, group, || self.link.join(group)).map_err(Error::of("attach to a group"))
     }
 
     fn detach_multicast(&mut self, qp: Qp, group: Gid) -> Result<()> {
         if !MULTICAST {
-            return Err(LEFT_OUT);
+            return Err(NO_MULTICAST);
         }
         self.engine.detach(qp, group).map_err(Error::of("detach from a group"))?;
         if !self.engine.is_member(group) {
@@ -494,7 +501,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
         if DROP_IN {
             self.engine.check_send(qp, request, ahead).map_err(Error::of("post a send"))
         } else {
-            Err(LEFT_OUT)
+            Err(Error::new("check a send", Cause::Unsupported("it without the cargo feature `drop-in`")))
         }
     }
 
@@ -518,7 +525,7 @@ impl<L: Link> Device for SoftDevice<'_, L> {
     }
 
     fn counters(&self) -> Option<Counters> {
-        let mut counters = self.engine.store.counters;
+        let mut counters = *self.engine.store.counters.get()?;
         counters.link_errors += self.link.errors();
         Some(counters)
     }

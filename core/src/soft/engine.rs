@@ -2,15 +2,17 @@
 
 use super::addresses::GidChanges;
 use super::config::{BATCHING, Limits, MULTICAST, SHM, SoftConfig};
-use super::entropy::{Entropy, SlotMask};
 use super::holes::SELECTIVE_REPEAT;
 use super::predicted::ACKNOWLEDGE;
 use super::queue_pair::QueuePair;
 use super::reorder::ReorderBuffer;
 use super::shm::ShmPacket;
+use super::slot_mask::SlotMask;
 use super::store::{Described, Route, Store};
 use super::tally::FirstDrops;
 use super::time_wait::TimeWait;
+use crate::entropy::Entropy;
+use crate::features::UD;
 use crate::mem::{Arena, FixedVec, Footprint, InStorage, Slab};
 use crate::types::{Gid, Instant, PKey, ProcessSlot, Qpn};
 use crate::verbs::{DropReason, Pd, Qp};
@@ -54,7 +56,7 @@ pub(super) struct Engine<'s> {
 impl Limits {
     /// The bytes of storage that a device with these limits needs, at any alignment.
     pub const fn storage_size(&self) -> usize {
-        InStorage::<Engine>::footprint(Engine::footprint(self)).0
+        InStorage::<Engine>::footprint(Engine::footprint(self)).bytes()
     }
 }
 
@@ -63,23 +65,23 @@ impl<'s> Engine<'s> {
         Store::footprint(limits)
             .and(Slab::<QueuePair>::footprint(limits.qps))
             .and(Slab::<u32>::footprint(limits.pds))
-            .and(Slab::<AddressHandle>::footprint(limits.ahs))
+            .and(Slab::<AddressHandle>::footprint(limits.ah_slots()))
             .and(TimeWait::footprint(limits.last_acks))
             .and(ReorderBuffer::footprint(limits))
             .and(Footprint::of::<(Gid, Qp)>(limits.attachment_slots()))
     }
 
-    pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Option<Self> {
-        let (limits, mut entropy) = (config.limits, Entropy::new(&config.seed));
-        Some(Self {
+    pub fn new(arena: &mut Arena<'s>, config: &SoftConfig) -> Self {
+        let (limits, mut entropy) = (config.limits, Entropy::for_device(&config.seed));
+        Self {
             limits,
-            store: Store::new(arena, config, &mut entropy)?,
-            qps: Slab::new(arena, limits.qps, entropy.u32())?,
-            pds: Slab::new(arena, limits.pds, entropy.u32())?,
-            ahs: Slab::new(arena, limits.ahs, entropy.u32())?,
-            time_wait: TimeWait::new(arena, limits.last_acks)?,
-            reorder: ReorderBuffer::new(arena, &limits)?,
-            attachments: arena.vec(limits.attachment_slots())?,
+            store: Store::new(arena, config, &mut entropy),
+            qps: Slab::new(arena, limits.qps, entropy.u32()),
+            pds: Slab::new(arena, limits.pds, entropy.u32()),
+            ahs: Slab::new(arena, limits.ah_slots(), entropy.u32()),
+            time_wait: TimeWait::new(arena, limits.last_acks),
+            reorder: ReorderBuffer::new(arena, &limits),
+            attachments: arena.vec(limits.attachment_slots()),
             qpns: SlotMask::new(limits.qps),
             process_slot: config.process_slot,
             management_qp: None,
@@ -89,7 +91,7 @@ impl<'s> Engine<'s> {
             gid_changes: GidChanges::default(),
             sent_this_turn: 0,
             seeds: Default::default(),
-        })
+        }
     }
 
     /// A clock that steps back is taken to stand still.
@@ -140,10 +142,10 @@ impl<'s> Engine<'s> {
 
     #[inline]
     fn count_packet(&mut self, outcome: Result<(), DropReason>, envelope: &Envelope) {
-        self.store.counters.packets_received += 1;
+        self.store.counters.count(|all| all.packets_received += 1);
         if let Err(reason) = outcome {
             debug!("dropped a packet from {}: {}", envelope.source, reason);
-            self.store.counters.count_drop(reason);
+            self.store.counters.count(|all| all.count_drop(reason));
             self.first_drops.note(reason, envelope.source);
         }
     }
@@ -151,7 +153,7 @@ impl<'s> Engine<'s> {
     #[inline]
     pub fn slot_of(&self, qpn: Qpn) -> u32 {
         match self.management_qp {
-            Some(qp) if qpn == Qpn::MANAGEMENT => qp.0.slot,
+            Some(qp) if UD && qpn == Qpn::MANAGEMENT => qp.0.slot,
             _ => self.qpns.slot(qpn.get()),
         }
     }
@@ -217,7 +219,7 @@ impl<'s> Engine<'s> {
             if !self.time_wait.answer(&datagram.envelope, packet, store.now) {
                 return Err(DropReason::UnknownQp);
             }
-            store.counters.duplicates += 1;
+            store.counters.count(|all| all.duplicates += 1);
             self.last_request = Some(store.now);
             return Ok(());
         };

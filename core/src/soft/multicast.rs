@@ -22,7 +22,7 @@ impl Engine<'_> {
             return Ok(());
         }
         if self.attachments.len() == self.attachments.capacity() {
-            return Err(Cause::Exhausted { what: "multicast attachments", limit: self.limits.attachments.into() });
+            return Err(Cause::exhausted("multicast attachments", self.limits.attachments.into()));
         }
         if !self.is_member(group) {
             join()?;

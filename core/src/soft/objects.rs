@@ -1,8 +1,9 @@
 //! Creates and destroys the objects that queue pairs use.
 
-use super::config::REGION_FEATURES;
+use super::config::{NEEDS_SRQ, NEEDS_UD, REGION_FEATURES};
 use super::engine::{AddressHandle, Engine};
 use super::store::Route;
+use crate::features::{READ_RESPONDER, SRQ, UD, require};
 use crate::qp::Path;
 use crate::types::{RemoteAddress, RemoteKey};
 use crate::verbs::{
@@ -46,6 +47,7 @@ impl Engine<'_> {
     }
 
     pub fn expose(&mut self, mr: Mr, qp: Qp) -> Result<RemoteAddress, Cause> {
+        require(READ_RESPONDER, Cause::Unsupported("READ without the cargo feature `read-responder`"))?;
         let qp = &self.qps.get(qp.0).ok_or(Cause::StaleHandle(ObjectKind::Qp))?.common;
         self.store.regions.expose(mr, qp.spec.pd, qp.qpn, &mut self.entropy)
     }
@@ -60,20 +62,23 @@ impl Engine<'_> {
     }
 
     pub fn create_srq(&mut self, spec: &SrqSpec) -> Result<Srq, Cause> {
+        require(SRQ, NEEDS_SRQ)?;
         self.pd_users(spec.pd)?;
-        Cause::at_most("the number of scatter entries", spec.max_sges, self.limits.max_sges)?;
+        Cause::at_most("the number of scatter entries", spec.max_sges, self.limits.sges())?;
         let srq = self.store.receives.create_shared(spec)?;
         self.pds[spec.pd.0] += 1;
         Ok(srq)
     }
 
     pub fn destroy_srq(&mut self, srq: Srq) -> Result<(), Cause> {
+        require(SRQ, NEEDS_SRQ)?;
         let pd = self.store.receives.destroy_shared(srq, &mut self.store.regions)?;
         self.pds[pd.0] -= 1;
         Ok(())
     }
 
     pub fn arm_srq(&mut self, srq: Srq, limit: u32) -> Result<(), Cause> {
+        require(SRQ, NEEDS_SRQ)?;
         let shared = self.store.receives.shared_mut(srq)?;
         Cause::at_most("the limit", limit, shared.spec.depth)?;
         shared.limit = limit;
@@ -89,6 +94,7 @@ impl Engine<'_> {
     }
 
     pub fn destroy_ah(&mut self, ah: Ah) -> Result<(), Cause> {
+        require(UD, NEEDS_UD)?;
         let handle = self.ahs.remove(ah.0).ok_or(Cause::StaleHandle(ObjectKind::Ah))?;
         self.pds[handle.pd.0] -= 1;
         Ok(())

@@ -1,11 +1,12 @@
 //! Checks work requests, and queues them.
 
 use super::common::Common;
-use super::config::{BATCHING, WINDOWS};
+use super::config::{BATCHING, NEEDS_SRQ, WINDOWS};
 use super::engine::{AddressHandle, Engine};
 use super::qp_verbs::STALE_QP;
 use super::queue_pair::QueuePair;
-use super::store::{Addressee, SendWork, Store};
+use super::store::{Addressee, SendWork, Store, checked};
+use crate::features::{ATOMICS, FETCHES, READ_REQUESTER, SRQ, UD, require};
 use crate::mem::Slab;
 use crate::qp::{Access, QpState};
 use crate::verbs::{Cause, ObjectKind, Operation, Payload, Qp, RecvRequest, SendRequest, Srq, SrqSpec, check};
@@ -59,6 +60,7 @@ impl Engine<'_> {
     }
 
     pub fn post_srq_recv(&mut self, srq: Srq, requests: &[RecvRequest<'_>]) -> Result<(), Refused> {
+        require(SRQ, NEEDS_SRQ).map_err(|cause| (0, cause))?;
         let store = &mut self.store;
         store.receives.shared_mut(srq).map_err(|cause| (0, cause))?;
         post_each(requests, |request| store.receives.post_shared(srq, request, &mut store.regions))
@@ -92,6 +94,19 @@ fn post_send(
     Ok(())
 }
 
+#[inline(always)]
+fn check_built(request: &SendRequest<'_>) -> Result<(), Cause> {
+    match request.operation {
+        Operation::Read(_) if !READ_REQUESTER => {
+            Err(Cause::Unsupported("READ without the cargo feature `read-requester`"))
+        }
+        Operation::FetchAdd { .. } | Operation::CompareSwap { .. } if !ATOMICS => {
+            Err(Cause::Unsupported("atomics without the cargo feature `atomics`"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// `ahead` requests will be posted before it.
 #[inline(always)]
 fn admit(
@@ -102,11 +117,12 @@ fn admit(
     ahs: &Slab<'_, AddressHandle>,
 ) -> Result<SendWork, Cause> {
     let (qp, regions) = (&pair.common, &store.regions);
+    check_built(request)?;
     let length = check::send(request, qp.state, &qp.spec, &qp.settings)?;
     let SendRequest { id, operation, ref payload, immediate, flags, ref destination } = *request;
-    let (sges, inline) = (payload.sges(), matches!(payload, Payload::Inline(_)));
+    let (sges, inline) = (checked(payload.sges()), matches!(payload, Payload::Inline(_)));
     let addressee = match destination {
-        Some(destination) => {
+        Some(destination) if UD => {
             let ah = ahs.get(destination.ah.0).ok_or(Cause::StaleHandle(ObjectKind::Ah))?;
             if ah.pd != qp.spec.pd {
                 return Err(Cause::WrongDomain(ObjectKind::Ah));
@@ -116,13 +132,28 @@ fn admit(
             }
             Some(Addressee { route: ah.route, qpn: destination.qpn, qkey: destination.qkey })
         }
-        None => None,
+        _ => None,
     };
-    regions.check_list(sges, qp.spec.pd, if operation.fetches() { Access::LOCAL_WRITE } else { Access::empty() })?;
+    regions.check_list(
+        sges,
+        qp.spec.pd,
+        if FETCHES && operation.fetches() { Access::LOCAL_WRITE } else { Access::empty() },
+    )?;
     if pair.requester.is_full(ahead, qp) {
         return Err(Cause::QueueFull);
     }
     let sge_count = sges.len() as u8;
     let packets = if WINDOWS && operation.is_local() { 0 } else { qp.settings.path_mtu.packets(length) };
-    Ok(SendWork { id, first: 0, packets, length, operation, immediate, flags, addressee, sge_count, inline })
+    Ok(SendWork {
+        id,
+        first: 0,
+        packets,
+        length,
+        operation,
+        immediate,
+        flags,
+        addressee: [addressee; _],
+        sge_count,
+        inline,
+    })
 }

@@ -1,14 +1,15 @@
 //! Creates, modifies and destroys queue pairs.
 
 use super::common::Common;
-use super::config::{MAX_RD_ATOMIC, MULTICAST};
+use super::config::{MAX_FETCHES, MAX_RD_ATOMIC, MULTICAST, NEEDS_SRQ, NEEDS_UD};
 use super::engine::Engine;
 use super::queue_pair::QueuePair;
 use super::shm::ShmFlags;
 use super::store::Store;
 use super::tally::Tally;
 use crate::DROP_IN;
-use crate::qp::{self, MigrationState, QpAttrs, QpState};
+use crate::features::{REPLIES, SRQ, UC, UD};
+use crate::qp::{self, MigrationState, Path, QpAttrs, QpState};
 use crate::types::{Port, Qpn, Transport};
 use crate::verbs::{Cause, ObjectKind, Qp, QpInfo, QpSpec, vacancy};
 use crate::wire::Sender;
@@ -17,16 +18,17 @@ pub(super) const STALE_QP: Cause = Cause::StaleHandle(ObjectKind::Qp);
 
 impl Engine<'_> {
     pub fn create_qp(&mut self, spec: &QpSpec) -> Result<Qp, Cause> {
+        check_built(spec)?;
         let spec = if spec.srq.is_some() { QpSpec { recv_depth: 0, max_recv_sges: 0, ..*spec } } else { *spec };
         self.check_spec(&spec)?;
         let key = vacancy(&self.qps, "queue pairs")?;
         self.store.receives.reserve(spec.recv_depth)?;
         self.store.sends.pool.reserve(spec.send_depth);
-        self.for_each_user_count(&spec, |users| *users += 1);
+        self.count_users(&spec, 1);
 
         let (prefix, bits) = self.process_slot.filter(|_| DROP_IN).map_or((0, 24), |slot| (u32::from(slot.get()), 16));
         let mut qpn = Qpn::new(prefix << bits | self.qpns.number(key.slot, bits, &mut self.entropy));
-        if spec.management {
+        if UD && spec.management {
             (qpn, self.management_qp) = (Qpn::MANAGEMENT, Some(Qp(key)));
         }
         let mut common = Common::new(key, qpn, spec);
@@ -44,17 +46,18 @@ impl Engine<'_> {
         if spec.management && (spec.transport != Transport::Ud || self.management_qp.is_some()) {
             return Err(Cause::Invalid("there can be only one management queue pair, and it must be UD"));
         }
-        Cause::at_most("the number of scatter entries", spec.max_send_sges.max(spec.max_recv_sges), limits.max_sges)?;
-        Cause::at_most("the number of inline bytes", spec.max_inline, limits.max_inline)?;
+        Cause::at_most("the number of scatter entries", spec.max_send_sges.max(spec.max_recv_sges), limits.sges())?;
+        Cause::at_most("the number of inline bytes", spec.max_inline, limits.inline_bytes())?;
         check_send_slots(spec.send_depth, store)
     }
 
-    /// Visits the count of users of each object that a queue pair keeps alive.
-    fn for_each_user_count(&mut self, spec: &QpSpec, change: impl Fn(&mut u32)) {
+    /// Changes the count of users of each object that a queue pair keeps alive.
+    fn count_users(&mut self, spec: &QpSpec, step: i32) {
+        let change = |users: &mut u32| *users = users.wrapping_add_signed(step);
         change(&mut self.pds[spec.pd.0]);
         change(&mut self.store.completions.queues[spec.send_cq.0].users);
         change(&mut self.store.completions.queues[spec.recv_cq.0].users);
-        if let Some(srq) = spec.srq {
+        if SRQ && let Some(srq) = spec.srq {
             change(&mut self.store.receives.shared[srq.0].users);
         }
     }
@@ -74,7 +77,7 @@ impl Engine<'_> {
         store.eventful.remove(handle.0.slot);
         store.sends.pool.unreserve(spec.send_depth);
         store.receives.unreserve(spec.recv_depth);
-        self.for_each_user_count(&spec, |users| *users -= 1);
+        self.count_users(&spec, -1);
         self.management_qp.take_if(|management| *management == handle);
         Ok(qp.common.qpn)
     }
@@ -97,26 +100,29 @@ impl Engine<'_> {
         Ok(QpInfo::new(qpn, state, spec, settings))
     }
 
-    /// `locate` checks the attributes that depend on the link, and corrects the source's slot.
+    /// `locate` checks the attributes that depend on the link, and returns their path with the source's present slot.
     pub fn modify_qp(
         &mut self,
         qp: Qp,
         attrs: &QpAttrs,
         port: &Port,
-        locate: impl FnOnce(&QpAttrs) -> Result<QpAttrs, Cause>,
+        locate: impl FnOnce() -> Result<Option<Path>, Cause>,
     ) -> Result<(), Cause> {
         let qp = self.qps.get_mut(qp.0).ok_or(STALE_QP)?;
         let (store, from) = (&mut self.store, qp.common.state);
         let to = qp::check(qp.common.spec.transport, from, attrs).map_err(Cause::Transition)?;
-        let attrs = &locate(attrs)?;
+        let path = locate()?;
         check_values(attrs, qp, port, store)?;
 
-        if let Some(depth) = attrs.max_dest_rd_atomic {
+        if REPLIES && let Some(depth) = attrs.max_dest_rd_atomic {
             qp.responder.keep_records(depth, store);
             store.records.unreserve(qp.common.settings.max_dest_rd_atomic.into());
             store.records.reserve(depth.into());
         }
         qp.common.settings.apply(attrs);
+        if let Some(path) = path {
+            qp.common.settings.path = path;
+        }
         qp.common.shm.set(ShmFlags::HAS_REFUSED_REQUEST, false);
         match (from, to) {
             (_, QpState::Reset) => {
@@ -125,7 +131,7 @@ impl Engine<'_> {
                 qp.reset(store);
             }
             (_, QpState::Error) => qp.enter_failed(to, store),
-            (QpState::Reset, _) if qp.common.spec.transport == Transport::Ud => qp.common.settings.path_mtu = port.mtu,
+            (QpState::Reset, _) if qp.common.is_datagram() => qp.common.settings.path_mtu = port.mtu,
             (QpState::Init, QpState::Rtr) => {
                 let path = &qp.common.settings.path;
                 qp.common.peer = Sender::at(path.udp_port, path.fixed_ipv4_id);
@@ -147,6 +153,16 @@ impl Engine<'_> {
     }
 }
 
+#[inline(always)]
+fn check_built(spec: &QpSpec) -> Result<(), Cause> {
+    match spec.transport {
+        Transport::Uc if !UC => Err(Cause::Unsupported("UC without the cargo feature `uc`")),
+        Transport::Ud if !UD => Err(NEEDS_UD),
+        _ if spec.srq.is_some() && !SRQ => Err(NEEDS_SRQ),
+        _ => Ok(()),
+    }
+}
+
 fn check_send_slots(depth: u32, store: &Store<'_>) -> Result<(), Cause> {
     Cause::at_most("the depth, out of the device's free send slots,", depth, store.sends.pool.unreserved())
 }
@@ -157,7 +173,7 @@ fn check_values(attrs: &QpAttrs, qp: &QueuePair, port: &Port, store: &Store<'_>)
     }
     Cause::at_most("pkey_index", attrs.pkey_index.unwrap_or(0), 0u8)?;
     Cause::at_most("the path MTU", attrs.path_mtu.map_or(0, |mtu| mtu.bytes()), port.mtu.bytes())?;
-    Cause::at_most("max_rd_atomic", attrs.max_rd_atomic.unwrap_or(0), MAX_RD_ATOMIC)?;
+    Cause::at_most("max_rd_atomic", attrs.max_rd_atomic.unwrap_or(0), MAX_FETCHES)?;
     if attrs.max_dest_rd_atomic.is_some_and(|depth| qp.responder.would_lose_reply(depth, store)) {
         return Err(Cause::Invalid("more of the peer's READs and atomics are unanswered; lower the depth later"));
     }

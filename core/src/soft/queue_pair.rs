@@ -7,8 +7,9 @@ use super::shm::ShmState;
 use super::store::{Described, Store};
 use super::tally::Tally;
 use crate::DROP_IN;
+use crate::features::RICH_CONGESTION;
 use crate::qp::{QpSettings, QpState};
-use crate::types::{Transport, earliest};
+use crate::types::earliest;
 use crate::verbs::DropReason;
 use crate::wire::{Datagram, HiddenFields, Opcode, Packet, Sender, View};
 
@@ -23,7 +24,7 @@ pub(super) struct QueuePair {
 
 impl QueuePair {
     pub fn new(common: Common) -> Self {
-        Self { common, requester: Requester::default(), responder: Responder::default() }
+        Self { common, requester: Requester::new(), responder: Responder::new() }
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -43,7 +44,7 @@ impl QueuePair {
         if !if response.is_some() { qp.state.requests() } else { qp.state.responds() } {
             return Err(DropReason::WrongState);
         }
-        if qp.spec.transport != Transport::Ud {
+        if !qp.is_datagram() {
             if !qp.route().is_reverse_of(&datagram.envelope) {
                 return Err(DropReason::WrongAddress);
             }
@@ -57,13 +58,13 @@ impl QueuePair {
         }
         qp.tally.count(|counts| counts.heard_at = store.now);
         if opcode == Opcode::CNP {
-            store.counters.cnps_received += 1;
+            store.counters.count(|all| all.cnps_received += 1);
             requester.handle_congestion(qp, store);
             return Ok(());
         }
-        if datagram.envelope.traffic_class & CONGESTION_EXPERIENCED == CONGESTION_EXPERIENCED {
+        if RICH_CONGESTION && datagram.envelope.traffic_class & CONGESTION_EXPERIENCED == CONGESTION_EXPERIENCED {
             match response {
-                None => responder.owes_cnp = qp.spec.transport != Transport::Ud,
+                None => responder.owes_cnp = !qp.is_datagram(),
                 // This side sets the pace of READ data.
                 Some(info) if info.kind.has_payload() => requester.handle_congestion(qp, store),
                 Some(_) => {}
@@ -84,7 +85,7 @@ impl QueuePair {
         if responder.has_acknowledgement() {
             return Some(responder.describe_acknowledgement(qp, store));
         }
-        if core::mem::take(&mut responder.owes_cnp) {
+        if RICH_CONGESTION && core::mem::take(&mut responder.owes_cnp) {
             return Some(describe_cnp(qp, store));
         }
         if responder.has_reply() && (qp.packets_sent & RUN == 0 || requester.sendable(qp, store).is_none()) {
@@ -150,7 +151,7 @@ impl QueuePair {
         self.requester.flush(qp, store);
         if state == QpState::Error {
             self.responder.flush(qp, store);
-            if was != state && qp.spec.srq.is_some() {
+            if was != state && qp.srq().is_some() {
                 qp.raise(QpEvent::LastReceive, store);
             }
         }

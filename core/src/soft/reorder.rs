@@ -46,10 +46,10 @@ impl<'s> ReorderBuffer<'s> {
             .and(Footprint::of::<Lists>(limits.selective_qps()))
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Option<Self> {
-        let pool = Pool::new(arena, limits.early_packets)?;
-        let bytes = Rows::new(arena, limits.early_packets, MAX_PACKET as u32)?;
-        Some(Self { packets: Packets { pool, bytes }, lists: arena.vec(limits.selective_qps())? })
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Self {
+        let pool = Pool::new(arena, limits.early_packets);
+        let bytes = Rows::new(arena, limits.early_packets, MAX_PACKET as u32);
+        Self { packets: Packets { pool, bytes }, lists: arena.vec(limits.selective_qps()) }
     }
 
     /// Follows a packet that was out of sequence, or any packet of a queue pair that has early ones.

@@ -4,8 +4,9 @@ use core::time::Duration;
 
 use super::queue_pair::QueuePair;
 use super::store::Store;
+use crate::features::COUNTERS;
 use crate::types::{Gid, Instant};
-use crate::verbs::{DropReason, Statistics};
+use crate::verbs::{Counters, DropReason, Statistics};
 
 const KEEPS_STATISTICS: bool = cfg!(feature = "statistics");
 
@@ -88,5 +89,23 @@ impl FirstDrops {
     #[inline]
     pub fn take(&mut self) -> Option<(DropReason, Gid)> {
         self.untaken.pop()
+    }
+}
+
+/// The device's [`Counters`]. Without the cargo feature `counters` it takes no memory.
+#[derive(Default)]
+pub(super) struct DeviceTally([Counters; COUNTERS as usize]);
+
+impl DeviceTally {
+    #[inline(always)]
+    pub fn count(&mut self, change: impl FnOnce(&mut Counters)) {
+        if let Some(counters) = self.0.first_mut() {
+            change(counters);
+        }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<&Counters> {
+        self.0.first()
     }
 }

@@ -5,6 +5,7 @@
 
 use super::queue_pair::QueuePair;
 use super::store::{Described, Outgoing, Route, Store};
+use crate::features::LAST_ACKS;
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Instant, Psn, Qpn, Transport};
 use crate::wire::{Aeth, Bth, Envelope, Sender, View};
@@ -32,15 +33,18 @@ pub(super) struct TimeWait<'s> {
 
 impl<'s> TimeWait<'s> {
     pub const fn footprint(capacity: u32) -> Footprint {
-        Footprint::of::<LastAck>(capacity as usize)
+        Footprint::of::<LastAck>(if LAST_ACKS { capacity as usize } else { 0 })
     }
 
-    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        Some(Self { acks: arena.vec(capacity as usize)?, oldest: 0, any_due: false })
+    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Self {
+        Self { acks: arena.vec(if LAST_ACKS { capacity as usize } else { 0 }), oldest: 0, any_due: false }
     }
 
     /// Takes over from a queue pair that is about to be reset or destroyed.
     pub fn add(&mut self, qp: &QueuePair, store: &Store<'_>) {
+        if !LAST_ACKS {
+            return;
+        }
         // The peer may have started again with the same PSNs, so an ACK from before would be false.
         self.acks.iter_mut().filter(|ack| ack.qpn == qp.common.qpn).for_each(|ack| ack.until = store.now);
         let Some((bth, aeth, due)) = qp.responder.last_ack(&qp.common, store) else { return };
@@ -65,12 +69,15 @@ impl<'s> TimeWait<'s> {
     /// What is known of the sender of a packet that no queue pair takes.
     #[cold]
     pub fn sender_to(&self, qpn: Qpn) -> Sender {
-        self.acks.iter().find(|ack| ack.qpn == qpn).map_or(Sender::UNKNOWN, |ack| ack.peer)
+        self.acks.iter().find(|ack| LAST_ACKS && ack.qpn == qpn).map_or(Sender::UNKNOWN, |ack| ack.peer)
     }
 
     /// Returns whether the packet repeats a SEND or a WRITE that was executed.
     #[cold]
     pub fn answer(&mut self, envelope: &Envelope, packet: &View<'_>, now: Instant) -> bool {
+        if !LAST_ACKS {
+            return false;
+        }
         // A READ response has a payload too, but is no request.
         let bth = packet.bth();
         let repeatable = packet
@@ -87,12 +94,12 @@ impl<'s> TimeWait<'s> {
 
     #[inline]
     pub fn any_due(&self) -> bool {
-        self.any_due
+        LAST_ACKS && self.any_due
     }
 
     #[cold]
     pub fn poll_transmit(&mut self, outgoing: &mut Outgoing) -> Option<Described> {
-        if !self.any_due {
+        if !self.any_due() {
             return None;
         }
         let ack = self.acks.iter_mut().find(|ack| ack.due).map(|ack| {

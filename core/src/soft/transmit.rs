@@ -6,6 +6,7 @@ use core::ops::Range;
 use super::config::BATCHING;
 use super::segments::Segment;
 use super::store::{Place, Regions, Source, Store};
+use crate::features::SCATTER;
 use crate::types::{Qpn, Transport};
 use crate::wire::{Envelope, HeaderBytes, IcrcSeeds, WireError};
 
@@ -120,7 +121,8 @@ impl<'a> Transmit<'a> {
         let Store { regions, sends, .. } = self.store;
         match self.source() {
             Source::Region { place, .. } => regions.read(place, into),
-            Source::Request { node, offset } => sends.copy_payload(node, offset, regions, into),
+            Source::Request { node, offset } if SCATTER => sends.copy_payload(node, offset, regions, into),
+            Source::Request { .. } => {}
         }
     }
 

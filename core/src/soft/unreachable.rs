@@ -115,7 +115,7 @@ impl UnreachableSink<'_, '_> {
                 qp.common.contact == Contact::Unheard && qp.common.believes_icmp() && qp.requester.is_probing();
             if qp.common.contact == Contact::Ended || (is_overdue && is_closed(Addresses::of(qp))) {
                 qp.common.contact = Contact::None;
-                store.counters.link_errors += 1;
+                store.counters.count(|all| all.link_errors += 1);
                 qp.requester.give_up(&mut qp.common, store);
                 qp.settle(store);
             }

@@ -37,6 +37,7 @@ impl Cidr {
     }
 
     /// Whether `address` is in this subnet. One of the other family never is.
+    #[inline(always)]
     pub const fn contains(self, address: IpAddr) -> bool {
         let common_bits = match (self.address, address) {
             (IpAddr::V4(own), IpAddr::V4(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),

@@ -10,6 +10,8 @@ use super::RoceVersion;
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[doc(alias = "ibv_gid")]
+// A microcontroller then copies it in two instructions.
+#[cfg_attr(target_os = "none", repr(align(4)))]
 pub struct Gid([u8; 16]);
 
 impl Gid {
@@ -25,11 +27,13 @@ impl Gid {
 
     /// The IP address that this GID stands for.
     pub const fn to_ip(self) -> IpAddr {
-        self.to_ipv6().to_canonical()
+        let [.., a, b, c, d] = self.0;
+        if self.is_ipv4() { IpAddr::V4(Ipv4Addr::new(a, b, c, d)) } else { IpAddr::V6(self.to_ipv6()) }
     }
 
     /// Whether it holds an IPv4 address.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub const fn is_ipv4(self) -> bool {
         // Every packet asks, and `to_ipv4_mapped` compares byte by byte.
         u128::from_le_bytes(self.0) << 32 == 0xffff << 112
@@ -47,7 +51,9 @@ impl Gid {
 
 impl From<Ipv4Addr> for Gid {
     fn from(address: Ipv4Addr) -> Self {
-        address.to_ipv6_mapped().into()
+        let mut octets = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0, 0, 0, 0];
+        octets[12..].copy_from_slice(&address.octets());
+        Self(octets)
     }
 }
 

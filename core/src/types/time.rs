@@ -25,10 +25,12 @@ impl Instant {
     }
 
     // The engine counts in plain nanoseconds: a `Duration` costs a 64-bit division.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) const fn nanos_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) const fn plus_nanos(self, nanos: u64) -> Self {
         Self(self.0.saturating_add(nanos))
     }

@@ -66,7 +66,7 @@ impl<T> Find<T> for Slab<'_, T> {
 /// The key for a new object. `what` is the plural of its kind.
 #[inline]
 pub(crate) fn vacancy<T>(table: &Slab<'_, T>, what: &'static str) -> Result<Key, Cause> {
-    table.vacancy().ok_or(Cause::Exhausted { what, limit: table.capacity().into() })
+    table.vacancy().ok_or(Cause::exhausted(what, table.capacity().into()))
 }
 
 macro_rules! handle {

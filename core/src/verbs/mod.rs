@@ -2,6 +2,7 @@
 
 mod borrowed;
 mod capabilities;
+mod cause;
 #[doc(hidden)]
 pub mod check;
 mod completion;
@@ -18,10 +19,13 @@ mod statistics;
 
 pub use borrowed::{BorrowedRegion, ReturnError};
 pub use capabilities::{Capabilities, DeviceInfo, Features, RegionFeatures};
+#[doc(hidden)]
+pub use cause::Detail;
+pub use cause::{Cause, CauseKind};
 pub use completion::{Completion, CompletionKind, Status};
 pub use counters::{Counters, DropReason};
 pub use device::Device;
-pub use error::{Cause, Error, PostError, RegisterError, Result};
+pub use error::{Error, PostError, RegisterError, Result};
 pub use event::{Event, Notify};
 pub use handle::{Ah, Cq, Mr, Mw, ObjectKind, Pd, Qp, Srq};
 pub(crate) use handle::{Find, vacancy};

@@ -6,6 +6,7 @@ use super::{MacAddress, Reader, WireError, Writer};
 
 /// The hardware and protocol types, and the lengths of their addresses.
 const IPV4_ON_ETHERNET: [u8; 6] = [0, 1, 8, 0, 6, 4];
+const LENGTH: usize = 28;
 const REQUEST: u16 = 1;
 const REPLY: u16 = 2;
 
@@ -20,10 +21,10 @@ pub(crate) struct Arp {
 
 impl Arp {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut reader = Reader(bytes);
+        let mut reader = Reader(bytes.first_chunk::<LENGTH>()?);
         let (kind, operation) = (reader.take().ok()?, reader.u16().ok()?);
-        let mut party = || Some((MacAddress(reader.take().ok()?), Ipv4Addr::from_bits(reader.u32().ok()?)));
-        let ((sender_mac, sender), (target_mac, target)) = (party()?, party()?);
+        let (sender_mac, sender) = (MacAddress(reader.take().ok()?), Ipv4Addr::from_bits(reader.u32().ok()?));
+        let (target_mac, target) = (MacAddress(reader.take().ok()?), Ipv4Addr::from_bits(reader.u32().ok()?));
         let is_one_host = sender_mac.is_unicast() && !sender.is_multicast() && !sender.is_broadcast();
         let is_valid = kind == IPV4_ON_ETHERNET && matches!(operation, REQUEST | REPLY) && is_one_host;
         is_valid.then_some(Self { is_request: operation == REQUEST, sender_mac, sender, target_mac, target })

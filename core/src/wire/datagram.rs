@@ -1,6 +1,7 @@
 //! A UDP datagram as a link received it.
 
 use super::{Crc32, Envelope, HiddenFields, IcrcSeeds, Sender, WireError, icrc, ipv4, ipv6, udp};
+use crate::features::IPV6;
 
 /// A UDP payload and the headers that it came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ impl<'a> Datagram<'a> {
     pub fn parse(ip_packet: &'a [u8]) -> Result<Self, WireError> {
         let (mut envelope, udp) = match ip_packet.first().ok_or(WireError::Truncated)? >> 4 {
             4 => ipv4::parse(ip_packet)?,
-            6 => ipv6::parse(ip_packet)?,
+            6 if IPV6 => ipv6::parse(ip_packet)?,
             _ => return Err(WireError::NotPlainUdp),
         };
         let payload = udp::parse(udp, &mut envelope)?;

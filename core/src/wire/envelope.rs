@@ -1,6 +1,7 @@
 //! The IP and UDP headers around a packet, as values.
 
 use super::{Crc32, HiddenFields, WireError, Writer, icrc, ipv4, ipv6, udp};
+use crate::features::IPV6;
 use crate::types::{Gid, ROCE_UDP_PORT};
 
 /// The IP and UDP headers around a packet. It is IPv4 if both addresses are.
@@ -50,10 +51,10 @@ impl Envelope {
         }
     }
 
-    /// Whether the IP header is IPv4's.
+    /// Whether the IP header is IPv4's. Without the cargo feature `ipv6` there is no other.
     #[inline]
     pub const fn is_ipv4(&self) -> bool {
-        self.source.is_ipv4() && self.destination.is_ipv4()
+        !IPV6 || (self.source.is_ipv4() && self.destination.is_ipv4())
     }
 
     /// The length of the IP and UDP headers together: 28 or 48.

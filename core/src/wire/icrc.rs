@@ -1,6 +1,7 @@
 //! The invariant CRC, which covers all of a packet that routers leave alone.
 
 use super::{Bth, Envelope, HiddenFields, WireError, ipv4};
+use crate::features::CRC_TABLE;
 
 pub(super) const LENGTH: usize = 4;
 /// The byte of the BTH that counts as all ones.
@@ -12,13 +13,36 @@ const BTH_AT: usize = ONES + Envelope::MAX_LENGTH;
 /// Continues a CRC-32 as zlib's `crc32` does: from the CRC so far, or 0, over more bytes.
 pub type Crc32 = fn(u32, &[u8]) -> u32;
 
-/// A [`Crc32`] that needs a 1 KiB table, and neither SIMD nor an FPU.
+/// A [`Crc32`] that needs neither SIMD nor an FPU. Its table has 1 KiB, or without the cargo feature `crc-table` 64 bytes.
 pub fn portable_crc32(so_far: u32, bytes: &[u8]) -> u32 {
+    if !CRC_TABLE {
+        return crc32_by_nibbles(so_far, bytes);
+    }
     static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
     // The crate takes its initial value unreflected.
     let mut digest = CRC.digest_with_initial((!so_far).reverse_bits());
     digest.update(bytes);
     digest.finalize()
+}
+
+/// The crate has only a table of bytes, or none at a quarter of this speed.
+fn crc32_by_nibbles(so_far: u32, bytes: &[u8]) -> u32 {
+    const TABLE: [u32; 16] = {
+        let (mut table, mut nibble) = ([0; 16], 0);
+        while nibble < 16 {
+            table[nibble] = multiply(nibble as u32, X_TO_THE_FOURTH);
+            nibble += 1;
+        }
+        table
+    };
+    const X_TO_THE_FOURTH: u32 = 1 << 27;
+    let step = |register: u32| register >> 4 ^ TABLE[register as usize % 16];
+    !bytes.iter().fold(!so_far, |register, byte| step(step(register ^ u32::from(*byte))))
+}
+
+#[test]
+fn nibbles_give_the_standard_crc() {
+    assert_eq!(crc32_by_nibbles(crc32_by_nibbles(0, b"1234"), b"56789"), 0xcbf4_3926);
 }
 
 /// The ICRC of a packet that is `head`, `tail` and four more bytes. The BTH is in `head`.
@@ -31,14 +55,16 @@ pub(super) fn compute(
     tail: &[u8],
     crc: Crc32,
 ) -> Result<u32, WireError> {
-    /// Up to here, a copy behind the masked headers is cheaper than a second call.
-    const SHORT: usize = 120;
+    /// Up to here, a copy behind the masked headers is cheaper than a second call of a vectorised CRC.
+    const SHORT: usize = if cfg!(target_os = "none") { Bth::LENGTH } else { 120 };
 
     let (bth, rest) = head.split_first_chunk::<{ Bth::LENGTH }>().ok_or(WireError::Truncated)?;
     let mut bytes = [0xff; BTH_AT + SHORT];
     let (before, packet) = bytes.split_at_mut(BTH_AT);
     let start = envelope.emit_masked(hidden, head.len() + tail.len() + LENGTH, before)? - ONES;
-    let (copied, rest) = if let Some(place) = packet.get_mut(..head.len()) {
+    let (copied, rest) = if SHORT > Bth::LENGTH
+        && let Some(place) = packet.get_mut(..head.len())
+    {
         place.copy_from_slice(head);
         (head.len(), &[][..])
     } else {

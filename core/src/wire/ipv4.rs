@@ -14,7 +14,8 @@ const CHECKSUM_OFFSET: usize = 10;
 
 /// Returns the header's fields and its payload, without any padding that Ethernet added.
 pub(super) fn parse(bytes: &[u8]) -> Result<(Envelope, &[u8]), WireError> {
-    let mut reader = Reader(bytes);
+    let (header, rest) = bytes.split_first_chunk::<LENGTH>().ok_or(WireError::Truncated)?;
+    let mut reader = Reader(header);
     let [version_and_length, traffic_class] = reader.take()?;
     let (total_length, ipv4_id, fragment) = (reader.u16()?, reader.u16()?, reader.u16()?);
     let [hop_limit, protocol, _, _] = reader.take()?;
@@ -22,7 +23,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(Envelope, &[u8]), WireError> {
     if version_and_length != VERSION_AND_LENGTH || protocol != udp::PROTOCOL || fragment & !DONT_FRAGMENT != 0 {
         return Err(WireError::NotPlainUdp);
     }
-    if checksum(bytes) != 0 {
+    if checksum(header) != 0 {
         return Err(WireError::BadChecksum);
     }
     let payload_length = usize::from(total_length).checked_sub(LENGTH).ok_or(WireError::BadLength)?;
@@ -33,7 +34,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(Envelope, &[u8]), WireError> {
         dont_fragment: fragment == DONT_FRAGMENT,
         ..Envelope::new(source.into(), destination.into())
     };
-    Ok((envelope, reader.0.get(..payload_length).ok_or(WireError::Truncated)?))
+    Ok((envelope, rest.get(..payload_length).ok_or(WireError::Truncated)?))
 }
 
 #[inline]

@@ -1,6 +1,7 @@
 //! The opcode table: what each opcode means, and which headers follow it.
 
 use super::{Aeth, AtomicEth, Deth, Reth};
+use crate::features::{UC, UD};
 use crate::types::Transport;
 
 /// What a packet does.
@@ -214,18 +215,29 @@ impl Opcode {
     /// Its meaning, and the length of the headers between the BTH and the payload.
     #[inline]
     pub(super) fn look_up(self) -> (Option<OpcodeInfo>, u8) {
-        static TABLE: [(Option<OpcodeInfo>, u8); 0x66] = {
-            let (mut table, mut code) = ([(None, 0); 0x66], 0);
-            while code < table.len() {
-                if let Some(info) = Opcode(code as u8).meaning() {
-                    let key = Opcode(code as u8).invalidates() as usize * size_of::<u32>();
-                    table[code] = (Some(info), (info.extension_length() + key) as u8);
+        // RC's opcodes end at 0x17, UC's at 0x2b, and UD has only 0x64 and 0x65.
+        const DENSE: usize = if UC { 0x2c } else { 0x18 };
+        // A board leaves the gap before UD's out of its flash.
+        const GAP: usize = if cfg!(target_os = "none") { 0x64 - DENSE } else { 0 };
+        const COUNT: usize = if UD { 0x66 - GAP } else { DENSE };
+        static TABLE: [(Option<OpcodeInfo>, u8); COUNT] = {
+            let (mut table, mut index) = ([(None, 0); COUNT], 0);
+            while index < table.len() {
+                let opcode = Opcode(if index < DENSE { index } else { index + GAP } as u8);
+                if let Some(info) = opcode.meaning() {
+                    let key = opcode.invalidates() as usize * size_of::<u32>();
+                    table[index] = (Some(info), (info.extension_length() + key) as u8);
                 }
-                code += 1;
+                index += 1;
             }
             table
         };
-        TABLE.get(usize::from(self.0)).copied().unwrap_or((None, 0))
+        let index = match usize::from(self.0) {
+            code @ ..DENSE => code,
+            code if code >= DENSE + GAP => code - GAP,
+            _ => COUNT,
+        };
+        TABLE.get(index).copied().unwrap_or((None, 0))
     }
 
     const fn meaning(self) -> Option<OpcodeInfo> {

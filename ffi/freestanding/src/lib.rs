@@ -5,7 +5,7 @@
 /// Only the place is reported, so that no message of a panic takes flash.
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    if cfg!(feature = "terse") {
+    if !cfg!(feature = "error-text") {
         verbcore_ffi::report_panic(&"");
     } else if let Some(place) = info.location() {
         verbcore_ffi::report_panic(&format_args!("verbcore has a bug at {}:{}", place.file(), place.line()));

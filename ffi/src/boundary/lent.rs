@@ -73,10 +73,13 @@ impl<'c> Call<'c> {
         if is_sealed { Ok(()) } else { Err(self.stale(name)) }
     }
 
-    #[inline]
+    /// The object is open, and stays so until the guard's holder closes it.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn lock<T: LentKind>(self, object: *mut T::Opaque) -> Outcome<impl DerefMut<Target = Option<T>> + 'c> {
         self.unseal(object.cast(), T::SEAL, T::NAME)?;
-        self.value(object.cast::<Lent<T>>(), T::NAME)?.value.try_lock().ok_or_else(|| self.busy(T::NAME))
+        let value =
+            self.value(object.cast::<Lent<T>>(), T::NAME)?.value.try_lock().ok_or_else(|| self.busy(T::NAME))?;
+        if value.is_some() { Ok(value) } else { Err(self.stale(T::NAME)) }
     }
 
     #[inline]
@@ -85,7 +88,7 @@ impl<'c> Call<'c> {
         object: *mut T::Opaque,
         work: impl FnOnce(&mut T) -> Outcome<R>,
     ) -> Outcome<R> {
-        work(self.lock::<T>(object)?.as_mut().ok_or_else(|| self.stale(T::NAME))?)
+        work(self.lock::<T>(object)?.as_mut().expect("it is open"))
     }
 
     /// `close` takes the value, unless it cannot close it yet.

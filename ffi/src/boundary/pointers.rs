@@ -1,7 +1,9 @@
 //! Every check of a pointer from C, and every use of one.
 
+use core::alloc::Layout;
 use core::ffi::{CStr, c_char, c_void};
 use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
 use verbcore_core::verbs::{Memory, MemoryKind, RegionSource};
@@ -75,10 +77,18 @@ impl<'c> Call<'c> {
     /// NULL passes for a list of nothing.
     #[inline]
     pub(super) fn span<T>(self, start: *const T, count: usize, name: &str) -> Outcome<NonNull<[T]>> {
-        let start = if count == 0 { NonNull::dangling() } else { self.present(start, name)? };
-        let bytes = count.checked_mul(size_of::<T>()).filter(|bytes| *bytes <= isize::MAX as usize);
-        bytes.and_then(|bytes| start.addr().checked_add(bytes)).ok_or_else(|| self.bad_pointer(false, name))?;
+        self.check_span(start.addr(), count, Layout::new::<T>(), name)?;
+        let start = NonNull::new(start.cast_mut()).filter(|_| count > 0).unwrap_or(NonNull::dangling());
         Ok(NonNull::slice_from_raw_parts(start, count))
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn check_span(self, start: usize, count: usize, element: Layout, name: &str) -> Outcome {
+        let bytes = count.checked_mul(element.size()).filter(|bytes| *bytes <= isize::MAX as usize);
+        let has_end = bytes.and_then(|bytes| start.checked_add(bytes)).is_some();
+        let is_usable = start != 0 && start & (element.align() - 1) == 0 && has_end;
+        if count == 0 || is_usable { Ok(()) } else { Err(self.bad_pointer(start == 0, name)) }
     }
 
     #[inline]
@@ -152,10 +162,22 @@ impl<'c> Call<'c> {
     /// A copy, in which the fields that the caller's header lacks are 0.
     #[inline]
     pub fn growing<T: Growing>(self, pointer: *const T, name: &str) -> Outcome<T> {
-        let (size, mut value) = (self.stated_size(pointer.cast(), T::FIRST_SIZE, size_of::<T>(), name)?, T::blank());
-        // SAFETY: the caller vouched for as many bytes as it stated, which are no more than a `T` has.
-        unsafe { ptr::copy_nonoverlapping(pointer.cast::<u8>(), ptr::from_mut(&mut value).cast(), size) };
-        Ok(value)
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: these are the bytes of `value`.
+        let bytes = unsafe { core::slice::from_raw_parts_mut(value.as_mut_ptr().cast(), size_of::<T>()) };
+        self.copy_stated(pointer.cast(), T::FIRST_SIZE, bytes, name)?;
+        // SAFETY: each byte is the caller's or is 0, and by the trait's contract zeros are a value.
+        Ok(unsafe { value.assume_init() })
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn copy_stated(self, pointer: *const usize, first: usize, into: &mut [MaybeUninit<u8>], name: &str) -> Outcome {
+        let size = self.stated_size(pointer, first, into.len(), name)?;
+        into.fill(MaybeUninit::new(0));
+        // SAFETY: the caller vouched for as many bytes as it stated, which are no more than `into` has.
+        unsafe { ptr::copy_nonoverlapping(pointer.cast(), into.as_mut_ptr(), size) };
+        Ok(())
     }
 
     /// NULL stands for all the defaults.
@@ -182,12 +204,7 @@ impl<'c> Call<'c> {
     }
 
     #[inline]
-    pub fn out_list<T>(
-        self,
-        start: *mut T,
-        capacity: usize,
-        name: &str,
-    ) -> Outcome<&'c mut [core::mem::MaybeUninit<T>]> {
+    pub fn out_list<T>(self, start: *mut T, capacity: usize, name: &str) -> Outcome<&'c mut [MaybeUninit<T>]> {
         // SAFETY: the caller vouched that this room is the call's alone.
         self.span(start.cast(), capacity, name).map(|mut list| unsafe { list.as_mut() })
     }

@@ -8,7 +8,7 @@ use verbcore_core::connect::{HandshakeError, Reason};
 use verbcore_core::gid::GidError;
 use verbcore_core::group::GroupError;
 use verbcore_core::qp::TransitionError;
-use verbcore_core::verbs::{self, Cause, PostError};
+use verbcore_core::verbs::{self, CauseKind, PostError};
 
 /// `VERBCORE_OK`, `VERBCORE_NOTHING`, `VERBCORE_END`, or below zero a `VERBCORE_ERROR_*`. A later release may add errors.
 pub type verbcore_result = c_int;
@@ -89,24 +89,18 @@ pub trait Explain: Display {
 
 impl Explain for verbs::Error {
     fn code(&self) -> verbcore_result {
-        match self.cause() {
-            Cause::StaleHandle(_) => VERBCORE_ERROR_STALE,
-            Cause::InUse(_) | Cause::RegionBusy | Cause::RegionBorrowed => VERBCORE_ERROR_IN_USE,
-            Cause::Exhausted { .. } | Cause::HardLimit { .. } | Cause::TooLarge { .. } | Cause::LockedMemory { .. } => {
-                VERBCORE_ERROR_LIMIT
-            }
-            Cause::QueueFull => VERBCORE_ERROR_FULL,
-            Cause::Transition(_) | Cause::WrongState(_) => VERBCORE_ERROR_STATE,
-            Cause::OutOfBounds(_) | Cause::WrongDomain(_) | Cause::MissingAccess(_) => VERBCORE_ERROR_ACCESS,
-            Cause::Invalid(_) | Cause::NoSuchPort(_) => VERBCORE_ERROR_INVALID,
-            Cause::Unsupported(_) => VERBCORE_ERROR_UNSUPPORTED,
-            Cause::CqOverrun => VERBCORE_ERROR_OVERRUN,
-            Cause::Forked => VERBCORE_ERROR_FORKED,
-            Cause::GidNotFound(_)
-            | Cause::PortDown(_)
-            | Cause::Unplugged
-            | Cause::NoAddress(_)
-            | Cause::Unreachable(_) => VERBCORE_ERROR_NO_PATH,
+        match self.cause().kind() {
+            CauseKind::StaleHandle => VERBCORE_ERROR_STALE,
+            CauseKind::InUse => VERBCORE_ERROR_IN_USE,
+            CauseKind::Exhausted | CauseKind::TooLarge => VERBCORE_ERROR_LIMIT,
+            CauseKind::QueueFull => VERBCORE_ERROR_FULL,
+            CauseKind::WrongState => VERBCORE_ERROR_STATE,
+            CauseKind::Access => VERBCORE_ERROR_ACCESS,
+            CauseKind::Invalid => VERBCORE_ERROR_INVALID,
+            CauseKind::Unsupported => VERBCORE_ERROR_UNSUPPORTED,
+            CauseKind::CqOverrun => VERBCORE_ERROR_OVERRUN,
+            CauseKind::Forked => VERBCORE_ERROR_FORKED,
+            CauseKind::NoPath => VERBCORE_ERROR_NO_PATH,
             _ => VERBCORE_ERROR_DEVICE,
         }
     }

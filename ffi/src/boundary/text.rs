@@ -6,21 +6,21 @@ use core::marker::PhantomData;
 
 use super::result::VERBCORE_MESSAGE_SIZE;
 
-/// A message on its way to C. A terse build drops it at its source, and the linker then drops its words.
+/// A message on its way to C. Without `error-text` it is dropped at its source, and the linker then drops its words.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
-    #[cfg(not(feature = "terse"))]
+    #[cfg(feature = "error-text")]
     text: &'a dyn Display,
     during: PhantomData<&'a ()>,
 }
 
-#[cfg(feature = "terse")]
-const NO_WORDS: &core::ffi::CStr = c"this build has no messages; see the code, or build without TERSE";
+#[cfg(not(feature = "error-text"))]
+const NO_WORDS: &core::ffi::CStr = c"this build has no messages; see the code, or build with error-text";
 
 #[inline(always)]
 pub fn line(_text: &dyn Display) -> Line<'_> {
     Line {
-        #[cfg(not(feature = "terse"))]
+        #[cfg(feature = "error-text")]
         text: _text,
         during: PhantomData,
     }
@@ -28,16 +28,16 @@ pub fn line(_text: &dyn Display) -> Line<'_> {
 
 impl Line<'_> {
     pub fn copy_to(self, into: &mut [c_char]) {
-        #[cfg(not(feature = "terse"))]
+        #[cfg(feature = "error-text")]
         to_chars(self.text, into);
-        #[cfg(feature = "terse")]
+        #[cfg(not(feature = "error-text"))]
         into.iter_mut().zip(NO_WORDS.to_bytes_with_nul()).for_each(|(place, byte)| *place = *byte as c_char);
     }
 
     pub fn show(self, use_line: &dyn Fn(*const c_char)) {
-        #[cfg(not(feature = "terse"))]
+        #[cfg(feature = "error-text")]
         with_line(self.text, use_line);
-        #[cfg(feature = "terse")]
+        #[cfg(not(feature = "error-text"))]
         use_line(NO_WORDS.as_ptr());
     }
 }

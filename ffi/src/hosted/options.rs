@@ -12,7 +12,7 @@ use crate::boundary::{Call, Outcome};
 use crate::gid::verbcore_gid_filter;
 use crate::peers::verbcore_channel_options;
 use crate::porting::limits::verbcore_limits;
-use crate::values::{Converted, given, overlay, overlay_time};
+use crate::values::{Converted, given, mistake, overlay, overlay_time};
 use crate::verbs::connect::verbcore_connect_options;
 
 /// No option comes from a `VERBCORE_*` variable.
@@ -128,8 +128,8 @@ impl verbcore_options {
     fn udp_ports(&self) -> Converted<Option<RangeInclusive<u16>>> {
         match (self.first_udp_port, given(self.last_udp_port).unwrap_or(self.first_udp_port)) {
             (0, 0) => Ok(None),
-            (0, _) => Err("options->last_udp_port is set, but first_udp_port is not"),
-            (first, last) if last < first => Err("options->last_udp_port is below first_udp_port"),
+            (0, _) => Err(mistake("options->last_udp_port is set, but first_udp_port is not")),
+            (first, last) if last < first => Err(mistake("options->last_udp_port is below first_udp_port")),
             (first, last) => Ok(Some(first..=last)),
         }
     }

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use verbcore_core::soft::Frames;
 use verbcore_core::wire::MacAddress;
 
-use crate::values::{Converted, given};
+use crate::values::{Converted, given, mistake};
 
 /// What a frame has beyond its IP packet: the Ethernet header and a VLAN tag.
 pub const VERBCORE_FRAME_OVERHEAD: usize = 18;
@@ -59,10 +59,10 @@ struct Received {
 impl CFrames {
     pub fn new(link: verbcore_link) -> Converted<Self> {
         if link.receive.is_none() || link.send_buffer.is_none() || link.send.is_none() {
-            return Err("a link needs receive, send_buffer and send");
+            return Err(mistake("a link needs receive, send_buffer and send"));
         }
         let received = Received { frame: core::ptr::null(), length: 0 };
-        if link.mtu > 65_535 { Err("a link's mtu is above 65,535") } else { Ok(Self(link, received)) }
+        if link.mtu > 65_535 { Err(mistake("a link's mtu is above 65,535")) } else { Ok(Self(link, received)) }
     }
 
     pub fn longest_frame(&self) -> usize {

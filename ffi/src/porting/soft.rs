@@ -14,11 +14,11 @@ use crate::boundary::result::VERBCORE_ERROR_UNSUPPORTED;
 use crate::boundary::{Call, Lent, Outcome, Storage, enter, verbcore_error, verbcore_result};
 use crate::device::{LentDevice, verbcore_device};
 use crate::values::address::{verbcore_cidr, verbcore_gid};
-use crate::values::{Converted, given};
+use crate::values::{Converted, given, mistake};
 
-type Link = EthernetLink<CFrames>;
+pub type Link = EthernetLink<CFrames>;
 /// The link is placed by itself, so that no stack frame has to hold both.
-type Soft = SoftDevice<'static, &'static mut Link>;
+pub type Soft = SoftDevice<'static, &'static mut Link>;
 
 const ZEROS: &str = "an IP address is all zeros";
 
@@ -77,7 +77,7 @@ impl verbcore_soft_config {
     fn addresses(&self) -> Converted<EthernetConfig> {
         let mut config = EthernetConfig::without_address(MacAddress(self.mac));
         match self.address.convert()? {
-            Some(address) if address.address().is_unspecified() => return Err(ZEROS),
+            Some(address) if address.address().is_unspecified() => return Err(mistake(ZEROS)),
             address => config.address = address.unwrap_or(config.address),
         }
         (config.second_address, config.vlan) = (self.second_address.convert()?, given(self.vlan));
@@ -176,7 +176,8 @@ pub unsafe extern "C" fn verbcore_soft_set_addresses(
     error: *mut verbcore_error,
 ) -> verbcore_result {
     enter(error, |call| {
-        let convert = |address: verbcore_cidr| call.check(address.convert().and_then(|cidr| cidr.ok_or(ZEROS)));
+        let convert =
+            |address: verbcore_cidr| call.check(address.convert().and_then(|cidr| cidr.ok_or(mistake(ZEROS))));
         let addresses: &[_] = match *call.list(addresses, count, "addresses")? {
             [] => &[],
             [only] => &[convert(only)?],

@@ -4,7 +4,7 @@ use verbcore_core::connect::Identity;
 use verbcore_core::qp::Path;
 use verbcore_core::types::{Cidr, Gid, GidSlot, Lid, RemoteAddress, RemoteKey, RoceVersion};
 
-use super::{Converted, given, overlay};
+use super::{Converted, given, mistake, overlay};
 use crate::boundary::Growing;
 
 /// RoCE straight on Ethernet.
@@ -46,7 +46,7 @@ pub struct verbcore_cidr {
 impl verbcore_cidr {
     pub fn convert(self) -> Converted<Option<Cidr>> {
         let cidr = given(self).map(|cidr| Cidr::new(Gid::from(cidr.address).to_ip(), cidr.prefix_length));
-        cidr.map(|cidr| cidr.ok_or("a prefix is longer than its address")).transpose()
+        cidr.map(|cidr| cidr.ok_or(mistake("a prefix is longer than its address"))).transpose()
     }
 }
 
@@ -175,7 +175,10 @@ const _: () = assert!(Identity::MAX_LENGTH == 20);
 
 impl verbcore_identity {
     pub fn convert(&self) -> Converted<Identity> {
-        self.bytes.get(..self.length.into()).and_then(Identity::new).ok_or("an identity is longer than 20 bytes")
+        self.bytes
+            .get(..self.length.into())
+            .and_then(Identity::new)
+            .ok_or(mistake("an identity is longer than 20 bytes"))
     }
 }
 

@@ -3,9 +3,9 @@
 use verbcore_core::qp::{Access, AttrMask, QpAttrs, QpState};
 use verbcore_core::types::{AckTimeout, PortNumber, Psn, QKey, Qpn, RetryCount, RnrTimer};
 
-use super::Converted;
 use super::address::verbcore_path;
 use super::port::mtu;
+use super::{Converted, mistake};
 use crate::boundary::{Call, Growing, Outcome};
 
 /// New or cleared: it takes no requests. The states of a queue pair have libibverbs' numbers.
@@ -97,7 +97,7 @@ same! {
 }
 
 pub fn access(bits: u32) -> Converted<Access> {
-    Access::from_bits(bits).ok_or("access has a bit that is not a VERBCORE_ACCESS_*")
+    Access::from_bits(bits).ok_or(mistake("access has a bit that is not a VERBCORE_ACCESS_*"))
 }
 
 /// One step of a queue pair. Only the fields in `mask` are read, and 0 is a value like any other.
@@ -148,35 +148,38 @@ pub struct verbcore_qp_attrs {
 growing!(verbcore_qp_attrs: max_dest_rd_atomic);
 
 pub fn timeout(code: u8) -> Converted<AckTimeout> {
-    AckTimeout::new(code).ok_or("timeout is above 31")
+    AckTimeout::new(code).ok_or(mistake("timeout is above 31"))
 }
 
 pub fn retries(count: u8) -> Converted<RetryCount> {
-    RetryCount::new(count).ok_or("a count of retries is above 7")
+    RetryCount::new(count).ok_or(mistake("a count of retries is above 7"))
 }
 
 pub fn rnr_timer(code: u8) -> Converted<RnrTimer> {
-    RnrTimer::new(code).ok_or("min_rnr_timer is above 31")
+    RnrTimer::new(code).ok_or(mistake("min_rnr_timer is above 31"))
 }
 
 /// A PSN is drawn at random, so any bits will do. A QPN with too many is a mistake.
 pub fn qpn(number: u32) -> Converted<Qpn> {
-    Some(Qpn::new(number)).filter(|qpn| qpn.get() == number).ok_or("a QPN has more than 24 bits")
+    Some(Qpn::new(number)).filter(|qpn| qpn.get() == number).ok_or(mistake("a QPN has more than 24 bits"))
 }
 
 impl verbcore_qp_attrs {
     pub fn read(call: Call<'_>, pointer: *const Self) -> Outcome<QpAttrs> {
         let own = call.growing(pointer, "attrs")?;
-        let mut attrs = call.check(own.convert())?;
+        let mut attrs = QpAttrs::default();
+        call.check(own.convert(&mut attrs))?;
         if own.mask & VERBCORE_ATTR_AV != 0 {
             attrs.path = Some(call.check(call.growing(own.path, "attrs->path")?.convert())?);
         }
-        let is_whole = attrs.mask().bits() == own.mask;
-        call.check(is_whole.then_some(attrs).ok_or("mask has a bit that is not a VERBCORE_ATTR_*"))
+        if attrs.mask().bits() != own.mask {
+            return Err(call.report(&mistake("mask has a bit that is not a VERBCORE_ATTR_*")));
+        }
+        Ok(attrs)
     }
 
-    fn convert(&self) -> Converted<QpAttrs> {
-        let (mut attrs, has) = (QpAttrs::default(), |bit| self.mask & bit != 0);
+    fn convert(&self, attrs: &mut QpAttrs) -> Converted<()> {
+        let has = |bit| self.mask & bit != 0;
         attrs.state = has(VERBCORE_ATTR_STATE).then(|| STATES.value(self.state)).transpose()?;
         attrs.current_state = has(VERBCORE_ATTR_CUR_STATE).then(|| STATES.value(self.current_state)).transpose()?;
         attrs.notify_drained = has(VERBCORE_ATTR_EN_SQD_ASYNC_NOTIFY).then_some(self.notify_drained != 0);
@@ -194,7 +197,7 @@ impl verbcore_qp_attrs {
         attrs.sq_psn = has(VERBCORE_ATTR_SQ_PSN).then_some(Psn::new(self.sq_psn));
         attrs.max_dest_rd_atomic = has(VERBCORE_ATTR_MAX_DEST_RD_ATOMIC).then_some(self.max_dest_rd_atomic);
         attrs.dest_qpn = has(VERBCORE_ATTR_DEST_QPN).then(|| qpn(self.dest_qpn)).transpose()?;
-        Ok(attrs)
+        Ok(())
     }
 
     /// The result points to `path`.

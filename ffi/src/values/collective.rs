@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use verbcore_core::group::{DataType, Operation, Reduction, Topology};
 
-use super::Converted;
+use super::{Converted, mistake};
 use crate::boundary::{Call, Outcome};
 
 /// An element of one byte. A sum and a maximum are OR, and a minimum is AND.
@@ -109,7 +109,7 @@ impl verbcore_collective {
             VERBCORE_COLLECTIVE_BROADCAST => Operation::Broadcast { root: rank },
             VERBCORE_COLLECTIVE_SEND => Operation::Send { to: rank },
             VERBCORE_COLLECTIVE_RECEIVE => Operation::Receive { from: rank },
-            _ => return Err("operation is not a VERBCORE_COLLECTIVE_*"),
+            _ => return Err(mistake("operation is not a VERBCORE_COLLECTIVE_*")),
         };
         let data_type = if operation == Operation::Barrier { DataType::U8 } else { TYPES.value(self.data_type)? };
         Ok(Work { operation, data_type, input: self.input, output: self.output, count: self.count })

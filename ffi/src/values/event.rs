@@ -3,8 +3,8 @@
 use verbcore_core::types::PortNumber;
 use verbcore_core::verbs::Event;
 
-use super::Converted;
 use super::handles::{verbcore_cq, verbcore_qp, verbcore_srq};
+use super::{Converted, mistake};
 use crate::boundary::Growing;
 
 /// An armed `cq` got a completion, and is no longer armed.
@@ -78,7 +78,7 @@ macro_rules! conversions {
                     $($kind => Event::$variant(self.$field.into()),)*
                     $($port_kind => Event::$port_variant(PortNumber(self.port)),)*
                     VERBCORE_EVENT_DEVICE_FATAL => Event::DeviceFatal,
-                    _ => return Err("an event's kind is not a VERBCORE_EVENT_*"),
+                    _ => return Err(mistake("an event's kind is not a VERBCORE_EVENT_*")),
                 })
             }
         }

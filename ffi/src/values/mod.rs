@@ -4,7 +4,7 @@
 macro_rules! codes {
     ($name:ident: $type:ident, $otherwise:literal; $($code:ident = $variant:ident),* $(,)?) => {
         pub static $name: $crate::values::Codes<$type> =
-            $crate::values::Codes { pairs: &[$(($code as u8, $type::$variant)),*], otherwise: $otherwise };
+            $crate::values::Codes { pairs: &[$(($code as u8, $type::$variant)),*], otherwise: $crate::values::mistake($otherwise) };
     };
 }
 
@@ -25,20 +25,45 @@ pub mod request;
 pub mod spec;
 pub mod statistics;
 
+use core::fmt;
 use core::time::Duration;
 
 use verbcore_core::types::Instant;
+use verbcore_core::verbs::Detail;
+
+use crate::boundary::result::VERBCORE_ERROR_INVALID;
+use crate::boundary::{Explain, verbcore_result};
 
 /// A time that never comes.
 pub const VERBCORE_NEVER: u64 = 0xffff_ffff_ffff_ffff;
 
+pub type Converted<T> = Result<T, Mistake>;
+
 /// What is wrong with a value from C.
-pub type Converted<T> = Result<T, &'static str>;
+#[derive(Clone, Copy, Debug)]
+pub struct Mistake(Detail<&'static str>);
+
+#[inline(always)]
+pub const fn mistake(words: &'static str) -> Mistake {
+    Mistake(Detail::new(words))
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.or("a value is wrong"))
+    }
+}
+
+impl Explain for Mistake {
+    fn code(&self) -> verbcore_result {
+        VERBCORE_ERROR_INVALID
+    }
+}
 
 /// The header's numbers for the values of an enum.
 pub struct Codes<T: 'static> {
     pub pairs: &'static [(u8, T)],
-    pub otherwise: &'static str,
+    pub otherwise: Mistake,
 }
 
 impl<T: Copy + PartialEq> Codes<T> {
@@ -71,7 +96,29 @@ pub fn overlay<T: Default + PartialEq>(default: &mut T, field: T) {
 }
 
 pub fn overlay_time(default: &mut Duration, nanos: u64) {
-    overlay(default, Duration::from_nanos(nanos));
+    if nanos > 0 {
+        *default = duration(nanos);
+    }
+}
+
+/// `Duration::from_nanos`, which on a microcontroller would link 860 bytes of 64-bit division.
+fn duration(nanos: u64) -> Duration {
+    const SECOND: u32 = 1_000_000_000;
+    let (mut seconds, mut rest) = (nanos, 0);
+    for _ in 0..u64::BITS {
+        (seconds, rest) = (seconds << 1, rest << 1 | (seconds >> 63) as u32);
+        if rest >= SECOND {
+            (seconds, rest) = (seconds | 1, rest - SECOND);
+        }
+    }
+    Duration::new(seconds, rest)
+}
+
+#[test]
+fn a_duration_has_its_nanoseconds() {
+    for nanos in [1, 999_999_999, 1_000_000_000, 30_000_000_001, u64::MAX] {
+        assert_eq!(duration(nanos), Duration::from_nanos(nanos));
+    }
 }
 
 pub fn deadline(time: Option<Instant>) -> u64 {

@@ -5,7 +5,7 @@ use core::ffi::c_char;
 use verbcore_core::types::{GidEntry, Lid, LinkLayer, LinkRate, Mtu, Name, Port, PortState};
 
 use super::address::verbcore_gid_slot;
-use super::{Converted, given, overlay};
+use super::{Converted, given, mistake, overlay};
 use crate::boundary::{Growing, from_chars, to_chars};
 
 /// The bytes of a device's or an interface's name, with its NUL.
@@ -37,7 +37,7 @@ codes!(LINK_LAYERS: LinkLayer, "a port's link_layer is not a VERBCORE_LINK_*";
     VERBCORE_LINK_THUNDERBOLT = Thunderbolt, VERBCORE_LINK_EFA = Efa);
 
 pub fn mtu(bytes: u32) -> Converted<Mtu> {
-    Mtu::from_bytes(bytes).ok_or("an MTU is not 256, 512, 1024, 2048 or 4096")
+    Mtu::from_bytes(bytes).ok_or(mistake("an MTU is not 256, 512, 1024, 2048 or 4096"))
 }
 
 /// The state of a port.

@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_void};
 
 use verbcore_core::verbs::{FileOffset, MemoryKind};
 
-use super::Converted;
+use super::{Converted, mistake};
 
 /// Memory that is lent to one region alone, as by `verbcore_mr_register`.
 pub const VERBCORE_MEMORY_OWNED: u32 = 0;
@@ -50,10 +50,12 @@ impl verbcore_mr_spec {
             VERBCORE_MEMORY_OWNED => Ok(MemoryKind::Owned),
             VERBCORE_MEMORY_FOREIGN => Ok(MemoryKind::Foreign),
             VERBCORE_MEMORY_READ_ONLY => Ok(MemoryKind::ReadOnly),
-            VERBCORE_MEMORY_SHARED | VERBCORE_MEMORY_DMABUF if self.descriptor < 0 => Err("descriptor is negative"),
+            VERBCORE_MEMORY_SHARED | VERBCORE_MEMORY_DMABUF if self.descriptor < 0 => {
+                Err(mistake("descriptor is negative"))
+            }
             VERBCORE_MEMORY_SHARED => Ok(MemoryKind::Shared(file)),
             VERBCORE_MEMORY_DMABUF => Ok(MemoryKind::Dmabuf(file)),
-            _ => Err("kind is not a VERBCORE_MEMORY_*"),
+            _ => Err(mistake("kind is not a VERBCORE_MEMORY_*")),
         }
     }
 }

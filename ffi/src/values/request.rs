@@ -9,7 +9,7 @@ use verbcore_core::verbs::{Destination, Operation, Payload, RecvRequest, SendFla
 use super::address::verbcore_remote;
 use super::attrs::qpn;
 use super::handles::{verbcore_ah, verbcore_mr};
-use super::{Converted, given};
+use super::{Converted, given, mistake};
 use crate::boundary::{Call, Outcome};
 
 /// Fills the peer's next receive.
@@ -125,11 +125,11 @@ impl verbcore_send {
             VERBCORE_OP_READ => Operation::Read(remote),
             VERBCORE_OP_FETCH_ADD => Operation::FetchAdd { remote, add: self.operand },
             VERBCORE_OP_COMPARE_SWAP => Operation::CompareSwap { remote, compare: self.compare, swap: self.operand },
-            _ => return Err("a request's opcode is not a VERBCORE_OP_* that can be sent"),
+            _ => return Err(mistake("a request's opcode is not a VERBCORE_OP_* that can be sent")),
         };
         let mut request = SendRequest::new(self.id, operation, payload);
         let flags = SendFlags::from_bits((self.flags & !VERBCORE_FLAG_IMMEDIATE) ^ VERBCORE_FLAG_UNSIGNALLED);
-        request.flags = flags.ok_or("a request has a flag that does not exist")?;
+        request.flags = flags.ok_or(mistake("a request has a flag that does not exist"))?;
         request.immediate = (self.flags & VERBCORE_FLAG_IMMEDIATE != 0).then_some(self.immediate);
         if let Some(ah) = given(self.ah) {
             request.destination = Some(Destination { ah: ah.into(), qpn: qpn(self.dest_qpn)?, qkey: QKey(self.qkey) });

@@ -5,13 +5,16 @@ use core::mem::offset_of;
 use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
 use verbcore_core::types::{Lid, PortNumber, Psn};
 
+#[cfg(not(feature = "drivers"))]
+use verbcore_core::verbs::Device;
+
 use crate::boundary::{Call, Growing, Outcome};
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
 use crate::values::address::verbcore_gid_slot;
 use crate::values::handles::verbcore_qp;
 use crate::values::spec::TRANSPORTS;
-use crate::values::{Converted, attrs, given, overlay, port};
+use crate::values::{Converted, attrs, given, mistake, overlay, port};
 
 /// The choices for one side of a connection. NULL is all the defaults.
 #[repr(C)]
@@ -89,9 +92,13 @@ impl verbcore_connect_options {
         overlay(&mut options.rnr_retry, attrs::retries(self.rnr_retry)?);
         overlay(&mut options.min_rnr_timer, attrs::rnr_timer(self.min_rnr_timer)?);
         options.traffic_class = self.traffic_class;
-        options.service_level =
-            self.service_level.try_into().ok().filter(|level| *level < 16).ok_or("service_level is above 15")?;
-        overlay(&mut options.pkey.0, self.pkey.try_into().or(Err("pkey is above 0xffff"))?);
+        options.service_level = self
+            .service_level
+            .try_into()
+            .ok()
+            .filter(|level| *level < 16)
+            .ok_or(mistake("service_level is above 15"))?;
+        overlay(&mut options.pkey.0, self.pkey.try_into().or(Err(mistake("pkey is above 0xffff")))?);
         Ok(options)
     }
 }

@@ -4,6 +4,9 @@ use core::mem::MaybeUninit;
 
 use verbcore_core::verbs::{Completion, Notify, Status};
 
+#[cfg(not(feature = "drivers"))]
+use verbcore_core::verbs::Device;
+
 use crate::boundary::Outcome;
 use crate::boundary::result::VERBCORE_ERROR_DEVICE;
 use crate::boundary::{enter, verbcore_error, verbcore_result};
@@ -12,7 +15,7 @@ use crate::values::completion::verbcore_completion;
 use crate::values::handles::verbcore_cq;
 
 /// A microcontroller has little stack.
-const BATCH: usize = if cfg!(feature = "hosted") { 16 } else { 2 };
+const BATCH: usize = if cfg!(feature = "hosted") { 16 } else { 1 };
 
 /// Converts what `poll` gives, batch by batch. It learns whether the batch is the first.
 #[inline]

@@ -5,6 +5,9 @@ use core::mem::offset_of;
 
 use verbcore_core::verbs::{Mr, RegionSpec};
 
+#[cfg(not(feature = "drivers"))]
+use verbcore_core::verbs::Device;
+
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
 use crate::values::address::verbcore_remote;

@@ -1,5 +1,8 @@
 //! Protection domains.
 
+#[cfg(not(feature = "drivers"))]
+use verbcore_core::verbs::Device;
+
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
 use crate::values::handles::verbcore_pd;

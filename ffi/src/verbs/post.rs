@@ -4,7 +4,7 @@ use verbcore_core::verbs::{Device, Payload, PostError, RecvRequest, SendRequest}
 
 use crate::boundary::{Call, Outcome};
 use crate::boundary::{enter, verbcore_error, verbcore_result};
-use crate::device::verbcore_device;
+use crate::device::{Verbs, verbcore_device};
 use crate::values::handles::{verbcore_qp, verbcore_srq};
 use crate::values::request::{verbcore_recv, verbcore_send};
 
@@ -18,7 +18,7 @@ fn post<'c, C: 'c, R: Copy>(
     device: *mut verbcore_device,
     (requests, count, posted): (*const C, usize, *mut usize),
     (blank, read): (R, impl Fn(&C, Call<'c>) -> Outcome<R>),
-    verb: impl Fn(&mut dyn Device, &[R]) -> Result<(), PostError>,
+    verb: impl Fn(&mut Verbs<'_>, &[R]) -> Result<(), PostError>,
 ) -> Outcome {
     let (posted, mut done, mut batch) = (call.optional_out(posted, "posted")?, 0, [blank; BATCH]);
     let outcome = call.list(requests, count, "requests").and_then(|requests| {

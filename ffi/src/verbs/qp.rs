@@ -2,6 +2,9 @@
 
 use verbcore_core::qp;
 
+#[cfg(not(feature = "drivers"))]
+use verbcore_core::verbs::Device;
+
 use crate::boundary::Growing;
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;

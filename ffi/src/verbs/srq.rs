@@ -1,5 +1,8 @@
 //! Shared receive queues.
 
+#[cfg(not(feature = "drivers"))]
+use verbcore_core::verbs::Device;
+
 use crate::boundary::{enter, verbcore_error, verbcore_result};
 use crate::device::verbcore_device;
 use crate::values::handles::verbcore_srq;

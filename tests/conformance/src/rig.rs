@@ -54,6 +54,8 @@ impl<'r, 'a> Rig<'r, 'a> {
         for (side, end) in [(Near, near), (Far, far)] {
             let lacking = (needs | transport_feature) - end.features;
             require!(lacking.is_empty(), "the {side} lacks {lacking}");
+            let fetches = needs.intersects(Features::READ | Features::ATOMICS);
+            require!(!fetches || end.rd_atomic > 0, "the {side} lacks READs or atomics in one direction");
             require!(end.depth >= DEPTH, "the {side} lacks queues of {DEPTH} requests");
             require!(end.longest_message >= 256, "the {side} lacks messages of 256 bytes");
             let (lent, least) = (end.memory, End::MIN_MEMORY);

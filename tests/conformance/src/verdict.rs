@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Write};
 
-use verbcore_core::verbs::{Cause, Error, PostError};
+use verbcore_core::verbs::{CauseKind, Error, PostError};
 
 /// Ends the check as failed. The text says what was expected, and what happened.
 macro_rules! fail {
@@ -47,8 +47,8 @@ impl Stop {
 
     /// For a verb that a device may lack although no capability says so.
     pub fn optional(error: Error) -> Self {
-        match error.cause() {
-            Cause::Unsupported(_) => Self::NotSupported(Text::new(format_args!("{error}"))),
+        match error.cause().kind() {
+            CauseKind::Unsupported => Self::NotSupported(Text::new(format_args!("{error}"))),
             _ => error.into(),
         }
     }

@@ -29,12 +29,12 @@ impl<'s> Tables<'s> {
         Footprint::of::<Table>(ports as usize).and(Footprint::of::<usize>(ports as usize))
     }
 
-    pub fn new(arena: &mut Arena<'s>, ports: u8) -> Option<Self> {
-        let (mut tables, mut devices) = (arena.vec(ports.into())?, arena.vec(ports.into())?);
+    pub fn new(arena: &mut Arena<'s>, ports: u8) -> Self {
+        let (mut tables, mut devices) = (arena.vec(ports.into()), arena.vec(ports.into()));
         let blank = Table::new(Name::default(), PortNumber::FIRST, LinkLayer::Ethernet, heapless::Vec::new());
         while tables.push(blank.clone()).is_ok() {}
         devices.grow_to(ports.into(), 0);
-        Some(Self { tables, devices, count: 0 })
+        Self { tables, devices, count: 0 }
     }
 
     pub fn ports(&self) -> &[Table] {

@@ -3,7 +3,7 @@
 use crate::channel::ChannelError;
 use crate::connect::{HandshakeError, Reason};
 use crate::gid::GidError;
-use crate::verbs::{Cause, Error};
+use crate::verbs::{CauseKind, Error};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
@@ -23,11 +23,9 @@ impl Failure {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Full => Reason::Full,
-            Self::Device(error) => match error.cause() {
-                Cause::Exhausted { .. } => Reason::Full,
-                Cause::Unreachable(_) | Cause::GidNotFound(_) | Cause::PortDown(_) | Cause::Unplugged => {
-                    Reason::NoTraffic
-                }
+            Self::Device(error) => match error.cause().kind() {
+                CauseKind::Exhausted => Reason::Full,
+                CauseKind::NoPath => Reason::NoTraffic,
                 _ => Reason::SetupFailed,
             },
             _ => Reason::SetupFailed,

@@ -85,7 +85,7 @@ impl NodeConfig {
     /// The bytes of storage for a node with messages of type `M`, at any alignment. Each
     /// connection's block of frames is apart from this.
     pub const fn storage_size<M>(&self) -> usize {
-        Node::<M>::footprint(self).0
+        Node::<M>::footprint(self).bytes()
     }
 }
 
@@ -102,7 +102,7 @@ impl<'s, M> Node<'s, M> {
             .and(Footprint::of::<Option<Domain>>(config.devices as usize))
             .and(Tables::footprint(config.ports))
             .and(Tables::footprint(config.ports))
-            .and(Footprint(Signal::LENGTH + longest_body(config.ports)))
+            .and(Footprint::of::<u8>(Signal::LENGTH + longest_body(config.ports)))
     }
 
     /// A node that knows nobody. It makes a protection domain and a completion queue on its only
@@ -115,8 +115,10 @@ impl<'s, M> Node<'s, M> {
         if config.devices == 0 || config.ports == 0 || !(1..=MAX_CONNECTIONS).contains(&config.connections) {
             return Err(ChannelError::Misuse("a node needs a device, a port, and from 1 to 1,048,576 connections"));
         }
-        let too_small = ChannelError::Misuse("the node's storage is too small; size it with `storage_size`");
-        let mut node = Self::carve(&mut Arena::new(storage), config).ok_or(too_small)?;
+        if storage.len() < config.storage_size::<M>() {
+            return Err(ChannelError::Misuse("the node's storage is too small; size it with `storage_size`"));
+        }
+        let mut node = Self::carve(&mut Arena::new(storage), config);
         if config.devices == 1 {
             let domain = Domain::open(environment.device(0), config)?;
             node.table.set_terms(domain.layout.hello());
@@ -126,24 +128,24 @@ impl<'s, M> Node<'s, M> {
         Ok(node)
     }
 
-    fn carve(arena: &mut Arena<'s>, config: &NodeConfig) -> Option<Self> {
+    fn carve(arena: &mut Arena<'s>, config: &NodeConfig) -> Self {
         let mut table = config.table;
         // Each call would make another queue pair, and a manager repeats its own messages.
         table.resend = table.resend.filter(|_| !config.uses_manager);
-        Some(Self {
+        Self {
             config: config.clone(),
-            table: PeerTable::in_arena(arena, &table)?,
-            peers: arena.vec(table.peers as usize)?,
-            with_events: IndexList::new(arena, table.peers)?,
-            connections: Slab::new(arena, config.connections, 1)?,
-            busy: IndexList::new(arena, config.connections)?,
-            timers: KeyedHeap::new(arena, config.connections)?,
-            messages: Messages::new(arena, config.messages)?,
-            domains: arena.vec(config.devices.into())?,
-            own_ports: Tables::new(arena, config.ports)?,
-            callers_ports: Tables::new(arena, config.ports)?,
-            outgoing: arena.vec(Signal::LENGTH + longest_body(config.ports))?,
-        })
+            table: PeerTable::in_arena(arena, &table),
+            peers: arena.vec(table.peers as usize),
+            with_events: IndexList::new(arena, table.peers),
+            connections: Slab::new(arena, config.connections, 1),
+            busy: IndexList::new(arena, config.connections),
+            timers: KeyedHeap::new(arena, config.connections),
+            messages: Messages::new(arena, config.messages),
+            domains: arena.vec(config.devices.into()),
+            own_ports: Tables::new(arena, config.ports),
+            callers_ports: Tables::new(arena, config.ports),
+            outgoing: arena.vec(Signal::LENGTH + longest_body(config.ports)),
+        }
     }
 
     /// Destroys all that it has made on the devices. No peer is told, and waiting messages are dropped.

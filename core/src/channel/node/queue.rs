@@ -53,8 +53,8 @@ impl<'s, M> Messages<'s, M> {
         Slab::<Queued<M>>::footprint(capacity)
     }
 
-    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        Some(Self { all: Slab::new(arena, capacity, 1)?, settled: Queue::default() })
+    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Self {
+        Self { all: Slab::new(arena, capacity, 1), settled: Queue::default() }
     }
 
     pub fn push(&mut self, queue: &mut Queue, peer: PeerId, message: M) -> core::result::Result<(), M> {

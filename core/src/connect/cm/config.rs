@@ -5,6 +5,7 @@ use core::time::Duration;
 use super::machine::Machine;
 use super::qp1::Qp1;
 use super::table::Table;
+use crate::features::{CM_CONNECT, CM_LISTEN, require};
 use crate::mem::InStorage;
 use crate::types::ProcessSlot;
 use crate::verbs::Cause;
@@ -46,7 +47,7 @@ impl Config {
 
     /// The bytes of storage that the table of connections needs, at any alignment.
     pub const fn storage_size(&self) -> usize {
-        InStorage::<Machine>::footprint(Table::footprint(self.connections).and(Qp1::footprint(self.depth))).0
+        InStorage::<Machine>::footprint(Table::footprint(self.connections).and(Qp1::footprint(self.depth))).bytes()
     }
 
     /// The bytes of memory that it registers, for messages.
@@ -58,6 +59,14 @@ impl Config {
         if self.connections == 0 || self.backlog == 0 || self.depth == 0 {
             return Err(Cause::Invalid("connections, backlog and depth must each be at least 1"));
         }
+        require(
+            CM_LISTEN || self.port.is_none(),
+            Cause::Unsupported("listening without the cargo feature `cm-listen`"),
+        )?;
+        require(
+            CM_LISTEN || CM_CONNECT,
+            Cause::Unsupported("it without the cargo feature `cm-connect` or `cm-listen`"),
+        )?;
         Cause::at_most("the limit on connections", self.connections, 1u32 << 20)?;
         Cause::at_most("the storage that the settings need", self.storage_size() as u64, storage as u64)?;
         Cause::at_most("the memory that the settings need", self.buffer_size() as u64, buffers as u64)

@@ -6,6 +6,7 @@ use super::machine::{MOST_DOUBLINGS, Machine, find_source, set_up};
 use super::qp1::Addresses;
 use super::table::{Connection, State};
 use super::{Ending, Event, EventKind, REQUEST_DATA, RejectReason, compose};
+use crate::features::{CM_CONNECT, CM_LISTEN};
 use crate::mem::Key;
 use crate::qp::Path;
 use crate::types::{GidSlot, Instant, Mtu, PortNumber, Psn};
@@ -36,7 +37,7 @@ impl Machine<'_> {
     /// Handles the message that has arrived. Returns its event, and the length of its private data.
     pub(super) fn read_mail(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
     ) -> Result<Option<(Event<'static>, usize)>> {
         let addresses = self.qp1.read(device, &mut self.inbox)?;
@@ -51,7 +52,7 @@ impl Machine<'_> {
         self.qp1.discard(device).map(|()| found)
     }
 
-    fn handle(&mut self, device: &mut dyn Device, now: Instant, received: &Received) -> Outcome {
+    fn handle(&mut self, device: &mut (impl Device + ?Sized), now: Instant, received: &Received) -> Outcome {
         let Message { sender, receiver, ref body, .. } = received.message;
         let Path { destination: peer, udp_port, .. } = received.back;
         let key = match body {
@@ -85,8 +86,8 @@ impl Machine<'_> {
             | (Body::Request(_) | Body::Reply(_) | Body::Ready, State::TimeWait) => {
                 self.repeat(device, key);
             }
-            (Body::Reply(_), State::Connected) if connection.is_caller => self.repeat(device, key),
-            (Body::Reply(reply), State::Calling) if sender != 0 => {
+            (Body::Reply(_), State::Connected) if CM_CONNECT && connection.is_caller => self.repeat(device, key),
+            (Body::Reply(reply), State::Calling) if CM_CONNECT && sender != 0 => {
                 return self.handle_reply(device, now, key, received, reply);
             }
             (Body::Wait { .. }, State::Calling | State::Accepted) => {
@@ -104,11 +105,10 @@ impl Machine<'_> {
                 let smaller = compose::smaller_mtu(connection.local.mtu, detail);
                 // Programs such as perftest call while their peer is about to listen, and count on a kernel being slower.
                 let has_tried_enough = is_manual && connection.repeats == MOST_DOUBLINGS;
+                let is_calling = CM_CONNECT && state == State::Calling;
                 match smaller.filter(|_| reason == RejectReason::MTU) {
-                    Some(mtu) if state == State::Calling => self.call_again(device, key, mtu),
-                    _ if state == State::Calling && reason.may_pass() && !has_tried_enough => {
-                        connection.refusal = Some(reason)
-                    }
+                    Some(mtu) if is_calling => self.call_again(device, key, mtu),
+                    _ if is_calling && reason.may_pass() && !has_tried_enough => connection.refusal = Some(reason),
                     _ => return Outcome::WithData(self.end(now, key, Ending::Rejected(reason))),
                 }
             }
@@ -131,7 +131,7 @@ impl Machine<'_> {
     }
 
     #[inline(never)]
-    fn handle_stranger(&mut self, device: &mut dyn Device, now: Instant, received: &Received) -> Outcome {
+    fn handle_stranger(&mut self, device: &mut (impl Device + ?Sized), now: Instant, received: &Received) -> Outcome {
         let receiver = received.message.receiver;
         match &received.message.body {
             Body::Request(request) => match self.admit(device, now, received, request) {
@@ -154,14 +154,14 @@ impl Machine<'_> {
     #[inline(never)]
     fn admit(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         received: &Received,
         request: &Request,
     ) -> Result<Outcome, Refusal> {
         let Path { source, destination, udp_port, .. } = received.back;
         let is_ours = self.is_manual() || self.port.map(Request::service_of) == Some(request.service);
-        let ip = request.ip.filter(|_| is_ours).ok_or(Refusal::Other(RejectReason::NO_LISTENER))?;
+        let ip = request.ip.filter(|_| CM_LISTEN && is_ours).ok_or(Refusal::Other(RejectReason::NO_LISTENER))?;
         if request.transport != 0 {
             return Err(Refusal::Other(RejectReason::TRANSPORT));
         }
@@ -190,7 +190,7 @@ impl Machine<'_> {
     }
 
     /// It leaves no trace, so a caller that is real comes back with its next REQ.
-    pub(super) fn displace(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Event<'static> {
+    pub(super) fn displace(&mut self, device: &mut (impl Device + ?Sized), now: Instant, key: Key) -> Event<'static> {
         if self.table.connections[key].state == State::Accepted {
             self.refuse(device, now, key, &compose::reject(Subject::Other, RejectReason::NO_RESOURCES), &[]);
         }
@@ -202,7 +202,7 @@ impl Machine<'_> {
     #[inline(never)]
     fn handle_reply(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         key: Key,
         received: &Received,
@@ -232,7 +232,7 @@ impl Machine<'_> {
 
     /// The new id keeps the listener from taking it for the REQ that it refused.
     #[inline(never)]
-    fn call_again(&mut self, device: &mut dyn Device, key: Key, mtu: Mtu) {
+    fn call_again(&mut self, device: &mut (impl Device + ?Sized), key: Key, mtu: Mtu) {
         let id = self.table.new_id(key);
         let transaction = self.transaction(id);
         let call = &mut self.table.connections[key];
@@ -250,7 +250,7 @@ impl Machine<'_> {
 
     /// Sends an answer that is not kept, because the question will be repeated if it is lost.
     #[inline(never)]
-    fn answer(&mut self, device: &mut dyn Device, received: &Received, sender: u32, body: Body) {
+    fn answer(&mut self, device: &mut (impl Device + ?Sized), received: &Received, sender: u32, body: Body) {
         let Message { transaction, sender: receiver, .. } = received.message;
         // No event will point into the question.
         Message { transaction, sender, receiver, body }.emit(&[], &mut self.inbox);
@@ -264,7 +264,7 @@ enum Refusal {
 }
 
 #[inline(never)]
-fn open(device: &dyn Device, bytes: &[u8; LENGTH], addresses: &Addresses) -> Option<Received> {
+fn open(device: &(impl Device + ?Sized), bytes: &[u8; LENGTH], addresses: &Addresses) -> Option<Received> {
     let Addresses { source, destination, source_udp_port } = *addresses;
     let message = Message::parse(bytes)?;
     let own = find_source(device, &|gid| gid == destination)?;

@@ -5,9 +5,10 @@ use super::table::{Connection, State, Table};
 use super::{Config, ConnectionId, Ending, Event, EventKind, RejectReason, compose};
 use crate::DROP_IN;
 use crate::connect::{Agreement, establish};
+use crate::features::{CM_CONNECT, CM_LISTEN};
 use crate::mem::{Arena, Key};
 use crate::types::{Gid, GidSlot, Instant, PortNumber};
-use crate::verbs::{Cause, Device, Error, Features, Memory, Result};
+use crate::verbs::{Cause, Device, Error, Features, Result};
 use crate::wire::cm::{Body, LENGTH, Message, Subject};
 
 /// The first wait for an answer, in nanoseconds. It doubles `MOST_DOUBLINGS` times.
@@ -29,23 +30,29 @@ pub(super) struct Machine<'s> {
 }
 
 impl<'s> Machine<'s> {
-    pub fn new(arena: &mut Arena<'s>, buffers: Memory, device: &mut dyn Device, config: &Config) -> Result<Self> {
+    /// Checks all that can be known before its storage is touched.
+    pub fn check(
+        device: &(impl Device + ?Sized),
+        config: &Config,
+        storage: usize,
+        buffers: usize,
+    ) -> Result<compose::LocalDevice> {
         let (info, refuse) = (device.info(), |cause| Error::new("create a connection manager", cause));
         if !info.capabilities.features.contains(Features::MANAGEMENT_QP) {
             return Err(refuse(Cause::Unsupported("a management queue pair; use its own connection manager")));
         }
         if info.capabilities.max_ahs == 0 {
-            return Err(refuse(Cause::Exhausted { what: "address handles", limit: 0 }));
+            return Err(refuse(Cause::exhausted("address handles", 0)));
         }
-        config.check(arena.size(), buffers.len()).map_err(refuse)?;
-        let tables = Table::new(arena, config).zip(Qp1::new(arena, config.depth));
-        let (table, mut qp1) = tables.ok_or(refuse(Cause::Invalid("the storage is too small")))?;
-        qp1.open(device, buffers).inspect_err(|_| _ = qp1.close(device))?;
+        config.check(storage, buffers).map_err(refuse)?;
+        Ok(compose::LocalDevice { node_guid: info.node_guid, fixed_ipv4_id: info.capabilities.fixed_ipv4_id })
+    }
+
+    pub fn new(arena: &mut Arena<'s>, device: compose::LocalDevice, config: &Config) -> Self {
         let timeout_nanos = (Instant::default() + config.timeout).as_nanos();
-        let device = compose::LocalDevice { node_guid: info.node_guid, fixed_ipv4_id: info.capabilities.fixed_ipv4_id };
-        Ok(Self {
-            table,
-            qp1,
+        Self {
+            table: Table::new(arena, config),
+            qp1: Qp1::new(arena, config.depth),
             port: config.port,
             device,
             timeout_nanos,
@@ -53,7 +60,7 @@ impl<'s> Machine<'s> {
             last_source_port: None,
             is_manual: config.is_manual,
             gid_changes: 0,
-        })
+        }
     }
 
     pub fn is_manual(&self) -> bool {
@@ -75,7 +82,8 @@ impl<'s> Machine<'s> {
     }
 
     pub fn check_waiting(&self, id: ConnectionId) -> Result<(), Cause> {
-        let request = self.table.connections.get(id.0).filter(|connection| connection.state == State::Requested);
+        let request =
+            self.table.connections.get(id.0).filter(|connection| CM_LISTEN && connection.state == State::Requested);
         request.map(drop).ok_or(Cause::Invalid("it has been answered already, or has ended"))
     }
 
@@ -85,20 +93,20 @@ impl<'s> Machine<'s> {
         Message { transaction: *transaction, sender: *local_id, receiver: *peer_id, body: *body }.emit(data, message);
     }
 
-    pub fn repeat(&mut self, device: &mut dyn Device, key: Key) {
+    pub fn repeat(&mut self, device: &mut (impl Device + ?Sized), key: Key) {
         let connection = &self.table.connections[key];
         self.qp1.send(device, &connection.path(), &connection.message);
     }
 
     /// Sends a message that needs an answer.
-    pub fn ask(&mut self, device: &mut dyn Device, now: Instant, key: Key, body: &Body, data: &[u8]) {
+    pub fn ask(&mut self, device: &mut (impl Device + ?Sized), now: Instant, key: Key, body: &Body, data: &[u8]) {
         self.store(key, body, data);
         self.start_deadline(now, key);
         self.table.connections[key].repeats = 0;
         self.repeat_and_wait(device, now, key);
     }
 
-    fn repeat_and_wait(&mut self, device: &mut dyn Device, now: Instant, key: Key) {
+    fn repeat_and_wait(&mut self, device: &mut (impl Device + ?Sized), now: Instant, key: Key) {
         self.repeat(device, key);
         let Connection { repeats, give_up, .. } = &mut self.table.connections[key];
         let next = now.plus_nanos(FIRST_WAIT << *repeats).min(*give_up);
@@ -113,7 +121,14 @@ impl<'s> Machine<'s> {
     }
 
     /// Ends a connection with a REJ, which also answers whatever comes late.
-    pub fn refuse(&mut self, device: &mut dyn Device, now: Instant, key: Key, rejection: &Body, data: &[u8]) {
+    pub fn refuse(
+        &mut self,
+        device: &mut (impl Device + ?Sized),
+        now: Instant,
+        key: Key,
+        rejection: &Body,
+        data: &[u8],
+    ) {
         self.enter_time_wait(now, key);
         self.store(key, rejection, data);
         self.repeat(device, key);
@@ -134,7 +149,7 @@ impl<'s> Machine<'s> {
     /// Forgets the connections whose address the device has lost, up to the first that the program knows.
     /// Their peers cannot be told.
     #[inline(never)]
-    pub fn end_orphan(&mut self, device: &dyn Device) -> Option<Event<'static>> {
+    pub fn end_orphan(&mut self, device: &(impl Device + ?Sized)) -> Option<Event<'static>> {
         let gid_changes = device.gid_changes();
         if gid_changes == self.gid_changes {
             return None;
@@ -156,11 +171,16 @@ impl<'s> Machine<'s> {
     }
 
     #[inline(never)]
-    pub fn handle_timer(&mut self, device: &mut dyn Device, now: Instant, key: Key) -> Option<Event<'static>> {
+    pub fn handle_timer(
+        &mut self,
+        device: &mut (impl Device + ?Sized),
+        now: Instant,
+        key: Key,
+    ) -> Option<Event<'static>> {
         let connection = &mut self.table.connections[key];
         match connection.state {
             _ if now < connection.give_up => {
-                if connection.state == State::Calling {
+                if CM_CONNECT && connection.state == State::Calling {
                     core::mem::swap(&mut connection.peer.udp_port, &mut connection.other_udp_port);
                 }
                 self.repeat_and_wait(device, now, key);
@@ -178,12 +198,14 @@ impl<'s> Machine<'s> {
 }
 
 /// Takes the queue pair to RTS.
-pub(super) fn set_up(device: &mut dyn Device, connection: &Connection) -> Result<Agreement> {
+pub(super) fn set_up(device: &mut (impl Device + ?Sized), connection: &Connection) -> Result<Agreement> {
     let agreement = connection.agreement()?;
     establish(device, connection.qp, &agreement, &connection.options).map(|()| agreement)
 }
 
-pub(super) fn find_source(device: &dyn Device, suits: &dyn Fn(Gid) -> bool) -> Option<GidSlot> {
-    let indices = (0..=u8::MAX).take(device.port(PortNumber::FIRST).ok()?.gid_slots.into());
-    indices.filter_map(|index| Some(device.gid(PortNumber::FIRST, index).ok()??.slot)).find(|slot| suits(slot.gid))
+pub(super) fn find_source(device: &(impl Device + ?Sized), suits: &dyn Fn(Gid) -> bool) -> Option<GidSlot> {
+    let indices = 0..device.port(PortNumber::FIRST).ok()?.gid_slots.min(256);
+    indices
+        .filter_map(|index| Some(device.gid(PortNumber::FIRST, index as u8).ok()??.slot))
+        .find(|slot| suits(slot.gid))
 }

@@ -8,6 +8,7 @@ use super::machine::{Machine, find_source, set_up};
 use super::table::{Connection, State};
 use super::{ACCEPT_DATA, Config, ConnectionId, Event, REJECT_DATA, REQUEST_DATA, RejectReason, compose};
 use crate::connect::{ConnectOptions, Endpoint};
+use crate::features::{CM_CONNECT, require};
 use crate::mem::InStorage;
 use crate::qp::{Path, QpState};
 use crate::types::{Gid, GidSlot, Instant, PortNumber, Psn, ROCE_UDP_PORT, Transport};
@@ -41,8 +42,14 @@ pub struct Manager<'s> {
 
 impl Manager<'static> {
     /// Like [`Manager::new`], but it owns its storage.
-    pub fn in_memory(storage: Memory, buffers: Memory, device: &mut dyn Device, config: &Config) -> Result<Self> {
-        InStorage::owned(storage, |arena| Machine::new(arena, buffers, device, config)).map(|machine| Self { machine })
+    pub fn in_memory(
+        storage: Memory,
+        buffers: Memory,
+        device: &mut (impl Device + ?Sized),
+        config: &Config,
+    ) -> Result<Self> {
+        let local = Machine::check(device, config, storage.len(), buffers.len())?;
+        Self::open(InStorage::owned(storage, |arena| Machine::new(arena, local, config)), buffers, device)
     }
 }
 
@@ -52,10 +59,20 @@ impl<'s> Manager<'s> {
     pub fn new(
         storage: &'s mut [MaybeUninit<u8>],
         buffers: Memory,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         config: &Config,
     ) -> Result<Self> {
-        InStorage::lent(storage, |arena| Machine::new(arena, buffers, device, config)).map(|machine| Self { machine })
+        let local = Machine::check(device, config, storage.len(), buffers.len())?;
+        Self::open(InStorage::lent(storage, |arena| Machine::new(arena, local, config)), buffers, device)
+    }
+
+    fn open(
+        mut machine: InStorage<'s, Machine<'s>>,
+        buffers: Memory,
+        device: &mut (impl Device + ?Sized),
+    ) -> Result<Self> {
+        machine.qp1.open(device, buffers).inspect_err(|_| _ = machine.qp1.close(device))?;
+        Ok(Self { machine })
     }
 
     /// Starts a call for an RC queue pair in RESET, or in INIT with its receives posted.
@@ -63,7 +80,7 @@ impl<'s> Manager<'s> {
     /// It outlasts a refusal that [may pass](RejectReason::may_pass), and lowers an MTU that is refused.
     pub fn connect(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         target: &Target,
         qp: Qp,
@@ -71,6 +88,7 @@ impl<'s> Manager<'s> {
         options: &ConnectOptions,
     ) -> Result<ConnectionId> {
         let (machine, refuse) = (&mut *self.machine, |cause| Error::new("call a listener", cause));
+        require(CM_CONNECT, Cause::Unsupported("calling without the cargo feature `cm-connect`")).map_err(refuse)?;
         check_data(data, REQUEST_DATA).map_err(refuse)?;
         let shared_receives = check_qp(device, qp)?;
         let (address, destination) = (target.address.ip().to_canonical(), Gid::from(target.address.ip()));
@@ -89,7 +107,7 @@ impl<'s> Manager<'s> {
         let peer = compose::endpoint_at(slot, target.udp_ports[0], local.mtu, psn);
 
         let limit = machine.table.connections.capacity().into();
-        let key = machine.table.vacancy().ok_or(refuse(Cause::Exhausted { what: "connections", limit }))?;
+        let key = machine.table.vacancy().ok_or(refuse(Cause::exhausted("connections", limit)))?;
         machine.table.insert(key, Connection::new(State::Calling, local, peer, target.address.port()));
         let call = &mut machine.table.connections[key];
         (call.qp, call.options, call.other_udp_port) = (qp, *options, target.udp_ports[1]);
@@ -105,7 +123,7 @@ impl<'s> Manager<'s> {
     /// then rejected, with the MTU that would do.
     pub fn accept(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         id: ConnectionId,
         qp: Qp,
@@ -133,7 +151,13 @@ impl<'s> Manager<'s> {
     }
 
     /// Refuses a request, with `data` as the reason. No event follows.
-    pub fn reject(&mut self, device: &mut dyn Device, now: Instant, id: ConnectionId, data: &[u8]) -> Result<()> {
+    pub fn reject(
+        &mut self,
+        device: &mut (impl Device + ?Sized),
+        now: Instant,
+        id: ConnectionId,
+        data: &[u8],
+    ) -> Result<()> {
         let checked = check_data(data, REJECT_DATA).and(self.machine.check_waiting(id));
         checked.map_err(|cause| Error::new("reject a request", cause))?;
         self.machine.refuse(device, now, id.0, &compose::reject(Subject::Request, RejectReason::APPLICATION), data);
@@ -150,10 +174,10 @@ impl<'s> Manager<'s> {
     }
 
     /// Ends a connection, a call or a request, and tells the peer. No event follows. A stale id is ignored.
-    pub fn disconnect(&mut self, device: &mut dyn Device, now: Instant, id: ConnectionId) {
+    pub fn disconnect(&mut self, device: &mut (impl Device + ?Sized), now: Instant, id: ConnectionId) {
         let (machine, key) = (&mut *self.machine, id.0);
         match machine.table.connections.get(key).map(|connection| connection.state) {
-            Some(State::Calling | State::Replied) => {
+            Some(State::Calling | State::Replied) if CM_CONNECT => {
                 machine.refuse(device, now, key, &compose::give_up(machine.device.node_guid), &[]);
             }
             Some(State::Requested) => _ = self.reject(device, now, id, &[]),
@@ -166,12 +190,12 @@ impl<'s> Manager<'s> {
                 let request = Body::Disconnect(connection.peer.qpn);
                 machine.ask(device, now, key, &request, &[]);
             }
-            Some(State::Closing | State::TimeWait) | None => {}
+            _ => {}
         }
     }
 
     /// Stops listening, and disconnects everything.
-    pub fn shut_down(&mut self, device: &mut dyn Device, now: Instant) {
+    pub fn shut_down(&mut self, device: &mut (impl Device + ?Sized), now: Instant) {
         self.machine.port = None;
         for slot in 0..self.machine.table.slots_used() {
             if let Some(key) = self.machine.table.connections.key_at(slot) {
@@ -186,12 +210,12 @@ impl<'s> Manager<'s> {
     }
 
     /// Frees QP1 and its other objects without a word to any peer, and gives the buffers back.
-    pub fn close(mut self, device: &mut dyn Device) -> Result<Memory> {
+    pub fn close(mut self, device: &mut (impl Device + ?Sized)) -> Result<Memory> {
         self.machine.qp1.close(device)
     }
 
     /// Handles a bounded number of messages and timers, and stops at the first event.
-    pub fn poll(&mut self, device: &mut dyn Device, now: Instant) -> Result<Option<Event<'_>>> {
+    pub fn poll(&mut self, device: &mut (impl Device + ?Sized), now: Instant) -> Result<Option<Event<'_>>> {
         let machine = &mut *self.machine;
         if let Some(event) = machine.end_orphan(device) {
             return Ok(Some(event));
@@ -216,7 +240,7 @@ impl<'s> Manager<'s> {
     }
 
     /// Whether a message waits for [`Manager::poll`]. It posts nothing, so it suits the test of a wait.
-    pub fn has_message(&mut self, device: &mut dyn Device) -> Result<bool> {
+    pub fn has_message(&mut self, device: &mut (impl Device + ?Sized)) -> Result<bool> {
         self.machine.qp1.has_message(device)
     }
 
@@ -238,7 +262,7 @@ fn check_data(data: &[u8], room: usize) -> Result<(), Cause> {
 }
 
 /// Returns whether it has a shared receive queue.
-fn check_qp(device: &dyn Device, qp: Qp) -> Result<bool> {
+fn check_qp(device: &(impl Device + ?Sized), qp: Qp) -> Result<bool> {
     let info = device.query_qp(qp)?;
     if info.spec.transport != Transport::Rc || !matches!(info.state, QpState::Reset | QpState::Init) {
         let cure = "a connection manager needs one that is RC, and in RESET or INIT";

@@ -59,7 +59,7 @@ fn check_room(body: &Body, data: &[u8]) -> Result<(), Cause> {
 impl Machine<'_> {
     fn start_call(
         &mut self,
-        (device, now): (&mut dyn Device, Instant),
+        (device, now): (&mut (impl Device + ?Sized), Instant),
         (callee, terms, data): (&Callee, &Terms, &[u8]),
         compose: impl FnOnce(&Connection) -> Body,
     ) -> Result<ConnectionId, Cause> {
@@ -71,7 +71,7 @@ impl Machine<'_> {
         let body = compose(&call);
         check_room(&body, data)?;
         let limit = self.table.connections.capacity().into();
-        let key = self.table.vacancy().ok_or(Cause::Exhausted { what: "connections", limit })?;
+        let key = self.table.vacancy().ok_or(Cause::exhausted("connections", limit))?;
         self.table.insert(key, call);
         self.ask(device, now, key, &body, data);
         Ok(ConnectionId(key))
@@ -82,7 +82,7 @@ impl Manager<'_> {
     /// Sends a REQ. [`EventKind::Replied`](super::EventKind::Replied) or an ending follows.
     pub fn send_request(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         callee: &Callee,
         terms: &Terms,
@@ -99,7 +99,7 @@ impl Manager<'_> {
     /// Sends a SIDR_REQ. [`EventKind::Replied`](super::EventKind::Replied) or an ending follows, and is the last event.
     pub fn ask_for_service(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         callee: &Callee,
         terms: &Terms,
@@ -113,7 +113,7 @@ impl Manager<'_> {
     /// Answers a REQ with a REP.
     pub fn send_reply(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         id: ConnectionId,
         terms: &Terms,
@@ -136,7 +136,7 @@ impl Manager<'_> {
     /// Answers a SIDR_REQ. No event follows.
     pub fn name_service(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         id: ConnectionId,
         reply: ServiceReply,
@@ -152,7 +152,7 @@ impl Manager<'_> {
     }
 
     /// Answers a REP with an RTU. No event follows.
-    pub fn send_ready(&mut self, device: &mut dyn Device, id: ConnectionId) -> Result<()> {
+    pub fn send_ready(&mut self, device: &mut (impl Device + ?Sized), id: ConnectionId) -> Result<()> {
         let machine = &mut *self.machine;
         if machine.state_of(id) != Some(State::Replied) {
             return Err(Error::new("establish a connection", Cause::Invalid("no reply waits, or the call has ended")));
@@ -166,7 +166,7 @@ impl Manager<'_> {
     /// Answers a REQ or a REP with a REJ. No event follows.
     pub fn send_reject(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         id: ConnectionId,
         reason: RejectReason,
@@ -192,7 +192,7 @@ impl Manager<'_> {
     }
 
     /// Makes the next message raise an event on the device.
-    pub fn arm(&self, device: &mut dyn Device) -> Result<()> {
+    pub fn arm(&self, device: &mut (impl Device + ?Sized)) -> Result<()> {
         device.arm_cq(self.machine.qp1.recv_cq, Notify::Any)
     }
 

@@ -2,6 +2,7 @@
 
 use core::net::Ipv4Addr;
 
+use crate::features::IPV6;
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::qp::{Access, Path, QpAttrs, QpState};
 use crate::types::{Gid, PortNumber, Psn, QKey, Qpn, Transport};
@@ -44,11 +45,11 @@ impl<'s> Qp1<'s> {
         SLOT.saturating_mul(depth as usize)
     }
 
-    pub fn new(arena: &mut Arena<'s>, depth: u32) -> Option<Self> {
-        let mut sends = arena.vec(depth as usize)?;
+    pub fn new(arena: &mut Arena<'s>, depth: u32) -> Self {
+        let mut sends = arena.vec(depth as usize);
         sends.grow_to(depth as usize, None);
         let (pd, mr, send_cq, recv_cq, qp) = Default::default();
-        Some(Self { pd, mr, send_cq, recv_cq, qp, sends, arrived: None })
+        Self { pd, mr, send_cq, recv_cq, qp, sends, arrived: None }
     }
 
     pub fn depth(&self) -> u32 {
@@ -56,7 +57,7 @@ impl<'s> Qp1<'s> {
     }
 
     /// After a failure, `close` frees what was created.
-    pub fn open(&mut self, device: &mut dyn Device, buffers: Memory) -> Result<()> {
+    pub fn open(&mut self, device: &mut (impl Device + ?Sized), buffers: Memory) -> Result<()> {
         self.pd = device.create_pd()?;
         self.mr = device.register(self.pd, buffers, Access::LOCAL_WRITE)?;
         self.send_cq = device.create_cq(self.depth())?;
@@ -70,7 +71,7 @@ impl<'s> Qp1<'s> {
     }
 
     /// A handle that was never filled in is refused, which does no harm.
-    pub fn close(&mut self, device: &mut dyn Device) -> Result<Memory> {
+    pub fn close(&mut self, device: &mut (impl Device + ?Sized)) -> Result<Memory> {
         _ = device.destroy_qp(self.qp);
         self.sends.iter_mut().filter_map(Option::take).for_each(|ah| _ = device.destroy_ah(ah));
         _ = (device.destroy_cq(self.send_cq), device.destroy_cq(self.recv_cq));
@@ -79,7 +80,7 @@ impl<'s> Qp1<'s> {
         buffers
     }
 
-    fn post_receive(&self, device: &mut dyn Device, slot: u64) -> Result<()> {
+    fn post_receive(&self, device: &mut (impl Device + ?Sized), slot: u64) -> Result<()> {
         let place = self.mr.slice(slot as usize * SLOT, RECEIVE as u32);
         Ok(device.post_recv(self.qp, &[RecvRequest::new(slot, place)])?)
     }
@@ -89,7 +90,7 @@ impl<'s> Qp1<'s> {
         self.arrived.is_some()
     }
 
-    pub fn has_message(&mut self, device: &mut dyn Device) -> Result<bool> {
+    pub fn has_message(&mut self, device: &mut (impl Device + ?Sized)) -> Result<bool> {
         if self.arrived.is_none() {
             self.arrived = next_completion(device, self.recv_cq)?;
         }
@@ -98,7 +99,7 @@ impl<'s> Qp1<'s> {
 
     /// Copies out what `has_message` found, unless it is no management datagram.
     #[inline(never)]
-    pub fn read(&self, device: &dyn Device, into: &mut [u8; LENGTH]) -> Result<Option<Addresses>> {
+    pub fn read(&self, device: &(impl Device + ?Sized), into: &mut [u8; LENGTH]) -> Result<Option<Addresses>> {
         let is_whole = |arrived: &Completion| arrived.status == Status::Success && arrived.length as usize == RECEIVE;
         let Some(arrived) = self.arrived.filter(is_whole) else { return Ok(None) };
         let (start, mut header) = (arrived.id as usize * SLOT, [0; UD_HEADER as usize]);
@@ -106,18 +107,20 @@ impl<'s> Qp1<'s> {
         device.read_region(self.mr, start + header.len(), into)?;
         // Both kinds of IP header end in the two addresses.
         let address = |place: usize| match header {
-            [first, ..] if first >> 4 == 6 => Gid::new(core::array::from_fn(|index| header[8 + 16 * place + index])),
+            [first, ..] if IPV6 && first >> 4 == 6 => {
+                Gid::new(core::array::from_fn(|index| header[8 + 16 * place + index]))
+            }
             _ => Ipv4Addr::from(core::array::from_fn::<u8, 4, _>(|index| header[32 + 4 * place + index])).into(),
         };
         Ok(Some(Addresses { source: address(0), destination: address(1), source_udp_port: arrived.source_udp_port }))
     }
 
-    pub fn discard(&mut self, device: &mut dyn Device) -> Result<()> {
+    pub fn discard(&mut self, device: &mut (impl Device + ?Sized)) -> Result<()> {
         self.arrived.take().map_or(Ok(()), |arrived| self.post_receive(device, arrived.id))
     }
 
     /// Refuses a path on which no message could ever leave. A send that is under way has a handle to pass on.
-    pub fn check_path(&self, device: &mut dyn Device, path: &Path) -> Result<()> {
+    pub fn check_path(&self, device: &mut (impl Device + ?Sized), path: &Path) -> Result<()> {
         if self.sends.iter().any(Option::is_some) {
             return Ok(());
         }
@@ -125,7 +128,7 @@ impl<'s> Qp1<'s> {
     }
 
     /// A message that cannot leave now counts as lost, which the protocol repairs.
-    pub fn send(&mut self, device: &mut dyn Device, path: &Path, message: &[u8; LENGTH]) {
+    pub fn send(&mut self, device: &mut (impl Device + ?Sized), path: &Path, message: &[u8; LENGTH]) {
         while let Ok(Some(sent)) = next_completion(device, self.send_cq) {
             self.release(device, sent.id as usize);
         }
@@ -142,14 +145,14 @@ impl<'s> Qp1<'s> {
         }
     }
 
-    fn release(&mut self, device: &mut dyn Device, slot: usize) {
+    fn release(&mut self, device: &mut (impl Device + ?Sized), slot: usize) {
         if let Some(ah) = self.sends.get_mut(slot).and_then(Option::take) {
             _ = device.destroy_ah(ah);
         }
     }
 }
 
-fn next_completion(device: &mut dyn Device, cq: Cq) -> Result<Option<Completion>> {
+fn next_completion(device: &mut (impl Device + ?Sized), cq: Cq) -> Result<Option<Completion>> {
     let mut completion = [Completion::default()];
     Ok((device.poll_cq(cq, &mut completion)? > 0).then_some(completion[0]))
 }

@@ -14,7 +14,7 @@ impl Machine<'_> {
     #[inline(never)]
     pub(super) fn handle_service(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut (impl Device + ?Sized),
         now: Instant,
         key: Option<Key>,
         received: &Received,

@@ -2,11 +2,10 @@
 
 use core::net::SocketAddr;
 
-use siphasher::sip::SipHasher13;
-
 use super::{Config, ConnectionId, Event, EventKind, RejectReason};
 use crate::DROP_IN;
 use crate::connect::{Agreement, ConnectOptions, Endpoint, Offer};
+use crate::entropy::Entropy;
 use crate::mem::{Arena, FixedVec, Footprint, IndexList, Key, KeyedHeap, Slab};
 use crate::qp::Path;
 use crate::types::{Gid, Instant, ProcessSlot};
@@ -101,8 +100,7 @@ pub(super) struct Table<'s> {
     pub closing_count: u32,
     backlog: u32,
     process_slot: Option<ProcessSlot>,
-    entropy: SipHasher13,
-    drawn: u64,
+    entropy: Entropy,
 }
 
 impl<'s> Table<'s> {
@@ -114,27 +112,24 @@ impl<'s> Table<'s> {
             .and(IndexList::footprint(slots))
     }
 
-    pub fn new(arena: &mut Arena<'s>, config: &Config) -> Option<Self> {
-        let (slots, entropy) = (config.connections, SipHasher13::new_with_key(&config.seed));
-        Some(Self {
-            connections: Slab::new(arena, slots, entropy.hash(b"cm") as u32)?,
-            caller_ids: arena.vec(slots as usize)?,
-            timers: KeyedHeap::new(arena, slots)?,
-            unfinished: IndexList::new(arena, slots)?,
+    pub fn new(arena: &mut Arena<'s>, config: &Config) -> Self {
+        let (slots, mut entropy) = (config.connections, Entropy::for_manager(&config.seed));
+        Self {
+            connections: Slab::new(arena, slots, entropy.u32()),
+            caller_ids: arena.vec(slots as usize),
+            timers: KeyedHeap::new(arena, slots),
+            unfinished: IndexList::new(arena, slots),
             unfinished_count: 0,
-            ended: IndexList::new(arena, slots)?,
+            ended: IndexList::new(arena, slots),
             closing_count: 0,
             backlog: config.backlog,
             process_slot: config.process_slot,
             entropy,
-            drawn: 0,
-        })
+        }
     }
 
     pub fn random(&mut self) -> u32 {
-        // The top bit keeps these apart from a device's numbers, should it have the same seed.
-        self.drawn += 1;
-        self.entropy.hash(&(self.drawn | 1 << 63).to_le_bytes()) as u32
+        self.entropy.u32()
     }
 
     fn slot_mask(&self) -> u32 {

@@ -46,11 +46,11 @@ impl<'s> Directory<'s> {
         Slab::<Chained>::footprint(peers).and(Footprint::of::<u32>((peers as usize).saturating_add(1)))
     }
 
-    pub fn new(arena: &mut Arena<'s>, peers: u32, first_generation: u32) -> Option<Self> {
-        let slots = Slab::new(arena, peers, first_generation)?;
-        let mut buckets = arena.vec((peers as usize).checked_add(1)?)?;
+    pub fn new(arena: &mut Arena<'s>, peers: u32, first_generation: u32) -> Self {
+        let slots = Slab::new(arena, peers, first_generation);
+        let mut buckets = arena.vec((peers as usize).saturating_add(1));
         buckets.grow_to(usize::MAX, END);
-        Some(Self { slots, buckets })
+        Self { slots, buckets }
     }
 
     fn bucket(&self, identity: &Identity) -> usize {

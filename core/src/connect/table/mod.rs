@@ -36,7 +36,7 @@ pub struct PeerTable<'s> {
 impl<'s> PeerTable<'s> {
     /// The bytes of storage for a table of this many peers, at any alignment.
     pub const fn storage_size(peers: u32) -> usize {
-        Self::footprint(peers).0
+        Self::footprint(peers).bytes()
     }
 
     pub(crate) const fn footprint(peers: u32) -> Footprint {
@@ -45,18 +45,21 @@ impl<'s> PeerTable<'s> {
 
     /// A table that knows nobody.
     pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &TableConfig) -> Result<Self> {
-        let too_small = Cause::Invalid("the storage is too small; size it with `storage_size`");
-        Self::in_arena(&mut Arena::new(storage), config).ok_or(Error::new("create a peer table", too_small))
+        if storage.len() < Self::footprint(config.peers).bytes() {
+            let too_small = Cause::Invalid("the storage is too small; size it with `storage_size`");
+            return Err(Error::new("create a peer table", too_small));
+        }
+        Ok(Self::in_arena(&mut Arena::new(storage), config))
     }
 
-    pub(crate) fn in_arena(arena: &mut Arena<'s>, config: &TableConfig) -> Option<Self> {
+    pub(crate) fn in_arena(arena: &mut Arena<'s>, config: &TableConfig) -> Self {
         let random = SipHasher13::new_with_key(&config.seed).hash(b"table");
-        Some(Self {
+        Self {
             config: *config,
-            directory: Directory::new(arena, config.peers, (random >> 32) as u32)?,
-            timers: KeyedHeap::new(arena, config.peers)?,
+            directory: Directory::new(arena, config.peers, (random >> 32) as u32),
+            timers: KeyedHeap::new(arena, config.peers),
             last_attempt: random as u32 >> 1,
-        })
+        }
     }
 
     pub(crate) fn set_terms(&mut self, terms: [u8; 4]) {
@@ -75,7 +78,7 @@ impl<'s> PeerTable<'s> {
             return Err(refuse(Cause::Invalid("that is this program's own identity")));
         }
         let peer = self.find(identity).or_else(|| self.directory.insert(Entry::new(identity, self.config.incarnation)));
-        peer.ok_or(refuse(Cause::Exhausted { what: "peers", limit: self.config.peers.into() }))
+        peer.ok_or(refuse(Cause::exhausted("peers", self.config.peers.into())))
     }
 
     /// The peer of this identity, if it is known.

@@ -18,7 +18,7 @@ use crate::mem::{Arena, FixedVec, Footprint, InStorage, Memory};
 struct CacheLine(u8);
 
 fn filled<'s, T: Copy>(arena: &mut Arena<'s>, capacity: usize, value: T) -> FixedVec<'s, T> {
-    let mut vector = arena.vec(capacity).unwrap();
+    let mut vector = arena.vec(capacity);
     vector.grow_to(usize::MAX, value);
     vector
 }
@@ -33,9 +33,9 @@ fn vectors_fit_their_footprint_aligned_and_apart_wherever_the_block_starts() {
     for count in [0, 1, 3] {
         let footprint =
             Footprint::of::<CacheLine>(count).and(Footprint::of::<u8>(count)).and(Footprint::of::<u64>(count));
-        let mut bytes = storage(footprint.and(Footprint(64)));
+        let mut bytes = storage(footprint.and(Footprint::of::<u8>(64)));
         for offset in 0..64 {
-            let block = &mut bytes[offset..][..footprint.0];
+            let block = &mut bytes[offset..][..footprint.bytes()];
             let bounds = addresses(block);
             let arena = &mut Arena::new(block);
             let lines = filled(arena, count, CacheLine(1));
@@ -54,30 +54,23 @@ fn vectors_fit_their_footprint_aligned_and_apart_wherever_the_block_starts() {
 }
 
 #[test]
-fn a_vector_needs_exactly_its_padding_and_its_elements() {
-    let mut bytes = storage(Footprint(256));
-    for offset in 0..64 {
-        let block = &mut bytes[offset..];
-        let start = block.as_ptr().addr();
-        let needed = start.next_multiple_of(64) - start + 128;
-        for length in 0..=192 {
-            assert_eq!(Arena::new(&mut block[..length]).vec::<CacheLine>(2).is_some(), length >= needed);
-        }
-    }
+#[should_panic = "the block's size was checked"]
+fn a_vector_never_passes_its_block() {
+    Arena::new(&mut storage(Footprint::of::<u8>(127))).vec::<CacheLine>(2);
 }
 
 #[test]
 fn an_absurd_capacity_fits_no_block() {
-    let wraps_to_zero = usize::MAX / 8 + 1;
-    assert_eq!(Footprint::of::<u64>(wraps_to_zero).and(Footprint(1)).0, usize::MAX);
-    assert!(Arena::new(&mut storage(Footprint(64))).vec::<u64>(wraps_to_zero).is_none());
+    let wraps_to_zero = Footprint::of::<u64>(usize::MAX / 8 + 1);
+    assert_eq!(wraps_to_zero.bytes(), usize::MAX);
+    assert_eq!(wraps_to_zero.and(wraps_to_zero).bytes(), usize::MAX);
 }
 
 #[test]
 fn a_vector_drops_each_element_once() {
     let shared = Rc::new(());
     let mut bytes = storage(Footprint::of::<Rc<()>>(5));
-    let mut vector = Arena::new(&mut bytes).vec(5).unwrap();
+    let mut vector = Arena::new(&mut bytes).vec(5);
     for _ in 0..3 {
         vector.push(shared.clone()).unwrap();
     }
@@ -104,7 +97,7 @@ fn owned_tables_can_be_moved_and_are_dropped_before_their_block() {
     }
     // SAFETY: the box is the block's alone, until `release` rebuilds it.
     let block = unsafe { Memory::from_raw(NonNull::from(Box::leak(Box::new([0u8; 64]))).cast(), 64, Some(release)) };
-    let mut tables = InStorage::owned(block, |arena| arena.vec(2).ok_or(())).unwrap();
+    let mut tables = InStorage::owned(block, |arena| arena.vec(2));
     assert!(tables.push(Counted(1)).is_ok());
     let mut moved = *Box::new(tables);
     assert!(moved.push(Counted(2)).is_ok());
@@ -118,7 +111,7 @@ proptest! {
     #[test]
     fn a_vector_is_a_vec_with_a_limit(capacity in 0..8usize, steps in vec((0..4, any::<u32>()), 0..100)) {
         let mut bytes = storage(Footprint::of::<u32>(capacity));
-        let (mut vector, mut model) = (Arena::new(&mut bytes).vec(capacity).unwrap(), Vec::new());
+        let (mut vector, mut model) = (Arena::new(&mut bytes).vec(capacity), Vec::new());
         for (operation, value) in steps {
             match operation {
                 0 if model.len() == capacity => assert_eq!(vector.push(value), Err(value)),

@@ -17,7 +17,7 @@ proptest! {
         steps in vec((0..SLOTS, option::weighted(0.8, 0..40u64)), 0..200),
     ) {
         let mut bytes = storage(KeyedHeap::<u64>::footprint(SLOTS));
-        let (mut heap, mut model) = (KeyedHeap::new(&mut Arena::new(&mut bytes), SLOTS).unwrap(), BTreeMap::new());
+        let (mut heap, mut model) = (KeyedHeap::new(&mut Arena::new(&mut bytes), SLOTS), BTreeMap::new());
         for (slot, key) in steps {
             heap.set(slot, key);
             match key {

@@ -14,7 +14,7 @@ proptest! {
     #[test]
     fn a_list_is_a_queue_without_repeats(steps in vec((0..4, 0..SLOTS), 0..200)) {
         let mut bytes = storage(IndexList::footprint(SLOTS));
-        let (mut list, mut model) = (IndexList::new(&mut Arena::new(&mut bytes), SLOTS).unwrap(), VecDeque::new());
+        let (mut list, mut model) = (IndexList::new(&mut Arena::new(&mut bytes), SLOTS), VecDeque::new());
         for (operation, slot) in steps {
             match operation {
                 0 => assert_eq!(list.pop(), model.pop_front()),

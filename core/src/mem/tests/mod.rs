@@ -21,5 +21,5 @@ fn seeded() -> Config {
 
 /// No more than the container asks for, and dirty, so that it cannot rely on zeros.
 fn storage(footprint: Footprint) -> Vec<MaybeUninit<u8>> {
-    std::vec![MaybeUninit::new(0xa5); footprint.0]
+    std::vec![MaybeUninit::new(0xa5); footprint.bytes()]
 }

@@ -12,7 +12,7 @@ const NODES: u32 = 8;
 #[test]
 fn reservations_are_counted() {
     let mut bytes = storage(Pool::<u8>::footprint(NODES));
-    let mut pool = Pool::<u8>::new(&mut Arena::new(&mut bytes), NODES).unwrap();
+    let mut pool = Pool::<u8>::new(&mut Arena::new(&mut bytes), NODES);
     pool.reserve(3);
     pool.reserve(5);
     assert_eq!(pool.unreserved(), 0);
@@ -26,7 +26,7 @@ proptest! {
     #[test]
     fn queues_share_every_node_and_keep_their_own_order(steps in vec((0..12, 0..3usize, any::<u64>()), 0..200)) {
         let mut bytes = storage(Pool::<u64>::footprint(NODES));
-        let mut pool = Pool::new(&mut Arena::new(&mut bytes), NODES).unwrap();
+        let mut pool = Pool::new(&mut Arena::new(&mut bytes), NODES);
         let (mut queues, mut models) = <([Fifo; 3], [VecDeque<u64>; 3])>::default();
         let mut detached = Vec::new();
         for (operation, index, value) in steps {
@@ -65,7 +65,7 @@ proptest! {
     ) {
         let mut bytes = storage(Pool::<()>::footprint(NODES).and(Rows::<u16>::footprint(NODES, width)));
         let arena = &mut Arena::new(&mut bytes);
-        let (mut pool, mut rows) = (Pool::new(arena, NODES).unwrap(), Rows::new(arena, NODES, width).unwrap());
+        let (mut pool, mut rows) = (Pool::new(arena, NODES), Rows::new(arena, NODES, width));
         let mut queue = Fifo::default();
         let mut model: Vec<_> = (0..NODES).map(|_| (pool.push(&mut queue, ()), None)).collect();
         for (index, mut values) in steps {

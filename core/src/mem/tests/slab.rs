@@ -13,7 +13,7 @@ use crate::mem::{Arena, Key, Slab};
 fn a_slab_drops_what_is_left_in_it() {
     let shared = Rc::new(());
     let mut bytes = storage(Slab::<Rc<()>>::footprint(3));
-    let mut slab = Slab::new(&mut Arena::new(&mut bytes), 3, 1).unwrap();
+    let mut slab = Slab::new(&mut Arena::new(&mut bytes), 3, 1);
     while let Some(key) = slab.vacancy() {
         slab.insert(key, shared.clone());
     }
@@ -33,7 +33,7 @@ proptest! {
         steps in vec((0..4, any::<Index>(), any::<u64>()), 0..100),
     ) {
         let mut bytes = storage(Slab::<u64>::footprint(capacity));
-        let mut slab = Slab::new(&mut Arena::new(&mut bytes), capacity, first_generation).unwrap();
+        let mut slab = Slab::new(&mut Arena::new(&mut bytes), capacity, first_generation);
         let mut model = HashMap::new();
         let mut seen = Vec::from([Key::default(), Key { slot: u32::MAX, generation: 1 }]);
         for (operation, choice, value) in steps {

@@ -2,7 +2,10 @@
 
 use core::net::{IpAddr, Ipv4Addr};
 
+use crate::features::{IPV6, require};
+use crate::soft::config::NEEDS_IPV6;
 use crate::types::{Cidr, Gid};
+use crate::verbs::Cause;
 use crate::wire::MacAddress;
 
 const NO_ADDRESS: Cidr = Cidr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0).unwrap();
@@ -37,27 +40,37 @@ impl EthernetConfig {
         Self { is_address_optional: true, ..Self::new(mac, NO_ADDRESS) }
     }
 
-    pub(super) fn with_addresses(&self, addresses: &[Cidr], gateway: Option<IpAddr>) -> Result<Self, &'static str> {
+    pub(super) fn with_addresses(&self, addresses: &[Cidr], gateway: Option<IpAddr>) -> Result<Self, Cause> {
         let config = match *addresses {
             [] => Self::without_address(self.mac),
             [address] => Self::new(self.mac, address),
             [address, second] => Self { second_address: Some(second), ..Self::new(self.mac, address) },
-            _ => return Err("there are more than two addresses; give one IPv4 and one IPv6 address at most"),
+            _ => {
+                return Err(Cause::Invalid(
+                    "there are more than two addresses; give one IPv4 and one IPv6 address at most",
+                ));
+            }
         };
         let config = Self { vlan: self.vlan, gateway, ..config };
         config.check().map(|()| config)
     }
 
-    pub(super) fn check(&self) -> Result<(), &'static str> {
-        let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
+    pub(super) fn check(&self) -> Result<(), Cause> {
+        let is_ipv4 = self.address.address().is_ipv4() && self.second_address.is_none();
+        require(IPV6 || is_ipv4, NEEDS_IPV6)?;
+        let require = |holds: bool, otherwise| require(holds, Cause::Invalid(otherwise));
         require(self.mac.is_unicast(), "the MAC address is zero or a group's; use the interface's own")?;
         require(
             self.addresses().all(is_host_of_its_subnet),
             "the IP address cannot be a host's; choose a free unicast address inside the subnet",
         )?;
         require(
-            self.second_address.is_none_or(|second| second.address().is_ipv4() != self.address.address().is_ipv4()),
+            self.address_at(1).is_none_or(|second| second.address().is_ipv4() != self.address.address().is_ipv4()),
             "both IP addresses are of one family; give one IPv4 and one IPv6 address",
+        )?;
+        require(
+            self.address_at(0).is_some() || self.address_at(1).is_none(),
+            "there is a second address, but no first",
         )?;
         require(self.vlan.is_none_or(|id| matches!(id, 1..=4094)), "a VLAN id must be from 1 to 4094")?;
         require(
@@ -69,19 +82,30 @@ impl EthernetConfig {
     }
 
     pub(super) fn addresses(&self) -> impl Iterator<Item = Cidr> {
-        let is_absent = self.is_address_optional && self.address.address().is_unspecified();
-        [(!is_absent).then_some(self.address), self.second_address].into_iter().flatten()
+        (0..2).filter_map(|index| self.address_at(index))
+    }
+
+    /// The address in a slot of the GID table.
+    #[inline]
+    pub(super) fn address_at(&self, index: u8) -> Option<Cidr> {
+        match index {
+            0 if self.is_address_optional && self.address.address().is_unspecified() => None,
+            0 => Some(self.address).filter(|own| IPV6 || own.address().is_ipv4()),
+            1 if IPV6 => self.second_address,
+            _ => None,
+        }
     }
 
     /// The link's address in the family of `peer`.
     #[inline]
     pub(super) fn address_for(&self, peer: Gid) -> Option<Cidr> {
-        self.addresses().find(|own| own.address().is_ipv4() == peer.is_ipv4())
+        let is_of_family = |own: &Cidr| own.address().is_ipv4() == peer.is_ipv4();
+        self.address_at(0).filter(is_of_family).or_else(|| self.address_at(1).filter(is_of_family))
     }
 
     #[inline]
     pub(super) fn has_address(&self, address: Gid) -> bool {
-        self.addresses().any(|own| Gid::from(own.address()) == address)
+        self.address_for(address).is_some_and(|own| own.address() == address.to_ip())
     }
 
     #[inline]
@@ -93,18 +117,17 @@ impl EthernetConfig {
     }
 
     fn is_on_link(&self, peer: Gid) -> bool {
-        let is_link_local = match peer.to_ip() {
-            IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        };
-        self.address_for(peer).is_some_and(|own| is_link_local || own.contains(peer.to_ip()))
+        self.address_for(peer).is_some_and(|own| match peer.to_ip() {
+            IpAddr::V4(address) => address.is_link_local() || own.contains(address.into()),
+            IpAddr::V6(address) => IPV6 && (address.is_unicast_link_local() || own.contains(address.into())),
+        })
     }
 }
 
 fn is_host(address: IpAddr) -> bool {
     let is_special = match address {
         IpAddr::V4(address) => address.is_broadcast(),
-        IpAddr::V6(address) => address.to_ipv4_mapped().is_some(),
+        IpAddr::V6(address) => !IPV6 || address.to_ipv4_mapped().is_some(),
     };
     !(is_special || address.is_unspecified() || address.is_multicast() || address.is_loopback())
 }

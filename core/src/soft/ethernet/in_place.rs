@@ -16,8 +16,8 @@ pub type EthernetDevice<'s, F> = SoftDevice<'s, &'s mut PlacedLink<'s, F>>;
 impl Limits {
     /// The bytes of storage that [`EthernetDevice::in_place`] needs for a driver with this MTU, at any alignment.
     pub const fn storage_size_on_ethernet(&self, mtu: u32) -> usize {
-        let holding = Footprint(mtu as usize).and(Footprint(FRAME_OVERHEAD));
-        Footprint(self.storage_size()).and(Footprint::of::<PlacedLink<'_, ()>>(1)).and(holding).0
+        let holding = Footprint::of::<u8>(mtu as usize).and(Footprint::of::<u8>(FRAME_OVERHEAD));
+        Footprint::of::<u8>(self.storage_size()).and(Footprint::of::<PlacedLink<'_, ()>>(1)).and(holding).bytes()
     }
 }
 
@@ -47,6 +47,6 @@ fn place_link<'s, F: Frames>(
     addresses: &EthernetConfig,
 ) -> Result<&'s mut PlacedLink<'s, F>> {
     let mut arena = Arena::new(storage);
-    let place = arena.slot().expect("the block's size was checked");
+    let place = arena.slot();
     EthernetLink::new(frames, addresses, arena.into_zeros()).map(|link| place.write(link))
 }

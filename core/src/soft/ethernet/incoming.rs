@@ -3,6 +3,7 @@
 use core::net::IpAddr;
 
 use super::EthernetConfig;
+use crate::features::IPV6;
 use crate::types::{Gid, ROCE_UDP_PORT};
 use crate::wire::arp::Arp;
 use crate::wire::discovery::{ALL_NODES, Discovery, DiscoveryKind, solicited_node};
@@ -32,8 +33,8 @@ pub(super) enum Incoming<'a> {
 /// The multicast groups that neighbour discovery needs.
 pub(super) fn groups(config: &EthernetConfig) -> impl Iterator<Item = MacAddress> {
     let ipv6 = config.addresses().filter_map(|own| match own.address() {
-        IpAddr::V4(_) => None,
-        IpAddr::V6(address) => Some(address),
+        IpAddr::V6(address) if IPV6 => Some(address),
+        _ => None,
     });
     ipv6.flat_map(|address| [ALL_NODES, solicited_node(address)]).map(MacAddress::of_group)
 }
@@ -43,13 +44,14 @@ pub(super) fn classify<'a>(config: &EthernetConfig, frame: &'a [u8]) -> Incoming
     let Ok((header, payload)) = EthernetHeader::parse(frame) else { return Incoming::Malformed };
     let to = header.destination;
     let is_direct = to == config.mac;
-    let is_for_us = is_direct || to == MacAddress::BROADCAST || groups(config).any(|group| group == to);
+    let is_for_us = is_direct || to == MacAddress::BROADCAST || (IPV6 && groups(config).any(|group| group == to));
     if !is_for_us || header.vlan != config.vlan {
         return Incoming::Unrelated;
     }
     match header.ether_type {
         _ if !header.source.is_unicast() => Incoming::Malformed,
         ethernet::ARP => Arp::parse(payload).map_or(Incoming::Malformed, |message| of_arp(config, &message)),
+        ethernet::IPV6 if !IPV6 => Incoming::Unrelated,
         ethernet::IPV6 if Discovery::is_in(payload) => Discovery::parse(payload)
             .map_or(Incoming::Malformed, |message| of_discovery(config, &message, header.source)),
         ethernet::IPV4 | ethernet::IPV6 if is_direct => of_ip(config, payload, header.ether_type == ethernet::IPV4),

@@ -4,6 +4,7 @@ use core::net::IpAddr;
 
 use super::incoming::Asker;
 use super::{EthernetConfig, Frames};
+use crate::features::IPV6;
 use crate::types::Gid;
 use crate::wire::arp::Arp;
 use crate::wire::discovery::{ALL_NODES, Discovery, DiscoveryKind, solicited_node};
@@ -26,7 +27,7 @@ impl<F: Frames> Interface<F> {
         to: MacAddress,
         packet: &dyn Fn(&mut Writer<'_>) -> Result<(), WireError>,
     ) -> bool {
-        self.send(to, if next_hop.is_ipv4() { ethernet::IPV4 } else { ethernet::IPV6 }, packet)
+        self.send(to, if !IPV6 || next_hop.is_ipv4() { ethernet::IPV4 } else { ethernet::IPV6 }, packet)
     }
 
     /// Asks `only` for a neighbour's MAC address, or else everyone.
@@ -38,7 +39,7 @@ impl<F: Frames> Interface<F> {
                     Arp { is_request: true, sender_mac: mac, sender, target_mac: MacAddress::UNKNOWN, target };
                 self.send(only.unwrap_or(MacAddress::BROADCAST), ethernet::ARP, &|writer| request.emit(writer))
             }
-            (Some(IpAddr::V6(source)), IpAddr::V6(target)) => {
+            (Some(IpAddr::V6(source)), IpAddr::V6(target)) if IPV6 => {
                 let group = solicited_node(target);
                 let (to, destination) = only.map_or((MacAddress::of_group(group), group), |only| (only, target));
                 let message =
@@ -57,7 +58,7 @@ impl<F: Frames> Interface<F> {
                 let reply = Arp { is_request: false, sender_mac: mac, sender, target_mac: asker.mac, target };
                 self.send(asker.mac, ethernet::ARP, &|writer| reply.emit(writer))
             }
-            (Some(IpAddr::V6(source)), IpAddr::V6(address)) => {
+            (Some(IpAddr::V6(source)), IpAddr::V6(address)) if IPV6 => {
                 // A host that probes has no address yet.
                 let solicited = !address.is_unspecified();
                 let (to, destination) =

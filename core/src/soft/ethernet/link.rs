@@ -9,6 +9,7 @@ use super::incoming::{self, Asker, Incoming};
 use super::interface::Interface;
 use super::neighbours::{Neighbours, Reach};
 use super::{EthernetConfig, Frames};
+use crate::features::IPV6;
 use crate::soft::{Link, Payloads, PollReceive, Transmit};
 use crate::types::{Cidr, GidEntry, Instant, LinkLayer, Mtu, Port, PortState, Qpn, RoceVersion, earliest};
 use crate::verbs::{Cause, Error, LinkKind, Result};
@@ -52,8 +53,9 @@ impl<F: Frames, B: AsMut<[u8]>> EthernetLink<F, B> {
     /// own address. It needs the driver's MTU + 18 bytes for one packet. With more, a new
     /// neighbour is less likely to delay the others.
     pub fn new(mut frames: F, config: &EthernetConfig, holding: B) -> Result<Self> {
-        let refuse = |why| Error::new("create an Ethernet link", Cause::Invalid(why));
-        config.check().map_err(refuse)?;
+        const ACTION: &str = "create an Ethernet link";
+        let refuse = |why| Error::new(ACTION, Cause::Invalid(why));
+        config.check().map_err(Error::of(ACTION))?;
         if Mtu::for_interface(frames.mtu()).is_none() {
             return Err(refuse("the interface's MTU is too small for RoCEv2; raise it to 340 or more"));
         }
@@ -62,7 +64,9 @@ impl<F: Frames, B: AsMut<[u8]>> EthernetLink<F, B> {
             return Err(refuse("the holding buffer is too small; lend the interface's MTU + 18 bytes or more"));
         }
         frames.accept(config.mac);
-        incoming::groups(config).for_each(|group| frames.accept(group));
+        if IPV6 {
+            incoming::groups(config).for_each(|group| frames.accept(group));
+        }
         Ok(Self {
             interface: Interface { frames, config: *config, oversized: 0 },
             neighbours: Neighbours::new(),
@@ -185,7 +189,7 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
     }
 
     fn gid(&self, index: u8) -> Option<GidEntry> {
-        let own = self.interface.config.addresses().nth(index.into())?;
+        let own = self.interface.config.address_at(index)?;
         let mut entry = GidEntry::new(index, own.address().into());
         entry.slot.version = Some(RoceVersion::V2);
         Some(GidEntry { interface: self.interface.frames.name(), prefix_length: Some(own.prefix_length()), ..entry })
@@ -193,7 +197,7 @@ impl<F: Frames, B: AsMut<[u8]>> Link for EthernetLink<F, B> {
 
     fn set_addresses(&mut self, addresses: &[Cidr], gateway: Option<IpAddr>) -> Result<bool, Cause> {
         let Interface { frames, config, .. } = &mut self.interface;
-        let old = core::mem::replace(config, config.with_addresses(addresses, gateway).map_err(Cause::Invalid)?);
+        let old = core::mem::replace(config, config.with_addresses(addresses, gateway)?);
         if config.addresses().eq(old.addresses()) {
             return Ok(false);
         }

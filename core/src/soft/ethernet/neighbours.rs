@@ -163,9 +163,24 @@ impl Neighbours {
 
     /// Empties the slot that is worth least.
     fn vacate(&mut self) -> usize {
-        let worth = |neighbour: &Neighbour| (neighbour.reach() == Reach::Soon, neighbour.mac.is_some(), neighbour.used);
-        let index = (0..SLOTS).min_by_key(|index| self.slots[*index].as_ref().map(worth)).unwrap_or(0);
+        let mut index = 0;
+        for other in 1..SLOTS {
+            if worth(&self.slots[other]) < worth(&self.slots[index]) {
+                index = other;
+            }
+        }
         self.changed |= self.slots[index].take().is_some();
         index
     }
+}
+
+/// Most for a neighbour whose answer is about to come, then for one that is known, and then by its last use.
+fn worth(slot: &Option<Neighbour>) -> u64 {
+    let Some(neighbour) = slot else { return 0 };
+    let class = match neighbour.reach() {
+        Reach::Soon => 3,
+        Reach::At(_) => 2,
+        Reach::Overdue | Reach::Unknown => 1,
+    };
+    class << 62 | neighbour.used.as_nanos() >> 2
 }

@@ -73,6 +73,11 @@ pub(super) struct Requester {
 }
 
 impl Requester {
+    #[inline(never)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// RTR to RTS.
     pub fn start(&mut self, qp: &Common, store: &mut Store<'_>) {
         self.skip_to(qp.settings.sq_psn.get().into());
@@ -172,7 +177,8 @@ impl Requester {
         while store.sends.pop(&mut self.queue, &mut store.regions).is_some() {}
         store.has_flushed |= SHM;
         let taken = self.slots.taken;
-        *self = Self { slots: Slots { taken, retired: taken, freed: taken }, ..Self::default() };
+        *self = Self::new();
+        self.slots = Slots { taken, retired: taken, freed: taken };
     }
 
     pub fn set_notify_drained(&mut self, notify: bool) {

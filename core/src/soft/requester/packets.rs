@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::{Requester, Stage, Timer, psn_of};
+use crate::features::{ATOMICS, FETCHES, READ_REQUESTER, UC};
 use crate::mem::Node;
 use crate::qp::QpState;
 use crate::soft::common::Common;
@@ -38,12 +39,13 @@ impl Requester {
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn flow_allows(&self, work: &SendWork, qp: &Common, store: &Store<'_>) -> bool {
-        let fenced = work.flags.contains(SendFlags::FENCE) && self.next == work.first && self.fetches_in_flight > 0;
+        let fenced =
+            FETCHES && work.flags.contains(SendFlags::FENCE) && self.next == work.first && self.fetches_in_flight > 0;
         if fenced || matches!(self.timer, Timer::ReceiverNotReady(_)) {
             return false;
         }
         let (mut end, mut size) = (self.next + 1, self.window.size());
-        if work.operation.fetches() {
+        if work.fetches() {
             // Posting needs a depth above 0, but SQD can lower it afterwards.
             if self.fetches_in_flight >= u16::from(qp.settings.max_rd_atomic.max(1)) {
                 return false;
@@ -105,7 +107,7 @@ impl Requester {
             self.stall(node, qp, store);
             return None;
         }
-        let (start, fetches) = (self.next, work.operation.fetches());
+        let (start, fetches) = (self.next, work.fetches());
         if start == self.unacked {
             self.window.refresh(qp, store);
         }
@@ -120,7 +122,7 @@ impl Requester {
         (self.next, self.sent) = (end, self.sent.max(end));
 
         // Only a long UC message can overrun its peer by itself.
-        if is_reliable || work.packets > 1 {
+        if is_reliable || (UC && work.packets > 1) {
             self.window.pace(end - start, store.now);
         }
 
@@ -131,7 +133,7 @@ impl Requester {
         if is_new {
             qp.tally.count(|counts| counts.bytes_sent += store.outgoing.headers.payload().len() as u64);
         } else {
-            store.counters.retransmits += 1;
+            store.counters.count(|all| all.retransmits += 1);
             qp.tally.count(|counts| counts.retransmits += 1);
         }
         if BATCHING && end - start > 1 {
@@ -220,9 +222,9 @@ fn describe(
     let in_message = Position::new(packets.start == work.first, packets.end == work.end());
     let (kind, position, payload) = match work.operation {
         Operation::Write(_) => (PacketKind::Write, in_message, length),
-        Operation::Read(_) => (PacketKind::ReadRequest, Position::Only, 0),
-        Operation::FetchAdd { .. } => (PacketKind::FetchAdd, Position::Only, 0),
-        Operation::CompareSwap { .. } => (PacketKind::CompareSwap, Position::Only, 0),
+        Operation::Read(_) if READ_REQUESTER => (PacketKind::ReadRequest, Position::Only, 0),
+        Operation::FetchAdd { .. } if ATOMICS => (PacketKind::FetchAdd, Position::Only, 0),
+        Operation::CompareSwap { .. } if ATOMICS => (PacketKind::CompareSwap, Position::Only, 0),
         _ => (PacketKind::Send, in_message, length),
     };
     let mut immediate = work.immediate.filter(|_| position.ends());
@@ -239,7 +241,7 @@ fn describe(
     {
         (bth.opcode, immediate) = (Opcode::invalidating(position), Some(key.0));
     }
-    let described = match &work.addressee {
+    let described = match work.addressee.first().and_then(Option::as_ref) {
         None => outgoing.start(qp.route(), &bth, payload),
         Some(addressee) => {
             describe_datagram(addressee, Bth { destination: addressee.qpn, ..bth }, payload, qp, outgoing)
@@ -251,9 +253,13 @@ fn describe(
     let headers = &mut outgoing.headers;
     match work.operation {
         Operation::Write(remote) => headers.push(position.starts().then_some(Reth { remote, length: work.length })),
-        Operation::Read(remote) => headers.push(Some(Reth { remote: remote.plus(offset.into()), length })),
-        Operation::FetchAdd { remote, add } => headers.push(Some(AtomicEth { remote, swap_or_add: add, compare: 0 })),
-        Operation::CompareSwap { remote, compare, swap } => {
+        Operation::Read(remote) if READ_REQUESTER => {
+            headers.push(Some(Reth { remote: remote.plus(offset.into()), length }))
+        }
+        Operation::FetchAdd { remote, add } if ATOMICS => {
+            headers.push(Some(AtomicEth { remote, swap_or_add: add, compare: 0 }))
+        }
+        Operation::CompareSwap { remote, compare, swap } if ATOMICS => {
             headers.push(Some(AtomicEth { remote, swap_or_add: swap, compare }))
         }
         _ => {}

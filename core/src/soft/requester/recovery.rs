@@ -73,7 +73,7 @@ impl Requester {
                 self.start_probe(store);
             }
             Timer::Answer { timeout, .. } if timeout <= now => {
-                store.counters.timeouts += 1;
+                store.counters.count(|all| all.timeouts += 1);
                 (self.timer, self.gap_reported) = (Timer::Idle, false);
                 // Otherwise the early timer outgrows this one, and never fires again.
                 self.round_trip.end_back_off();
@@ -88,7 +88,7 @@ impl Requester {
                 }
             }
             Timer::Answer { timeout, early } if early <= now => {
-                store.counters.early_resends += 1;
+                store.counters.count(|all| all.early_resends += 1);
                 qp.tally.count(|counts| counts.is_refused = false);
                 self.round_trip.back_off();
                 self.restart_early_timer(timeout, store);
@@ -232,7 +232,7 @@ impl Requester {
             && let Some(node) = self.cursor
         {
             let work = &store.sends.pool[node];
-            let fetches = work.operation.fetches();
+            let fetches = work.fetches();
             self.fetches_in_flight += u16::from(fetches);
             packet = if fetches { self.piece_end(work, packet) } else { work.end().min(next) };
             if packet == work.end() {

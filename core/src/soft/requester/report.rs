@@ -25,7 +25,7 @@ impl Requester {
 
     /// `share` is its part of the congestion window.
     fn limit(&self, share: u32, qp: &Common, store: &Store<'_>) -> SendLimit {
-        let fetches = self.cursor.is_some_and(|node| store.sends.pool[node].operation.fetches());
+        let fetches = self.cursor.is_some_and(|node| store.sends.pool[node].fetches());
         let size = if fetches { self.window.size_for_reads(qp, store).into() } else { self.window.size() };
         if qp.tally.is_refused() {
             SendLimit::ReceiverNotReady

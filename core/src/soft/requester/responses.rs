@@ -1,6 +1,7 @@
 //! Takes in ACKs, NAKs, READ data and the results of atomics.
 
 use super::Requester;
+use crate::features::{ATOMICS, FETCHES, READ_REQUESTER};
 use crate::mem::{Fragment, Node};
 use crate::soft::common::Common;
 use crate::soft::holes::{Holes, SELECTIVE_REPEAT};
@@ -24,7 +25,7 @@ impl Requester {
             return Err(DropReason::Malformed);
         }
         let Some(number) = self.number_of(packet.bth().psn) else {
-            if info.kind.has_payload() {
+            if READ_REQUESTER && info.kind.has_payload() {
                 self.note_repeated_data(qp, store);
             }
             return Err(DropReason::StaleResponse);
@@ -33,17 +34,17 @@ impl Requester {
         match (info.kind, syndrome) {
             (PacketKind::Acknowledge, Syndrome::Ack(_)) => self.acknowledge(number + 1, qp, store),
             (PacketKind::Acknowledge, Syndrome::ReceiverNotReady(timer)) => {
-                store.counters.rnr_naks_received += 1;
+                store.counters.count(|all| all.rnr_naks_received += 1);
                 self.acknowledge(number, qp, store)?;
                 qp.tally.count(|counts| (counts.rnr_naks, counts.is_refused) = (counts.rnr_naks + 1, true));
                 self.wait_for_receiver(timer, qp, store);
                 Ok(())
             }
             (PacketKind::Acknowledge, Syndrome::Nak(code)) => {
-                store.counters.naks_received += 1;
+                store.counters.count(|all| all.naks_received += 1);
                 self.handle_nak(code, number, packet.payload, qp, store)
             }
-            (_, Syndrome::Ack(_)) => {
+            (_, Syndrome::Ack(_)) if FETCHES => {
                 self.acknowledge(number, qp, store)?;
                 self.accept_data(packet, info, qp, store)
             }
@@ -89,7 +90,7 @@ impl Requester {
         let before = self.unacked;
         while self.unacked < end
             && let Some(head) = self.queue.front()
-            && !store.sends.pool[head].operation.fetches()
+            && !store.sends.pool[head].fetches()
         {
             let head_end = store.sends.pool[head].end();
             self.unacked = end.min(head_end);
@@ -100,7 +101,7 @@ impl Requester {
         if self.unacked > before {
             self.note_progress(before, qp, store);
         }
-        if self.unacked < end {
+        if FETCHES && self.unacked < end {
             self.miss_responses(end, qp, store);
             return Err(DropReason::OutOfSequence);
         }
@@ -133,7 +134,7 @@ impl Requester {
         let work = &store.sends.pool[head];
         let number = self.unacked;
         let offset = (number - work.first) as u32 * qp.mtu();
-        let found = packet.atomic_ack().map(u64::to_ne_bytes);
+        let found = packet.atomic_ack().filter(|_| ATOMICS).map(u64::to_ne_bytes);
         let data = match (work.operation, &found) {
             (Operation::Read(_), None) => packet.payload,
             (Operation::FetchAdd { .. } | Operation::CompareSwap { .. }, Some(found)) => found,

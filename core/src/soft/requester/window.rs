@@ -1,10 +1,12 @@
 //! One queue pair's share of its peer's congestion window and buffer, and its pace.
 
+use crate::features::{RICH_CONGESTION, UC};
 use crate::soft::common::Common;
 use crate::soft::shm;
 use crate::soft::store::{PeerIndex, Sign, Store};
 use crate::types::{Instant, PACKET_OVERHEAD};
 
+const PACES: bool = RICH_CONGESTION || UC;
 /// What Linux's Soft-RoCE keeps outstanding, for a peer that has not said what it can hold.
 const UNKNOWN_PEER: u32 = 128;
 /// The most that may wait in buffers. More would only leave the processor's cache before it is read.
@@ -49,7 +51,7 @@ impl Window {
         if qp.is_reliable() {
             window.peer = store.peers.join((path.destination, path.udp_port), qp.settings.path_mtu);
             window.refresh(qp, store);
-        } else if let Some(buffer) = path.receive_buffer {
+        } else if UC && let Some(buffer) = path.receive_buffer {
             window.gap_nanos = UC_FILL_NANOS / packets(buffer, qp).max(2 * BURST as u32);
         }
         window
@@ -145,12 +147,12 @@ impl Window {
 
     #[inline]
     pub fn is_paced(&self) -> bool {
-        self.gap_nanos > 0
+        PACES && self.gap_nanos > 0
     }
 
     #[inline]
     pub fn is_paused(&self, now: Instant) -> bool {
-        now < self.release_at
+        PACES && now < self.release_at
     }
 
     #[inline]
@@ -161,7 +163,7 @@ impl Window {
     /// This many packets have just been sent, or asked for.
     #[inline]
     pub fn pace(&mut self, count: u64, now: Instant) {
-        if self.gap_nanos > 0 {
+        if self.is_paced() {
             let gap = u64::from(self.gap_nanos);
             let earliest = Instant::from_nanos(now.as_nanos().saturating_sub(CATCH_UP_NANOS.max(BURST * gap)));
             self.release_at = self.release_at.max(earliest).plus_nanos(count * gap);

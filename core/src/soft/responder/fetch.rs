@@ -1,6 +1,7 @@
 //! Executes READs and atomics, and keeps the records that answer their duplicates.
 
 use super::{Ack, Fault, Responder};
+use crate::features::{ATOMICS, REPLIES};
 use crate::qp::Access;
 use crate::soft::common::Common;
 use crate::soft::shm;
@@ -35,7 +36,7 @@ impl Responder {
         let place =
             store.regions.resolve(range.remote, range.length, qp.spec.pd, qp.qpn, needed).ok_or(Fault::Access)?;
 
-        let found = atomic.map(|AtomicEth { swap_or_add, compare, .. }| {
+        let found = atomic.filter(|_| ATOMICS).map(|AtomicEth { swap_or_add, compare, .. }| {
             store.regions.update_word(place, |found| match info.kind {
                 PacketKind::FetchAdd => Some(found.wrapping_add(swap_or_add)),
                 _ => (found == compare).then_some(swap_or_add),
@@ -64,12 +65,13 @@ impl Responder {
     /// Whether keeping only `count` records would forget one that has never been answered.
     pub fn would_lose_reply(&self, count: u8, store: &Store<'_>) -> bool {
         let surplus = self.records.len().saturating_sub(count.into()) as usize;
-        store.records.iter(&self.records).take(surplus).any(|node| !store.records[node].answered)
+        REPLIES && store.records.iter(&self.records).take(surplus).any(|node| !store.records[node].answered)
     }
 
     /// Forgets all but the newest `count` records.
     pub fn keep_records(&mut self, count: u8, store: &mut Store<'_>) {
-        while self.records.len() > count.into()
+        while REPLIES
+            && self.records.len() > count.into()
             && let Some(oldest) = store.records.pop(&mut self.records)
         {
             self.unsent_replies -= u8::from(oldest.reply.is_some());
@@ -98,7 +100,7 @@ impl Responder {
 
 /// The memory that a well-formed READ or atomic names.
 fn target(packet: &View<'_>) -> Option<(Reth, Option<AtomicEth>)> {
-    let atomic = packet.atomic();
+    let atomic = if ATOMICS { packet.atomic() } else { None };
     let range = packet.reth().or(atomic.map(|atomic| Reth { remote: atomic.remote, length: ATOMIC_LENGTH }))?;
     packet.payload.is_empty().then_some((range, atomic))
 }

@@ -14,9 +14,10 @@ use hold::{Ack, Rhythm};
 use super::common::{Common, QpEvent};
 use super::shm::ShmFlags;
 use super::store::{ReceiveQueue, Store};
+use crate::features::UC;
 use crate::mem::{Fifo, Node, PartialWord};
 use crate::qp::QpState;
-use crate::types::{Msn, Psn, Transport};
+use crate::types::{Msn, Psn};
 use crate::verbs::{Completion, CompletionKind, DropReason, Status};
 use crate::wire::{Datagram, HiddenFields, Syndrome, View};
 
@@ -68,6 +69,11 @@ pub(super) struct Responder {
 }
 
 impl Responder {
+    #[inline(never)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// INIT to RTR.
     pub fn start(&mut self, qp: &Common) {
         self.expected = qp.settings.rq_psn;
@@ -83,27 +89,24 @@ impl Responder {
         qp: &mut Common,
         store: &mut Store<'_>,
     ) -> Result<(), DropReason> {
-        if !core::mem::replace(&mut self.established, true)
-            && qp.state == QpState::Rtr
-            && qp.spec.transport != Transport::Ud
-        {
+        if !core::mem::replace(&mut self.established, true) && qp.state == QpState::Rtr && !qp.is_datagram() {
             qp.raise(QpEvent::Established, store);
         }
-        match (qp.spec.transport, packet.info) {
-            (Transport::Rc, info) => self.handle_reliable(packet, info, qp, store),
-            (Transport::Uc, Some(info)) => self.handle_unreliable(packet, info, qp, store),
-            (Transport::Ud, Some(_)) => {
+        match packet.info {
+            info if qp.is_reliable() => self.handle_reliable(packet, info, qp, store),
+            Some(_) if qp.is_datagram() => {
                 let envelope = hidden.apply_to(&datagram.envelope);
                 self.handle_datagram(&Datagram { envelope, ..*datagram }, packet, qp, store)
             }
-            (_, None) => Err(DropReason::WrongTransport),
+            Some(info) if UC => self.handle_unreliable(packet, info, qp, store),
+            _ => Err(DropReason::WrongTransport),
         }
     }
 
     #[inline]
     fn take_receive(&mut self, qp: &Common, store: &mut Store<'_>) -> Result<Node, Fault> {
         if self.receive.is_none() {
-            self.receive = store.receives.take(&mut self.queue, qp.spec.srq);
+            self.receive = store.receives.take(&mut self.queue, qp.srq());
         }
         self.receive.ok_or(Fault::NoReceive)
     }
@@ -112,7 +115,7 @@ impl Responder {
     fn abandon_message(&mut self, qp: &Common, store: &mut Store<'_>) {
         self.message = None;
         if let Some(node) = self.receive.take() {
-            store.receives.give_back(node, &mut self.queue, qp.spec.srq);
+            store.receives.give_back(node, &mut self.queue, qp.srq());
         }
     }
 
@@ -120,7 +123,7 @@ impl Responder {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn complete(&mut self, completion: Completion, solicited: bool, qp: &mut Common, store: &mut Store<'_>) -> bool {
         let Some(node) = self.receive.take() else { return false };
-        let id = store.receives.finish(node, &mut self.queue, qp.spec.srq, &mut store.regions);
+        let id = store.receives.finish(node, &mut self.queue, qp.srq(), &mut store.regions);
         qp.complete_receive(Completion { id, ..completion }, solicited, store);
         true
     }
@@ -158,8 +161,8 @@ impl Responder {
     pub fn reset(&mut self, qp: &Common, store: &mut Store<'_>) {
         self.abandon_message(qp, store);
         while store.receives.discard(&mut self.queue, &mut store.regions).is_some() {}
-        store.records.clear(&mut self.records);
-        *self = Self::default();
+        self.keep_records(0, store);
+        *self = Self::new();
     }
 }
 

@@ -1,6 +1,7 @@
 //! RC: each request is executed once and in order, or earns a NAK.
 
 use super::{Ack, Fault, Responder};
+use crate::features::{ATOMICS, READ_RESPONDER, REPLIES};
 use crate::soft::common::Common;
 use crate::soft::config::SHM;
 use crate::soft::store::Store;
@@ -50,10 +51,14 @@ impl Responder {
                 Err(DropReason::OutOfSequence)
             }
             _ => {
-                store.counters.duplicates += 1;
+                store.counters.count(|all| all.duplicates += 1);
                 let info = info.ok_or(DropReason::InvalidRequest)?;
                 if !info.kind.has_payload() {
-                    return self.repeat_fetch(packet, qp, store);
+                    return if REPLIES {
+                        self.repeat_fetch(packet, qp, store)
+                    } else {
+                        Err(DropReason::UnknownDuplicate)
+                    };
                 }
                 self.ack = Ack::Due;
                 Ok(())
@@ -71,13 +76,17 @@ impl Responder {
     ) -> Result<(), Fault> {
         let info = info.ok_or(Fault::Invalid)?;
         let mut packets = packet.span();
+        let is_built = (READ_RESPONDER && info.kind == PacketKind::ReadRequest)
+            || (ATOMICS && info.kind != PacketKind::ReadRequest);
         if matches!(info.kind, PacketKind::Send | PacketKind::Write) {
             let completed_receive = self.deliver(packet, info, qp, store)?;
             if !self.confirm(packet.bth(), completed_receive, qp, store) {
                 return Ok(());
             }
-        } else {
+        } else if is_built {
             packets = self.start_fetch(packet, info, qp, store)?;
+        } else {
+            return Err(Fault::Invalid);
         }
         self.expected = self.expected.plus(packets);
         if info.position.ends() {

@@ -1,6 +1,7 @@
 //! Makes the responder's packets: READ data and atomics' results first, then one ACK or NAK.
 
 use super::{Ack, Fault, Responder};
+use crate::features::{ATOMICS, HELD_ACKS, READ_RESPONDER, REPLIES};
 use crate::qp::{Access, QpState};
 use crate::soft::common::{Common, QpEvent};
 use crate::soft::config::{BATCHING, SHM};
@@ -11,18 +12,21 @@ use crate::wire::{Aeth, Bth, NakCode, PacketKind, Position, Reth, Syndrome};
 impl Responder {
     #[inline]
     pub(super) fn owe_ack(&mut self, completed_receive: bool, store: &Store<'_>) {
-        self.ack = self.rhythm.asked(self.ack, completed_receive && store.hold_acks, store.now);
+        let may_hold = completed_receive && store.hold_acks;
+        self.ack = if HELD_ACKS { self.rhythm.asked(self.ack, may_hold, store.now) } else { Ack::Due };
     }
 
     /// The requester of the same queue pair has just ended a message.
     #[inline]
     pub fn note_answer(&mut self, now: Instant) {
-        self.ack = self.rhythm.answered(self.ack, now);
+        if HELD_ACKS {
+            self.ack = self.rhythm.answered(self.ack, now);
+        }
     }
 
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.rhythm.deadline(self.ack)
+        self.rhythm.deadline(self.ack).filter(|_| HELD_ACKS)
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
@@ -34,7 +38,7 @@ impl Responder {
     /// An ACK that passed unsent READ data would look like a loss, so it waits for that.
     #[inline]
     pub fn has_acknowledgement(&self) -> bool {
-        (matches!(self.ack, Ack::Due) || self.nak.is_some()) && self.unsent_replies == 0
+        (matches!(self.ack, Ack::Due) || self.nak.is_some()) && !self.has_reply()
     }
 
     #[inline]
@@ -44,7 +48,7 @@ impl Responder {
 
     #[inline]
     pub fn has_reply(&self) -> bool {
-        self.unsent_replies > 0
+        REPLIES && self.unsent_replies > 0
     }
 
     /// There must be one.
@@ -57,8 +61,8 @@ impl Responder {
             self.ack = Ack::None;
         }
         match syndrome {
-            Syndrome::Nak(_) => store.counters.naks_sent += 1,
-            Syndrome::ReceiverNotReady(_) => store.counters.rnr_naks_sent += 1,
+            Syndrome::Nak(_) => store.counters.count(|all| all.naks_sent += 1),
+            Syndrome::ReceiverNotReady(_) => store.counters.count(|all| all.rnr_naks_sent += 1),
             _ => {}
         }
         store.outgoing.acknowledgement(qp.route(), &acknowledgement(psn, qp), Aeth { syndrome, msn: self.msn })
@@ -68,7 +72,7 @@ impl Responder {
     /// still owed.
     pub fn last_ack(&self, qp: &Common, store: &Store<'_>) -> Option<(Bth, Aeth, bool)> {
         // An unfinished reply to a duplicate does not count: the peer may well have the first one.
-        let all_answered = store.records.iter(&self.records).all(|node| store.records[node].answered);
+        let all_answered = !REPLIES || store.records.iter(&self.records).all(|node| store.records[node].answered);
         let has_one = qp.is_reliable() && self.established && all_answered;
         let aeth = Aeth { syndrome: Syndrome::ACK, msn: self.msn };
         has_one.then(|| (acknowledgement(self.expected.minus(1), qp), aeth, !matches!(self.ack, Ack::None)))
@@ -89,14 +93,15 @@ impl Responder {
         let length = rest.length.min(qp.widest_span(record.in_any_order, store.room_in_batch) * qp.mtu());
         let span = if BATCHING { qp.settings.path_mtu.packets(length) } else { 1 };
         let position = Position::new(starts, length == rest.length);
-        let kind = if record.found.is_some() { PacketKind::AtomicAcknowledge } else { PacketKind::ReadResponse };
-        let (outgoing, payload) = (&mut *store.outgoing, if record.found.is_some() { 0 } else { length });
+        let found = record.found.filter(|_| ATOMICS);
+        let kind = if found.is_some() { PacketKind::AtomicAcknowledge } else { PacketKind::ReadResponse };
+        let (outgoing, payload) = (&mut *store.outgoing, if found.is_some() { 0 } else { length });
         let described = outgoing.start(qp.route(), &qp.bth(kind, position, false, psn), payload);
         outgoing
             .headers
             .push((position != Position::Middle).then_some(Aeth { syndrome: Syndrome::ACK, msn: record.msn }));
-        outgoing.headers.push(record.found);
-        if record.found.is_none() {
+        outgoing.headers.push(found);
+        if READ_RESPONDER && found.is_none() {
             let Some(place) = store.regions.resolve(rest.remote, length, qp.spec.pd, qp.qpn, Access::REMOTE_READ)
             else {
                 if dispensable {
@@ -105,7 +110,7 @@ impl Responder {
                     record.reply = None;
                     self.unsent_replies -= 1;
                     self.nak.get_or_insert((psn, Syndrome::Nak(NakCode::RemoteAccess)));
-                    store.counters.count_drop(Fault::Access.into());
+                    store.counters.count(|all| all.count_drop(Fault::Access.into()));
                 } else {
                     self.abandon_replies(psn, qp, store);
                 }
@@ -136,7 +141,7 @@ impl Responder {
     fn abandon_replies(&mut self, psn: Psn, qp: &mut Common, store: &mut Store<'_>) {
         self.keep_records(0, store);
         self.nak = Some((psn, Syndrome::Nak(NakCode::RemoteAccess)));
-        store.counters.count_drop(Fault::Access.into());
+        store.counters.count(|all| all.count_drop(Fault::Access.into()));
         if qp.state != QpState::Error {
             // A receive that a later SEND has taken is not at fault, so it is only flushed.
             qp.raise(QpEvent::AccessViolation, store);

@@ -1,8 +1,8 @@
 //! Completion queues.
 
+use crate::entropy::Entropy;
 use crate::mem::{Arena, Fifo, Footprint, IndexList, Key, Pool, Slab};
 use crate::soft::config::Limits;
-use crate::soft::entropy::Entropy;
 use crate::types::Qpn;
 use crate::verbs::{Cause, Completion, Cq, Event, Notify, ObjectKind, Status, vacancy};
 
@@ -47,12 +47,12 @@ impl<'s> Completions<'s> {
             .and(IndexList::footprint(limits.cqs))
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Option<Self> {
-        Some(Self {
-            queues: Slab::new(arena, limits.cqs, entropy.u32())?,
-            entries: Pool::new(arena, limits.completions)?,
-            eventful: IndexList::new(arena, limits.cqs)?,
-        })
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Self {
+        Self {
+            queues: Slab::new(arena, limits.cqs, entropy.u32()),
+            entries: Pool::new(arena, limits.completions),
+            eventful: IndexList::new(arena, limits.cqs),
+        }
     }
 
     pub fn create(&mut self, depth: u32) -> Result<Cq, Cause> {

@@ -1,5 +1,6 @@
 //! Congestion control for the way to one peer: slow start, CUBIC (RFC 9438) and pacing, counted in packets.
 
+use crate::features::RICH_CONGESTION;
 use crate::types::{Instant, Mtu};
 
 const SMALLEST: u32 = 4;
@@ -69,7 +70,7 @@ impl Congestion {
     #[inline]
     pub fn note_delivery(&mut self, count: u32, now: Instant) {
         let travel = self.min_rtt.saturating_sub(SHORT_RTT_NANOS);
-        if travel == 0 {
+        if !RICH_CONGESTION || travel == 0 {
             self.in_transit = 0;
             return;
         }
@@ -88,7 +89,7 @@ impl Congestion {
     pub fn gap(&self) -> u32 {
         // Each queue pair may always have one packet out, so with many only their pace can be less.
         let is_crowded = self.window < self.senders && self.peak > 0;
-        if !is_crowded && self.min_rtt < SHORT_RTT_NANOS {
+        if !RICH_CONGESTION || (!is_crowded && self.min_rtt < SHORT_RTT_NANOS) {
             return 0;
         }
         let rtt = if is_crowded { self.smoothed_rtt } else { self.min_rtt };
@@ -101,7 +102,7 @@ impl Congestion {
     /// Call it only if the window held these packets' sender back.
     #[inline]
     pub fn grow(&mut self, acknowledged: u32, now: Instant) {
-        if self.latest_rtt - self.min_rtt > LONGEST_QUEUE_NANOS && self.window > 4 * SMALLEST {
+        if RICH_CONGESTION && self.latest_rtt - self.min_rtt > LONGEST_QUEUE_NANOS && self.window > 4 * SMALLEST {
             return;
         }
         if self.peak == 0 {
@@ -120,6 +121,9 @@ impl Congestion {
     fn growth(&self, now: Instant) -> u32 {
         if self.smoothed_rtt < SHORT_RTT_NANOS {
             return SHORT_RTT_GROWTH;
+        }
+        if !RICH_CONGESTION {
+            return 1;
         }
         let peak = u64::from(self.peak);
         let plateau = cube_root(peak * 3 * (MILLIS_CUBED / 10));

@@ -24,11 +24,19 @@ pub(super) use repairs::Repairs;
 pub(super) use sends::{Addressee, SendWork, Sends};
 
 use super::config::{Limits, SoftConfig};
-use super::entropy::Entropy;
+use super::tally::DeviceTally;
+use crate::entropy::Entropy;
+use crate::features::SCATTER;
 use crate::mem::{Arena, Footprint, IndexList, KeyedHeap, Pool};
 use crate::types::Instant;
-use crate::verbs::Counters;
+use crate::verbs::Sge;
 use crate::wire::Crc32;
+
+/// A list that has passed its checks. The optimiser then knows how long it can be.
+#[inline(always)]
+pub(super) fn checked(sges: &[Sge]) -> &[Sge] {
+    if SCATTER { sges } else { &sges[..sges.len().min(1)] }
+}
 
 pub(super) struct Store<'s> {
     pub regions: Regions<'s>,
@@ -44,7 +52,7 @@ pub(super) struct Store<'s> {
     pub eventful: IndexList<'s>,
     /// Each queue pair's next deadline.
     pub timers: KeyedHeap<'s, Instant>,
-    pub counters: Counters,
+    pub counters: DeviceTally,
     /// The latest time that the caller passed in.
     pub now: Instant,
     pub outgoing: &'s mut Outgoing,
@@ -72,7 +80,7 @@ impl<'s> Store<'s> {
             .and(Completions::footprint(limits))
             .and(Sends::footprint(limits))
             .and(Receives::footprint(limits))
-            .and(Pool::<Record>::footprint(limits.reads))
+            .and(Pool::<Record>::footprint(limits.read_slots()))
             .and(Peers::footprint(limits.peers))
             .and(Repairs::footprint(limits))
             .and(IndexList::footprint(limits.qps))
@@ -81,22 +89,22 @@ impl<'s> Store<'s> {
             .and(Footprint::of::<Outgoing>(1))
     }
 
-    pub fn new(arena: &mut Arena<'s>, config: &SoftConfig, entropy: &mut Entropy) -> Option<Self> {
+    pub fn new(arena: &mut Arena<'s>, config: &SoftConfig, entropy: &mut Entropy) -> Self {
         let limits = &config.limits;
-        Some(Self {
-            regions: Regions::new(arena, limits, entropy)?,
-            completions: Completions::new(arena, limits, entropy)?,
-            sends: Sends::new(arena, limits)?,
-            receives: Receives::new(arena, limits, entropy)?,
-            records: Pool::new(arena, limits.reads)?,
-            peers: Peers::new(arena, limits.peers)?,
-            repairs: Repairs::new(arena, limits)?,
-            ready: IndexList::new(arena, limits.qps)?,
-            eventful: IndexList::new(arena, limits.qps)?,
-            timers: KeyedHeap::new(arena, limits.qps)?,
-            counters: Counters::default(),
+        Self {
+            regions: Regions::new(arena, limits, entropy),
+            completions: Completions::new(arena, limits, entropy),
+            sends: Sends::new(arena, limits),
+            receives: Receives::new(arena, limits, entropy),
+            records: Pool::new(arena, limits.read_slots()),
+            peers: Peers::new(arena, limits.peers),
+            repairs: Repairs::new(arena, limits),
+            ready: IndexList::new(arena, limits.qps),
+            eventful: IndexList::new(arena, limits.qps),
+            timers: KeyedHeap::new(arena, limits.qps),
+            counters: DeviceTally::default(),
             now: Instant::default(),
-            outgoing: arena.place(Outgoing::new())?,
+            outgoing: arena.place(Outgoing::new()),
             crc: config.crc,
             early_resend: config.early_resend,
             hold_acks: config.hold_acks,
@@ -108,7 +116,7 @@ impl<'s> Store<'s> {
             remote_accesses: 0,
             senders: 0,
             receive_buffer: None,
-        })
+        }
     }
 
     #[inline]

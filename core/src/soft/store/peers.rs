@@ -1,6 +1,7 @@
 //! Finds the congestion state that the RC queue pairs to one address and UDP port share.
 
 use super::congestion::Congestion;
+use crate::features::RICH_CONGESTION;
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{Gid, Mtu};
 
@@ -16,6 +17,7 @@ impl Default for PeerIndex {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Peer {
     address: (Gid, u16),
     users: u32,
@@ -31,7 +33,7 @@ pub(in crate::soft) struct Peers<'s> {
 }
 
 const fn at_least_one(capacity: u32) -> usize {
-    if capacity == 0 { 1 } else { capacity as usize }
+    if capacity == 0 || !RICH_CONGESTION { 1 } else { capacity as usize }
 }
 
 const fn buckets(capacity: u32) -> usize {
@@ -43,10 +45,10 @@ impl<'s> Peers<'s> {
         Footprint::of::<Peer>(at_least_one(capacity)).and(Footprint::of::<PeerIndex>(buckets(capacity)))
     }
 
-    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        let (peers, mut buckets) = (arena.vec(at_least_one(capacity))?, arena.vec(buckets(capacity))?);
+    pub fn new(arena: &mut Arena<'s>, capacity: u32) -> Self {
+        let (peers, mut buckets) = (arena.vec(at_least_one(capacity)), arena.vec(buckets(capacity)));
         buckets.grow_to(buckets.capacity(), PeerIndex::default());
-        Some(Self { peers, buckets, first_free: PeerIndex::default() })
+        Self { peers, buckets, first_free: PeerIndex::default() }
     }
 
     #[inline]
@@ -61,6 +63,9 @@ impl<'s> Peers<'s> {
 
     /// If the table is full, the queue pair shares another peer's state.
     pub fn join(&mut self, address: (Gid, u16), mtu: Mtu) -> PeerIndex {
+        if !RICH_CONGESTION {
+            return self.join_only_window(address, mtu);
+        }
         let mut index = self.buckets[hash(address) % self.buckets.len()];
         while let Some(other) = self.peers.get(index.0 as usize).filter(|peer| peer.address != address) {
             index = other.next;
@@ -70,6 +75,21 @@ impl<'s> Peers<'s> {
         }
         self.peers[index.0 as usize].users += 1;
         index
+    }
+
+    fn join_only_window(&mut self, address: (Gid, u16), mtu: Mtu) -> PeerIndex {
+        match self.peers.first_mut() {
+            Some(peer) => peer.users += 1,
+            None => {
+                _ = self.peers.push(Peer {
+                    address,
+                    users: 1,
+                    next: PeerIndex::default(),
+                    congestion: Congestion::new(mtu),
+                })
+            }
+        }
+        PeerIndex(0)
     }
 
     fn add(&mut self, address: (Gid, u16), mtu: Mtu) -> Option<PeerIndex> {
@@ -86,6 +106,10 @@ impl<'s> Peers<'s> {
         let Some(peer) = self.peers.get_mut(index.0 as usize) else { return };
         peer.users -= 1;
         if peer.users > 0 {
+            return;
+        }
+        if !RICH_CONGESTION {
+            self.peers.pop();
             return;
         }
         let next = core::mem::replace(&mut peer.next, core::mem::replace(&mut self.first_free, index));

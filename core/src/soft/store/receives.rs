@@ -1,10 +1,11 @@
 //! Posted receives, in a queue pair's own queue or in a shared one.
 
-use super::Regions;
+use super::{Regions, checked};
+use crate::entropy::Entropy;
+use crate::features::SRQ;
 use crate::mem::{Arena, Fifo, Footprint, IndexList, Node, Pool, Rows, Slab};
 use crate::qp::Access;
 use crate::soft::config::{BATCHING, Limits};
-use crate::soft::entropy::Entropy;
 use crate::verbs::{Cause, Event, ObjectKind, Payload, Pd, RecvRequest, Sge, Srq, SrqSpec, check, vacancy};
 
 const STALE: Cause = Cause::StaleHandle(ObjectKind::Srq);
@@ -41,19 +42,19 @@ pub(in crate::soft) struct Receives<'s> {
 
 impl<'s> Receives<'s> {
     pub const fn footprint(limits: &Limits) -> Footprint {
-        Slab::<SharedQueue>::footprint(limits.srqs)
+        Slab::<SharedQueue>::footprint(limits.srq_slots())
             .and(Pool::<ReceiveWork>::footprint(limits.receives))
-            .and(Rows::<Sge>::footprint(limits.receives, limits.max_sges))
-            .and(IndexList::footprint(limits.srqs))
+            .and(Rows::<Sge>::footprint(limits.receives, limits.sges()))
+            .and(IndexList::footprint(limits.srq_slots()))
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Option<Self> {
-        Some(Self {
-            shared: Slab::new(arena, limits.srqs, entropy.u32())?,
-            pool: Pool::new(arena, limits.receives)?,
-            sges: Rows::new(arena, limits.receives, limits.max_sges)?,
-            below_limit: IndexList::new(arena, limits.srqs)?,
-        })
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Self {
+        Self {
+            shared: Slab::new(arena, limits.srq_slots(), entropy.u32()),
+            pool: Pool::new(arena, limits.receives),
+            sges: Rows::new(arena, limits.receives, limits.sges()),
+            below_limit: IndexList::new(arena, limits.srq_slots()),
+        }
     }
 
     pub fn reserve(&mut self, depth: u32) -> Result<(), Cause> {
@@ -101,7 +102,7 @@ impl<'s> Receives<'s> {
         regions: &mut Regions<'_>,
     ) -> Result<(), Cause> {
         check::receive(request, spec.max_sges)?;
-        match request.payload.sges() {
+        match checked(request.payload.sges()) {
             // The commonest list gets a copy of the code that has no loops.
             [sge] if BATCHING => self.post_list(queue, spec, (request.id, &[*sge]), regions),
             sges => self.post_any_list(queue, spec, (request.id, sges), regions),
@@ -203,15 +204,15 @@ impl<'s> Receives<'s> {
 
     #[inline]
     pub fn sges(&self, node: Node) -> &[Sge] {
-        self.sges.get(node, self.pool[node].sge_count.into())
+        checked(self.sges.get(node, self.pool[node].sge_count.into()))
     }
 
     #[inline]
     pub fn has_event(&self) -> bool {
-        self.below_limit.front().is_some()
+        SRQ && self.below_limit.front().is_some()
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {
-        Some(Event::SrqLimit(Srq(self.shared.key_at(self.below_limit.pop()?)?)))
+        if SRQ { Some(Event::SrqLimit(Srq(self.shared.key_at(self.below_limit.pop()?)?))) } else { None }
     }
 }

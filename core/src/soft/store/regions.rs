@@ -5,10 +5,12 @@ use core::ops::Range;
 
 use super::windows::{MaybeWindows, Windows};
 use crate::DROP_IN;
+use crate::entropy::Entropy;
+use crate::features::{READ_RESPONDER, SCATTER};
 use crate::mem::{Arena, Footprint, Fragment, OutOfBounds, PartialWord, Slab};
 use crate::qp::Access;
 use crate::soft::config::{Limits, WINDOWS};
-use crate::soft::entropy::{Entropy, SlotMask};
+use crate::soft::slot_mask::SlotMask;
 use crate::types::{Qpn, RemoteAddress, RemoteKey};
 use crate::verbs::check::Grant;
 use crate::verbs::{
@@ -81,18 +83,18 @@ pub(in crate::soft) struct Regions<'s> {
 
 impl<'s> Regions<'s> {
     pub const fn footprint(limits: &Limits) -> Footprint {
-        Slab::<Region>::footprint(limits.regions).and(if WINDOWS { Windows::footprint(limits) } else { Footprint(0) })
+        Slab::<Region>::footprint(limits.regions).and(if WINDOWS {
+            Windows::footprint(limits)
+        } else {
+            Footprint::NONE
+        })
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Option<Self> {
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits, entropy: &mut Entropy) -> Self {
         let generation = entropy.u32();
-        let mut windows = if WINDOWS { Some(Windows::new(arena, limits, generation)?) } else { None };
+        let mut windows = if WINDOWS { Some(Windows::new(arena, limits, generation)) } else { None };
         let windows = core::array::from_fn(|_| windows.take().expect("there is at most one"));
-        Some(Self {
-            table: Slab::new(arena, limits.regions, generation)?,
-            keys: SlotMask::new(limits.regions),
-            windows,
-        })
+        Self { table: Slab::new(arena, limits.regions, generation), keys: SlotMask::new(limits.regions), windows }
     }
 
     pub fn vacancy(&self) -> Result<Mr, Cause> {
@@ -206,7 +208,9 @@ impl<'s> Regions<'s> {
         let offset = usize::try_from(remote.address.checked_sub(region.remote.address)?).ok()?;
         OutOfBounds::check(offset, length as usize, region.source.mapped.len()).ok()?;
         let allowed = (region.remote.key == remote.key && region.access.contains(needed))
-            || (needed == Access::REMOTE_READ && region.exposed_key(qpn, self.keys) == Some(remote.key));
+            || (READ_RESPONDER
+                && needed == Access::REMOTE_READ
+                && region.exposed_key(qpn, self.keys) == Some(remote.key));
         (allowed && region.pd == pd).then_some(Place { mr, offset })
     }
 
@@ -264,7 +268,7 @@ impl<'s> Regions<'s> {
             let region = self.table.get_mut(mr.0);
             return region.is_some_and(|region| region.source.mapped.place(offset, fragment, partial).is_ok());
         }
-        self.scatter_to_list(sges, fragment, partial)
+        !SCATTER || self.scatter_to_list(sges, fragment, partial)
     }
 
     /// [`Regions::scatter`] and [`Regions::release`] for a whole message and one entry, or else neither.

@@ -33,8 +33,8 @@ impl<'s> Repairs<'s> {
         Footprint::of::<Repair>(limits.selective_qps())
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Option<Self> {
-        arena.vec(limits.selective_qps()).map(Self)
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Self {
+        Self(arena.vec(limits.selective_qps()))
     }
 
     /// `None` if the device goes back N.

@@ -1,7 +1,8 @@
 //! Posted sends.
 
-use super::Regions;
 use super::outgoing::Route;
+use super::{Regions, checked};
+use crate::features::{FETCHES, SCATTER, UD};
 use crate::mem::{Arena, Fifo, Footprint, Node, Pool, Rows};
 use crate::soft::config::Limits;
 use crate::types::{QKey, Qpn};
@@ -26,7 +27,7 @@ pub(in crate::soft) struct SendWork {
     pub operation: Operation,
     pub immediate: Option<u32>,
     pub flags: SendFlags,
-    pub addressee: Option<Addressee>,
+    pub addressee: [Option<Addressee>; UD as usize],
     pub sge_count: u8,
     pub inline: bool,
 }
@@ -45,6 +46,11 @@ impl SendWork {
         Self { first, packets: 1, length: self.length, ..Self::default() }
     }
 
+    #[inline]
+    pub fn fetches(&self) -> bool {
+        FETCHES && self.operation.fetches()
+    }
+
     /// The packet after its last.
     pub fn end(&self) -> u64 {
         self.first + u64::from(self.packets)
@@ -60,24 +66,25 @@ pub(in crate::soft) struct Sends<'s> {
 impl<'s> Sends<'s> {
     pub const fn footprint(limits: &Limits) -> Footprint {
         Pool::<SendWork>::footprint(limits.sends)
-            .and(Rows::<Sge>::footprint(limits.sends, limits.max_sges))
-            .and(Rows::<u8>::footprint(limits.sends, limits.max_inline))
+            .and(Rows::<Sge>::footprint(limits.sends, limits.sges()))
+            .and(Rows::<u8>::footprint(limits.sends, limits.inline_bytes()))
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Option<Self> {
-        Some(Self {
-            pool: Pool::new(arena, limits.sends)?,
-            sges: Rows::new(arena, limits.sends, limits.max_sges)?,
-            inline: Rows::new(arena, limits.sends, limits.max_inline)?,
-        })
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits) -> Self {
+        Self {
+            pool: Pool::new(arena, limits.sends),
+            sges: Rows::new(arena, limits.sends, limits.sges()),
+            inline: Rows::new(arena, limits.sends, limits.inline_bytes()),
+        }
     }
 
     #[inline(always)]
     pub fn push(&mut self, queue: &mut Fifo, work: SendWork, payload: &Payload<'_>, regions: &mut Regions<'_>) -> Node {
-        regions.hold(payload.sges());
+        let sges = checked(payload.sges());
+        regions.hold(sges);
         let node = self.pool.push(queue, work);
-        self.sges.set(node, payload.sges());
-        if let Payload::Inline(bytes) = payload {
+        self.sges.set(node, sges);
+        if SCATTER && let Payload::Inline(bytes) = payload {
             self.inline.set(node, bytes);
         }
         node
@@ -93,7 +100,7 @@ impl<'s> Sends<'s> {
 
     #[inline]
     pub fn sges(&self, node: Node) -> &[Sge] {
-        self.sges.get(node, self.pool[node].sge_count.into())
+        checked(self.sges.get(node, self.pool[node].sge_count.into()))
     }
 
     /// An unreliable send is freed before its last packet is built. That is safe, because only a

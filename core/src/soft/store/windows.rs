@@ -1,10 +1,11 @@
 //! Memory windows: keys for parts of regions, which a send queue grants and takes back.
 
 use super::regions::{Place, Regions};
+use crate::entropy::Entropy;
 use crate::mem::{Arena, Footprint, OutOfBounds, Slab};
 use crate::qp::Access;
 use crate::soft::config::{Limits, WINDOWS};
-use crate::soft::entropy::{Entropy, SlotMask};
+use crate::soft::slot_mask::SlotMask;
 use crate::types::{Qpn, RemoteAddress, RemoteKey};
 use crate::verbs::{Cause, Find, Mr, Mw, Operation, Pd, WindowKind, vacancy};
 
@@ -39,8 +40,8 @@ impl<'s> Windows<'s> {
         Slab::<Window>::footprint(limits.windows)
     }
 
-    pub fn new(arena: &mut Arena<'s>, limits: &Limits, generation: u32) -> Option<Self> {
-        Some(Self { table: Slab::new(arena, limits.windows, generation)?, keys: SlotMask::new(limits.windows) })
+    pub fn new(arena: &mut Arena<'s>, limits: &Limits, generation: u32) -> Self {
+        Self { table: Slab::new(arena, limits.windows, generation), keys: SlotMask::new(limits.windows) }
     }
 
     /// The window that has this key, or would have it with another tag.

@@ -10,6 +10,7 @@ pub use service::{ServiceReply, ServiceRequest};
 
 use super::{Reader, WireError, Writer};
 use crate::DROP_IN;
+use crate::features::{CM_CONNECT, CM_LISTEN};
 use crate::types::Qpn;
 
 /// The length of every message.
@@ -113,6 +114,7 @@ impl Body {
 
 impl Message {
     /// `None` for any other management datagram.
+    #[inline(never)]
     pub fn parse(bytes: &[u8; LENGTH]) -> Option<Self> {
         Self::read(&mut Reader(bytes)).ok().flatten()
     }
@@ -133,7 +135,7 @@ impl Message {
                 let ([subject, length], reason, detail) = (reader.take()?, reader.u16()?, reader.u64()?);
                 Body::Reject { subject: Subject::from_byte(subject), reason, detail_length: length >> 1, detail }
             }
-            REP => Body::Reply(Reply::parse(reader)?),
+            REP if CM_CONNECT => Body::Reply(Reply::parse(reader)?),
             RTU => Body::Ready,
             DREQ => Body::Disconnect(Qpn::new(reader.u32()? >> 8)),
             DREP => Body::Disconnected,
@@ -165,16 +167,16 @@ impl Message {
             _ => writer.u32(self.sender).and(writer.u32(self.receiver))?,
         }
         match self.body {
-            Body::Request(ref request) => request.emit(writer),
+            Body::Request(ref request) if CM_CONNECT => request.emit(writer),
             Body::Wait { subject, timeout } => writer.put(&[(subject as u8) << 6, timeout << 3]),
             Body::Reject { subject, reason, detail_length, detail } => {
                 writer.put(&[(subject as u8) << 6, detail_length << 1])?;
                 writer.u16(reason)?;
                 writer.u64(detail)
             }
-            Body::Reply(ref reply) => reply.emit(writer),
+            Body::Reply(ref reply) if CM_LISTEN => reply.emit(writer),
             Body::Disconnect(qpn) => writer.u32(qpn.get() << 8),
-            Body::Ready | Body::Disconnected | Body::ServiceRequest(_) | Body::ServiceReply(_) => Ok(()),
+            _ => Ok(()),
         }
     }
 }

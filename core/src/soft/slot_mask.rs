@@ -1,26 +1,6 @@
-//! Numbers that a peer cannot predict, stretched from the caller's seed.
+//! Public numbers that hold a table slot.
 
-use siphasher::sip::SipHasher13;
-
-pub(super) struct Entropy {
-    key: SipHasher13,
-    drawn: u64,
-}
-
-impl Entropy {
-    pub fn new(seed: &[u8; 16]) -> Self {
-        Self { key: SipHasher13::new_with_key(seed), drawn: 0 }
-    }
-
-    pub fn u64(&mut self) -> u64 {
-        self.drawn += 1;
-        self.key.hash(&self.drawn.to_le_bytes())
-    }
-
-    pub fn u32(&mut self) -> u32 {
-        self.u64() as u32
-    }
-}
+use crate::entropy::Entropy;
 
 /// Puts a table slot into the low bits of a public number, so that a packet finds its object at
 /// once, and fills the other bits at random.

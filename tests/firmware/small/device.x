@@ -1,0 +1,1 @@
+/* No interrupt is enabled, so none has a handler. */
