@@ -13,6 +13,7 @@ use verbcore_core::verbs::{
 use super::driver::verbcore_driver;
 use crate::boundary::result::*;
 use crate::boundary::{Growing, until_nul};
+use crate::values::Mistake;
 use crate::values::address::{verbcore_path, verbcore_remote};
 use crate::values::attrs::{self, STATES, verbcore_qp_attrs};
 use crate::values::completion::verbcore_completion;
@@ -29,7 +30,7 @@ pub struct CHardware {
     pub info: DeviceInfo,
     /// A queue that gave a completion which made no sense. A batch hides a failure after its first
     /// completion, so each later poll has to meet it again.
-    pub garbled: Option<(Cq, &'static str)>,
+    pub garbled: Option<(Cq, Mistake)>,
 }
 
 /// Runs a callback if it is set. The arguments live until it has returned.
@@ -71,14 +72,14 @@ impl Hardware for CHardware {
     fn port(&self, number: PortNumber) -> Result<Port> {
         let mut port = verbcore_port::blank();
         self.done(run!(self.query_port(number.0, &raw mut port)))?;
-        port.convert().map_err(Cause::Driver)
+        port.convert().map_err(Mistake::of_driver)
     }
 
     fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>> {
         let mut entry = verbcore_gid_entry::blank();
         entry.slot.index = index;
         let is_found = self.found(run!(self.query_gid(port.0, index, &raw mut entry)))?;
-        is_found.then(|| entry.convert().map_err(Cause::Driver)).transpose()
+        is_found.then(|| entry.convert().map_err(Mistake::of_driver)).transpose()
     }
 
     fn create_pd(&mut self, pd: Pd) -> Result {
@@ -106,7 +107,7 @@ impl Hardware for CHardware {
     fn create_qp(&mut self, qp: Qp, spec: &QpSpec) -> Result<Qpn> {
         let mut qpn = 0;
         self.done(run!(self.qp_create(qp.into(), &spec.into(), &raw mut qpn)))?;
-        attrs::qpn(qpn).map_err(Cause::Driver).inspect_err(|_| _ = self.destroy(Object::Qp(qp)))
+        attrs::qpn(qpn).map_err(Mistake::of_driver).inspect_err(|_| _ = self.destroy(Object::Qp(qp)))
     }
 
     fn destroy(&mut self, object: Object) -> Result {
@@ -129,7 +130,7 @@ impl Hardware for CHardware {
     fn qp_state(&self, qp: Qp) -> Result<QpState> {
         let mut state = 0;
         self.done(run!(self.qp_state(qp.into(), &raw mut state)))?;
-        STATES.value(state).map_err(Cause::Driver)
+        STATES.value(state).map_err(Mistake::of_driver)
     }
 
     unsafe fn post_send(&mut self, qp: Qp, request: &SendRequest<'_>) -> Result {
@@ -150,12 +151,12 @@ impl Hardware for CHardware {
 
     fn poll_cq(&mut self, cq: Cq) -> Result<Option<Completion>> {
         if let Some((_, why)) = self.garbled.filter(|(garbled, _)| *garbled == cq) {
-            return Err(Cause::Driver(why));
+            return Err(why.of_driver());
         }
         let mut completion = verbcore_completion::default();
         let is_found = self.found(run!(self.cq_poll(cq.into(), &raw mut completion)))?;
         let converted = is_found.then(|| completion.convert()).transpose();
-        converted.inspect_err(|why| self.garbled = Some((cq, why))).map_err(Cause::Driver)
+        converted.inspect_err(|why| self.garbled = Some((cq, *why))).map_err(Mistake::of_driver)
     }
 
     fn arm_cq(&mut self, cq: Cq, notify: Notify) -> Result {
@@ -170,7 +171,7 @@ impl Hardware for CHardware {
     fn poll_event(&mut self) -> Result<Option<Event>> {
         let mut event = verbcore_event::blank();
         let is_found = self.found(run!(self.poll_event(&raw mut event)))?;
-        is_found.then(|| event.convert().map_err(Cause::Driver)).transpose()
+        is_found.then(|| event.convert().map_err(Mistake::of_driver)).transpose()
     }
 
     fn progress(&mut self, now: Instant) -> Option<Instant> {

@@ -48,6 +48,14 @@ pub const fn mistake(words: &'static str) -> Mistake {
     Mistake(Detail::new(words))
 }
 
+impl Mistake {
+    /// The value came from a driver's callback.
+    #[cfg(feature = "drivers")]
+    pub fn of_driver(self) -> verbcore_core::verbs::Cause {
+        verbcore_core::verbs::Cause::Driver(self.0.or("a value is wrong"))
+    }
+}
+
 impl fmt::Display for Mistake {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.or("a value is wrong"))

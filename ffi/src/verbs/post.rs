@@ -1,6 +1,8 @@
 //! Posts requests.
 
-use verbcore_core::verbs::{Device, Payload, PostError, RecvRequest, SendRequest};
+#[cfg(not(feature = "drivers"))]
+use verbcore_core::verbs::Device;
+use verbcore_core::verbs::{Payload, PostError, RecvRequest, SendRequest};
 
 use crate::boundary::{Call, Outcome};
 use crate::boundary::{enter, verbcore_error, verbcore_result};

@@ -76,7 +76,8 @@ fn in_use(port: u16) -> Failure {
 /// The first that is free, from a random start.
 fn first_free<T>(step: u16, mut take: impl FnMut(u16) -> io::Result<T>) -> Result<(u16, T)> {
     let all = EPHEMERAL.step_by(step.into());
-    let start = usize::from(u16::from_ne_bytes(verbcore::internal::random()?)) % all.len();
+    let random = verbcore::internal::random().map_err(io::Error::other)?;
+    let start = usize::from(u16::from_ne_bytes(random)) % all.len();
     for port in all.clone().cycle().skip(start).take(all.len()) {
         match take(port) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {}
