@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use verbcore::types::Qpn;
-use verbcore_cli::capture::{self, Error, Finding, FlowSummary, Settings, Summary};
+use verbcore_cli::capture::{self, Error, Finding, FlowSummary, Note, Settings, Summary};
 
 use crate::Usage;
 use crate::stdio::{self, Output};
@@ -73,7 +73,7 @@ impl JsonObject {
 }
 
 fn write_summary(summary: &Summary, limit: u64) -> io::Result<()> {
-    let Summary { frames, packets, faults, notes, flows } = summary;
+    let Summary { frames, packets, faults, skipped, notes, flows } = summary;
     if !faults.is_empty() {
         writeln!(Output)?;
     }
@@ -85,9 +85,13 @@ fn write_summary(summary: &Summary, limit: u64) -> io::Result<()> {
         let more = if note.count > 1 { format!(" and {} more", note.count - 1) } else { String::new() };
         writeln!(Output, "note: frame {}{more}: {}", note.frame, note.message)?;
     }
+    if *packets == 0 {
+        skipped.iter().try_for_each(|(what, count)| writeln!(Output, "skipped {} {what}", counted(*count, "frame")))?;
+    }
     let by_code: Vec<_> = faults.iter().map(|(code, count)| format!("{count} {code}")).collect();
     let verdict = match faults.values().max() {
-        None if *packets == 0 => "nothing to check; if it is on another UDP port than 4791, give --port".into(),
+        None if *packets == 0 => "nothing to check".into(),
+        None if notes.iter().any(Note::needs_verbcore_ends) => "no faults if both ends are verbcore".into(),
         None => "no faults".into(),
         Some(most) if *most > limit => format!("{}; raise --limit to list more than {limit} each", by_code.join(", ")),
         Some(_) => by_code.join(", "),

@@ -198,7 +198,9 @@ fn the_device_follows_the_interface() {
 
     board.interface.routes_mut().add_default_ipv4_route(Ipv4Addr::new(192, 0, 2, 254)).unwrap();
     board.move_to(&["192.0.2.1/24"]).unwrap();
-    assert!(board.move_to(&["10.0.0.1/8"]).unwrap_err().to_string().contains("gateway"));
+    board.move_to(&["10.0.0.1/8"]).unwrap();
+    assert_eq!(board.table(), ["10.0.0.1"], "a router in another subnet is only left out");
+    assert!(board.move_to(&["10.0.0.0/8"]).unwrap_err().to_string().contains("cannot be a host's"));
     assert!(board.table().is_empty());
 }
 

@@ -75,6 +75,8 @@ static bool follow_netif(verbcore_device *device) {
         verbcore_gid gateway = gid_of(netif_ip4_gw(&netif));
         const verbcore_gid *router = ip4_addr_isany_val(*netif_ip4_gw(&netif)) ? NULL : &gateway;
         if (verbcore_soft_set_addresses(device, &address, 1, router, NULL) == VERBCORE_OK) return true;
+        // The subnet needs no router.
+        if (verbcore_soft_set_addresses(device, &address, 1, NULL, NULL) == VERBCORE_OK) return true;
     }
     MUST(verbcore_soft_set_addresses(device, NULL, 0, NULL, &error));
     return false;

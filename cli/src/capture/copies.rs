@@ -19,7 +19,8 @@ const COMPARED: usize = 28;
 struct Sighting {
     tap: Tap,
     time: Duration,
-    has_had_copy: bool,
+    /// Where its latest copy was seen.
+    copy: Option<Tap>,
 }
 
 #[derive(Default)]
@@ -41,13 +42,14 @@ impl Copies {
         segment.bytes[..segment.length.saturating_sub(ICRC).min(segment.bytes.len()).min(COMPARED)].hash(&mut hasher);
         let key = hasher.finish();
         let original = self.seen.get(&key).filter(|first| match tap {
+            Tap::Interface { .. } if first.copy == Some(tap) => false,
             _ if tap != first.tap => true,
             Tap::AnyInterface { .. } => time.abs_diff(first.time) <= WITHIN_ONE_HOST,
-            Tap::RawIp => !first.has_had_copy,
+            Tap::RawIp => first.copy.is_none(),
             Tap::Only | Tap::Interface { .. } => false,
         });
-        let first = original.unwrap_or(Sighting { tap, time, has_had_copy: false });
-        self.seen.insert(key, Sighting { has_had_copy: original.is_some(), ..first });
+        let first = original.unwrap_or(Sighting { tap, time, copy: None });
+        self.seen.insert(key, Sighting { copy: original.map(|_| tap), ..first });
         original.is_some()
     }
 

@@ -74,6 +74,14 @@ pub struct Note {
     pub message: &'static str,
 }
 
+impl Note {
+    /// Whether it is a mistake, unless both ends are verbcore.
+    pub fn needs_verbcore_ends(&self) -> bool {
+        let remarks = [Remark::FixedIpv4Id, Remark::HoleList, Remark::WriteFiller, Remark::OtherPort];
+        remarks.iter().any(|remark| remark.code_and_message().0 == self.code)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remark {
     CutFile,
@@ -90,6 +98,7 @@ pub enum Remark {
     FixedIpv4Id,
     HoleList,
     WriteFiller,
+    OtherPort,
     DropIn,
 }
 
@@ -133,6 +142,10 @@ impl Remark {
             Self::WriteFiller => {
                 ("write-filler", "16 zeros follow a full packet of a WRITE. Only two verbcore ends agree on that")
             }
+            Self::OtherPort => (
+                "other-port",
+                "the packet is not for UDP port 4791, the only one that a NIC takes; with its bytes swapped that is 46866",
+            ),
             Self::DropIn => {
                 ("drop-in", "the datagram is a greeting or a forwarded copy between processes of `verbcore run`")
             }

@@ -101,6 +101,10 @@ impl Flow {
         match packet.head.info {
             Some(info) if is_credible => self.follow_operation(packet, info, request, findings),
             None if packet.head.headers.bth.opcode == Opcode::CNP => self.summary.traffic.cnps += 1,
+            Some(info) if info.kind != PacketKind::ReadRequest => {
+                self.requests.excuse_one_packet();
+                self.read_data.excuse_one_packet();
+            }
             _ => self.excuse_gap(),
         }
         self.summary.packets += 1;

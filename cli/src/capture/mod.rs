@@ -26,7 +26,7 @@ pub use findings::{Code, Finding, Note};
 use findings::{Findings, Remark};
 pub use flow::FlowSummary;
 use flows::Flows;
-use link::Contents;
+use link::{Contents, Tap};
 use packet::Head;
 use segments::Segment;
 use udp::Udp;
@@ -50,6 +50,8 @@ pub struct Summary {
     pub packets: u64,
     /// How many faults of each code there are.
     pub faults: BTreeMap<Code, u64>,
+    /// How many frames are not RoCEv2, by what they are.
+    pub skipped: BTreeMap<&'static str, u64>,
     /// What is worth knowing, and is no fault.
     pub notes: Vec<Note>,
     /// In the order of their first frames.
@@ -68,6 +70,7 @@ pub fn explain(
         copies: Copies::default(),
         flows: Flows::default(),
         packets: 0,
+        skipped: BTreeMap::new(),
     };
     let early_end = file::read(input, &mut |frame| {
         analysis.findings.frame += 1;
@@ -77,14 +80,14 @@ pub fn explain(
         }
         analysis.findings.take().try_for_each(&mut report)
     })?;
-    let Analysis { mut findings, flows, packets, .. } = analysis;
+    let Analysis { mut findings, flows, packets, skipped, .. } = analysis;
     let frames = findings.frame;
     if let Some(remark) = early_end {
         findings.frame += 1;
         findings.note(remark);
     }
     let (faults, notes) = findings.finish();
-    Ok(Summary { frames, packets, faults, notes, flows: flows.finish() })
+    Ok(Summary { frames, packets, faults, skipped, notes, flows: flows.finish() })
 }
 
 struct Analysis<'a> {
@@ -93,9 +96,14 @@ struct Analysis<'a> {
     copies: Copies,
     flows: Flows,
     packets: u64,
+    skipped: BTreeMap<&'static str, u64>,
 }
 
 impl Analysis<'_> {
+    fn skip(&mut self, what: &'static str) {
+        *self.skipped.entry(what).or_default() += 1;
+    }
+
     fn skip_unreadable_frame(&mut self) {
         self.findings.note(Remark::UnreadableFrame);
         self.flows.hide_packets_in(self.findings.frame);
@@ -109,14 +117,18 @@ impl Analysis<'_> {
             Contents::Ip(ip_packet, tap) => (ip_packet, tap),
             Contents::RoceV1 => return self.findings.note(Remark::RoceV1),
             Contents::UnknownLink => return self.findings.note(Remark::UnknownLink),
-            Contents::Other => return,
+            Contents::Other => return self.skip("with an EtherType other than IP's"),
         };
-        let Some(udp) = Udp::parse(ip_packet, frame.missing) else { return };
+        let Some(udp) = Udp::parse(ip_packet, frame.missing) else { return self.skip(udp::what_else(ip_packet)) };
         if is_between_drop_ins(&udp) {
             return self.findings.note(Remark::DropIn);
         }
         if !self.is_roce(&udp) {
-            return;
+            return self.skip("of other UDP; if that is meant as RoCEv2, give its --port");
+        }
+        // A socket would have a checksum, and verbcore's own file is raw IP.
+        if udp.envelope.destination_port != ROCE_UDP_PORT && udp.envelope.udp_checksum == 0 && tap != Tap::RawIp {
+            self.findings.note(Remark::OtherPort);
         }
         let mut hides_packets = false;
         for segment in segments::split(&udp) {

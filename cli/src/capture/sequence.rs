@@ -60,11 +60,17 @@ pub struct Sequence {
     resent: Option<Span>,
     message: Message,
     is_gap_excused: bool,
+    /// The last packet was damaged, and took one PSN.
+    is_one_excused: bool,
 }
 
 impl Sequence {
     pub fn excuse_gap(&mut self) {
         self.is_gap_excused = true;
+    }
+
+    pub fn excuse_one_packet(&mut self) {
+        self.is_one_excused = true;
     }
 
     /// Returns whether the packet is new.
@@ -83,6 +89,7 @@ impl Sequence {
             }
             match ahead {
                 0 => {}
+                1 if self.is_one_excused => {}
                 _ if self.is_gap_excused => {}
                 ..0 => {
                     findings.add(Code::PsnGap, format_args!("the PSN jumps back from {wanted}, too far for a resend"))
@@ -98,7 +105,7 @@ impl Sequence {
             }
         }
         self.advance(step, span, findings);
-        self.is_gap_excused = is_read && step.total.is_none();
+        (self.is_gap_excused, self.is_one_excused) = (is_read && step.total.is_none(), false);
         true
     }
 
@@ -113,7 +120,8 @@ impl Sequence {
             }
             // Other requests take the PSNs between two responses.
             let is_inside_response = !starts || matches!(self.message, Message::Open(..));
-            if ahead != 0 && is_inside_response && !self.is_gap_excused {
+            let is_excused = self.is_gap_excused || (ahead == 1 && self.is_one_excused);
+            if ahead != 0 && is_inside_response && !is_excused {
                 findings.add(Code::PsnGap, format_args!("READ data is missing since PSN {}", furthest.get()));
             }
             // A READ that was asked for again may restart with FIRST in the middle of its message.
@@ -122,7 +130,7 @@ impl Sequence {
             }
         }
         self.advance(step, span, findings);
-        self.is_gap_excused = false;
+        (self.is_gap_excused, self.is_one_excused) = (false, false);
         true
     }
 

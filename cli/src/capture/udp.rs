@@ -117,6 +117,20 @@ impl<'a> Udp<'a> {
     }
 }
 
+/// Why [`Udp::parse`] has refused a packet.
+pub fn what_else(ip_packet: &[u8]) -> &'static str {
+    match *ip_packet {
+        [0x45..=0x4f, _, _, _, _, _, high, low, _, UDP, ..] if high & 0x1f != 0 || low != 0 => "with a fragment offset",
+        [0x45..=0x4f, _, _, _, _, _, _, _, _, protocol, ..] | [0x60..=0x6f, _, _, _, _, _, protocol, ..]
+            if protocol != UDP =>
+        {
+            "of another IP protocol than UDP"
+        }
+        [] | [0x45..=0x4f | 0x60..=0x6f, ..] => "cut short before the end of the UDP header",
+        _ => "with a wrong IP version or header length",
+    }
+}
+
 fn word(bytes: &[u8], at: usize) -> u16 {
     u16::from_be_bytes([bytes[at], bytes[at + 1]])
 }

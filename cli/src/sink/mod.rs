@@ -85,6 +85,12 @@ pub struct Arguments {
     device: DeviceArgument,
 }
 
+impl Arguments {
+    fn saves_only_sends(&self) -> bool {
+        self.save.is_some() && self.save_region.is_none()
+    }
+}
+
 fn parse_peer(text: &str) -> Result<SocketAddr, &'static str> {
     let mut peer = numeric_address(text, ROCE_UDP_PORT).map_err(|_| "write IP or IP:PORT, such as 192.0.2.7")?;
     peer.set_ip(peer.ip().to_canonical());
@@ -111,8 +117,10 @@ fn parse_some_bytes(text: &str) -> Result<u32, String> {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let receiver = Receiver::open(arguments)?;
-    let saved = arguments.save.as_deref().map(SavedFile::create).transpose()?;
-    let saved_region = arguments.save_region.as_deref().map(SavedFile::create).transpose()?;
+    let saved = arguments.save.as_deref().map(SavedFile::open).transpose()?;
+    let saved_region = arguments.save_region.as_deref().map(SavedFile::open).transpose()?;
+    // Neither is emptied until both are known to work.
+    saved.iter().chain(&saved_region).try_for_each(SavedFile::empty)?;
     let is_interrupted = catch_signals().context("cannot catch Ctrl-C")?;
     Event::Ready(receiver.setup()).print(arguments.json)?;
 
@@ -128,13 +136,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some((wanted, arrived, noun)) = goal(arguments, &totals) {
         ensure!(arrived >= wanted, "only {arrived} of {} arrived", counted(wanted, noun));
     }
+    let may_count_broken_message = arguments.bytes.is_some() && !arguments.saves_only_sends();
+    ensure!(!may_count_broken_message || totals.failures == 0, "some of the bytes may be of a request that failed");
     Ok(())
 }
 
 /// How much is to arrive, how much has, and of what.
 fn goal(arguments: &Arguments, totals: &Totals) -> Option<(u64, u64, &'static str)> {
     let messages = arguments.count.map(|count| (count.into(), totals.messages(), "message"));
-    messages.or(arguments.bytes.map(|bytes| (bytes.into(), totals.bytes, "byte")))
+    let arrived = if arguments.saves_only_sends() { totals.bytes_of_whole_sends } else { totals.bytes };
+    messages.or(arguments.bytes.map(|bytes| (bytes.into(), arrived, "byte")))
 }
 
 /// The first signal asks for the summary. A second ends the process, in case its output is blocked.
@@ -193,6 +204,7 @@ impl Sink<'_> {
         let Self { arguments, receiver, saved, totals, .. } = self;
         let failure = receiver.receive(timeout, &mut |arrival: Arrival<'_>| {
             *if arrival.sent.is_some() { &mut totals.sends } else { &mut totals.writes_with_immediate } += 1;
+            totals.bytes_of_whole_sends += arrival.sent.map_or(0, <[u8]>::len) as u64;
             if let (Some(file), Some(bytes)) = (&mut *saved, arrival.sent) {
                 file.write(bytes)?;
             }
@@ -213,10 +225,21 @@ struct SavedFile {
 }
 
 impl SavedFile {
-    fn create(path: &Path) -> Result<Self> {
+    fn open(path: &Path) -> Result<Self> {
         let failure = format!("cannot write {path:?}");
-        let file = File::create(path).context(failure.clone())?;
+        let file = File::options().write(true).create(true).truncate(false).open(path).context(failure.clone())?;
         Ok(Self { file: BufWriter::with_capacity(1 << 18, file), failure })
+    }
+
+    fn empty(&self) -> Result<()> {
+        self.if_regular(|file| file.set_len(0))
+    }
+
+    /// A pipe or a device can be neither emptied nor synchronised.
+    fn if_regular(&self, action: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+        let file = self.file.get_ref();
+        let outcome = file.metadata().and_then(|kind| if kind.is_file() { action(file) } else { Ok(()) });
+        outcome.with_context(|| self.failure.clone())
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -227,10 +250,9 @@ impl SavedFile {
         self.file.flush().with_context(|| self.failure.clone())
     }
 
-    /// Some file systems report a full disk only now. A pipe or a device cannot be synchronised.
+    /// Some file systems report a full disk only now.
     fn finish(mut self) -> Result<()> {
         self.flush()?;
-        let file = self.file.get_ref();
-        file.metadata().and_then(|kind| if kind.is_file() { file.sync_data() } else { Ok(()) }).context(self.failure)
+        self.if_regular(File::sync_data)
     }
 }

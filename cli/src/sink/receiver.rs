@@ -21,7 +21,8 @@ use crate::{host, tell};
 const RECEIVE_MEMORY: u32 = 64 << 20;
 const MOST_RECEIVES: u32 = 1024;
 const WRONG_KEY: &str = "a request had a wrong rkey or range";
-const INVALID_REQUEST: &str = "a request had a wrong opcode order, length or MTU";
+const INVALID_REQUEST: &str =
+    "a request had a wrong opcode order, length or MTU, or was an atomic, which the sink does not take";
 const NO_REASON: &str = "the device gives no reason; the NAK in a capture does";
 
 /// A message that took a receive.

@@ -74,6 +74,8 @@ pub struct Totals {
     /// Dropped ones too.
     pub packets: Option<u64>,
     pub bytes: u64,
+    #[serde(skip)]
+    pub bytes_of_whole_sends: u64,
     pub sends: u64,
     pub writes_with_immediate: u64,
     pub failures: u64,

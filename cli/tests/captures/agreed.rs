@@ -65,6 +65,42 @@ fn roce_is_found_on_any_port_and_other_udp_is_left_alone() {
 }
 
 #[test]
+fn another_port_is_noted_unless_a_socket_sent_to_it() {
+    for (checksum, notes) in [(0, &["other-port"][..]), (1, &["udp-checksum"])] {
+        let mut frames = frames("v4-rc-send");
+        (frames[0].envelope.destination_port, frames[0].envelope.udp_checksum) = (4791u16.swap_bytes(), checksum);
+        frames[0].seal();
+        let explained = check(&frames);
+        explained.assert_clean(24, notes);
+        assert_eq!(explained.summary.notes[0].needs_verbcore_ends(), checksum == 0);
+    }
+}
+
+#[test]
+fn a_frame_that_is_skipped_is_counted_with_the_reason() {
+    for (at, bytes, reason) in [
+        (12, [0x00, 0x08], "EtherType"),
+        (14, [0x54, 0x00], "IP version"),
+        (20, [0x00, 0x40], "fragment offset"),
+        (22, [64, 6], "another IP protocol"),
+    ] {
+        let mut frame = frames("v4-rc-send")[0].ethernet();
+        frame[at..at + 2].copy_from_slice(&bytes);
+        let skipped = Vec::from_iter(read(&pcap(DataLink::ETHERNET, [frame])).summary.skipped);
+        assert!(matches!(skipped[..], [(what, 1)] if what.contains(reason)), "{skipped:?}");
+    }
+}
+
+#[test]
+fn a_damaged_packet_excuses_only_its_own_psn() {
+    let mut frames = frames("v4-rc-send");
+    frames[1].bytes[20] ^= 1;
+    assert_eq!(check(&frames).faults(), [(BadIcrc, 2)]);
+    frames.drain(2..4);
+    assert_eq!(check(&frames).faults(), [(BadIcrc, 2), (PsnGap, 3)]);
+}
+
+#[test]
 fn only_a_udp_checksum_that_is_wrong_earns_a_note() {
     for name in ["v4-ud-send", "v6-ud-send"] {
         let frame = &frames(name)[0];
@@ -128,4 +164,7 @@ fn a_packet_on_two_interfaces_counts_once_and_a_resend_still_shows() {
             twice(&frames).assert_only(Retransmission, 41, "sent again");
         }
     }
+    let packet = &frames("v4-rc-write")[0];
+    let resent_on_one = [2, 3, 3].map(|interface| second(packet, interface, 0));
+    read(&pcap(DataLink::LINUX_SLL2, resent_on_one)).assert_only(Retransmission, 3, "sent again");
 }

@@ -248,6 +248,35 @@ fn text_says_what_to_send_to_and_why_each_packet_was_dropped() {
 }
 
 #[test]
+fn the_start_of_a_send_does_not_count_as_saved() {
+    let (folder, socket) = (tempfile::tempdir().unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let own = socket.local_addr().unwrap();
+    let mut sink =
+        Sink::start(&format!("--peer {own} --qpn 17 --bytes 1024 --save data --json"), folder.path(), CAPTURED);
+    let ready = sink.next("ready");
+    let mut envelope = Envelope::new(own.ip().into(), own.ip().into());
+    (envelope.source_port, envelope.destination_port) = (own.port(), number(&ready, "udp_port") as u16);
+    let first = Headers::new(Bth::new(Opcode(0x00), Qpn::new(number(&ready, "qpn") as u32), FIRST_PSN));
+    let mut bytes = [0; 1040];
+    Packet { headers: first, payload: &[7; 1024] }.emit(&envelope, crc32, &mut bytes).unwrap();
+    socket.send_to(&bytes, (own.ip(), envelope.destination_port)).unwrap();
+    assert_eq!(number(&sink.next("progress"), "bytes"), 1024);
+    sink.interrupt();
+    sink.next("summary");
+    let ended = sink.running.finish();
+    assert!(ended.status == Some(1) && ended.stderr.contains("only 0 of 1024 bytes"), "{ended:?}");
+}
+
+#[test]
+fn a_file_is_kept_if_the_other_cannot_be_written() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("kept"), "old").unwrap();
+    let mut command = verbcore("sink --peer 127.0.0.1:9 --qpn 17 --save kept --save-region absent/region");
+    assert_eq!(run(command.current_dir(&folder)).status, Some(1));
+    assert_eq!(std::fs::read(folder.path().join("kept")).unwrap(), b"old");
+}
+
+#[test]
 fn it_fails_if_too_little_arrives() {
     let ended = run(&mut verbcore("sink --peer 127.0.0.1:9 --qpn 17 --count 2 --seconds 10ms"));
     let says_so = ended.stdout.contains("in all: ") && ended.stderr.contains("only 0 of 2 messages arrived");

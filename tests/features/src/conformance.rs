@@ -50,7 +50,7 @@ fn every_check_passes_or_is_not_supported() {
     }
 }
 
-#[cfg(feature = "stream")]
+#[cfg(feature = "model")]
 #[test]
 fn random_calls_follow_the_model() {
     use verbcore_sim::calls;

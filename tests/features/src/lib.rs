@@ -4,6 +4,7 @@
 
 mod cable;
 mod conformance;
+mod peer;
 mod refusals;
 
 const CALLS: bool = cfg!(feature = "stream");

@@ -18,7 +18,10 @@ fn expect<T>(outcome: Result<T, Error>, is_built: bool, feature: &str) {
     let Err(error) = outcome else { return assert!(is_built, "it works without {feature}") };
     assert!(!is_built, "{error}");
     assert_eq!(error.cause().kind(), CauseKind::Unsupported, "{error}");
-    assert!(!cfg!(feature = "stream") || error.to_string().contains(&format!("`{feature}`")), "{error}");
+    assert!(
+        !cfg!(any(feature = "stream", feature = "model")) || error.to_string().contains(&format!("`{feature}`")),
+        "{error}"
+    );
 }
 
 fn board() -> (Board, Pd, Cq) {
@@ -84,6 +87,20 @@ fn a_configuration_is_refused() {
     expect(refusal(with_windows, "192.0.2.1/24"), false, "windows");
     expect(refusal(with_groups, "192.0.2.1/24"), false, "multicast");
     expect(refusal(Limits::new(1, 1), "fd00::1/64"), false, "ipv6");
+}
+
+#[cfg(feature = "stream")]
+#[test]
+fn of_an_interface_with_both_families_it_takes_ipv4() {
+    use smoltcp::iface::{Config, Interface};
+    use smoltcp::phy::{Loopback, Medium};
+
+    let config = Config::new(smoltcp::wire::EthernetAddress([2; 6]).into());
+    let mut interface = Interface::new(config, &mut Loopback::new(Medium::Ethernet), smoltcp::time::Instant::ZERO);
+    interface.update_ip_addrs(|own| own.extend(["fe80::7/64", "192.0.2.7/24"].map(|cidr| cidr.parse().unwrap())));
+    let mut board = board().0;
+    board.follow_interface(&interface).unwrap();
+    assert_eq!(source(&board).gid.to_ip().to_string(), "192.0.2.7");
 }
 
 #[test]

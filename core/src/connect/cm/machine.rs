@@ -38,13 +38,13 @@ impl<'s> Machine<'s> {
         buffers: usize,
     ) -> Result<compose::LocalDevice> {
         let (info, refuse) = (device.info(), |cause| Error::new("create a connection manager", cause));
+        config.check(storage, buffers).map_err(refuse)?;
         if !info.capabilities.features.contains(Features::MANAGEMENT_QP) {
             return Err(refuse(Cause::Unsupported("a management queue pair; use its own connection manager")));
         }
         if info.capabilities.max_ahs == 0 {
             return Err(refuse(Cause::exhausted("address handles", 0)));
         }
-        config.check(storage, buffers).map_err(refuse)?;
         Ok(compose::LocalDevice { node_guid: info.node_guid, fixed_ipv4_id: info.capabilities.fixed_ipv4_id })
     }
 

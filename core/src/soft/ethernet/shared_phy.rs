@@ -9,6 +9,7 @@ use smoltcp::phy::{self, DeviceCapabilities, Medium, PacketMeta, RxToken, TxToke
 use smoltcp::time::Instant;
 
 use super::Frames;
+use crate::features::IPV6;
 use crate::soft::{Link, PollReceive, SoftDevice};
 use crate::types::Cidr;
 use crate::verbs::{Cause, Error, Result};
@@ -171,18 +172,20 @@ impl<L: Link> SoftDevice<'_, L> {
     /// [Takes](SoftDevice::set_addresses) the interface's first IPv4 address, its first IPv6 address with link-local
     /// ones last, and its default IPv4 route. Call it after each poll of the interface.
     ///
-    /// If they are refused, the device is left with none, because its old ones may be another host's by now.
+    /// A router that the device cannot use is left out, so the subnet stays in reach. If the addresses are refused, the
+    /// device is left with none, because its old ones may be another host's by now.
     pub fn follow_interface(&mut self, interface: &Interface) -> Result<()> {
         let all = interface.ip_addrs().iter().filter_map(|own| Cidr::new(own.address().into(), own.prefix_len()));
         let mut all = all.filter(|own| !own.address().is_unspecified() && !own.address().is_loopback());
         let is_link_local = |own: &Cidr| matches!(own.address(), IpAddr::V6(own) if own.is_unicast_link_local());
-        let ipv6 = all.clone().filter(|own| own.address().is_ipv6()).min_by_key(is_link_local);
+        let ipv6 = all.clone().filter(|own| IPV6 && own.address().is_ipv6()).min_by_key(is_link_local);
         let ipv4 = all.find(|own| own.address().is_ipv4());
         let router = ipv4.and(interface.routes().get_default_ipv4_route()).map(|route| route.via_router.into());
-        let outcome = match ipv4.zip(ipv6) {
+        let mut set = |router| match ipv4.zip(ipv6) {
             Some(both) => self.set_addresses(&<[Cidr; 2]>::from(both), router),
             None => self.set_addresses(ipv4.or(ipv6).as_slice(), router),
         };
+        let outcome = set(router).or_else(|_| set(None));
         outcome.inspect_err(|_| _ = self.set_addresses(&[], None))
     }
 }
