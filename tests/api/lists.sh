@@ -3,9 +3,10 @@
 
 # list_features MANIFEST...
 list_features() {
-    awk -F ' = ' '/^\[/ { table = $0 }
+    # A list may go over several lines.
+    perl -0777 -pe 's/= \[\n\s*(.*?),?\n\]/"= [" . $1 =~ s{\s+}{ }gr . "]"/gse' "$@" | awk -F ' = ' '/^\[/ { table = $0 }
         table == "[package]" && $1 == "name" { gsub(/"/, "", $2); crate = $2; print "crate " crate }
-        table == "[features]" && NF == 2 && !/^#/ { print "feature " crate "/" $1 ($1 == "default" ? " = " $2 : "") }' "$@"
+        table == "[features]" && NF == 2 && !/^#/ { print "feature " crate "/" $1 ($1 == "default" ? " = " $2 : "") }'
 }
 
 # declarations HEADER FLAG...: the header's own, one a line, without the names of parameters.
