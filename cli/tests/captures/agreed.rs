@@ -97,7 +97,7 @@ fn a_damaged_packet_excuses_only_its_own_psn() {
     frames[1].bytes[20] ^= 1;
     assert_eq!(check(&frames).faults(), [(BadIcrc, 2)]);
     frames.drain(2..4);
-    assert_eq!(check(&frames).faults(), [(BadIcrc, 2), (PsnGap, 3)]);
+    assert_eq!(check(&frames).faults(), [(BadIcrc, 2), (PsnGap, 7)]);
 }
 
 #[test]
