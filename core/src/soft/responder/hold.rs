@@ -29,9 +29,8 @@ pub(super) enum Ack {
 /// What the last exchanges say about the next.
 #[derive(Default)]
 pub(super) struct Rhythm {
-    last_asked: Instant,
-    /// When an ACK that waits becomes due. In `Ack` it would cost each queue pair 8 bytes more.
-    hold_ends: Instant,
+    /// When a packet last asked for an ACK, or its answer passed that. In `Ack` it would cost each queue pair 8 bytes more.
+    since: Instant,
     /// Whether that packet completed a receive, which the application has not answered yet.
     is_unanswered: bool,
     /// How many messages in a row the application has answered at once.
@@ -44,34 +43,29 @@ pub(super) struct Rhythm {
 impl Rhythm {
     #[inline]
     pub fn deadline(&self, ack: Ack) -> Option<Instant> {
-        matches!(ack, Ack::Held | Ack::Passed).then_some(self.hold_ends)
-    }
-
-    #[inline]
-    fn hold(&mut self, ack: Ack, now: Instant) -> Ack {
-        self.hold_ends = now.plus_nanos(HOLD_NANOS);
-        ack
+        matches!(ack, Ack::Held | Ack::Passed).then(|| self.since.plus_nanos(HOLD_NANOS))
     }
 
     /// A packet has asked for an ACK. `delivered` says whether it completed a receive.
     #[inline]
     pub fn asked(&mut self, ack: Ack, delivered: bool, now: Instant) -> Ack {
-        (self.last_asked, self.is_unanswered) = (now, delivered);
+        (self.since, self.is_unanswered) = (now, delivered);
         let holds = delivered && self.quick_answers > 0 && matches!(ack, Ack::None | Ack::Passed);
-        if holds { self.hold(Ack::Held, now) } else { Ack::Due }
+        if holds { Ack::Held } else { Ack::Due }
     }
 
     /// The application's own message has just left.
     #[inline]
     pub fn answered(&mut self, ack: Ack, now: Instant) -> Ack {
         if core::mem::take(&mut self.is_unanswered) {
-            let is_quick = now.nanos_since(self.last_asked) < HOLD_NANOS;
+            let is_quick = now.nanos_since(self.since) < HOLD_NANOS;
             self.quick_answers = if is_quick { self.quick_answers.wrapping_add(1) } else { 0 };
         }
         match ack {
             Ack::None => Ack::None,
             Ack::Held if self.quick_answers > self.trial() && !self.quick_answers.is_multiple_of(MERGED) => {
-                self.hold(Ack::Passed, now)
+                self.since = now;
+                Ack::Passed
             }
             _ => Ack::Due,
         }
