@@ -17,12 +17,14 @@ mod ports;
 mod probe;
 mod reason;
 mod signal;
+mod spread;
 mod table;
 
 pub use endpoint::{ConnectOptions, Endpoint};
 pub use establish::{Agreement, establish, negotiate};
 pub use handshake::{HandshakeError, Role};
 pub use identity::Identity;
+pub(crate) use ports::parse_ports_and_rest;
 pub use reason::Reason;
 pub use signal::Step;
 pub use table::{PeerId, TableConfig};
@@ -35,5 +37,6 @@ pub use {
     ports::{emit_ports, parse_ports},
     probe::{PathProbe, ProbeStep},
     signal::Signal,
+    spread::{LocalRanks, choose_spread_pair},
     table::{Action, Actions, PeerTable, Stage},
 };

@@ -63,6 +63,13 @@ pub struct Source {
     pub slot: GidSlot,
 }
 
+impl Source {
+    /// An entry of this port's table.
+    pub fn of<G>(port: &PortTable<G>, slot: GidSlot) -> Self {
+        Self { device: port.device.clone(), port: port.number, slot }
+    }
+}
+
 /// The listener's choice for a [`Step::Call`](super::Step::Call): the pair, and the caller's end of it.
 ///
 /// It passes over `failed` [attempts](crate::gid::Ranking::attempts), and starts again after the last. Only the
@@ -77,8 +84,7 @@ pub fn choose_pair<G: AsRef<[GidEntry]>>(
     let count = ranking.attempts().take(usize::from(failed) + 1).count();
     let pair = ranking.attempts().nth(usize::from(failed) % count).unwrap_or(ranking.best());
     let end = pair.peer.expect("the ranking was given a peer");
-    let port = &caller[end.port];
-    Ok((pair, Source { device: port.device.clone(), port: port.number, slot: end.slot }))
+    Ok((pair, Source::of(&caller[end.port], end.slot)))
 }
 
 /// The body of a [`Step::Answer`](super::Step::Answer).

@@ -63,9 +63,18 @@ pub(super) fn emit_name(name: Option<&Name>, put: &mut impl FnMut(&[u8])) {
 /// It skips a port on a link layer that only a later version knows, and ignores what follows the last.
 pub fn parse_ports<G: Default>(
     body: &[u8],
+    append: impl FnMut(&mut G, GidEntry),
+    visit: impl FnMut(PortTable<G>),
+) -> Result<(), HandshakeError> {
+    parse_ports_and_rest(body, append, visit).map(drop)
+}
+
+/// The same, but it returns what follows.
+pub(crate) fn parse_ports_and_rest<G: Default>(
+    body: &[u8],
     mut append: impl FnMut(&mut G, GidEntry),
     mut visit: impl FnMut(PortTable<G>),
-) -> Result<(), HandshakeError> {
+) -> Result<&[u8], HandshakeError> {
     let reader = &mut Reader(body);
     for _ in 0..reader.u16()? {
         let device = parse_name(reader)?.unwrap_or_default();
@@ -92,7 +101,7 @@ pub fn parse_ports<G: Default>(
             });
         }
     }
-    Ok(())
+    Ok(reader.0)
 }
 
 pub(super) fn parse_name(reader: &mut Reader<'_>) -> Result<Option<Name>, HandshakeError> {

@@ -148,6 +148,19 @@ impl<'a, G: AsRef<[GidEntry]>> Ranking<'a, G> {
         })
     }
 
+    /// The pairs that could each take the best one's place, best first. Within a subnet those are all that are as
+    /// good. Across subnets a port may reach only its twin, so they are the [`Ranking::equally_good`] ones.
+    #[doc(hidden)]
+    pub fn interchangeable(&self) -> impl Iterator<Item = Pair> {
+        let is_as_good = |pair: &Pair| matches!(pair.setback, None | Some(Setback::CommonPrefix | Setback::Tie));
+        // The addresses of one cable say too little about any other.
+        let is_cable = self.best.local.port.link_layer == LinkLayer::Thunderbolt;
+        let most = if is_cable || self.best.place.0.warning().is_some() { 1 } else { usize::MAX };
+        let is_routed = self.best.place.0.grade.different_subnets;
+        let within = (!is_routed).then(|| self.pairs().take_while(is_as_good));
+        within.into_iter().flatten().chain(is_routed.then(|| self.equally_good()).into_iter().flatten()).take(most)
+    }
+
     fn describe(&self, ranked: &Ranked<'a, G>) -> Pair {
         let Ranked { place: (merit, _), local, peer } = *ranked;
         let mtus = local.port.mtu.zip(peer.and_then(|peer| peer.port.mtu));
