@@ -1,9 +1,8 @@
 //! Where the frames and the bounce buffers lie in a channel's registered memory.
 
 use super::growth::Level;
-use super::layout::{BOUNCE_BUFFERS, CONTROL_FRAMES, CONTROL_PLACES, Section};
+use super::layout::{BOUNCE_BUFFERS, Section};
 use super::message::Buffer;
-use super::protocol::MAX_CONTROL_FRAME;
 
 /// The registered memory of a channel: one section, and another for each time that it has grown.
 #[derive(Debug)]
@@ -12,10 +11,13 @@ pub(super) struct Block {
     /// Posted receives cannot be taken back, so those of the earlier sections stay in use.
     receives: [Buffer; Level::ALL.len()],
     receive_count: u32,
+    /// How many of those are for control frames.
+    control_receives: u32,
     data: Buffer,
     data_count: u32,
     next_data: u32,
     controls: Buffer,
+    control_size: usize,
     bounce: Buffer,
     /// The newest section's bounce buffers, until no READ uses the present ones.
     larger_bounce: Option<Buffer>,
@@ -37,10 +39,12 @@ impl Block {
             frame_size: section.frame_size,
             receives: core::array::from_fn(|place| if place == 0 { receives } else { Buffer::default() }),
             receive_count: section.receives,
+            control_receives: section.receives - section.data_frames,
             data,
             data_count: section.data_frames,
             next_data: 0,
             controls,
+            control_size: section.control_size,
             bounce,
             larger_bounce: None,
         }
@@ -63,7 +67,7 @@ impl Block {
     /// How many data frames the peer may leave unread here.
     #[inline]
     pub fn receive_window(&self) -> u32 {
-        self.receive_count - CONTROL_FRAMES
+        self.receive_count - self.control_receives
     }
 
     /// `slot` is below [`Block::receive_count`].
@@ -92,7 +96,7 @@ impl Block {
 
     /// The place for the control frame that has this many before it.
     pub fn control(&self, count: u8, length: usize) -> Buffer {
-        Buffer { length, ..self.controls.after(usize::from(count) % CONTROL_PLACES * MAX_CONTROL_FRAME) }
+        Buffer { length, ..self.controls.after(usize::from(count) * self.control_size % self.controls.length) }
     }
 
     /// The bytes of one bounce buffer.

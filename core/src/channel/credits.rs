@@ -19,6 +19,8 @@ pub(super) struct Credits {
     pub data_returned: u64,
     /// The count of `data_sent` that last asked for a report.
     asked_at: u64,
+    /// The credits for control frames beyond the usual ones.
+    pub further_controls: u8,
     controls_sent: u8,
     controls_returned: u8,
     /// How many of the peer's data frames were released here.
@@ -54,9 +56,17 @@ impl Credits {
         core::mem::replace(&mut self.asked_at, self.data_sent).max(self.data_returned) < self.data_sent
     }
 
+    pub fn control_window(&self) -> u8 {
+        CONTROL_CREDITS + self.further_controls
+    }
+
+    pub fn controls_left(&self) -> u8 {
+        self.control_window().saturating_sub(self.controls_sent.wrapping_sub(self.controls_returned))
+    }
+
     /// The last credit is kept for a frame that returns one, so both sides cannot run out together.
     pub fn allow_control(&self) -> bool {
-        let left = CONTROL_CREDITS.saturating_sub(self.controls_sent.wrapping_sub(self.controls_returned));
+        let left = self.controls_left();
         left > 1 || (left == 1 && self.controls_seen != self.controls_reported)
     }
 
@@ -79,7 +89,11 @@ impl Credits {
     }
 
     pub fn owe_report(&self) -> bool {
-        self.report_wanted || self.controls_seen.wrapping_sub(self.controls_reported) >= CONTROLS_WORTH_A_REPORT
+        self.report_wanted || self.owe_controls()
+    }
+
+    pub fn owe_controls(&self) -> bool {
+        self.controls_seen.wrapping_sub(self.controls_reported) >= CONTROLS_WORTH_A_REPORT
     }
 
     /// The counts for a frame that is about to leave.

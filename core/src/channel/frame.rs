@@ -35,6 +35,8 @@ pub(super) enum Kind {
     Marker(u32),
     /// A report that also says how far its sender has got with large frames.
     Notice(Notice),
+    /// A report whose payload is for the owner's one-sided transfers.
+    Sideband,
 }
 
 /// The steps to large frames. Each side only moves forward.
@@ -131,6 +133,7 @@ impl Header {
                 into[20..24].copy_from_slice(&qpn.get().to_be_bytes());
                 (8, None)
             }
+            Kind::Sideband => (9, None),
         };
         let growth = (self.growth.level as u8) << LEVEL_BIT | (self.growth.wanted as u8) << WANTED_BIT;
         let flags = growth | if self.wants_report { WANTS_REPORT_FLAG } else { 0 };
@@ -166,6 +169,7 @@ impl Header {
             (6, _) if abort::LENGTHS.contains(&payload) => Kind::Abort,
             (7, 0) => Kind::Marker(word(16)),
             (8, 0) if length as usize >= COMMON + 8 => Kind::Notice(Notice::parse([bytes[16], bytes[17]], word(20))?),
+            (9, 1..) => Kind::Sideband,
             _ => {
                 return Err(ChannelError::Protocol("a frame of an unknown kind, or of a length that its kind forbids"));
             }

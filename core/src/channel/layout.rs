@@ -3,7 +3,9 @@
 use core::time::Duration;
 
 use super::growth::Level;
-use super::protocol::{CONTROL_CREDITS, LARGE_FRAMES, LARGE_SIZE_BITS, MAX_CONTROL_FRAME, SMALL_WINDOW, VERSION};
+use super::protocol::{
+    CONTROL_CREDITS, LARGE_FRAMES, LARGE_SIZE_BITS, MAX_CONTROL_FRAME, MOST_FURTHER_CREDITS, SMALL_WINDOW, VERSION,
+};
 use super::{ChannelError, Result};
 use crate::qp::Access;
 use crate::types::{Mtu, PACKET_OVERHEAD, Transport};
@@ -16,6 +18,15 @@ pub(super) const MAX_FRAMES: u32 = 128;
 const FRAME_SIZES: core::ops::RangeInclusive<u32> = 128..=1 << 20;
 const DIRECT_FLAG: u8 = 1;
 const STARTS_SMALL_FLAG: u8 = 2;
+const TRANSFERS_FLAG: u8 = 4;
+/// Where the count of further control credits starts among the flags.
+const FURTHER_CREDITS_BIT: u8 = 3;
+/// The send queue's places that only one-sided requests use. They borrow more from the data frames.
+pub(super) const ONE_SIDED_SENDS: u32 = 2;
+/// The bytes of a sideband frame where it carries only the protocol, and where it carries the data too.
+const SIDEBAND_SIZES: [u32; 2] = [1 << 10, 4 << 10];
+/// The most bytes in the receives for further control credits.
+const FURTHER_RECEIVE_BYTES: u32 = 128 << 10;
 /// The most bytes in one of its bounce buffers. It divides the size of the larger ones.
 const SMALL_BOUNCE_SIZE: usize = 4096;
 pub(super) const MAX_INLINE: u32 = 128;
@@ -26,9 +37,9 @@ pub(super) const BOUNCE_BUFFERS: u32 = 4;
 /// Where every byte may take a bounce buffer, each READ must be long enough to keep a NIC busy.
 const IN_ORDER_BOUNCE_SIZE: usize = 64 << 10;
 /// An abort needs no credit, so both queues keep a place for it.
-pub(super) const CONTROL_FRAMES: u32 = CONTROL_CREDITS as u32 + 1;
+const CONTROL_FRAMES: u32 = CONTROL_CREDITS as u32 + 1;
 /// A power of two, so that a count which wraps can choose the place.
-pub(super) const CONTROL_PLACES: usize = CONTROL_FRAMES.next_power_of_two() as usize;
+const CONTROL_PLACES: usize = CONTROL_FRAMES.next_power_of_two() as usize;
 
 /// The choices for one side of a channel. The two sides may differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +92,7 @@ impl ChannelOptions {
             receives: self.frames.saturating_add(CONTROL_FRAMES),
             data_frames: self.frames,
             control_frames: CONTROL_PLACES,
+            control_size: MAX_CONTROL_FRAME,
             bounce_size: if self.direct { self.bounce_size() } else { 0 },
         }
     }
@@ -115,6 +127,7 @@ pub(super) struct Section {
     /// The frames to send.
     pub data_frames: u32,
     control_frames: usize,
+    pub control_size: usize,
     /// The bytes of each bounce buffer. It is 0 unless the channel may be direct.
     bounce_size: usize,
 }
@@ -125,7 +138,7 @@ impl Section {
         [
             (self.receives as usize).saturating_mul(self.frame_size),
             (self.data_frames as usize).saturating_mul(self.frame_size),
-            self.control_frames * MAX_CONTROL_FRAME,
+            self.control_frames * self.control_size,
             self.bounce_size.saturating_mul(BOUNCE_BUFFERS as usize),
         ]
     }
@@ -151,6 +164,8 @@ pub struct Layout {
     starts_small: bool,
     /// Whether it may grow beyond its options.
     widens: bool,
+    has_transfers: bool,
+    further_credits: u8,
 }
 
 impl Layout {
@@ -192,6 +207,8 @@ impl Layout {
                 large_size: if has_large { 1 << bits } else { 0 },
                 starts_small: false,
                 widens: false,
+                has_transfers: false,
+                further_credits: 0,
                 transport,
                 max_inline: if is_reliable { capabilities.max_inline.min(MAX_INLINE) } else { 0 },
                 max_message: capabilities.max_message,
@@ -220,6 +237,24 @@ impl Layout {
     #[doc(hidden)]
     pub const fn widening(self) -> Self {
         Self { widens: true, ..self.growing() }
+    }
+
+    /// The same, with a sideband and places for one-sided requests, unless the device's queues have no room for them.
+    #[doc(hidden)]
+    pub fn with_transfers(self, capabilities: &Capabilities) -> Self {
+        let spare_requests = capabilities.max_queue_depth.saturating_sub(self.send_depth());
+        let spare = spare_requests.min(capabilities.max_cq_depth.saturating_sub(self.cq_depth()) / 2);
+        if self.options.direct {
+            return Self { has_transfers: spare >= ONE_SIDED_SENDS, ..self };
+        }
+        let further = spare.min(self.options.frames).min(FURTHER_RECEIVE_BYTES / self.options.frame_size);
+        Self { has_transfers: true, further_credits: further.min(MOST_FURTHER_CREDITS.into()) as u8, ..self }
+    }
+
+    /// The bytes of a sideband frame and the further control credits, if the side that sent this hello has transfers too.
+    pub(super) fn agree_on_sideband(&self, [_, flags, ..]: [u8; HELLO_SIZE]) -> Option<(usize, u8)> {
+        let further = self.further_credits.min(flags >> FURTHER_CREDITS_BIT);
+        (self.has_transfers && flags & TRANSFERS_FLAG != 0).then(|| (self.first_section().control_size, further))
     }
 
     /// The bytes of the block.
@@ -254,7 +289,9 @@ impl Layout {
         let ChannelOptions { frame_size, frames, direct, .. } = self.options;
         let direct = if direct { DIRECT_FLAG } else { 0 };
         let starts_small = if self.starts_small { STARTS_SMALL_FLAG } else { 0 };
-        [VERSION, direct | starts_small, frame_size.ilog2() as u8, frames as u8]
+        let transfers =
+            if self.has_transfers { TRANSFERS_FLAG | self.further_credits << FURTHER_CREDITS_BIT } else { 0 };
+        [VERSION, direct | starts_small | transfers, frame_size.ilog2() as u8, frames as u8]
     }
 
     /// Checks a peer's hello, so that a listener can refuse it before it creates anything.
@@ -280,22 +317,33 @@ impl Layout {
     }
 
     pub(super) const fn send_depth(&self) -> u32 {
-        self.options.frames + spare_sends(self.options.direct)
+        let one_sided = if self.has_transfers && self.options.direct { ONE_SIDED_SENDS } else { 0 };
+        self.options.frames + spare_sends(self.options.direct) + one_sided + self.further_credits as u32
     }
 
     pub(super) const fn recv_depth(&self) -> u32 {
-        self.options.frames + CONTROL_FRAMES
+        self.options.frames + self.control_frames()
+    }
+
+    const fn control_frames(&self) -> u32 {
+        CONTROL_FRAMES + self.further_credits as u32
     }
 
     /// What the block holds, before any large frames.
     pub(super) const fn first_section(&self) -> Section {
-        let whole = self.options.whole_section();
+        let mut whole = self.options.whole_section();
+        if self.has_transfers {
+            let size = SIDEBAND_SIZES[!self.options.direct as usize] as usize;
+            whole.control_size = if whole.frame_size < size { whole.frame_size } else { size };
+            whole.control_frames = self.control_frames().next_power_of_two() as usize;
+            whole.receives = self.recv_depth();
+        }
         if !self.starts_small {
             return whole;
         }
         let bounce_size = if whole.frame_size < SMALL_BOUNCE_SIZE { whole.frame_size } else { SMALL_BOUNCE_SIZE };
         Section {
-            receives: SMALL_WINDOW + CONTROL_FRAMES,
+            receives: SMALL_WINDOW + self.control_frames(),
             data_frames: SMALL_WINDOW,
             bounce_size: if self.options.direct { bounce_size } else { 0 },
             ..whole

@@ -6,7 +6,7 @@ use super::frame::{Header, Kind, MAX_HEADER};
 use super::growth::Level;
 use super::layout::first_level;
 use super::liveness::{KeepAliveStep, KeepAliveTimer};
-use super::protocol::MAX_CONTROL_FRAME;
+use super::protocol::{CONTROL_CREDITS, MAX_CONTROL_FRAME, MOST_FURTHER_CREDITS};
 use super::receiver::Receiver;
 use super::request_id::{RequestId, Work};
 use super::sender::Sender;
@@ -46,6 +46,10 @@ pub struct Channel {
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
     pub(super) timer: KeepAliveTimer,
+    /// The slot and the length of each sideband frame that the owner has yet to take.
+    pub(super) sideband: heapless::Deque<(u16, u16), { (CONTROL_CREDITS + MOST_FURTHER_CREDITS) as usize }>,
+    /// By direction, the one-sided requests of whose success the owner has yet to hear.
+    pub(super) completed: [u32; 2],
     suspicion: Option<Suspicion>,
     qpn: Qpn,
     role: Option<Role>,
@@ -85,6 +89,8 @@ impl Channel {
             sender: Sender::default(),
             receiver: Receiver::new(),
             timer: KeepAliveTimer::default(),
+            sideband: heapless::Deque::new(),
+            completed: [0; 2],
             suspicion: None,
             qpn: info.qpn,
             role: None,
@@ -118,9 +124,14 @@ impl Channel {
         }
         let mut agreed = self.queues.layout.agree(hello)?;
         let settings = device.query_qp(self.queues.qp())?.settings;
+        let (mut sideband, further_controls) = self.queues.layout.agree_on_sideband(hello).unwrap_or_default();
         if let (Transport::Uc, Some(buffer)) = (self.queues.layout.transport, settings.path.receive_buffer) {
             agreed.fit_socket(buffer, settings.path_mtu);
+            sideband = sideband.min(MAX_CONTROL_FRAME);
         }
+        self.queues.sideband_size =
+            sideband.min(agreed.frame_size as usize).saturating_sub(Kind::Sideband.header_size());
+        self.queues.credits.further_controls = further_controls;
         self.post_receives(device)?;
         self.sender.frame_size = agreed.frame_size as usize;
         self.receiver.bounces_all = agreed.in_order && !device.places_in_order(self.queues.qp());
@@ -339,7 +350,7 @@ impl Channel {
         (self.next_sequence, self.queues.sequence) = (first, first);
     }
 
-    fn is_complete(&self) -> bool {
+    pub(super) fn is_complete(&self) -> bool {
         self.receiver.end_was_read && self.sender.is_delivered(&self.queues)
     }
 
@@ -441,6 +452,7 @@ impl Channel {
             if !matches!(id.work, Work::Frame | Work::Probe) {
                 self.timer.data_moved();
                 self.receiver.read_completed(&self.queues, id.work);
+                self.count_completed(id.work);
             }
         }
         Ok(())
@@ -479,6 +491,10 @@ impl Channel {
                     self.receiver.report_held(&self.queues);
                 }
                 self.queues.post_receives(device, [slot].into_iter())
+            }
+            Kind::Sideband => {
+                self.timer.data_moved();
+                self.hold_sideband(slot, length)
             }
             _ => {
                 self.timer.data_moved();

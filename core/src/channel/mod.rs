@@ -28,6 +28,7 @@ mod link;
 mod liveness;
 mod message;
 pub mod node;
+mod one_sided;
 mod protocol;
 mod receiver;
 mod request_id;
@@ -46,5 +47,9 @@ pub use lifecycle::{Channel, Role};
 #[doc(hidden)]
 pub use link::{Link, LinkError, LinkSpec};
 pub use liveness::Liveness;
+#[doc(hidden)]
+pub use message::is_device_memory;
 pub use message::{Buffer, Label, Next, Piece, Ticket};
+#[doc(hidden)]
+pub use one_sided::{Direction, OneSidedRequest};
 pub use request_id::token;

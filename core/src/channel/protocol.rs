@@ -7,6 +7,8 @@ pub(super) const VERSION: u8 = 2;
 pub(super) const MAX_CONTROL_FRAME: usize = 128;
 /// How many reports may be unanswered.
 pub(super) const CONTROL_CREDITS: u8 = 4;
+/// The most further ones, for transfers that the sideband must carry. With an abort, 32 frames may be in flight.
+pub(super) const MOST_FURTHER_CREDITS: u8 = 27;
 /// The data frames that may be unread at a side that has yet to grow.
 pub(super) const SMALL_WINDOW: u32 = 2;
 /// How many large frames may be unread, each way.

@@ -1,5 +1,6 @@
 //! What a request's id says, so that its completion needs no record.
 
+use super::Direction;
 use crate::verbs::Completion;
 
 /// The token of the channel that a completion belongs to: the upper half of its id.
@@ -20,6 +21,8 @@ pub(super) enum Work {
     Read,
     /// The last such READ for the rendezvous request with this number.
     LastRead(u8),
+    /// Part of one of the owner's transfers.
+    OneSided(Direction),
 }
 
 /// Counts of frames in the send queue. They wrap.
@@ -45,6 +48,8 @@ impl RequestId {
             Work::BounceRead => (4, 0),
             Work::Read => (5, 0),
             Work::LastRead(number) => (6, number.into()),
+            Work::OneSided(Direction::Read) => (7, 0),
+            Work::OneSided(Direction::Write) => (8, 0),
         };
         let [high, low] = argument.to_be_bytes();
         u64::from(token) << 32 | u64::from(u32::from_be_bytes([code, high, low, self.posted.control]))
@@ -60,6 +65,8 @@ impl RequestId {
             4 => Work::BounceRead,
             5 => Work::Read,
             6 => Work::LastRead(low),
+            7 => Work::OneSided(Direction::Read),
+            8 => Work::OneSided(Direction::Write),
             _ => return None,
         };
         Some(Self { work, posted: Frames { data: argument, control } })

@@ -3,9 +3,18 @@
 use super::message::Milestone;
 use super::receiver::Sink;
 use super::work_queues::Source;
-use super::{Buffer, Channel, ChannelError, Label, Next, Piece, Result, Ticket};
+use super::{Buffer, Channel, ChannelError, Label, Next, Piece, Result, Ticket, is_device_memory};
 use crate::qp::Access;
-use crate::verbs::Device;
+use crate::types::RemoteAddress;
+use crate::verbs::{Device, RegionInfo};
+
+const NOT_DIRECT: ChannelError = ChannelError::Misuse(
+    "the processor cannot touch that memory, and this channel has no READ; copy the bytes to the host's memory first",
+);
+const NEEDS_COPY: ChannelError = ChannelError::Misuse(
+    "the processor cannot touch that memory, and this message would have to be copied; receive it into the host's \
+     memory, or send it from a device's memory and leave `in_order` off",
+);
 
 /// Sending. Before [`Channel::start`] there is no room, and after a failure each call returns it.
 impl Channel {
@@ -78,6 +87,8 @@ impl Channel {
     /// the peer READs it. The region needs no right for that: it is [exposed](Device::expose) to the peer,
     /// who can then read all of it. Any other message is copied into frames as room appears, and so is
     /// one whose region the device cannot expose.
+    ///
+    /// Memory that the processor cannot touch, such as a dmabuf, is READ however short the message is, or else refused.
     pub fn send_from(&mut self, device: &mut dyn Device, buffer: Buffer, tag: u64) -> Result<Option<Ticket>> {
         self.check()?;
         let region = buffer.check(device, Access::empty())?;
@@ -86,22 +97,46 @@ impl Channel {
             return Ok(None);
         }
         let label = Label { length: buffer.length as u64, tag };
-        let remote = if !self.is_direct() || buffer.length <= self.sender.capacity(1) {
-            None
-        } else if region.access.contains(Access::REMOTE_READ) {
-            Some(region.remote)
-        } else {
-            device.expose(buffer.mr, self.queues.qp()).ok()
-        };
+        let remote = self.rendezvous_address(device, buffer, &region)?;
         self.step(device, |this, device| {
             Ok(Some(Ticket(if let Some(remote) = remote {
                 this.sender.request_rendezvous(&mut this.queues, device, label, remote.plus(buffer.offset as u64))?;
                 Milestone::FramesReleased(this.queues.credits.data_sent)
             } else {
-                this.sender.begin(label, Some(buffer));
+                this.sender.begin(label, Some(buffer).filter(|buffer| buffer.length > 0));
                 Milestone::MessagesSent(this.sender.messages_sent + 1)
             })))
         })
+    }
+
+    /// Refuses a buffer that [`Channel::send_from`] would refuse.
+    #[doc(hidden)]
+    pub fn check_source(&self, device: &mut dyn Device, buffer: Buffer) -> Result<()> {
+        let region = buffer.check(device, Access::empty())?;
+        if is_device_memory(region.kind) { self.rendezvous_address(device, buffer, &region).map(drop) } else { Ok(()) }
+    }
+
+    /// Where the peer can READ the buffer's region, or `None` if the message is to be copied.
+    fn rendezvous_address(
+        &self,
+        device: &mut dyn Device,
+        buffer: Buffer,
+        region: &RegionInfo,
+    ) -> Result<Option<RemoteAddress>> {
+        let needs_read = is_device_memory(region.kind) && buffer.length > 0;
+        if !needs_read && (!self.is_direct() || buffer.length <= self.sender.capacity(1)) {
+            return Ok(None);
+        }
+        if !self.is_direct() {
+            return Err(NOT_DIRECT);
+        }
+        if region.access.contains(Access::REMOTE_READ) {
+            return Ok(Some(region.remote));
+        }
+        match device.expose(buffer.mr, self.queues.qp()) {
+            Err(error) if needs_read => Err(error.into()),
+            exposed => Ok(exposed.ok()),
+        }
     }
 
     /// A ticket that is done when the peer's reader has taken all that is in frames by now.
@@ -201,6 +236,9 @@ impl Channel {
     /// buffer. Leave the buffer alone until the ticket is done, or the queue pair is destroyed.
     ///
     /// The next message can be received before then. Tickets for receives are done in order.
+    ///
+    /// Memory that the processor cannot touch takes only a message that can be READ straight into it. Any other is
+    /// refused, and stays next.
     pub fn receive_into(&mut self, device: &mut dyn Device, buffer: Buffer) -> Result<Next<(Label, Ticket)>> {
         self.start_receive(device, buffer, false)
     }
@@ -228,7 +266,10 @@ impl Channel {
         needs_confirming: bool,
     ) -> Result<Next<(Label, Ticket)>> {
         self.with_next(device, |this, device, label, left| {
-            buffer.check(device, Access::LOCAL_WRITE)?;
+            let region = buffer.check(device, Access::LOCAL_WRITE)?;
+            if is_device_memory(region.kind) && left > 0 && (!this.is_at_rendezvous() || this.receiver.bounces_all) {
+                return Err(NEEDS_COPY);
+            }
             if left > buffer.length as u64 {
                 return Err(ChannelError::TooLong { length: left, capacity: buffer.length as u64 });
             }

@@ -5,10 +5,10 @@ use super::credits::Credits;
 use super::frame::{Header, Kind};
 use super::growth::{Growth, Level, is_too_small_for_path};
 use super::large_frames::LargeFrames;
-use super::layout::{MAX_INLINE, MAX_READS};
-use super::protocol::{CONTROL_CREDITS, MAX_CONTROL_FRAME};
+use super::layout::{MAX_INLINE, MAX_READS, ONE_SIDED_SENDS};
+use super::protocol::MAX_CONTROL_FRAME;
 use super::request_id::{Frames, RequestId, Work};
-use super::{Buffer, Layout, Result};
+use super::{Buffer, Direction, Layout, OneSidedRequest, Result};
 use crate::types::{RemoteAddress, Transport};
 use crate::verbs::{Device, Payload, Qp, RecvRequest, SendFlags, SendRequest, Sge};
 
@@ -66,12 +66,15 @@ pub(super) struct WorkQueues {
     pub reads_in_any_order: bool,
     /// The number of the next frame.
     pub sequence: u32,
+    /// The most bytes in a sideband frame, or 0 if there is no sideband.
+    pub sideband_size: usize,
     qp: Qp,
     token: u32,
     posted: Frames,
     completed: Frames,
     unsignalled: u32,
     reads: u32,
+    one_sided: u32,
     is_probing: bool,
 }
 
@@ -89,12 +92,14 @@ impl WorkQueues {
             always_wants_receipts: false,
             reads_in_any_order: !layout.options.in_order,
             sequence: 0,
+            sideband_size: 0,
             qp,
             token,
             posted: Frames::default(),
             completed: Frames::default(),
             unsignalled: 0,
             reads: 0,
+            one_sided: 0,
             is_probing: false,
         }
     }
@@ -131,8 +136,39 @@ impl WorkQueues {
 
     /// How many data frames can be sent now.
     pub fn room(&self) -> u32 {
-        let places = self.block.data_count() - u32::from(self.posted.data.wrapping_sub(self.completed.data));
+        let unborrowed = self.data_places() - self.one_sided.saturating_sub(ONE_SIDED_SENDS);
+        let places = self.block.data_count().min(unborrowed) - self.data_in_flight();
         if self.is_open { places.min(self.credits.for_data()) } else { 0 }
+    }
+
+    fn data_in_flight(&self) -> u32 {
+        self.posted.data.wrapping_sub(self.completed.data).into()
+    }
+
+    /// The send queue's places for data frames.
+    fn data_places(&self) -> u32 {
+        self.block.data_count().max(self.layout.options.frames)
+    }
+
+    /// A quarter of the data frames' places is never lent, because so many may wait for a signalled one.
+    pub fn one_sided_room(&self) -> u32 {
+        let places = self.data_places();
+        let lent = places - self.data_in_flight().max(places.div_ceil(4));
+        if self.is_open { (ONE_SIDED_SENDS + lent).saturating_sub(self.one_sided) } else { 0 }
+    }
+
+    pub fn post_one_sided(&mut self, device: &mut dyn Device, requests: &[OneSidedRequest]) -> Result<()> {
+        self.one_sided += requests.len() as u32;
+        let build = |&OneSidedRequest { direction, local, remote }: &OneSidedRequest| {
+            let id = self.id(Work::OneSided(direction));
+            let mut request = match direction {
+                Direction::Read => SendRequest::read(id, local, remote),
+                Direction::Write => return SendRequest::write(id, local, remote),
+            };
+            request.flags.set(SendFlags::IN_ANY_ORDER, cfg!(feature = "shm") && !self.layout.options.in_order);
+            request
+        };
+        requests.chunks(BATCH).try_for_each(|some| self.post(device, &mut some.iter().map(build).collect()))
     }
 
     /// The sender has more than there is room for. Returns whether a report is now due, to ask the peer to grow.
@@ -226,7 +262,31 @@ impl WorkQueues {
     }
 
     pub fn may_send_report(&self) -> bool {
-        self.is_open && self.credits.allow_control() && self.controls_in_flight() < CONTROL_CREDITS
+        self.is_open && self.credits.allow_control() && self.controls_in_flight() < self.credits.control_window()
+    }
+
+    /// A report must always find a credit and a place.
+    pub fn may_send_sideband(&self) -> bool {
+        self.is_open
+            && self.credits.controls_left() > 1
+            && self.controls_in_flight() + 1 < self.credits.control_window()
+    }
+
+    pub fn send_sideband(&mut self, device: &mut dyn Device, head: &[u8], tail: Option<Buffer>) -> Result<()> {
+        let (start, length) = (Kind::Sideband.header_size(), head.len() + tail.map_or(0, |tail| tail.length));
+        if tail.is_none() && start + length <= MAX_CONTROL_FRAME {
+            return self.send_control(device, Kind::Sideband, false, head);
+        }
+        // The frame takes its number only once nothing can refuse its bytes, so that an abort can follow.
+        let place = self.block.control(self.posted.control, start + length);
+        Source::Slice(head).copy_to(device, place.after(start))?;
+        tail.map_or(Ok(()), |tail| Source::Region(tail).copy_to(device, place.after(start + head.len())))?;
+        let mut header = [0; MAX_CONTROL_FRAME];
+        self.credits.spend_on_control();
+        self.header(Kind::Sideband, false, length).emit(&mut header);
+        Source::Slice(&header[..start]).copy_to(device, place)?;
+        (self.posted.control, self.unsignalled) = (self.posted.control.wrapping_add(1), 0);
+        Ok(device.post_send(self.qp, &[SendRequest::send(self.id(Work::Frame), sge(place))])?)
     }
 
     pub fn send_control(&mut self, device: &mut dyn Device, kind: Kind, wants_report: bool, body: &[u8]) -> Result<()> {
@@ -275,6 +335,9 @@ impl WorkQueues {
         // Soft-iWARP completes later frames while a READ waits for its data, so its counts may be old.
         if matches!(work, Work::BounceRead | Work::Read | Work::LastRead(_)) {
             return self.reads.checked_sub(1).map(|left| self.reads = left).is_some();
+        }
+        if let Work::OneSided(_) = work {
+            return self.one_sided.checked_sub(1).map(|left| self.one_sided = left).is_some();
         }
         let (from, to) = (self.completed, self.posted);
         if posted.data.wrapping_sub(from.data) > to.data.wrapping_sub(from.data)

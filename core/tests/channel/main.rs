@@ -1,6 +1,7 @@
 //! Two channels on two software devices, on a virtual clock.
 
 mod closing;
+mod device_memory;
 mod direct;
 mod exposure;
 mod flow;
@@ -13,5 +14,6 @@ mod liveness;
 mod long_paths;
 mod messages;
 mod setup;
+mod sideband;
 mod suspicion;
 mod unreliable;

@@ -40,7 +40,7 @@ fn a_thousand_channels_share_one_completion_queue_and_one_region() {
         assert!(ready(channel.read(&mut devices[1], &mut bytes)).is_last);
         assert_eq!(bytes, [peer as u8; 200]);
     }
-    assert!(size_of::<Channel>() < 2200, "a channel takes {} bytes", size_of::<Channel>());
+    assert!(size_of::<Channel>() < 2350, "a channel takes {} bytes", size_of::<Channel>());
 }
 
 #[test]

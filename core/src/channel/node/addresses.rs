@@ -1,7 +1,7 @@
 //! Room for the GID tables of this host and of one caller.
 
 use super::{Environment, NodeConfig};
-use crate::connect::{HandshakeError, PeerId, parse_ports};
+use crate::connect::{HandshakeError, PeerId, parse_ports_and_rest};
 use crate::gid::{GidError, PortTable, rank, usable};
 use crate::mem::{Arena, FixedVec, Footprint};
 use crate::types::{GidEntry, LinkLayer, Name, PortNumber};
@@ -11,9 +11,9 @@ const GIDS_A_PORT: usize = 16;
 
 type Table = PortTable<heapless::Vec<GidEntry, GIDS_A_PORT>>;
 
-/// The bytes of a call's body, if every name is as long as it can be.
+/// The bytes of a call's body, with its local rank, if every name is as long as it can be.
 pub(super) const fn longest_body(ports: u8) -> usize {
-    2 + ports as usize * (86 + GIDS_A_PORT * 83)
+    2 + ports as usize * (86 + GIDS_A_PORT * 83) + size_of::<u16>()
 }
 
 /// Each table that counts comes before `count`.
@@ -78,9 +78,11 @@ impl<'s> Tables<'s> {
         unusable.filter(|_| self.count == 0).map_or(Ok(()), Err)
     }
 
-    pub fn parse(&mut self, body: &[u8]) -> Result<(), HandshakeError> {
+    /// Returns what follows the ports.
+    pub fn parse<'a>(&mut self, body: &'a [u8]) -> Result<&'a [u8], HandshakeError> {
         self.count = 0;
-        parse_ports(body, |gids: &mut heapless::Vec<_, _>, entry| drop(gids.push(entry)), |table| self.push(table, 0))
+        let append = |gids: &mut heapless::Vec<_, _>, entry| drop(gids.push(entry));
+        parse_ports_and_rest(body, append, |table| self.push(table, 0))
     }
 }
 

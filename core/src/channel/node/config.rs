@@ -41,6 +41,11 @@ pub struct NodeConfig {
     /// Whether completion queues are added as connections come, so that a few pin little memory. See [`Node::queues`](super::Node::queues).
     #[doc(hidden)]
     pub adds_queues: bool,
+    /// Whether its channels have [room for transfers](crate::channel::Layout::with_transfers). The owner must then take their sideband frames.
+    #[doc(hidden)]
+    pub has_transfers: bool,
+    /// Its number among the processes of its host, which then take turns on ports that are equally good. None by default.
+    pub local_rank: Option<u16>,
 }
 
 impl NodeConfig {
@@ -60,6 +65,8 @@ impl NodeConfig {
             widens_windows: false,
             separates_domains: false,
             adds_queues: false,
+            has_transfers: false,
+            local_rank: None,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What a node's connections on one device share: a protection domain and completion queues.
 
-use super::NodeConfig;
+use super::{Environment, NodeConfig};
 use crate::channel::{Layout, Result};
+use crate::mem::FixedVec;
 use crate::verbs::{self, Cq, Device, Pd};
 
 /// Where queues are added, the first serves this many connections, and each further one this many times more.
@@ -33,7 +34,9 @@ pub(super) struct Domain {
 
 impl Domain {
     pub fn open(device: &mut dyn Device, config: &NodeConfig) -> Result<Self> {
-        let layout = Layout::best(&config.channel, &device.info().capabilities)?;
+        let capabilities = device.info().capabilities;
+        let layout = Layout::best(&config.channel, &capabilities)?;
+        let layout = if config.has_transfers { layout.with_transfers(&capabilities) } else { layout };
         let layout = match (config.grows_windows, config.widens_windows) {
             (true, true) => layout.widening(),
             (true, false) => layout.growing(),
@@ -47,6 +50,19 @@ impl Domain {
             domain.unserved = 0;
         }
         Ok(domain)
+    }
+
+    pub fn find_or_open<'a>(
+        domains: &'a mut FixedVec<'_, Option<Self>>,
+        environment: &mut dyn Environment,
+        device: usize,
+        config: &NodeConfig,
+    ) -> Result<&'a mut Self> {
+        domains.grow_to(device + 1, None);
+        Ok(match &mut domains[device] {
+            Some(domain) => domain,
+            none => none.insert(Self::open(environment.device(device), config)?),
+        })
     }
 
     pub fn queues(&self) -> impl Iterator<Item = Cq> {

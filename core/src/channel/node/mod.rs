@@ -190,6 +190,12 @@ impl<'s, M> Node<'s, M> {
         domain.queues().next().map(|cq| (domain.pd, cq))
     }
 
+    /// The shared protection domain on a device. It is made now, if no connection has needed it yet.
+    #[doc(hidden)]
+    pub fn open_domain(&mut self, environment: &mut dyn Environment, device: usize) -> Result<Pd> {
+        Domain::find_or_open(&mut self.domains, environment, device, &self.config).map(|domain| domain.pd)
+    }
+
     /// All of its completion queues on a device. There is only one, unless it [adds more](NodeConfig::adds_queues).
     #[doc(hidden)]
     pub fn queues(&self, device: usize) -> impl Iterator<Item = Cq> {

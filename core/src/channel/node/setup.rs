@@ -11,7 +11,8 @@ use super::{BootstrapMessage, Environment, Message, Node};
 use crate::channel::Role;
 use crate::connect::cm::REJECT_DATA;
 use crate::connect::{
-    Action, Actions, Answer, HandshakeError, Offer, PeerId, Reason, Signal, Source, Step, choose_pair, emit_ports,
+    Action, Actions, Answer, HandshakeError, LocalRanks, Offer, PeerId, Reason, Signal, Source, Step,
+    choose_spread_pair, emit_ports,
 };
 use crate::mem::Key;
 use crate::qp::QpAttrs;
@@ -135,7 +136,10 @@ impl<M: Message> Node<'_, M> {
         let mut outgoing = Filler { buffer: &mut self.outgoing[..room], length: 0 };
         outgoing.put(&signal.to_bytes());
         match (step, offer, source, failure) {
-            (Step::Call { .. }, ..) if !uses_manager => emit_ports(self.own_ports.ports(), |piece| outgoing.put(piece)),
+            (Step::Call { .. }, ..) if !uses_manager => {
+                emit_ports(self.own_ports.ports(), |piece| outgoing.put(piece));
+                self.config.local_rank.into_iter().for_each(|rank| outgoing.put(&rank.to_be_bytes()));
+            }
             (Step::Answer, ..) if uses_manager => outgoing.put(&terms),
             (Step::Answer, Some(offer), Some(source), _) => {
                 Answer::new(source, offer).emit(|piece| outgoing.put(piece))
@@ -161,10 +165,12 @@ impl<M: Message> Node<'_, M> {
             let key = self.create_managed(environment, peer, Role::Responder)?;
             return self.take_terms(key, body);
         }
-        self.callers_ports.parse(body)?;
+        let callers_rank = self.callers_ports.parse(body)?.first_chunk().copied().map(u16::from_be_bytes);
+        let ranks = LocalRanks { listener: self.config.local_rank, caller: callers_rank };
         self.own_ports.read(environment, &self.config, peer).map_err(Failure::Gid)?;
         let own = self.own_ports.ports();
-        let (pair, source) = choose_pair(own, self.callers_ports.ports(), failed).map_err(Failure::Gid)?;
+        let (pair, source) =
+            choose_spread_pair(own, self.callers_ports.ports(), failed, ranks).map_err(Failure::Gid)?;
         let (device, port) = (self.own_ports.device_of(pair.local.port), own[pair.local.port].number);
         let key = self.create(environment, peer, device, Role::Responder)?;
         self.connections[key].callers_source = Some(source);
@@ -217,11 +223,7 @@ impl<M: Message> Node<'_, M> {
         role: Role,
     ) -> Result<Key, Failure> {
         let key = self.connections.vacancy().ok_or(Failure::Full)?;
-        self.domains.grow_to(device + 1, None);
-        let domain = match &mut self.domains[device] {
-            Some(domain) => domain,
-            none => none.insert(Domain::open(environment.device(device), &self.config)?),
-        };
+        let domain = Domain::find_or_open(&mut self.domains, environment, device, &self.config)?;
         let own_pd = self.config.separates_domains.then(|| environment.device(device).create_pd()).transpose()?;
         let connection = Connection::create(environment, (device, domain), (key, peer), role, own_pd);
         self.connections.insert(key, connection.inspect_err(|_| free_pd(environment, device, own_pd))?);

@@ -30,6 +30,8 @@ pub struct Watched {
     pub usage: Usage,
     /// The first, which must keep to single frames.
     pub main_qp: Option<Qp>,
+    /// A region that passes for a dmabuf, and the pages that the processor gets for it. Only requests reach its bytes.
+    pub device_memory: Option<(Mr, Memory)>,
 }
 
 macro_rules! forward {
@@ -45,7 +47,6 @@ impl Device for Watched {
     forward! {
         fn port(&self, port: PortNumber) -> Result<Port>;
         fn gid(&self, port: PortNumber, index: u8) -> Result<Option<GidEntry>>;
-        fn region(&self, mr: Mr) -> Result<RegionInfo>;
         fn query_qp(&self, qp: Qp) -> Result<QpInfo>;
         fn statistics(&self, qp: Qp) -> Result<Statistics>;
         fn counters(&self) -> Option<Counters>;
@@ -80,6 +81,14 @@ impl Device for Watched {
         info
     }
 
+    fn region(&self, mr: Mr) -> Result<RegionInfo> {
+        let mut info = self.inner.region(mr)?;
+        if self.device_memory.as_ref().is_some_and(|(its, _)| *its == mr) {
+            info.kind = MemoryKind::Dmabuf(FileOffset { descriptor: -1, offset: 0 });
+        }
+        Ok(info)
+    }
+
     fn places_in_order(&self, _: Qp) -> bool {
         self.places_in_order
     }
@@ -94,11 +103,17 @@ impl Device for Watched {
 
     fn read_region(&self, mr: Mr, offset: usize, into: &mut [u8]) -> Result<()> {
         self.usage.copied.update(|bytes| bytes + into.len());
+        if let Some((_, pages)) = self.device_memory.as_ref().filter(|(its, _)| *its == mr) {
+            pages.read(offset, into).unwrap();
+        }
         self.inner.read_region(mr, offset, into)
     }
 
     fn write_region(&mut self, mr: Mr, offset: usize, from: &[u8]) -> Result<()> {
         self.usage.copied.update(|bytes| bytes + from.len());
+        if let Some((_, pages)) = self.device_memory.as_mut().filter(|(its, _)| *its == mr) {
+            pages.write(offset, from).unwrap();
+        }
         self.inner.write_region(mr, offset, from)
     }
 

@@ -17,6 +17,8 @@ pub struct Setup {
     pub grows: [bool; 2],
     /// Whether that may outgrow its options.
     pub widens: [bool; 2],
+    /// Whether each side has room for transfers.
+    pub transfers: [bool; 2],
 }
 
 /// Options with a short timeout, so that a test of silence has few keep-alives to run through.
@@ -35,6 +37,7 @@ pub const RC: Setup = Setup {
     qps: 1,
     grows: [false; 2],
     widens: [false; 2],
+    transfers: [false; 2],
 };
 pub const UC: Setup = Setup { transport: Transport::Uc, ..RC };
 pub const THUNDERBOLT: Setup = Setup { is_thunderbolt: true, options: [hasty(16 << 10, 8); 2], ..UC };

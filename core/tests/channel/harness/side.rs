@@ -50,6 +50,7 @@ pub fn device(host: u8, setup: &Setup, qps: u32) -> Watched {
         places_in_order: false,
         usage: Usage::default(),
         main_qp: None,
+        device_memory: None,
     }
 }
 
@@ -64,6 +65,8 @@ impl Side {
         let layout = Layout::new(options, setup.transport, &device.info().capabilities).unwrap();
         let layout = if setup.grows[usize::from(host) - 1] { layout.growing() } else { layout };
         let layout = if setup.widens[usize::from(host) - 1] { layout.widening() } else { layout };
+        let has_transfers = setup.transfers[usize::from(host) - 1];
+        let layout = if has_transfers { layout.with_transfers(&device.info().capabilities) } else { layout };
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
         let qp = device.create_qp(&layout.qp_spec(pd, cq)).unwrap();
         let mr = device.register(pd, memory(vec![0; BLOCK_OFFSET + layout.block_size()]), layout.access()).unwrap();
