@@ -153,7 +153,7 @@ pub enum Error {
         /// The most that the call allowed.
         limit: u64,
     },
-    /// The `register` of a connection or a node failed, for any cause but [`Error::Stalled`].
+    /// The `register` or `expose` of a connection or a node failed, for any cause but [`Error::Stalled`].
     #[error("{cause}")]
     #[non_exhaustive]
     Unregistered {
@@ -181,6 +181,9 @@ pub enum Error {
     /// A channel refused a call, and goes on.
     #[error(transparent)]
     Channel(#[from] ChannelError),
+    /// A region or a one-sided transfer was refused, and the connection goes on.
+    #[error(transparent)]
+    Transfer(#[from] crate::transfer::TransferError),
 }
 
 fn describe(liveness: Option<Liveness>) -> &'static str {

@@ -1,7 +1,8 @@
 //! RDMA verbs for hosted programs.
 //!
 //! A [`Connection`] carries ordered messages or a byte stream to one peer, and a [`Node`] carries
-//! messages to any number, which it connects on first use. A [`Group`] runs collectives among the ranks of a job.
+//! messages to any number, which it connects on first use. Both also READ and WRITE their peers' memory, by
+//! [`transfer`]s. A [`Group`] runs collectives among the ranks of a job.
 //!
 //! Below those, a [`Context`] is an open device. It implements [`Device`], and adds waits and a thread that
 //! keeps answering peers while the program computes. A [`Listener`] and a [`Peer`] connect queue
@@ -37,6 +38,7 @@ mod thread;
 mod time;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+pub mod transfer;
 mod words;
 
 pub use bootstrap::{DEFAULT_PORT, Listener, Peer, cm};

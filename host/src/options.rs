@@ -13,7 +13,7 @@ use verbcore_core::gid::Filter;
 use verbcore_core::soft::Limits;
 use verbcore_core::types::{Mtu, PKey};
 
-use crate::device::choice;
+use crate::device::{choice, select};
 use crate::duration::{DURATION_FORMS, parse_delay, parse_duration};
 use crate::link::{LINK_FORMS, SHARE_FORMS, parse_links, parse_share};
 use crate::{DeviceChoice, Error, Faults, Links, LogLevel, Reactor, Result};
@@ -99,6 +99,9 @@ pub struct Options {
     /// How many of those, or of an acceptor's callers, can be connected at once: 16,384 by default, or what the
     /// device allows.
     pub max_connections: u32,
+    /// This process's number among those of its host. Nodes and connections with different numbers take different NICs,
+    /// where several are equally good. `VERBCORE_LOCAL_RANK` sets it, or else a launcher's variable such as `LOCAL_RANK`.
+    pub local_rank: Option<u16>,
 }
 
 /// A way to meet. Both sides must use the same.
@@ -145,6 +148,7 @@ impl Default for Options {
             connect: ConnectOptions::default(),
             max_peers: 1 << 16,
             max_connections: 16_384,
+            local_rank: None,
         }
     }
 }
@@ -179,6 +183,8 @@ impl Options {
             connect: network_from_env()?,
             faults: faults_from_env()?,
             links: links_from_env()?,
+            local_rank: parsed("VERBCORE_LOCAL_RANK", "a number from 0 to 65535", |text| text.parse().ok())?
+                .or_else(select::launchers_local_rank),
             device: parsed("VERBCORE_DEVICE", choice::EXPECTED, |text| text.parse().ok())?.unwrap_or_default(),
             timeout: timeout.unwrap_or(default.timeout),
             is_timeout_set: timeout.is_some(),

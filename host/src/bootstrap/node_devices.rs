@@ -125,6 +125,12 @@ impl NodeDevices {
         ))
     }
 
+    /// The usable ports of the RDMA devices, each with the index of its device.
+    pub fn nic_ports(&self, io: &Io) -> Vec<(usize, PortInfo)> {
+        let ports_of = |device| self.usable_ports(io, device..device + 1).unwrap_or_default();
+        (0..self.rdma).flat_map(|device| ports_of(device).into_iter().map(move |port| (device, port))).collect()
+    }
+
     fn usable_ports(&self, io: &Io, devices: Range<usize>) -> Result<Vec<PortInfo>> {
         let ports = self.list[devices].iter().flat_map(|device| ports::of_device(&*io.devices[*device].opened.device));
         ports::offer(ports.flatten().collect(), &self.options.filter())

@@ -41,6 +41,13 @@ pub(crate) fn survey_rdma(options: &Options) -> Survey {
     }
 }
 
+/// The number that a launcher has given this process among those of its host. The innermost launcher comes first.
+pub(crate) fn launchers_local_rank() -> Option<u16> {
+    let names = ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
+    // These are other programs' variables, so one that makes no sense here is no error.
+    names.into_iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok())
+}
+
 /// What a host would use before it knows its peer.
 pub(crate) enum Preferred {
     Open(Box<Opened>),

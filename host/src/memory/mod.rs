@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod exposed;
 pub(crate) mod regions;
 #[cfg(target_os = "linux")]
 pub(crate) mod shared;

@@ -2,7 +2,7 @@
 
 use verbcore_core::channel::{Abort, Buffer, Channel, ChannelError, Liveness};
 use verbcore_core::connect::{PeerId, Reason};
-use verbcore_core::verbs::{Memory, RegionSpec, RegisterError};
+use verbcore_core::verbs::{Memory, MemoryKind, RegionSource, RegionSpec, RegisterError};
 
 use super::driver::{Kind, NodeDriver};
 use super::environment::Queued;
@@ -10,6 +10,7 @@ use super::inbox::healthy;
 use super::peer::{Ending, PeerState};
 use crate::bootstrap::path_check::Route;
 use crate::reactor::{FAREWELL, Io};
+use crate::transfer::engine::Owner;
 use crate::{Access, Context, Device, Error, Mr, Reactor, Result, Statistics, time};
 
 /// A send waits while this many bytes, or this many messages, are not yet delivered to its peer.
@@ -63,7 +64,7 @@ impl NodeDriver {
             (Some((channel, device)), Some(state)) => (channel, device, state),
             (_, state) => {
                 let ending = state.filter(|_| self.kind != Kind::Node).and_then(|state| state.ending.clone());
-                return Err(ending.unwrap_or_else(|| Ending::new(Reason::Closed, &Reason::Closed, None)).into());
+                return Err(ending.unwrap_or_else(Ending::closed).into());
             }
         };
         work(channel, io.device(self.host.devices.list[device]), state).map_err(|error| {
@@ -108,7 +109,7 @@ impl NodeDriver {
     /// Registers memory on the device that reaches a connected peer. After a failure it is still in `place`.
     ///
     /// No peer may read the region until the channel exposes it, for a send.
-    pub fn register(&mut self, io: &mut Io, peer: PeerId, place: &mut Option<Memory>) -> Result<Mr> {
+    pub fn register(&mut self, io: &mut Io, peer: PeerId, place: &mut Option<RegionSource>) -> Result<Mr> {
         let access = self.with_channel(io, peer, |channel, _, _| Ok(channel.access()))?;
         let (node, state) = (self.core.node(), self.host.peers.entry(peer));
         let pd = state.own_pd.or(node.domain(state.device).map(|(shared, _)| shared)).unwrap_or_default();
@@ -118,9 +119,10 @@ impl NodeDriver {
         };
         let (list, memory) = (&self.host.devices.list, place.take());
         let memory = memory.ok_or(ChannelError::Misuse("the memory has been registered already"))?;
+        let access = if memory.kind() == MemoryKind::ReadOnly { Access::empty() } else { access };
         let registered = io.devices[list[device]].opened.device.register_counted(pd, RegionSpec::new(memory, access));
         let mr = registered.map_err(|RegisterError { memory, error }| {
-            *place = Some(memory);
+            *place = Some(memory.into());
             Error::from(error)
         })?;
         if regions.len() == regions.capacity() {
@@ -133,7 +135,7 @@ impl NodeDriver {
 
     /// A wrong buffer that got into the queue would fail the connection, and the messages around it.
     pub fn check_source(&mut self, io: &mut Io, peer: PeerId, buffer: Buffer) -> Result<()> {
-        self.with_channel(io, peer, |_, device, _| Ok(buffer.check(device, Access::empty()).map(drop)?))
+        self.with_channel(io, peer, |channel, device, _| channel.check_source(device, buffer))
     }
 
     /// Ends a connection that no handle stands for any more. The peer is forgotten once it has been told.
@@ -147,9 +149,10 @@ impl NodeDriver {
         regions.extend(state.inbox.region().map(|mr| (device, mr)));
         self.leaving.push_back((time::now() + FAREWELL, peer));
         self.call(io, |node, environment, now| node.disconnect(environment, now, peer));
-        if !regions.is_empty() {
+        if !regions.is_empty() || self.transfers.has_regions(Owner::Connection(peer)) {
             self.deregister(io, &[peer], regions);
         }
+        self.release_transfers(io, Owner::Connection(peer), &[peer]);
         // The node could not if a region outlasted the queue pair. While that lives, this fails and the node does it.
         own_pd.into_iter().for_each(|pd| _ = io.device(self.host.devices.list[device]).destroy_pd(pd));
     }

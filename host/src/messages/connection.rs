@@ -293,7 +293,7 @@ impl Drop for Connection {
         // It fails only in a forked child.
         let has_regions = self.node.call(|node, _| {
             let state = node.host.peers.entry(self.peer);
-            Ok(!state.regions.is_empty() || state.inbox.region().is_some())
+            Ok(!state.regions.is_empty() || state.inbox.region().is_some() || node.transfers.has_regions(self.owner()))
         });
         if !self.node.handle.is_async && (has_regions.unwrap_or(false) || !self.reactor().has_thread()) {
             self.give_up(Abort::Dropped, FAREWELL);

@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use verbcore_core::connect::{Identity, PeerId};
-use verbcore_core::types::Instant;
+use verbcore_core::connect::{Identity, PeerId, Reason};
+use verbcore_core::types::{Instant, earliest};
 use verbcore_core::verbs;
 
 use super::environment::{Host, HostEnvironment};
+use super::peer::Ending;
 use super::receipts::Receipts;
 use super::storage::{CoreNode, StoredNode};
 use crate::bootstrap::most_callers;
 use crate::reactor::{Driver, Io, TopicId};
+use crate::transfer::engine::Engine;
 use crate::{Error, Mr, Options, time};
 
 /// The most handshake messages that one run takes, so that callers cannot hold connections up.
@@ -60,6 +62,9 @@ pub(crate) struct NodeDriver {
     pub receipts: Receipts,
     /// Untouched room for the copy of a lent message.
     pub spare: Option<Vec<u8>>,
+    pub transfers: Engine,
+    /// Whether a node keeps its peers' comings and goings as events.
+    pub watches_peers: bool,
 }
 
 impl NodeDriver {
@@ -84,6 +89,8 @@ impl NodeDriver {
             backlog: most_callers(),
             receipts: Receipts::default(),
             spare: None,
+            transfers: Engine::default(),
+            watches_peers: false,
         }
     }
 
@@ -112,14 +119,17 @@ impl NodeDriver {
             if let Some((peer, error)) = self.host.unsent.pop() {
                 self.note_loss_of_stream(io, peer, error);
             }
+            let transfers_due = if self.is_stale { None } else { self.run_transfers(io, now) };
             if !self.is_stale && self.host.unsent.is_empty() {
-                return due.unwrap_or_else(|error| self.note_device_error(io, error));
+                return earliest(due.unwrap_or_else(|error| self.note_device_error(io, error)), transfers_due);
             }
         }
     }
 
     fn note_device_error(&mut self, io: &mut Io, error: verbs::Error) -> Option<Instant> {
         if self.device_error.replace(error).is_none() {
+            let ending = Ending::new(Reason::Broken, &error, None);
+            self.host.peers.ids().into_iter().for_each(|peer| self.end_transfers(io, peer, &ending));
             self.wake_all(io);
         }
         None
@@ -176,6 +186,7 @@ impl Driver for NodeDriver {
         for (index, device) in self.host.devices.list.iter().enumerate() {
             self.core.node().queues(index).for_each(|cq| io.arm(*device, cq));
         }
+        self.transfers.queues().for_each(|(device, cq)| io.arm(self.host.devices.list[device], cq));
     }
 
     fn has_debts(&mut self) -> bool {
@@ -190,6 +201,7 @@ impl Driver for NodeDriver {
     }
 
     fn close(mut self: Box<Self>, io: &mut Io) {
+        self.with_transfers(io, |engine, fabric| engine.close(fabric));
         self.call(io, |node, environment, _| node.release(environment));
         self.host.bootstrap.release(io);
         self.host.devices.release(io);

@@ -87,6 +87,11 @@ impl NodeDriver {
     }
 
     pub fn note_event(&mut self, io: &mut Io, event: Event<Queued>) {
+        if let Event::Closed(peer) = event
+            && let Some(ending) = self.core.channel(peer).map(|(channel, _)| Ending::of(channel))
+        {
+            self.end_transfers(io, peer, &ending);
+        }
         let peer = match event {
             Event::Delivered(peer, message) => {
                 self.host.peers.entry(peer).delivered += 1;
@@ -103,7 +108,7 @@ impl NodeDriver {
                 }
                 peer
             }
-            Event::Disconnected(peer, reason) => self.note_loss(peer, reason),
+            Event::Disconnected(peer, reason) => self.note_loss(io, peer, reason),
             Event::Closed(peer) if self.kind == Kind::Node && !self.has_unread(io, peer) => {
                 self.call(io, |node, environment, now| node.disconnect(environment, now, peer));
                 peer
@@ -139,6 +144,8 @@ impl NodeDriver {
         state.inbox.catch_up(channel);
         // The receiver may exit before it can be asked for one.
         channel.want_receipts();
+        let is_well = channel.failure().is_none() && !channel.is_closed();
+        self.transfers.note_activity(peer, is_well && channel.next_sideband().is_some());
         let was_open = mem::replace(&mut state.is_open, true);
         if self.kind == Kind::Node {
             self.list(peer);
@@ -154,6 +161,7 @@ impl NodeDriver {
             Some(address) if self.kind != Kind::Node => note!(Info, "connected to the peer at {address}"),
             _ => note!(Info, "connected to the peer {}", self.identity(peer)),
         }
+        self.note_coming(peer);
         if is_suspect {
             self.call(io, |node, _, now| node.suspect(now, peer));
         }
@@ -174,8 +182,9 @@ impl NodeDriver {
         }
     }
 
-    fn note_loss(&mut self, peer: PeerId, reason: Reason) -> PeerId {
+    fn note_loss(&mut self, io: &mut Io, peer: PeerId, reason: Reason) -> PeerId {
         let ending = self.ending(peer, reason);
+        self.end_transfers(io, peer, &ending);
         if self.core.node().table().stage(peer) == Some(Stage::Idle) {
             self.host.bootstrap.give_up(peer, &ending.explanation);
         }

@@ -271,7 +271,9 @@ impl Inbox {
             return Ok(Next::Pending);
         }
         self.drop_spare();
-        device.write_region(buffer.mr, buffer.offset, &self.held)?;
+        if !self.held.is_empty() {
+            device.write_region(buffer.mr, buffer.offset, &self.held)?;
+        }
         if self.whole.take().is_some() {
             // Those before it are done too.
             self.catch_up(channel);

@@ -8,7 +8,7 @@ use std::{fmt, mem};
 
 use verbcore_core::channel::{Buffer, ChannelError, Liveness, Next};
 use verbcore_core::connect::{Identity, PeerId, Reason, Stage};
-use verbcore_core::verbs::Memory;
+use verbcore_core::verbs::{Memory, RegionSource};
 
 use super::driver::{Kind, NodeDriver};
 use super::environment::Queued;
@@ -17,6 +17,7 @@ use super::sending::reserve;
 use super::start;
 use crate::bootstrap::MOST_DEVICES;
 use crate::reactor::{FAREWELL, Handle, Io};
+use crate::transfer::engine::Owner;
 use crate::{Canceller, Context, Error, Mr, Options, Reactor, Result, Statistics};
 
 /// Ordered messages to and from any number of peers. Sending to one connects to it if needed.
@@ -268,9 +269,14 @@ impl Node {
     ///
     /// After a failure, a timeout or a cancellation, [`Error::into_memory`] gives the memory back.
     pub fn register(&self, peer: Identity, memory: Memory) -> Result<Mr> {
-        let mut place = Some(memory);
+        self.register_with(peer, memory.into())
+    }
+
+    /// The same for any kind of memory, as [`Connection::register_with`](super::Connection::register_with).
+    pub fn register_with(&self, peer: Identity, source: RegionSource) -> Result<Mr> {
+        let mut place = Some(source);
         let outcome = self.with_peer(peer, |node, io, peer| node.register(io, peer, &mut place).map(Some));
-        outcome.map_err(|error| error.with_memory(place))
+        outcome.map_err(|error| error.with_memory(place.map(RegionSource::into_memory)))
     }
 
     /// Sends a buffer as one message. Leave it alone until [`Node::drain`] has succeeded. If it comes
@@ -380,7 +386,7 @@ fn take_undelivered(node: &mut NodeDriver) -> Result<()> {
 }
 
 /// Each attempt looks its peer up again, because another thread may remove it.
-fn find(node: &NodeDriver, identity: Identity) -> Result<PeerId> {
+pub(super) fn find(node: &NodeDriver, identity: Identity) -> Result<PeerId> {
     let unknown = ChannelError::Misuse("that peer is not known; give its address to add_peer first");
     node.core.node().find(identity).ok_or(Error::Channel(unknown))
 }
@@ -399,6 +405,7 @@ impl Drop for Node {
         _ = self.node.call(|node, io| {
             let (peers, regions) = (node.host.peers.ids(), mem::take(&mut node.regions));
             node.deregister(io, &peers, regions);
+            node.release_transfers(io, Owner::Node, &peers);
             node.topic = None;
             io.waiters.discarded.push(Box::new(mem::replace(&mut node.host.admit, Box::new(|_| false))));
             Ok(())

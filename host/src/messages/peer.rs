@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::net::SocketAddr;
 
+use verbcore_core::channel::{Channel, ChannelError};
 use verbcore_core::connect::{PeerId, Reason};
 
 use super::inbox::Inbox;
@@ -24,6 +25,21 @@ impl Ending {
     /// `words` may be the peer's own.
     pub fn new(reason: Reason, words: &dyn Display, abort_code: Option<u16>) -> Self {
         Self { reason, explanation: printable(words.to_string().as_bytes()), abort_code }
+    }
+
+    pub fn closed() -> Self {
+        Self::new(Reason::Closed, &Reason::Closed, None)
+    }
+
+    /// That of a channel that is over.
+    pub fn of(channel: &Channel) -> Self {
+        match channel.failure() {
+            None => Self::closed(),
+            Some(failure @ (ChannelError::Aborted(_) | ChannelError::PeerAborted(_))) => {
+                Self::new(Reason::Closed, failure, failure.abort_code())
+            }
+            Some(failure) => Self::new(Reason::Broken, failure, None),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A connection's messages between registered buffers.
 
 use verbcore_core::channel::{Buffer, Label};
-use verbcore_core::verbs::Memory;
+use verbcore_core::verbs::{Memory, RegionSource};
 
 use super::connection::Connection;
 use super::driver::NodeDriver;
@@ -30,9 +30,15 @@ impl Connection {
     ///
     /// After a failure, [`Error::into_memory`](crate::Error::into_memory) gives the memory back.
     pub fn register(&self, memory: Memory) -> Result<Mr> {
-        let mut place = Some(memory);
+        self.register_with(memory.into())
+    }
+
+    /// The same for any kind of memory. One that the processor cannot touch, such as a dmabuf, is never copied: each
+    /// message from it or into it goes by READ, or is refused.
+    pub fn register_with(&self, source: RegionSource) -> Result<Mr> {
+        let mut place = Some(source);
         let outcome = self.node.call(|node, io| node.register(io, self.peer, &mut place));
-        outcome.map_err(|error| error.with_memory(place))
+        outcome.map_err(|error| error.with_memory(place.map(RegionSource::into_memory)))
     }
 
     /// Sends a buffer as one message. Leave it alone until [`Connection::drain`] has succeeded.

@@ -153,7 +153,7 @@ fn configure(kind: Kind, identity: Identity, rdma_devices: usize, options: &Opti
         (if config.uses_manager { 1 } else { MOST_DEVICES }, (2 * rdma_devices).max(16) as u8);
     // Connections are strangers to each other, and share no buffer.
     (config.separates_domains, config.adds_queues) = (kind != Kind::Node, true);
-    config.grows_windows = true;
+    (config.grows_windows, config.has_transfers, config.local_rank) = (true, true, options.local_rank);
     // A program that has chosen the size has chosen a limit.
     let sizes = |channel: ChannelOptions| (channel.frames, channel.frame_size);
     config.widens_windows = sizes(options.channel) == sizes(ChannelOptions::default());

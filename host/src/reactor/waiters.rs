@@ -131,7 +131,6 @@ impl Waiters {
     }
 
     /// The next `wake` wakes the task.
-    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     pub fn add_task(&mut self, topic: TopicId, task: &Waker) {
         let tasks = &mut self.topics[topic.0].tasks;
         if !tasks.iter().any(|known| known.will_wake(task)) {

@@ -12,6 +12,9 @@ use verbcore_core::channel::{Abort, Channel};
 use super::{blocking, poll, until};
 use crate::bootstrap::address::numeric_address;
 use crate::messages::Target;
+use crate::messages::one_sided::try_withdraw;
+use crate::transfer::{Batch, Region};
+use crate::verbs::Memory;
 use crate::{Options, Result};
 
 /// A [`Connection`](crate::Connection) whose waits are futures. One task may send while another receives.
@@ -42,7 +45,7 @@ impl Connection {
         Ok(call)
     }
 
-    /// For the calls that do not wait, such as `peer_address`, `liveness` and `finish`.
+    /// For the calls that do not wait, such as `peer_address`, `liveness`, `expose` and `finish`.
     pub fn get_ref(&self) -> &crate::Connection {
         &self.0
     }
@@ -66,6 +69,21 @@ impl Connection {
     /// Done when the peer's program has received all that was sent or written.
     pub async fn drain(&self) -> Result<()> {
         until(&self.0.node, self.0.try_drain()).await
+    }
+
+    /// [Starts](crate::Connection::start_transfer) a transfer, and awaits it. It goes on if it is cancelled.
+    pub async fn transfer(&self, batch: &Batch<'_>) -> Result<()> {
+        self.0.start_transfer(batch)?.await
+    }
+
+    /// As [`Connection::withdraw`](crate::Connection::withdraw). It goes on if it is cancelled, and the next call gets the memory.
+    pub async fn withdraw(&self, region: Region) -> Result<Memory> {
+        until(&self.0.node, try_withdraw(self.0.owner(), region)).await
+    }
+
+    /// As [`Connection::next_notice`](crate::Connection::next_notice).
+    pub async fn next_notice(&self) -> Result<Vec<u8>> {
+        until(&self.0.node, self.0.try_next_notice()).await
     }
 
     /// As [`Connection::close`](crate::Connection::close). If it is cancelled, this side stays finished.

@@ -2,6 +2,10 @@
 
 use super::{BlockingDrop, blocking, until};
 use crate::messages::node::{try_drain, try_send};
+use crate::messages::one_sided::{try_next_event, try_withdraw};
+use crate::transfer::engine::Owner;
+use crate::transfer::{Batch, Event, Region};
+use crate::verbs::Memory;
 use crate::{Identity, Options, Result};
 
 /// A [`Node`](crate::Node) whose waits are futures.
@@ -21,7 +25,7 @@ impl Node {
         blocking(move || crate::Node::bind(&address, identity, &options).map(Self::from)).await
     }
 
-    /// For the calls that do not wait, such as `address` and `add_peer`.
+    /// For the calls that do not wait, such as `address`, `add_peer`, `expose` and `start_transfer`.
     pub fn get_ref(&self) -> &crate::Node {
         self.0.get()
     }
@@ -44,6 +48,21 @@ impl Node {
     /// Done when the peers have received every message.
     pub async fn drain(&self) -> Result<()> {
         until(&self.get_ref().node, try_drain).await
+    }
+
+    /// [Starts](crate::Node::start_transfer) a transfer, and awaits it. It goes on if it is cancelled.
+    pub async fn transfer(&self, peer: Identity, batch: &Batch<'_>) -> Result<()> {
+        self.get_ref().start_transfer(peer, batch)?.await
+    }
+
+    /// As [`Node::withdraw`](crate::Node::withdraw). It goes on if it is cancelled, and the next call gets the memory.
+    pub async fn withdraw(&self, region: Region) -> Result<Memory> {
+        until(&self.get_ref().node, try_withdraw(Owner::Node, region)).await
+    }
+
+    /// As [`Node::next_event`](crate::Node::next_event).
+    pub async fn next_event(&self) -> Result<Event> {
+        until(&self.get_ref().node, try_next_event).await
     }
 
     /// As [`Node::close`](crate::Node::close). It goes on if it is cancelled.

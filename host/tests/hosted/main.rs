@@ -32,5 +32,6 @@ mod stress;
 mod support;
 mod tasks;
 mod tcp_link;
+mod transfers;
 mod two_hosts;
 mod waiting;

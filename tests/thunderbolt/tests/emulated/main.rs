@@ -8,3 +8,4 @@ mod raw;
 mod rules;
 mod shim;
 mod support;
+mod transfers;
