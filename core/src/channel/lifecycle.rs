@@ -266,7 +266,8 @@ impl Channel {
     }
 
     /// Whether such a report is owed, or has not been acknowledged yet.
-    pub(super) fn is_reporting(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_reporting(&self) -> bool {
         self.owes_receipt() || (self.queues.controls_in_flight() > 0 && self.failure.is_none() && !self.is_closed())
     }
 

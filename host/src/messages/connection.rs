@@ -212,7 +212,10 @@ impl Connection {
                 Ok(channel.is_closed().then_some(()))
             })
         });
-        self.node.update(|node, io| node.wake(io, self.peer));
+        self.node.update(|node, io| {
+            node.end_orphan(io, self.peer);
+            node.wake(io, self.peer);
+        });
     }
 
     pub(super) fn wait<T>(&self, attempt: impl Attempt<T>) -> Result<T> {

@@ -63,8 +63,6 @@ pub(crate) struct NodeDriver {
     /// Untouched room for the copy of a lent message.
     pub spare: Option<Vec<u8>>,
     pub transfers: Engine,
-    /// Whether a node keeps its peers' comings and goings as events.
-    pub watches_peers: bool,
 }
 
 impl NodeDriver {
@@ -90,7 +88,6 @@ impl NodeDriver {
             receipts: Receipts::default(),
             spare: None,
             transfers: Engine::default(),
-            watches_peers: false,
         }
     }
 

@@ -145,8 +145,11 @@ impl NodeDriver {
         // The receiver may exit before it can be asked for one.
         channel.want_receipts();
         let is_well = channel.failure().is_none() && !channel.is_closed();
-        self.transfers.note_activity(peer, is_well && channel.next_sideband().is_some());
+        let has_first_request = !self.transfers.note_activity(peer) && is_well && channel.next_sideband().is_some();
         let was_open = mem::replace(&mut state.is_open, true);
+        if has_first_request {
+            self.with_transfers(io, |engine, fabric| engine.note_request(fabric, peer));
+        }
         if self.kind == Kind::Node {
             self.list(peer);
         }
@@ -161,7 +164,7 @@ impl NodeDriver {
             Some(address) if self.kind != Kind::Node => note!(Info, "connected to the peer at {address}"),
             _ => note!(Info, "connected to the peer {}", self.identity(peer)),
         }
-        self.note_coming(peer);
+        self.transfers.note_coming(peer, self.identity(peer));
         if is_suspect {
             self.call(io, |node, _, now| node.suspect(now, peer));
         }

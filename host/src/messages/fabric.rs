@@ -107,40 +107,39 @@ impl NodeDriver {
 
     /// A node keeps comings and goings only once its program shows that it may ask for them. Those who are there come then.
     pub(super) fn watch_peers(&mut self) {
-        if self.kind == Kind::Node && !std::mem::replace(&mut self.watches_peers, true) {
+        if !std::mem::replace(&mut self.transfers.watches_peers, true) {
             for peer in self.host.peers.ids() {
                 if self.core.channel(peer).is_some_and(|(channel, _)| !channel.is_closed()) {
-                    self.note_coming(peer);
+                    self.transfers.note_coming(peer, self.identity(peer));
                 }
             }
         }
     }
 
-    pub(super) fn note_coming(&mut self, peer: PeerId) {
-        if self.watches_peers {
-            let identity = self.identity(peer);
-            self.transfers.events(Owner::Node).note_coming(identity);
+    /// A peer's channel is over, or its attempts are.
+    pub(super) fn end_transfers(&mut self, io: &mut Io, peer: PeerId, ending: &Ending) {
+        if self.transfers.has_session(peer) || self.transfers.watches_peers {
+            let Ending { reason, ref explanation, abort_code } = *ending;
+            let failure = Failure::Disconnected { reason, explanation: explanation.as_str().into(), abort_code };
+            self.with_transfers(io, |engine, fabric| engine.end(fabric, peer, (reason, &failure), time::now()));
         }
     }
 
-    /// A peer's channel is over, or its attempts are.
-    pub(super) fn end_transfers(&mut self, io: &mut Io, peer: PeerId, ending: &Ending) {
-        if self.transfers.has_session(peer) {
-            let Ending { reason, ref explanation, abort_code } = *ending;
-            let failure = Failure::Disconnected { reason, explanation: explanation.as_str().into(), abort_code };
-            self.with_transfers(io, |engine, fabric| engine.end(fabric, peer, &failure, time::now()));
-        }
-        if self.watches_peers {
-            let identity = self.identity(peer);
-            self.transfers.events(Owner::Node).note_going(identity, ending.reason);
-        }
+    /// The program wants no more of a peer, so no transfer may outlive its connection.
+    pub(super) fn end_orphan(&mut self, io: &mut Io, peer: PeerId) {
+        self.with_transfers(io, |engine, fabric| engine.end_orphan(fabric, peer, time::now()));
     }
 
     /// The owner is being dropped, and the queue pairs of its peers are gone if it has regions.
     pub(super) fn release_transfers(&mut self, io: &mut Io, owner: Owner, peers: &[PeerId]) {
-        self.watches_peers = false;
-        let ending = Ending::new(Reason::Closed, &"the transfer's node or connection has been dropped", None);
-        peers.iter().for_each(|peer| self.end_transfers(io, *peer, &ending));
+        self.transfers.watches_peers = false;
+        for peer in peers.iter().copied() {
+            if self.transfers.has_session(peer) {
+                let words = "the transfer's node or connection has been dropped";
+                self.end_transfers(io, peer, &Ending::new(Reason::Closed, &words, None));
+                self.end_orphan(io, peer);
+            }
+        }
         if self.transfers.is_used(owner) {
             let memory = self.with_transfers(io, |engine, fabric| engine.release(fabric, owner));
             io.waiters.discarded.push(Box::new(memory));

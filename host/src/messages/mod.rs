@@ -20,6 +20,8 @@ mod registered;
 mod sending;
 mod start;
 mod storage;
+#[cfg(all(test, target_os = "linux"))]
+mod transfer_tests;
 
 pub use acceptor::Acceptor;
 pub use connecting::Connecting;

@@ -194,7 +194,7 @@ impl Node {
 
     /// Ends the connection to a peer, and frees its queue pair. The peer stays known.
     pub fn disconnect(&self, peer: Identity) -> Result<()> {
-        let peer = self.node.call(|node, io| find(node, peer).inspect(|peer| disconnect(node, io, *peer)))?;
+        let peer = self.node.call(|node, io| find(node, peer).inspect(|peer| dismiss(node, io, *peer)))?;
         self.node.wait(Some(peer), |node, _| Ok(has_left(node, peer).then_some(())))
     }
 
@@ -202,9 +202,7 @@ impl Node {
     pub fn remove_peer(&self, peer: Identity) -> Result<()> {
         self.wait_for(peer, |node, io| {
             let peer = find(node, peer)?;
-            disconnect(node, io, peer);
-            // What was not delivered comes back while its peer still has an identity.
-            node.settle(io, crate::time::now());
+            dismiss(node, io, peer);
             Ok(node.core.with(|node| node.forget(peer)).then(|| drop(node.host.peers.remove(peer))))
         })
     }
@@ -379,6 +377,14 @@ fn need(node: &mut NodeDriver, io: &mut Io, peer: PeerId, losses: &mut Option<u3
 
 fn disconnect(node: &mut NodeDriver, io: &mut Io, peer: PeerId) {
     node.call(io, |node, environment, now| node.disconnect(environment, now, peer));
+}
+
+/// Also ends the transfers that would outlive the connection.
+fn dismiss(node: &mut NodeDriver, io: &mut Io, peer: PeerId) {
+    disconnect(node, io, peer);
+    // What was not delivered comes back while its peer still has an identity.
+    node.settle(io, crate::time::now());
+    node.end_orphan(io, peer);
 }
 
 fn take_undelivered(node: &mut NodeDriver) -> Result<()> {

@@ -71,7 +71,7 @@ impl Node {
                 let ending = node.host.peers.entry(peer).ending.clone();
                 return Err(ending.unwrap_or_else(Ending::closed).into());
             }
-            node.transfers.start(peer, plan, promise);
+            node.with_transfers(io, |engine, fabric| engine.start(fabric, peer, plan, promise));
             Ok(())
         })?;
         Ok(pending)
@@ -118,7 +118,7 @@ impl Connection {
         self.node.call(|node, io| {
             self.check_open(node, io)?;
             node.check_plan(self.owner(), &plan)?;
-            node.transfers.start(self.peer, plan, promise);
+            node.with_transfers(io, |engine, fabric| engine.start(fabric, self.peer, plan, promise));
             Ok(())
         })?;
         Ok(pending)
@@ -132,6 +132,7 @@ impl Connection {
     pub(crate) fn try_next_notice(&self) -> impl Attempt<Vec<u8>> {
         |node: &mut NodeDriver, io: &mut Io| match take_event(node, io, self.owner()) {
             Some(Event::Notice(_, notice)) => Ok(Some(notice)),
+            _ if node.transfers.has_session(self.peer) => Ok(None),
             _ => self.check_open(node, io).map(|()| None),
         }
     }

@@ -15,6 +15,27 @@ use crate::{Mr, Result};
 #[must_use = "its buffer is in use until it is complete"]
 pub struct Transfer(Work);
 
+impl Transfer {
+    /// For passing a transfer through C. It is never 0.
+    #[doc(hidden)]
+    pub const fn to_bits(self) -> u64 {
+        match self.0 {
+            Work::Send(count) => count << 1,
+            Work::Receive(count) => count << 1 | 1,
+        }
+    }
+
+    /// The inverse of `to_bits`.
+    #[doc(hidden)]
+    pub const fn from_bits(bits: u64) -> Option<Self> {
+        match (bits >> 1, bits & 1) {
+            (0, _) => None,
+            (count, 0) => Some(Self(Work::Send(count))),
+            (count, _) => Some(Self(Work::Receive(count))),
+        }
+    }
+}
+
 /// Each direction completes in order, so a count stands for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Work {

@@ -9,7 +9,6 @@ use crate::Access;
 
 /// A range of the local region, and its place in the remote one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
 pub struct Piece {
     /// Its offset in the local region.
     pub local: u64,

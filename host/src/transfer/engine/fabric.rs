@@ -16,6 +16,10 @@ pub(crate) enum Owner {
     Connection(PeerId),
 }
 
+/// Names a session, and never another. A peer may have two: see [`Session::outlive`](super::session::Session::outlive).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct SessionId(pub u64);
+
 pub(crate) trait Fabric: Devices {
     fn options(&self) -> &Options;
 

@@ -25,11 +25,12 @@ use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
+use fabric::SessionId;
 pub(crate) use fabric::{Fabric, Owner};
 use nics::Nics;
 use regions::Regions;
-use session::Session;
-use verbcore_core::connect::PeerId;
+use session::{Served, Session};
+use verbcore_core::connect::{PeerId, Reason};
 use verbcore_core::gid::{Filter, rank};
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Features, Memory, MemoryKind, RegionSource};
@@ -41,7 +42,7 @@ use super::pending::Promise;
 use super::region::{REMOTE_RIGHTS, RegionId};
 use super::{Audience, Failure, Region, TransferError};
 use crate::memory::exposed::ExposedMemory;
-use crate::{Access, Cq, Error, Result, os};
+use crate::{Access, Cq, Error, Identity, Result, os};
 
 /// How often rails and withdrawals are looked at when nothing happens.
 const TICK: Duration = Duration::from_millis(250);
@@ -50,8 +51,8 @@ const TICK: Duration = Duration::from_millis(250);
 struct Scope {
     regions: Regions,
     events: Events,
-    /// The peers whose notices wait for room among those.
-    awaiting_room: VecDeque<PeerId>,
+    /// The sessions whose notices wait for room among those.
+    awaiting_room: VecDeque<SessionId>,
 }
 
 /// What a session works with.
@@ -72,9 +73,16 @@ impl Env<'_> {
 #[derive(Default)]
 pub(crate) struct Engine {
     scopes: HashMap<Owner, Scope>,
-    sessions: HashMap<PeerId, Session>,
+    sessions: HashMap<SessionId, Session>,
+    last_session: SessionId,
+    /// The session of each peer's present connection, or of the one to come.
+    current: HashMap<PeerId, SessionId>,
+    /// Each peer's session that has outlived its connection, and why the peer has gone, if the program has yet to hear.
+    orphans: HashMap<PeerId, (SessionId, Option<Reason>)>,
+    /// Whether a node keeps its peers' comings and goings as events.
+    pub watches_peers: bool,
     /// The sessions that may have work.
-    listed: Vec<PeerId>,
+    listed: Vec<SessionId>,
     nics: Nics,
     /// The regions that are being withdrawn, and are still on a device.
     withdrawing: Vec<(Owner, RegionId)>,
@@ -86,9 +94,9 @@ fn scope_of(scopes: &mut HashMap<Owner, Scope>, owner: Owner) -> &mut Scope {
     scopes.entry(owner).or_insert_with(new)
 }
 
-fn list(listed: &mut Vec<PeerId>, peer: PeerId, session: &mut Session) {
+fn list(listed: &mut Vec<SessionId>, id: SessionId, session: &mut Session) {
     if !mem::replace(&mut session.is_listed, true) {
-        listed.push(peer);
+        listed.push(id);
     }
 }
 
@@ -148,10 +156,10 @@ impl Engine {
             return Ok(regions.remove(id));
         }
         self.withdrawing.extend(holders.is_some().then_some((owner, id)));
-        for peer in holders.into_iter().flatten() {
-            if let Some(session) = self.sessions.get_mut(&peer) {
+        for holder in holders.into_iter().flatten() {
+            if let Some(session) = self.sessions.get_mut(&holder) {
                 session.stream.send(&Message::Revoke(id));
-                list(&mut self.listed, peer, session);
+                list(&mut self.listed, holder, session);
             }
         }
         Ok(None)
@@ -167,12 +175,10 @@ impl Engine {
     }
 
     /// The plan has been [checked](Engine::check). The peer is connected, or its attempts have an outcome to come.
-    pub fn start(&mut self, peer: PeerId, plan: Plan, promise: Promise) {
-        self.note_activity(peer, true);
-        self.sessions.entry(peer).and_modify(|session| session.requester.add(plan, promise));
+    pub fn start(&mut self, fabric: &dyn Fabric, peer: PeerId, plan: Plan, promise: Promise) {
+        self.open_session(fabric, peer).requester.add(plan, promise);
     }
 
-    /// The owner's events. Comings and goings are kept only from when it has been [used](Engine::is_used).
     pub fn events(&mut self, owner: Owner) -> &mut Events {
         &mut scope_of(&mut self.scopes, owner).events
     }
@@ -180,10 +186,10 @@ impl Engine {
     /// Lets waiting notices take the room that the program has made among the events.
     pub fn refill_events(&mut self, fabric: &mut dyn Fabric, owner: Owner, now: Instant) {
         while let Some(scope) = self.scopes.get_mut(&owner).filter(|scope| scope.events.takes_notices())
-            && let Some(peer) = scope.awaiting_room.pop_front()
+            && let Some(id) = scope.awaiting_room.pop_front()
         {
-            self.sessions.entry(peer).and_modify(|session| session.awaits_room = false);
-            self.serve(fabric, peer, now);
+            self.sessions.entry(id).and_modify(|session| session.awaits_room = false);
+            self.serve(fabric, id, now);
         }
     }
 
@@ -204,52 +210,68 @@ impl Engine {
         self.listed.is_empty() && self.next_tick.is_none() && self.withdrawing.is_empty()
     }
 
-    /// A peer's channel may have news. Without `is_wanted`, that counts only if the peer has a session.
+    /// A peer's channel may have news. Returns whether the peer has a session, which will then look.
     #[inline]
-    pub fn note_activity(&mut self, peer: PeerId, is_wanted: bool) {
-        if is_wanted {
-            list(&mut self.listed, peer, self.sessions.entry(peer).or_insert_with(|| Session::new(peer)));
-        } else if let Some(session) = self.sessions.get_mut(&peer) {
-            list(&mut self.listed, peer, session);
-        }
+    pub fn note_activity(&mut self, peer: PeerId) -> bool {
+        let session = self.current.get(&peer).and_then(|id| Some((*id, self.sessions.get_mut(id)?)));
+        session.map(|(id, session)| list(&mut self.listed, id, session)).is_some()
+    }
+
+    /// A peer's channel has a sideband frame.
+    pub fn note_request(&mut self, fabric: &dyn Fabric, peer: PeerId) {
+        self.open_session(fabric, peer);
+    }
+
+    fn open_session(&mut self, fabric: &dyn Fabric, peer: PeerId) -> &mut Session {
+        let id = *self.current.entry(peer).or_insert_with(|| {
+            self.last_session.0 += 1;
+            self.last_session
+        });
+        let new = || Session::new(id, peer, fabric.owner_of(peer), fabric.identity(peer));
+        let session = self.sessions.entry(id).or_insert_with(new);
+        list(&mut self.listed, id, session);
+        session
     }
 
     /// Does what can be done now, and says when to run again at the latest.
     pub fn run(&mut self, fabric: &mut dyn Fabric, now: Instant) -> Option<Instant> {
         let Self { sessions, listed, .. } = self;
-        let has_more = self.nics.poll(fabric, |fabric, peer, seat, completion| {
-            if let Some(session) = sessions.get_mut(&peer) {
+        let has_more = self.nics.poll(fabric, |fabric, id, seat, completion| {
+            if let Some(session) = sessions.get_mut(&id) {
                 session.handle(fabric, seat, completion);
-                list(listed, peer, session);
+                list(listed, id, session);
             }
         });
         if self.next_tick.take_if(|tick| *tick <= now).is_some() {
-            let with_rails = sessions.iter_mut().filter_map(|(peer, its)| its.tick(fabric, now).then_some((peer, its)));
-            with_rails.for_each(|(peer, session)| list(listed, *peer, session));
+            let with_rails = sessions.iter_mut().filter_map(|(id, its)| its.tick(fabric, now).then_some((id, its)));
+            with_rails.for_each(|(id, session)| list(listed, *id, session));
         }
-        while let Some(peer) = self.listed.pop() {
-            self.sessions.entry(peer).and_modify(|session| session.is_listed = false);
-            self.serve(fabric, peer, now);
+        while let Some(id) = self.listed.pop() {
+            self.sessions.entry(id).and_modify(|session| session.is_listed = false);
+            self.serve(fabric, id, now);
         }
         self.withdrawing.retain(|(owner, id)| {
             let is_done = self.scopes.get_mut(owner).is_none_or(|scope| scope.regions.try_release(fabric, *id, now));
             is_done.then(|| fabric.wake_owner(*owner)).is_none()
         });
-        if !self.withdrawing.is_empty() || self.nics.queues().next().is_some() {
+        if !self.withdrawing.is_empty() || self.nics.has_rails() {
             self.next_tick.get_or_insert(now + TICK);
         }
         if has_more { Some(now) } else { self.next_tick }
     }
 
-    fn serve(&mut self, fabric: &mut dyn Fabric, peer: PeerId, now: Instant) {
-        let Some(session) = self.sessions.get_mut(&peer) else { return };
-        let owner = fabric.owner_of(peer);
-        let Scope { regions, events, awaiting_room } = scope_of(&mut self.scopes, owner);
-        let lacks_room = session.serve(&mut Env { fabric, nics: &mut self.nics, regions, events, now });
-        if lacks_room && !mem::replace(&mut session.awaits_room, true) {
-            awaiting_room.push_back(peer);
+    fn serve(&mut self, fabric: &mut dyn Fabric, id: SessionId, now: Instant) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let Scope { regions, events, awaiting_room } = scope_of(&mut self.scopes, session.owner);
+        let (peer, served) =
+            (session.peer, session.serve(&mut Env { fabric, nics: &mut self.nics, regions, events, now }));
+        if served == Served::LacksRoom && !mem::replace(&mut session.awaits_room, true) {
+            awaiting_room.push_back(id);
         }
-        fabric.wake_owner(owner);
+        fabric.wake_owner(session.owner);
+        if served == Served::IsOver {
+            self.end_orphan(fabric, peer, now);
+        }
     }
 
     /// The completion queues to arm before a sleep, each with its device.
@@ -258,19 +280,63 @@ impl Engine {
     }
 
     pub fn has_session(&self, peer: PeerId) -> bool {
-        self.sessions.contains_key(&peer)
+        self.current.contains_key(&peer) || self.orphans.contains_key(&peer)
+    }
+
+    /// A peer has connected.
+    pub fn note_coming(&mut self, peer: PeerId, identity: Identity) {
+        if self.watches_peers {
+            let reason = self.orphans.get_mut(&peer).and_then(|(_, reason)| reason.take());
+            reason.into_iter().for_each(|reason| self.events(Owner::Node).note_going(identity, reason));
+            self.events(Owner::Node).note_coming(identity);
+        }
     }
 
     /// A peer's channel is over, or its attempts are. What had come before that still counts.
-    pub fn end(&mut self, fabric: &mut dyn Fabric, peer: PeerId, failure: &Failure, now: Instant) {
-        if fabric.channel(peer).is_some_and(|(channel, ..)| channel.is_closed()) {
-            self.serve(fabric, peer, now);
+    ///
+    /// Unless a program has closed it, transfers may go on over further rails. The peer has gone only when they end.
+    pub fn end(&mut self, fabric: &mut dyn Fabric, peer: PeerId, (reason, failure): (Reason, &Failure), now: Instant) {
+        if let Some(id) = self.current.remove(&peer) {
+            if fabric.channel(peer).is_some_and(|(channel, ..)| channel.is_closed()) {
+                self.serve(fabric, id, now);
+            }
+            match self.sessions.get_mut(&id) {
+                Some(session) if reason != Reason::Closed && session.can_outlive() => {
+                    session.outlive(failure);
+                    list(&mut self.listed, id, session);
+                    self.end_orphan(fabric, peer, now);
+                    self.orphans.insert(peer, (id, None));
+                }
+                _ => self.remove_session(fabric, id, Some(failure), now),
+            }
         }
-        let Some(session) = self.sessions.remove(&peer) else { return };
-        let Scope { regions, events, awaiting_room } = scope_of(&mut self.scopes, fabric.owner_of(peer));
+        match self.orphans.get_mut(&peer) {
+            Some((_, untold)) => _ = untold.get_or_insert(reason),
+            None => self.note_going(fabric.identity(peer), Some(reason)),
+        }
+    }
+
+    /// Ends the transfers that have outlived a peer's connection.
+    pub fn end_orphan(&mut self, fabric: &mut dyn Fabric, peer: PeerId, now: Instant) {
+        let Some((id, untold)) = self.orphans.remove(&peer) else { return };
+        let identity = self.sessions.get(&id).map(|session| session.identity).unwrap_or_default();
+        self.remove_session(fabric, id, None, now);
+        self.note_going(identity, untold);
+    }
+
+    fn note_going(&mut self, identity: Identity, reason: Option<Reason>) {
+        if let Some(reason) = reason.filter(|_| self.watches_peers) {
+            self.events(Owner::Node).note_going(identity, reason);
+        }
+    }
+
+    fn remove_session(&mut self, fabric: &mut dyn Fabric, id: SessionId, failure: Option<&Failure>, now: Instant) {
+        let Some(session) = self.sessions.remove(&id) else { return };
+        let Scope { regions, events, awaiting_room } = scope_of(&mut self.scopes, session.owner);
         if session.awaits_room {
-            awaiting_room.retain(|other| *other != peer);
+            awaiting_room.retain(|other| *other != id);
         }
+        fabric.wake_owner(session.owner);
         session.end(&mut Env { fabric, nics: &mut self.nics, regions, events, now }, failure);
     }
 

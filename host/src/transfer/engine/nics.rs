@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use verbcore_core::connect::PeerId;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs;
 
-use super::fabric::Fabric;
+use super::fabric::{Fabric, SessionId};
 use crate::{Completion, Cq, PortInfo};
 
 /// The most ports on each host that rails are chosen from, and the most GIDs of each.
@@ -29,7 +28,7 @@ pub(super) struct Seat {
 struct Queue {
     device: usize,
     cq: Cq,
-    peers: [Option<PeerId>; RAILS_A_QUEUE],
+    sessions: [Option<SessionId>; RAILS_A_QUEUE],
     has_failed: bool,
 }
 
@@ -65,10 +64,10 @@ impl Nics {
         fabric: &mut dyn Fabric,
         device: usize,
         depth: u32,
-        peer: PeerId,
+        session: SessionId,
     ) -> verbs::Result<(Seat, Cq)> {
         let vacancy = |(place, queue): (usize, &Queue)| {
-            let token = queue.peers.iter().position(Option::is_none)?;
+            let token = queue.sessions.iter().position(Option::is_none)?;
             (queue.device == device && !queue.has_failed).then_some((place, token))
         };
         let (queue, token) = match self.queues.iter().enumerate().find_map(vacancy) {
@@ -76,21 +75,25 @@ impl Nics {
             None => {
                 // A destroyed queue pair may leave completions behind.
                 let cq = fabric.device(device).create_cq((RAILS_A_QUEUE as u32 + 1) * depth)?;
-                self.queues.push(Queue { device, cq, peers: [None; RAILS_A_QUEUE], has_failed: false });
+                self.queues.push(Queue { device, cq, sessions: [None; RAILS_A_QUEUE], has_failed: false });
                 (self.queues.len() - 1, 0)
             }
         };
-        self.queues[queue].peers[token] = Some(peer);
+        self.queues[queue].sessions[token] = Some(session);
         Ok((Seat { queue, token: token as u32 }, self.queues[queue].cq))
     }
 
     pub fn free_seat(&mut self, seat: Seat) {
-        self.queues[seat.queue].peers[seat.token as usize] = None;
+        self.queues[seat.queue].sessions[seat.token as usize] = None;
     }
 
     /// Whether the seat's queue can no longer be polled.
     pub fn has_failed(&self, seat: Seat) -> bool {
         self.queues[seat.queue].has_failed
+    }
+
+    pub fn has_rails(&self) -> bool {
+        self.queues.iter().flat_map(|queue| &queue.sessions).any(Option::is_some)
     }
 
     /// Those that have rails, each with its device.
@@ -102,7 +105,7 @@ impl Nics {
     pub fn poll(
         &mut self,
         fabric: &mut dyn Fabric,
-        mut handle: impl FnMut(&mut dyn Fabric, PeerId, Seat, &Completion),
+        mut handle: impl FnMut(&mut dyn Fabric, SessionId, Seat, &Completion),
     ) -> bool {
         let mut has_more = false;
         for (place, queue) in self.queues.iter_mut().enumerate().filter(|(_, queue)| queue.is_used()) {
@@ -111,8 +114,8 @@ impl Nics {
             (queue.has_failed, has_more) = (polled.is_err(), has_more || polled == Ok(BATCH));
             for completion in &completions[..polled.unwrap_or(0)] {
                 let token = verbcore_core::channel::token(completion);
-                if let Some(Some(peer)) = queue.peers.get(token as usize) {
-                    handle(fabric, *peer, Seat { queue: place, token }, completion);
+                if let Some(Some(session)) = queue.sessions.get(token as usize) {
+                    handle(fabric, *session, Seat { queue: place, token }, completion);
                 }
             }
         }
@@ -126,6 +129,6 @@ impl Nics {
 
 impl Queue {
     fn is_used(&self) -> bool {
-        !self.has_failed && self.peers.iter().any(Option::is_some)
+        !self.has_failed && self.sessions.iter().any(Option::is_some)
     }
 }

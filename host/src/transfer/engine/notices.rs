@@ -77,6 +77,10 @@ impl Notices {
         false
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.unsent.is_empty() && self.unheard.is_empty()
+    }
+
     pub fn into_promises(self) -> impl Iterator<Item = Promise> {
         self.unheard.into_iter().chain(self.unsent.into_iter().map(|(.., promise)| promise))
     }

@@ -11,6 +11,7 @@ use verbcore_core::gid::{Filter, Pair, rank};
 use verbcore_core::types::{GidSlot, Instant, PortNumber};
 
 use super::Env;
+use super::fabric::SessionId;
 use super::nics::{MOST_PORTS, shorten};
 use super::rail::{OwnLink, Phase, Rail};
 use super::stream::Stream;
@@ -28,7 +29,8 @@ const FRAME_SIZE: u32 = 1024;
 
 pub(super) struct Rails {
     peer: PeerId,
-    /// The connection's own is the first, once that is there.
+    session: SessionId,
+    /// The connection's own is the first, while that is there.
     pub all: Vec<Rail>,
     last_id: i32,
     is_asking: bool,
@@ -38,12 +40,29 @@ pub(super) struct Rails {
 }
 
 impl Rails {
-    pub fn new(peer: PeerId) -> Self {
-        Self { peer, all: Vec::new(), last_id: 0, is_asking: false, next_look: Instant::default(), has_settled: false }
+    pub fn new(peer: PeerId, session: SessionId) -> Self {
+        Self {
+            peer,
+            session,
+            all: Vec::new(),
+            last_id: 0,
+            is_asking: false,
+            next_look: Instant::default(),
+            has_settled: false,
+        }
     }
 
     pub fn find(&mut self, id: RailId) -> Option<&mut Rail> {
         self.all.iter_mut().find(|rail| rail.id == id)
+    }
+
+    pub fn main(&self) -> Option<&Rail> {
+        self.all.first().filter(|rail| rail.id == RailId::MAIN)
+    }
+
+    /// The further rails that carry traffic.
+    pub fn further(&self) -> impl Iterator<Item = &Rail> {
+        self.all.iter().filter(|rail| rail.id != RailId::MAIN && rail.phase == Phase::Up)
     }
 
     fn ours(&self) -> impl Iterator<Item = &Rail> {
@@ -61,7 +80,8 @@ impl Rails {
 
     /// Asks for the peer's ports, if this host has some that could carry another rail. The connection is direct.
     pub fn look_for_more(&mut self, env: &mut Env<'_>, stream: &mut Stream) {
-        if self.is_asking || env.now < self.next_look || self.all[0].device >= env.fabric.nic_count() {
+        let is_on_nic = self.main().is_some_and(|main| main.device < env.fabric.nic_count());
+        if self.is_asking || env.now < self.next_look || !is_on_nic {
             return;
         }
         self.next_look = env.now + RETRY;
@@ -181,7 +201,7 @@ impl Rails {
         let capabilities = env.fabric.device(rail.device).info().capabilities;
         let layout = Layout::best(&channel, &capabilities)?.with_transfers(&capabilities).growing();
         let (pd, block) = (env.regions.domain(env.fabric, rail.device)?, allocate_private(layout.block_size())?);
-        let (seat, cq) = env.nics.take_seat(env.fabric, rail.device, layout.cq_depth(), self.peer)?;
+        let (seat, cq) = env.nics.take_seat(env.fabric, rail.device, layout.cq_depth(), self.session)?;
         let (device, spec) = (env.fabric.device(rail.device), LinkSpec { layout, pd, cq, token: seat.token, role });
         let link = Link::create(device, &spec, block).map_err(|refused| refused.error);
         let link = link.inspect_err(|_| env.nics.free_seat(seat))?;

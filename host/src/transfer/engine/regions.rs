@@ -3,11 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use verbcore_core::channel::{Direction, is_device_memory};
-use verbcore_core::connect::PeerId;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{self, Features, Memory, MemoryKind};
 
-use super::fabric::{Fabric, Owner};
+use super::fabric::{Fabric, Owner, SessionId};
 use crate::memory::exposed::ExposedMemory;
 use crate::transfer::batch::{Plan, check_local_range};
 use crate::transfer::region::RegionId;
@@ -18,8 +17,8 @@ pub(super) struct Exposed {
     pub region: Region,
     pub memory: ExposedMemory,
     audience: Audience,
-    /// The peers that have a key.
-    pub holders: HashSet<PeerId>,
+    /// The sessions whose peer has a key.
+    pub holders: HashSet<SessionId>,
     /// How many of this side's transfers have posted requests that name it.
     pub users: u32,
     /// Once it is being withdrawn: when its holders have had their time to answer.
@@ -133,8 +132,8 @@ impl Regions {
         Ok(self.live(id)?.memory.register(fabric, device, pd, access)?)
     }
 
-    /// Returns the peers that must be told, or `None` if that has been done.
-    pub fn start_withdrawal(&mut self, id: RegionId, deadline: Instant) -> Option<Vec<PeerId>> {
+    /// Returns the sessions that must be told, or `None` if that has been done.
+    pub fn start_withdrawal(&mut self, id: RegionId, deadline: Instant) -> Option<Vec<SessionId>> {
         let exposed = self.live(id).ok()?;
         exposed.withdrawal = Some(deadline);
         Some(exposed.holders.iter().copied().collect())

@@ -89,6 +89,11 @@ impl Requester {
         !self.queue.is_empty()
     }
 
+    /// Whether every transfer has had its outcome.
+    pub fn is_idle(&self) -> bool {
+        self.transfers.is_empty() && self.notices.is_idle()
+    }
+
     /// Counts the requests that have succeeded on a rail.
     pub fn collect(&mut self, env: &mut Env<'_>, stream: &mut Stream, rail: &mut Rail, peer: PeerId) {
         let is_main = rail.id == RailId::MAIN;

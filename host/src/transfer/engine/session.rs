@@ -8,6 +8,7 @@ use verbcore_core::qp::{QpAttrs, QpState};
 use verbcore_core::types::Instant;
 
 use super::copies::data_frame;
+use super::fabric::{Owner, SessionId};
 use super::nics::Seat;
 use super::rail::{Phase, Rail};
 use super::rails::Rails;
@@ -15,20 +16,45 @@ use super::requester::Requester;
 use super::stream::{STREAM_FRAME, Stream};
 use super::wire::{DIRECTIONS, Key, Message, RailId, Refusal, Violation};
 use super::{Env, Fabric};
-use crate::Completion;
 use crate::device::ports;
 use crate::transfer::batch::right_for;
 use crate::transfer::region::RegionId;
 use crate::transfer::{Failure, TransferError};
+use crate::{Completion, Identity};
+
+/// What a session needs once its connection has gone.
+struct Orphan {
+    /// How that ended, which is also the failure of the transfers that the further rails cannot finish.
+    failure: Failure,
+    has_sent_finish: bool,
+}
+
+/// What serving a session has led to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Served {
+    GoesOn,
+    /// A notice waits for room among the events.
+    LacksRoom,
+    /// It had outlived its connection, and now has nothing left to do, or no way to do it.
+    IsOver,
+}
 
 pub(super) struct Session {
-    peer: PeerId,
+    id: SessionId,
+    pub peer: PeerId,
+    pub owner: Owner,
+    pub identity: Identity,
     pub stream: Stream,
     rails: Rails,
     pub requester: Requester,
     /// This side's regions whose keys the peer has.
     lent: HashSet<RegionId>,
     is_direct: bool,
+    has_violated: bool,
+    has_peers_finish: bool,
+    /// Since when a frame has waited for bytes before it.
+    gap_since: Option<Instant>,
+    orphan: Option<Orphan>,
     /// Where a frame is read and built.
     frame: Vec<u8>,
     /// Whether the engine has it on its list of those to serve.
@@ -38,10 +64,25 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(peer: PeerId) -> Self {
-        let (stream, requester, lent, frame) = Default::default();
-        let rails = Rails::new(peer);
-        Self { peer, stream, rails, requester, lent, is_direct: false, frame, is_listed: false, awaits_room: false }
+    pub fn new(id: SessionId, peer: PeerId, owner: Owner, identity: Identity) -> Self {
+        Self {
+            id,
+            peer,
+            owner,
+            identity,
+            stream: Stream::default(),
+            rails: Rails::new(peer, id),
+            requester: Requester::default(),
+            lent: HashSet::new(),
+            is_direct: false,
+            has_violated: false,
+            has_peers_finish: false,
+            gap_since: None,
+            orphan: None,
+            frame: Vec::new(),
+            is_listed: false,
+            awaits_room: false,
+        }
     }
 
     /// Takes a completion of one of its further rails.
@@ -58,11 +99,41 @@ impl Session {
         for rail in &mut self.rails.all {
             rail.own.iter_mut().for_each(|own| _ = own.link.channel.progress(fabric.device(rail.device), now));
         }
-        self.rails.all.len() > 1
+        self.rails.all.iter().any(|rail| rail.own.is_some())
     }
 
-    /// Does all that can be done now. Returns whether a notice waits for room among the events.
-    pub fn serve(&mut self, env: &mut Env<'_>) -> bool {
+    pub fn can_outlive(&self) -> bool {
+        self.rails.main().is_some_and(|main| main.bytes == 0)
+            && !self.has_violated
+            && self.rails.further().next().is_some()
+    }
+
+    /// Goes on over the further rails, because the NIC that has failed may be only the connection's own. It then lasts
+    /// until both sides have finished the transfers that they had started.
+    pub fn outlive(&mut self, failure: &Failure) {
+        self.rails.all.retain(|rail| rail.id != RailId::MAIN);
+        self.orphan = Some(Orphan { failure: failure.clone(), has_sent_finish: false });
+    }
+
+    /// Does all that can be done now.
+    pub fn serve(&mut self, env: &mut Env<'_>) -> Served {
+        if self.orphan.is_none() && !self.attach(env) {
+            return Served::GoesOn;
+        }
+        let outcome = self.work(env);
+        self.has_violated |= outcome.is_err();
+        if self.orphan.is_some() {
+            return if self.is_over(env) { Served::IsOver } else { outcome.unwrap_or(Served::IsOver) };
+        }
+        if let Some((main, device, _)) = env.fabric.channel(self.peer) {
+            outcome.err().into_iter().for_each(|violation| main.refuse_sideband(device, violation));
+            main.is_closed().then(|| env.fabric.note_closed_channel());
+        }
+        outcome.unwrap_or(Served::GoesOn)
+    }
+
+    /// Returns whether the connection is there, and can carry transfers.
+    fn attach(&mut self, env: &mut Env<'_>) -> bool {
         let Some((main, _, device)) = env.fabric.channel(self.peer) else { return false };
         if !main.carries_transfers() {
             self.requester.fail_all(env, &Failure::Refused(TransferError::Unsupported));
@@ -72,15 +143,22 @@ impl Session {
             self.is_direct = main.is_direct();
             self.rails.all.push(Rail::new(RailId::MAIN, device, Phase::Up));
         }
-        let outcome = self.work(env);
-        if let Some((main, device, _)) = env.fabric.channel(self.peer) {
-            outcome.err().into_iter().for_each(|violation| main.refuse_sideband(device, violation));
-            main.is_closed().then(|| env.fabric.note_closed_channel());
-        }
-        outcome == Ok(true)
+        !self.has_violated
     }
 
-    fn work(&mut self, env: &mut Env<'_>) -> Result<bool, Violation> {
+    /// For an orphan.
+    fn is_over(&self, env: &Env<'_>) -> bool {
+        let is_idle = self.requester.is_idle();
+        let has_a_way = self.rails.further().any(|rail| is_idle || rail.id.is_ours());
+        // What a new rail has skipped may have been lost with the connection.
+        let is_stuck = self.gap_since.is_some_and(|since| env.now.since(since) > env.fabric.options().channel.timeout);
+        let has_told_all = |rail: &Rail| {
+            rail.sent == self.stream.end() && rail.own.as_ref().is_some_and(|own| !own.link.channel.is_reporting())
+        };
+        !has_a_way || is_stuck || (is_idle && self.has_peers_finish && self.rails.further().any(has_told_all))
+    }
+
+    fn work(&mut self, env: &mut Env<'_>) -> Result<Served, Violation> {
         self.receive(env)?;
         let Self { peer, stream, rails, requester, .. } = self;
         rails.all.iter_mut().for_each(|rail| requester.collect(env, stream, rail, *peer));
@@ -92,8 +170,13 @@ impl Session {
             requester.post(env, stream, rails, *peer, self.is_direct);
         }
         requester.notices.send(stream, &rails.all);
-        let lacks_room = requester.notices.deliver(stream, &rails.all, env.events, env.fabric.identity(*peer));
-        self.send(env).map(|()| lacks_room)
+        let lacks_room = requester.notices.deliver(stream, &rails.all, env.events, self.identity);
+        if let Some(orphan) = self.orphan.as_mut().filter(|_| requester.is_idle())
+            && !std::mem::replace(&mut orphan.has_sent_finish, true)
+        {
+            stream.send(&Message::Finish);
+        }
+        self.send(env).map(|()| if lacks_room { Served::LacksRoom } else { Served::GoesOn })
     }
 
     /// A rail that has started late may have to wait for another, so this goes round until nothing moves.
@@ -126,8 +209,12 @@ impl Session {
             received = match self.stream.receive(&self.frame)? {
                 Some(end) => end,
                 None if is_main => return Err("a sideband frame that leaves a gap"),
-                None => return Ok(false),
+                None => {
+                    self.gap_since.get_or_insert(env.now);
+                    return Ok(false);
+                }
             };
+            self.gap_since = None;
         } else {
             let direction =
                 DIRECTIONS.into_iter().find(|direction| kind == [data_frame(*direction)]).ok_or(UNREADABLE)?;
@@ -154,7 +241,7 @@ impl Session {
             Message::Revoke(region) => requester.grants.revoke(stream, region),
             Message::Release(region) => {
                 self.lent.remove(&region);
-                env.regions.get(region).map(|exposed| exposed.holders.remove(&self.peer));
+                env.regions.get(region).map(|exposed| exposed.holders.remove(&self.id));
             }
             Message::Notice(used, bytes) => requester.notices.receive(stream, used, bytes)?,
             Message::Heard => env.keep(requester.notices.note_heard()?, Ok(())),
@@ -163,6 +250,7 @@ impl Session {
                 self.requester.copies.serve(direction, buffer.ok_or("a request for bytes that are not its to use")?)?;
             }
             Message::Stored => requester.copies.note_stored()?,
+            Message::Finish => self.has_peers_finish = true,
             Message::AskPorts => stream.send(&Message::Ports(ports::to_bytes(env.nics.ports(env.fabric, env.now).0))),
             Message::Ports(bytes) => rails.offer(env, stream, &bytes)?,
             Message::Offer(rail, bytes) => rails.accept(env, stream, rail, &bytes)?,
@@ -176,8 +264,8 @@ impl Session {
 
     /// Gives the peer a region's key for a rail, if it may have that.
     fn lend(&mut self, env: &mut Env<'_>, id: RegionId, rail: RailId) -> Result<Key, Refusal> {
-        let identity = env.fabric.identity(self.peer);
-        let region = env.regions.live(id).ok().filter(|its| its.is_open_to(identity)).ok_or(Refusal::NoRegion)?.region;
+        let region =
+            env.regions.live(id).ok().filter(|its| its.is_open_to(self.identity)).ok_or(Refusal::NoRegion)?.region;
         let device = self.rails.find(rail).ok_or(Refusal::CannotRegister)?.device;
         let registered = env.regions.region_on(env.fabric, id, device, !self.is_direct);
         let start = match registered.and_then(|mr| Ok(env.fabric.device(device).region(mr)?.remote)) {
@@ -190,7 +278,7 @@ impl Session {
             }
         };
         self.lent.insert(id);
-        env.regions.get(id).map(|exposed| exposed.holders.insert(self.peer));
+        env.regions.get(id).map(|exposed| exposed.holders.insert(self.id));
         Ok(Key { start, length: region.length, access: region.access })
     }
 
@@ -203,9 +291,9 @@ impl Session {
         offset: u64,
         length: u32,
     ) -> Option<Buffer> {
-        let exposed = env.regions.get(region).filter(|its| !self.is_direct && its.holders.contains(&self.peer))?;
+        let exposed = env.regions.get(region).filter(|its| !self.is_direct && its.holders.contains(&self.id))?;
         let fits = length > 0 && offset.checked_add(length.into())? <= exposed.region.length;
-        let mr = exposed.memory.region_on(self.rails.all[0].device)?;
+        let mr = exposed.memory.region_on(self.rails.main()?.device)?;
         (fits && exposed.region.access.contains(right_for(direction)))
             .then(|| Buffer::new(mr, offset as usize, length as usize))
     }
@@ -229,8 +317,8 @@ impl Session {
         self.stream.forget_before(least)
     }
 
-    /// The connection is over. Stops all requests, and fails what is left.
-    pub fn end(mut self, env: &mut Env<'_>, failure: &Failure) {
+    /// Stops all requests, and fails what is left. Without a `failure`, it is that of the connection that it has outlived.
+    pub fn end(mut self, env: &mut Env<'_>, failure: Option<&Failure>) {
         for rail in &mut self.rails.all {
             rail.shut(env.fabric, env.nics);
             // A channel that has failed keeps its queue pair until the program has read its messages.
@@ -240,9 +328,10 @@ impl Session {
                 _ = device.modify_qp(main.qp(), &QpAttrs::to(QpState::Error));
             }
         }
-        self.requester.fail_all(env, failure);
+        let failure = failure.or(self.orphan.as_ref().map(|orphan| &orphan.failure));
+        failure.into_iter().for_each(|failure| self.requester.fail_all(env, failure));
         for id in self.lent {
-            env.regions.get(id).map(|exposed| exposed.holders.remove(&self.peer));
+            env.regions.get(id).map(|exposed| exposed.holders.remove(&self.id));
         }
     }
 }

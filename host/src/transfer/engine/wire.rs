@@ -62,6 +62,8 @@ pub(super) enum Message {
     Accept(RailId, Vec<u8>),
     /// This side has no queue pair for that rail any more.
     Close(RailId),
+    /// This side has lost the connection, and none of its transfers is left.
+    Finish,
 }
 
 const REFUSALS: [Refusal; 3] = [Refusal::NoRegion, Refusal::CannotRegister, Refusal::DeviceMemory];
@@ -116,6 +118,7 @@ impl Message {
             Self::Offer(rail, _) => (12, None, Some(rail)),
             Self::Accept(rail, _) => (13, None, Some(rail)),
             Self::Close(rail) => (14, None, Some(rail)),
+            Self::Finish => (15, None, None),
         };
         put(&[code]);
         region.into_iter().for_each(|region| put(&region.0.to_be_bytes()));
@@ -167,6 +170,7 @@ impl Message {
             12 => Self::Offer(its.rail()?, its.rest()),
             13 => Self::Accept(its.rail()?, its.rest()),
             14 => Self::Close(its.rail()?),
+            15 => Self::Finish,
             _ => return None,
         };
         its.0.is_empty().then_some(message)
@@ -183,12 +187,12 @@ fn whatever_parses_is_emitted_again_with_its_rails_turned_round() {
     let (mut random, mut kinds) = (fastrand::Rng::with_seed(20), std::collections::HashSet::new());
     for _ in 0..100_000 {
         let mut bytes: Vec<u8> = (0..random.usize(1..40)).map(|_| random.u8(..) >> random.u8(..8)).collect();
-        bytes[0] %= 16;
+        bytes[0] %= 17;
         if let Some(message) = Message::parse(&bytes) {
             let at_the_peer = Message::parse(&bytes_of(&message)).unwrap();
             assert_eq!(Message::parse(&bytes_of(&at_the_peer)), Some(message));
             kinds.insert(bytes[0]);
         }
     }
-    assert_eq!(kinds.len(), 14);
+    assert_eq!(kinds.len(), 15);
 }
