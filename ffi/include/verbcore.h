@@ -522,6 +522,18 @@
 #define VERBCORE_FAMILY_IPV6 6
 
 #if defined(VERBCORE_HOSTED)
+// The peer has lately sent or taken data.
+#define VERBCORE_LIVENESS_ACTIVE 1
+
+// It answers, but has neither sent nor taken data for a keep-alive interval.
+#define VERBCORE_LIVENESS_STALLED 2
+
+// A keep-alive has gone unanswered for an interval. It may only be paused.
+#define VERBCORE_LIVENESS_SILENT 3
+
+// The connection has failed.
+#define VERBCORE_LIVENESS_DEAD 4
+
 // No option comes from a `VERBCORE_*` variable.
 #define VERBCORE_NO_ENVIRONMENT 1
 
@@ -539,6 +551,30 @@
 
 // Room for any address as text.
 #define VERBCORE_ADDRESS_SIZE 64
+
+// The most bytes in a notice.
+#define VERBCORE_NOTICE_SIZE 4096
+
+// The pieces move from the peer's region to the local one.
+#define VERBCORE_TRANSFER_READ 1
+
+// The pieces move from the local region to the peer's.
+#define VERBCORE_TRANSFER_WRITE 2
+
+// The peer has come: either side has connected to the other.
+#define VERBCORE_NODE_EVENT_CONNECTED 1
+
+// The peer has gone, because a program has ended the connection. Its last messages may still be unread.
+#define VERBCORE_NODE_EVENT_CLOSED 2
+
+// The same, but it has died, has restarted or cannot be reached.
+#define VERBCORE_NODE_EVENT_LOST 3
+
+// All pieces of one of the peer's batches have been moved, and this is its notice.
+#define VERBCORE_NODE_EVENT_NOTICE 4
+
+// So many events were unread that some comings and goings are left out here. Notices never are.
+#define VERBCORE_NODE_EVENT_OVERFLOW 5
 #endif
 
 // The peer's reader has taken the whole of the message `id`.
@@ -638,6 +674,11 @@ typedef struct verbcore_reactor verbcore_reactor;
 // Open it, carry an offer to each neighbour and accept theirs, and start it when every rank has done that.
 // Then begin one operation at a time, and call its progress after the device's, also between operations.
 typedef struct verbcore_team verbcore_team;
+
+#if defined(VERBCORE_HOSTED)
+// A transfer that has been started.
+typedef struct verbcore_transfer verbcore_transfer;
+#endif
 
 // `VERBCORE_OK`, `VERBCORE_NOTHING`, `VERBCORE_END`, or below zero a `VERBCORE_ERROR_*`. A later release may add errors.
 typedef int verbcore_result;
@@ -1236,6 +1277,34 @@ typedef struct verbcore_identity {
     uint8_t bytes[20];
 } verbcore_identity;
 
+#if defined(VERBCORE_HOSTED)
+// Decides on a caller that has the job's key and is not known. It runs on any thread with the node locked, so it must
+// neither wait nor call verbcore.
+typedef bool (*verbcore_admit)(void *context, const struct verbcore_identity *caller);
+#endif
+
+// A region to register.
+typedef struct verbcore_mr_spec {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
+    size_t size;
+    // The first byte. A dmabuf has none.
+    const void *start;
+    // In bytes.
+    size_t length;
+    // If `has_iova` is set, what a peer calls the first byte. A NIC needs the same offset in the page.
+    uint64_t iova;
+    // Where shared memory or a dmabuf starts in its file.
+    uint64_t offset;
+    // That file, which stays open until the region is deregistered.
+    int descriptor;
+    // A `VERBCORE_MEMORY_*`.
+    uint32_t kind;
+    // `VERBCORE_ACCESS_*` bits.
+    uint32_t access;
+    // If it is 0, the device chooses the address.
+    uint8_t has_iova;
+} verbcore_mr_spec;
+
 // A memory region.
 typedef struct verbcore_mr {
     // Its slot among the objects of its kind.
@@ -1254,9 +1323,6 @@ typedef struct verbcore_buffer {
     size_t length;
 } verbcore_buffer;
 
-// A known peer. No peer is 0.
-typedef uint64_t verbcore_peer_id;
-
 // What a receiver knows of a message before it takes any of its bytes.
 typedef struct verbcore_label {
     // In bytes.
@@ -1264,6 +1330,62 @@ typedef struct verbcore_label {
     // What the sender chose, or 0.
     uint64_t tag;
 } verbcore_label;
+
+#if defined(VERBCORE_HOSTED)
+// Names a region that this side or a peer has exposed. Send its bytes to a peer as they are. They hold no address
+// and no key, and forged ones gain nothing.
+typedef struct verbcore_region {
+    // The same on any processor.
+    uint8_t description[24];
+} verbcore_region;
+
+// A range of the local region, and its place in the remote one.
+typedef struct verbcore_piece {
+    // Its offset in the local region.
+    uint64_t local;
+    // Its offset in the remote region.
+    uint64_t remote;
+    // In bytes.
+    uint64_t length;
+} verbcore_piece;
+
+// Any number of pieces to move between a local region and a peer's, in any order.
+typedef struct verbcore_batch {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
+    size_t size;
+    // One that this node or connection has exposed.
+    struct verbcore_region local;
+    // One that the peer has.
+    struct verbcore_region remote;
+    // They are copied during the call.
+    const struct verbcore_piece *pieces;
+    // How many there are.
+    size_t piece_count;
+    // Optional. The peer gets a copy once all pieces have been moved, and never if one has not.
+    const void *notice;
+    // At most `VERBCORE_NOTICE_SIZE`.
+    size_t notice_length;
+    // A `VERBCORE_TRANSFER_*`.
+    uint32_t direction;
+} verbcore_batch;
+
+// Something that one of a node's peers has done.
+typedef struct verbcore_node_event {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
+    size_t size;
+    // A `VERBCORE_NODE_EVENT_*`.
+    uint32_t kind;
+    // Which peer. It is empty for an overflow.
+    struct verbcore_identity peer;
+    // The bytes of a notice, and else 0.
+    size_t notice_length;
+    // The first `notice_length` count.
+    uint8_t notice[VERBCORE_NOTICE_SIZE];
+} verbcore_node_event;
+#endif
+
+// A known peer. No peer is 0.
+typedef uint64_t verbcore_peer_id;
 
 // Stands for a receive that goes on after its call. It lasts until the channel after its own is gone.
 typedef uint64_t verbcore_ticket;
@@ -1754,28 +1876,6 @@ typedef struct verbcore_endpoint {
     uint8_t max_dest_rd_atomic;
 } verbcore_endpoint;
 
-// A region to register.
-typedef struct verbcore_mr_spec {
-    // This struct's sizeof, which `VERBCORE_INIT` sets.
-    size_t size;
-    // The first byte. A dmabuf has none.
-    const void *start;
-    // In bytes.
-    size_t length;
-    // If `has_iova` is set, what a peer calls the first byte. A NIC needs the same offset in the page.
-    uint64_t iova;
-    // Where shared memory or a dmabuf starts in its file.
-    uint64_t offset;
-    // That file, which stays open until the region is deregistered.
-    int descriptor;
-    // A `VERBCORE_MEMORY_*`.
-    uint32_t kind;
-    // `VERBCORE_ACCESS_*` bits.
-    uint32_t access;
-    // If it is 0, the device chooses the address.
-    uint8_t has_iova;
-} verbcore_mr_spec;
-
 // A queue pair as it is now.
 typedef struct verbcore_qp_info {
     // This struct's sizeof, which `VERBCORE_INIT` sets.
@@ -2182,6 +2282,22 @@ verbcore_result verbcore_connection_receive(struct verbcore_connection *connecti
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_connection_drain(struct verbcore_connection *connection, struct verbcore_error *error);
 
+// Waits until the receipts for all that this side has received have left. Only a process that may end by `_exit` or
+// a signal needs this.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_connection_flush_receipts(struct verbcore_connection *connection,
+                                                   struct verbcore_error *error);
+
+// The other side's address, as text of at most `VERBCORE_ADDRESS_SIZE` bytes, or `VERBCORE_NOTHING` unless the two
+// met over TCP.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_connection_peer_address(struct verbcore_connection *connection,
+                                                 char *address,
+                                                 size_t capacity,
+                                                 struct verbcore_error *error);
+
 // Says that this side will send no more, so that the peer's receive returns `VERBCORE_END`. It does not wait.
 //
 // Ownership: it keeps nothing. Threads: any, and several at once.
@@ -2221,6 +2337,14 @@ verbcore_result verbcore_connection_cancel(struct verbcore_connection *connectio
 verbcore_result verbcore_connection_abort(struct verbcore_connection *connection,
                                           const char *reason,
                                           struct verbcore_error *error);
+
+// The same, with a number that the peer's program gets from `verbcore_connection_abort_code`.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_connection_abort_with_code(struct verbcore_connection *connection,
+                                                    uint16_t code,
+                                                    const char *reason,
+                                                    struct verbcore_error *error);
 
 // Finishes, waits until the peer has too, and frees the connection. If it succeeds, each side has received all
 // that the other sent. If it fails, the connection is aborted. So an event loop finishes, receives to the end, and
@@ -2394,6 +2518,37 @@ verbcore_result verbcore_group_cancel(struct verbcore_group *group, struct verbc
 // Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 verbcore_result verbcore_group_close(struct verbcore_group *group, struct verbcore_error *error);
 
+// Gives a `VERBCORE_LIVENESS_*`, or the failure if the connection has failed.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_connection_liveness(struct verbcore_connection *connection,
+                                             uint32_t *liveness,
+                                             struct verbcore_error *error);
+
+// The number with which the peer's program has aborted the connection, or `VERBCORE_NOTHING` if it has not.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_connection_abort_code(struct verbcore_connection *connection,
+                                               uint16_t *code,
+                                               struct verbcore_error *error);
+
+// Gives a `VERBCORE_LIVENESS_*`, or `VERBCORE_NOTHING` if the peer is not connected.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_node_liveness(struct verbcore_node *node,
+                                       const struct verbcore_identity *peer,
+                                       uint32_t *liveness,
+                                       struct verbcore_error *error);
+
+// Stores the first `capacity` of the peers that are connected now. `count` gets how many there are, which may be more.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_node_connected_peers(struct verbcore_node *node,
+                                              struct verbcore_identity *peers,
+                                              size_t capacity,
+                                              size_t *count,
+                                              struct verbcore_error *error);
+
 // Listens on "HOST[:PORT]" for any peer with the job's key. Port 0 takes any free one.
 //
 // Ownership: the caller closes it. Threads: any.
@@ -2402,6 +2557,17 @@ verbcore_result verbcore_node_bind(const char *address,
                                    const struct verbcore_options *options,
                                    struct verbcore_node **node,
                                    struct verbcore_error *error);
+
+// The same, but `admit` decides on each caller that is not known.
+//
+// Ownership: the caller closes it, and keeps `context` valid until then. Threads: any.
+verbcore_result verbcore_node_bind_admitting(const char *address,
+                                             const struct verbcore_identity *name,
+                                             const struct verbcore_options *options,
+                                             verbcore_admit admit,
+                                             void *context,
+                                             struct verbcore_node **node,
+                                             struct verbcore_error *error);
 
 // The address that it listens on, as text of at most `VERBCORE_ADDRESS_SIZE` bytes.
 //
@@ -2425,6 +2591,21 @@ verbcore_result verbcore_node_add_peer(struct verbcore_node *node,
 verbcore_result verbcore_node_statistics(struct verbcore_node *node,
                                          const struct verbcore_identity *peer,
                                          struct verbcore_statistics *statistics,
+                                         struct verbcore_error *error);
+
+// Connects to a peer now. After a timeout the attempts go on, so with a timeout of 0, call again until there is an
+// outcome.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_node_connect(struct verbcore_node *node,
+                                      const struct verbcore_identity *peer,
+                                      struct verbcore_error *error);
+
+// Ends the connection to a peer, and frees its queue pair. The peer stays known.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_node_disconnect(struct verbcore_node *node,
+                                         const struct verbcore_identity *peer,
                                          struct verbcore_error *error);
 
 // Disconnects a peer, and forgets it.
@@ -2482,8 +2663,48 @@ verbcore_result verbcore_node_cancel(struct verbcore_node *node, struct verbcore
 // Waits up to a second for the peers to receive what is left, as long to tell them, and closes the node. It fails if a
 // message may not have arrived, and no call has said so. To wait longer, or to get such messages back, drain first.
 //
-// Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
+// Ownership: whatever it returns, the pointer is stale and the caller has all its memory back. Threads: any, with
+// no other call on it under way.
 verbcore_result verbcore_node_close(struct verbcore_node *node, struct verbcore_error *error);
+
+// Connects, and registers memory for messages to and from this peer, and any other on the same device. `spec->access`
+// is ignored. No peer can read it until part of it is sent, and the receiver can then read all of it.
+//
+// Ownership: the caller lends the memory until it is deregistered or the node is closed. Threads: any, and several
+// at once.
+verbcore_result verbcore_node_register(struct verbcore_node *node,
+                                       const struct verbcore_identity *peer,
+                                       const struct verbcore_mr_spec *spec,
+                                       struct verbcore_mr *mr,
+                                       struct verbcore_error *error);
+
+// Ends a registration that was made for this peer, who need not be connected.
+//
+// Ownership: the caller has the memory back. Threads: any, and several at once.
+verbcore_result verbcore_node_deregister(struct verbcore_node *node,
+                                         const struct verbcore_identity *peer,
+                                         struct verbcore_mr mr,
+                                         struct verbcore_error *error);
+
+// Sends a registered buffer as one message. If it comes back as undelivered, it has no bytes.
+//
+// Ownership: the buffer's bytes are the node's until `verbcore_node_drain` has succeeded. Threads: any, and several
+// at once.
+verbcore_result verbcore_node_send_from(struct verbcore_node *node,
+                                        const struct verbcore_identity *peer,
+                                        const struct verbcore_buffer *buffer,
+                                        struct verbcore_error *error);
+
+// Waits for one peer's next message to be in a registered buffer. The message counts as delivered only once a call
+// has returned it. `length` is set even with `VERBCORE_ERROR_TOO_LONG`.
+//
+// Ownership: after a timeout or a cancellation the buffer's bytes are still the node's, so call again with it.
+// Threads: one receive from each peer at a time, beside any other calls.
+verbcore_result verbcore_node_receive_into(struct verbcore_node *node,
+                                           const struct verbcore_identity *peer,
+                                           const struct verbcore_buffer *buffer,
+                                           size_t *length,
+                                           struct verbcore_error *error);
 
 // Listens on "HOST[:PORT]". Port 0 takes any free one.
 //
@@ -2652,6 +2873,148 @@ verbcore_result verbcore_connection_receive_into(struct verbcore_connection *con
                                                  const struct verbcore_buffer *buffer,
                                                  size_t *length,
                                                  struct verbcore_error *error);
+
+// As `verbcore_connection_register`, for any kind of memory. `spec->access` is ignored. Memory that the processor
+// cannot touch, such as a dmabuf, is never copied: each message from it or into it goes by READ, or is refused.
+//
+// Ownership: as `verbcore_connection_register`. Threads: any, and several at once.
+verbcore_result verbcore_connection_register_with(struct verbcore_connection *connection,
+                                                  const struct verbcore_mr_spec *spec,
+                                                  struct verbcore_mr *mr,
+                                                  struct verbcore_error *error);
+
+// Waits for the next message's length and tag, and leaves it there, or returns `VERBCORE_END`.
+//
+// Ownership: it keeps nothing. Threads: one receive at a time, beside any other calls.
+verbcore_result verbcore_connection_peek(struct verbcore_connection *connection,
+                                         struct verbcore_label *label,
+                                         struct verbcore_error *error);
+
+// Sends a registered buffer as one message, with a tag for the peer's `verbcore_connection_peek`. It waits only as
+// `verbcore_connection_send` does. `ticket` is complete when the peer's program has received the message.
+//
+// Ownership: the buffer's bytes are the connection's until then. Threads: any, and several at once.
+verbcore_result verbcore_connection_start_send(struct verbcore_connection *connection,
+                                               const struct verbcore_buffer *buffer,
+                                               uint64_t tag,
+                                               uint64_t *ticket,
+                                               struct verbcore_error *error);
+
+// Waits for the next message to begin, and lets it go on into a registered buffer, or returns `VERBCORE_END`. The
+// next can be started before `ticket` is complete.
+//
+// Ownership: the buffer's bytes are the connection's until then. Threads: one receive at a time, beside any other
+// calls.
+verbcore_result verbcore_connection_start_receive(struct verbcore_connection *connection,
+                                                  const struct verbcore_buffer *buffer,
+                                                  struct verbcore_label *label,
+                                                  uint64_t *ticket,
+                                                  struct verbcore_error *error);
+
+// Waits until a send or a receive that this connection has started is complete. Those of one direction complete in
+// order.
+//
+// Ownership: if it succeeds, the caller has the buffer's bytes back. Threads: any, and several at once.
+verbcore_result verbcore_connection_complete(struct verbcore_connection *connection,
+                                             uint64_t ticket,
+                                             struct verbcore_error *error);
+
+// Reads a region's description: its length, and the `VERBCORE_ACCESS_*` bits that peers have.
+//
+// Ownership: it keeps nothing. Threads: any.
+verbcore_result verbcore_region_query(const struct verbcore_region *region,
+                                      uint64_t *length,
+                                      uint32_t *access,
+                                      struct verbcore_error *error);
+
+// Makes memory a region for transfers. It connects to nobody. `spec->access` has what peers may do to it:
+// `VERBCORE_ACCESS_REMOTE_READ`, `VERBCORE_ACCESS_REMOTE_WRITE` or both. With neither, it serves only this side's own
+// transfers. If `peer` is NULL, each peer that has the description may use it, and else only that one.
+//
+// Ownership: the caller lends the memory until it is withdrawn or the node is closed, and may use the bytes that no
+// transfer is moving. Threads: any, and several at once.
+verbcore_result verbcore_node_expose(struct verbcore_node *node,
+                                     const struct verbcore_mr_spec *spec,
+                                     const struct verbcore_identity *peer,
+                                     struct verbcore_region *region,
+                                     struct verbcore_error *error);
+
+// Ends a region. Transfers of either side that have pieces of it left fail with `VERBCORE_ERROR_STALE`, and all else
+// goes on. It waits for each peer that has used the region to say that it has stopped, but for no longer than the
+// peer timeout. After `VERBCORE_ERROR_TIMEOUT` or `VERBCORE_ERROR_CANCELLED`, call again.
+//
+// Ownership: if it succeeds, the caller has the memory back. Threads: any, and several at once.
+verbcore_result verbcore_node_withdraw(struct verbcore_node *node,
+                                       const struct verbcore_region *region,
+                                       struct verbcore_error *error);
+
+// Starts a transfer between one of its regions and one of a peer's, and connects if that is needed. It does not wait.
+//
+// Ownership: the caller closes the transfer. Its pieces are in use until it has an outcome. Threads: any, and
+// several at once.
+verbcore_result verbcore_node_start_transfer(struct verbcore_node *node,
+                                             const struct verbcore_identity *peer,
+                                             const struct verbcore_batch *batch,
+                                             struct verbcore_transfer **transfer,
+                                             struct verbcore_error *error);
+
+// Waits until a peer has come or gone, or one of its transfers has brought a notice. Comings and goings are kept from
+// the first call of this or of `verbcore_node_expose` on. The peers that are connected then count as having come.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_node_next_event(struct verbcore_node *node,
+                                         struct verbcore_node_event *event,
+                                         struct verbcore_error *error);
+
+// As `verbcore_node_expose`, for this connection's peer.
+//
+// Ownership: the caller lends the memory until it is withdrawn or the connection is closed, and may use the bytes
+// that no transfer is moving. Threads: any, and several at once.
+verbcore_result verbcore_connection_expose(struct verbcore_connection *connection,
+                                           const struct verbcore_mr_spec *spec,
+                                           struct verbcore_region *region,
+                                           struct verbcore_error *error);
+
+// As `verbcore_node_withdraw`. It also works after the connection has failed.
+//
+// Ownership: if it succeeds, the caller has the memory back. Threads: any, and several at once.
+verbcore_result verbcore_connection_withdraw(struct verbcore_connection *connection,
+                                             const struct verbcore_region *region,
+                                             struct verbcore_error *error);
+
+// Starts a transfer between one of its regions and one of the peer's. It does not wait. `verbcore_connection_close`
+// does not wait for transfers, and fails those that are left.
+//
+// Ownership: the caller closes the transfer. Its pieces are in use until it has an outcome. Threads: any, and
+// several at once.
+verbcore_result verbcore_connection_start_transfer(struct verbcore_connection *connection,
+                                                   const struct verbcore_batch *batch,
+                                                   struct verbcore_transfer **transfer,
+                                                   struct verbcore_error *error);
+
+// Waits for the notice of one of the peer's transfers. `capacity` is at least `VERBCORE_NOTICE_SIZE`. Once the
+// connection has ended and none is left, it fails with `VERBCORE_ERROR_DISCONNECTED`.
+//
+// Ownership: it keeps nothing. Threads: any, and several at once.
+verbcore_result verbcore_connection_next_notice(struct verbcore_connection *connection,
+                                                void *into,
+                                                size_t capacity,
+                                                size_t *length,
+                                                struct verbcore_error *error);
+
+// Waits until all pieces have been moved and the peer has the notice, or gives the failure. Each later call gives the
+// same. After a failure any of the pieces may have been moved. After `VERBCORE_ERROR_TIMEOUT` the transfer goes on,
+// so a timeout of 0 polls it. The descriptor of its node or connection becomes readable when it has an outcome.
+//
+// Ownership: with any outcome, the caller has its pieces back. Threads: any, and several at once.
+verbcore_result verbcore_transfer_wait(struct verbcore_transfer *transfer,
+                                       uint64_t timeout,
+                                       struct verbcore_error *error);
+
+// Frees the handle. A transfer that has no outcome yet goes on.
+//
+// Ownership: the pointer is stale. Threads: any.
+verbcore_result verbcore_transfer_close(struct verbcore_transfer *transfer, struct verbcore_error *error);
 #endif
 
 // The label of the message that the next read or receive will take from. Like those two, it may return

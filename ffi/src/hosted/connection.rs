@@ -10,7 +10,7 @@ use verbcore::{Canceller, Connection, Error};
 
 use super::handles::Hosted;
 use super::options::verbcore_options;
-use crate::boundary::result::VERBCORE_END;
+use crate::boundary::result::{VERBCORE_END, VERBCORE_NOTHING};
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 use crate::values::statistics::verbcore_statistics;
 
@@ -121,6 +121,35 @@ pub unsafe extern "C" fn verbcore_connection_drain(
     enter(error, |call| with_connection(call, connection, Connection::drain))
 }
 
+/// Waits until the receipts for all that this side has received have left. Only a process that may end by `_exit` or
+/// a signal needs this.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_flush_receipts(
+    connection: *mut verbcore_connection,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| with_connection(call, connection, Connection::flush_receipts))
+}
+
+/// The other side's address, as text of at most `VERBCORE_ADDRESS_SIZE` bytes, or `VERBCORE_NOTHING` unless the two
+/// met over TCP.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_peer_address(
+    connection: *mut verbcore_connection,
+    address: *mut c_char,
+    capacity: usize,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let found = with_connection(call, connection, |its| Ok(its.peer_address()))?;
+        call.put_address(found.ok_or(VERBCORE_NOTHING)?, address, capacity)
+    })
+}
+
 /// Says that this side will send no more, so that the peer's receive returns `VERBCORE_END`. It does not wait.
 ///
 /// Ownership: it keeps nothing. Threads: any, and several at once.
@@ -199,10 +228,23 @@ pub unsafe extern "C" fn verbcore_connection_abort(
     reason: *const c_char,
     error: *mut verbcore_error,
 ) -> verbcore_result {
+    verbcore_connection_abort_with_code(connection, 0, reason, error)
+}
+
+/// The same, with a number that the peer's program gets from `verbcore_connection_abort_code`.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_connection_abort_with_code(
+    connection: *mut verbcore_connection,
+    code: u16,
+    reason: *const c_char,
+    error: *mut verbcore_error,
+) -> verbcore_result {
     enter(error, |call| {
         let reason = call.text(reason, "reason")?;
         with_connection(call, connection, |its| {
-            its.abort(reason);
+            its.abort_with_code(code, reason);
             Ok(())
         })
     })

@@ -3,14 +3,31 @@
 use std::ffi::c_int;
 
 use verbcore::Error;
+use verbcore::transfer::TransferError;
 
 use crate::boundary::result::*;
+
+impl Explain for TransferError {
+    fn code(&self) -> verbcore_result {
+        match self {
+            Self::NoLocalRegion | Self::NoRemoteRegion => VERBCORE_ERROR_STALE,
+            Self::LocalRange { .. } | Self::RemoteRange { .. } | Self::Forbidden(_) | Self::ReadOnly => {
+                VERBCORE_ERROR_ACCESS
+            }
+            Self::DeviceMemory | Self::Unsupported => VERBCORE_ERROR_UNSUPPORTED,
+            Self::Device(error) => error.code(),
+            Self::PeerDevice => VERBCORE_ERROR_DEVICE,
+            _ => VERBCORE_ERROR_INVALID,
+        }
+    }
+}
 
 impl Explain for Error {
     fn code(&self) -> verbcore_result {
         match self {
             Self::Verbs(error) => error.code(),
             Self::Channel(error) => error.code(),
+            Self::Transfer(error) => error.code(),
             Self::Unavailable { .. } => VERBCORE_ERROR_DEVICE,
             Self::Gid(_) => VERBCORE_ERROR_NO_PATH,
             Self::Setting { .. } | Self::Launch { .. } => VERBCORE_ERROR_INVALID,
@@ -26,7 +43,7 @@ impl Explain for Error {
 
     fn os_error(&self) -> Option<c_int> {
         match self {
-            Self::Verbs(error) => error.os_error(),
+            Self::Verbs(error) | Self::Transfer(TransferError::Device(error)) => error.os_error(),
             Self::Io { error, .. } => error.raw_os_error(),
             Self::Unregistered { cause, .. } => cause.os_error(),
             _ => None,

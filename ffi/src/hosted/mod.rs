@@ -7,12 +7,15 @@ mod device;
 mod failures;
 mod group;
 mod handles;
+mod liveness;
 mod node;
+mod node_registered;
 mod options;
 mod output;
 mod peer;
 mod reactor;
 mod registered;
 mod retries;
+mod transfer;
 
 pub use handles::is_handle;

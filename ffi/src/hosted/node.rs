@@ -1,17 +1,17 @@
 //! Messages to many peers, which are connected on first use.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::AsRawFd;
 use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
 use verbcore::internal::numeric_address;
-use verbcore::{Canceller, DEFAULT_PORT, Error, Identity, Node};
+use verbcore::{Canceller, Context, DEFAULT_PORT, Error, Identity, Mr, Node};
 
 use super::handles::{Hosted, lock};
 use super::options::verbcore_options;
-use crate::boundary::result::VERBCORE_NOTHING;
+use crate::boundary::result::{VERBCORE_ERROR_NULL, VERBCORE_NOTHING};
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
 use crate::values::address::verbcore_identity;
 use crate::values::statistics::verbcore_statistics;
@@ -21,11 +21,23 @@ use crate::values::statistics::verbcore_statistics;
 /// `verbcore_node_receive`.
 pub struct verbcore_node(());
 
-struct OpenNode {
+/// Decides on a caller that has the job's key and is not known. It runs on any thread with the node locked, so it must
+/// neither wait nor call verbcore.
+pub type verbcore_admit = Option<unsafe extern "C" fn(context: *mut c_void, caller: *const verbcore_identity) -> bool>;
+
+pub struct OpenNode {
     canceller: Canceller,
     node: RwLock<Node>,
     /// Undelivered messages that a drain has reported, and a receive has yet to give back.
     kept: Mutex<VecDeque<Error>>,
+    /// The device of each region that was registered for a peer's messages.
+    pub regions: Mutex<HashMap<(Identity, Mr), Context>>,
+}
+
+impl OpenNode {
+    fn new(node: Node) -> Self {
+        Self { canceller: node.canceller(), node: RwLock::new(node), kept: Mutex::default(), regions: Mutex::default() }
+    }
 }
 
 impl Hosted for OpenNode {
@@ -33,7 +45,7 @@ impl Hosted for OpenNode {
     const NAME: &str = "node";
 }
 
-fn with_node<T>(
+pub fn with_node<T>(
     call: Call<'_>,
     node: *mut verbcore_node,
     work: impl FnOnce(&Node, &OpenNode) -> Outcome<T>,
@@ -42,7 +54,7 @@ fn with_node<T>(
     work(&*call.alone(&*own, own.node.try_read())?, &own)
 }
 
-fn identity(call: Call<'_>, identity: *const verbcore_identity) -> Outcome<Identity> {
+pub fn identity(call: Call<'_>, identity: *const verbcore_identity) -> Outcome<Identity> {
     call.check(call.value(identity, "the identity")?.convert())
 }
 
@@ -60,8 +72,32 @@ pub unsafe extern "C" fn verbcore_node_bind(
     enter(error, |call| {
         let (address, node) = (call.text(address, "address")?, call.out(node, "node")?);
         let bound = call.check(Node::bind(address, identity(call, name)?, &verbcore_options::read(call, options)?))?;
-        let own = OpenNode { canceller: bound.canceller(), node: RwLock::new(bound), kept: Mutex::default() };
-        call.give(own).map(|handle| node.put(handle))
+        call.give(OpenNode::new(bound)).map(|handle| node.put(handle))
+    })
+}
+
+/// The same, but `admit` decides on each caller that is not known.
+///
+/// Ownership: the caller closes it, and keeps `context` valid until then. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_bind_admitting(
+    address: *const c_char,
+    name: *const verbcore_identity,
+    options: *const verbcore_options,
+    admit: verbcore_admit,
+    context: *mut c_void,
+    node: *mut *mut verbcore_node,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| {
+        let (address, node) = (call.text(address, "address")?, call.out(node, "node")?);
+        let admit = admit.ok_or_else(|| call.refuse(VERBCORE_ERROR_NULL, &"admit is NULL"))?;
+        let (options, context) = (verbcore_options::read(call, options)?, context.expose_provenance());
+        // SAFETY: the header lets any thread call it with its context, until the node is closed, which drops this.
+        let admit =
+            move |caller: Identity| unsafe { admit(std::ptr::with_exposed_provenance_mut(context), &caller.into()) };
+        let bound = call.check(Node::bind_admitting(address, identity(call, name)?, &options, admit))?;
+        call.give(OpenNode::new(bound)).map(|handle| node.put(handle))
     })
 }
 
@@ -109,6 +145,31 @@ pub unsafe extern "C" fn verbcore_node_statistics(
         let found = with_node(call, node, |its, _| call.check(its.statistics(peer)))?;
         found.map(|its| statistics.put(its.into())).ok_or(VERBCORE_NOTHING)
     })
+}
+
+/// Connects to a peer now. After a timeout the attempts go on, so with a timeout of 0, call again until there is an
+/// outcome.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_connect(
+    node: *mut verbcore_node,
+    peer: *const verbcore_identity,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| with_node(call, node, |its, _| call.check(its.connect(identity(call, peer)?)).map(drop)))
+}
+
+/// Ends the connection to a peer, and frees its queue pair. The peer stays known.
+///
+/// Ownership: it keeps nothing. Threads: any, and several at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn verbcore_node_disconnect(
+    node: *mut verbcore_node,
+    peer: *const verbcore_identity,
+    error: *mut verbcore_error,
+) -> verbcore_result {
+    enter(error, |call| with_node(call, node, |its, _| call.check(its.disconnect(identity(call, peer)?))))
 }
 
 /// Disconnects a peer, and forgets it.
@@ -244,7 +305,8 @@ pub unsafe extern "C" fn verbcore_node_cancel(node: *mut verbcore_node, error: *
 /// Waits up to a second for the peers to receive what is left, as long to tell them, and closes the node. It fails if a
 /// message may not have arrived, and no call has said so. To wait longer, or to get such messages back, drain first.
 ///
-/// Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
+/// Ownership: whatever it returns, the pointer is stale and the caller has all its memory back. Threads: any, with
+/// no other call on it under way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_node_close(node: *mut verbcore_node, error: *mut verbcore_error) -> verbcore_result {
     enter(error, |call| {

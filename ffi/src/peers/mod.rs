@@ -7,4 +7,4 @@ mod messages;
 mod table;
 
 #[cfg(feature = "hosted")]
-pub use {config::verbcore_channel_options, messages::verbcore_buffer};
+pub use {channel::verbcore_label, config::verbcore_channel_options, messages::verbcore_buffer};

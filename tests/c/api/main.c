@@ -35,6 +35,7 @@ int main(void) {
     RUN(test_conformance);
     RUN(test_reactor);
     RUN(test_hosted);
+    RUN(test_transfers);
     RUN(test_group);
     RUN(test_sharing);
     RUN(test_addresses);

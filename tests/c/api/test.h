@@ -53,6 +53,7 @@ void test_orphans(void);
 void test_conformance(void);
 void test_reactor(void);
 void test_hosted(void);
+void test_transfers(void);
 void test_group(void);
 void test_sharing(void);
 void test_addresses(void);

@@ -9,10 +9,12 @@ use super::wire::{Key, Message, RailId, Refusal};
 use crate::transfer::TransferError;
 use crate::transfer::region::RegionId;
 
+type Answer = Result<Key, Refusal>;
+
 #[derive(Default)]
 struct Grant {
     /// Each rail that was asked for, with the answer once that has come.
-    keys: SmallVec<[(RailId, Option<Result<Key, Refusal>>); 2]>,
+    keys: SmallVec<[(RailId, Option<Answer>); 2]>,
     /// How many transfers have posted requests with those keys.
     users: u32,
     is_revoked: bool,
@@ -42,7 +44,7 @@ impl Grants {
     }
 
     /// One that nothing waits for any more is ignored.
-    pub fn note_answer(&mut self, region: RegionId, rail: RailId, answer: Result<Key, Refusal>) {
+    pub fn note_answer(&mut self, region: RegionId, rail: RailId, answer: Answer) {
         let keys = self.0.get_mut(&region).into_iter().flat_map(|grant| &mut grant.keys);
         keys.filter(|(its, _)| *its == rail).for_each(|(_, known)| _ = known.get_or_insert(answer));
     }
