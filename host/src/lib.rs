@@ -100,6 +100,10 @@ struct PlainVerbs;
 #[doc = include_str!("../../docs/groups.md")]
 struct Groups;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/transfers.md")]
+struct Transfers;
+
 #[cfg(all(doctest, feature = "tokio"))]
 #[doc = include_str!("../../docs/async.md")]
 struct Async;
