@@ -5,6 +5,7 @@ mod device;
 mod guest;
 mod late_connect;
 mod nodes;
+mod transfers;
 
 use clap::Parser;
 
@@ -35,6 +36,8 @@ enum Check {
     LateConnect(late_connect::Arguments),
     /// Swaps copied and registered messages with another node
     Nodes(nodes::Arguments),
+    /// Writes over two devices, and takes one of them down
+    Transfers(transfers::Arguments),
     /// Opens a device and connects, and succeeds only if that fails in the given way
     Expect {
         /// The error that the caller has provoked
@@ -56,6 +59,7 @@ fn main() -> anyhow::Result<()> {
         Check::Fork => device::fork::run(),
         Check::LateConnect(arguments) => late_connect::run(&arguments),
         Check::Nodes(arguments) => nodes::run(&arguments),
+        Check::Transfers(arguments) => transfers::run(&arguments),
         Check::Expect { error, device } => device::errors::expect(error, &device),
     }
 }
