@@ -8,6 +8,7 @@ mod release;
 mod scale;
 mod speed;
 mod sweep;
+mod transfers;
 
 use anyhow::Result;
 
@@ -34,6 +35,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "bandwidth", run: speed::bandwidth },
     Trial { name: "rate", run: speed::rate },
     Trial { name: "channel", run: speed::channel },
+    Trial { name: "transfers", run: transfers::run },
     Trial { name: "allreduce", run: speed::all_reduce },
     Trial { name: "drop-in", run: speed::drop_in },
     Trial { name: "guest", run: guest::run },

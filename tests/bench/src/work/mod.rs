@@ -1,6 +1,7 @@
 //! The contenders that no stock tool can play. Each process prints its result as JSON.
 
 mod bare_udp;
+mod batches;
 mod channel;
 mod engine;
 mod hosted;
@@ -33,6 +34,8 @@ pub enum Work {
     Stream(stream::Arguments),
     /// A ping-pong on a connection
     Channel(channel::Arguments),
+    /// READs of scattered pages
+    Batches(batches::Arguments),
     /// Many senders to one receiver
     Incast(incast::Arguments),
     /// A connection that carries nothing
@@ -52,6 +55,7 @@ impl Work {
             Self::BareUdp(arguments) => print(bare_udp::run(&arguments)?),
             Self::Stream(arguments) => print(stream::run(&arguments)?),
             Self::Channel(arguments) => print(channel::run(&arguments)?),
+            Self::Batches(arguments) => print(batches::run(&arguments)?),
             Self::Incast(arguments) => print(incast::run(&arguments)?),
             Self::Idle(arguments) => print(idle::run(&arguments)?),
             Self::Peers(arguments) => print(peers::run(&arguments)?),

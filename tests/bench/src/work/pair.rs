@@ -152,6 +152,22 @@ impl<H: Host> Side<H> {
         Ok(())
     }
 
+    /// Goes round the requests for `time`, and at least once, with 64 in flight. Returns the requests a second.
+    pub fn cycle(&mut self, qp: Qp, requests: &[SendRequest<'_>], time: Duration) -> Result<f64> {
+        let (start, mut posted, mut in_flight) = (Instant::now(), 0, 0);
+        while posted < requests.len() || start.elapsed() < time {
+            while in_flight < 64 {
+                let rest = &requests[posted % requests.len()..];
+                let list = &rest[..rest.len().min(64 - in_flight)];
+                self.host.device().post_send(qp, list)?;
+                (posted, in_flight) = (posted + list.len(), in_flight + list.len());
+            }
+            in_flight -= self.wait()?;
+        }
+        self.drain(in_flight)?;
+        Ok(posted as f64 / start.elapsed().as_secs_f64())
+    }
+
     /// Repeats a request for `time`, as deep as `verbcore bench` does and `list` at most to a post.
     /// Returns the messages a second, up to the last completion.
     pub fn stream(&mut self, qp: Qp, request: SendRequest<'_>, list: usize, time: Duration) -> Result<f64> {
