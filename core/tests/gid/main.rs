@@ -5,5 +5,6 @@ mod filters;
 mod properties;
 mod rates;
 mod rules;
+mod spread;
 mod support;
 mod warnings;
