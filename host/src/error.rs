@@ -188,7 +188,7 @@ pub enum Error {
 
 fn describe(liveness: Option<Liveness>) -> &'static str {
     match liveness {
-        None => "no peer sent or took a message",
+        None => "no peer sent or took a message, and no transfer ended",
         Some(Liveness::Active) => "the peer is alive, and has lately sent or read",
         Some(Liveness::Stalled) => "the peer is alive, but neither sends nor reads",
         Some(_) => "the peer does not answer, and is paused or dead",

@@ -28,6 +28,8 @@ impl Node {
     ///
     /// `access` has what the `audience` may do to it: `REMOTE_READ`, `REMOTE_WRITE` or both. With neither, it serves
     /// only this side's own transfers. After a failure, [`Error::into_memory`](crate::Error::into_memory) gives the memory back.
+    ///
+    /// A further device may register the region at any time, so keep a dmabuf's descriptor open until it is withdrawn.
     pub fn expose(&self, source: impl Into<RegionSource>, access: Access, audience: Audience) -> Result<Region> {
         self.node.expose(Owner::Node, source.into(), access, audience, |node, io| {
             node.watch_peers();

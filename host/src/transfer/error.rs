@@ -35,7 +35,7 @@ pub enum TransferError {
         length: u64,
     },
     /// The remote region lacks this right.
-    #[error("the peer has exposed that region without {}", if .0.contains(Access::REMOTE_READ) { "REMOTE_READ" } else { "REMOTE_WRITE" })]
+    #[error("the peer has exposed that region without REMOTE_{}", if .0.contains(Access::REMOTE_READ) { "READ" } else { "WRITE" })]
     Forbidden(Access),
     /// Something would have to write to read-only memory.
     #[error("the region's memory is read-only, so it cannot be written, be READ into, or have REMOTE_WRITE")]
