@@ -166,3 +166,30 @@ fn a_peer_that_breaks_the_protocol_loses_its_connection_and_gets_no_byte() {
     }
     assert!(owner.withdraw(open).unwrap().as_slice() == [0; 4096]);
 }
+
+#[test]
+fn a_live_peer_that_does_not_answer_holds_neither_sides_withdrawal_beyond_the_peer_timeout() {
+    let mut options = options();
+    (options.channel.direct, options.peer_timeout) = (false, Duration::from_secs(1));
+    let [owner, client] = [0, 1].map(|rank| Node::bind("127.0.0.1:0", rank.into(), &options).unwrap());
+    client.add_peer(0.into(), owner.address()).unwrap();
+    let [remote, local] =
+        [&owner, &client].map(|node| node.expose(allocate(4096).unwrap(), BOTH, Audience::All).unwrap());
+    let batch = Batch::read(local, remote, &[Piece { local: 0, remote: 0, length: 8 }]);
+    client.start_transfer(0.into(), &batch).unwrap().wait().unwrap();
+
+    // An open and a copy have taken 39 bytes. The owner will take the client's next 300 for a repeat of these.
+    let frame = [&[0][..], &39_u64.to_be_bytes(), &[0, 1, 15].repeat(100)].concat();
+    turn_until(&client, || {
+        let sent = client.node.call(|node, io| {
+            let id = find(node, 0.into())?;
+            node.with_channel(io, id, |channel, device, _| Ok(channel.send_sideband(device, &frame, None).is_ok()))
+        });
+        sent.unwrap()
+    });
+    let unanswered = client.start_transfer(0.into(), &batch).unwrap();
+    assert!(matches!(unanswered.wait_within(Duration::from_millis(20)), Err(Error::Stalled { .. })));
+    assert_eq!([client.withdraw(local).unwrap().len(), owner.withdraw(remote).unwrap().len()], [4096; 2]);
+    // So it was not the end of the connection that freed them.
+    assert!(!unanswered.is_complete().unwrap());
+}

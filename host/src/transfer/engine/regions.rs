@@ -21,7 +21,7 @@ pub(super) struct Exposed {
     pub holders: HashSet<SessionId>,
     /// How many of this side's transfers have posted requests that name it.
     pub users: u32,
-    /// Once it is being withdrawn: when its holders have had their time to answer.
+    /// Once it is being withdrawn: when its holders and users have had their time.
     withdrawal: Option<Instant>,
 }
 
@@ -30,9 +30,10 @@ impl Exposed {
         !self.region.access.is_empty() && [Audience::All, Audience::Only(peer)].contains(&self.audience)
     }
 
-    /// Takes it from the devices if nobody uses it any more, and returns whether that is done.
+    /// Takes it from the devices if nobody uses it any more, or at the deadline. Returns whether that is done.
     fn try_release(&mut self, fabric: &mut dyn Fabric, now: Instant) -> bool {
-        if self.withdrawal.is_some_and(|deadline| deadline <= now) && !self.holders.is_empty() {
+        let is_overdue = self.withdrawal.is_some_and(|deadline| deadline <= now);
+        if is_overdue && !self.holders.is_empty() {
             note!(
                 Warn,
                 "{} peers have not given up a withdrawn region, whose keys now stop working",
@@ -40,7 +41,8 @@ impl Exposed {
             );
             self.holders.clear();
         }
-        self.holders.is_empty() && self.users == 0 && self.memory.deregister(fabric)
+        // This side's own transfers can wait for a silent peer too. A device that could still write refuses.
+        self.holders.is_empty() && (self.users == 0 || is_overdue) && self.memory.deregister(fabric)
     }
 }
 
