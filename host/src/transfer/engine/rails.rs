@@ -27,29 +27,39 @@ const RETRY: Duration = Duration::from_secs(5);
 /// A rail has no messages, so its frames only need to hold the sideband's.
 const FRAME_SIZE: u32 = 1024;
 
+/// When to look for further rails.
+#[derive(Default)]
+struct Search {
+    is_asking: bool,
+    /// `None` before the first look.
+    next_look: Option<Instant>,
+    /// Whether the first look has had an outcome. Transfers wait for that.
+    has_settled: bool,
+}
+
+impl Search {
+    /// Returns whether a look is due. None follows an unsettled one, or slow looks would hold transfers up for ever.
+    fn start_look(&mut self, now: Instant) -> bool {
+        let is_due = !self.is_asking && self.next_look.is_none_or(|next| self.has_settled && next <= now);
+        if is_due {
+            self.next_look = Some(now + RETRY);
+        }
+        is_due
+    }
+}
+
 pub(super) struct Rails {
     peer: PeerId,
     session: SessionId,
     /// The connection's own is the first, while that is there.
     pub all: Vec<Rail>,
     last_id: i32,
-    is_asking: bool,
-    next_look: Instant,
-    /// Whether the first look has had an outcome. Transfers wait for that.
-    has_settled: bool,
+    search: Search,
 }
 
 impl Rails {
     pub fn new(peer: PeerId, session: SessionId) -> Self {
-        Self {
-            peer,
-            session,
-            all: Vec::new(),
-            last_id: 0,
-            is_asking: false,
-            next_look: Instant::default(),
-            has_settled: false,
-        }
+        Self { peer, session, all: Vec::new(), last_id: 0, search: Search::default() }
     }
 
     pub fn find(&mut self, id: RailId) -> Option<&mut Rail> {
@@ -72,29 +82,29 @@ impl Rails {
     /// The places of the rails that new requests may take.
     pub fn carriers(&mut self) -> impl Iterator<Item = usize> {
         let has_own = self.ours().any(|rail| rail.phase == Phase::Up);
-        self.has_settled |= has_own || (!self.is_asking && self.ours().next().is_none());
+        self.search.has_settled |= has_own || (!self.search.is_asking && self.ours().next().is_none());
         let is_carrier = move |rail: &Rail| if has_own { rail.id.is_ours() } else { rail.id == RailId::MAIN };
-        let settled = self.all.iter().enumerate().filter(|_| self.has_settled);
+        let settled = self.all.iter().enumerate().filter(|_| self.search.has_settled);
         settled.filter(move |(_, rail)| rail.phase == Phase::Up && is_carrier(rail)).map(|(place, _)| place)
     }
 
     /// Asks for the peer's ports, if this host has some that could carry another rail. The connection is direct.
     pub fn look_for_more(&mut self, env: &mut Env<'_>, stream: &mut Stream) {
         let is_on_nic = self.main().is_some_and(|main| main.device < env.fabric.nic_count());
-        if self.is_asking || env.now < self.next_look || !is_on_nic {
+        if !is_on_nic || !self.search.start_look(env.now) {
             return;
         }
-        self.next_look = env.now + RETRY;
         if env.nics.ports(env.fabric, env.now).0.len() > self.ours().count().max(1) {
-            self.is_asking = true;
+            self.search.is_asking = true;
             stream.send(&Message::AskPorts);
         }
     }
 
     pub fn offer(&mut self, env: &mut Env<'_>, stream: &mut Stream, their_ports: &[u8]) -> Result<(), Violation> {
-        let mut theirs = ports::parse(their_ports).ok().filter(|_| self.is_asking).ok_or("ports that make no sense")?;
+        let mut theirs =
+            ports::parse(their_ports).ok().filter(|_| self.search.is_asking).ok_or("ports that make no sense")?;
         shorten(&mut theirs);
-        self.is_asking = false;
+        self.search.is_asking = false;
         let (ours, devices) = env.nics.ports(env.fabric, env.now);
         let pairs = side_by_side(ours, &theirs);
         let wanted = pairs.iter().filter(|_| pairs.len() > 1).filter_map(|pair| {
@@ -267,4 +277,14 @@ fn give_up(env: &mut Env<'_>, stream: &mut Stream, rail: &mut Rail, why: &dyn st
     note!(Warn, "transfers do without the rail from {} to {}: {why}", rail.gids[0], rail.gids[1]);
     rail.shut(env.fabric, env.nics);
     stream.send(&Message::Close(rail.id));
+}
+
+#[test]
+fn a_slow_first_look_settles_before_the_next_one_starts() {
+    let (mut search, start) = (Search::default(), Instant::default());
+    assert!(search.start_look(start));
+    assert!(!search.start_look(start + 2 * RETRY));
+    search.has_settled = true;
+    assert!(!search.start_look(start + RETRY / 2));
+    assert!(search.start_look(start + 2 * RETRY));
 }
