@@ -36,6 +36,7 @@ impl Notices {
 
     pub fn send(&mut self, stream: &mut Stream, rails: &[Rail]) {
         while self.unheard.len() < MOST_UNHEARD
+            && !stream.is_crowded()
             && let Some((mut used, bytes, promise)) = self.unsent.pop_front()
         {
             used.retain(|id| rails.iter().any(|rail| rail.id == *id));
@@ -84,4 +85,35 @@ impl Notices {
     pub fn into_promises(self) -> impl Iterator<Item = Promise> {
         self.unheard.into_iter().chain(self.unsent.into_iter().map(|(.., promise)| promise))
     }
+}
+
+#[test]
+fn notices_wait_for_a_stuck_rail_and_do_not_fail_the_connection() {
+    use crate::reactor::Handle;
+    use crate::transfer::Pending;
+
+    const COUNT: usize = 5000;
+    let parent = Handle::new(&crate::Reactor::without_thread().unwrap(), Default::default()).unwrap();
+    let (mut notices, mut stream) = (Notices::default(), Stream::default());
+    for _ in 0..COUNT {
+        notices.queue(Vec::new(), vec![0; Batch::LONGEST_NOTICE], Pending::new(&parent).unwrap().1);
+    }
+    // Another rail carries them and brings their receipts, while one stays where it is.
+    let mut heard_while_stuck = |stream: &mut Stream| {
+        let (stuck_at, mut heard) = (stream.end(), 0);
+        loop {
+            notices.send(stream, &[]);
+            assert_eq!(stream.forget_before(stuck_at), Ok(()));
+            if notices.note_heard().is_err() {
+                return heard;
+            }
+            heard += 1;
+        }
+    };
+    let mut heard = 0;
+    for _ in 0..3 {
+        stream.forget_before(stream.end()).unwrap();
+        heard += heard_while_stuck(&mut stream);
+    }
+    assert_eq!(heard, COUNT);
 }

@@ -32,6 +32,11 @@ impl Stream {
         message.emit(|piece| self.unsent.extend(piece));
     }
 
+    /// Whether messages that can wait should. A rail whose NIC has failed holds all bytes back until it is given up.
+    pub fn is_crowded(&self) -> bool {
+        self.unsent.len() > MOST_UNSENT / 2
+    }
+
     /// Where a new rail begins.
     pub fn start(&self) -> u64 {
         self.start
