@@ -136,6 +136,11 @@ impl Reactor {
         self.0.has_thread
     }
 
+    /// Fails in a forked child, for a call that takes no lock.
+    pub(crate) fn check_process(&self) -> verbs::Result<()> {
+        self.0.fork_guard.check()
+    }
+
     /// It fails in a forked child.
     #[inline(always)]
     pub(crate) fn lock(&self) -> verbs::Result<Guard<'_>> {

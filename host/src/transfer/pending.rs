@@ -45,7 +45,8 @@ impl Promise {
 }
 
 /// A transfer that has been started. [Wait](Pending::wait) for it, [poll](Pending::is_complete) it, or await it on
-/// any runtime. If it is dropped, the transfer goes on.
+/// any runtime. If it is dropped, the transfer goes on. To await it moves nothing, so that needs the progress thread,
+/// or calls of [`Reactor::progress`](crate::Reactor::progress).
 ///
 /// It is complete when all pieces have been moved and the peer has the notice. After a failure any of the pieces may
 /// have been moved. With either outcome, its pieces of the local region are free.
@@ -81,7 +82,9 @@ impl Pending {
     /// Whether it is complete, or its failure. It does not wait.
     pub fn is_complete(&self) -> Result<bool> {
         // With a thread, a turn here would only make that stand back while the program sleeps.
-        if !self.handle.reactor.has_thread() {
+        if self.handle.reactor.has_thread() {
+            self.handle.reactor.check_process()?;
+        } else {
             self.handle.wait(Duration::ZERO, false, |_| self.outcome().map(Step::from))?;
         }
         Ok(self.outcome()?.is_some())

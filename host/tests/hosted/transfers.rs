@@ -337,3 +337,20 @@ async fn a_connections_transfer_its_notice_and_its_withdrawal_are_futures() {
     assert_eq!(tokio::try_join!(b.next_notice(), a.transfer(&batch)).unwrap().0, b"there");
     assert!(b.withdraw(remote).await.unwrap().as_slice() == pattern(1, SIZE));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_forked_child_cannot_poll_or_withdraw_and_leaves_the_parents_transfers_unharmed() {
+    crate::support::alone(&[], || {
+        let (a, b) = pair(&meeting(Via::Tcp));
+        let (local, remote) = (filled(&a, 1, BOTH), filled(&b, 2, BOTH));
+        let pending = a.start_transfer(&Batch::read(local, remote, &[WHOLE])).unwrap();
+        assert!(crate::process::in_a_child(|| {
+            for outcome in [pending.is_complete().map(drop), pending.wait(), a.withdraw(local).map(drop)] {
+                assert!(matches!(outcome, Err(Error::Verbs(error)) if error.cause() == verbcore::verbs::Cause::Forked));
+            }
+        }));
+        pending.wait().unwrap();
+        assert!(bytes_of(&a, local) == pattern(2, SIZE));
+    });
+}
