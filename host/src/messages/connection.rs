@@ -212,7 +212,10 @@ impl Connection {
                 Ok(channel.is_closed().then_some(()))
             })
         });
-        self.node.update(|node, io| node.wake(io, self.peer));
+        self.node.update(|node, io| {
+            node.end_orphan(io, self.peer);
+            node.wake(io, self.peer);
+        });
     }
 
     pub(super) fn wait<T>(&self, attempt: impl Attempt<T>) -> Result<T> {
@@ -293,7 +296,7 @@ impl Drop for Connection {
         // It fails only in a forked child.
         let has_regions = self.node.call(|node, _| {
             let state = node.host.peers.entry(self.peer);
-            Ok(!state.regions.is_empty() || state.inbox.region().is_some())
+            Ok(!state.regions.is_empty() || state.inbox.region().is_some() || node.transfers.has_regions(self.owner()))
         });
         if !self.node.handle.is_async && (has_regions.unwrap_or(false) || !self.reactor().has_thread()) {
             self.give_up(Abort::Dropped, FAREWELL);

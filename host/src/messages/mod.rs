@@ -7,10 +7,12 @@ mod connection;
 mod driver;
 mod environment;
 mod events;
+mod fabric;
 mod handle;
 mod inbox;
 mod lending;
 pub(crate) mod node;
+pub(crate) mod one_sided;
 mod peer;
 mod read_timing;
 mod receipts;
@@ -18,6 +20,8 @@ mod registered;
 mod sending;
 mod start;
 mod storage;
+#[cfg(all(test, target_os = "linux"))]
+mod transfer_tests;
 
 pub use acceptor::Acceptor;
 pub use connecting::Connecting;
