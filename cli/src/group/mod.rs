@@ -23,6 +23,7 @@ use types::Types;
 enum Layout {
     Mesh,
     Ring,
+    Switched,
 }
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub struct Arguments {
     /// Run this many ranks as processes on this host, instead of one under a launcher
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_RANKS as i64))]
     local: Option<u16>,
-    /// How the ranks are joined [default: a mesh if the cables allow one]
+    /// How the ranks are joined [default: a mesh if the cables allow one, and there are at most 64]
     #[arg(long, value_enum)]
     topology: Option<Layout>,
     /// What to run
@@ -62,8 +63,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         options.set_timeout(options.timeout);
     }
     let with_topology = |mut launch: Launch| {
-        let wanted =
-            arguments.topology.map(|it| if matches!(it, Layout::Mesh) { Topology::Mesh } else { Topology::Ring });
+        let wanted = arguments.topology.map(|layout| match layout {
+            Layout::Mesh => Topology::Mesh,
+            Layout::Ring => Topology::Ring,
+            Layout::Switched => Topology::Switched,
+        });
         launch.topology = wanted.or(launch.topology);
         launch
     };

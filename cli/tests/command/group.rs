@@ -32,14 +32,14 @@ fn the_default_is_an_f32_sum() {
 
 #[test]
 fn every_operation_and_type_on_local_ranks() {
-    for (ranks, topology, size) in [(1, "mesh", 24), (3, "mesh", 0), (4, "ring", 40_008)] {
+    for (ranks, topology, size) in [(1, "mesh", 24), (3, "mesh", 0), (4, "ring", 40_008), (5, "switched", 808)] {
         let arguments =
             format!("group --local {ranks} --topology {topology} --size {size} --op all --dtype all --json");
         let results = run(verbcore(&arguments).args(["--seconds", "0.001"])).results();
-        assert_eq!(results.len(), 8 * 14 + 1);
+        assert_eq!(results.len(), 16 * 14 + 1);
         for result in results {
             assert!(result["ranks"] == ranks && result["topology"] == topology, "{result}");
-            let is_idle = result["size"] == 0 || (result["op"] == "send" && ranks == 1);
+            let is_idle = result["size"] == 0 || (result["op"].as_str().unwrap().starts_with("send") && ranks == 1);
             assert_eq!(result["bytes_per_second"].is_null(), is_idle, "{result}");
         }
     }

@@ -18,6 +18,7 @@ mod abort;
 mod backlog;
 mod block;
 mod credits;
+mod direct;
 mod error;
 mod frame;
 mod growth;

@@ -5,8 +5,10 @@ use core::fmt;
 use super::{DataType, Reduction};
 
 pub(super) const COUNT_BITS: u32 = 40;
-/// A tag's bits from here on are not the call's.
-pub(super) const CALL_BITS: u32 = 59;
+/// From this code on, each operation has one for each reduction.
+const FIRST_REDUCING: usize = 11;
+/// A tag's bits from here on are not the call's. They are all 0 only in a tag that belongs to no operation.
+pub const CALL_BITS: u32 = 59;
 
 /// What to do. A *block* is one rank's share of a buffer that has one for each rank, in their order.
 ///
@@ -31,21 +33,68 @@ pub enum Operation {
         /// The rank that has the data. The others' inputs are not looked at.
         root: usize,
     },
-    /// Sends the input to a neighbour, and ends once that has begun to receive it. The output is empty.
+    /// Sends the input to another rank, and ends once that has begun to receive it. The output is empty.
     Send {
-        /// The neighbour.
+        /// That rank.
         to: usize,
     },
-    /// Fills the output with what a neighbour sends. There is no input.
+    /// Fills the output with what another rank sends. There is no input.
     Receive {
-        /// The neighbour.
+        /// That rank.
         from: usize,
     },
+    /// The root's output gets the reduction of all inputs. The other ranks' outputs are not touched.
+    Reduce {
+        /// How they are combined.
+        reduction: Reduction,
+        /// The rank that gets the result.
+        root: usize,
+    },
+    /// Each rank's input becomes that rank's block of the root's output. The other ranks' outputs are not touched.
+    Gather {
+        /// The rank that gets the blocks.
+        root: usize,
+    },
+    /// Each rank's output gets its block of the root's input.
+    Scatter {
+        /// The rank that has the blocks. The others' inputs are not looked at.
+        root: usize,
+    },
+    /// An all-gather whose blocks may differ in length. All ranks give the same counts for the output.
+    AllGatherV,
+    /// An all-to-all whose blocks may differ in length. It has counts for both buffers, and is never in place.
+    AllToAllV,
+    /// The all-gather with which ranks choose their new groups.
+    #[doc(hidden)]
+    Split,
 }
 
 impl Operation {
-    pub(super) const fn has_blocks(self) -> bool {
-        matches!(self, Self::ReduceScatter(_) | Self::AllGather | Self::AllToAll)
+    /// Whether a buffer has blocks that are all of one length.
+    pub(super) const fn has_equal_blocks(self) -> bool {
+        use Operation::{AllGather, AllToAll, Gather, ReduceScatter, Scatter, Split};
+        matches!(self, ReduceScatter(_) | AllGather | AllToAll | Gather { .. } | Scatter { .. } | Split)
+    }
+
+    /// How it combines elements, if it does.
+    pub const fn reduction(self) -> Option<Reduction> {
+        match self {
+            Self::AllReduce(reduction) | Self::ReduceScatter(reduction) | Self::Reduce { reduction, .. } => {
+                Some(reduction)
+            }
+            _ => None,
+        }
+    }
+
+    /// Its root, or the other side of a send or a receive.
+    pub const fn rank(self) -> Option<usize> {
+        match self {
+            Self::Broadcast { root } | Self::Reduce { root, .. } | Self::Gather { root } | Self::Scatter { root } => {
+                Some(root)
+            }
+            Self::Send { to: peer } | Self::Receive { from: peer } => Some(peer),
+            _ => None,
+        }
     }
 }
 
@@ -58,7 +107,8 @@ pub struct Call {
     pub operation: Operation,
     /// The type of the data.
     pub data_type: DataType,
-    /// The elements in a block, or in the whole buffer if the operation has no blocks.
+    /// The elements in a block, or in the whole buffer if the operation has no blocks. For an all-to-all-v it is
+    /// the block between two ranks, and for an all-gather-v a digest of the counts.
     pub count: u64,
 }
 
@@ -74,32 +124,49 @@ impl Call {
     }
 
     pub(super) fn to_bits(self) -> u64 {
-        let (code, reduction, rank) = match self.operation {
-            Operation::Barrier => (0, Reduction::Sum, 0),
-            Operation::AllReduce(reduction) => (1, reduction, 0),
-            Operation::ReduceScatter(reduction) => (2, reduction, 0),
-            Operation::AllGather => (3, Reduction::Sum, 0),
-            Operation::AllToAll => (4, Reduction::Sum, 0),
-            Operation::Broadcast { root } => (5, Reduction::Sum, root),
-            Operation::Send { to } => (6, Reduction::Sum, to),
-            Operation::Receive { from } => (7, Reduction::Sum, from),
+        let reducing = |kind: usize, reduction| FIRST_REDUCING + kind * Reduction::ALL.len() + reduction as usize;
+        let code = match self.operation {
+            Operation::Barrier => 0,
+            Operation::AllGather => 1,
+            Operation::AllToAll => 2,
+            Operation::Broadcast { .. } => 3,
+            Operation::Send { .. } => 4,
+            Operation::Receive { .. } => 5,
+            Operation::Gather { .. } => 6,
+            Operation::Scatter { .. } => 7,
+            Operation::AllGatherV => 8,
+            Operation::AllToAllV => 9,
+            Operation::Split => 10,
+            Operation::AllReduce(reduction) => reducing(0, reduction),
+            Operation::ReduceScatter(reduction) => reducing(1, reduction),
+            Operation::Reduce { reduction, .. } => reducing(2, reduction),
         };
-        code << 56 | (reduction as u64) << 54 | (self.data_type as u64) << 50 | (rank as u64) << COUNT_BITS | self.count
+        let rank = self.operation.rank().unwrap_or(0) as u64;
+        (code as u64) << 54 | (self.data_type as u64) << 50 | rank << COUNT_BITS | self.count
     }
 
     pub(super) fn from_bits(bits: u64) -> Option<Self> {
         let field = |at: u32, width: u32| bits >> at & ((1 << width) - 1);
-        let reduction = *[Reduction::Sum, Reduction::Min, Reduction::Max].get(field(54, 2) as usize)?;
         let rank = field(COUNT_BITS, 10) as usize;
-        let operation = match field(56, 3) {
+        let operation = match field(54, 5) as usize {
             0 => Operation::Barrier,
-            1 => Operation::AllReduce(reduction),
-            2 => Operation::ReduceScatter(reduction),
-            3 => Operation::AllGather,
-            4 => Operation::AllToAll,
-            5 => Operation::Broadcast { root: rank },
-            6 => Operation::Send { to: rank },
-            _ => Operation::Receive { from: rank },
+            1 => Operation::AllGather,
+            2 => Operation::AllToAll,
+            3 => Operation::Broadcast { root: rank },
+            4 => Operation::Send { to: rank },
+            5 => Operation::Receive { from: rank },
+            6 => Operation::Gather { root: rank },
+            7 => Operation::Scatter { root: rank },
+            8 => Operation::AllGatherV,
+            9 => Operation::AllToAllV,
+            10 => Operation::Split,
+            code => {
+                let (place, rules) = (code - FIRST_REDUCING, Reduction::ALL);
+                let reduction = rules[place % rules.len()];
+                let reduce = Operation::Reduce { reduction, root: rank };
+                *[Operation::AllReduce(reduction), Operation::ReduceScatter(reduction), reduce]
+                    .get(place / rules.len())?
+            }
         };
         Some(Self { operation, data_type: *DataType::ALL.get(field(50, 4) as usize)?, count: field(0, COUNT_BITS) })
     }
@@ -107,6 +174,7 @@ impl Call {
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { data_type, count, .. } = self;
         match self.operation {
             Operation::Barrier => return f.write_str("a barrier"),
             Operation::AllReduce(reduction) => write!(f, "an all-reduce ({reduction})"),
@@ -116,7 +184,15 @@ impl fmt::Display for Call {
             Operation::Broadcast { root } => write!(f, "a broadcast from rank {root}"),
             Operation::Send { to } => write!(f, "a send to rank {to}"),
             Operation::Receive { from } => write!(f, "a receive from rank {from}"),
+            Operation::Reduce { reduction, root } => write!(f, "a reduce ({reduction}) to rank {root}"),
+            Operation::Gather { root } => write!(f, "a gather to rank {root}"),
+            Operation::Scatter { root } => write!(f, "a scatter from rank {root}"),
+            Operation::AllGatherV => {
+                return write!(f, "an all-gather-v of {data_type} whose counts have the digest {count:x}");
+            }
+            Operation::AllToAllV => return write!(f, "an all-to-all-v with {count} {data_type} between the two"),
+            Operation::Split => return f.write_str("a split"),
         }?;
-        write!(f, " of {} {}{}", self.count, self.data_type, if self.operation.has_blocks() { " a block" } else { "" })
+        write!(f, " of {count} {data_type}{}", if self.operation.has_equal_blocks() { " a block" } else { "" })
     }
 }

@@ -43,7 +43,7 @@ pub struct RankLinkSpec {
     pub source: GidSlot,
     /// A random number, from which the first PSN and the number of the first frame come.
     pub nonce: u32,
-    /// The settings of the queue pair. Their `access` is ignored, because a neighbour only SENDs.
+    /// The settings of the queue pair. Their `access` is ignored: a neighbour gets what a direct channel needs, or none.
     pub connect: ConnectOptions,
     /// Stands for what all ranks must have in common. An offer with another value is refused.
     pub settings: u64,
@@ -104,7 +104,8 @@ impl RankLink {
         let role = if rank < peer { Role::Initiator } else { Role::Responder };
         let link_spec = LinkSpec { layout, pd, cq, token: peer as u32, role };
         let mut link = Link::create(device, &link_spec, memory).map_err(|refused| refused.error)?;
-        let connect = ConnectOptions { access: Access::empty(), ..spec.connect };
+        let access = if layout.may_be_direct() { Access::REMOTE_READ | Access::REMOTE_WRITE } else { Access::empty() };
+        let connect = ConnectOptions { access, ..spec.connect };
         link.describe(device, port, source, Psn::new(nonce), &connect)
             .inspect_err(|_| _ = link.destroy(device, drop))?;
         let terms = Terms { from: rank as u16, to: peer as u16, nonce, settings };
@@ -130,7 +131,8 @@ impl RankLink {
         self.link.qp()
     }
 
-    pub(super) fn channel(&self) -> &Channel {
+    /// Its channel.
+    pub fn channel(&self) -> &Channel {
         &self.link.channel
     }
 
@@ -139,7 +141,8 @@ impl RankLink {
         &mut self.link.channel
     }
 
-    pub(super) fn with_device<'a>(&mut self, devices: &'a mut dyn Devices) -> (&mut Channel, &'a mut dyn Device) {
+    /// Its channel, and the device for that channel's calls.
+    pub fn with_device<'a>(&mut self, devices: &'a mut dyn Devices) -> (&mut Channel, &'a mut dyn Device) {
         (&mut self.link.channel, devices.device(self.device))
     }
 

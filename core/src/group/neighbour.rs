@@ -1,52 +1,37 @@
 //! The cables to one neighbour, as one stream each way: each message takes the next cable in turn.
 
-use super::schedule::Transfer;
-use super::{Devices, GroupError, RankLink, Result};
-use crate::channel::{ChannelError, Label, Next};
+use super::streams::{Stop, Visitor};
+use super::{Devices, GroupError, RankLink};
+use crate::channel::{Buffer, ChannelError, Label, Next, Piece, Ticket};
 
 /// The most cables between two ranks. A later release may raise it.
 pub const MAX_CABLES: usize = 8;
-
-/// How far one direction has come.
-#[derive(Debug, Default)]
-pub(super) struct Cursor {
-    /// The transfer that it is at, or `None` after the last.
-    pub transfer: Option<Transfer>,
-    pub index: usize,
-    /// The bytes of that transfer that have moved.
-    pub done: usize,
-    /// The bytes that the message on `cable` still lacks, if one has begun.
-    pub message_left: usize,
-    pub cable: usize,
-}
-
-/// Why the transfer with a neighbour cannot go on.
-#[derive(Debug)]
-pub(super) enum Stop {
-    /// The cable failed, or its peer broke the protocol.
-    Broken(usize, ChannelError),
-    /// The neighbour's message has this other tag.
-    Mismatch(usize, u64),
-    Left,
-}
 
 /// The links to one neighbour.
 #[derive(Debug)]
 pub struct Neighbour {
     pub(super) peer: usize,
     pub(super) links: heapless::Vec<RankLink, MAX_CABLES>,
-    pub(super) outgoing: Cursor,
-    pub(super) incoming: Cursor,
+    /// The cables whose turn it is.
+    sending: usize,
+    receiving: usize,
+    /// The bytes that the outgoing message still lacks.
+    unwritten: usize,
 }
 
 impl Neighbour {
     /// The neighbour of this rank, with no link yet.
     pub fn new(peer: usize) -> Self {
-        Self { peer, links: heapless::Vec::new(), outgoing: Cursor::default(), incoming: Cursor::default() }
+        Self { peer, links: heapless::Vec::new(), sending: 0, receiving: 0, unwritten: 0 }
+    }
+
+    /// Its rank.
+    pub fn peer(&self) -> usize {
+        self.peer
     }
 
     /// Adds a link to that rank. Both ends add theirs in the same order.
-    pub fn add(&mut self, link: RankLink) -> Result<()> {
+    pub fn add(&mut self, link: RankLink) -> super::Result<()> {
         self.links.push(link).map_err(|_| GroupError::Misuse("two ranks have at most 8 cables between them"))
     }
 
@@ -55,115 +40,118 @@ impl Neighbour {
         &mut self.links
     }
 
+    /// Whether it has left, and so takes no more messages.
+    pub fn has_left(&self) -> bool {
+        self.links.iter().any(|link| link.has_ended)
+    }
+
+    /// Whether a message is only partly written.
+    pub fn is_sending(&self) -> bool {
+        self.unwritten > 0
+    }
+
     /// Begins a message, unless the one before still waits for room.
-    pub(super) fn begin(&mut self, devices: &mut dyn Devices, length: usize, tag: u64) -> Outcome<bool> {
-        let at = self.outgoing.cable;
-        if self.links[at].has_ended {
-            return Err(Stop::Left);
-        }
-        let (channel, device) = self.links[at].with_device(devices);
-        let has_begun = channel.begin(device, Label { length: length as u64, tag }).map_err(broken(at))?;
+    pub fn begin(&mut self, devices: &mut dyn Devices, label: Label) -> Result<bool, Stop> {
+        let broken = self.next_cable()?;
+        let (channel, device) = self.links[self.sending].with_device(devices);
+        let has_begun = channel.begin(device, label).map_err(broken)?;
         if has_begun {
-            self.outgoing.message_left = length;
+            self.unwritten = label.length as usize;
+            self.count_sent(0);
         }
         Ok(has_begun)
     }
 
-    pub(super) fn write(&mut self, devices: &mut dyn Devices, bytes: &[u8]) -> Outcome<usize> {
-        let at = self.outgoing.cable;
-        let (channel, device) = self.links[at].with_device(devices);
-        channel.write(device, bytes).map_err(broken(at))
+    /// Goes on with that message, and returns how many bytes there was room for.
+    pub fn write(&mut self, devices: &mut dyn Devices, bytes: &[u8]) -> Result<usize, Stop> {
+        let broken = self.broken(self.sending);
+        let (channel, device) = self.links[self.sending].with_device(devices);
+        channel.write(device, bytes).map_err(broken).inspect(|count| self.count_sent(*count))
     }
 
-    /// Looks for the next message, and returns whether it has begun. It must fit what the transfer lacks.
-    pub(super) fn open(&mut self, devices: &mut dyn Devices, lacking: usize, tag: u64) -> Outcome<bool> {
-        let at = self.incoming.cable;
-        let (channel, device) = self.links[at].with_device(devices);
-        match channel.peek(device).map_err(broken(at))? {
-            Next::Pending => Ok(false),
-            Next::End => Err(Stop::Left),
-            Next::Ready(label) if label.tag != tag => Err(Stop::Mismatch(at, label.tag)),
-            Next::Ready(label) if label.length > lacking as u64 || (label.length == 0 && lacking > 0) => {
-                Err(Stop::Broken(at, ChannelError::Protocol("a message that does not fit the operation")))
-            }
-            Next::Ready(label) => {
-                self.incoming.message_left = label.length as usize;
-                Ok(true)
-            }
-        }
+    /// Sends a registered buffer as one message, if there is room. The ticket is of the cable whose turn it was.
+    pub fn send_from(&mut self, devices: &mut dyn Devices, buffer: Buffer, tag: u64) -> Result<Option<Ticket>, Stop> {
+        let broken = self.next_cable()?;
+        let (channel, device) = self.links[self.sending].with_device(devices);
+        Ok(channel.send_from(device, buffer, tag).map_err(broken)?.inspect(|_| self.count_sent(0)))
     }
 
-    /// Checks that no message waits, and no end mark.
-    pub(super) fn expect_nothing(&mut self, devices: &mut dyn Devices) -> Outcome<()> {
-        let at = self.incoming.cable;
-        let (channel, device) = self.links[at].with_device(devices);
-        match channel.peek(device).map_err(broken(at))? {
-            Next::Pending => Ok(()),
-            Next::End => Err(Stop::Left),
-            Next::Ready(label) => Err(Stop::Mismatch(at, label.tag)),
-        }
+    /// The label of the next message.
+    pub fn peek(&mut self, devices: &mut dyn Devices) -> Result<Next<Label>, Stop> {
+        let broken = self.broken(self.receiving);
+        let (channel, device) = self.links[self.receiving].with_device(devices);
+        channel.peek(device).map_err(broken)
     }
 
-    /// `None` if no more of the open message has come.
-    pub(super) fn read(&mut self, devices: &mut dyn Devices, into: &mut [u8], unit: usize) -> Outcome<Option<usize>> {
-        let at = self.incoming.cable;
-        let (channel, device) = self.links[at].with_device(devices);
-        let Next::Ready(piece) = channel.read(device, into).map_err(broken(at))? else { return Ok(None) };
-        if piece.length % unit == 0 { Ok(Some(piece.length)) } else { Err(Stop::Broken(at, SPLIT_ELEMENT)) }
+    /// Takes some of that message. `None` if no more has come.
+    pub fn read(&mut self, devices: &mut dyn Devices, into: &mut [u8]) -> Result<Option<Piece>, Stop> {
+        let (channel, device) = self.links[self.receiving].with_device(devices);
+        let next = channel.read(device, into);
+        self.count_received(next)
     }
 
-    /// The same, as [`Channel::visit`](crate::channel::Channel::visit).
-    pub(super) fn visit(
+    /// The same, as [`Streams::visit`](super::Streams::visit).
+    pub fn visit(
         &mut self,
         devices: &mut dyn Devices,
         spare: &mut [u8],
-        unit: usize,
-        mut visit: impl FnMut(usize, &[u8]),
-    ) -> Outcome<Option<usize>> {
-        let (at, mut is_whole) = (self.incoming.cable, true);
-        let (channel, device) = self.links[at].with_device(devices);
-        let next = channel.visit(device, spare, &mut |before, bytes| {
-            is_whole &= bytes.len() % unit == 0;
-            visit(before, bytes);
-        });
-        let Next::Ready(piece) = next.map_err(broken(at))? else { return Ok(None) };
-        if is_whole { Ok(Some(piece.length)) } else { Err(Stop::Broken(at, SPLIT_ELEMENT)) }
-    }
-}
-
-const SPLIT_ELEMENT: ChannelError = ChannelError::Protocol("a frame that ends inside an element");
-
-type Outcome<T> = core::result::Result<T, Stop>;
-
-fn broken(cable: usize) -> impl Fn(ChannelError) -> Stop {
-    move |error| Stop::Broken(cable, error)
-}
-
-impl Cursor {
-    /// Goes to the first transfer. The turn of the cables carries on from the operation before.
-    pub fn start(&mut self, transfer: Option<Transfer>) {
-        *self = Self { transfer, cable: self.cable, ..Self::default() };
+        visit: &mut Visitor<'_>,
+    ) -> Result<Option<Piece>, Stop> {
+        let (channel, device) = self.links[self.receiving].with_device(devices);
+        let next = channel.visit(device, spare, visit);
+        self.count_received(next)
     }
 
-    /// Counts bytes of the current message, and moves on after its last.
-    pub fn count(&mut self, bytes: usize, cables: usize, next: impl FnOnce(usize) -> Option<Transfer>) {
-        self.done += bytes;
-        self.message_left -= bytes;
-        if self.message_left == 0 {
-            self.cable = (self.cable + 1) % cables;
-            if self.transfer.is_some_and(|transfer| self.done == transfer.length) {
-                (self.index, self.done) = (self.index + 1, 0);
-                self.transfer = next(self.index);
-            }
+    /// Starts to move that message into a registered buffer. The ticket is of the cable whose turn it was.
+    pub fn receive_into(&mut self, devices: &mut dyn Devices, buffer: Buffer) -> Result<Option<Ticket>, Stop> {
+        let broken = self.broken(self.receiving);
+        let (channel, device) = self.links[self.receiving].with_device(devices);
+        let Next::Ready((_, ticket)) = channel.receive_into(device, buffer).map_err(broken)? else { return Ok(None) };
+        self.receiving = (self.receiving + 1) % self.links.len();
+        Ok(Some(ticket))
+    }
+
+    /// Whether a ticket of one of its cables is done.
+    pub fn is_done(&self, cable: usize, ticket: Ticket) -> Result<bool, Stop> {
+        self.links[cable].channel().is_done(ticket).map_err(self.broken(cable))
+    }
+
+    /// Gives it a completion, in case it sleeps.
+    pub fn wake(&mut self, devices: &mut dyn Devices) {
+        let (channel, device) = self.links[0].with_device(devices);
+        channel.wake_peer(device);
+    }
+
+    /// Counts bytes that have passed each way by other means, such as shared memory.
+    pub fn count_external(&mut self, bytes: usize) {
+        self.links[0].channel_mut().count_external(bytes as u64);
+    }
+
+    fn next_cable(&self) -> Result<impl Fn(ChannelError) -> Stop + use<>, Stop> {
+        if self.links[self.sending].has_ended {
+            Err(Stop::Left { peer: self.peer })
+        } else {
+            Ok(self.broken(self.sending))
         }
     }
 
-    /// How many bytes of a transfer have moved. All of one that is over counts as any number.
-    pub fn reached(&self, index: usize) -> usize {
-        match self.index.cmp(&index) {
-            core::cmp::Ordering::Less => 0,
-            core::cmp::Ordering::Equal => self.done,
-            core::cmp::Ordering::Greater => usize::MAX,
+    fn broken(&self, cable: usize) -> impl Fn(ChannelError) -> Stop + use<> {
+        let peer = self.peer;
+        move |error| Stop::Broken { peer, cable, error }
+    }
+
+    fn count_sent(&mut self, bytes: usize) {
+        self.unwritten -= bytes;
+        if self.unwritten == 0 {
+            self.sending = (self.sending + 1) % self.links.len();
         }
+    }
+
+    fn count_received(&mut self, next: Result<Next<Piece>, ChannelError>) -> Result<Option<Piece>, Stop> {
+        let Next::Ready(piece) = next.map_err(self.broken(self.receiving))? else { return Ok(None) };
+        if piece.is_last {
+            self.receiving = (self.receiving + 1) % self.links.len();
+        }
+        Ok(Some(piece))
     }
 }

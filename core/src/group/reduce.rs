@@ -5,15 +5,16 @@
 
 use core::fmt;
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
+use half::bf16;
 
 use super::DataType;
+use super::widened::{BATCH, Batch};
 
 /// How elements are combined.
 ///
-/// - Integers wrap. For `bool`, a sum and a maximum are OR, and a minimum is AND.
-/// - A floating-point sum is rounded to its own type after each addition. -0 is below +0.
+/// - Integers wrap. For `bool`, a sum, an average and a maximum are OR, and a product and a minimum are AND.
+/// - A floating-point sum or product is rounded after each step: to `f32` where a rank combines several 16-bit
+///   inputs, and otherwise to its own type. -0 is below +0.
 /// - A NaN in any operand gives a NaN, and every NaN that results is the positive quiet one.
 /// - Complex numbers are ordered by their real parts, and then by their imaginary parts. A NaN in
 ///   either part makes both parts of a minimum or maximum NaN.
@@ -27,6 +28,20 @@ pub enum Reduction {
     Min,
     /// The greatest.
     Max,
+    /// The product.
+    Product,
+    /// The sum, divided by the number of ranks. Integers are rounded towards zero. A sum of `f16` cannot overflow.
+    Average,
+}
+
+impl Reduction {
+    /// Every reduction.
+    pub const ALL: &[Self] = &[Self::Sum, Self::Min, Self::Max, Self::Product, Self::Average];
+
+    /// Whether partial results of this type are better kept in `f32`.
+    pub(super) fn widens(self, data_type: DataType) -> bool {
+        matches!(data_type, DataType::F16 | DataType::Bf16) && !matches!(self, Self::Min | Self::Max)
+    }
 }
 
 impl fmt::Display for Reduction {
@@ -35,20 +50,31 @@ impl fmt::Display for Reduction {
             Self::Sum => "sum",
             Self::Min => "min",
             Self::Max => "max",
+            Self::Product => "product",
+            Self::Average => "average",
         })
     }
 }
 
 macro_rules! float_rules {
     ($module:ident, $type:ty, $quiet_nan:literal) => {
-        mod $module {
+        pub(super) mod $module {
             /// Rust leaves the bits of its own `NAN` open.
             pub const NAN: $type = <$type>::from_bits($quiet_nan);
 
             #[inline(always)]
+            pub fn canonical(value: $type) -> $type {
+                <$type>::from_bits(if value.is_nan() { $quiet_nan } else { value.to_bits() })
+            }
+
+            #[inline(always)]
             pub fn sum(a: $type, b: $type) -> $type {
-                let sum = a + b;
-                <$type>::from_bits(if sum.is_nan() { $quiet_nan } else { sum.to_bits() })
+                canonical(a + b)
+            }
+
+            #[inline(always)]
+            pub fn product(a: $type, b: $type) -> $type {
+                canonical(a * b)
             }
 
             // Equal operands pick one each, and joining their bits orders the two zeros.
@@ -73,19 +99,76 @@ float_rules!(double, f64, 0x7ff8_0000_0000_0000);
 
 /// What is combined. None of it need be aligned.
 #[derive(Clone, Copy, Debug)]
-pub enum Operands<'a> {
+pub(super) enum Operands<'a> {
     /// These bytes, and those that the result replaces.
     With(&'a [u8]),
     /// These two.
     Both(&'a [u8], &'a [u8]),
 }
 
-/// Combines the operands, element by element.
-pub fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8], from: Operands<'_>) {
+/// The reduction of the inputs of two or more ranks, in their order.
+#[inline]
+pub fn reduce_all<'a>(
+    data_type: DataType,
+    reduction: Reduction,
+    into: &mut [u8],
+    ranks: usize,
+    of_rank: impl Fn(usize) -> &'a [u8],
+) {
+    if reduction.widens(data_type) && (ranks > 2 || reduction == Reduction::Average) {
+        let (mut result, mut next) = (Batch::new(data_type), Batch::new(data_type));
+        for (into, start) in into.chunks_mut(2 * BATCH).zip((0..).step_by(2 * BATCH)) {
+            result.load(&of_rank(0)[start..][..into.len()]);
+            for rank in 1..ranks {
+                next.load(&of_rank(rank)[start..][..into.len()]);
+                result.combine(reduction, &next);
+            }
+            if reduction == Reduction::Average {
+                result.divide(ranks);
+            }
+            result.store(into);
+        }
+        return;
+    }
+    combine(data_type, reduction, into, Operands::Both(of_rank(0), of_rank(1)));
+    (2..ranks).for_each(|rank| combine(data_type, reduction, into, Operands::With(of_rank(rank))));
+    if reduction == Reduction::Average {
+        divide(data_type, into, ranks);
+    }
+}
+
+/// Turns sums into averages. Those of 16-bit floats are divided while they are [widened](Batch).
+pub(super) fn divide(data_type: DataType, sums: &mut [u8], ranks: usize) {
+    macro_rules! each {
+        ($type:ty, $rule:expr) => {
+            for bytes in sums.as_chunks_mut().0 {
+                *bytes = ($rule(<$type>::from_ne_bytes(*bytes)) as $type).to_ne_bytes();
+            }
+        };
+    }
+    // The count of ranks does not fit the narrowest types.
+    match data_type {
+        DataType::Bool | DataType::F16 | DataType::Bf16 => {}
+        DataType::I8 => each!(i8, |sum| i16::from(sum) / ranks as i16),
+        DataType::I16 => each!(i16, |sum| sum / ranks as i16),
+        DataType::I32 => each!(i32, |sum| sum / ranks as i32),
+        DataType::I64 => each!(i64, |sum| sum / ranks as i64),
+        DataType::U8 => each!(u8, |sum| u16::from(sum) / ranks as u16),
+        DataType::U16 => each!(u16, |sum| sum / ranks as u16),
+        DataType::U32 => each!(u32, |sum| sum / ranks as u32),
+        DataType::U64 => each!(u64, |sum| sum / ranks as u64),
+        DataType::F32 | DataType::Complex64 => each!(f32, |sum| single::canonical(sum / ranks as f32)),
+        DataType::F64 => each!(f64, |sum| double::canonical(sum / ranks as f64)),
+    }
+}
+
+/// Combines the operands, element by element. For an average that is their sum.
+pub(super) fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8], from: Operands<'_>) {
     macro_rules! choose {
-        ($apply:expr, $sum:expr, $min:expr, $max:expr) => {
+        ($apply:expr, $sum:expr, $product:expr, $min:expr, $max:expr) => {
             match reduction {
-                Reduction::Sum => $apply(into, from, $sum),
+                Reduction::Sum | Reduction::Average => $apply(into, from, $sum),
+                Reduction::Product => $apply(into, from, $product),
                 Reduction::Min => $apply(into, from, $min),
                 Reduction::Max => $apply(into, from, $max),
             }
@@ -98,11 +181,11 @@ pub fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8], from:
     }
     macro_rules! integers {
         ($type:ty) => {
-            choose!(as_type!($type), <$type>::wrapping_add, <$type>::min, <$type>::max)
+            choose!(as_type!($type), <$type>::wrapping_add, <$type>::wrapping_mul, <$type>::min, <$type>::max)
         };
     }
     match data_type {
-        DataType::Bool => choose!(booleans, |a, b| a | b, |a, b| a & b, |a, b| a | b),
+        DataType::Bool => choose!(booleans, |a, b| a | b, |a, b| a & b, |a, b| a & b, |a, b| a | b),
         DataType::I8 => integers!(i8),
         DataType::I16 => integers!(i16),
         DataType::I32 => integers!(i32),
@@ -111,12 +194,13 @@ pub fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8], from:
         DataType::U16 => integers!(u16),
         DataType::U32 => integers!(u32),
         DataType::U64 => integers!(u64),
-        DataType::F16 => choose!(halves, single::sum, single::min, single::max),
-        DataType::Bf16 => choose!(brain_floats, single::sum, single::min, single::max),
-        DataType::F32 => choose!(as_type!(f32), single::sum, single::min, single::max),
-        DataType::F64 => choose!(as_type!(f64), double::sum, double::min, double::max),
+        DataType::F16 => halves(reduction, into, from),
+        DataType::Bf16 => choose!(brain_floats, single::sum, single::product, single::min, single::max),
+        DataType::F32 => choose!(as_type!(f32), single::sum, single::product, single::min, single::max),
+        DataType::F64 => choose!(as_type!(f64), double::sum, double::product, double::min, double::max),
         DataType::Complex64 => match reduction {
-            Reduction::Sum => combine(DataType::F32, reduction, into, from),
+            Reduction::Sum | Reduction::Average => combine(DataType::F32, reduction, into, from),
+            Reduction::Product => complex_products(into, from),
             Reduction::Min => complex_numbers(into, from, |a, b| a < b),
             Reduction::Max => complex_numbers(into, from, |a, b| a > b),
         },
@@ -157,28 +241,28 @@ fn brain_floats(into: &mut [u8], from: Operands<'_>, rule: impl Fn(f32, f32) -> 
     each(into, from, load, |value| bf16::from_f32(value).to_ne_bytes(), rule);
 }
 
-/// `half` uses the processor's vector conversions only for whole slices.
-fn halves(into: &mut [u8], from: Operands<'_>, rule: impl Fn(f32, f32) -> f32) {
-    const BATCH: usize = 128;
-    let from = match from {
-        Operands::With(from) => from,
-        Operands::Both(first, second) => {
-            into.iter_mut().zip(first).for_each(|(into, first)| *into = *first);
-            second
-        }
-    };
-    let (mut narrow, mut wide) = ([f16::ZERO; BATCH], [[0.0; BATCH]; 2]);
-    for (into, from) in into.as_chunks_mut().0.chunks_mut(BATCH).zip(from.as_chunks().0.chunks(BATCH)) {
-        let narrow = &mut narrow[..into.len()];
-        let [own, other] = wide.each_mut().map(|wide| &mut wide[..into.len()]);
-        for (bytes, wide) in [(&*into, &mut *own), (from, &mut *other)] {
-            narrow.iter_mut().zip(bytes).for_each(|(value, bytes)| *value = f16::from_ne_bytes(*bytes));
-            narrow.convert_to_f32_slice(wide);
-        }
-        own.iter_mut().zip(other).for_each(|(own, other)| *own = rule(*own, *other));
-        narrow.convert_from_f32_slice(own);
-        into.iter_mut().zip(narrow).for_each(|(bytes, value)| *bytes = value.to_ne_bytes());
+fn halves(reduction: Reduction, into: &mut [u8], from: Operands<'_>) {
+    let (mut own, mut other) = (Batch::new(DataType::F16), Batch::new(DataType::F16));
+    for (into, start) in into.chunks_mut(2 * BATCH).zip((0..).step_by(2 * BATCH)) {
+        let range = start..start + into.len();
+        let (first, second) = match from {
+            Operands::With(from) => (&*into, &from[range]),
+            Operands::Both(first, second) => (&first[range.clone()], &second[range]),
+        };
+        own.load(first);
+        other.load(second);
+        own.combine(reduction, &other);
+        own.store(into);
     }
+}
+
+fn complex_products(into: &mut [u8], from: Operands<'_>) {
+    let load = |[a, b, c, d, e, f, g, h]: [u8; 8]| [[a, b, c, d], [e, f, g, h]].map(f32::from_ne_bytes);
+    let store = |parts: [f32; 2]| {
+        let [[a, b, c, d], [e, f, g, h]] = parts.map(|part| single::canonical(part).to_ne_bytes());
+        [a, b, c, d, e, f, g, h]
+    };
+    each(into, from, load, store, |[a, b], [c, d]| [a * c - b * d, a * d + b * c]);
 }
 
 /// Each number is one word, with its real part on top, because a pair of floats is not vectorised.

@@ -16,6 +16,8 @@ pub enum Topology {
     Mesh,
     /// Each to the one before it and the one after it.
     Ring,
+    /// As a ring, on a network that lets any two ranks connect. Further links are made when they are first needed.
+    Switched,
 }
 
 impl fmt::Display for Topology {
@@ -23,6 +25,7 @@ impl fmt::Display for Topology {
         f.pad(match self {
             Self::Mesh => "mesh",
             Self::Ring => "ring",
+            Self::Switched => "switched",
         })
     }
 }
@@ -40,6 +43,11 @@ impl Shape {
     /// Rank `rank` of `size` in a mesh.
     pub fn mesh(rank: usize, size: usize) -> Result<Self> {
         Ok(Self { topology: Topology::Mesh, ..Self::ring(rank, 0..size)? })
+    }
+
+    /// Rank `rank` of `size` on a switched network.
+    pub fn switched(rank: usize, size: usize) -> Result<Self> {
+        Ok(Self { topology: Topology::Switched, ..Self::ring(rank, 0..size)? })
     }
 
     /// Rank `rank` of a ring whose cables pass the ranks in this order.
@@ -76,23 +84,32 @@ impl Shape {
         self.topology
     }
 
-    /// The ranks that this one is joined to, lowest first.
+    /// The ranks that this one is joined to from the start, lowest first.
     pub fn neighbours(&self) -> impl Iterator<Item = usize> {
         (0..self.size()).filter(|peer| self.is_neighbour(*peer))
     }
 
-    pub(super) fn is_neighbour(&self, peer: usize) -> bool {
+    /// Whether `peer` is one of those.
+    pub fn is_neighbour(&self, peer: usize) -> bool {
         let is_joined = !self.is_ring() || peer == self.ahead(1) || peer == self.ahead(self.size() - 1);
         is_joined && peer != self.rank && peer < self.size()
     }
 
     /// A ring of two has one hop, as a mesh has.
     pub(super) fn is_ring(&self) -> bool {
-        self.topology == Topology::Ring && self.size() > 2
+        self.topology != Topology::Mesh && self.size() > 2
+    }
+
+    /// How many places further round the ring a rank is.
+    pub fn place_of(&self, rank: usize) -> Option<usize> {
+        // Most rings have the order of the ranks.
+        let likely = (rank + self.size() - self.rank) % self.size();
+        let is_it = |other: &u16| usize::from(*other) == rank;
+        Some(likely).filter(|place| is_it(&self.order[*place])).or_else(|| self.order.iter().position(is_it))
     }
 
     /// The rank this many places further round the ring.
-    pub(super) fn ahead(&self, places: usize) -> usize {
+    pub fn ahead(&self, places: usize) -> usize {
         self.order[places % self.size()].into()
     }
 }

@@ -25,6 +25,8 @@ macro_rules! growing {
 
 mod call;
 pub mod hooks;
+#[cfg(feature = "hosted")]
+mod kept;
 mod lent;
 #[cfg(feature = "hosted")]
 mod logger;
@@ -42,6 +44,8 @@ pub use core::sync::atomic;
 pub use portable_atomic as atomic;
 
 pub use call::{Call, Outcome, enter};
+#[cfg(feature = "hosted")]
+pub use kept::Kept;
 pub use lent::{Lent, LentKind, Placed, Storage};
 pub use pointers::{Growing, until_nul};
 pub use result::{Explain, verbcore_error, verbcore_result};

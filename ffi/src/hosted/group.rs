@@ -1,8 +1,7 @@
-//! Collective operations.
+//! A group from its start to its end.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 use std::os::fd::AsRawFd;
-use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,11 +13,7 @@ use super::handles::Hosted;
 use super::options::verbcore_options;
 use crate::boundary::result::VERBCORE_NOTHING;
 use crate::boundary::{Call, Outcome, enter, verbcore_error, verbcore_result};
-use crate::values::collective::{
-    TOPOLOGIES, VERBCORE_COLLECTIVE_ALL_GATHER, VERBCORE_COLLECTIVE_ALL_REDUCE, VERBCORE_COLLECTIVE_ALL_TO_ALL,
-    VERBCORE_COLLECTIVE_BARRIER, VERBCORE_COLLECTIVE_BROADCAST, VERBCORE_COLLECTIVE_RECEIVE,
-    VERBCORE_COLLECTIVE_REDUCE_SCATTER, VERBCORE_COLLECTIVE_SEND, verbcore_collective,
-};
+use crate::values::collective::TOPOLOGIES;
 use crate::values::overlay;
 use crate::values::statistics::verbcore_statistics;
 
@@ -43,7 +38,7 @@ pub struct verbcore_launch {
     pub rank: u32,
     /// At most 1,024.
     pub ranks: u32,
-    /// A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
+    /// A `VERBCORE_TOPOLOGY_*`. Default: a mesh if the cables allow one and the ranks are few, else switched or a ring.
     pub topology: u32,
     /// Optional: the job's name. A rank with another is never admitted. Default: `VERBCORE_JOB`, or else the
     /// launcher's job that this process is in, even with `VERBCORE_NO_ENVIRONMENT`.
@@ -93,19 +88,17 @@ fn read_launch(call: Call<'_>, launch: *const verbcore_launch) -> Outcome<Launch
     Ok(launch)
 }
 
-const fn collective(
-    operation: u32,
-    input: *const c_void,
-    output: *mut c_void,
-    count: usize,
-    data_type: u32,
-) -> verbcore_collective {
-    let size = size_of::<verbcore_collective>();
-    verbcore_collective { size, input, output, count, operation, data_type, reduction: 0, rank: 0 }
+fn give(call: Call<'_>, group: Group) -> Outcome<*mut verbcore_group> {
+    let (canceller, monitor, is_refused) = (group.canceller(), group.monitor(), AtomicBool::new(false));
+    call.give(OpenGroup { canceller, monitor, group: Mutex::new(Some(group)), is_refused })
 }
 
 /// Every operation comes through here with its arguments unchecked, so that the other ranks hear of each refusal.
-fn run(call: Call<'_>, group: *mut verbcore_group, collective: verbcore_collective) -> Outcome {
+pub(super) fn operate<T>(
+    call: Call<'_>,
+    group: *mut verbcore_group,
+    work: impl FnOnce(&mut Group) -> Outcome<T>,
+) -> Outcome<T> {
     let own = call.hosted::<OpenGroup>(group)?;
     let mut held = call.alone(&*own, own.group.try_lock()).inspect_err(|_| {
         own.is_refused.store(true, Ordering::Relaxed);
@@ -113,9 +106,7 @@ fn run(call: Call<'_>, group: *mut verbcore_group, collective: verbcore_collecti
     })?;
     let group = held.as_mut().ok_or_else(|| call.stale(OpenGroup::NAME))?;
     own.share_refusal(group);
-    let work = call.check(collective.convert()).inspect_err(|_| group.refuse())?;
-    let (input, output) = work.buffers(call, group.rank(), group.size()).inspect_err(|_| group.refuse())?;
-    call.check(group.run(work.operation, work.data_type, input, output))
+    work(group)
 }
 
 /// Meets the other ranks, and connects to its neighbours. If `launch` is NULL, it reads the variables of JACCL,
@@ -132,10 +123,7 @@ pub unsafe extern "C" fn verbcore_group_join(
     enter(error, |call| {
         let (options, group) = (verbcore_options::read(call, options)?, call.out(group, "group")?);
         let launch = if launch.is_null() { call.check(Launch::from_env())? } else { read_launch(call, launch)? };
-        let joined = call.check(Group::join(&launch, &options))?;
-        let (canceller, monitor, is_refused) = (joined.canceller(), joined.monitor(), AtomicBool::new(false));
-        call.give(OpenGroup { canceller, monitor, group: Mutex::new(Some(joined)), is_refused })
-            .map(|handle| group.put(handle))
+        give(call, call.check(Group::join(&launch, &options))?).map(|handle| group.put(handle))
     })
 }
 
@@ -159,129 +147,28 @@ pub unsafe extern "C" fn verbcore_group_query(
     })
 }
 
-/// Waits until every rank has called it.
+/// Makes a group of the ranks that give the same `color`, in the order of their keys and then of their ranks here.
+/// Every rank calls it. One that gives a negative colour gets `VERBCORE_NOTHING`, and no group.
 ///
-/// Ownership: it keeps nothing. Threads: one call at a time.
+/// The new group shares this one's devices, links and faults. Each may be used by a thread of its own.
+///
+/// Ownership: the caller closes it, before or after this one. Threads: one call at a time.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_barrier(
+pub unsafe extern "C" fn verbcore_group_split(
     group: *mut verbcore_group,
+    color: i32,
+    key: i64,
+    part: *mut *mut verbcore_group,
     error: *mut verbcore_error,
 ) -> verbcore_result {
-    enter(error, |call| run(call, group, collective(VERBCORE_COLLECTIVE_BARRIER, ptr::null(), ptr::null_mut(), 0, 0)))
-}
-
-/// Every rank's output gets the reduction of all inputs. Each is one block.
-///
-/// Ownership: it keeps nothing. Threads: one call at a time.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_all_reduce(
-    group: *mut verbcore_group,
-    input: *const c_void,
-    output: *mut c_void,
-    count: usize,
-    data_type: u32,
-    reduction: u32,
-    error: *mut verbcore_error,
-) -> verbcore_result {
-    let collective = collective(VERBCORE_COLLECTIVE_ALL_REDUCE, input, output, count, data_type);
-    enter(error, |call| run(call, group, verbcore_collective { reduction, ..collective }))
-}
-
-/// The input has a block for each rank, and the output gets the reduction of this rank's. With a NULL input,
-/// `output` has all the blocks, and the result replaces this rank's.
-///
-/// Ownership: it keeps nothing. Threads: one call at a time.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_reduce_scatter(
-    group: *mut verbcore_group,
-    input: *const c_void,
-    output: *mut c_void,
-    count: usize,
-    data_type: u32,
-    reduction: u32,
-    error: *mut verbcore_error,
-) -> verbcore_result {
-    let collective = collective(VERBCORE_COLLECTIVE_REDUCE_SCATTER, input, output, count, data_type);
-    enter(error, |call| run(call, group, verbcore_collective { reduction, ..collective }))
-}
-
-/// The input is one block, and becomes this rank's block of every output.
-///
-/// Ownership: it keeps nothing. Threads: one call at a time.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_all_gather(
-    group: *mut verbcore_group,
-    input: *const c_void,
-    output: *mut c_void,
-    count: usize,
-    data_type: u32,
-    error: *mut verbcore_error,
-) -> verbcore_result {
-    enter(error, |call| run(call, group, collective(VERBCORE_COLLECTIVE_ALL_GATHER, input, output, count, data_type)))
-}
-
-/// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
-///
-/// Ownership: it keeps nothing. Threads: one call at a time.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_all_to_all(
-    group: *mut verbcore_group,
-    input: *const c_void,
-    output: *mut c_void,
-    count: usize,
-    data_type: u32,
-    error: *mut verbcore_error,
-) -> verbcore_result {
-    enter(error, |call| run(call, group, collective(VERBCORE_COLLECTIVE_ALL_TO_ALL, input, output, count, data_type)))
-}
-
-/// Every rank's output gets the root's input. Each is one block.
-///
-/// Ownership: it keeps nothing. Threads: one call at a time.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_broadcast(
-    group: *mut verbcore_group,
-    input: *const c_void,
-    output: *mut c_void,
-    count: usize,
-    data_type: u32,
-    root: u32,
-    error: *mut verbcore_error,
-) -> verbcore_result {
-    let collective = collective(VERBCORE_COLLECTIVE_BROADCAST, input, output, count, data_type);
-    enter(error, |call| run(call, group, verbcore_collective { rank: root, ..collective }))
-}
-
-/// Sends one block to a neighbour. It returns once that has begun to receive it.
-///
-/// Ownership: it keeps nothing. Threads: one call at a time.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_send(
-    group: *mut verbcore_group,
-    input: *const c_void,
-    count: usize,
-    data_type: u32,
-    to: u32,
-    error: *mut verbcore_error,
-) -> verbcore_result {
-    let collective = collective(VERBCORE_COLLECTIVE_SEND, input, ptr::null_mut(), count, data_type);
-    enter(error, |call| run(call, group, verbcore_collective { rank: to, ..collective }))
-}
-
-/// Fills one block with what a neighbour sends, which must have the same type and count.
-///
-/// Ownership: it keeps nothing. Threads: one call at a time.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn verbcore_group_receive(
-    group: *mut verbcore_group,
-    output: *mut c_void,
-    count: usize,
-    data_type: u32,
-    from: u32,
-    error: *mut verbcore_error,
-) -> verbcore_result {
-    let collective = collective(VERBCORE_COLLECTIVE_RECEIVE, ptr::null(), output, count, data_type);
-    enter(error, |call| run(call, group, verbcore_collective { rank: from, ..collective }))
+    enter(error, |call| {
+        let split = |group: &mut Group| {
+            let part = call.out(part, "part").inspect_err(|_| group.refuse())?;
+            Ok((part, call.check(group.split(color.try_into().ok(), key))?))
+        };
+        let (part, made) = operate(call, group, split)?;
+        give(call, made.ok_or(VERBCORE_NOTHING)?).map(|handle| part.put(handle))
+    })
 }
 
 /// Sets how long an operation waits for live ranks while no byte moves. Default: 10 minutes.
@@ -346,7 +233,8 @@ pub unsafe extern "C" fn verbcore_group_cancel(
     enter(error, |call| call.hosted::<OpenGroup>(group).map(|own| own.canceller.cancel()))
 }
 
-/// Leaves the group. It succeeds when the neighbours have all that this rank sent.
+/// Leaves the group, once the operations that it has started have ended. It succeeds when the neighbours have all that
+/// this rank sent. Groups that were split from each other close their links with the last of them.
 ///
 /// Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! What needs an operating system: sockets, threads, RDMA NICs and waits.
 
 mod acceptor;
+mod collectives;
 mod connecting;
 mod connection;
 mod device;
@@ -11,6 +12,7 @@ mod node;
 mod options;
 mod output;
 mod peer;
+mod pending;
 mod reactor;
 mod registered;
 mod retries;

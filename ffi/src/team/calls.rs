@@ -19,6 +19,8 @@ use crate::values::collective::verbcore_collective;
 ///
 /// Open it, carry an offer to each neighbour and accept theirs, and start it when every rank has done that.
 /// Then begin one operation at a time, and call its progress after the device's, also between operations.
+///
+/// It forwards nothing. So in a ring, a send and a receive reach only neighbours, and an all-to-all-v at most three ranks.
 pub struct verbcore_team(());
 
 struct LentTeam {
@@ -153,9 +155,8 @@ pub unsafe extern "C" fn verbcore_team_begin(
 ) -> verbcore_result {
     enter(error, |call| {
         call.with_lent(team, |own: &mut LentTeam| {
-            let begun = own.with_device(call, |team, device| {
-                team.begin(call, device, call.check(call.growing(collective, "collective")?.convert())?)
-            });
+            let begun = own
+                .with_device(call, |team, device| team.begin(call, device, &call.growing(collective, "collective")?));
             begun.inspect_err(|_| own.team.refuse())
         })
     })

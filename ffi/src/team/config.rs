@@ -33,7 +33,7 @@ pub struct verbcore_team_config {
     pub rank: u32,
     /// At most 1,024.
     pub ranks: u32,
-    /// A `VERBCORE_TOPOLOGY_*`. A ring has the order of the ranks. Default: a mesh.
+    /// `VERBCORE_TOPOLOGY_MESH` or `VERBCORE_TOPOLOGY_RING`. A ring has the order of the ranks. Default: a mesh.
     pub topology: u32,
     /// The first PSN of its queue pairs. Draw it at random.
     pub psn: u32,
@@ -65,8 +65,11 @@ impl Plan {
 
     pub fn new(call: Call<'_>, own: &verbcore_team_config, device: &dyn Device) -> Outcome<Self> {
         let (rank, ranks) = (own.rank as usize, own.ranks as usize);
-        let is_ring = call.check(TOPOLOGIES.optional(own.topology))? == Some(Topology::Ring);
-        let shape = call.check(if is_ring { Shape::ring(rank, 0..ranks) } else { Shape::mesh(rank, ranks) })?;
+        let shape = match call.check(TOPOLOGIES.optional(own.topology))? {
+            Some(Topology::Ring) => call.check(Shape::ring(rank, 0..ranks)),
+            Some(Topology::Mesh) | None => call.check(Shape::mesh(rank, ranks)),
+            Some(_) => call.check(Err("a team makes no links on demand; choose a mesh or a ring")),
+        }?;
 
         let (mut channel, connect) = (ChannelOptions::default(), verbcore_connect_options::read(call, own.connect)?);
         verbcore_channel_options::overlay(call, own.channel, &mut channel)?;

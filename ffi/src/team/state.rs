@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use verbcore_core::group::{Advance, Devices, Group, Neighbour, OFFER_SIZE, RankLink};
+use verbcore_core::group::{self, Advance, Blocks, Cause, Devices, Hop, Neighbour, OFFER_SIZE, RankLink, Request};
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Completion, Device};
 
@@ -10,12 +10,12 @@ use super::config::Plan;
 use super::links::{Domain, VERBCORE_OFFER_SIZE};
 use crate::boundary::result::{VERBCORE_END, VERBCORE_ERROR_STATE, VERBCORE_NOTHING};
 use crate::boundary::{Call, Outcome, Storage};
-use crate::values::collective::Work;
+use crate::values::collective::{Work, verbcore_collective};
 
 /// The most completions that one turn takes.
 const BUDGET: usize = 64;
 
-type Core = Group<&'static mut [Neighbour], &'static mut [u8]>;
+type Core = group::Team<&'static mut [Neighbour], &'static mut [Hop], &'static mut [u8]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -33,9 +33,29 @@ pub struct Team {
     /// When the operation or the leaving last moved. It is set at the first turn.
     moved_at: Option<Instant>,
     work: Option<Work>,
+    ends: Ends,
     is_leaving: bool,
     /// Whether an operation was refused, which the other ranks would pair with this rank's next.
     is_refused: bool,
+}
+
+/// Where the blocks of the operation's input and output end, if it has counts.
+struct Ends {
+    room: [&'static mut [usize]; 2],
+    used: [usize; 2],
+}
+
+impl Ends {
+    fn set(&mut self, counts: [&[usize]; 2]) {
+        for (room, counts) in self.room.iter_mut().zip(counts) {
+            room.iter_mut().zip(Blocks::ends(counts)).for_each(|(place, end)| *place = end);
+        }
+        self.used = counts.map(<[usize]>::len);
+    }
+
+    fn blocks(&self) -> Blocks<'_> {
+        Blocks { input: &self.room[0][..self.used[0]], output: &self.room[1][..self.used[1]] }
+    }
 }
 
 struct OneDevice<'a>(&'a mut dyn Device);
@@ -63,12 +83,15 @@ impl Team {
     pub fn storage_size(plan: &Plan) -> usize {
         let count = plan.shape.neighbours().count();
         let blocks = (plan.layout.block_size() + plan.alignment).saturating_mul(count);
-        Storage::total(&[Storage::room_for::<Neighbour>(count), plan.scratch, blocks])
+        let (hops, ends) = (Storage::room_for::<Hop>(count), Storage::room_for::<usize>(2 * plan.shape.size()));
+        Storage::total(&[Storage::room_for::<Neighbour>(count), hops, ends, plan.scratch, blocks])
     }
 
     pub fn open(call: Call<'_>, device: &mut dyn Device, plan: Plan, storage: &mut Storage<'_>) -> Outcome<Self> {
         let (count, mut peers) = (plan.shape.neighbours().count(), plan.shape.neighbours());
         let neighbours = storage.list_of(count, |_, _| Ok(Neighbour::new(peers.next().unwrap_or(0))))?;
+        let hops = storage.list_of(count, |_, _| Ok(Hop::default()))?;
+        let room = storage.list_of(2 * plan.shape.size(), |_, _| Ok(0))?.split_at_mut(plan.shape.size()).into();
         let scratch = storage.zeros(plan.scratch, 1)?;
         let domain = Domain::open(call, device, &plan)?;
         if let Err(failure) = domain.create_links(call, device, &plan, neighbours, storage) {
@@ -77,19 +100,21 @@ impl Team {
             return Err(failure);
         }
         Ok(Self {
-            core: call.check(Core::new(plan.shape.clone(), neighbours, scratch))?,
+            core: call.check(Core::new(plan.shape.clone(), neighbours, hops, scratch))?,
             domain,
             stage: Stage::Meeting,
             timeout: plan.timeout,
             moved_at: None,
             work: None,
+            ends: Ends { room, used: [0; 2] },
             is_leaving: false,
             is_refused: false,
         })
     }
 
     pub fn offer(&mut self, device: &dyn Device, rank: u32) -> Option<[u8; VERBCORE_OFFER_SIZE]> {
-        let link = self.core.links_mut().find(|link| link.peer() == rank as usize && self.stage == Stage::Meeting)?;
+        let link =
+            self.core.links.links_mut().find(|link| link.peer() == rank as usize && self.stage == Stage::Meeting)?;
         let mut bytes = [0; VERBCORE_OFFER_SIZE];
         bytes[..OFFER_SIZE].copy_from_slice(&link.offer(device));
         Some(bytes)
@@ -97,34 +122,37 @@ impl Team {
 
     pub fn accept(&mut self, call: Call<'_>, device: &mut dyn Device, offer: &[u8]) -> Outcome {
         let sender = call.check(RankLink::sender_of(offer))?;
-        let link = self.core.links_mut().find(|link| link.peer() == sender && self.stage != Stage::Broken);
+        let link = self.core.links.links_mut().find(|link| link.peer() == sender && self.stage != Stage::Broken);
         let link = call.check(link.ok_or("the offer is for another rank, or is not a neighbour's"))?;
         call.check(link.accept(device, offer))
     }
 
     pub fn start(&mut self, call: Call<'_>, device: &mut dyn Device, now: Instant) -> Outcome {
         self.stage.expect(call, Stage::Meeting)?;
-        if let Some(link) = self.core.links_mut().find(|link| !link.is_connected()) {
+        if let Some(link) = self.core.links.links_mut().find(|link| !link.is_connected()) {
             let why = format_args!("the offer of rank {} is missing; accept it", link.peer());
             return Err(call.refuse(VERBCORE_ERROR_STATE, &why));
         }
-        let started = self.core.links_mut().try_for_each(|link| link.start(device, now));
+        let started = self.core.links.links_mut().try_for_each(|link| link.start(device, now));
         self.stage = if started.is_ok() { Stage::Started } else { Stage::Broken };
         call.check(started)
     }
 
-    pub fn begin(&mut self, call: Call<'_>, device: &mut dyn Device, work: Work) -> Outcome {
+    pub fn begin(&mut self, call: Call<'_>, device: &mut dyn Device, collective: &verbcore_collective) -> Outcome {
+        let shape = self.core.links.shape();
+        let (work, counts) = collective.convert(call, shape.rank(), shape.size())?;
         self.stage.expect(call, Stage::Started)?;
-        let core = &mut self.core;
         if self.work.is_some() {
             return Err(call.refuse(VERBCORE_ERROR_STATE, &"an operation is running; call progress until it is done"));
         }
         if self.is_leaving {
             return Err(call.refuse(VERBCORE_ERROR_STATE, &"the rank has left the team; open another"));
         }
-        let (input, output) = work.buffers(call, core.shape().rank(), core.shape().size())?;
-        let lengths = (input.map(<[u8]>::len), output.len());
-        call.check(core.start(&mut OneDevice(device), work.operation, work.data_type, lengths))?;
+        let (input, output) = work.buffers(call)?;
+        self.ends.set(counts);
+        let (Work { operation, data_type, .. }, lengths) = (work, (input.map(<[u8]>::len), output.len()));
+        let request = Request { operation, data_type, lengths, blocks: self.ends.blocks() };
+        call.check(self.core.start(&mut OneDevice(device), &request))?;
         (self.work, self.moved_at) = (Some(work), None);
         Ok(())
     }
@@ -137,7 +165,7 @@ impl Team {
 
     pub fn share_refusal(&mut self, device: &mut dyn Device) {
         if self.stage == Stage::Started && self.is_refused {
-            self.core.refuse(&mut OneDevice(device));
+            self.core.links.end(&mut OneDevice(device), Cause::Refused);
         }
     }
 
@@ -162,9 +190,9 @@ impl Team {
         for _ in 0..BUDGET {
             match devices.0.poll_cq(self.domain.cq, &mut completion) {
                 Ok(0) => break,
-                Ok(_) => core.handle(devices, 0, &completion[0]),
+                Ok(_) => core.links.handle(devices, 0, &completion[0]),
                 Err(error) => {
-                    core.fail_device(devices, 0, error);
+                    core.links.fail_device(devices, 0, error);
                     break;
                 }
             }
@@ -173,26 +201,26 @@ impl Team {
 
         let moved_at = self.moved_at.get_or_insert(now);
         if let Some(work) = self.work {
-            let (input, output) = work.buffers(call, core.shape().rank(), core.shape().size())?;
-            match core.advance(devices, input, output) {
+            let (input, output) = work.buffers(call)?;
+            match core.advance(devices, self.ends.blocks(), input, output) {
                 Ok(Advance::Waiting) => {}
                 Ok(Advance::Moved) => (*moved_at, is_busy) = (now, true),
                 // A fault is reported below.
                 Ok(Advance::Done) | Err(_) => self.work = None,
             }
         }
-        let is_waiting = self.work.is_some() || self.is_leaving && !core.is_closed();
-        let give_up_at = Some(*moved_at + self.timeout).filter(|_| is_waiting && core.fault().is_none());
+        let is_waiting = self.work.is_some() || self.is_leaving && !core.links.is_closed();
+        let give_up_at = Some(*moved_at + self.timeout).filter(|_| is_waiting && core.links.fault().is_none());
         if give_up_at.is_some_and(|time| time <= now) {
             core.time_out(devices);
         }
-        set_due([core.progress(devices, now), give_up_at, is_busy.then_some(now)].into_iter().flatten().min());
+        set_due([core.links.progress(devices, now), give_up_at, is_busy.then_some(now)].into_iter().flatten().min());
 
-        if let Some(fault) = core.fault() {
+        if let Some(fault) = core.links.fault() {
             self.work = None;
-            return call.check(Err(verbcore_core::group::GroupError::from(fault)));
+            return call.check(Err(group::GroupError::from(fault)));
         }
-        match (self.is_leaving, core.is_closed(), self.work) {
+        match (self.is_leaving, core.links.is_closed(), self.work) {
             (true, true, _) => Err(VERBCORE_END),
             (false, _, None) => Ok(()),
             _ => Err(VERBCORE_NOTHING),
@@ -201,7 +229,7 @@ impl Team {
 
     pub fn close(&mut self, call: Call<'_>, device: &mut dyn Device) -> Outcome {
         self.stage = Stage::Broken;
-        call.check(self.core.release(&mut OneDevice(device)))?;
+        call.check(self.core.links.release(&mut OneDevice(device)))?;
         self.domain.close(device);
         Ok(())
     }

@@ -2,12 +2,12 @@
 
 use core::ffi::c_void;
 
-use verbcore_core::group::{DataType, Operation, Reduction, Topology};
+use verbcore_core::group::{Blocks, DataType, Operation, Reduction, Topology};
 
 use super::{Converted, mistake};
 use crate::boundary::{Call, Outcome};
 
-/// An element of one byte. A sum and a maximum are OR, and a minimum is AND.
+/// An element of one byte. A sum, an average and a maximum are OR, and a product and a minimum are AND.
 pub const VERBCORE_TYPE_BOOL: u32 = 1;
 /// `int8_t`.
 pub const VERBCORE_TYPE_I8: u32 = 2;
@@ -47,15 +47,22 @@ pub const VERBCORE_REDUCTION_SUM: u32 = 1;
 pub const VERBCORE_REDUCTION_MIN: u32 = 2;
 /// The greatest, by the same rules.
 pub const VERBCORE_REDUCTION_MAX: u32 = 3;
+/// The product. Integers wrap.
+pub const VERBCORE_REDUCTION_PRODUCT: u32 = 4;
+/// The sum, divided by the number of ranks. Integers are rounded towards zero. A sum of `F16` cannot overflow.
+pub const VERBCORE_REDUCTION_AVERAGE: u32 = 5;
 codes!(REDUCTIONS: Reduction, "reduction is not a VERBCORE_REDUCTION_*";
-    VERBCORE_REDUCTION_SUM = Sum, VERBCORE_REDUCTION_MIN = Min, VERBCORE_REDUCTION_MAX = Max);
+    VERBCORE_REDUCTION_SUM = Sum, VERBCORE_REDUCTION_MIN = Min, VERBCORE_REDUCTION_MAX = Max,
+    VERBCORE_REDUCTION_PRODUCT = Product, VERBCORE_REDUCTION_AVERAGE = Average);
 
 /// Every rank is linked to every other.
 pub const VERBCORE_TOPOLOGY_MESH: u32 = 1;
 /// Each rank is linked to two neighbours.
 pub const VERBCORE_TOPOLOGY_RING: u32 = 2;
+/// A ring on a network that lets any two ranks connect, with further links made on demand. A team cannot have it.
+pub const VERBCORE_TOPOLOGY_SWITCHED: u32 = 3;
 codes!(TOPOLOGIES: Topology, "topology is not a VERBCORE_TOPOLOGY_*";
-    VERBCORE_TOPOLOGY_MESH = Mesh, VERBCORE_TOPOLOGY_RING = Ring);
+    VERBCORE_TOPOLOGY_MESH = Mesh, VERBCORE_TOPOLOGY_RING = Ring, VERBCORE_TOPOLOGY_SWITCHED = Switched);
 
 /// Ends when every rank has begun it.
 pub const VERBCORE_COLLECTIVE_BARRIER: u32 = 1;
@@ -69,12 +76,22 @@ pub const VERBCORE_COLLECTIVE_ALL_GATHER: u32 = 4;
 pub const VERBCORE_COLLECTIVE_ALL_TO_ALL: u32 = 5;
 /// Every output gets the root's input.
 pub const VERBCORE_COLLECTIVE_BROADCAST: u32 = 6;
-/// Sends the input to a neighbour, and ends once that has begun to receive it.
+/// Sends the input to another rank, and ends once that has begun to receive it.
 pub const VERBCORE_COLLECTIVE_SEND: u32 = 7;
-/// Fills the output with what a neighbour sends.
+/// Fills the output with what another rank sends.
 pub const VERBCORE_COLLECTIVE_RECEIVE: u32 = 8;
+/// The root's output gets the reduction of all inputs.
+pub const VERBCORE_COLLECTIVE_REDUCE: u32 = 9;
+/// Each rank's input becomes that rank's block of the root's output.
+pub const VERBCORE_COLLECTIVE_GATHER: u32 = 10;
+/// Each rank's output gets its block of the root's input.
+pub const VERBCORE_COLLECTIVE_SCATTER: u32 = 11;
+/// An all-gather whose blocks have the lengths in `output_counts`.
+pub const VERBCORE_COLLECTIVE_ALL_GATHER_V: u32 = 12;
+/// An all-to-all whose blocks have the lengths in `input_counts` and `output_counts`.
+pub const VERBCORE_COLLECTIVE_ALL_TO_ALL_V: u32 = 13;
 
-/// An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
+/// An operation for `verbcore_team_begin` or `verbcore_group_start`. Its buffers are as for the group's function of that name.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct verbcore_collective {
@@ -90,67 +107,110 @@ pub struct verbcore_collective {
     pub operation: u32,
     /// A `VERBCORE_TYPE_*`. A barrier needs none.
     pub data_type: u32,
-    /// For the two that reduce: a `VERBCORE_REDUCTION_*`.
+    /// For the three that reduce: a `VERBCORE_REDUCTION_*`.
     pub reduction: u32,
-    /// The root of a broadcast, or the other side of a send or a receive.
+    /// The root, or the other side of a send or a receive.
     pub rank: u32,
+    /// For an all-to-all-v: the elements in each rank's block of the input.
+    pub input_counts: *const usize,
+    /// For an all-gather-v or an all-to-all-v: the same of the output.
+    pub output_counts: *const usize,
 }
 growing!(verbcore_collective: rank);
 
 impl verbcore_collective {
-    pub fn convert(&self) -> Converted<Work> {
-        let rank = self.rank as usize;
+    fn operation(&self) -> Converted<(Operation, DataType)> {
+        let (root, reduction) = (self.rank as usize, || REDUCTIONS.value(self.reduction));
         let operation = match self.operation {
-            VERBCORE_COLLECTIVE_BARRIER => Operation::Barrier,
-            VERBCORE_COLLECTIVE_ALL_REDUCE => Operation::AllReduce(REDUCTIONS.value(self.reduction)?),
-            VERBCORE_COLLECTIVE_REDUCE_SCATTER => Operation::ReduceScatter(REDUCTIONS.value(self.reduction)?),
+            VERBCORE_COLLECTIVE_BARRIER => return Ok((Operation::Barrier, DataType::U8)),
+            VERBCORE_COLLECTIVE_ALL_REDUCE => Operation::AllReduce(reduction()?),
+            VERBCORE_COLLECTIVE_REDUCE_SCATTER => Operation::ReduceScatter(reduction()?),
             VERBCORE_COLLECTIVE_ALL_GATHER => Operation::AllGather,
             VERBCORE_COLLECTIVE_ALL_TO_ALL => Operation::AllToAll,
-            VERBCORE_COLLECTIVE_BROADCAST => Operation::Broadcast { root: rank },
-            VERBCORE_COLLECTIVE_SEND => Operation::Send { to: rank },
-            VERBCORE_COLLECTIVE_RECEIVE => Operation::Receive { from: rank },
+            VERBCORE_COLLECTIVE_BROADCAST => Operation::Broadcast { root },
+            VERBCORE_COLLECTIVE_SEND => Operation::Send { to: root },
+            VERBCORE_COLLECTIVE_RECEIVE => Operation::Receive { from: root },
+            VERBCORE_COLLECTIVE_REDUCE => Operation::Reduce { reduction: reduction()?, root },
+            VERBCORE_COLLECTIVE_GATHER => Operation::Gather { root },
+            VERBCORE_COLLECTIVE_SCATTER => Operation::Scatter { root },
+            VERBCORE_COLLECTIVE_ALL_GATHER_V => Operation::AllGatherV,
+            VERBCORE_COLLECTIVE_ALL_TO_ALL_V => Operation::AllToAllV,
             _ => return Err(mistake("operation is not a VERBCORE_COLLECTIVE_*")),
         };
-        let data_type = if operation == Operation::Barrier { DataType::U8 } else { TYPES.value(self.data_type)? };
-        Ok(Work { operation, data_type, input: self.input, output: self.output, count: self.count })
+        Ok((operation, TYPES.value(self.data_type)?))
+    }
+
+    /// Also returns the counts of the input and of the output, which are empty where the operation has none.
+    pub fn convert<'c>(&self, call: Call<'c>, rank: usize, ranks: usize) -> Outcome<(Work, [&'c [usize]; 2])> {
+        let ((operation, data_type), Self { input, output, .. }) = (call.check(self.operation())?, *self);
+        let counts = |start, is_used, name| call.list(start, if is_used { ranks } else { 0 }, name);
+        let (to_all, gathers) = (operation == Operation::AllToAllV, operation == Operation::AllGatherV);
+        let counts = [
+            counts(self.input_counts, to_all, "input_counts")?,
+            counts(self.output_counts, to_all || gathers, "output_counts")?,
+        ];
+        // A length that overflows is refused as too long.
+        let bytes = |counts: &[usize]| Blocks::ends(counts).last().unwrap_or(0).saturating_mul(data_type.size());
+        let block = bytes(&[self.count]);
+        let (all, own_offset) = (block.saturating_mul(ranks), block.saturating_mul(rank));
+        let is_root = operation.rank() == Some(rank);
+        let apart = |input_length, output_length| (input_length, output_length, false);
+        // With a NULL input, it is in place.
+        let either = |input_length, output_length, is_own| (input_length, output_length, is_own || input.is_null());
+        let (input_length, output_length, is_in_place) = match operation {
+            Operation::Barrier => (0, 0, true),
+            Operation::Send { .. } => apart(block, 0),
+            Operation::Receive { .. } => (block, block, true),
+            Operation::Reduce { .. } | Operation::Gather { .. } if !is_root && !input.is_null() => apart(block, 0),
+            Operation::Scatter { .. } if !is_root => apart(0, block),
+            Operation::AllToAllV => apart(bytes(counts[0]), bytes(counts[1])),
+            Operation::AllToAll => either(all, all, input == output),
+            Operation::ReduceScatter(_) | Operation::Scatter { .. } => {
+                either(all, block, input.wrapping_byte_add(own_offset) == output)
+            }
+            Operation::AllGather | Operation::Gather { .. } => {
+                either(block, all, input == output.wrapping_byte_add(own_offset))
+            }
+            Operation::AllGatherV => {
+                let own = output.wrapping_byte_add(bytes(&counts[1][..rank]));
+                either(bytes(&counts[1][rank..=rank]), bytes(counts[1]), input == own)
+            }
+            _ => either(block, block, input == output),
+        };
+        let work = if is_in_place {
+            let start = if input_length > output_length && !input.is_null() { input.cast_mut() } else { output };
+            Work { operation, data_type, input: None, output: (start, input_length.max(output_length)) }
+        } else {
+            Work { operation, data_type, input: Some((input, input_length)), output: (output, output_length) }
+        };
+        if !is_in_place && overlap((input, input_length), (output, output_length)) {
+            return call.check(Err("input and output overlap, but not as they would in place"));
+        }
+        Ok((work, counts))
     }
 }
 
-/// An operation on buffers that a C caller has vouched for, until it ends.
+/// Each is a start and a length. NULL is refused elsewhere.
+pub fn overlap(input: (*const c_void, usize), output: (*mut c_void, usize)) -> bool {
+    let (one, other) = (input.0.addr(), output.0.addr());
+    let are_real = one.min(other).min(input.1).min(output.1) > 0;
+    are_real && (one.wrapping_sub(other) < output.1 || other.wrapping_sub(one) < input.1)
+}
+
+/// An operation on buffers that a C caller has vouched for, until it ends. Each is a start and a length.
 #[derive(Clone, Copy)]
 pub struct Work {
     pub operation: Operation,
     pub data_type: DataType,
-    pub input: *const c_void,
-    pub output: *mut c_void,
-    pub count: usize,
+    /// `None` if it is in place.
+    pub input: Option<(*const c_void, usize)>,
+    pub output: (*mut c_void, usize),
 }
 
 impl Work {
     /// The input, unless it is in place, and the output.
-    pub fn buffers<'c>(&self, call: Call<'c>, rank: usize, ranks: usize) -> Outcome<(Option<&'c [u8]>, &'c mut [u8])> {
-        let Self { operation, input, output, .. } = *self;
-        // A length that overflows is refused as too long.
-        let block = self.count.saturating_mul(self.data_type.size());
-        let (all, own_offset) = (block.saturating_mul(ranks), block.saturating_mul(rank));
-        let (input_length, output_length, is_in_place) = match operation {
-            Operation::Barrier => return Ok((None, &mut [])),
-            Operation::Send { .. } => return Ok((Some(call.bytes(input, block, "input")?), &mut [])),
-            Operation::Receive { .. } => (block, block, true),
-            Operation::AllToAll => (all, all, input == output),
-            Operation::ReduceScatter(_) => (all, block, input.wrapping_byte_add(own_offset) == output),
-            Operation::AllGather => (block, all, input == output.wrapping_byte_add(own_offset)),
-            _ => (block, block, input == output),
-        };
-        if input.is_null() || is_in_place {
-            let start = if input_length > output_length && !input.is_null() { input.cast_mut() } else { output };
-            return Ok((None, call.buffer(start, input_length.max(output_length), "output")?));
-        }
-        if input.addr().wrapping_sub(output.addr()) < output_length
-            || output.addr().wrapping_sub(input.addr()) < input_length
-        {
-            return call.check(Err("input and output overlap, but not as they would in place"));
-        }
-        Ok((Some(call.bytes(input, input_length, "input")?), call.buffer(output, output_length, "output")?))
+    pub fn buffers<'c>(&self, call: Call<'c>) -> Outcome<(Option<&'c [u8]>, &'c mut [u8])> {
+        let input = self.input.map(|(start, length)| call.bytes(start, length, "input")).transpose()?;
+        Ok((input, call.buffer(self.output.0, self.output.1, "output")?))
     }
 }

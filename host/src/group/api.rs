@@ -1,23 +1,26 @@
-//! The calls of a group.
+//! A group from its start to its end.
 
 use std::fmt;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
-use verbcore_core::group::{Shape, as_bytes, with_bytes_mut};
+use verbcore_core::group::{Advance, Shape};
 
-use super::handle::GroupHandle;
+use super::blocking::Borrowed;
+use super::handle::{GroupHandle, Member};
 use super::meeting::{self, Wait};
 use super::rendezvous::Rendezvous;
-use super::{DataType, Element, Launch, Monitor, Operation, Reduction, Topology, setup};
+use super::router::{FAREWELL, WORLD};
+use super::{Cause, Counts, DataType, Launch, Monitor, Operation, Topology, setup};
 use crate::{Canceller, Listener, Options, Reactor, Result, Statistics, logging};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// One rank of a job. All ranks make the same collective calls in the same order, and get the same bits.
 ///
-/// A *block* is one rank's share of a buffer that has one for each rank, in their order. The calling
-/// thread does an operation's work; between calls its [`Reactor`] keeps it alive.
+/// A *block* is one rank's share of a buffer that has one for each rank, in their order. A thread that waits
+/// does the work of its operation; otherwise the thread of its [`Reactor`] does.
 ///
 /// Any error ends the group, on every rank, with one [`Fault`](super::Fault). Dropping it is
 /// [`Group::close`]. Do one of the two before the process exits, or others may lack its last bytes.
@@ -33,11 +36,13 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// # ?; Ok::<(), verbcore::Error>(())
 /// ```
 pub struct Group {
-    group: GroupHandle,
-    shape: Shape,
-    description: String,
+    /// It is shared with the groups that are split from it.
+    pub(super) handle: Arc<GroupHandle>,
+    pub(super) member: Member,
+    pub(super) shape: Shape,
+    pub(super) description: String,
     /// How long it waits to leave, until it has.
-    close_timeout: Option<Duration>,
+    pub(super) close_timeout: Option<Duration>,
 }
 
 impl Group {
@@ -59,7 +64,7 @@ impl Group {
             (0, _) => meeting::lead(meeting::listen(launch, options, &mut wait)?, launch, options, wait)?,
             _ => meeting::follow(launch, options, wait)?,
         };
-        Self::start(rendezvous, launch, options)
+        Self::connect(rendezvous, launch, options)
     }
 
     /// [`Group::join`] for a rank 0 that already listens, such as on a port that the system chose.
@@ -71,20 +76,20 @@ impl Group {
         }
         let mut report = log_wait;
         let wait = Wait::new(0, options.meeting_timeout(), &mut report);
-        Self::start(meeting::lead(listener, launch, options, wait)?, launch, options)
+        Self::connect(meeting::lead(listener, launch, options, wait)?, launch, options)
     }
 
-    fn start(mut rendezvous: Rendezvous, launch: &Launch, options: &Options) -> Result<Self> {
+    fn connect(mut rendezvous: Rendezvous, launch: &Launch, options: &Options) -> Result<Self> {
         let connected = setup::connect(&mut rendezvous, launch, options);
-        let (mut group, shape, description) = connected.inspect_err(|error| rendezvous.give_up(error))?;
+        let (handle, shape, description) = connected.inspect_err(|error| rendezvous.give_up(error))?;
         note!(Info, "{description}");
-        group.handle.timeout = DEFAULT_TIMEOUT;
-        Ok(Self { group, shape, description, close_timeout: Some(options.timeout) })
+        let member = Member { id: WORLD, timeout: DEFAULT_TIMEOUT };
+        Ok(Self { handle: Arc::new(handle), member, shape, description, close_timeout: Some(options.timeout) })
     }
 
     /// The reactor that keeps it alive between calls.
     pub fn reactor(&self) -> &Reactor {
-        &self.group.handle.reactor
+        &self.handle.handle.reactor
     }
 
     /// This rank, from 0.
@@ -102,7 +107,7 @@ impl Group {
         self.shape.topology()
     }
 
-    /// The ranks that [`Group::send`] and [`Group::receive`] reach, lowest first.
+    /// The ranks next to it, lowest first: all others in a mesh, and otherwise those beside it in the ring.
     pub fn neighbours(&self) -> impl Iterator<Item = usize> {
         self.shape.neighbours()
     }
@@ -119,115 +124,38 @@ impl Group {
 
     /// With it, another thread can read those while an operation is slow or stuck.
     pub fn monitor(&self) -> Monitor {
-        self.group.monitor()
+        self.handle.monitor()
     }
 
     /// How long an operation waits for live ranks while no byte moves: 10 minutes by default.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.group.handle.timeout = timeout;
+        self.member.timeout = timeout;
     }
 
-    /// With it, another thread can end an operation. That ends the group.
+    /// With it, another thread can end the wait for an operation. That ends the group, and all that share its links.
     pub fn canceller(&self) -> Canceller {
-        self.group.handle.canceller()
+        self.handle.handle.canceller()
     }
 
     /// For an event loop between operations. It is readable once the group has ended, as the next operation then says.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.group.descriptor()
+        self.handle.descriptor()
     }
 
-    /// Waits until every rank has called it.
-    pub fn barrier(&mut self) -> Result<()> {
-        self.run(Operation::Barrier, DataType::U8, None, &mut [])
-    }
-
-    /// Every rank's `output` gets the reduction of all inputs.
-    pub fn all_reduce<T: Element>(&mut self, input: &[T], output: &mut [T], reduction: Reduction) -> Result<()> {
-        self.typed(Operation::AllReduce(reduction), Some(input), output)
-    }
-
-    /// The same, in one buffer.
-    pub fn all_reduce_in_place<T: Element>(&mut self, data: &mut [T], reduction: Reduction) -> Result<()> {
-        self.typed(Operation::AllReduce(reduction), None, data)
-    }
-
-    /// `output` gets the reduction of this rank's block of all inputs.
-    pub fn reduce_scatter<T: Element>(&mut self, input: &[T], output: &mut [T], reduction: Reduction) -> Result<()> {
-        self.typed(Operation::ReduceScatter(reduction), Some(input), output)
-    }
-
-    /// The same, with the result in this rank's block. The other blocks do not change.
-    pub fn reduce_scatter_in_place<T: Element>(&mut self, data: &mut [T], reduction: Reduction) -> Result<()> {
-        self.typed(Operation::ReduceScatter(reduction), None, data)
-    }
-
-    /// Each rank's `input` becomes that rank's block of every `output`.
-    pub fn all_gather<T: Element>(&mut self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.typed(Operation::AllGather, Some(input), output)
-    }
-
-    /// The same, with the input in this rank's block.
-    pub fn all_gather_in_place<T: Element>(&mut self, data: &mut [T]) -> Result<()> {
-        self.typed(Operation::AllGather, None, data)
-    }
-
-    /// Block `j` of rank `i`'s `input` becomes block `i` of rank `j`'s `output`.
-    pub fn all_to_all<T: Element>(&mut self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.typed(Operation::AllToAll, Some(input), output)
-    }
-
-    /// The same, in one buffer.
-    pub fn all_to_all_in_place<T: Element>(&mut self, data: &mut [T]) -> Result<()> {
-        self.typed(Operation::AllToAll, None, data)
-    }
-
-    /// Every rank's `output` gets the root's `input`. The other ranks' inputs may be empty.
-    pub fn broadcast<T: Element>(&mut self, input: &[T], output: &mut [T], root: usize) -> Result<()> {
-        self.typed(Operation::Broadcast { root }, Some(input), output)
-    }
-
-    /// The same, in one buffer.
-    pub fn broadcast_in_place<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<()> {
-        self.typed(Operation::Broadcast { root }, None, data)
-    }
-
-    /// Sends to a neighbour. It returns once that has called [`Group::receive`] with the same type and
-    /// length, and all the bytes are on their way.
-    pub fn send<T: Element>(&mut self, data: &[T], to: usize) -> Result<()> {
-        self.typed(Operation::Send { to }, Some(data), &mut [])
-    }
-
-    /// Fills `data` with what a neighbour sends.
-    pub fn receive<T: Element>(&mut self, data: &mut [T], from: usize) -> Result<()> {
-        self.typed(Operation::Receive { from }, None, data)
-    }
-
-    /// Any operation, on bytes whose type is known only at run time. With no input it is in place.
-    pub fn run(
-        &mut self,
-        operation: Operation,
-        data_type: DataType,
-        input: Option<&[u8]>,
-        output: &mut [u8],
-    ) -> Result<()> {
-        self.group.run(operation, data_type, input, output)
-    }
-
-    /// Ends the group on every rank with [`Cause::Refused`](super::Cause::Refused), in place of an operation
+    /// Ends the group on every rank with [`Cause::Refused`], in place of an operation
     /// that this rank will not make. A binding calls it when it rejects an operation's arguments itself, or the
     /// other ranks would pair that operation with this rank's next.
     pub fn refuse(&mut self) {
         // It fails only in a forked child, which is no rank.
-        _ = self.group.refuse();
+        _ = self.handle.end(Cause::Refused);
     }
 
-    fn typed<T: Element>(&mut self, operation: Operation, input: Option<&[T]>, output: &mut [T]) -> Result<()> {
-        with_bytes_mut(output, |output| self.run(operation, T::DATA_TYPE, input.map(as_bytes), output))
-    }
-
-    /// Leaves the group. It succeeds when the neighbours have all that this rank sent, and does not wait
-    /// for their programs. The other ranks can still send to each other.
+    /// Leaves the group, once the operations that it has started have ended. It succeeds when the neighbours have all
+    /// that this rank sent, and does not wait for their programs. The other ranks can still send to each other, unless
+    /// this one would have to forward that.
+    ///
+    /// Groups that were [split](Group::split) from each other close their links with the last of them. Unless the
+    /// ranks form a mesh, that waits until every rank has closed all of its own.
     ///
     /// Where rank 0 relays the tcp link for them, it waits until they have left, or for the [timeout](Group::set_timeout).
     pub fn close(mut self) -> Result<()> {
@@ -235,7 +163,30 @@ impl Group {
     }
 
     fn leave(&mut self) -> Result<()> {
-        self.close_timeout.take().map_or(Ok(()), |timeout| self.group.leave(std::thread::panicking(), timeout))
+        let Some(timeout) = self.close_timeout.take() else { return Ok(()) };
+        let (handle, member, mut seen) = (&self.handle, self.member, 0);
+        if std::thread::panicking() {
+            handle.end(Cause::Cancelled)?;
+        }
+        let finished = handle.drive(Member { timeout, ..member }, |router, _| {
+            let (unfinished, moves) = router.links().check().map(|()| router.activity(member.id))?;
+            let has_moved = std::mem::replace(&mut seen, moves) != moves;
+            Ok(Some(if unfinished == 0 {
+                Advance::Done
+            } else if has_moved {
+                Advance::Moved
+            } else {
+                Advance::Waiting
+            }))
+        });
+        let (is_last, needs_farewell) =
+            handle.with_router(|it, network| (it.close(network, member.id), it.needs_farewell()))?;
+        finished?;
+        if is_last && needs_farewell {
+            let request = (Operation::Barrier, DataType::U8, Counts::default());
+            handle.run(Member { id: FAREWELL, ..member }, [Borrowed { request, input: None, output: &mut [] }])?;
+        }
+        if is_last { handle.leave(member, timeout) } else { Ok(()) }
     }
 }
 

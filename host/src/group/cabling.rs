@@ -62,10 +62,10 @@ impl fmt::Display for Cable {
 }
 
 /// For each of two ranks, some ports and the place of each one's device.
-type PortsOfPair = [(Vec<PortInfo>, Vec<usize>); 2];
+pub(super) type PortsOfPair = [(Vec<PortInfo>, Vec<usize>); 2];
 
 /// The pairs of GIDs that may join these ports, the best first.
-fn attempts_between(ranks: [usize; 2], ports: &PortsOfPair) -> Result<Vec<Cable>> {
+pub(super) fn attempts_between(ranks: [usize; 2], ports: &PortsOfPair) -> Result<Vec<Cable>> {
     let end = |side: usize, choice: Choice| {
         let (port, device) = (&ports[side].0[choice.port], ports[side].1[choice.port]);
         End { rank: ranks[side], device, name: port.device.clone(), port: port.number, slot: choice.slot }
@@ -111,6 +111,11 @@ impl<'a> Cabling<'a> {
             };
             return Err(cannot_start(format!("{what} at most {LARGEST_MESH} ranks; {cure}")));
         }
+        let is_switched = launch.devices.is_none() && !listings.iter().any(is_cabled);
+        if launch.topology == Some(Topology::Switched) && !is_switched {
+            let cure = "use a mesh or a ring with a device file, or with Thunderbolt";
+            return Err(cannot_start(format!("links are made on demand only where any two ranks can connect; {cure}")));
+        }
         let mut cabling = Self { launch, candidates: Vec::new(), arrangement: None };
         if must_search {
             Arrangement::Mesh(launch.size).hops().into_iter().for_each(|ranks| cabling.add_guesses(listings, ranks));
@@ -118,7 +123,8 @@ impl<'a> Cabling<'a> {
         }
         let file = launch.devices.as_ref();
         let is_joined = |low, high| file.is_none_or(|file| !file.cell(low, high).is_empty());
-        let arrangement = Arrangement::choose(launch.size, launch.topology, &is_joined).map_err(|[low, high]| {
+        let wanted = launch.topology.or((is_switched && launch.size > LARGEST_MESH).then_some(Topology::Switched));
+        let arrangement = Arrangement::choose(launch.size, wanted, &is_joined).map_err(|[low, high]| {
             cannot_start(format!("cell [{low}][{high}] of the device file is empty, so {}", lack(launch.topology)))
         })?;
         for ranks in arrangement.hops() {

@@ -1,42 +1,62 @@
-//! The core's group as one of a reactor's drivers.
+//! A rank's router as one of a reactor's drivers.
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use verbcore_core::channel::{ChannelOptions, Layout, token};
-use verbcore_core::group::{self, Devices, Neighbour, RankLink};
-use verbcore_core::types::Instant;
+use verbcore_core::channel::{ChannelError, token};
+use verbcore_core::group::{Devices, RankLink};
+use verbcore_core::types::{Instant, earliest};
+use verbcore_core::verbs::{self, Cause};
 
+use super::dialler::Dialler;
+use super::domains::Domains;
+use super::router::{Network, Router};
 use super::streams::Streams;
 use crate::reactor::{DeviceId, Driver, DriverId, Io, TopicId};
 use crate::signal::Signal;
-use crate::{Completion, Cq, Device, Pd, Result};
+use crate::{Completion, Device, Error, time};
 
 const BATCH: usize = 16;
-/// The most batches that one run takes from one device.
+/// The most batches that one run takes from one CQ.
 const BATCHES: usize = 16;
 
-pub(super) type Core = group::Group<Vec<Neighbour>, Vec<u8>>;
-
-/// What the links on one device share.
-#[derive(Clone, Copy)]
-pub(super) struct Domain {
-    pub pd: Pd,
-    pub cq: Cq,
-    pub layout: Layout,
+/// A rank's devices, and what it needs to make links on them.
+#[derive(Default)]
+pub(super) struct Equipment {
+    pub devices: Vec<DeviceId>,
+    pub domains: Domains,
+    /// Only a switched network has one.
+    pub dialler: Option<Dialler>,
+    /// Why that could not create a link.
+    pub refusal: Option<Error>,
 }
 
-pub(super) struct GroupDevices<'a> {
-    pub ids: &'a [DeviceId],
+pub(super) struct GroupNetwork<'a> {
+    pub equipment: &'a mut Equipment,
     pub io: &'a mut Io,
 }
 
-impl Devices for GroupDevices<'_> {
+impl Devices for GroupNetwork<'_> {
     #[inline]
     fn device(&mut self, index: usize) -> &mut dyn Device {
-        self.io.device(self.ids[index])
+        self.io.device(self.equipment.devices[index])
+    }
+}
+
+impl Network for GroupNetwork<'_> {
+    fn create_link(&mut self, peer: usize) -> Result<RankLink, ChannelError> {
+        let refused = || verbs::Error::new("make a link on demand", Cause::Invalid("a ring needs none")).into();
+        let Equipment { devices, domains, dialler, refusal } = self.equipment;
+        dialler.as_ref().ok_or_else(refused)?.create(self.io, devices, domains, peer).map_err(|error| {
+            *refusal = Some(error);
+            refused()
+        })
+    }
+
+    fn now(&self) -> Instant {
+        time::now()
     }
 }
 
@@ -44,15 +64,10 @@ impl Devices for GroupDevices<'_> {
 pub(super) struct GroupDriver {
     /// Monitors find it by this for as long as it lives.
     pub id: Option<Arc<DriverId>>,
-    pub devices: Vec<DeviceId>,
-    /// One is made when a link first needs it, because a device may have only a few.
-    pub domains: BTreeMap<usize, Domain>,
-    /// The links that are being tried, by their candidates' numbers, until there is a group.
+    pub equipment: Equipment,
+    /// The links that are being tried, by their candidates' numbers, until there is a router.
     pub trials: BTreeMap<usize, RankLink>,
-    pub core: Option<Core>,
-    /// They are behind the lock because a forked child, which lacks their mappings, must not drop them.
-    #[cfg(target_os = "linux")]
-    pub slots: Option<super::slots::Slots>,
+    pub router: Option<Router>,
     pub streams: Streams,
     /// Room for a poll, which most turns would clear for nothing.
     pub completions: [Completion; BATCH],
@@ -60,14 +75,12 @@ pub(super) struct GroupDriver {
     pub topic: Option<TopicId>,
     /// It is set once there is a fault.
     pub ended: Option<Arc<Signal>>,
-    /// When the core next needs `progress`.
+    /// When the router next needs `progress`.
     pub due: Option<Instant>,
-    /// Whether a completion has come since, which may be a neighbour's end mark.
+    /// When it next needs `advance`, if no completion comes before.
+    pub work_due: Option<Instant>,
+    /// Whether a completion has come since `progress`, which may be a neighbour's end mark.
     pub has_completions: bool,
-    /// Whether anything has happened since the operation last waited.
-    pub may_advance: bool,
-    /// Whether the operation has left its devices anything to transmit.
-    pub may_have_posted: bool,
     /// Whether the next run may be the last before a sleep. Only that one looks for end marks.
     pub is_going_idle: bool,
     /// After this long, a silent rank is dead.
@@ -77,38 +90,47 @@ pub(super) struct GroupDriver {
 }
 
 impl GroupDriver {
-    /// `links` is the most that the device will have at once.
-    pub fn domain(&mut self, io: &mut Io, index: usize, options: &ChannelOptions, links: usize) -> Result<Domain> {
-        if let Some(domain) = self.domains.get(&index) {
-            return Ok(*domain);
-        }
-        let device = io.device(self.devices[index]);
-        let (layout, pd) = (Layout::best(options, &device.info().capabilities)?, device.create_pd()?);
-        let cq = device.create_cq(layout.cq_depth().saturating_mul(links as u32));
-        let cq = cq.inspect_err(|_| _ = device.destroy_pd(pd))?;
-        Ok(*self.domains.entry(index).or_insert(Domain { pd, cq, layout }))
+    /// For a call that follows the set-up.
+    #[inline]
+    pub fn parts<'a>(&'a mut self, io: &'a mut Io) -> (&'a mut Router, GroupNetwork<'a>) {
+        (
+            self.router.as_mut().expect("operations follow the set-up"),
+            GroupNetwork { equipment: &mut self.equipment, io },
+        )
+    }
+
+    /// Lets the router work, and wakes those who wait if anything moved.
+    #[inline]
+    pub fn advance(&mut self, io: &mut Io, now: Instant, may_sleep: bool) {
+        let Some(router) = &mut self.router else { return };
+        self.work_due = router.advance(&mut GroupNetwork { equipment: &mut self.equipment, io }, now, may_sleep);
+        self.due = if router.take_new_link() { Some(now) } else { self.due };
+        io.waiters.discarded.extend(router.discarded.drain(..).map(|loan| Box::new(loan) as _));
+        self.topic.filter(|_| self.work_due == Some(now)).into_iter().for_each(|topic| io.waiters.wake(topic));
     }
 
     pub fn destroy_trials(&mut self, io: &mut Io, is_over: impl Fn(usize) -> bool) {
         self.trials.retain(|number, link| {
             // It fails only on a device that has gone, and taken the link with it.
-            is_over(*number).then(|| link.destroy(io.device(self.devices[link.device()]))).is_none()
+            is_over(*number).then(|| link.destroy(io.device(self.equipment.devices[link.device()]))).is_none()
         });
     }
 
-    /// Hands out completions. Returns how many the busiest device had.
+    /// Hands out completions. Returns how many the busiest CQ had.
     #[inline]
     fn poll(&mut self, io: &mut Io) -> usize {
         let (completions, mut most) = (&mut self.completions, 0);
-        let devices = &mut GroupDevices { ids: &self.devices, io };
-        for (&index, domain) in &self.domains {
+        let devices = &mut GroupNetwork { equipment: &mut self.equipment, io };
+        for at in 0..devices.equipment.domains.cqs.len() {
+            let (index, cq) = devices.equipment.domains.cqs[at];
             for batch in 0..BATCHES {
                 // The other devices must go on, to carry the news of this one. One that fails now proves no link.
-                let polled = devices.device(index).poll_cq(domain.cq, completions);
-                let fail = |error: &_| self.core.iter_mut().for_each(|core| core.fail_device(devices, index, *error));
+                let polled = devices.device(index).poll_cq(cq, completions);
+                let fail =
+                    |error: &_| self.router.iter_mut().for_each(|it| it.links().fail_device(devices, index, *error));
                 let count = polled.inspect_err(fail).unwrap_or(0);
                 for completion in &completions[..count] {
-                    self.core.iter_mut().for_each(|core| core.handle(devices, index, completion));
+                    self.router.iter_mut().for_each(|router| router.handle(devices, index, completion));
                     let is_its =
                         |link: &&mut RankLink| (link.device(), link.peer()) == (index, token(completion) as usize);
                     self.trials
@@ -128,7 +150,7 @@ impl GroupDriver {
 
 impl Driver for GroupDriver {
     fn run(&mut self, io: &mut Io, now: Instant) -> Option<Instant> {
-        let had_fault = self.core.as_ref().is_some_and(|core| core.fault().is_some());
+        let had_fault = self.router.as_ref().is_some_and(|router| router.fault().is_some());
         // Neighbours that gave this process up may have exited without a word, and then they look dead in turn.
         if let Some(due) = self.due.filter(|due| *due <= now && !had_fault) {
             let recent = self.stop.filter(|(end, _)| now.since(*end) / 2 <= self.silence);
@@ -137,25 +159,29 @@ impl Driver for GroupDriver {
         let count = self.poll(io);
         let mut has_news = count > 0;
         self.has_completions |= has_news;
-        if let Some(core) = &mut self.core {
+        if let Some(router) = &mut self.router {
             while let Some(rank) = self.streams.next_suspect(!had_fault) {
-                core.suspect(now, rank);
+                router.links().suspect(now, rank);
                 self.due = Some(now);
             }
-            let may_have_ended = mem::take(&mut self.is_going_idle) && mem::take(&mut self.has_completions);
-            if self.due.is_some_and(|due| due <= now || may_have_ended) {
-                self.due = core.progress(&mut GroupDevices { ids: &self.devices, io }, now);
+            let (network, may_sleep) =
+                (&mut GroupNetwork { equipment: &mut self.equipment, io }, mem::take(&mut self.is_going_idle));
+            let may_have_ended = may_sleep && mem::take(&mut self.has_completions);
+            let is_due = self.due.is_some_and(|due| due <= now || may_have_ended);
+            if is_due {
+                self.due = router.progress(network, now);
                 has_news |= self.due.is_none();
-                self.may_advance = true;
             }
-            if core.fault().is_some() {
+            if has_news || is_due || router.is_polling() || self.work_due.is_some_and(|due| due <= now) {
+                self.advance(io, now, may_sleep);
+            }
+            if self.router.as_ref().is_some_and(|router| router.fault().is_some()) {
                 has_news |= !had_fault;
                 self.ended.iter().for_each(|signal| signal.set());
             }
         }
-        self.may_advance |= has_news;
         self.topic.filter(|_| has_news).into_iter().for_each(|topic| io.waiters.wake(topic));
-        if count == BATCHES * BATCH { Some(now) } else { self.due }
+        if count == BATCHES * BATCH { Some(now) } else { earliest(self.due, self.work_due) }
     }
 
     fn note_ready(&mut self, key: u64) {
@@ -163,7 +189,7 @@ impl Driver for GroupDriver {
     }
 
     fn arm(&mut self, io: &mut Io) {
-        self.domains.iter().for_each(|(index, domain)| io.arm(self.devices[*index], domain.cq));
+        self.equipment.domains.cqs.iter().for_each(|(index, cq)| io.arm(self.equipment.devices[*index], *cq));
         self.is_going_idle = true;
     }
 
@@ -178,13 +204,14 @@ impl Driver for GroupDriver {
 
     fn close(mut self: Box<Self>, io: &mut Io) {
         self.destroy_trials(io, |_| true);
-        if let Some(core) = &mut self.core {
-            if core.is_closed() {
+        if let Some(router) = &mut self.router {
+            if router.is_closed() {
                 self.streams.detach();
             }
             // A software device sends the ACK that a queue pair owes when it is destroyed.
-            _ = core.release(&mut GroupDevices { ids: &self.devices, io });
+            router.release(&mut GroupNetwork { equipment: &mut self.equipment, io });
+            io.waiters.discarded.extend(router.discarded.drain(..).map(|loan| Box::new(loan) as _));
         }
-        self.devices.iter().for_each(|device| io.release_device(*device));
+        self.equipment.devices.iter().for_each(|device| io.release_device(*device));
     }
 }

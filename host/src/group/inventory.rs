@@ -6,7 +6,7 @@ use verbcore_core::types::LinkLayer;
 use super::fields::{parse_verdict, verdict_to_bytes};
 use super::rendezvous::{Rendezvous, malformed};
 use super::topology::LARGEST_MESH;
-use super::{Launch, Topology, cannot_start};
+use super::{Launch, cannot_start};
 use crate::device::{ports, select, soft};
 use crate::{Context, DeviceChoice, Options, PortInfo, Result};
 
@@ -145,7 +145,7 @@ fn rdma_devices(usable: &[PortInfo]) -> Vec<DeviceChoice> {
 
 /// What all ranks must have in common.
 fn terms(launch: &Launch) -> [u8; 7] {
-    let topology = launch.topology.map_or(0, |topology| if topology == Topology::Mesh { 1 } else { 2 });
+    let topology = launch.topology.map_or(0, |topology| topology as u8 + 1);
     let [a, b, c, d] = launch.devices.as_ref().map_or(0, super::DeviceFile::digest).to_be_bytes();
     [cfg!(target_endian = "big").into(), topology, launch.devices.is_some().into(), a, b, c, d]
 }

@@ -4,8 +4,12 @@
 //! there, finds or reads the cabling, and proves each link with traffic. docs/groups.md has the rest.
 
 mod api;
+mod blocking;
 mod cabling;
+mod collectives;
 mod device_file;
+mod dialler;
+mod domains;
 mod driver;
 mod fields;
 mod handle;
@@ -14,12 +18,17 @@ mod inventory;
 mod launch;
 mod meeting;
 mod monitor;
+mod pending;
 mod rendezvous;
+// For the simulator.
+#[doc(hidden)]
+pub mod router;
 mod routes;
 mod setup;
 mod shm;
 #[cfg(target_os = "linux")]
 mod slots;
+mod split;
 mod streams;
 mod topology;
 
@@ -27,6 +36,8 @@ pub use api::Group;
 pub use device_file::DeviceFile;
 pub use launch::Launch;
 pub use monitor::Monitor;
+pub use pending::Pending;
+pub use router::Counts;
 pub use verbcore_core::group::{
     Call, Cause, DataType, Element, Fault, MAX_RANKS, Operation, Reduction, Topology, Trouble, bf16, f16,
 };

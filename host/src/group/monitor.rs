@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use verbcore_core::group::RankLink;
 
-use super::driver::{Core, GroupDriver};
+use super::driver::GroupDriver;
 use crate::reactor::DriverId;
 use crate::{Reactor, Result, Statistics, time};
 
@@ -28,10 +28,10 @@ impl Monitor {
         let Some(driver) = self.driver.upgrade().map(|driver| *driver) else { return Ok(Vec::new()) };
         state.with_driver(driver, |driver: &mut GroupDriver, io| {
             let of_link = |link: &mut RankLink| {
-                let device = io.current_device(driver.devices[link.device()]);
+                let device = io.current_device(driver.equipment.devices[link.device()]);
                 Ok((link.peer(), link.channel_mut().statistics(device, time::now())?))
             };
-            driver.core.iter_mut().flat_map(Core::links_mut).map(of_link).collect()
+            driver.router.iter_mut().flat_map(|router| router.links().links_mut()).map(of_link).collect()
         })
     }
 }

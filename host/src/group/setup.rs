@@ -7,14 +7,17 @@ use verbcore_core::channel::{ChannelError, ChannelOptions};
 use verbcore_core::group::{GroupError, Neighbour, RankLink, RankLinkSpec, SCRATCH_SIZE, Shape};
 
 use super::cabling::{Cable, Cabling, End};
-use super::driver::{Core, Domain};
+use super::dialler::Dialler;
+use super::domains::Domain;
 use super::fields::{Verdict, parse_verdict, verdict_to_bytes};
 use super::handle::GroupHandle;
 use super::inventory::Inventory;
 use super::rendezvous::{Rendezvous, malformed};
+use super::router::Router;
 use super::routes::{self, Check};
 use super::streams::Streams;
-use super::{Launch, cannot_start, shm};
+use super::topology::Arrangement;
+use super::{Launch, Topology, cannot_start, shm};
 use crate::bootstrap::path_check::{PathSpec, Route};
 use crate::link::Lane;
 use crate::memory::allocate_private;
@@ -38,8 +41,7 @@ pub(super) fn connect(
     let has_shm_device = shm_device.is_some();
     contexts.extend(shm_device.map(Some));
     let mut channel = options.channel_options();
-    // Nothing is READ, so no region is open to a peer. The reactor answers keep-alives.
-    (channel.direct, channel.keep_alive) = (false, channel.keep_alive.min(LONGEST_KEEP_ALIVE));
+    channel.keep_alive = channel.keep_alive.min(LONGEST_KEEP_ALIVE);
     let open_before = |device: usize| contexts[..device].iter().flatten().count();
     let mut setup = Setup {
         rendezvous,
@@ -51,18 +53,26 @@ pub(super) fn connect(
         connect: options.connect_defaults(channel.timeout).fill(&options.connect),
         timeout: options.timeout,
         routes: BTreeMap::new(),
+        has_tunnels: false,
     };
     while setup.try_round()? {}
-    let Setup { cabling, mut group, routes, .. } = setup;
+    let Setup { cabling, mut group, routes, places, connect, has_tunnels, .. } = setup;
     let unused = cabling.why_unused().map(|cause| format!("; some active ports are not used ({cause})"));
     let (arrangement, cables) = cabling.finish()?;
+    let arrangement = if has_tunnels { arrangement.without_new_links(launch.topology)? } else { arrangement };
+    let dialler = matches!(arrangement, Arrangement::Switched(_)).then(|| {
+        let connect = routes.values().fold(connect, |connect, route| route.fit(connect));
+        Dialler { rank: launch.rank, listings, places, channel, connect }
+    });
     let refused = |error: GroupError| cannot_start(error.to_string());
     let (shape, mut devices) = (arrangement.shape(launch.rank).map_err(refused)?, Vec::new());
     #[cfg(target_os = "linux")]
-    group.use_slots(super::slots::share(rendezvous, &group, &shape)?)?;
+    let slots = super::slots::share(rendezvous, &group, &shape)?;
+    #[cfg(target_os = "linux")]
+    (group.ranks_with_slots = slots.as_ref().map(super::slots::Slots::ranks));
     // An empty answer tells the ranks on Linux that there will be no slots.
     #[cfg(not(target_os = "linux"))]
-    if shape.topology() == verbcore_core::group::Topology::Mesh && shape.size() > 1 {
+    if shape.topology() == Topology::Mesh && shape.size() > 1 {
         rendezvous.gather(&[], &mut || _ = group.handle.reactor.progress())?;
     }
     group.call(|driver, io| {
@@ -72,8 +82,10 @@ pub(super) fn connect(
             neighbours.entry(link.peer()).or_insert(Neighbour::new(link.peer())).add(link).map_err(refused)?;
         }
         driver.destroy_trials(io, |_| true);
-        let core = Core::new(shape.clone(), neighbours.into_values().collect(), vec![0; SCRATCH_SIZE]);
-        (driver.core, driver.due) = (Some(core.map_err(refused)?), Some(time::now()));
+        let router = Router::new(shape.clone(), neighbours.into_values().collect(), SCRATCH_SIZE).map_err(refused)?;
+        #[cfg(target_os = "linux")]
+        let router = router.with_slots(slots);
+        (driver.router, driver.due, driver.equipment.dialler) = (Some(router), Some(time::now()), dialler);
         driver.streams = Streams::new(io, std::mem::take(&mut rendezvous.peers), launch.rank == 0)?;
         Ok(())
     })?;
@@ -90,10 +102,14 @@ pub(super) fn connect(
 fn describe(shape: &Shape, contexts: &[Context], links: &[usize]) -> String {
     let is_used = |(device, _): &(usize, _)| links.is_empty() || links.contains(device);
     let devices: Vec<_> = contexts.iter().enumerate().filter(is_used).map(|(_, it)| it.description()).collect();
-    let (rank, size, topology) = (shape.rank(), shape.size(), shape.topology());
     let links = if links.len() == 1 { "1 link".into() } else { format!("{} links", links.len()) };
     let devices = if devices.is_empty() { "no device".into() } else { devices.join(", ") };
-    format!("rank {rank} of {size} in a {topology}, with {links} on {devices}")
+    format!("{}, with {links} on {devices}", describe_place(shape))
+}
+
+pub(super) fn describe_place(shape: &Shape) -> String {
+    let (rank, size, topology) = (shape.rank(), shape.size(), shape.topology());
+    format!("rank {rank} of {size} in a {topology}{}", if topology == Topology::Switched { " network" } else { "" })
 }
 
 struct Setup<'a> {
@@ -109,6 +125,8 @@ struct Setup<'a> {
     timeout: Duration,
     /// What the checks of this rank's paths have found, by their trials' numbers.
     routes: BTreeMap<usize, Route>,
+    /// Whether any two ranks need the tcp link.
+    has_tunnels: bool,
 }
 
 /// A link that is being tried, and what its two ends said after the last step.
@@ -163,6 +181,7 @@ impl Setup<'_> {
             }
         }
         self.routes.extend(checks.iter().filter_map(|(number, check)| Some((*number, check.route?))));
+        self.has_tunnels |= trials.iter().any(|trial| routes::takes_tcp(&trial.said));
         let is_relayed = |trial: &&Trial| rank == 0 && side_in(trial).is_none() && routes::takes_tcp(&trial.said);
         trials.iter().filter(is_relayed).try_for_each(|trial| {
             routes::relay(self.rendezvous, &self.group.contexts, trial.cable.ranks(), Lane(trial.number as u32))
@@ -185,8 +204,10 @@ impl Setup<'_> {
     fn create(&mut self, trial: &Trial, side: usize) -> Result<Vec<u8>> {
         let (own, peer) = (&trial.cable.0[side], trial.cable.0[1 - side].rank);
         let (device, links) = (self.places[own.device], self.cabling.links_on(self.rank, own.device));
-        let Domain { layout, pd, cq } =
-            self.group.call(|driver, io| driver.domain(io, device, &self.channel, links))?;
+        let Domain { layout, pd, cq } = self.group.call(|driver, io| {
+            let opened = io.device(driver.equipment.devices[device]);
+            driver.equipment.domains.get(opened, device, &self.channel, links)
+        })?;
         let End { rank, port, slot: source, .. } = *own;
         // The rendezvous has compared the ranks' settings.
         let (settings, nonce) = (0, u32::from_ne_bytes(os::random()?));
@@ -195,7 +216,7 @@ impl Setup<'_> {
         let connect = route.fit(self.connect_options(trial));
         let spec = RankLinkSpec { rank, peer, device, layout, pd, cq, port, source, nonce, connect, settings };
         self.group.call(|driver, io| {
-            let device = driver.devices[device];
+            let device = driver.equipment.devices[device];
             let link = RankLink::create(io.device(device), &spec, allocate_private(layout.block_size())?)?;
             let link = driver.trials.entry(trial.number).or_insert(link);
             tunnel.map_or(Ok(()), |tunnel| io.attach(device, link.qp(), &tunnel, Lane(trial.number as u32)))?;
@@ -210,7 +231,7 @@ impl Setup<'_> {
     ) -> Result<T> {
         self.group.call(|driver, io| {
             let link = driver.trials.get_mut(&number).ok_or_else(|| malformed(0))?;
-            Ok(work(link, io.device(driver.devices[link.device()]))?)
+            Ok(work(link, io.device(driver.equipment.devices[link.device()]))?)
         })
     }
 

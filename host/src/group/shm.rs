@@ -93,8 +93,8 @@ pub(super) fn close_if_unused(group: &mut GroupHandle, links: &[usize]) -> Resul
         return Ok(());
     }
     group.call(|driver, io| {
-        driver.domains.remove(&place);
-        io.release_device(driver.devices.remove(place));
+        driver.equipment.domains.forget(place);
+        io.release_device(driver.equipment.devices.remove(place));
         Ok(())
     })?;
     group.contexts.pop();

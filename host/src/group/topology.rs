@@ -1,4 +1,4 @@
-//! Chooses a mesh or a ring from which ranks are joined.
+//! Chooses a topology from which ranks are joined.
 
 use verbcore_core::group::{GroupError, Shape, Topology};
 
@@ -12,6 +12,8 @@ pub(super) enum Arrangement {
     Mesh(usize),
     /// The ranks in the order in which the cables pass them.
     Ring(Vec<usize>),
+    /// It starts as a ring in the order of the ranks.
+    Switched(usize),
 }
 
 impl Arrangement {
@@ -21,6 +23,9 @@ impl Arrangement {
         wanted: Option<Topology>,
         is_joined: &dyn Fn(usize, usize) -> bool,
     ) -> Result<Self, [usize; 2]> {
+        if wanted == Some(Topology::Switched) {
+            return Ok(Self::Switched(size));
+        }
         let gap = |arrangement: &Self| arrangement.hops().into_iter().find(|[low, high]| !is_joined(*low, *high));
         if wanted == Some(Topology::Mesh) || (wanted.is_none() && size <= LARGEST_MESH) {
             match gap(&Self::Mesh(size)) {
@@ -33,10 +38,22 @@ impl Arrangement {
         gap(&in_order).map_or(Ok(in_order), |gap| find_ring(size, is_joined).map(Self::Ring).ok_or(gap))
     }
 
+    /// For ranks that turn out to need the tcp link, which rank 0 relays only for the links that a group starts with.
+    pub fn without_new_links(self, wanted: Option<Topology>) -> crate::Result<Self> {
+        match self {
+            Self::Switched(_) if wanted.is_some() => Err(super::cannot_start(
+                "links cannot be made on demand, because some ranks need the tcp link; use a mesh or a ring".into(),
+            )),
+            Self::Switched(size) => Ok(Self::Ring((0..size).collect())),
+            fixed => Ok(fixed),
+        }
+    }
+
     /// Each two ranks that are neighbours, the lower first.
     pub fn hops(&self) -> Vec<[usize; 2]> {
         let mut hops: Vec<_> = match self {
             Self::Mesh(size) => (0..*size).flat_map(|low| (low + 1..*size).map(move |high| [low, high])).collect(),
+            Self::Switched(size) => return Self::Ring((0..*size).collect()).hops(),
             Self::Ring(order) => {
                 let next = order.iter().cycle().skip(1);
                 order.iter().zip(next).filter(|(a, b)| a != b).map(|(a, b)| [*a.min(b), *a.max(b)]).collect()
@@ -50,6 +67,7 @@ impl Arrangement {
     pub fn shape(&self, rank: usize) -> Result<Shape, GroupError> {
         match self {
             Self::Mesh(size) => Shape::mesh(rank, *size),
+            Self::Switched(size) => Shape::switched(rank, *size),
             Self::Ring(order) => Shape::ring(rank, order.iter().copied()),
         }
     }

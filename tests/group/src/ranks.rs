@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use verbcore::group::{DataType, Launch, Operation};
+use verbcore::group::{Counts, DataType, Launch, Operation};
 use verbcore::{DeviceChoice, Group, Listener, Options, Result};
 
 use crate::{Case, collectives};
@@ -41,13 +41,26 @@ impl Case {
     #[track_caller]
     pub fn pass(self, group: &mut Group) {
         let (input, mut output) = self.buffers(group.rank(), group.size());
-        let outcome = group.run(self.operation, self.data_type, input.as_deref(), &mut output);
+        let [input_counts, output_counts] = self.counts(group.rank(), group.size());
+        let counts = Counts { input: &input_counts, output: &output_counts };
+        let outcome = group.run_v(self.operation, self.data_type, counts, input.as_deref(), &mut output);
         outcome.unwrap_or_else(|error| panic!("{self:?} on rank {}: {error}", group.rank()));
         self.check(group.rank(), group.size(), &output);
     }
+
+    /// Starts the call. The result waits for it, and checks every byte of its output.
+    pub fn start(self, group: &mut Group) -> impl FnOnce() + Send + use<> {
+        let (rank, size) = (group.rank(), group.size());
+        let ((input, output), [input_counts, output_counts]) = (self.buffers(rank, size), self.counts(rank, size));
+        let counts = Counts { input: &input_counts, output: &output_counts };
+        let pending = group.start_bytes(self.operation, self.data_type, counts, input, output).unwrap();
+        move || {
+            self.check(rank, size, &pending.wait().unwrap_or_else(|error| panic!("{self:?} on rank {rank}: {error}")).1)
+        }
+    }
 }
 
-/// Each collective in place and not, and a send each way between all neighbours, with each of these
+/// Each collective in place and not, and a send each way between every two ranks, with each of these
 /// counts. The types take turns.
 pub fn pass_every_collective(group: &mut Group, counts: &[usize]) {
     let (rank, mut types) = (group.rank(), DataType::ALL.iter().copied().cycle());
@@ -58,10 +71,12 @@ pub fn pass_every_collective(group: &mut Group, counts: &[usize]) {
             Case { is_in_place: true, ..case }.pass(group);
         }
         let data_type = types.next().unwrap();
-        for peer in group.neighbours().collect::<Vec<_>>() {
+        for peer in (0..group.size()).filter(|peer| *peer != rank) {
             let mut turns = [Operation::Send { to: peer }, Operation::Receive { from: peer }];
             turns.rotate_left(usize::from(peer < rank));
             turns.into_iter().for_each(|operation| Case::new(operation, data_type, count).pass(group));
         }
     }
+    // A rank that has left forwards no send.
+    group.barrier().unwrap();
 }

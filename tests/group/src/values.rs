@@ -4,9 +4,6 @@ use std::cmp::Ordering;
 
 use verbcore::group::{DataType, Reduction, bf16, f16};
 
-/// Every reduction.
-pub const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Min, Reduction::Max];
-
 /// SplitMix64.
 fn word(seed: u64, index: usize) -> u64 {
     let mut word = (seed << 32).wrapping_add(index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -36,6 +33,68 @@ pub(crate) fn exact(data_type: DataType, seed: u64, count: usize) -> Vec<u8> {
     }
 }
 
+/// Elements of which up to 12 have the same product in any order.
+pub(crate) fn factors(data_type: DataType, seed: u64, count: usize) -> Vec<u8> {
+    let choices: &[&[f64]] = match data_type {
+        DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64 => &[&[1.0], &[-1.0], &[2.0], &[-0.5]],
+        // No product of these has a zero part, whose sign would depend on the order.
+        DataType::Complex64 => &[&[2.0, 1.0], &[-2.0, -1.0], &[3.0, 2.0]],
+        _ => return exact(data_type, seed, count),
+    };
+    let part = if data_type == DataType::Complex64 { DataType::F32 } else { data_type };
+    let parts = (0..count).flat_map(|at| choices[word(seed, at) as usize % choices.len()]);
+    let mut bytes = vec![0; count * data_type.size()];
+    bytes.chunks_mut(part.size()).zip(parts).for_each(|(into, value)| store(part, *value, into));
+    bytes
+}
+
+fn convert(from: DataType, to: DataType, bytes: &[u8]) -> Vec<u8> {
+    let mut converted = vec![0; bytes.len() / from.size() * to.size()];
+    converted
+        .chunks_mut(to.size())
+        .zip(bytes.chunks(from.size()))
+        .for_each(|(into, it)| store(to, load(from, it), into));
+    converted
+}
+
+/// The reduction of the ranks' inputs in their order, with 16-bit floats accumulated in `f32`.
+pub fn reduce(data_type: DataType, reduction: Reduction, inputs: &[Vec<u8>]) -> Vec<u8> {
+    if matches!(data_type, DataType::F16 | DataType::Bf16) {
+        let wide: Vec<_> = inputs.iter().map(|input| convert(data_type, DataType::F32, input)).collect();
+        return convert(DataType::F32, data_type, &reduce(DataType::F32, reduction, &wide));
+    }
+    let mut result = inputs[0].clone();
+    inputs[1..].iter().for_each(|input| combine(data_type, reduction, &mut result, input));
+    if reduction == Reduction::Average {
+        divide(data_type, &mut result, inputs.len());
+    }
+    result
+}
+
+fn divide(data_type: DataType, sums: &mut [u8], ranks: usize) {
+    for sum in sums.chunks_mut(data_type.size()) {
+        macro_rules! integer {
+            ($type:ty) => {{
+                let quotient = i128::from(<$type>::from_ne_bytes(sum.try_into().unwrap())) / ranks as i128;
+                sum.copy_from_slice(&(quotient as $type).to_ne_bytes());
+            }};
+        }
+        match data_type {
+            DataType::Bool => {}
+            DataType::I8 => integer!(i8),
+            DataType::I16 => integer!(i16),
+            DataType::I32 => integer!(i32),
+            DataType::I64 => integer!(i64),
+            DataType::U8 => integer!(u8),
+            DataType::U16 => integer!(u16),
+            DataType::U32 => integer!(u32),
+            DataType::U64 => integer!(u64),
+            DataType::Complex64 => divide(DataType::F32, sum, ranks),
+            _ => store(data_type, load(data_type, sum) / ranks as f64, sum),
+        }
+    }
+}
+
 fn load(data_type: DataType, bytes: &[u8]) -> f64 {
     match data_type {
         DataType::F16 => f16::from_ne_bytes(bytes.try_into().unwrap()).into(),
@@ -45,31 +104,40 @@ fn load(data_type: DataType, bytes: &[u8]) -> f64 {
     }
 }
 
-/// Any NaN becomes the positive quiet one.
+/// Any NaN becomes the positive quiet one. A 16-bit float is only ever rounded from an `f32`.
 fn store(data_type: DataType, value: f64, into: &mut [u8]) {
     let value = if value.is_nan() { f64::from_bits(0x7ff8 << 48) } else { value };
     match data_type {
-        DataType::F16 => into.copy_from_slice(&f16::from_f64(value).to_ne_bytes()),
-        DataType::Bf16 => into.copy_from_slice(&bf16::from_f64(value).to_ne_bytes()),
+        DataType::F16 => into.copy_from_slice(&f16::from_f32(value as f32).to_ne_bytes()),
+        DataType::Bf16 => into.copy_from_slice(&bf16::from_f32(value as f32).to_ne_bytes()),
         DataType::F32 => into.copy_from_slice(&(value as f32).to_ne_bytes()),
         _ => into.copy_from_slice(&value.to_ne_bytes()),
     }
 }
 
 /// Combines each element of `from` into the same one of `into`.
-pub fn reduce(data_type: DataType, reduction: Reduction, into: &mut [u8], from: &[u8]) {
+fn combine(data_type: DataType, reduction: Reduction, into: &mut [u8], from: &[u8]) {
     let wins = |order: Ordering| order == if reduction == Reduction::Min { Ordering::Less } else { Ordering::Greater };
-    let is_sum = reduction == Reduction::Sum;
+    let (is_sum, is_product) =
+        (matches!(reduction, Reduction::Sum | Reduction::Average), reduction == Reduction::Product);
     for (into, from) in into.chunks_mut(data_type.size()).zip(from.chunks(data_type.size())) {
         macro_rules! integer {
             ($type:ty) => {{
                 let [a, b] = [&*into, from].map(|bytes| <$type>::from_ne_bytes(bytes.try_into().unwrap()));
-                let extreme = if wins(a.cmp(&b)) { a } else { b };
-                into.copy_from_slice(&if is_sum { a.wrapping_add(b) } else { extreme }.to_ne_bytes());
+                let other = if is_product {
+                    a.wrapping_mul(b)
+                } else if wins(a.cmp(&b)) {
+                    a
+                } else {
+                    b
+                };
+                into.copy_from_slice(&if is_sum { a.wrapping_add(b) } else { other }.to_ne_bytes());
             }};
         }
         match data_type {
-            DataType::Bool if reduction == Reduction::Min => into[0] = (into[0] != 0 && from[0] != 0).into(),
+            DataType::Bool if reduction == Reduction::Min || is_product => {
+                into[0] = (into[0] != 0 && from[0] != 0).into()
+            }
             DataType::Bool => into[0] = (into[0] != 0 || from[0] != 0).into(),
             DataType::I8 => integer!(i8),
             DataType::I16 => integer!(i16),
@@ -79,7 +147,14 @@ pub fn reduce(data_type: DataType, reduction: Reduction, into: &mut [u8], from: 
             DataType::U16 => integer!(u16),
             DataType::U32 => integer!(u32),
             DataType::U64 => integer!(u64),
-            DataType::Complex64 if is_sum => reduce(DataType::F32, reduction, into, from),
+            DataType::Complex64 if is_sum => combine(DataType::F32, reduction, into, from),
+            DataType::Complex64 if is_product => {
+                let [[a, b], [c, d]] =
+                    [&*into, from].map(|it| [&it[..4], &it[4..]].map(|it| load(DataType::F32, it) as f32));
+                let parts = [a * c - b * d, a * d + b * c];
+                into.chunks_mut(4).zip(parts).for_each(|(into, part)| store(DataType::F32, part.into(), into));
+            }
+            _ if is_product => store(data_type, load(data_type, into) * load(data_type, from), into),
             DataType::Complex64 => {
                 let [a, b] = [&*into, from].map(|bytes| [&bytes[..4], &bytes[4..]].map(|it| load(DataType::F32, it)));
                 let extreme = if wins(a[0].total_cmp(&b[0]).then(a[1].total_cmp(&b[1]))) { a } else { b };

@@ -16,7 +16,7 @@ group_passes() {
         cat "$scratch/rank-$rank.log"
     done
     ((status == 0)) && grep -q 'on the RDMA device rxe0' "$scratch/rank-0.log" &&
-        (($(grep -c "\"ranks\":$size,.*\"verified\":true" "$scratch/rank-0.log") == 9)) &&
+        (($(grep -c "\"ranks\":$size,.*\"verified\":true" "$scratch/rank-0.log") == 17)) &&
         [[ $(tail -n 1 "$scratch/rank-0.log" | jq -r '[.links[].link] | join(" ")') == "$links" ]]
 }
 

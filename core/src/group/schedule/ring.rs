@@ -7,6 +7,7 @@ use core::ops::Range;
 
 use super::{Gate, Schedule, Stream, Transfer};
 use crate::group::Operation;
+use crate::group::fold::Fold;
 
 /// One direction round the ring.
 #[derive(Clone, Copy)]
@@ -18,18 +19,36 @@ struct Way<'a> {
 pub(super) fn outgoing(schedule: Schedule<'_>, peer: usize, index: usize) -> Option<Transfer> {
     let way = Way { schedule, is_reversed: peer != schedule.shape.ahead(1) };
     let (round, step) = way.locate(index)?;
-    let others = schedule.shape.size() - 1;
+    let (others, from_root) = (schedule.shape.size() - 1, way.places_from_root());
     let passed_on = |transfer: Transfer| transfer.after(Some(Gate(Stream::From(way.behind(1)), index - 1)));
     let own_or = |is_own: bool, range: Range<usize>, held: &dyn Fn(Range<usize>) -> Transfer| {
         if is_own { schedule.input(range) } else { passed_on(held(range)) }
     };
     let (in_relay, in_output) = (|range: Range<usize>| way.relay(index - 1, range), |range| schedule.output(range));
-    Some(match schedule.plan.call.operation {
-        Operation::AllReduce(_) | Operation::ReduceScatter(_) if step < others => {
-            own_or(step == 0, way.piece(way.behind(step + 1), round), &in_relay)
+    Some(match schedule.plan.operation {
+        Operation::ReduceScatter(_) => own_or(step == 0, way.piece(way.behind(step + 1), round), &in_relay),
+        Operation::AllReduce(_) if step < others => {
+            own_or(step == 0, way.piece(way.behind(step + 1), round), &in_output)
         }
         Operation::AllReduce(_) => own_or(false, way.piece(way.behind(step - others), round), &in_output),
-        Operation::AllGather => own_or(step == 0, way.piece(way.behind(step), round), &in_output),
+        Operation::AllGather | Operation::AllGatherV => {
+            own_or(step == 0, way.piece(way.behind(step), round), &in_output)
+        }
+        // A block stops at the root.
+        Operation::Gather { .. } if step < from_root => {
+            own_or(step == 0, way.piece(way.behind(step), round), &in_relay)
+        }
+        // The farthest block sets out first.
+        Operation::Scatter { .. } if step >= from_root => {
+            let range = way.piece(way.ahead(others - step), round);
+            let transfer = own_or(from_root == 0, range, &in_relay);
+            if step == 0 { transfer } else { passed_on(transfer) }
+        }
+        Operation::Reduce { .. } if step == others => match (from_root, way.chain_link(round)) {
+            (0, _) => return None,
+            (1, range) => schedule.input(range),
+            (_, range) => way.relay(index, range).after(Some(Gate(Stream::From(way.behind(1)), index))),
+        },
         Operation::AllToAll => {
             let (distance, hop) = journey(step);
             own_or(hop == 0, way.parcel(way.ahead(distance), distance, round), &in_relay)
@@ -45,18 +64,42 @@ pub(super) fn outgoing(schedule: Schedule<'_>, peer: usize, index: usize) -> Opt
 pub(super) fn incoming(schedule: Schedule<'_>, peer: usize, index: usize) -> Option<Transfer> {
     let way = Way { schedule, is_reversed: peer == schedule.shape.ahead(1) };
     let (round, step) = way.locate(index)?;
-    let others = schedule.shape.size() - 1;
+    let (others, from_root) = (schedule.shape.size() - 1, way.places_from_root());
+    // The rank before this one is this far from the root.
+    let senders = (from_root + others) % (others + 1);
+    let with_own = |ranks: usize, range: Range<usize>, target: Transfer| {
+        let (first, ranks) = (Some(schedule.input(range).place), [ranks, 1, ranks + 1]);
+        Transfer { fold: Some(Fold { first, second: None, ranks }), ..target }
+    };
     // What the relay held before must have left.
     let to_relay =
         |range| way.relay(index, range).after(index.checked_sub(1).map(|it| Gate(Stream::To(way.ahead(1)), it)));
-    Some(match schedule.plan.call.operation {
+    Some(match schedule.plan.operation {
         Operation::AllReduce(_) | Operation::ReduceScatter(_) if step < others => {
             let range = way.piece(way.behind(step + 2), round);
-            let operands = [Some(schedule.input(range.clone()).place), None];
-            Transfer { operands, ..if step + 1 == others { schedule.output(range) } else { to_relay(range) } }
+            // An all-reduce's result comes later to where its partial one was, and needs no relay.
+            let needs_relay = step + 1 < others && matches!(schedule.plan.operation, Operation::ReduceScatter(_));
+            with_own(step + 1, range.clone(), if needs_relay { to_relay(range) } else { schedule.output(range) })
         }
         Operation::AllReduce(_) => schedule.output(way.piece(way.behind(step - others + 1), round)),
-        Operation::AllGather => schedule.output(way.piece(way.behind(step + 1), round)),
+        Operation::AllGather | Operation::AllGatherV => schedule.output(way.piece(way.behind(step + 1), round)),
+        Operation::Gather { .. } if step < senders => {
+            let range = way.piece(way.behind(step + 1), round);
+            if from_root == 0 { schedule.output(range) } else { to_relay(range) }
+        }
+        Operation::Scatter { .. } if step >= senders => {
+            let range = way.piece(way.ahead(others - step - 1), round);
+            if step + 1 == others { schedule.output(range) } else { to_relay(range) }
+        }
+        Operation::Reduce { .. } if step == others => {
+            let (range, gate) = (way.chain_link(round), Gate(Stream::To(way.ahead(1)), index - 2));
+            let target = match from_root {
+                0 => schedule.output(range.clone()),
+                1 => return None,
+                _ => way.relay(index, range.clone()).after(Some(gate)),
+            };
+            with_own(senders, range, target)
+        }
         Operation::AllToAll => {
             let (distance, hop) = journey(step);
             let range = way.parcel(way.behind(distance), distance, round);
@@ -83,14 +126,34 @@ impl Way<'_> {
     /// A transfer's round and step.
     fn locate(self, index: usize) -> Option<(usize, usize)> {
         let (schedule, size) = (self.schedule, self.schedule.shape.size());
-        let (steps, longest) = match schedule.plan.call.operation {
-            Operation::AllToAll => (size / 2 * (size / 2 + 1) / 2, schedule.block(0)),
+        let block = 0..schedule.plan.longest;
+        let (steps, longest) = match schedule.plan.operation {
+            Operation::AllToAll => (size / 2 * (size / 2 + 1) / 2, block),
             _ if self.is_reversed && schedule.is_small() => return None,
             Operation::Barrier | Operation::Broadcast { .. } => (size - 1, 0..0),
-            Operation::AllReduce(_) => (2 * (size - 1), self.half(schedule.block(0))),
-            _ => (size - 1, self.half(schedule.block(0))),
+            // A barrier comes first, because ranks that name different roots might all wait for another to begin.
+            Operation::Reduce { .. } => {
+                let (round, step) = (index.saturating_sub(size - 1), index.min(size - 1));
+                return (round < schedule.rounds(self.half(0..schedule.plan.whole))).then_some((round, step));
+            }
+            Operation::AllReduce(_) => (2 * (size - 1), self.half(block)),
+            _ => (size - 1, self.half(block)),
         };
         (index / steps < schedule.rounds(longest)).then_some((index / steps, index % steps))
+    }
+
+    /// How far this way leads from the root to this rank, or 0 if there is no root.
+    fn places_from_root(self) -> usize {
+        let root = self.schedule.plan.operation.rank();
+        root.and_then(|root| self.schedule.shape.place_of(root)).map_or(0, |place| {
+            let size = self.schedule.shape.size();
+            if self.is_reversed { place } else { (size - place) % size }
+        })
+    }
+
+    /// What one round of a reduce takes along the chain of ranks that ends at the root.
+    fn chain_link(self, round: usize) -> Range<usize> {
+        self.schedule.segment(self.half(0..self.schedule.plan.whole), round)
     }
 
     fn ahead(self, places: usize) -> usize {

@@ -7,17 +7,16 @@
 mod sharing;
 
 pub(super) use sharing::share;
-use verbcore_core::group::{
-    Advance, DataType, Devices, GroupError, MAX_RANKS, Operands, Operation, Reduction, combine,
-};
+use verbcore_core::group::{Advance, Blocks, Call, MAX_RANKS, Operation, Reduction, Stop, Work, reduce_all};
 use verbcore_linux::shm::{OwnSlots, PeerSlots, SLOT_SIZE, SLOTS};
 
-use super::driver::Core;
+use super::router::{Network, Switch};
 
 const AHEAD: u64 = SLOTS / 2;
 /// The work under the lock, between two turns of the reactor.
 const PIECES_AT_ONCE: usize = 8;
 
+#[derive(Debug)]
 pub(super) struct Slots {
     rank: usize,
     own: OwnSlots,
@@ -31,10 +30,14 @@ pub(super) struct Slots {
 }
 
 /// A call that has started.
+#[derive(Debug)]
 pub(super) struct SlotCall {
-    data_type: DataType,
-    reduction: Reduction,
+    work: Work,
     tag: u64,
+    /// Whether the program can make no other call in the group until this one ends.
+    is_alone: bool,
+    /// The rank that it last waited for.
+    pub awaited: Option<usize>,
     /// The numbers of its pieces.
     first: u64,
     end: u64,
@@ -60,41 +63,36 @@ impl Slots {
 
     /// Whether a call goes this way. Above one slot, more than two ranks do less work if each reduces only its block.
     #[inline]
-    pub fn suits(size: usize, operation: Operation, length: usize) -> bool {
+    pub fn would_suit(size: usize, operation: Operation, length: usize) -> bool {
         matches!(operation, Operation::Barrier | Operation::AllReduce(_)) && (length <= SLOT_SIZE || size == 2)
     }
 
-    /// Publishes the first pieces. With no input it is in place.
+    pub fn suits(&self, work: &Work) -> bool {
+        Self::would_suit(self.ranks(), work.call().operation, work.length())
+    }
+
+    /// Publishes the first pieces.
     #[inline]
-    pub fn start(
-        &mut self,
-        (core, devices): (&mut Core, &mut dyn Devices),
-        operation: Operation,
-        data_type: DataType,
-        input: Option<&[u8]>,
-        output: &[u8],
-    ) -> Result<SlotCall, GroupError> {
-        let tag = core.start_external(devices, operation, data_type, (input.map(<[u8]>::len), output.len()))?;
-        let reduction = if let Operation::AllReduce(reduction) = operation { reduction } else { Reduction::Sum };
-        let (first, pieces) = (self.published, output.len().div_ceil(SLOT_SIZE).max(1) as u64);
-        let call = SlotCall { data_type, reduction, tag, first, end: first + pieces };
-        self.publish(&call, input.unwrap_or(output));
-        Ok(call)
+    pub fn start(&mut self, work: Work, is_alone: bool, input: &[u8]) -> SlotCall {
+        let (first, pieces) = (self.published, input.len().div_ceil(SLOT_SIZE).max(1) as u64);
+        let call = SlotCall { work, tag: work.tag(), is_alone, awaited: None, first, end: first + pieces };
+        self.publish(&call, input);
+        call
     }
 
     /// Does what can be done now. If `may_sleep`, a completion will follow the piece that it waits for.
     #[inline]
     pub fn advance(
         &mut self,
-        (core, devices): (&mut Core, &mut dyn Devices),
-        call: &SlotCall,
+        (switch, network): (&mut Switch, &mut dyn Network),
+        call: &mut SlotCall,
         input: Option<&[u8]>,
         output: &mut [u8],
         may_sleep: bool,
-    ) -> Result<Advance, GroupError> {
+    ) -> Result<Advance, Stop> {
         let (before, mut missing) = (self.reduced, None);
         for _ in 0..PIECES_AT_ONCE {
-            missing = self.find_missing(core, devices, call.tag)?;
+            missing = self.find_missing(switch, network, call)?;
             if missing.is_some() {
                 break;
             }
@@ -106,7 +104,10 @@ impl Slots {
             self.publish(call, input.unwrap_or(output));
         }
         Ok(match missing {
-            _ if self.reduced == call.end => core.finish_external().map(|()| Advance::Done)?,
+            _ if self.reduced == call.end => {
+                switch.links.neighbours_mut().iter_mut().for_each(|neighbour| neighbour.count_external(output.len()));
+                Advance::Done
+            }
             Some(at) if self.reduced == before && (!may_sleep || self.prepare_sleep(at)) => Advance::Waiting,
             _ => Advance::Moved,
         })
@@ -121,17 +122,35 @@ impl Slots {
     }
 
     /// The first peer that has not published the next piece. The tags of all that have are checked.
+    ///
+    /// Its completions were handled before this look at its slot, so a message that has come is of another call.
     #[inline]
-    fn find_missing(&self, core: &mut Core, devices: &mut dyn Devices, tag: u64) -> Result<Option<usize>, GroupError> {
+    fn find_missing(
+        &self,
+        switch: &mut Switch,
+        network: &mut dyn Network,
+        call: &mut SlotCall,
+    ) -> Result<Option<usize>, Stop> {
         let mut missing = None;
         for (at, peer) in self.peers.iter().enumerate().rev() {
-            match peer.tag(self.reduced) {
-                Some(theirs) if theirs == tag => {}
-                Some(theirs) => core.reject_external(devices, at, theirs)?,
-                None => core.await_external(devices, *missing.insert(at))?,
+            let rank = self.rank_at(at);
+            let dissent = match peer.tag(self.reduced) {
+                Some(theirs) => Some(theirs).filter(|theirs| *theirs != call.tag),
+                None => {
+                    (missing, call.awaited) = (Some(at), Some(rank));
+                    switch.find_dissent(network, rank, call.is_alone)?
+                }
+            };
+            if let Some(tag) = dissent {
+                return Err(call.work.reject(switch.links.shape(), Blocks::default(), rank, tag));
             }
         }
         Ok(missing)
+    }
+
+    #[inline]
+    fn rank_at(&self, at: usize) -> usize {
+        at + usize::from(at >= self.rank)
     }
 
     /// The next piece, in the order of the ranks.
@@ -142,22 +161,20 @@ impl Slots {
         let of_rank = |rank: usize| {
             if rank == self.rank { own } else { peers[rank - usize::from(rank > self.rank)].payload(number, length) }
         };
-        combine(call.data_type, call.reduction, into, Operands::Both(of_rank(0), of_rank(1)));
-        for rank in 2..=peers.len() {
-            combine(call.data_type, call.reduction, into, Operands::With(of_rank(rank)));
-        }
+        let Call { operation, data_type, .. } = call.work.call();
+        reduce_all(data_type, operation.reduction().unwrap_or(Reduction::Sum), into, peers.len() + 1, of_rank);
         self.reduced += 1;
     }
 
     /// Returns false if the peer's piece has come meanwhile.
     fn prepare_sleep(&self, at: usize) -> bool {
-        self.own.request_wake(wake_request(at + usize::from(at >= self.rank), self.reduced));
+        self.own.request_wake(wake_request(self.rank_at(at), self.reduced));
         self.peers[at].tag(self.reduced).is_none()
     }
 
     /// It must follow each [`Slots::advance`]. Returns whether there was one.
     #[inline]
-    pub fn wake_sleepers(&mut self, core: &mut Core, devices: &mut dyn Devices) -> bool {
+    pub fn wake_sleepers(&mut self, switch: &mut Switch, network: &mut dyn Network) -> bool {
         let news = std::mem::replace(&mut self.announced, self.published)..self.published;
         if news.is_empty() {
             return false;
@@ -167,7 +184,7 @@ impl Slots {
         for (at, peer) in self.peers.iter().enumerate() {
             let request = peer.wake_request();
             if news.clone().any(|number| request == wake_request(self.rank, number)) {
-                core.wake(devices, at);
+                switch.links.neighbours_mut()[at].wake(network);
                 has_woken = true;
             }
         }

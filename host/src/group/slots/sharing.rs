@@ -25,7 +25,7 @@ pub(in crate::group) fn share(
     }
     let has_only_shm = group.call(|driver, io| {
         let mut links =
-            driver.trials.values().map(|link| io.device(driver.devices[link.device()]).statistics(link.qp()));
+            driver.trials.values().map(|link| io.device(driver.equipment.devices[link.device()]).statistics(link.qp()));
         Ok(links.all(|its| its.is_ok_and(|its| its.link == LinkKind::Shm)))
     })?;
     // A rank whose step has failed gives no field, and then all give up.

@@ -1,13 +1,14 @@
 //! Every collective on the software device.
 
-use verbcore::group::{DataType, Operation, Reduction, Topology, bf16};
+use verbcore::group::{DataType, Operation, Reduction, Topology, bf16, f16};
 use verbcore_group_tests::{Case, collectives, on_ranks, pass_every_collective};
 
-const SIZES: [usize; 5] = [1, 2, 3, 4, 8];
+const SIZES: [usize; 5] = [1, 2, 3, 5, 8];
 
-fn each_shape(sizes: &[usize], body: impl Fn(&mut verbcore::Group) + Sync) {
-    for (&size, topology) in sizes.iter().flat_map(|size| [(size, Topology::Mesh), (size, Topology::Ring)]) {
-        if size > 2 || topology == Topology::Mesh {
+pub fn each_shape(sizes: &[usize], body: impl Fn(&mut verbcore::Group) + Sync) {
+    let topologies = [Topology::Mesh, Topology::Ring, Topology::Switched];
+    for (&size, topology) in sizes.iter().flat_map(|size| topologies.map(|topology| (size, topology))) {
+        if topology == Topology::Mesh || size > if topology == Topology::Ring { 2 } else { 3 } {
             let pass = |group: verbcore::Result<verbcore::Group>| {
                 let mut group = group.unwrap();
                 assert_eq!((group.size(), group.topology()), (size, topology));
@@ -35,7 +36,7 @@ fn every_type_in_every_collective() {
 
 #[test]
 fn buffers_of_64_mib() {
-    each_shape(&SIZES, |group| {
+    each_shape(&[1, 2, 3, 8], |group| {
         let (rank, size, count) = (group.rank(), group.size(), (64usize << 20) / 4);
         let is_in_place = (group.topology() == Topology::Ring) != (size % 2 == 0);
         for (operation, count) in [
@@ -109,6 +110,24 @@ fn the_typed_calls_do_what_they_say() {
         assert_eq!(after(&|group, data| group.broadcast_in_place(data, 0)), [1, 20]);
         assert_eq!(after(&|group, data| if rank == 1 { group.send(data, 0) } else { group.receive(data, 1) }), [3, 4]);
 
+        group.reduce(&own, &mut two[..2 * rank], Reduction::Product, 1).unwrap();
+        assert_eq!(two, [[3, 4], [3, 80]][rank]);
+        group.gather(&own[1..], &mut two[2 * rank..], 0).unwrap();
+        assert_eq!(two, [[20, 4], [3, 80]][rank]);
+        group.scatter(&own[..2 * rank], &mut one, 1).unwrap();
+        assert_eq!(one, [[3], [4]][rank]);
+        let mut three = [0; 3];
+        group.all_gather_v(&own[..1 + rank], &mut three, &[1, 2]).unwrap();
+        assert_eq!(three, [1, 3, 4]);
+        let (counts, length) = ([[[0, 2], [0, 1]], [[1, 1], [2, 1]]][rank], 1 + 2 * rank);
+        group.all_to_all_v(&own, &counts[0], &mut three[..length], &counts[1]).unwrap();
+        assert_eq!(three[..length], *[&[3][..], &[1, 20, 4]][rank]);
+        group.send_receive(&own[rank..], 1 - rank, &mut two[..1 + rank], 1 - rank).unwrap();
+        assert_eq!(two[..1 + rank], *[&[4][..], &[1, 20]][rank]);
+        let mut data = own;
+        group.reduce_in_place(&mut data, Reduction::Average, 0).unwrap();
+        assert_eq!(data, [[2, 12], [3, 4]][rank]);
+
         let mut halves = [bf16::from_f32([0.5, 1.25][rank])];
         group.all_reduce_in_place(&mut halves, Reduction::Sum).unwrap();
         assert_eq!(halves[0].to_f32(), 1.75);
@@ -121,4 +140,39 @@ fn the_typed_calls_do_what_they_say() {
             assert_eq!(verbcore_core::group::as_bytes(&flags), [0, 1]);
         }
     });
+}
+
+#[test]
+fn the_average_of_four_f16_of_20000_is_20000() {
+    each_shape(&[4], |group| {
+        for count in [1, 100_003] {
+            let mut data = vec![f16::from_f32(20_000.0); count];
+            group.all_reduce_in_place(&mut data, Reduction::Average).unwrap();
+            assert!(data.iter().all(|average| average.to_f32() == 20_000.0));
+        }
+    });
+}
+
+#[test]
+fn all_ranks_send_and_receive_at_once_at_every_distance() {
+    each_shape(&[5], |group| {
+        for distance in 1..5 {
+            let (to, from) = ((group.rank() + distance) % 5, (group.rank() + 5 - distance) % 5);
+            // It is longer than a stream's window.
+            let (input, mut output) = (vec![group.rank() as u64; 600_000], vec![9; 600_000]);
+            group.send_receive(&input, to, &mut output, from).unwrap();
+            assert!(output.iter().all(|value| *value == from as u64));
+        }
+        group.barrier().unwrap();
+    });
+}
+
+#[test]
+fn long_operations_on_udp_with_every_schedule() {
+    for (size, topology) in [(2, Topology::Mesh), (3, Topology::Mesh), (3, Topology::Ring)] {
+        let prepare = |launch: &mut verbcore::group::Launch, options: &mut verbcore::Options| {
+            (launch.topology, options.links.shm) = (Some(topology), false);
+        };
+        on_ranks(size, prepare, |group| pass_every_collective(&mut group.unwrap(), &[300_007]));
+    }
 }

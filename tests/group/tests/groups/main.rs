@@ -4,9 +4,11 @@ mod collectives;
 mod endings;
 mod jobs;
 mod launch;
+mod pending;
 mod processes;
 mod simulated;
 #[cfg(target_os = "linux")]
 mod slots;
+mod split;
 mod start;
 mod thunderbolt;

@@ -68,6 +68,32 @@ fn four_macs_in_a_ring_with_two_cables_a_hop() {
 }
 
 #[test]
+fn every_collective_on_2_5_and_8_macs() {
+    let profile = Profile::MacOs27;
+    let worlds = [(World::mesh(profile, 2), 2), (World::mesh(profile, 5), 5), (World::ring(profile, 5, 1), 5)];
+    for (world, size) in worlds.into_iter().chain([(World::ring(profile, 8, 1), 8)]) {
+        on_macs(&world, size, true, |group| {
+            pass_every_collective(group, &[1, 9001]);
+            // It takes no queue pair, of which this profile has three.
+            let mut part = group.split(Some(group.rank() as u32 % 2), 0).unwrap().unwrap();
+            let sum = Case::new(Operation::AllReduce(Reduction::Average), DataType::F16, 500_001);
+            let waits = [sum.start(group), sum.start(&mut part)];
+            pass_every_collective(&mut part, &[33]);
+            waits.into_iter().for_each(|wait| wait());
+        });
+    }
+}
+
+#[test]
+fn links_are_not_made_on_demand_over_cables() {
+    let world = World::ring(Profile::MacOs27, 4, 1);
+    all_fail_with(4, &["only where any two ranks can connect"], |launch, options| {
+        on(&world, false)(launch, options);
+        launch.topology = Some(Topology::Switched);
+    });
+}
+
+#[test]
 fn cables_are_found_when_addresses_do_not_tell_and_the_ring_is_out_of_order() {
     let mut world = World::new(Profile::MacOs26_3, 5);
     // The last leads to a Mac that is not in the group.

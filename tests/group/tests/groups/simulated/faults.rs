@@ -10,11 +10,11 @@ use super::world::{Setup, World};
 
 const SUM: Operation = Operation::AllReduce(Reduction::Sum);
 const PROMISE: Duration = Duration::from_secs(5);
-const MOMENT: Duration = Duration::from_millis(100);
+pub const MOMENT: Duration = Duration::from_millis(100);
 
 /// The fault of each rank but `dead`, which must all have one within `limit`.
 #[track_caller]
-fn faults(world: &mut World, limit: Duration, dead: Option<usize>) -> Vec<Fault> {
+pub fn faults(world: &mut World, limit: Duration, dead: Option<usize>) -> Vec<Fault> {
     let all = |world: &World| -> Option<Vec<_>> {
         let living = world.ranks.iter().enumerate().filter(|(rank, _)| Some(*rank) != dead);
         living.map(|(_, rank)| rank.group.fault()).collect()
@@ -125,7 +125,15 @@ fn any_two_different_calls_are_an_error_on_every_rank() {
     cases.extend([0, 3, 500, 501].map(|count| Case::new(SUM, DataType::F32, count)));
     cases.extend([DataType::I32, DataType::F64].map(|data_type| Case::new(SUM, data_type, 2)));
     cases.extend([0, 1].map(|root| Case::new(Operation::Broadcast { root }, DataType::F32, 500)));
-    for setup in Setup::each(&[2, 4]) {
+    let reduce = |root| Operation::Reduce { reduction: Reduction::Sum, root };
+    let rooted = [reduce(0), reduce(1), Operation::Gather { root: 0 }, Operation::Scatter { root: 1 }];
+    cases.extend(
+        rooted
+            .into_iter()
+            .chain([Operation::AllGatherV, Operation::AllToAllV])
+            .map(|it| Case::new(it, DataType::F32, 60)),
+    );
+    for setup in Setup::each_hosted(&[2, 4]) {
         for (seed, (usual, odd)) in cases.iter().flat_map(|one| cases.iter().map(move |it| (one, it))).enumerate() {
             let (mut world, dissenter) = (World::new(Setup { seed: seed as u64, ..setup }), seed % setup.size);
             (0..setup.size).for_each(|rank| world.call(rank, *if rank == dissenter { odd } else { usual }));
@@ -137,7 +145,11 @@ fn any_two_different_calls_are_an_error_on_every_rank() {
                 let Cause::Mismatch { peer, own, theirs } = fault.cause else { panic!("{fault}") };
                 let calls = if peer == dissenter { [own, theirs] } else { [theirs, own] };
                 for (call, case) in calls.into_iter().zip([usual, odd]) {
-                    assert_eq!((call.operation, call.count), (case.operation, case.count as u64));
+                    let has_counts = matches!(call.operation, Operation::AllGatherV | Operation::AllToAllV);
+                    assert!(
+                        call.operation == case.operation && (has_counts || call.count == case.count as u64),
+                        "{fault}"
+                    );
                 }
             }
             assert!(world.ranks.iter().all(|rank| rank.outputs.is_empty()), "{usual:?} and {odd:?} in {setup:?}");
@@ -174,13 +186,30 @@ fn a_call_that_is_wrong_in_itself_says_why_and_ends_the_group() {
         (Operation::Broadcast { root: 4 }, None, 4, "the root"),
         (Operation::Barrier, None, 4, "no data"),
         (Operation::Send { to: 0 }, Some(4), 0, "another rank"),
-        (Operation::Send { to: 1 }, Some(4), 0, "a neighbour"),
+        (Operation::Gather { root: 0 }, Some(4), 12, "one input for each rank"),
+        (Operation::Scatter { root: 0 }, Some(12), 4, "one output for each rank"),
+        (Operation::Scatter { root: 4 }, Some(16), 4, "the root"),
+        (Operation::Reduce { reduction: Reduction::Sum, root: 0 }, Some(4), 0, "the same length"),
+        (Operation::AllGatherV, Some(0), 4, "add up"),
+        (Operation::AllGatherV, Some(4), 0, "this rank's count"),
+        (Operation::AllToAllV, Some(4), 0, "add up"),
+        (Operation::AllToAllV, None, 0, "in place"),
         (Operation::Receive { from: usize::MAX }, None, 4, "another rank"),
     ] {
         let mut world = World::new(Setup::new(4, Topology::Ring));
         world.call_with(0, (Case::new(operation, DataType::F32, 0), input.map(|it| vec![0; it]), vec![0; output]));
         assert!(faults(&mut world, MOMENT, None).iter().all(|it| (it.rank, it.cause) == (0, Cause::Refused)));
         assert!(matches!(world.ranks[0].error, Some(GroupError::Misuse(text)) if text.contains(words)), "{words}");
+    }
+}
+
+#[test]
+fn a_team_refuses_what_it_would_have_to_forward() {
+    for operation in [Operation::Send { to: 1 }, Operation::AllToAllV] {
+        let mut world = World::new(Setup { is_team: true, ..Setup::new(4, Topology::Ring) });
+        world.call(0, Case::new(operation, DataType::F32, 3));
+        assert!(faults(&mut world, MOMENT, None).iter().all(|it| (it.rank, it.cause) == (0, Cause::Refused)));
+        assert!(matches!(world.ranks[0].error, Some(GroupError::Misuse(text)) if text.contains("only a neighbour")));
     }
 }
 
@@ -205,7 +234,7 @@ fn a_rank_may_leave_and_only_an_operation_that_needs_it_fails() {
 
 #[test]
 fn a_rank_that_leaves_in_place_of_its_call_is_named() {
-    for setup in Setup::each(&[2, 5]) {
+    for setup in Setup::each_hosted(&[2, 5]) {
         for operation in collectives(2) {
             let mut world = World::new(setup);
             (1..setup.size).for_each(|rank| world.call(rank, Case::new(operation, DataType::F32, 500)));

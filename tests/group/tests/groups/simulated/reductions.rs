@@ -2,7 +2,7 @@
 
 use verbcore_core::channel::ChannelOptions;
 use verbcore_core::group::{DataType, Operation, Reduction, SCRATCH_SIZE, Topology, as_bytes, bf16, f16};
-use verbcore_group_tests::{Case, REDUCTIONS, noise, reduce};
+use verbcore_group_tests::{Case, noise, reduce};
 
 use super::world::{Setup, World};
 
@@ -26,21 +26,49 @@ fn with_large_frames(setup: Setup) -> World {
 
 #[test]
 fn any_bits_give_the_same_on_all_ranks_and_in_a_mesh_the_result_in_rank_order() {
-    for setup in Setup::each(&[2, 3, 4]) {
+    for setup in Setup::each_hosted(&[2, 3, 4]) {
         let mut world = with_large_frames(setup);
-        for (&data_type, reduction) in DataType::ALL.iter().flat_map(|it| REDUCTIONS.map(|rule| (it, rule))) {
+        for (&data_type, reduction) in
+            DataType::ALL.iter().flat_map(|it| Reduction::ALL.iter().map(move |rule| (it, *rule)))
+        {
             // Either side of the size at which the schedule changes.
             for length in [8 * 131, 8 * 4099] {
                 let inputs: Vec<_> = (0..setup.size).map(|rank| noise(rank as u64, length)).collect();
                 let outputs = all_reduce(&mut world, data_type, reduction, &inputs);
                 assert!(outputs.iter().all(|output| *output == outputs[0]), "{data_type} {reduction} in {setup:?}");
-                if setup.topology == Topology::Mesh || reduction != Reduction::Sum {
-                    let mut expected = inputs[0].clone();
-                    inputs[1..].iter().for_each(|input| reduce(data_type, reduction, &mut expected, input));
+                if setup.topology == Topology::Mesh || matches!(reduction, Reduction::Min | Reduction::Max) {
+                    let expected = reduce(data_type, reduction, &inputs);
                     assert!(outputs[0] == expected, "{data_type} {reduction} in {setup:?}");
                 }
             }
         }
+    }
+}
+
+#[test]
+fn an_average_of_f16_does_not_overflow() {
+    for setup in Setup::each_hosted(&[2, 4, 5, 8]) {
+        let mut world = World::new(setup);
+        for (value, count) in [(20_000.0, 1), (20_000.0, 999), (-57_344.0, 1), (-57_344.0, 999)] {
+            let input = as_bytes(&vec![f16::from_f32(value); count]).to_vec();
+            let outputs = all_reduce(&mut world, DataType::F16, Reduction::Average, &vec![input.clone(); setup.size]);
+            // A partial sum that travels has only the digits of an `f16`, and 100,000 has more.
+            let is_exact = setup.topology == Topology::Mesh || setup.size <= 4 || value < 0.0;
+            for element in outputs.iter().flat_map(|output| output.as_chunks().0) {
+                let error = (f16::from_ne_bytes(*element).to_f32() - value).abs();
+                assert!(error <= if is_exact { 0.0 } else { 16.0 }, "{value} is off by {error} in {setup:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_mesh_rounds_a_sum_of_16_bit_floats_once() {
+    let mut world = World::new(Setup::new(5, Topology::Mesh));
+    for count in [1, 999] {
+        let inputs = [256.0, 1.0, 1.0, 1.0, 1.0].map(|value| as_bytes(&vec![bf16::from_f32(value); count]).to_vec());
+        let outputs = all_reduce(&mut world, DataType::Bf16, Reduction::Sum, &inputs);
+        assert!(outputs.iter().all(|output| output == as_bytes(&vec![bf16::from_f32(260.0); count])));
     }
 }
 
@@ -53,6 +81,8 @@ fn zeros_infinities_and_nans_follow_the_documented_rules() {
         [0.0, 0.0, -0.0, NAN, NAN, NAN, -2.5],
         [-0.0, -0.0, -0.0, NAN, NAN, -inf, -4.0],
         [0.0, 0.0, -0.0, NAN, NAN, inf, 1.5],
+        [-0.0, -0.0, 0.0, NAN, NAN, -inf, -6.0],
+        [0.0, 0.0, -0.0, NAN, NAN, NAN, -1.25],
     ];
     let mut world = with_large_frames(Setup::new(2, Topology::Mesh));
     for data_type in [DataType::F16, DataType::Bf16, DataType::F32, DataType::F64] {
@@ -62,7 +92,7 @@ fn zeros_infinities_and_nans_follow_the_documented_rules() {
             DataType::F32 => as_bytes(&values).to_vec(),
             _ => as_bytes(&values.map(f64::from)).to_vec(),
         };
-        for (reduction, result) in REDUCTIONS.into_iter().zip(results) {
+        for (reduction, result) in Reduction::ALL.iter().copied().zip(results) {
             let outputs = all_reduce(&mut world, data_type, reduction, &operands.map(bytes));
             assert_eq!(outputs, [bytes(result), bytes(result)], "{data_type} {reduction}");
         }
@@ -79,9 +109,8 @@ fn complex_numbers_with_every_two_special_parts_are_ordered() {
         numbers.iter().flat_map(|one| numbers.iter().map(|other| (*one, *other))).unzip();
     let inputs = [one, other].map(|numbers: Vec<[u32; 2]>| as_bytes(numbers.as_flattened()).to_vec());
     let mut world = with_large_frames(Setup::new(2, Topology::Mesh));
-    for reduction in REDUCTIONS {
-        let mut expected = inputs[0].clone();
-        reduce(DataType::Complex64, reduction, &mut expected, &inputs[1]);
+    for &reduction in Reduction::ALL {
+        let expected = reduce(DataType::Complex64, reduction, &inputs);
         let outputs = all_reduce(&mut world, DataType::Complex64, reduction, &inputs);
         assert!(outputs.iter().all(|output| *output == expected), "{reduction}");
     }

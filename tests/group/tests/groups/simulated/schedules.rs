@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use verbcore_core::group::{DataType, GroupError, Operation, Reduction, Shape, Topology};
+use verbcore_core::channel::ChannelOptions;
+use verbcore_core::group::{DataType, GroupError, Operation, Reduction, SCRATCH_SIZE, Shape, Team, Topology};
 use verbcore_core::types::Transport;
 use verbcore_group_tests::{Case, collectives};
 use verbcore_sim::Faults;
 
-use super::world::{Core, Setup, World};
+use super::world::{Setup, World};
 
 /// No rank waits for the others between calls, so the fast run ahead.
-fn pass_all(world: &mut World, data_type: DataType, count: usize) {
+pub fn pass_all(world: &mut World, data_type: DataType, count: usize) {
     for operation in collectives(world.ranks.len()) {
         for is_in_place in [false, true] {
             world.call_all(Case { is_in_place, ..Case::new(operation, data_type, count) });
@@ -21,10 +22,45 @@ fn pass_all(world: &mut World, data_type: DataType, count: usize) {
 
 #[test]
 fn every_collective_in_every_shape_with_different_data_on_each_rank() {
-    for setup in Setup::each(&[1, 2, 3, 4, 5, 8]) {
+    for setup in [Setup::each_hosted(&[1, 2, 3, 4, 5, 8]), Setup::each_team(&[1, 2, 3])].concat() {
         let mut world = World::new(setup);
         for count in [0, 1, setup.size - 1, 5, 67] {
             pass_all(&mut world, DataType::I32, count);
+        }
+    }
+}
+
+#[test]
+fn every_root_of_a_reduce_a_gather_and_a_scatter() {
+    for setup in [Setup::each_hosted(&[2, 3, 5, 8]), Setup::each_team(&[5])].concat() {
+        let mut world = World::new(setup);
+        for (root, count) in (0..setup.size).flat_map(|root| [(root, 1), (root, 333)]) {
+            let reduce = Operation::Reduce { reduction: Reduction::ALL[root % 5], root };
+            for operation in [reduce, Operation::Gather { root }, Operation::Scatter { root }] {
+                world.call_all(Case { is_in_place: root % 2 == 1, ..Case::new(operation, DataType::F16, count) });
+            }
+        }
+        // A reduce's results wait in two relays.
+        world.call_all(Case::new(Operation::Reduce { reduction: Reduction::Sum, root: 1 }, DataType::Bf16, 3001));
+        world.pass();
+    }
+}
+
+#[test]
+fn long_operations_read_the_callers_buffers() {
+    const COUNT: usize = 300_001;
+    for setup in Setup::each(&[2, 3]) {
+        let channel = ChannelOptions::new(4096, 8);
+        let mut world = World::new(Setup { channel, transport: Transport::Rc, scratch: SCRATCH_SIZE, ..setup });
+        for (operation, is_in_place) in [
+            (Operation::AllReduce(Reduction::Sum), true),
+            (Operation::AllGatherV, false),
+            (Operation::Broadcast { root: 1 }, true),
+        ] {
+            world.bytes = [0; 2];
+            world.call_all(Case { is_in_place, ..Case::new(operation, DataType::I32, COUNT) });
+            world.pass();
+            assert!(world.bytes[1] > world.bytes[0] / 10 * 8, "{operation:?} in {setup:?}: {:?}", world.bytes);
         }
     }
 }
@@ -63,13 +99,12 @@ fn lengths_around_a_frame_a_message_and_a_segment_against_all_cable_counts() {
 }
 
 #[test]
-fn sends_of_mixed_sizes_need_no_barrier_between_them() {
-    for setup in Setup::each(&[2, 4]) {
-        let mut world = World::new(Setup { cables: 2, ..setup });
+fn sends_of_mixed_sizes_between_any_two_ranks_need_no_barrier_between_them() {
+    for setup in Setup::each_hosted(&[2, 7]) {
+        let mut world = World::new(Setup { cables: if setup.topology == Topology::Switched { 1 } else { 2 }, ..setup });
         for _ in 0..300 {
             let from = world.sim.random() as usize % setup.size;
-            let neighbours: Vec<_> = setup.shape(from).neighbours().collect();
-            let to = neighbours[world.sim.random() as usize % neighbours.len()];
+            let to = (from + 1 + world.sim.random() as usize % (setup.size - 1)) % setup.size;
             let count = (world.sim.random() % 2000) as usize >> (world.sim.random() % 12);
             world.call(from, Case::new(Operation::Send { to }, DataType::I16, count));
             world.call(to, Case::new(Operation::Receive { from }, DataType::I16, count));
@@ -91,7 +126,7 @@ fn rc_carries_a_group_over_a_bad_network() {
 
 #[test]
 fn no_rank_passes_a_barrier_before_the_last_has_come() {
-    for setup in Setup::each(&[2, 3, 6]) {
+    for setup in Setup::each_hosted(&[2, 3, 6]) {
         let (mut world, barrier) = (World::new(setup), Case::new(Operation::Barrier, DataType::U8, 0));
         for last in 0..setup.size {
             (0..setup.size).filter(|rank| *rank != last).for_each(|rank| world.call(rank, barrier));
@@ -109,6 +144,7 @@ fn impossible_shapes_and_parts_are_refused() {
     }
     assert!(Shape::ring(0, [0, 1, 3]).is_err());
     assert_eq!(Shape::ring(3, [0, 3, 1, 2]).unwrap().neighbours().collect::<Vec<_>>(), [0, 1]);
-    let group = |size, scratch| Core::new(Shape::mesh(0, size).unwrap(), Vec::new(), vec![0; scratch]).is_ok();
+    let group =
+        |size, scratch| Team::new(Shape::mesh(0, size).unwrap(), Vec::new(), Vec::new(), vec![0; scratch]).is_ok();
     assert_eq!([group(1, 320), group(1, 319), group(1, 0), group(2, 320)], [true, false, false, false]);
 }

@@ -1,17 +1,23 @@
-//! Ranks on the simulator. Each end of a cable is a device of its own, as on a Mac.
+//! Ranks on the simulator. Each end of a cable is a device of its own, as on a Mac. On a switched network each rank has one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use verbcore_core::channel::{ChannelOptions, Layout};
+use verbcore::group::router::{GroupId, Mode, Network, WORLD};
+use verbcore_core::channel::{ChannelError, ChannelOptions, Layout};
 use verbcore_core::connect::ConnectOptions;
 use verbcore_core::gid::Family;
-use verbcore_core::group::{Advance, Devices, Group, GroupError, Neighbour, RankLink, RankLinkSpec, Shape, Topology};
+use verbcore_core::group::{Devices, GroupError, Neighbour, RankLink, RankLinkSpec, Shape, Topology};
 use verbcore_core::soft::Limits;
 use verbcore_core::types::{Instant, PortNumber, Transport};
-use verbcore_core::verbs::{Completion, Cq, Device};
+use verbcore_core::verbs::{Completion, Cq, Device, Pd};
 use verbcore_group_tests::Case;
 use verbcore_sim::{Host, HostConfig, Simulator, allocate};
+
+use super::machine::{Machine, Started};
+
+/// The most links that a rank on a switched network has room for.
+const MOST_LINKS: u32 = 24;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
@@ -23,6 +29,8 @@ pub struct Setup {
     pub scratch: usize,
     pub channel: ChannelOptions,
     pub seed: u64,
+    /// Whether the ranks are those of C's teams, and not hosted ones.
+    pub is_team: bool,
 }
 
 impl Setup {
@@ -31,7 +39,7 @@ impl Setup {
         let mut channel = ChannelOptions::new(128, 3);
         (channel.direct, channel.keep_alive) = (false, Duration::from_millis(500));
         channel.timeout = Duration::from_millis(3500);
-        Self { size, topology, cables: 1, transport: Transport::Uc, scratch: 5 * 256, channel, seed: 1 }
+        Self { size, topology, cables: 1, transport: Transport::Uc, scratch: 5 * 256, channel, seed: 1, is_team: false }
     }
 
     /// Each of these sizes as a mesh and as a ring, which differ from three ranks on.
@@ -40,41 +48,82 @@ impl Setup {
         both.filter(|setup| setup.size > 2 || setup.topology == Topology::Mesh).collect()
     }
 
+    /// The same, and switched.
+    pub fn each_hosted(sizes: &[usize]) -> Vec<Self> {
+        let switched = sizes.iter().filter(|size| **size > 2).map(|size| Self::new(*size, Topology::Switched));
+        Self::each(sizes).into_iter().chain(switched).collect()
+    }
+
+    pub fn each_team(sizes: &[usize]) -> Vec<Self> {
+        Self::each(sizes).into_iter().map(|setup| Self { is_team: true, ..setup }).collect()
+    }
+
     /// A ring passes the even ranks first, so that no schedule can mistake a rank for its place.
     pub fn shape(&self, rank: usize) -> Shape {
         match self.topology {
             Topology::Mesh => Shape::mesh(rank, self.size),
+            Topology::Switched => Shape::switched(rank, self.size),
             _ => Shape::ring(rank, (0..self.size).step_by(2).chain((1..self.size).step_by(2))),
         }
         .unwrap()
     }
 }
 
+#[derive(Clone, Copy)]
 struct End {
     host: Host,
+    pd: Pd,
     cq: Cq,
     peer: usize,
     /// Its completions wait until then, so those of other cables overtake them.
     held_until: Instant,
 }
 
-pub struct Site<'a>(&'a mut Simulator, &'a [End]);
+pub struct Site<'a> {
+    sim: &'a mut Simulator,
+    setup: &'a Setup,
+    rank: usize,
+    ends: &'a [End],
+}
 
-impl Devices for Site<'_> {
-    fn device(&mut self, index: usize) -> &mut dyn Device {
-        self.0.device(self.1[index].host)
+impl Site<'_> {
+    fn link(&mut self, device: usize, peer: usize) -> Result<RankLink, ChannelError> {
+        let (End { host, pd, cq, .. }, nonce) = (self.ends[device], self.sim.random() as u32);
+        let layout = layout(self.setup, self.sim.device(host));
+        let (port, source, connect) = (PortNumber::FIRST, host.gid(Family::Ipv4), ConnectOptions::default());
+        let spec =
+            RankLinkSpec { rank: self.rank, peer, device, layout, pd, cq, port, source, nonce, connect, settings: 0 };
+        RankLink::create(self.sim.device(host), &spec, allocate(&vec![0; layout.block_size()]))
     }
 }
 
-pub type Core = Group<Vec<Neighbour>, Vec<u8>>;
+impl Devices for Site<'_> {
+    fn device(&mut self, index: usize) -> &mut dyn Device {
+        self.sim.device(self.ends[index].host)
+    }
+}
+
+impl Network for Site<'_> {
+    fn create_link(&mut self, peer: usize) -> Result<RankLink, ChannelError> {
+        self.link(0, peer)
+    }
+
+    fn now(&self) -> Instant {
+        self.sim.now()
+    }
+}
+
 type Call = (Case, Option<Vec<u8>>, Vec<u8>);
 
 pub struct Rank {
-    pub group: Core,
+    pub group: Machine,
     ends: Vec<End>,
     due: Option<Instant>,
+    /// The program waits for each of these in turn.
     calls: VecDeque<Call>,
-    has_started: bool,
+    current: Option<Started>,
+    /// It does not wait for these. Each has the rank's place in its group, and that group's size.
+    started: Vec<(Started, [usize; 2])>,
     pub is_stopped: bool,
     /// Of the calls that have succeeded.
     pub outputs: Vec<(Case, Vec<u8>)>,
@@ -84,39 +133,39 @@ pub struct Rank {
 pub struct World {
     pub sim: Simulator,
     pub ranks: Vec<Rank>,
+    /// Whether some completions are late.
+    pub has_jitter: bool,
+    /// The bytes of all packets, and of those that answer a READ.
+    pub bytes: [usize; 2],
     setup: Setup,
 }
 
 impl World {
     pub fn new(setup: Setup) -> Self {
         let mut sim = Simulator::new(setup.seed);
-        let mut parts: Vec<(Vec<End>, BTreeMap<usize, Neighbour>)> =
-            (0..setup.size).map(|_| Default::default()).collect();
+        let (mut ends, mut neighbours) = (vec![Vec::new(); setup.size], Vec::new());
+        neighbours.resize_with(setup.size, BTreeMap::new);
         for low in 0..setup.size {
             let higher: Vec<_> = setup.shape(low).neighbours().filter(|high| *high > low).collect();
             for high in higher.repeat(setup.cables) {
-                let devices = [low, high].map(|rank| parts[rank].0.len());
-                for ((end, link), rank) in
-                    lay_cable(&mut sim, &setup, [low, high], devices).into_iter().zip([low, high])
-                {
-                    let (ends, neighbours) = &mut parts[rank];
-                    let neighbour = neighbours.entry(end.peer).or_insert(Neighbour::new(end.peer));
-                    neighbour.add(link).unwrap();
-                    ends.push(end);
+                for link in lay_cable(&mut sim, &setup, &mut ends, [low, high]) {
+                    let own = &mut neighbours[low + high - link.peer()];
+                    own.entry(link.peer()).or_insert(Neighbour::new(link.peer())).add(link).unwrap();
                 }
             }
         }
-        let ranks = parts.into_iter().enumerate().map(|(rank, (ends, neighbours))| Rank {
-            group: Core::new(setup.shape(rank), neighbours.into_values().collect(), vec![0; setup.scratch]).unwrap(),
+        let ranks = ends.into_iter().zip(neighbours).enumerate().map(|(rank, (ends, neighbours))| Rank {
+            group: Machine::new(&setup, rank, neighbours.into_values().collect()),
             ends,
             due: Some(sim.now()),
             calls: VecDeque::new(),
-            has_started: false,
+            current: None,
+            started: Vec::new(),
             is_stopped: false,
             outputs: Vec::new(),
             error: None,
         });
-        Self { ranks: ranks.collect(), sim, setup }
+        Self { ranks: ranks.collect(), sim, has_jitter: true, bytes: [0; 2], setup }
     }
 
     /// Adds a call to a rank's program.
@@ -133,9 +182,26 @@ impl World {
         (0..self.setup.size).for_each(|rank| self.call(rank, case));
     }
 
-    pub fn with_group(&mut self, rank: usize, work: impl FnOnce(&mut Core, &mut Site<'_>)) {
+    /// Makes a group of these ranks, in this order. Returns each with its number for the group.
+    pub fn split(&mut self, ranks: &[usize]) -> Vec<(usize, GroupId)> {
+        let part: Vec<_> =
+            ranks.iter().map(|rank| (*rank, self.ranks[*rank].group.router().reserve().unwrap())).collect();
+        part.iter().for_each(|(rank, id)| _ = self.ranks[*rank].group.router().open(WORLD, *id, &part).unwrap());
+        part
+    }
+
+    /// The rank at this place in a group starts a call now. Its output is checked when it ends.
+    pub fn start(&mut self, part: &[(usize, GroupId)], place: usize, case: Case) {
+        let ((rank, id), (input, output)) = (part[place], case.buffers(place, part.len()));
+        let counts = case.counts(place, part.len());
+        let started =
+            self.with_group(rank, |it, site| it.start(site, (id, Mode::Started), counts, (case, input, output)));
+        self.ranks[rank].started.push((started.unwrap(), [place, part.len()]));
+    }
+
+    pub fn with_group<T>(&mut self, rank: usize, work: impl FnOnce(&mut Machine, &mut Site<'_>) -> T) -> T {
         let Rank { group, ends, .. } = &mut self.ranks[rank];
-        work(group, &mut Site(&mut self.sim, ends));
+        work(group, &mut Site { sim: &mut self.sim, setup: &self.setup, rank, ends })
     }
 
     pub fn pull(&mut self, [one, other]: [usize; 2], cable: usize) {
@@ -156,7 +222,7 @@ impl World {
     pub fn suspect(&mut self, suspect: usize) {
         let now = self.sim.now();
         for rank in &mut self.ranks {
-            rank.group.suspect(now, suspect);
+            rank.group.links().suspect(now, suspect);
             rank.due = Some(now);
         }
     }
@@ -166,11 +232,17 @@ impl World {
         let end = self.sim.now() + limit;
         while !is_over(self) && self.sim.now() < end {
             let (now, mut next) = (self.sim.now(), end);
-            for rank in self.ranks.iter_mut().filter(|rank| !rank.is_stopped) {
-                next = rank.turn(&mut self.sim).into_iter().fold(next, Instant::min);
+            for (number, rank) in self.ranks.iter_mut().enumerate().filter(|(_, rank)| !rank.is_stopped) {
+                next =
+                    rank.turn(&mut self.sim, &self.setup, number, self.has_jitter).into_iter().fold(next, Instant::min);
             }
             self.sim.step(next.max(now + Duration::from_micros(1)));
-            self.sim.take_capture();
+            for packet in self.sim.take_capture().0 {
+                // The opcode follows IPv4's and UDP's headers.
+                let is_read = (0x0d..=0x10).contains(&packet.bytes[28]);
+                self.bytes =
+                    [self.bytes[0] + packet.bytes.len(), self.bytes[1] + usize::from(is_read) * packet.bytes.len()];
+            }
         }
         is_over(self)
     }
@@ -178,8 +250,8 @@ impl World {
     /// Runs until each rank has made its calls, or has failed.
     #[track_caller]
     pub fn finish(&mut self) {
-        let is_over = |world: &Self| world.ranks.iter().all(|rank| rank.calls.is_empty() || rank.is_stopped);
-        let stuck = |world: &Self| world.ranks.iter().map(|rank| rank.calls.front().map(|call| call.0)).collect();
+        let is_over = |world: &Self| world.ranks.iter().all(|rank| rank.unfinished().is_none() || rank.is_stopped);
+        let stuck = |world: &Self| world.ranks.iter().map(Rank::unfinished).collect();
         if !self.run(Duration::from_secs(60), is_over) {
             let calls: Vec<_> = stuck(self);
             panic!("{:?} hangs in {calls:#?}", self.setup);
@@ -198,73 +270,91 @@ impl World {
 }
 
 impl Rank {
+    fn unfinished(&self) -> Option<Case> {
+        let running = self.current.iter().chain(self.started.iter().map(|(started, _)| started));
+        running.map(|started| started.case).chain(self.calls.front().map(|call| call.0)).next()
+    }
+
     /// Returns when it wants its next turn, if no packet comes before.
-    fn turn(&mut self, sim: &mut Simulator) -> Option<Instant> {
+    fn turn(&mut self, sim: &mut Simulator, setup: &Setup, rank: usize, has_jitter: bool) -> Option<Instant> {
         let (now, mut completions, mut is_busy) = (sim.now(), [Completion::default(); 32], false);
         for device in 0..self.ends.len() {
             let End { host, cq, held_until, .. } = self.ends[device];
             let count = if held_until <= now { sim.device(host).poll_cq(cq, &mut completions).unwrap() } else { 0 };
-            completions[..count].iter().for_each(|it| self.group.handle(&mut Site(sim, &self.ends), device, it));
-            if count > 0 && sim.random().is_multiple_of(8) {
+            let site = &mut Site { sim, setup, rank, ends: &self.ends };
+            completions[..count].iter().for_each(|completion| self.group.handle(site, device, completion));
+            if count > 0 && has_jitter && sim.random().is_multiple_of(8) {
                 self.ends[device].held_until = now + Duration::from_micros(sim.random() % 400);
             }
             is_busy |= count > 0;
         }
-        let site = &mut Site(sim, &self.ends);
-        if self.calls.is_empty() || self.due.is_some_and(|due| due <= now) {
+        let ends = std::mem::take(&mut self.ends);
+        let site = &mut Site { sim, setup, rank, ends: &ends };
+        if self.unfinished().is_none() || self.due.is_some_and(|due| due <= now) {
             self.due = self.group.progress(site, now);
         }
-        if let Some((case, input, output)) = self.calls.front_mut() {
-            let lengths = (input.as_ref().map(Vec::len), output.len());
-            let started = match std::mem::replace(&mut self.has_started, true) {
-                false => self.group.start(site, case.operation, case.data_type, lengths),
-                true => Ok(()),
-            };
-            let advance = started.and_then(|()| self.group.advance(site, input.as_deref(), output));
-            is_busy |= advance != Ok(Advance::Waiting);
-            if advance == Ok(Advance::Done) {
-                self.outputs.extend(self.calls.pop_front().map(|(case, _, output)| (case, output)));
-                self.has_started = false;
-            } else if let Err(error) = advance {
-                self.error = Some(error);
-                self.calls.clear();
+        let work_due = self.work(site).unwrap_or_else(|error| {
+            (self.error, self.current) = (Some(error), None);
+            self.calls.clear();
+            self.started.clear();
+            Some(now)
+        });
+        self.due = if self.group.take_new_link() { Some(now) } else { self.due };
+        self.ends = ends;
+        let held = self.ends.iter().map(|end| end.held_until).filter(|until| *until > now);
+        held.chain(self.due).chain(work_due).chain(is_busy.then_some(now)).min()
+    }
+
+    fn work(&mut self, site: &mut Site<'_>) -> Result<Option<Instant>, GroupError> {
+        if self.current.is_none()
+            && let Some(call) = self.calls.pop_front()
+        {
+            let counts = call.0.counts(site.rank, site.setup.size);
+            self.current = Some(self.group.start(site, (WORLD, Mode::Alone), counts, call)?);
+        }
+        let mut due = self.group.advance(site, self.current.as_mut());
+        if let Some(current) = &mut self.current
+            && let Some(output) = self.group.finish(site, current)?
+        {
+            self.outputs.push((current.case, output));
+            (self.current, due) = (None, Some(site.now()));
+        }
+        for at in (0..self.started.len()).rev() {
+            if let Some(output) = self.group.finish(site, &mut self.started[at].0)? {
+                let (started, [place, size]) = self.started.remove(at);
+                started.case.check(place, size, &output);
             }
         }
-        let held = self.ends.iter().map(|end| end.held_until).filter(|until| *until > now);
-        held.chain(self.due).chain(is_busy.then_some(now)).min()
+        Ok(due)
     }
 }
 
-/// `devices` has the number that each end's device gets on its rank.
-fn lay_cable(sim: &mut Simulator, setup: &Setup, ranks: [usize; 2], devices: [usize; 2]) -> [(End, RankLink); 2] {
-    let mut config = HostConfig::default();
-    config.limits = Limits::new(1, 64);
-    let mut ends = [0, 1].map(|side| {
-        let (host, nonce, peer) = (sim.add_host(&config).unwrap(), sim.random() as u32, ranks[1 - side]);
-        let device = sim.device(host);
-        let layout = Layout::new(&setup.channel, setup.transport, &device.info().capabilities).unwrap();
-        let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(layout.cq_depth()).unwrap());
-        let spec = RankLinkSpec {
-            rank: ranks[side],
-            peer,
-            device: devices[side],
-            layout,
-            pd,
-            cq,
-            port: PortNumber::FIRST,
-            source: host.gid(Family::Ipv4),
-            nonce,
-            connect: ConnectOptions::default(),
-            settings: 0,
-        };
-        let link = RankLink::create(device, &spec, allocate(&vec![0; layout.block_size()])).unwrap();
-        (End { host, cq, peer, held_until: Instant::default() }, link)
+fn layout(setup: &Setup, device: &dyn Device) -> Layout {
+    Layout::new(&setup.channel, setup.transport, &device.info().capabilities).unwrap()
+}
+
+/// `ends` has those of each rank.
+fn lay_cable(sim: &mut Simulator, setup: &Setup, ends: &mut [Vec<End>], ranks: [usize; 2]) -> [RankLink; 2] {
+    let (mut config, is_switched) = (HostConfig::default(), setup.topology == Topology::Switched);
+    config.limits = if is_switched { Limits::new(MOST_LINKS, setup.channel.frames + 14) } else { Limits::new(1, 64) };
+    (config.limits.regions, config.limits.reads) = (config.limits.qps + 16, 16 * config.limits.qps);
+    let mut sides = [0, 1].map(|side| {
+        let (rank, peer) = (ranks[side], ranks[1 - side]);
+        if !is_switched || ends[rank].is_empty() {
+            let host = sim.add_host(&config).unwrap();
+            let device = sim.device(host);
+            let depth = layout(setup, device).cq_depth() * config.limits.qps;
+            let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(depth).unwrap());
+            ends[rank].push(End { host, pd, cq, peer, held_until: Instant::default() });
+        }
+        let device = ends[rank].len() - 1;
+        (ends[rank][device].host, Site { sim, setup, rank, ends: &ends[rank] }.link(device, peer).unwrap())
     });
-    let offers = ends.each_ref().map(|(end, link)| link.offer(sim.device(end.host)));
-    for ((end, link), offer) in ends.iter_mut().zip(offers.iter().rev()) {
-        link.accept(sim.device(end.host), offer).unwrap();
+    let offers = sides.each_ref().map(|(host, link)| link.offer(sim.device(*host)));
+    for ((host, link), offer) in sides.iter_mut().zip(offers.iter().rev()) {
+        link.accept(sim.device(*host), offer).unwrap();
     }
     let now = sim.now();
-    ends.iter_mut().for_each(|(end, link)| link.start(sim.device(end.host), now).unwrap());
-    ends
+    sides.iter_mut().for_each(|(host, link)| link.start(sim.device(*host), now).unwrap());
+    sides.map(|(_, link)| link)
 }

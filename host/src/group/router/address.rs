@@ -1,0 +1,88 @@
+//! Which stream a message belongs to, and the control messages that say so.
+//!
+//! An operation's tag is full, so a link has a current stream each way, and a control message selects another.
+
+use verbcore_core::group::{CALL_BITS, MAX_RANKS};
+
+/// A group's number on one rank. Each rank chooses its own.
+pub type GroupId = u32;
+
+/// The group that the ranks have joined.
+pub const WORLD: GroupId = 0;
+
+const RANK_BITS: u32 = MAX_RANKS.ilog2();
+
+/// Sends and receives are matched apart from collectives, and from those that go the other way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lane {
+    Collective,
+    /// From a send to its receive.
+    Data,
+    /// From a receive to its send.
+    Ready,
+}
+
+impl Lane {
+    pub const ALL: [Self; 3] = [Self::Collective, Self::Data, Self::Ready];
+}
+
+/// Its ranks are those of [`WORLD`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Address {
+    pub source: usize,
+    pub destination: usize,
+    /// As the destination numbers it.
+    pub group: GroupId,
+    pub lane: Lane,
+    /// Whether the source can do nothing else in that group until the destination has made the matching call.
+    pub is_blocking: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Control {
+    /// The operations' messages that follow on this link have this address.
+    Select,
+    /// The source has taken a quarter of a window from the destination's stream.
+    Credit,
+    /// Its bytes describe the source's end of a new link.
+    Offer,
+    /// The higher rank has posted its receives on that link.
+    Accepted,
+}
+
+impl Address {
+    /// The stream that a link starts with.
+    pub fn between(source: usize, destination: usize) -> Self {
+        Self { source, destination, group: WORLD, lane: Lane::Collective, is_blocking: true }
+    }
+
+    pub fn tag(self, control: Control) -> u64 {
+        let ranks = (self.source as u64) << RANK_BITS | self.destination as u64;
+        let kinds = (control as u64) << 3 | (self.lane as u64) << 1 | u64::from(self.is_blocking);
+        (kinds << (2 * RANK_BITS) | ranks) << GroupId::BITS | u64::from(self.group)
+    }
+
+    /// `None` unless it is a control message among `size` ranks.
+    pub fn parse(tag: u64, size: usize) -> Option<(Control, Self)> {
+        let (ranks, kinds) = ((tag >> GroupId::BITS) as usize, (tag >> (GroupId::BITS + 2 * RANK_BITS)) as usize);
+        let [source, destination] = [ranks >> RANK_BITS, ranks].map(|rank| rank % MAX_RANKS);
+        let control = *[Control::Select, Control::Credit, Control::Offer, Control::Accepted].get(kinds >> 3)?;
+        let lane = *Lane::ALL.get(kinds >> 1 & 3)?;
+        let address = Self { source, destination, group: tag as GroupId, lane, is_blocking: kinds & 1 == 1 };
+        (source < size && destination < size && source != destination).then_some((control, address))
+    }
+}
+
+pub(super) fn is_control(tag: u64) -> bool {
+    tag >> CALL_BITS == 0
+}
+
+#[test]
+fn a_control_tag_keeps_every_field_and_names_only_ranks_that_exist() {
+    let address = Address { source: 1023, destination: 1022, group: u32::MAX, lane: Lane::Ready, is_blocking: true };
+    let tag = address.tag(Control::Accepted);
+    assert!(is_control(tag));
+    assert_eq!(Address::parse(tag, 1024), Some((Control::Accepted, address)));
+    assert_eq!(Address::parse(tag, 1023), None);
+    assert_eq!(Address::parse(tag | 1 << 58, 1024), None);
+}

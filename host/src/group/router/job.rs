@@ -1,0 +1,134 @@
+//! One operation, from its place in a queue to its end.
+
+use verbcore_core::group::{Advance, Blocks, Hop, Operation, Stop, Topology, Work};
+
+use super::address::{GroupId, Lane};
+use super::loan::Loan;
+use super::members::Members;
+use super::streams::{JobStreams, Paths};
+use super::switch::Switch;
+use super::{Mode, Network};
+#[cfg(target_os = "linux")]
+use crate::group::slots::SlotCall;
+use crate::group::topology::LARGEST_MESH;
+
+/// The operations of one queue run one after the other, and those of different queues at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Queue {
+    Collectives,
+    Sends(usize),
+    Receives(usize),
+}
+
+#[derive(Debug)]
+pub(super) enum Stage {
+    Queued,
+    /// No rank sends before it has all its links, so none can finish and leave while it still has offers to forward.
+    Connecting,
+    Running,
+    #[cfg(target_os = "linux")]
+    OnSlots(SlotCall),
+    Done,
+}
+
+#[derive(Debug)]
+pub(super) struct Job {
+    pub group: GroupId,
+    pub work: Work,
+    pub mode: Mode,
+    pub stage: Stage,
+    pub loan: Loan,
+    /// Whether nobody will ask for its outcome.
+    pub is_detached: bool,
+    /// Those of the input's blocks, and of the output's.
+    pub ends: [Vec<usize>; 2],
+    pub hops: Vec<Hop>,
+    pub paths: Paths,
+}
+
+impl Job {
+    pub fn queue(&self) -> Queue {
+        match self.work.call().operation {
+            Operation::Send { to } => Queue::Sends(to),
+            Operation::Receive { from } => Queue::Receives(from),
+            _ => Queue::Collectives,
+        }
+    }
+
+    /// Moves it over the links.
+    pub fn advance(
+        &mut self,
+        switch: &mut Switch,
+        network: &mut dyn Network,
+        (members, scratch): (&Members, &mut [u8]),
+    ) -> Result<Advance, Stop> {
+        if matches!(self.stage, Stage::Queued) {
+            self.begin(switch, network, members)?;
+        }
+        if matches!(self.stage, Stage::Connecting) {
+            if self.find_unlinked(switch, members)?.is_some() {
+                return Ok(Advance::Waiting);
+            }
+            self.stage = Stage::Running;
+        }
+        let lanes = match self.queue() {
+            Queue::Collectives => [Lane::Collective; 2],
+            Queue::Sends(_) => [Lane::Data, Lane::Ready],
+            Queue::Receives(_) => [Lane::Ready, Lane::Data],
+        };
+        let Self { work, mode, loan, ends: [input, output], hops, paths, .. } = self;
+        let (blocks, (buffers, registrar)) = (Blocks { input, output }, loan.split(scratch));
+        let streams =
+            &mut JobStreams { switch, network, members, paths, registrar, work: *work, blocks, lanes, mode: *mode };
+        let advance =
+            work.advance((&members.shape, blocks), hops, streams, buffers).map_err(|stop| members.explain(stop))?;
+        match work.sequel().filter(|_| advance == Advance::Done) {
+            Some(sequel) => (self.work, self.stage) = (sequel, Stage::Queued),
+            None => return Ok(advance),
+        }
+        Ok(Advance::Moved)
+    }
+
+    fn begin(&mut self, switch: &mut Switch, network: &mut dyn Network, members: &Members) -> Result<(), Stop> {
+        self.hops.clear();
+        self.hops.extend(self.work.hops(&members.shape, Blocks { input: &self.ends[0], output: &self.ends[1] }));
+        self.paths.forwarded.clear();
+        if switch.links.shape().topology() != Topology::Switched {
+            self.stage = Stage::Running;
+            return Ok(());
+        }
+        let ranks = self.hops.iter().map(|hop| members.place(hop.peer).0);
+        // Only an all-to-all-v has so many. A link that exists is used, because earlier messages may still be on it.
+        if self.hops.len() >= LARGEST_MESH {
+            self.paths.forwarded.extend(ranks.clone().filter(|rank| switch.port(*rank).is_none()));
+            self.paths.forwarded.sort_unstable();
+        }
+        self.stage = Stage::Connecting;
+        ranks.into_iter().try_for_each(|rank| switch.dial(network, self.paths.first_hop(switch, rank)).map(drop))
+    }
+
+    /// A neighbour whose link is still being made.
+    fn find_unlinked(&self, switch: &mut Switch, members: &Members) -> Result<Option<usize>, Stop> {
+        let mut unlinked = None;
+        for hop in &self.hops {
+            let peer = self.paths.first_hop(switch, members.place(hop.peer).0);
+            match switch.port(peer) {
+                Some((_, neighbour)) if neighbour.has_left() => return Err(Stop::Left { peer }),
+                Some(_) => {}
+                None => unlinked = Some(peer),
+            }
+        }
+        Ok(unlinked)
+    }
+
+    /// The rank of [`WORLD`](super::WORLD) that it has waited for longest.
+    pub fn awaited(&self, switch: &mut Switch, members: &Members) -> Option<usize> {
+        match &self.stage {
+            Stage::Connecting => self.find_unlinked(switch, members).unwrap_or_default(),
+            Stage::Running => self.work.awaited(&self.hops).map(|peer| members.place(peer).0).or(self.paths.debtor()),
+            #[cfg(target_os = "linux")]
+            Stage::OnSlots(call) => call.awaited,
+            Stage::Queued | Stage::Done => None,
+        }
+    }
+}
