@@ -151,7 +151,7 @@
 // `dest_qpn` is set.
 #define VERBCORE_ATTR_DEST_QPN 1048576
 
-// An element of one byte. A sum and a maximum are OR, and a minimum is AND.
+// An element of one byte. A sum, an average and a maximum are OR, and a product and a minimum are AND.
 #define VERBCORE_TYPE_BOOL 1
 
 // `int8_t`.
@@ -202,11 +202,20 @@
 // The greatest, by the same rules.
 #define VERBCORE_REDUCTION_MAX 3
 
+// The product. Integers wrap.
+#define VERBCORE_REDUCTION_PRODUCT 4
+
+// The sum, divided by the number of ranks. Integers are rounded towards zero. A sum of `F16` cannot overflow.
+#define VERBCORE_REDUCTION_AVERAGE 5
+
 // Every rank is linked to every other.
 #define VERBCORE_TOPOLOGY_MESH 1
 
 // Each rank is linked to two neighbours.
 #define VERBCORE_TOPOLOGY_RING 2
+
+// A ring on a network that lets any two ranks connect, with further links made on demand. A team cannot have it.
+#define VERBCORE_TOPOLOGY_SWITCHED 3
 
 // Ends when every rank has begun it.
 #define VERBCORE_COLLECTIVE_BARRIER 1
@@ -226,11 +235,26 @@
 // Every output gets the root's input.
 #define VERBCORE_COLLECTIVE_BROADCAST 6
 
-// Sends the input to a neighbour, and ends once that has begun to receive it.
+// Sends the input to another rank, and ends once that has begun to receive it.
 #define VERBCORE_COLLECTIVE_SEND 7
 
-// Fills the output with what a neighbour sends.
+// Fills the output with what another rank sends.
 #define VERBCORE_COLLECTIVE_RECEIVE 8
+
+// The root's output gets the reduction of all inputs.
+#define VERBCORE_COLLECTIVE_REDUCE 9
+
+// Each rank's input becomes that rank's block of the root's output.
+#define VERBCORE_COLLECTIVE_GATHER 10
+
+// Each rank's output gets its block of the root's input.
+#define VERBCORE_COLLECTIVE_SCATTER 11
+
+// An all-gather whose blocks have the lengths in `output_counts`.
+#define VERBCORE_COLLECTIVE_ALL_GATHER_V 12
+
+// An all-to-all whose blocks have the lengths in `input_counts` and `output_counts`.
+#define VERBCORE_COLLECTIVE_ALL_TO_ALL_V 13
 
 // The request succeeded. The statuses have libibverbs' names and numbers, and a NIC may give others.
 #define VERBCORE_STATUS_SUCCESS 0
@@ -624,6 +648,9 @@ typedef struct verbcore_peer verbcore_peer;
 typedef struct verbcore_peer_table verbcore_peer_table;
 
 #if defined(VERBCORE_HOSTED)
+// An operation of a group that goes on while the program does other work.
+typedef struct verbcore_pending verbcore_pending;
+
 // Moves the packets of any number of devices, connections, acceptors, nodes and groups, behind one lock. A thread
 // that waits on one of them does that work for all, and a progress thread stands in while none does.
 //
@@ -637,6 +664,8 @@ typedef struct verbcore_reactor verbcore_reactor;
 //
 // Open it, carry an offer to each neighbour and accept theirs, and start it when every rank has done that.
 // Then begin one operation at a time, and call its progress after the device's, also between operations.
+//
+// It forwards nothing. So in a ring, a send and a receive reach only neighbours, and an all-to-all-v at most three ranks.
 typedef struct verbcore_team verbcore_team;
 
 // `VERBCORE_OK`, `VERBCORE_NOTHING`, `VERBCORE_END`, or below zero a `VERBCORE_ERROR_*`. A later release may add errors.
@@ -1220,7 +1249,7 @@ typedef struct verbcore_launch {
     uint32_t rank;
     // At most 1,024.
     uint32_t ranks;
-    // A `VERBCORE_TOPOLOGY_*`. Default: a mesh, if the cables allow one and the ranks are few.
+    // A `VERBCORE_TOPOLOGY_*`. Default: a mesh if the cables allow one and the ranks are few, else switched or a ring.
     uint32_t topology;
     // Optional: the job's name. A rank with another is never admitted. Default: `VERBCORE_JOB`, or else the
     // launcher's job that this process is in, even with `VERBCORE_NO_ENVIRONMENT`.
@@ -1235,6 +1264,30 @@ typedef struct verbcore_identity {
     // The first `length` count.
     uint8_t bytes[20];
 } verbcore_identity;
+
+// An operation for `verbcore_team_begin` or `verbcore_group_start`. Its buffers are as for the group's function of that name.
+typedef struct verbcore_collective {
+    // This struct's sizeof, which `VERBCORE_INIT` sets.
+    size_t size;
+    // NULL if the operation is in place, or has no input.
+    const void *input;
+    // NULL if it has no output.
+    void *output;
+    // The elements in a block.
+    size_t count;
+    // A `VERBCORE_COLLECTIVE_*`.
+    uint32_t operation;
+    // A `VERBCORE_TYPE_*`. A barrier needs none.
+    uint32_t data_type;
+    // For the three that reduce: a `VERBCORE_REDUCTION_*`.
+    uint32_t reduction;
+    // The root, or the other side of a send or a receive.
+    uint32_t rank;
+    // For an all-to-all-v: the elements in each rank's block of the input.
+    const size_t *input_counts;
+    // For an all-gather-v or an all-to-all-v: the same of the output.
+    const size_t *output_counts;
+} verbcore_collective;
 
 // A memory region.
 typedef struct verbcore_mr {
@@ -1696,7 +1749,7 @@ typedef struct verbcore_team_config {
     uint32_t rank;
     // At most 1,024.
     uint32_t ranks;
-    // A `VERBCORE_TOPOLOGY_*`. A ring has the order of the ranks. Default: a mesh.
+    // `VERBCORE_TOPOLOGY_MESH` or `VERBCORE_TOPOLOGY_RING`. A ring has the order of the ranks. Default: a mesh.
     uint32_t topology;
     // The first PSN of its queue pairs. Draw it at random.
     uint32_t psn;
@@ -1705,26 +1758,6 @@ typedef struct verbcore_team_config {
     // Default: 1.
     uint8_t port;
 } verbcore_team_config;
-
-// An operation for `verbcore_team_begin`. Its buffers are as for a `verbcore_group`.
-typedef struct verbcore_collective {
-    // This struct's sizeof, which `VERBCORE_INIT` sets.
-    size_t size;
-    // NULL if the operation is in place, or has no input.
-    const void *input;
-    // NULL if it has no output.
-    void *output;
-    // The elements in a block.
-    size_t count;
-    // A `VERBCORE_COLLECTIVE_*`.
-    uint32_t operation;
-    // A `VERBCORE_TYPE_*`. A barrier needs none.
-    uint32_t data_type;
-    // For the two that reduce: a `VERBCORE_REDUCTION_*`.
-    uint32_t reduction;
-    // The root of a broadcast, or the other side of a send or a receive.
-    uint32_t rank;
-} verbcore_collective;
 
 // All that a peer needs to know to connect to a queue pair. Its numbers are in the processor's byte order.
 typedef struct verbcore_endpoint {
@@ -2119,6 +2152,157 @@ verbcore_result verbcore_acceptor_cancel(struct verbcore_acceptor *acceptor, str
 // Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
 verbcore_result verbcore_acceptor_close(struct verbcore_acceptor *acceptor, struct verbcore_error *error);
 
+// Waits until every rank has called it.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_barrier(struct verbcore_group *group, struct verbcore_error *error);
+
+// Every rank's output gets the reduction of all inputs. Each is one block.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_all_reduce(struct verbcore_group *group,
+                                          const void *input,
+                                          void *output,
+                                          size_t count,
+                                          uint32_t data_type,
+                                          uint32_t reduction,
+                                          struct verbcore_error *error);
+
+// The input has a block for each rank, and the output gets the reduction of this rank's. With a NULL input,
+// `output` has all the blocks, and the result replaces this rank's.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_reduce_scatter(struct verbcore_group *group,
+                                              const void *input,
+                                              void *output,
+                                              size_t count,
+                                              uint32_t data_type,
+                                              uint32_t reduction,
+                                              struct verbcore_error *error);
+
+// The input is one block, and becomes this rank's block of every output.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_all_gather(struct verbcore_group *group,
+                                          const void *input,
+                                          void *output,
+                                          size_t count,
+                                          uint32_t data_type,
+                                          struct verbcore_error *error);
+
+// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_all_to_all(struct verbcore_group *group,
+                                          const void *input,
+                                          void *output,
+                                          size_t count,
+                                          uint32_t data_type,
+                                          struct verbcore_error *error);
+
+// Every rank's output gets the root's input. Each is one block.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_broadcast(struct verbcore_group *group,
+                                         const void *input,
+                                         void *output,
+                                         size_t count,
+                                         uint32_t data_type,
+                                         uint32_t root,
+                                         struct verbcore_error *error);
+
+// Sends one block to any other rank. It returns once that has begun to receive it.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_send(struct verbcore_group *group,
+                                    const void *input,
+                                    size_t count,
+                                    uint32_t data_type,
+                                    uint32_t to,
+                                    struct verbcore_error *error);
+
+// Fills one block with what another rank sends, which must have the same type and count.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_receive(struct verbcore_group *group,
+                                       void *output,
+                                       size_t count,
+                                       uint32_t data_type,
+                                       uint32_t from,
+                                       struct verbcore_error *error);
+
+// The root's output gets the reduction of all inputs. Each is one block. Any other rank's output is not written, and
+// may be NULL unless it is the input.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_reduce(struct verbcore_group *group,
+                                      const void *input,
+                                      void *output,
+                                      size_t count,
+                                      uint32_t data_type,
+                                      uint32_t reduction,
+                                      uint32_t root,
+                                      struct verbcore_error *error);
+
+// The input is one block, and becomes this rank's block of the root's output. Any other rank's output is not written,
+// and may be NULL unless it holds the input.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_gather(struct verbcore_group *group,
+                                      const void *input,
+                                      void *output,
+                                      size_t count,
+                                      uint32_t data_type,
+                                      uint32_t root,
+                                      struct verbcore_error *error);
+
+// The root's input has a block for each rank, and the output gets this rank's. Any other rank's input is ignored.
+// With a NULL input, the root's output has all the blocks, and does not change.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_scatter(struct verbcore_group *group,
+                                       const void *input,
+                                       void *output,
+                                       size_t count,
+                                       uint32_t data_type,
+                                       uint32_t root,
+                                       struct verbcore_error *error);
+
+// An all-gather in which the input of rank `i` has `counts[i]` elements. All ranks give the same counts.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_all_gather_v(struct verbcore_group *group,
+                                            const void *input,
+                                            void *output,
+                                            const size_t *counts,
+                                            uint32_t data_type,
+                                            struct verbcore_error *error);
+
+// An all-to-all in which this rank sends `input_counts[j]` elements to rank `j`, and gets `output_counts[j]` from it.
+// The blocks lie end to end. It is never in place.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_all_to_all_v(struct verbcore_group *group,
+                                            const void *input,
+                                            const size_t *input_counts,
+                                            void *output,
+                                            const size_t *output_counts,
+                                            uint32_t data_type,
+                                            struct verbcore_error *error);
+
+// A send and a receive at once, so ranks that all call it do not wait for each other. The buffers must not overlap.
+//
+// Ownership: it keeps nothing. Threads: one call at a time.
+verbcore_result verbcore_group_send_receive(struct verbcore_group *group,
+                                            const void *input,
+                                            size_t input_count,
+                                            uint32_t to,
+                                            void *output,
+                                            size_t output_count,
+                                            uint32_t from,
+                                            uint32_t data_type,
+                                            struct verbcore_error *error);
+
 // As `verbcore_connection_connect`, but it does not wait. A host's name is looked up on a short-lived thread,
 // even with `VERBCORE_NO_THREAD`.
 //
@@ -2285,84 +2469,17 @@ verbcore_result verbcore_group_query(struct verbcore_group *group,
                                      uint32_t *ranks,
                                      struct verbcore_error *error);
 
-// Waits until every rank has called it.
+// Makes a group of the ranks that give the same `color`, in the order of their keys and then of their ranks here.
+// Every rank calls it. One that gives a negative colour gets `VERBCORE_NOTHING`, and no group.
 //
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_barrier(struct verbcore_group *group, struct verbcore_error *error);
-
-// Every rank's output gets the reduction of all inputs. Each is one block.
+// The new group shares this one's devices, links and faults. Each may be used by a thread of its own.
 //
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_all_reduce(struct verbcore_group *group,
-                                          const void *input,
-                                          void *output,
-                                          size_t count,
-                                          uint32_t data_type,
-                                          uint32_t reduction,
-                                          struct verbcore_error *error);
-
-// The input has a block for each rank, and the output gets the reduction of this rank's. With a NULL input,
-// `output` has all the blocks, and the result replaces this rank's.
-//
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_reduce_scatter(struct verbcore_group *group,
-                                              const void *input,
-                                              void *output,
-                                              size_t count,
-                                              uint32_t data_type,
-                                              uint32_t reduction,
-                                              struct verbcore_error *error);
-
-// The input is one block, and becomes this rank's block of every output.
-//
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_all_gather(struct verbcore_group *group,
-                                          const void *input,
-                                          void *output,
-                                          size_t count,
-                                          uint32_t data_type,
-                                          struct verbcore_error *error);
-
-// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
-//
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_all_to_all(struct verbcore_group *group,
-                                          const void *input,
-                                          void *output,
-                                          size_t count,
-                                          uint32_t data_type,
-                                          struct verbcore_error *error);
-
-// Every rank's output gets the root's input. Each is one block.
-//
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_broadcast(struct verbcore_group *group,
-                                         const void *input,
-                                         void *output,
-                                         size_t count,
-                                         uint32_t data_type,
-                                         uint32_t root,
-                                         struct verbcore_error *error);
-
-// Sends one block to a neighbour. It returns once that has begun to receive it.
-//
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_send(struct verbcore_group *group,
-                                    const void *input,
-                                    size_t count,
-                                    uint32_t data_type,
-                                    uint32_t to,
-                                    struct verbcore_error *error);
-
-// Fills one block with what a neighbour sends, which must have the same type and count.
-//
-// Ownership: it keeps nothing. Threads: one call at a time.
-verbcore_result verbcore_group_receive(struct verbcore_group *group,
-                                       void *output,
-                                       size_t count,
-                                       uint32_t data_type,
-                                       uint32_t from,
-                                       struct verbcore_error *error);
+// Ownership: the caller closes it, before or after this one. Threads: one call at a time.
+verbcore_result verbcore_group_split(struct verbcore_group *group,
+                                     int32_t color,
+                                     int64_t key,
+                                     struct verbcore_group **part,
+                                     struct verbcore_error *error);
 
 // Sets how long an operation waits for live ranks while no byte moves. Default: 10 minutes.
 //
@@ -2389,7 +2506,8 @@ verbcore_result verbcore_group_statistics(struct verbcore_group *group,
 // Ownership: it keeps nothing. Threads: any, and several at once.
 verbcore_result verbcore_group_cancel(struct verbcore_group *group, struct verbcore_error *error);
 
-// Leaves the group. It succeeds when the neighbours have all that this rank sent.
+// Leaves the group, once the operations that it has started have ended. It succeeds when the neighbours have all that
+// this rank sent. Groups that were split from each other close their links with the last of them.
 //
 // Ownership: whatever it returns, the pointer is stale. Threads: any, with no other call on it under way.
 verbcore_result verbcore_group_close(struct verbcore_group *group, struct verbcore_error *error);
@@ -2587,6 +2705,25 @@ verbcore_result verbcore_peer_set_receive_timeout(struct verbcore_peer *peer,
 //
 // Ownership: the pointer is stale afterwards. Threads: any, with no other call on it under way.
 verbcore_result verbcore_peer_close(struct verbcore_peer *peer, struct verbcore_error *error);
+
+// Starts an operation. The reactor's thread does its work while the program does its own.
+//
+// A group's collectives run in the order in which they were started, and so do its sends to one rank and its receives
+// from one. All else runs at once. It matches the other ranks' calls whether or not those wait.
+//
+// Ownership: it copies `collective` and its counts. The caller lends the buffers until `verbcore_pending_wait` has
+// returned anything but `VERBCORE_NOTHING`, even if it closes the group before. Threads: one call at a time.
+verbcore_result verbcore_group_start(struct verbcore_group *group,
+                                     const struct verbcore_collective *collective,
+                                     struct verbcore_pending **pending,
+                                     struct verbcore_error *error);
+
+// Waits for the operation's end. If `timeout` passes first, it returns `VERBCORE_NOTHING`, and the operation goes on.
+// That may be 0 or `VERBCORE_NEVER`. The group's own timeout and `verbcore_group_cancel` end the group as usual.
+//
+// Ownership: after any other result of the operation, the pointer is stale and the caller has the buffers back.
+// Threads: one call at a time, beside any call on its group.
+verbcore_result verbcore_pending_wait(struct verbcore_pending *pending, uint64_t timeout, struct verbcore_error *error);
 
 // Creates a reactor. `flags` is 0 for one whose progress thread starts with its first object, or `VERBCORE_NO_THREAD`
 // for one that moves only during waits and `verbcore_reactor_progress`.
@@ -2891,7 +3028,7 @@ verbcore_result verbcore_team_start(struct verbcore_team *team, uint64_t now, st
 // Begins an operation. If it is refused, for its arguments or because the team has not started or another is running,
 // that ends the team on every rank. Go on calling `verbcore_team_progress`, which tells them.
 //
-// Ownership: the caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
+// Ownership: it copies the counts. The caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
 // `VERBCORE_ERROR_DISCONNECTED`, or the rank leaves or closes. Threads: one call at a time, and as its device.
 verbcore_result verbcore_team_begin(struct verbcore_team *team,
                                     const struct verbcore_collective *collective,

@@ -145,7 +145,7 @@ pub unsafe extern "C" fn verbcore_team_start(
 /// Begins an operation. If it is refused, for its arguments or because the team has not started or another is running,
 /// that ends the team on every rank. Go on calling `verbcore_team_progress`, which tells them.
 ///
-/// Ownership: the caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
+/// Ownership: it copies the counts. The caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
 /// `VERBCORE_ERROR_DISCONNECTED`, or the rank leaves or closes. Threads: one call at a time, and as its device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_team_begin(

@@ -19,6 +19,56 @@ static verbcore_group *join(uint32_t rank, uint32_t ranks) {
     return group;
 }
 
+static void run_rooted_and_uneven(verbcore_group *group, uint32_t rank) {
+    uint32_t type = VERBCORE_TYPE_I32;
+    int32_t r = (int32_t)rank, own[RANKS] = {10 * r, 10 * r + 1, 10 * r + 2}, out[2 * RANKS];
+    int32_t *at_root = rank == 1 ? out : NULL;
+    OK(verbcore_group_all_reduce(group, own, out, 3, type, VERBCORE_REDUCTION_AVERAGE, &error));
+    SAME(out, 10, 11, 12);
+    OK(verbcore_group_reduce(group, own, at_root, 3, type, VERBCORE_REDUCTION_PRODUCT, 1, &error));
+    if (rank == 1) SAME(out, 0, 231, 528);
+    OK(verbcore_group_gather(group, &own[2], at_root, 1, type, 1, &error));
+    if (rank == 1) SAME(out, 2, 12, 22);
+    OK(verbcore_group_scatter(group, rank == 2 ? own : NULL, out, 1, type, 2, &error));
+    SAME(out, 20 + r);
+    OK(verbcore_group_all_gather_v(group, own, out, (size_t[]){2, 0, 3}, type, &error));
+    SAME(out, 0, 1, 20, 21, 22);
+    memset(out, 0, sizeof out);
+    out[rank] = r + 5;
+    OK(verbcore_group_all_gather_v(group, &out[rank], out, (size_t[]){1, 1, 1}, type, &error));
+    SAME(out, 5, 6, 7);
+    // Each rank sends nothing to rank 0, one element to rank 1, and two to rank 2.
+    OK(verbcore_group_all_to_all_v(group, own, (size_t[]){0, 1, 2}, out, (size_t[]){rank, rank, rank}, type, &error));
+    if (rank == 1) SAME(out, 0, 10, 20);
+    if (rank == 2) SAME(out, 1, 2, 11, 12, 21, 22);
+    OK(verbcore_group_send_receive(group, own, 1, (rank + 1) % RANKS, out, 1, (rank + 2) % RANKS, type, &error));
+    SAME(out, 10 * ((r + 2) % RANKS));
+}
+
+// Ranks 2 and 0 form a group. Rank 0 joins its sum only after a barrier that rank 2 enters with that sum started.
+static void split_and_start(verbcore_group *group, uint32_t rank) {
+    verbcore_group *part = NULL;
+    verbcore_pending *pending = NULL;
+    int32_t sum = (int32_t)rank + 1;
+    verbcore_collective collective = {.size = sizeof collective, .output = &sum, .count = 1,
+        .operation = VERBCORE_COLLECTIVE_ALL_REDUCE, .data_type = VERBCORE_TYPE_I32, .reduction = VERBCORE_REDUCTION_SUM};
+    GIVES((rank == 1 ? VERBCORE_NOTHING : VERBCORE_OK), "", verbcore_group_split(group, rank == 1 ? -1 : 7, -sum, &part, &error));
+    if (rank == 2) {
+        OK(verbcore_group_start(part, &collective, &pending, &error));
+        GIVES(VERBCORE_NOTHING, "", verbcore_pending_wait(pending, 0, &error));
+    }
+    OK(verbcore_group_barrier(group, &error));
+    if (rank == 1) return;
+    uint32_t place, ranks;
+    OK(verbcore_group_query(part, &place, &ranks, &error));
+    ASSERT(ranks == 2 && place == (rank == 0));
+    if (rank == 0) OK(verbcore_group_start(part, &collective, &pending, &error));
+    OK(verbcore_pending_wait(pending, VERBCORE_NEVER, &error));
+    ASSERT(sum == 4);
+    GIVES(VERBCORE_ERROR_STALE, "pending", verbcore_pending_wait(pending, 0, &error));
+    OK(verbcore_group_close(part, &error));
+}
+
 static void *run_rank(void *argument) {
     verbcore_group *group = join(*(uint32_t *)argument, RANKS);
     uint32_t rank, ranks, type = VERBCORE_TYPE_I32;
@@ -42,6 +92,8 @@ static void *run_rank(void *argument) {
     OK(verbcore_group_all_reduce(group, NULL, own, 3, type, VERBCORE_REDUCTION_SUM, &error));
     SAME(own, 0, 3, 6);
 
+    run_rooted_and_uneven(group, rank);
+    split_and_start(group, rank);
     if (rank == 0) OK(verbcore_group_send(group, &(int32_t){-5}, 1, type, 1, &error));
     if (rank == 1) OK(verbcore_group_receive(group, out, 1, type, 0, &error));
     if (rank == 1) SAME(out, -5);
@@ -63,7 +115,7 @@ static void *run_rank(void *argument) {
 }
 
 static int mistake;
-enum { MISTAKES = 9 };
+enum { MISTAKES = 14 };
 
 static void make_mistake(verbcore_group *group) {
     int32_t data[4] = {0};
@@ -79,6 +131,11 @@ static void make_mistake(verbcore_group *group) {
     REFUSED(6, NULL, "NULL", verbcore_group_send(group, NULL, 1, type, 0, &error));
     REFUSED(7, NULL, "NULL", verbcore_group_receive(group, NULL, 1, type, 0, &error));
     REFUSED(8, DISCONNECTED, "root", verbcore_group_broadcast(group, NULL, data, 1, type, 2, &error));
+    REFUSED(9, NULL, "output_counts", verbcore_group_all_gather_v(group, NULL, data, NULL, type, &error));
+    REFUSED(10, INVALID, "overlap", verbcore_group_all_to_all_v(group, data, (size_t[]){1, 1}, data, (size_t[]){1, 1}, type, &error));
+    REFUSED(11, INVALID, "overlap", verbcore_group_send_receive(group, data, 2, 0, &data[1], 1, 0, type, &error));
+    REFUSED(12, NULL, "collective", verbcore_group_start(group, NULL, NULL, &error));
+    REFUSED(13, NULL, "part", verbcore_group_split(group, 0, 0, NULL, &error));
 }
 
 // Rank 1 goes on after its mistake, to a sum that would match rank 0's.

@@ -65,8 +65,9 @@ static void await_all(verbcore_result result) {
 }
 
 static void begin(uint32_t rank, uint32_t operation, const int32_t *input, int32_t *output, size_t count, uint32_t other) {
+    size_t counts[RANKS] = {count, count, count};
     verbcore_collective collective = {
-        sizeof collective, input, output, count, operation, VERBCORE_TYPE_I32, VERBCORE_REDUCTION_SUM, other};
+        sizeof collective, input, output, count, operation, VERBCORE_TYPE_I32, VERBCORE_REDUCTION_SUM, other, counts, counts};
     OK(verbcore_team_begin(teams[rank], &collective, &error));
 }
 
@@ -82,6 +83,11 @@ static void run_each_operation(uint32_t topology) {
     EXPECT(VERBCORE_COLLECTIVE_REDUCE_SCATTER, COUNT, 3 * (i + COUNT * r) + 300000);
     EXPECT(VERBCORE_COLLECTIVE_ALL_GATHER, RANKS * COUNT, in[i / COUNT][i % COUNT]);
     EXPECT(VERBCORE_COLLECTIVE_ALL_TO_ALL, RANKS * COUNT, in[i / COUNT][COUNT * r + i % COUNT]);
+    EXPECT(VERBCORE_COLLECTIVE_REDUCE, r == 2 ? COUNT : 0, 3 * i + 300000);
+    EXPECT(VERBCORE_COLLECTIVE_GATHER, r == 2 ? RANKS * COUNT : 0, in[i / COUNT][i % COUNT]);
+    EXPECT(VERBCORE_COLLECTIVE_SCATTER, COUNT, in[2][COUNT * r + i]);
+    EXPECT(VERBCORE_COLLECTIVE_ALL_GATHER_V, RANKS * COUNT, in[i / COUNT][i % COUNT]);
+    EXPECT(VERBCORE_COLLECTIVE_ALL_TO_ALL_V, RANKS * COUNT, in[i / COUNT][COUNT * r + i % COUNT]);
     EXPECT(VERBCORE_COLLECTIVE_BROADCAST, COUNT, in[2][i]);
     EXPECT(VERBCORE_COLLECTIVE_BARRIER, COUNT, in[2][i]);
     begin(0, VERBCORE_COLLECTIVE_SEND, in[0], NULL, COUNT, 1);
@@ -114,6 +120,8 @@ static void disagree(void) {
     }
     OK(verbcore_team_close(teams[0], &error));
     size_t size;
+    others[0].topology = VERBCORE_TOPOLOGY_SWITCHED;
+    GIVES(VERBCORE_ERROR_INVALID, "no links on demand", verbcore_team_storage_size(hosts->device, &others[0], &size, &error));
     own.scratch = 319;
     GIVES(VERBCORE_ERROR_INVALID, "below 320", verbcore_team_storage_size(hosts->device, &own, &size, &error));
     hosts_close(hosts);
@@ -133,7 +141,7 @@ static void expect_refusal_everywhere(void) {
 static void share_each_refusal(void) {
     int32_t data[2] = {0};
     verbcore_collective good = {
-        sizeof good, NULL, data, 2, VERBCORE_COLLECTIVE_ALL_REDUCE, VERBCORE_TYPE_I32, VERBCORE_REDUCTION_SUM, 0};
+        sizeof good, NULL, data, 2, VERBCORE_COLLECTIVE_ALL_REDUCE, VERBCORE_TYPE_I32, VERBCORE_REDUCTION_SUM, 0, NULL, NULL};
     verbcore_collective bad[] = {good, good, good, good, good, good, good, good};
     bad[0].size = 1, bad[1].output = NULL, bad[2].input = &data[1], bad[3].count = SIZE_MAX / 2;
     bad[4].operation = 99, bad[5].data_type = 99, bad[6].reduction = 99;
