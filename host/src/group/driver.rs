@@ -8,7 +8,7 @@ use std::time::Duration;
 use verbcore_core::channel::{ChannelError, token};
 use verbcore_core::group::{Devices, RankLink};
 use verbcore_core::types::{Instant, earliest};
-use verbcore_core::verbs::{self, Cause};
+use verbcore_core::verbs::{self, Cause, LinkKind};
 
 use super::dialler::Dialler;
 use super::domains::Domains;
@@ -57,6 +57,12 @@ impl Network for GroupNetwork<'_> {
 
     fn now(&self) -> Instant {
         time::now()
+    }
+
+    /// On UDP it takes longer at an MTU of 1,500, and as long at 9,000.
+    fn has_fast_reads(&mut self, link: &RankLink) -> bool {
+        let statistics = self.device(link.device()).statistics(link.qp());
+        statistics.is_ok_and(|its| matches!(its.link, LinkKind::Rdma | LinkKind::Shm))
     }
 }
 

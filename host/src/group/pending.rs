@@ -22,8 +22,8 @@ pub struct Pending<B> {
     member: Member,
     /// It is there until the buffers have been taken.
     job: Option<JobId>,
-    /// The group's count of moves at the last look, and when the operation times out if that stays.
-    stall: (u64, Deadline),
+    /// The group's count of moves at the last look, if there was one, and when the operation times out if that stays.
+    stall: (Option<u64>, Deadline),
     buffers: PhantomData<fn() -> B>,
 }
 
@@ -42,7 +42,7 @@ impl<B: 'static> Pending<B> {
             handle: handle.clone(),
             member,
             job,
-            stall: (0, Deadline::after(member.timeout)),
+            stall: (None, Deadline::after(member.timeout)),
             buffers: PhantomData,
         })
     }
@@ -60,7 +60,7 @@ impl<B: 'static> Pending<B> {
         loop {
             let timeout = patience.left().min(stall.1.left()).unwrap_or_default();
             let outcome = handle.watch(timeout, |router| {
-                let (is_done, moves) = (router.is_done(job)?, router.activity(member.id).1);
+                let (is_done, moves) = (router.is_done(job)?, Some(router.activity(member.id).1));
                 if moves != stall.0 {
                     *stall = (moves, Deadline::after(member.timeout));
                 }
@@ -81,8 +81,6 @@ impl<B: 'static> Pending<B> {
 
     /// Waits for its end, and returns the buffers. After an error they have been dropped.
     pub fn wait(mut self) -> Result<B> {
-        // The time before the program waits does not count.
-        self.stall.1 = Deadline::after(self.member.timeout);
         let outcome = self.wait_for(Duration::MAX);
         let job = self.job.take().expect("only this call takes the job");
         let buffers = self.handle.with_router(|router, network| router.remove(network, job))?.into_owner();

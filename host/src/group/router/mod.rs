@@ -39,6 +39,9 @@ pub trait Network: Devices {
 
     /// The time at which such a link starts.
     fn now(&self) -> Instant;
+
+    /// Whether a READ on this link is faster than copies through frames.
+    fn has_fast_reads(&mut self, link: &RankLink) -> bool;
 }
 
 /// What a program does while its operation runs. Only if it waits can another rank's call prove that the two disagree.
@@ -176,7 +179,11 @@ impl Router {
                     return Err(error);
                 }
             };
-        let is_only = open.unfinished <= usize::from(mode == Mode::Paired);
+        // An earlier operation may be the very one that another rank waits for.
+        let is_only = match mode {
+            Mode::Paired => open.queues.get(&Queue::Collectives).is_none_or(VecDeque::is_empty),
+            Mode::Alone | Mode::Started => open.unfinished == 0,
+        };
         open.unfinished += 1;
         let (mode, hops) = (if is_only { mode } else { Mode::Started }, mem::take(&mut self.spare_hops));
         let job = Job {

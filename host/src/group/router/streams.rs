@@ -19,6 +19,8 @@ const SHORTEST_LENT: usize = 64 << 10;
 pub(super) struct Paths {
     /// On a switched network, the ranks that it reaches with no link of their own, lowest first.
     pub forwarded: Vec<usize>,
+    /// The neighbours whose links it has looked at. Those that READ have the most bytes that a frame holds.
+    readers: Vec<(usize, Option<usize>)>,
     /// The last message that each neighbour has been lent.
     lent: Vec<(usize, Ticket)>,
 }
@@ -147,7 +149,7 @@ impl JobStreams<'_> {
         self.switch.post(self.network, via, Parcel::control(Control::Credit, address))
     }
 
-    /// The one link to a rank, if READs on it may use the caller's buffers. Several cables must each keep their turn.
+    /// Whether a rank should READ a message of this length from the caller's buffers. Several cables must each keep their turn.
     fn is_direct(&mut self, peer: usize, length: usize) -> bool {
         let rank = self.members.place(peer).0;
         if self.work.length() < SHORTEST_REGISTERED
@@ -156,8 +158,13 @@ impl JobStreams<'_> {
         {
             return false;
         }
-        let links = self.switch.links.neighbour(rank).map(Neighbour::links_mut);
-        matches!(links, Some([link]) if link.channel().is_direct() && length > link.channel().piece_length(0))
+        if let Some((_, reads)) = self.paths.readers.iter().find(|(other, _)| *other == rank) {
+            return reads.is_some_and(|frame| length > frame);
+        }
+        let Some([link]) = self.switch.links.neighbour(rank).map(Neighbour::links_mut) else { return false };
+        let reads = link.channel().is_direct() && self.network.has_fast_reads(link);
+        self.paths.readers.push((rank, reads.then(|| link.channel().piece_length(0))));
+        self.is_direct(peer, length)
     }
 }
 

@@ -168,11 +168,22 @@ fn all_ranks_send_and_receive_at_once_at_every_distance() {
 }
 
 #[test]
-fn long_operations_on_udp_with_every_schedule() {
-    for (size, topology) in [(2, Topology::Mesh), (3, Topology::Mesh), (3, Topology::Ring)] {
+fn long_operations_read_the_callers_buffers_in_every_schedule() {
+    each_shape(&[3], |group| pass_every_collective(group, &[300_007]));
+}
+
+#[test]
+fn long_operations_are_copied_if_the_buffers_cannot_be_registered() {
+    for regions in [2, 3] {
+        // Each link's block takes one, which leaves rank 1 none, or one for its two buffers.
         let prepare = |launch: &mut verbcore::group::Launch, options: &mut verbcore::Options| {
-            (launch.topology, options.links.shm) = (Some(topology), false);
+            options.limits.regions = if launch.rank == 1 { regions } else { 100 };
         };
-        on_ranks(size, prepare, |group| pass_every_collective(&mut group.unwrap(), &[300_007]));
+        on_ranks(3, prepare, |group| {
+            let mut group = group.unwrap();
+            for operation in [Operation::AllReduce(Reduction::Sum), Operation::AllToAll] {
+                Case::new(operation, DataType::I64, 300_007).pass(&mut group);
+            }
+        });
     }
 }

@@ -13,7 +13,7 @@ use crate::endings::cause_of;
 
 const SUM: Operation = Operation::AllReduce(Reduction::Sum);
 
-/// On shared memory, where two ranks use slots, and on UDP, where they READ each other's buffers.
+/// On shared memory, where two ranks use slots or READ each other's buffers, and on UDP.
 fn on_each_link(body: impl Fn(Group) + Sync) {
     for has_shm in [true, false] {
         on_ranks(2, |_, options| options.links.shm = has_shm, |group| body(group.unwrap()));
@@ -62,6 +62,35 @@ fn every_rank_may_start_its_sends_before_its_receives() {
         sends.into_iter().for_each(|wait| wait());
         group.barrier().unwrap();
     });
+}
+
+/// Rank 2's blocks wait for rank 1's, and are in the way of its answer to rank 0's send.
+#[test]
+fn a_send_and_receive_disagrees_with_a_collective_only_if_that_has_not_been_started() {
+    for starts in [true, false] {
+        let prepare = |_: &mut Launch, options: &mut Options| options.links.shm = false;
+        on_ranks(3, prepare, |group| {
+            let (mut group, sum) = (group.unwrap(), Case::new(SUM, DataType::I32, 1000));
+            let swap = |group: &mut Group, peer| group.send_receive(&[1], peer, &mut [0], peer);
+            match group.rank() {
+                0 if starts => {
+                    let wait = sum.start(&mut group);
+                    swap(&mut group, 2).unwrap();
+                    wait();
+                }
+                0 => assert!(matches!(cause_of(swap(&mut group, 2)).1, Cause::Mismatch { .. })),
+                _ if !starts => assert!(matches!(cause_of(group.barrier()).1, Cause::Mismatch { .. })),
+                1 => {
+                    std::thread::sleep(Duration::from_millis(50));
+                    sum.pass(&mut group);
+                }
+                _ => {
+                    sum.pass(&mut group);
+                    swap(&mut group, 0).unwrap();
+                }
+            }
+        });
+    }
 }
 
 /// Neither program makes a call between the start and the end.

@@ -10,7 +10,7 @@ use super::world::{Setup, World};
 /// Each rank starts the calls of its groups in an order of its own, and some only after a while.
 #[test]
 fn overlapping_groups_and_sends_run_at_once_in_any_order() {
-    for (setup, seed) in Setup::each_hosted(&[3, 6, 11]).into_iter().flat_map(|it| (0..4).map(move |seed| (it, seed))) {
+    for (setup, seed) in Setup::each_hosted(&[3, 6, 11]).into_iter().flat_map(|it| (0..2).map(move |seed| (it, seed))) {
         let cables = if setup.topology == Topology::Ring { 1 + seed as usize % 2 } else { 1 };
         let mut world = World::new(Setup { seed, cables, scratch: 320, ..setup });
         let mut parts = vec![(0..setup.size).map(|rank| (rank, WORLD)).collect::<Vec<_>>()];

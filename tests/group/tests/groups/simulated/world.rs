@@ -111,6 +111,10 @@ impl Network for Site<'_> {
     fn now(&self) -> Instant {
         self.sim.now()
     }
+
+    fn has_fast_reads(&mut self, _: &RankLink) -> bool {
+        true
+    }
 }
 
 type Call = (Case, Option<Vec<u8>>, Vec<u8>);
