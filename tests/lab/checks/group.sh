@@ -20,6 +20,20 @@ group_passes() {
         [[ $(tail -n 1 "$scratch/rank-0.log" | jq -r '[.links[].link] | join(" ")') == "$links" ]]
 }
 
+# A frame takes a receive for at most 16 packets, and a READ takes none.
+long_operation_is_read() {
+    local run='WORLD_SIZE=2 MASTER_ADDR=192.0.2.2 verbcore group --device rxe0 --size 4M --seconds 0.01' before after other
+    local counters='cd /sys/class/infiniband/rxe0/ports/1/hw_counters && cat rcvd_pkts rdma_recvs'
+    mapfile -t before < <(at left "$counters")
+    at right "RANK=1 $run" &
+    other=$!
+    at left "RANK=0 $run"
+    wait "$other"
+    mapfile -t after < <(at left "$counters")
+    echo "$((after[0] - before[0])) packets took $((after[1] - before[1])) receives"
+    ((after[0] - before[0] > 20 * (after[1] - before[1])))
+}
+
 # Rank 1 is killed a second after it has joined.
 killed_rank_is_named() {
     local run='WORLD_SIZE=2 MASTER_ADDR=192.0.2.2 verbcore group --device rxe0 --size 64K --seconds 200' survivor
@@ -47,8 +61,9 @@ killed_rank_in_shared_memory_is_named() {
 
 check 'every collective, on two rxe devices that auto finds' group_passes rdma '--op all --size 600K' left:auto right:auto
 check 'every collective, in a ring of two rxe devices and the software device' \
-    group_passes 'rdma rdma' '--op all --size 100K --topology ring' left:rxe0 right:rxe0 here:soft
+    group_passes 'rdma rdma' '--op all --size 36K --topology ring' left:rxe0 right:rxe0 here:soft
 check 'every collective, by shared memory inside a guest, and by rxe to a rank there that names it and to the other guest' \
-    group_passes 'shm rdma rdma' '--op all --size 100K' left:auto left:auto left:rxe0 right:auto
+    group_passes 'shm rdma rdma' '--op all --size 36K' left:auto left:auto left:rxe0 right:auto
+check "a long all-reduce on rxe READs the callers' buffers" long_operation_is_read
 check 'a rank on rxe that is killed is named' killed_rank_is_named
 check 'shared memory beside rxe opens no port to the network, and a killed rank is named' killed_rank_in_shared_memory_is_named
