@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use verbcore_core::channel::{ChannelError, token};
 use verbcore_core::group::{Devices, RankLink};
-use verbcore_core::types::{Instant, earliest};
+use verbcore_core::types::{Instant, Mtu, earliest};
 use verbcore_core::verbs::{self, Cause, LinkKind};
 
 use super::dialler::Dialler;
@@ -59,10 +59,13 @@ impl Network for GroupNetwork<'_> {
         time::now()
     }
 
-    /// On UDP it takes longer at an MTU of 1,500, and as long at 9,000.
+    /// On UDP it is faster only with jumbo frames.
     fn has_fast_reads(&mut self, link: &RankLink) -> bool {
         let statistics = self.device(link.device()).statistics(link.qp());
-        statistics.is_ok_and(|its| matches!(its.link, LinkKind::Rdma | LinkKind::Shm))
+        statistics.is_ok_and(|its| match its.link {
+            LinkKind::Udp => its.mtu == Mtu::B4096,
+            link => matches!(link, LinkKind::Rdma | LinkKind::Shm),
+        })
     }
 }
 

@@ -138,9 +138,9 @@ impl Registrar<'_> {
 
     fn register(&self, devices: &mut dyn Devices, link: &RankLink, area: Area) -> Option<Mr> {
         let Loan { input, output, .. } = *self.0;
-        // SAFETY: the bytes outlive the region, by `reclaim` or by the promise of `borrowing`. A schedule leaves a range
-        // alone from when it gives that to a stream until the peer has read it, or the device has filled it.
         let (source, access) = match area {
+            // SAFETY: the bytes outlive the region, by `reclaim` or by the promise of `borrowing`. A schedule leaves a
+            // range alone from when it gives that to a stream until the peer has read it, or the device has filled it.
             Area::Input => (unsafe { RegionSource::read_only(input?.cast(), input?.len()) }, Access::empty()),
             // SAFETY: as above.
             Area::Output => (unsafe { RegionSource::foreign(output.cast(), output.len()) }, link.channel().access()),

@@ -252,7 +252,7 @@ impl Router {
         Ok(if has_moved { Some(now) } else { due })
     }
 
-    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables, unused_mut))]
     fn advance_job(&mut self, network: &mut dyn Network, id: JobId, may_sleep: bool) -> Result<Advance, Stop> {
         let job = &mut self.jobs[id.0];
         let open = self.groups.get_mut(&job.group).ok_or(Stop::Left { peer: self.switch.rank() })?;

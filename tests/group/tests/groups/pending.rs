@@ -13,7 +13,7 @@ use crate::endings::cause_of;
 
 const SUM: Operation = Operation::AllReduce(Reduction::Sum);
 
-/// On shared memory, where two ranks use slots or READ each other's buffers, and on UDP.
+/// On shared memory, where two ranks use slots, and on UDP. Long operations READ their buffers on both.
 fn on_each_link(body: impl Fn(Group) + Sync) {
     for has_shm in [true, false] {
         on_ranks(2, |_, options| options.links.shm = has_shm, |group| body(group.unwrap()));
@@ -143,7 +143,8 @@ fn short_waits_add_up_to_the_timeout_and_a_canceller_ends_a_long_one() {
         let has_failed = Barrier::new(2);
         on_each_link(|mut group| {
             if group.rank() == 1 {
-                return drop(has_failed.wait());
+                has_failed.wait();
+                return;
             }
             group.set_timeout(if cancels { PATIENCE } else { Duration::from_millis(50) });
             let mut pending = group.start(SUM, vec![1u8; 2 << 20], vec![0; 2 << 20]).unwrap();
