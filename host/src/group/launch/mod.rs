@@ -35,7 +35,8 @@ pub struct Launch {
     /// Which device each rank uses towards each other. It overrides [`Options::device`](crate::Options::device).
     /// Without it, the cabling is found from the GID tables.
     pub devices: Option<DeviceFile>,
-    /// By default a mesh, if the cables allow one and there are at most 64 ranks, and else a ring.
+    /// By default a mesh, if the cables allow one and there are at most 64 ranks. More are switched if any two can
+    /// connect, and all else is a ring.
     pub topology: Option<Topology>,
 }
 
