@@ -1,6 +1,7 @@
 //! What needs an operating system: sockets, threads, RDMA NICs and waits.
 
 mod acceptor;
+mod collectives;
 mod connecting;
 mod connection;
 mod device;
@@ -13,6 +14,7 @@ mod node_registered;
 mod options;
 mod output;
 mod peer;
+mod pending;
 mod reactor;
 mod registered;
 mod retries;

@@ -19,6 +19,8 @@ use crate::values::collective::verbcore_collective;
 ///
 /// Open it, carry an offer to each neighbour and accept theirs, and start it when every rank has done that.
 /// Then begin one operation at a time, and call its progress after the device's, also between operations.
+///
+/// It forwards nothing. So in a ring, a send and a receive reach only neighbours, and an all-to-all-v at most three ranks.
 pub struct verbcore_team(());
 
 struct LentTeam {
@@ -143,7 +145,7 @@ pub unsafe extern "C" fn verbcore_team_start(
 /// Begins an operation. If it is refused, for its arguments or because the team has not started or another is running,
 /// that ends the team on every rank. Go on calling `verbcore_team_progress`, which tells them.
 ///
-/// Ownership: the caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
+/// Ownership: it copies the counts. The caller lends the buffers until `verbcore_team_progress` returns `VERBCORE_OK` or
 /// `VERBCORE_ERROR_DISCONNECTED`, or the rank leaves or closes. Threads: one call at a time, and as its device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn verbcore_team_begin(
@@ -153,9 +155,8 @@ pub unsafe extern "C" fn verbcore_team_begin(
 ) -> verbcore_result {
     enter(error, |call| {
         call.with_lent(team, |own: &mut LentTeam| {
-            let begun = own.with_device(call, |team, device| {
-                team.begin(call, device, call.check(call.growing(collective, "collective")?.convert())?)
-            });
+            let begun = own
+                .with_device(call, |team, device| team.begin(call, device, &call.growing(collective, "collective")?));
             begun.inspect_err(|_| own.team.refuse())
         })
     })
