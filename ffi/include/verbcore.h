@@ -370,6 +370,9 @@
 // The device registers `VERBCORE_MEMORY_DMABUF`.
 #define VERBCORE_REGION_DMABUF 16
 
+// The device registers `VERBCORE_MEMORY_PEER`, if the kernel has a module that knows the address.
+#define VERBCORE_REGION_PEER_MEMORY 64
+
 // The bytes of a device's or an interface's name, with its NUL.
 #define VERBCORE_NAME_SIZE 64
 
@@ -412,9 +415,14 @@
 // A shared mapping of a file, through which other processes only read it.
 #define VERBCORE_MEMORY_SHARED 3
 
-// Part of a dmabuf, which the processor cannot touch. Name it in no receive, READ or atomic if the driver copies
-// short messages into place itself, as mlx5 does without `MLX5_SCATTER_TO_CQE=0`.
+// Part of a dmabuf, which the processor cannot touch.
 #define VERBCORE_MEMORY_DMABUF 4
+
+// Memory that the processor cannot touch, at an address that a peer-memory module knows, such as one from `cudaMalloc`.
+#define VERBCORE_MEMORY_PEER 5
+
+// A NIC may reorder its PCIe writes to the region, so do not poll its bytes. A device that cannot ignores it.
+#define VERBCORE_MR_RELAXED_ORDERING 1
 
 // Fills the peer's next receive.
 #define VERBCORE_OP_SEND 1
@@ -1774,6 +1782,8 @@ typedef struct verbcore_mr_spec {
     uint32_t access;
     // If it is 0, the device chooses the address.
     uint8_t has_iova;
+    // `VERBCORE_MR_*` bits.
+    uint64_t flags;
 } verbcore_mr_spec;
 
 // A queue pair as it is now.

@@ -58,7 +58,7 @@ macro_rules! same_size {
 #[test]
 fn the_librarys_structs_start_alike() {
     prefix!(ibv_device: _ops node_type transport_type name dev_name dev_path ibdev_path);
-    prefix!(ibv_context: device ops cmd_fd async_fd);
+    prefix!(ibv_context: device ops cmd_fd async_fd num_comp_vectors);
     prefix!(ibv_context_ops: poll_cq req_notify_cq post_srq_recv post_send post_recv;
         _before_poll_cq _before_post_srq_recv _before_post_send _rest);
     prefix!(ibv_comp_channel: context fd);

@@ -70,7 +70,7 @@ impl<S: Shim> IbvDevice<'_, S> {
         if port.link_layer == LinkLayer::Iwarp {
             return Err(Cause::Unsupported("paths, as it is iWARP; connect through rdma_cm").into());
         }
-        let source = check::source(path, port.gid_slots, |index| self.shim.gid(path.port, index))?;
+        let source = check::source(path, port.gid_slots, |index| self.shim.bare_gid(path.port, index))?;
         check::destination(path, port.link_layer, &self.info.capabilities)?;
 
         // A peer that gives no GID expects to be reached by its LID.

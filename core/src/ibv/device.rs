@@ -8,7 +8,7 @@ use super::failure::{Call, Failure, failed, not_posted};
 use super::poll::POLL_BATCH;
 use super::raw::Code;
 use super::tables::Tables;
-use super::{Driver, IbvConfig, Limits, Shim, sys};
+use super::{Driver, IbvConfig, Provider, Shim, sys};
 use crate::mem::InStorage;
 use crate::qp::{Access, Path, QpAttrs};
 use crate::types::{GidEntry, LinkLayer, Name, PKey, Port, PortNumber, RemoteAddress};
@@ -26,6 +26,11 @@ const OPEN: &str = "open the device";
 pub struct IbvDevice<'s, S: Shim> {
     pub(super) tables: InStorage<'s, Tables<'s>>,
     pub(super) info: DeviceInfo,
+    pub(super) provider: Provider,
+    /// Whether the driver may fill a receive with the processor.
+    pub(super) copies_receives: bool,
+    /// Counts completion queues from a random start, so that processes do not all begin with one interrupt.
+    pub(super) next_vector: u32,
     /// Kept between polls, so that an empty poll clears no memory.
     pub(super) polled: [sys::ibv_wc; POLL_BATCH],
     pub(super) shim: S,
@@ -37,7 +42,7 @@ impl<S: Shim> IbvDevice<'static, S> {
     pub fn in_memory(storage: Memory, config: &IbvConfig, driver: Driver, shim: S) -> Result<Self> {
         check_storage(config, storage.len())?;
         let tables = InStorage::owned(storage, |arena| Tables::new(arena, &config.limits, config.seed));
-        Self::join(tables, &config.limits, driver, shim).map_err(failed(OPEN))
+        Self::join(tables, config, driver, shim).map_err(failed(OPEN))
     }
 }
 
@@ -47,20 +52,28 @@ fn check_storage(config: &IbvConfig, lent: usize) -> Result<()> {
 }
 
 impl<'s, S: Shim> IbvDevice<'s, S> {
-    /// `storage` needs [`Limits::storage_size`] bytes.
+    /// `storage` needs [`Limits::storage_size`](super::Limits::storage_size) bytes.
     pub fn new(storage: &'s mut [MaybeUninit<u8>], config: &IbvConfig, driver: Driver, shim: S) -> Result<Self> {
         check_storage(config, storage.len())?;
         let tables = InStorage::lent(storage, |arena| Tables::new(arena, &config.limits, config.seed));
-        Self::join(tables, &config.limits, driver, shim).map_err(failed(OPEN))
+        Self::join(tables, config, driver, shim).map_err(failed(OPEN))
     }
 
-    fn join(tables: InStorage<'s, Tables<'s>>, limits: &Limits, mut driver: Driver, shim: S) -> Result<Self, Failure> {
+    fn join(
+        tables: InStorage<'s, Tables<'s>>,
+        config: &IbvConfig,
+        mut driver: Driver,
+        shim: S,
+    ) -> Result<Self, Failure> {
         let explain = |code| Failure::of(code, Call::Other, &shim);
         driver.open_channel().map_err(explain)?;
         let attr = driver.query_device().map_err(explain)?;
         let first_port = driver.query_port(PortNumber::FIRST).map_err(explain)?;
 
-        let mut capabilities = limits.capabilities(&attr, first_port.max_msg_sz);
+        let mut capabilities = config.limits.capabilities(&attr, first_port.max_msg_sz);
+        let vendor = Some(attr.vendor_id).filter(|id| *id != 0).or_else(|| shim.pci_vendor());
+        let provider = vendor.map_or(Provider::Other, Provider::of_vendor);
+        capabilities.region_features.set(RegionFeatures::PEER_MEMORY, provider != Provider::Kernel);
         if !driver.has_srqs() {
             capabilities.features -= Features::SRQ;
         }
@@ -80,7 +93,19 @@ impl<'s, S: Shim> IbvDevice<'s, S> {
 
         let (name, node_guid) = (driver.device().name(), u64::from_be(attr.node_guid));
         let info = DeviceInfo { name, node_guid, ports: attr.phys_port_cnt, capabilities };
-        Ok(Self { tables, info, polled: [sys::ibv_wc::default(); POLL_BATCH], shim, driver })
+        let copies_receives = provider.copies_receives(shim.is_scatter_to_cqe_off());
+        let polled = [sys::ibv_wc::default(); POLL_BATCH];
+        Ok(Self { tables, info, provider, copies_receives, next_vector: config.seed, polled, shim, driver })
+    }
+
+    /// Whose driver it has.
+    pub fn provider(&self) -> Provider {
+        self.provider
+    }
+
+    /// As [`Device::places_in_order`], for the peer's WRITEs. It does not hold for a region with relaxed ordering.
+    pub fn places_writes_in_order(&self, qp: Qp) -> bool {
+        self.tables.qps.find(qp).is_ok_and(|qp| self.driver.places_in_order(&qp.handle, sys::IBV_WR_RDMA_WRITE))
     }
 
     /// The descriptors that are readable while an event waits. The shim must make them non-blocking.

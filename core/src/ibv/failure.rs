@@ -3,7 +3,7 @@
 use super::raw::Code;
 use super::{Errno, Shim};
 use crate::types::Gid;
-use crate::verbs::{Cause, Error, PostError};
+use crate::verbs::{Cause, Error, PostError, RegionSource};
 
 /// A refusal that does not yet say what was tried.
 #[derive(Clone, Copy)]
@@ -23,12 +23,20 @@ impl From<Cause> for Failure {
 pub(super) enum Call {
     /// It pins at most this many bytes for a region.
     Register(u64),
+    /// It has another device's driver pin a region.
+    RegisterPeer,
     /// It pins at most this many bytes for a queue.
     CreateQueue(u64),
     /// It resolves the way to this peer.
     Resolve(Gid),
     Post,
     Other,
+}
+
+impl Call {
+    pub fn to_register(source: &RegionSource) -> Self {
+        if source.kind().is_cpu_accessible() { Self::Register(source.len() as u64) } else { Self::RegisterPeer }
+    }
 }
 
 impl Failure {
@@ -66,6 +74,10 @@ fn explain(errno: Errno, call: Call) -> Cause {
         }
         (Errno::Invalid | Errno::BadAddress, Call::Register(_)) => {
             "the driver cannot pin this memory; register ordinary writable pages, or fewer at once"
+        }
+        (Errno::Invalid | Errno::BadAddress | Errno::Other, Call::RegisterPeer) => {
+            "the driver cannot pin this memory; check the range, and that its descriptor is an open dmabuf or \
+             that a peer-memory module such as nvidia_peermem is loaded"
         }
         (Errno::Invalid, Call::CreateQueue(_)) => {
             "the driver refused this size; ask for less depth, fewer scatter entries or fewer inline bytes"

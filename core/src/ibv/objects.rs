@@ -37,7 +37,10 @@ impl<S: Shim> IbvDevice<'_, S> {
     pub(super) fn add_cq(&mut self, depth: u32) -> Result<Cq, Failure> {
         check::cq_depth(depth, &self.info.capabilities)?;
         let key = vacancy(&self.tables.cqs, "completion queues")?;
-        let handle = self.driver.create_cq(key.slot, depth).map_err(self.explain(queue_of(depth, 128)))?;
+        let vectors = if self.shim.spreads_interrupts() { self.driver.completion_vectors() } else { 1 };
+        let vector = self.next_vector.checked_rem(vectors).unwrap_or(0);
+        let handle = self.driver.create_cq(key.slot, depth, vector).map_err(self.explain(queue_of(depth, 128)))?;
+        self.next_vector = vector + 1;
         let queue =
             CompletionQueue { handle, users: 0, armed: None, reports: false, overran: false, pending: Pending::NONE };
         self.tables.cqs.insert(key, queue);

@@ -34,7 +34,7 @@ impl<S: Shim> IbvDevice<'_, S> {
     pub(super) fn post_receives(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), Refused> {
         let QueuePair { state, spec, .. } = self.tables.qps.find(qp).map_err(at_start)?;
         check::takes_receives(*state, spec).map_err(at_start)?;
-        let (queue, shape) = (Queue::Receive(qp), (spec.pd, spec.recv_depth, spec.max_recv_sges));
+        let (queue, shape) = (Queue::Receive(qp), (spec.pd, spec.recv_depth, spec.max_recv_sges, self.copies_receives));
         self.post_all(
             queue,
             requests,
@@ -47,7 +47,7 @@ impl<S: Shim> IbvDevice<'_, S> {
         let shared = self.tables.srqs.find(srq).map_err(at_start)?;
         // Where our count may be too high, only the driver knows when the queue is full.
         let depth = if shared.overcounts { u32::MAX } else { shared.spec.depth };
-        let (queue, shape) = (Queue::Shared(srq), (shared.spec.pd, depth, shared.spec.max_sges));
+        let (queue, shape) = (Queue::Shared(srq), (shared.spec.pd, depth, shared.spec.max_sges, self.copies_receives));
         self.post_all(
             queue,
             requests,
@@ -133,7 +133,7 @@ impl Tables<'_> {
 
         let (sges, fetches, first) = (request.payload.sges(), request.operation.fetches(), batch.entries.len());
         let needed = if fetches { Access::LOCAL_WRITE } else { Access::empty() };
-        stage_entries(&self.regions, sges, qp.spec.pd, needed, batch)?;
+        stage_entries(&self.regions, sges, qp.spec.pd, needed, false, batch)?;
         let mut send_flags = (request.flags & SendFlags::all()).bits().into();
         if let Payload::Inline(bytes @ [_, ..]) = request.payload {
             send_flags |= sys::IBV_SEND_INLINE;
@@ -166,13 +166,13 @@ impl Tables<'_> {
     fn stage_receive(
         &mut self,
         queue: Queue,
-        (pd, depth, max_sges): (Pd, u32, u32),
+        (pd, depth, max_sges, is_copied): (Pd, u32, u32, bool),
         request: &RecvRequest<'_>,
         batch: &mut Batch<sys::ibv_recv_wr>,
     ) -> Result<(), Cause> {
         check::receive(request, max_sges)?;
         let (sges, first) = (request.payload.sges(), batch.entries.len());
-        stage_entries(&self.regions, sges, pd, Access::LOCAL_WRITE, batch)?;
+        stage_entries(&self.regions, sges, pd, Access::LOCAL_WRITE, is_copied, batch)?;
         let (requests, outstanding, regions) = self.ledger(queue);
         outstanding.check_room(depth)?;
         let record = Request { id: request.id, queue, kind: CompletionKind::Recv, length: 0, may_be_overtaken: false };
@@ -183,18 +183,26 @@ impl Tables<'_> {
     }
 }
 
+/// `is_copied` says that the driver may touch the entries with the processor.
 #[inline]
 fn stage_entries<W>(
     regions: &Slab<'_, Region>,
     sges: &[Sge],
     pd: Pd,
     needed: Access,
+    is_copied: bool,
     batch: &mut Batch<W>,
 ) -> Result<(), Cause> {
     for sge in sges {
         let region = regions.find(sge.mr)?;
         let source = region.registration.source();
         source.check_not_borrowed()?;
+        if is_copied && !source.kind().is_cpu_accessible() {
+            return Err(Cause::Unsupported(
+                "receives into memory that the processor cannot touch, as its driver copies short messages itself; \
+                 use READ or WRITE, or on mlx5 set MLX5_SCATTER_TO_CQE=0",
+            ));
+        }
         Grant { pd: region.pd, access: region.access, length: source.len() }.covers(sge, pd, needed)?;
         // Some hardware reads a length of 0 as 2 GiB.
         if sge.length > 0 {

@@ -3,7 +3,7 @@
 use super::raw::Code;
 use super::{Errno, IbvDevice, Shim};
 use crate::types::Transport;
-use crate::verbs::{Cause, Cq, Device, Features, Pd, QpSpec, RegionFeatures, Result};
+use crate::verbs::{CauseKind, Cq, Device, Features, Pd, QpSpec, RegionFeatures, Result};
 
 /// Largest first. More than this gains little, and makes every slot of a send queue larger.
 const INLINE_SIZES: [u32; 5] = [256, 128, 64, 32, 16];
@@ -19,7 +19,7 @@ impl<S: Shim> IbvDevice<'_, S> {
 
     fn probe_with(&mut self, pd: Pd, cq: Cq) -> Result<()> {
         // Many NICs have no UC, and some no RC.
-        let mut sizes = &INLINE_SIZES[..];
+        let mut sizes = if self.provider.has_inline() { &INLINE_SIZES[..] } else { &[] };
         let mut features = self.info.capabilities.features;
         for (transport, feature) in
             [(Transport::Rc, Features::RC), (Transport::Uc, Features::UC), (Transport::Ud, Features::UD)]
@@ -48,12 +48,17 @@ impl<S: Shim> IbvDevice<'_, S> {
 
     /// A lack of resources is an error, because it says nothing about what the device can do.
     fn accepts(&mut self, spec: &QpSpec) -> Result<bool> {
+        let is_plainest = spec.transport == Transport::Rc && spec.max_inline == 0;
         let claimed = core::mem::replace(&mut self.info.capabilities.max_inline, spec.max_inline);
         let created = self.create_qp(spec);
         self.info.capabilities.max_inline = claimed;
         match created {
             Ok(qp) => self.destroy_qp(qp).map(|()| true),
-            Err(error) if matches!(error.cause(), Cause::Unsupported(_)) => Ok(false),
+            Err(error) if matches!(error.cause().kind(), CauseKind::Unsupported | CauseKind::TooLarge) => Ok(false),
+            // bnxt_re refuses with no number. The plainest queue pair must have failed for another reason.
+            Err(error) if error.os_error().is_none() && !is_plainest && error.cause().kind() == CauseKind::Driver => {
+                Ok(false)
+            }
             Err(error) if error.os_error().is_some_and(|code| self.shim.meaning(code) == Errno::Invalid) => Ok(false),
             Err(error) => Err(error),
         }

@@ -40,7 +40,13 @@ impl<S: Shim> IbvDevice<'_, S> {
         };
         let entry_bytes = 256 + spec.max_inline + 16 * cap.max_send_sge.max(cap.max_recv_sge);
         let call = queue_of(spec.send_depth.saturating_add(spec.recv_depth), entry_bytes);
-        let (handle, qpn) = self.driver.create_qp(key.slot, pd, cqs, srq, qp_type, cap).map_err(self.explain(call))?;
+        let created = self.driver.create_qp(key.slot, pd, cqs, srq, qp_type, cap);
+        let (mut handle, qpn, granted) = created.map_err(self.explain(call))?;
+        // hns lowers it in silence, and refuses only at the post.
+        if let Err(cause) = Cause::at_most("the number of inline bytes", spec.max_inline, granted.max_inline_data) {
+            _ = self.driver.destroy_qp(&mut handle);
+            return Err(cause.into());
+        }
 
         // Drivers round sizes up. Holding callers to what they asked for keeps their programs portable.
         let qp = QueuePair {

@@ -7,8 +7,8 @@ use super::{IbvDevice, Shim};
 use crate::qp::Access;
 use crate::types::RemoteAddress;
 use crate::verbs::{
-    BorrowedRegion, Cause, Error, Features, Find, Memory, Mr, ObjectKind, Pd, Qp, RegionSource, RegionSpec, check,
-    vacancy,
+    BorrowedRegion, Cause, Error, Features, Find, Memory, MemoryKind, Mr, ObjectKind, Pd, Qp, RegionSource, RegionSpec,
+    check, vacancy,
 };
 
 /// No system has smaller pages. Where they are larger, the driver refuses the rest.
@@ -28,7 +28,7 @@ impl<S: Shim> IbvDevice<'_, S> {
         };
         let mut own_rights = Access::LOCAL_WRITE;
         own_rights.set(Access::REMOTE_WRITE, self.info.capabilities.read_needs_remote_write);
-        let (call, domain) = (Call::Register(spec.source.len() as u64), &self.tables.pds[pd.0].handle);
+        let (call, domain) = (Call::to_register(&spec.source), &self.tables.pds[pd.0].handle);
         let registration = Registration::new(&self.driver, domain, RegionSpec { access, ..spec }, own_rights)
             .map_err(|(source, code)| (source, refuse(self.explain(call)(code))))?;
         self.tables.regions.insert(mr.0, Region { registration, pd, access, users: 0, writers: 0 });
@@ -40,7 +40,11 @@ impl<S: Shim> IbvDevice<'_, S> {
     fn check_region(&self, pd: Pd, spec: &RegionSpec) -> Result<Mr, Cause> {
         check::region_spec(spec, self.info.capabilities.region_features)?;
         let address = natural_address(&spec.source);
-        Cause::at_most("the offset", address, u64::MAX - spec.source.len() as u64)?;
+        let (what, end) = match spec.source.kind() {
+            MemoryKind::Peer(_) => ("the address", usize::MAX as u64),
+            _ => ("the offset", u64::MAX),
+        };
+        Cause::at_most(what, address, end - spec.source.len() as u64)?;
         if spec.iova.is_some_and(|iova| iova % PAGE != address % PAGE) {
             return Err(Cause::Invalid("the iova must have the same offset in its page as the region's first byte"));
         }
@@ -68,7 +72,7 @@ impl<S: Shim> IbvDevice<'_, S> {
             return Err(Cause::WrongDomain(ObjectKind::Mr).into());
         }
         region.registration.source().check_not_borrowed()?;
-        let call = Call::Register(region.registration.source().len() as u64);
+        let call = Call::to_register(region.registration.source());
         let exposed = region.registration.expose(&self.driver, &tables.pds[pd.0].handle, region.access);
         exposed.map_err(self.explain(call))
     }

@@ -39,12 +39,32 @@ pub trait Shim {
     /// One slot of a port's GID table now. A slot that is empty or cannot be read is `None`.
     fn gid(&self, port: PortNumber, index: u8) -> Option<GidEntry>;
 
+    /// The same, for a caller that needs only the entry's `slot`.
+    fn bare_gid(&self, port: PortNumber, index: u8) -> Option<GidEntry> {
+        self.gid(port, index)
+    }
+
     /// What a positive error number means.
     fn meaning(&self, code: i32) -> Errno;
 
     /// A port's rate. It is asked only for one that may be faster than `ibv_query_port` can say.
     fn rate(&self, _port: PortNumber) -> Option<LinkRate> {
         None
+    }
+
+    /// The device's PCI vendor. It is asked only if the driver reports none.
+    fn pci_vendor(&self) -> Option<u32> {
+        None
+    }
+
+    /// Whether mlx5 has been told not to put short messages into their completions.
+    fn is_scatter_to_cqe_off(&self) -> bool {
+        false
+    }
+
+    /// Whether completion queues take the device's interrupts in turn. If not, all have the first.
+    fn spreads_interrupts(&self) -> bool {
+        false
     }
 
     /// Takes away what libibverbs claims and this device lacks.

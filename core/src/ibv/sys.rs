@@ -26,6 +26,7 @@ pub const IBV_QPT_UD: c_uint = 4;
 pub const IBV_QP_STATE: c_int = 1;
 pub const IBV_QP_CAP: c_int = 1 << 19;
 pub const IBV_SRQ_LIMIT: c_int = 2;
+pub const IBV_ACCESS_RELAXED_ORDERING: c_int = 1 << 20;
 
 pub const IBV_WR_RDMA_WRITE: c_uint = 0;
 pub const IBV_WR_RDMA_WRITE_WITH_IMM: c_uint = 1;
@@ -88,7 +89,9 @@ layouts! {
         post_recv: Option<PostFn<ibv_qp, ibv_recv_wr>>,
         _rest: [usize; 5],
     }
-    ibv_context { device: *mut ibv_device, ops: ibv_context_ops, cmd_fd: c_int, async_fd: c_int }
+    ibv_context {
+        device: *mut ibv_device, ops: ibv_context_ops, cmd_fd: c_int, async_fd: c_int, num_comp_vectors: c_int,
+    }
     ibv_comp_channel { context: *mut ibv_context, fd: c_int }
     ibv_pd { context: *mut ibv_context }
     ibv_ah { context: *mut ibv_context }

@@ -29,7 +29,8 @@ pub(super) const MAX_RD_ATOMIC: u8 = 16;
 /// The most that it can ask for.
 pub(super) const MAX_FETCHES: u8 = if FETCHES { MAX_RD_ATOMIC } else { 0 };
 /// The processor moves every byte, so it must be able to touch them.
-pub(super) const REGION_FEATURES: RegionFeatures = RegionFeatures::all().difference(RegionFeatures::DMABUF);
+pub(super) const REGION_FEATURES: RegionFeatures =
+    RegionFeatures::all().difference(RegionFeatures::DMABUF.union(RegionFeatures::PEER_MEMORY));
 /// Each packet for an unknown queue pair searches them.
 const MAX_LAST_ACKS: u32 = 32;
 

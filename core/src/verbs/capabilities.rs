@@ -47,6 +47,8 @@ flags! {
         const DMABUF = 1 << 4;
         /// It has [`Device::borrow_region`](super::Device::borrow_region).
         const BORROW = 1 << 5;
+        /// It registers [peer memory](super::RegionSource::peer), if the kernel has a module that knows the address.
+        const PEER_MEMORY = 1 << 6;
     }
 }
 

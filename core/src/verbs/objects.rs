@@ -19,12 +19,16 @@ pub struct RegionSpec {
     /// Whether memory windows may be bound to it. They may grant rights that it lacks itself.
     #[doc(alias = "IBV_ACCESS_MW_BIND")]
     pub allows_windows: bool,
+    /// Lets a NIC reorder its PCIe writes to the region, which is much faster on some hosts. Its bytes are then whole
+    /// only at a completion, so do not poll them. A device that cannot do this ignores it.
+    #[doc(alias = "IBV_ACCESS_RELAXED_ORDERING")]
+    pub relaxed_ordering: bool,
 }
 
 impl RegionSpec {
     /// A region at an address of the device's choice.
     pub fn new(source: impl Into<RegionSource>, access: Access) -> Self {
-        Self { source: source.into(), access, iova: None, allows_windows: false }
+        Self { source: source.into(), access, iova: None, allows_windows: false, relaxed_ordering: false }
     }
 }
 

@@ -24,6 +24,8 @@ pub enum MemoryKind {
     Shared(FileOffset),
     /// Part of a dmabuf, such as a GPU's memory. The processor cannot touch it.
     Dmabuf(FileOffset),
+    /// Memory at this address that only a peer-memory module can pin, such as a GPU's. The processor cannot touch it.
+    Peer(u64),
 }
 
 /// Where a region starts in a file.
@@ -45,7 +47,13 @@ impl MemoryKind {
             Self::ReadOnly => RegionFeatures::READ_ONLY,
             Self::Shared(_) => RegionFeatures::SHARED,
             Self::Dmabuf(_) => RegionFeatures::DMABUF,
+            Self::Peer(_) => RegionFeatures::PEER_MEMORY,
         }
+    }
+
+    /// Whether the processor may touch the bytes. If not, only requests move them, however few they are.
+    pub const fn is_cpu_accessible(self) -> bool {
+        !matches!(self, Self::Dmabuf(_) | Self::Peer(_))
     }
 
     const fn is_owned(self) -> bool {
@@ -56,7 +64,7 @@ impl MemoryKind {
 /// The bytes to register. A [`Memory`] converts into it.
 #[derive(Debug)]
 pub struct RegionSource {
-    /// The bytes that the processor may touch now: none of a dmabuf, and none while they are borrowed. So a
+    /// The bytes that the processor may touch now: none of a GPU's, and none while they are borrowed. So a
     /// path that forgets to ask fails its bounds check. No slice of all of it is made unless it is owned.
     pub(crate) mapped: Memory,
     length: usize,
@@ -113,12 +121,24 @@ impl RegionSource {
     ///
     /// # Safety
     ///
-    /// - The descriptor stays open until the result or its region is gone, and the program may use those bytes.
-    /// - No receive, READ or atomic names the region if the driver copies short messages into place with the
-    ///   processor. mlx5 does, unless `MLX5_SCATTER_TO_CQE=0` is set.
+    /// - The program may use those bytes until the result or its region is gone.
+    /// - The descriptor stays open until they are registered, and for as long as the region may be
+    ///   [exposed](super::Device::expose).
     #[doc(alias = "ibv_reg_dmabuf_mr")]
     pub unsafe fn dmabuf(file: FileOffset, length: usize) -> Self {
         Self { length, ..Self::new(Memory::empty(), MemoryKind::Dmabuf(file)) }
+    }
+
+    /// `length` bytes at an address that the processor cannot touch, and that a peer-memory module of the kernel
+    /// knows, such as one from `cudaMalloc`. Other regions may overlap them.
+    ///
+    /// # Safety
+    ///
+    /// The bytes stay allocated, and the program may use them, until the result or its region is gone. No
+    /// reference points to any of them.
+    #[doc(alias("nvidia_peermem", "GPUDirect"))]
+    pub unsafe fn peer(address: u64, length: usize) -> Self {
+        Self { length, ..Self::new(Memory::empty(), MemoryKind::Peer(address)) }
     }
 
     /// What kind of memory it is.
@@ -136,12 +156,12 @@ impl RegionSource {
         self.length == 0
     }
 
-    /// The first byte, for a driver. A dmabuf has none.
+    /// The first byte, for a driver. There is none if the processor cannot touch it.
     pub fn start(&self) -> Option<NonNull<u8>> {
         self.readable().ok().map(Memory::as_ptr)
     }
 
-    /// The memory that it owns. That is empty for foreign memory and for a dmabuf, which the program has kept.
+    /// The memory that it owns. That is empty for all memory that the program has kept.
     pub fn into_memory(self) -> Memory {
         if self.kind.is_owned() { self.mapped } else { Memory::empty() }
     }
@@ -154,8 +174,8 @@ impl RegionSource {
     #[inline]
     pub(crate) fn readable(&self) -> Result<&Memory, Cause> {
         self.check_not_borrowed()?;
-        if matches!(self.kind, MemoryKind::Dmabuf(_)) {
-            return Err(Cause::Invalid("the processor cannot touch a dmabuf; move its bytes with requests"));
+        if !self.kind.is_cpu_accessible() {
+            return Err(Cause::Invalid("the processor cannot touch the region; move it with requests"));
         }
         Ok(&self.mapped)
     }

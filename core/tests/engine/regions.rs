@@ -44,7 +44,9 @@ fn a_refused_registration_gives_back_what_the_source_owned() {
     assert_eq!(refused.memory.as_slice(), [5; 100]);
     let refused = a.device.register_with(a.pd, RegionSpec::new(dmabuf, Access::empty())).unwrap_err();
     assert!(matches!(refused.error.cause(), Cause::Unsupported(_)) && refused.memory.is_empty());
-    assert!(!a.device.info().capabilities.region_features.contains(RegionFeatures::DMABUF));
+    assert!(
+        !a.device.info().capabilities.region_features.intersects(RegionFeatures::DMABUF | RegionFeatures::PEER_MEMORY)
+    );
 }
 
 #[test]

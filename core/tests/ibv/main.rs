@@ -4,6 +4,7 @@ mod events;
 mod fake;
 mod objects;
 mod paths;
+mod providers;
 mod regions;
 mod requests;
 mod rig;

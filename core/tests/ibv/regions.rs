@@ -5,6 +5,7 @@
 use std::ptr::NonNull;
 
 use verbcore_core::ibv::Functions;
+use verbcore_core::ibv::sys::IBV_SEND_INLINE;
 use verbcore_core::qp::Access;
 use verbcore_core::types::{RemoteAddress, RemoteKey, Transport};
 use verbcore_core::verbs::*;
@@ -82,6 +83,78 @@ fn a_dmabuf_is_named_by_requests_and_never_touched() {
         assert!(rig.device.deregister(mr).unwrap().is_empty());
     }
     assert!(matches!(cause(rig.device.register_with(rig.pd, dmabuf(u64::MAX))), Cause::TooLarge { .. }));
+}
+
+/// No process has the first pages, so any touch of this would be fatal.
+fn peer(address: u64) -> RegionSpec {
+    // SAFETY: the fake library pins nothing.
+    RegionSpec::new(unsafe { RegionSource::peer(address, 100) }, Access::LOCAL_WRITE)
+}
+
+#[test]
+fn peer_memory_is_named_by_its_address_and_never_touched() {
+    let mut rig = Rig::new();
+    let qp = rig.in_rts(Transport::Rc, None);
+    let mr = rig.device.register_with(rig.pd, peer(0x1008)).unwrap();
+    let RegionInfo { remote, kind, length, .. } = rig.device.region(mr).unwrap();
+    assert_eq!((fake::with(|state| state.address), remote.address, length), (0x1008, 0x1008, 100));
+    assert!(!kind.is_cpu_accessible() && rig.device.region(rig.mr).unwrap().kind.is_cpu_accessible());
+    rig.device.post_send(qp, &[SendRequest::send(1, mr.slice(10, 1))]).unwrap();
+    assert_eq!(last_entries(), [(0x1012, 1, 0x11)]);
+    assert_eq!(fake::with(|state| state.posted[0].flags) & IBV_SEND_INLINE, 0);
+    let touches = [
+        rig.device.read_region(mr, 0, &mut [0]),
+        rig.device.write_region(mr, 0, &[0]),
+        rig.device.copy_region(mr.slice(0, 1), rig.mr, 0),
+        rig.device.copy_region(rig.mr.slice(0, 1), mr, 0),
+        rig.device.with_region(mr, |_| {}),
+    ];
+    assert!(touches.into_iter().all(|touch| matches!(cause(touch), Cause::Invalid(_))));
+    assert!(rig.device.deregister(mr).unwrap().is_empty());
+
+    assert!(matches!(cause(rig.device.register_with(rig.pd, peer(u64::MAX))), Cause::TooLarge { .. }));
+    fake::fail("reg_mr", fake::EFAULT);
+    assert!(cause(rig.device.register_with(rig.pd, peer(0x1000))).to_string().contains("nvidia_peermem"));
+}
+
+#[test]
+fn a_driver_that_copies_short_messages_takes_no_receive_into_untouchable_memory() {
+    const MELLANOX: u32 = 0x02c9;
+    const HISILICON: u32 = 0x19e5;
+    for (vendor, is_off, takes) in
+        [(MELLANOX, false, false), (MELLANOX, true, true), (HISILICON, true, false), (1, false, true)]
+    {
+        fake::with(|state| (state.vendor_id, state.is_scatter_to_cqe_off) = (vendor, is_off));
+        let mut rig = Rig::new();
+        let (qp, srq) = (rig.in_rts(Transport::Rc, None), rig.device.create_srq(&SrqSpec::new(rig.pd, 4)).unwrap());
+        for spec in [peer(0x1000), dmabuf(0)] {
+            let into = rig.device.register_with(rig.pd, spec).unwrap().slice(0, 8);
+            let receive = [RecvRequest::new(1, into)];
+            for outcome in [rig.device.post_recv(qp, &receive), rig.device.post_srq_recv(srq, &receive)] {
+                let cure = outcome.err().map(|refused| refused.error.to_string().contains("MLX5_SCATTER_TO_CQE=0"));
+                assert_eq!(cure, (!takes).then_some(true), "{vendor:#x}");
+            }
+            rig.device.post_send(qp, &[SendRequest::read(2, into, RemoteAddress::default())]).unwrap();
+        }
+        rig.device.post_recv(qp, &[RecvRequest::new(3, rig.mr.slice(0, 8))]).unwrap();
+    }
+}
+
+#[test]
+fn relaxed_ordering_is_asked_for_only_where_the_library_knows_it() {
+    for knows in [true, false] {
+        let functions = fake::functions();
+        let mut device =
+            open(Functions { ibv_reg_mr_iova2: functions.ibv_reg_mr_iova2.filter(|_| knows), ..functions }, 1);
+        let pd = device.create_pd().unwrap();
+        for is_wanted in [true, false] {
+            for mut spec in [RegionSpec::new(fake::memory(100), Access::LOCAL_WRITE), peer(0x1000), dmabuf(0)] {
+                spec.relaxed_ordering = is_wanted;
+                device.register_with(pd, spec).unwrap();
+                assert_eq!(fake::with(|state| state.access), if knows && is_wanted { 1 << 20 | 1 } else { 1 });
+            }
+        }
+    }
 }
 
 #[test]

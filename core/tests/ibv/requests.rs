@@ -226,5 +226,6 @@ fn reads_land_in_order_only_where_the_provider_says_so() {
     for (ordered, expected) in [(None, false), (Some(IBV_WR_RDMA_WRITE), false), (Some(IBV_WR_RDMA_READ), true)] {
         fake::with(|state| state.ordered_opcode = ordered);
         assert_eq!(rig.device.places_in_order(qp), expected);
+        assert_eq!(rig.device.places_writes_in_order(qp), ordered == Some(IBV_WR_RDMA_WRITE));
     }
 }

@@ -133,6 +133,7 @@ impl<'c> Call<'c> {
                 MemoryKind::ReadOnly => RegionSource::read_only(first_byte()?, length),
                 MemoryKind::Shared(file) => RegionSource::shared(self.memory(start.cast_mut(), length, NAME)?, file),
                 MemoryKind::Dmabuf(file) => RegionSource::dmabuf(file, length),
+                MemoryKind::Peer(address) => RegionSource::peer(first_byte().map(|_| address)?, length),
                 _ => self.memory(start.cast_mut(), length, NAME)?.into(),
             }
         })

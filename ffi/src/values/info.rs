@@ -58,12 +58,15 @@ pub const VERBCORE_REGION_READ_ONLY: u32 = 0x4;
 pub const VERBCORE_REGION_SHARED: u32 = 0x8;
 /// The device registers `VERBCORE_MEMORY_DMABUF`.
 pub const VERBCORE_REGION_DMABUF: u32 = 0x10;
+/// The device registers `VERBCORE_MEMORY_PEER`, if the kernel has a module that knows the address.
+pub const VERBCORE_REGION_PEER_MEMORY: u32 = 0x40;
 same! {
     VERBCORE_REGION_IOVA = RegionFeatures::IOVA.bits(),
     VERBCORE_REGION_FOREIGN = RegionFeatures::FOREIGN.bits(),
     VERBCORE_REGION_READ_ONLY = RegionFeatures::READ_ONLY.bits(),
     VERBCORE_REGION_SHARED = RegionFeatures::SHARED.bits(),
     VERBCORE_REGION_DMABUF = RegionFeatures::DMABUF.bits(),
+    VERBCORE_REGION_PEER_MEMORY = RegionFeatures::PEER_MEMORY.bits(),
 }
 
 /// What a C driver's `mr_register` can express.

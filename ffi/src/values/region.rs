@@ -14,9 +14,13 @@ pub const VERBCORE_MEMORY_FOREIGN: u32 = 1;
 pub const VERBCORE_MEMORY_READ_ONLY: u32 = 2;
 /// A shared mapping of a file, through which other processes only read it.
 pub const VERBCORE_MEMORY_SHARED: u32 = 3;
-/// Part of a dmabuf, which the processor cannot touch. Name it in no receive, READ or atomic if the driver copies
-/// short messages into place itself, as mlx5 does without `MLX5_SCATTER_TO_CQE=0`.
+/// Part of a dmabuf, which the processor cannot touch.
 pub const VERBCORE_MEMORY_DMABUF: u32 = 4;
+/// Memory that the processor cannot touch, at an address that a peer-memory module knows, such as one from `cudaMalloc`.
+pub const VERBCORE_MEMORY_PEER: u32 = 5;
+
+/// A NIC may reorder its PCIe writes to the region, so do not poll its bytes. A device that cannot ignores it.
+pub const VERBCORE_MR_RELAXED_ORDERING: u64 = 0x1;
 
 /// A region to register.
 #[repr(C)]
@@ -40,6 +44,8 @@ pub struct verbcore_mr_spec {
     pub access: u32,
     /// If it is 0, the device chooses the address.
     pub has_iova: u8,
+    /// `VERBCORE_MR_*` bits.
+    pub flags: u64,
 }
 growing!(verbcore_mr_spec: has_iova);
 
@@ -55,7 +61,16 @@ impl verbcore_mr_spec {
             }
             VERBCORE_MEMORY_SHARED => Ok(MemoryKind::Shared(file)),
             VERBCORE_MEMORY_DMABUF => Ok(MemoryKind::Dmabuf(file)),
+            VERBCORE_MEMORY_PEER => Ok(MemoryKind::Peer(self.start.addr() as u64)),
             _ => Err(mistake("kind is not a VERBCORE_MEMORY_*")),
+        }
+    }
+
+    pub fn has_relaxed_ordering(&self) -> Converted<bool> {
+        match self.flags {
+            0 => Ok(false),
+            VERBCORE_MR_RELAXED_ORDERING => Ok(true),
+            _ => Err(mistake("flags has a bit that is no VERBCORE_MR_*")),
         }
     }
 }

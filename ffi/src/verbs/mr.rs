@@ -57,6 +57,7 @@ pub unsafe extern "C" fn verbcore_mr_register_with(
         let source = call.region_source(call.check(given.memory_kind())?, given.start, given.length)?;
         let mut spec = RegionSpec::new(source, call.check(attrs::access(given.access))?);
         spec.iova = (given.has_iova != 0).then_some(given.iova);
+        spec.relaxed_ordering = call.check(given.has_relaxed_ordering())?;
         let made = call.verb(device, |device| device.register_with(pd.into(), spec).map_err(|refused| refused.error));
         made.map(|its| mr.put(its.into()))
     })

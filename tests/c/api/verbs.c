@@ -144,9 +144,14 @@ static void regions(verbcore_device *device) {
     GIVES(VERBCORE_ERROR_INVALID, "read-only", verbcore_mr_register_with(device, pd, &spec, &to, &error));
     spec.kind = VERBCORE_MEMORY_DMABUF;
     GIVES(VERBCORE_ERROR_UNSUPPORTED, "kind of memory", verbcore_mr_register_with(device, pd, &spec, &to, &error));
+    spec.kind = VERBCORE_MEMORY_PEER;
+    GIVES(VERBCORE_ERROR_UNSUPPORTED, "kind of memory", verbcore_mr_register_with(device, pd, &spec, &to, &error));
+    spec.flags = 2;
+    GIVES(VERBCORE_ERROR_INVALID, "flags", verbcore_mr_register_with(device, pd, &spec, &to, &error));
     spec.kind = 99;
     GIVES(VERBCORE_ERROR_INVALID, "kind", verbcore_mr_register_with(device, pd, &spec, &to, &error));
     spec = (verbcore_mr_spec){.size = sizeof spec, .start = target, .length = sizeof target, .iova = 0x5000, .has_iova = 1};
+    spec.flags = VERBCORE_MR_RELAXED_ORDERING;
     OK(verbcore_mr_register_with(device, pd, &spec, &to, &error));
     OK(verbcore_mr_remote(device, to, &remote, &error));
     OK(verbcore_mr_copy(device, from, 3, to, 1, 6, &error));

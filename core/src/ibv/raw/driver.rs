@@ -104,6 +104,12 @@ impl Driver {
         Ok(u16::from_be(key))
     }
 
+    /// How many interrupts the device has for completion events.
+    pub(in crate::ibv) fn completion_vectors(&self) -> u32 {
+        // SAFETY: the context is open, and the library sets this once, when it opens it.
+        unsafe { (*self.context.get()).num_comp_vectors }.try_into().unwrap_or(0)
+    }
+
     /// Whether the library has shared receive queues.
     pub(in crate::ibv) fn has_srqs(&self) -> bool {
         self.functions.ibv_create_srq.is_some() && self.ops().post_srq_recv.is_some()

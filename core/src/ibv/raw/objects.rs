@@ -62,10 +62,12 @@ impl Driver {
         self.created(|| unsafe { (self.functions.ibv_alloc_pd)(self.context.get()) })
     }
 
-    pub(in crate::ibv) fn create_cq(&self, slot: u32, depth: u32) -> Result<Handle<ibv_cq>, Code> {
+    pub(in crate::ibv) fn create_cq(&self, slot: u32, depth: u32, vector: u32) -> Result<Handle<ibv_cq>, Code> {
         let (create, depth) = (self.functions.ibv_create_cq, depth.try_into().unwrap_or(c_int::MAX));
         // SAFETY: the context is open, the channel is its own or null, and the library never follows the tag.
-        self.created(|| unsafe { create(self.context.get(), depth, tag(slot), self.channel.or_null(), 0) })
+        self.created(|| unsafe {
+            create(self.context.get(), depth, tag(slot), self.channel.or_null(), vector as c_int)
+        })
     }
 
     pub(in crate::ibv) fn create_srq(
@@ -93,7 +95,7 @@ impl Driver {
         self.created(|| unsafe { create(pd.get(), &raw mut attr) })
     }
 
-    /// Returns the queue pair and its number.
+    /// Returns the queue pair, its number, and the sizes that the driver has granted.
     pub(in crate::ibv) fn create_qp(
         &self,
         slot: u32,
@@ -102,14 +104,14 @@ impl Driver {
         srq: Option<&Handle<ibv_srq>>,
         qp_type: core::ffi::c_uint,
         cap: ibv_qp_cap,
-    ) -> Result<(Handle<ibv_qp>, u32), Code> {
+    ) -> Result<(Handle<ibv_qp>, u32, ibv_qp_cap), Code> {
         let (send_cq, recv_cq, srq) = (send_cq.get(), recv_cq.get(), srq.map_or(ptr::null_mut(), Handle::get));
         let mut init = ibv_qp_init_attr { qp_context: tag(slot), send_cq, recv_cq, srq, cap, qp_type, sq_sig_all: 0 };
         // SAFETY: every object in `init` is alive, and the library refuses to destroy one that is in use.
         let qp = self.created(|| unsafe { (self.functions.ibv_create_qp)(pd.get(), &raw mut init) })?;
         // SAFETY: it has just been created.
         let number = unsafe { (*qp.get()).qp_num };
-        Ok((qp, number))
+        Ok((qp, number, init.cap))
     }
 
     pub(in crate::ibv) fn modify_qp(

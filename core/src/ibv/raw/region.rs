@@ -5,9 +5,10 @@
 
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
+use core::ptr;
 
 use super::{Code, Driver, Handle};
-use crate::ibv::sys::{ibv_mr, ibv_pd, ibv_sge};
+use crate::ibv::sys::{IBV_ACCESS_RELAXED_ORDERING, ibv_mr, ibv_pd, ibv_sge};
 use crate::qp::Access;
 use crate::types::{RemoteAddress, RemoteKey};
 use crate::verbs::{FileOffset, Memory, MemoryKind, RegionSource, RegionSpec, Sge};
@@ -24,6 +25,7 @@ struct Keys {
 pub(in crate::ibv) struct Registration {
     source: ManuallyDrop<RegionSource>,
     iova: Option<u64>,
+    is_relaxed: bool,
     /// What requests name.
     local: Keys,
     /// What peers name, if mapped memory has an iova. Requests must go on naming its true address, because
@@ -42,13 +44,20 @@ unsafe fn register(
     source: &RegionSource,
     iova: Option<u64>,
     access: Access,
+    is_relaxed: bool,
 ) -> Result<Keys, Code> {
-    let (functions, pd, access) = (&driver.functions, pd.get(), access.bits() as c_int);
-    let (start, length) = (source.mapped.as_ptr().as_ptr(), source.len());
+    let (functions, pd, length) = (&driver.functions, pd.get(), source.len());
+    // Only a library that has this call knows the flag, which it drops where the kernel does not.
+    let register_relaxed = functions.ibv_reg_mr_iova2.filter(|_| is_relaxed);
+    let access = access.bits() as c_int | register_relaxed.map_or(0, |_| IBV_ACCESS_RELAXED_ORDERING);
+    let start = match source.kind() {
+        MemoryKind::Peer(address) => ptr::without_provenance_mut(address as usize),
+        _ => source.mapped.as_ptr().as_ptr(),
+    };
     let address = iova.unwrap_or(natural_address(source));
     // SAFETY: the domain is alive, and the caller and the source's maker vouch for the bytes.
     let handle = unsafe {
-        match (source.kind(), iova) {
+        match (source.kind(), register_relaxed, iova) {
             // Drivers refuse an empty region, and no request needs a key for one.
             _ if length == 0 => {
                 return Ok(Keys {
@@ -57,15 +66,16 @@ unsafe fn register(
                     remote: RemoteAddress { address, key: RemoteKey(0) },
                 });
             }
-            (MemoryKind::Dmabuf(FileOffset { descriptor, offset }), _) => {
+            (MemoryKind::Dmabuf(FileOffset { descriptor, offset }), ..) => {
                 let register = functions.ibv_reg_dmabuf_mr.ok_or(Code::Missing)?;
                 driver.created(|| register(pd, offset, length, address, descriptor, access))?
             }
-            (_, Some(iova)) => {
+            (_, Some(register), _) => driver.created(|| register(pd, start.cast(), length, address, access))?,
+            (_, None, Some(iova)) => {
                 let register = functions.ibv_reg_mr_iova.ok_or(Code::Missing)?;
                 driver.created(|| register(pd, start.cast(), length, iova, access))?
             }
-            (_, None) => driver.created(|| (functions.ibv_reg_mr)(pd, start.cast(), length, access))?,
+            (_, None, None) => driver.created(|| (functions.ibv_reg_mr)(pd, start.cast(), length, access))?,
         }
     };
     // SAFETY: it has just been created.
@@ -77,6 +87,7 @@ unsafe fn register(
 pub(in crate::ibv) fn natural_address(source: &RegionSource) -> u64 {
     match source.kind() {
         MemoryKind::Dmabuf(file) => file.offset,
+        MemoryKind::Peer(address) => address,
         _ => source.mapped.as_ptr().as_ptr().expose_provenance() as u64,
     }
 }
@@ -102,17 +113,19 @@ impl Registration {
         spec: RegionSpec,
         own_rights: Access,
     ) -> Result<Self, (RegionSource, Code)> {
-        let RegionSpec { source, access, iova, .. } = spec;
+        let RegionSpec { source, access, iova, relaxed_ordering: is_relaxed, .. } = spec;
         let needs_two = iova.is_some() && source.start().is_some();
         let (local_iova, local_access) = if needs_two { (None, access & own_rights) } else { (iova, access) };
         // SAFETY: the bytes stay owned here until `deregister` has succeeded.
-        let mut own = match unsafe { register(driver, pd, &source, local_iova, local_access) } {
-            Ok(local) => Self { source: ManuallyDrop::new(source), iova, local, at_iova: None, exposure: None },
+        let mut own = match unsafe { register(driver, pd, &source, local_iova, local_access, is_relaxed) } {
+            Ok(local) => {
+                Self { source: ManuallyDrop::new(source), iova, is_relaxed, local, at_iova: None, exposure: None }
+            }
             Err(code) => return Err((source, code)),
         };
         if needs_two {
             // SAFETY: as above.
-            match unsafe { register(driver, pd, &own.source, iova, access) } {
+            match unsafe { register(driver, pd, &own.source, iova, access, is_relaxed) } {
                 Ok(keys) => own.at_iova = Some(keys),
                 Err(code) => return Err((own.deregister(driver).unwrap_or(Memory::empty().into()), code)),
             }
@@ -127,7 +140,7 @@ impl Registration {
         }
         let access = access & Access::LOCAL_WRITE | Access::REMOTE_READ;
         // SAFETY: as for `new`.
-        let keys = unsafe { register(driver, pd, &self.source, self.iova, access) }?;
+        let keys = unsafe { register(driver, pd, &self.source, self.iova, access, self.is_relaxed) }?;
         Ok(self.exposure.insert(keys).remote)
     }
 

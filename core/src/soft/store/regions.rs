@@ -102,7 +102,7 @@ impl<'s> Regions<'s> {
     }
 
     pub fn insert(&mut self, mr: Mr, pd: Pd, spec: RegionSpec, entropy: &mut Entropy) {
-        let RegionSpec { source, access, iova, allows_windows } = spec;
+        let RegionSpec { source, access, iova, allows_windows, .. } = spec;
         // A random address reveals no pointer, and is one more thing for a stranger to guess.
         let address = iova.unwrap_or(entropy.u64() & 0x0000_7fff_ffff_f000 | 0x1000);
         let draw = || RemoteKey(self.keys.number(mr.0.slot, u32::BITS, entropy));

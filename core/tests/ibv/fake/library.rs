@@ -87,7 +87,8 @@ unsafe extern "C" fn open_device(device: *mut ibv_device) -> *mut ibv_context {
         post_recv: Some(post_recv),
         ..ibv_context_ops::default()
     };
-    create("open_device", |context| *context = ibv_context { device, ops, cmd_fd: 3, async_fd: 4 })
+    let num_comp_vectors = with(|state| state.completion_vectors);
+    create("open_device", |context| *context = ibv_context { device, ops, cmd_fd: 3, async_fd: 4, num_comp_vectors })
 }
 
 unsafe extern "C" fn query_device(_: *mut ibv_context, attr: *mut ibv_device_attr) -> c_int {
@@ -96,6 +97,7 @@ unsafe extern "C" fn query_device(_: *mut ibv_context, attr: *mut ibv_device_att
     (attr.max_pd, attr.max_mr, attr.max_cq, attr.max_srq, attr.max_qp, attr.max_ah) = (3, 999, 999, 999, 999, 999);
     (attr.max_qp_wr, attr.max_cqe, attr.max_sge) = (500, 1000, 64);
     (attr.max_qp_rd_atom, attr.max_qp_init_rd_atom) = (16, 1000);
+    attr.vendor_id = with(|state| state.vendor_id);
     call("query_device")
 }
 
@@ -117,15 +119,26 @@ unsafe extern "C" fn alloc_pd(_: *mut ibv_context) -> *mut ibv_pd {
     create("alloc_pd", drop)
 }
 
-unsafe extern "C" fn reg_mr(_: *mut ibv_pd, _: *mut c_void, _: usize, access: c_int) -> *mut ibv_mr {
+unsafe extern "C" fn reg_mr(_: *mut ibv_pd, start: *mut c_void, _: usize, access: c_int) -> *mut ibv_mr {
     let key = with(|state| state.next_rkey.take()).unwrap_or(0x22);
-    with(|state| state.access = access);
+    with(|state| (state.address, state.access) = (start.addr(), access));
     create("reg_mr", |mr: *mut ibv_mr| ((*mr).lkey, (*mr).rkey) = (0x11, key))
 }
 
 unsafe extern "C" fn reg_mr_iova(_: *mut ibv_pd, _: *mut c_void, _: usize, iova: u64, access: c_int) -> *mut ibv_mr {
     with(|state| (state.iova, state.access) = (Some(iova), access));
     create("reg_mr_iova", |mr: *mut ibv_mr| ((*mr).lkey, (*mr).rkey) = (0x33, 0x44))
+}
+
+unsafe extern "C" fn reg_mr_iova2(
+    _: *mut ibv_pd,
+    start: *mut c_void,
+    _: usize,
+    iova: u64,
+    access: c_int,
+) -> *mut ibv_mr {
+    with(|state| (state.address, state.iova, state.access) = (start.addr(), Some(iova), access));
+    create("reg_mr_iova2", drop)
 }
 
 unsafe extern "C" fn reg_dmabuf_mr(
@@ -149,8 +162,9 @@ unsafe extern "C" fn create_cq(
     _: c_int,
     tag: *mut c_void,
     _: *mut ibv_comp_channel,
-    _: c_int,
+    vector: c_int,
 ) -> *mut ibv_cq {
+    with(|state| state.vectors.push(vector));
     create("create_cq", |cq: *mut ibv_cq| {
         (*cq).cq_context = tag;
         with(|state| state.cqs.push(cq));
@@ -173,10 +187,15 @@ unsafe extern "C" fn create_ah(_: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut i
 }
 
 unsafe extern "C" fn create_qp(_: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+    let granted = &mut (*init).cap.max_inline_data;
+    *granted = with(|state| state.lowers_inline_to).unwrap_or(u32::MAX).min(*granted);
     let init = *init;
+    assert_eq!(init.sq_sig_all, 0, "mlx5 would copy the answers to short READs with the processor");
     let too_large = init.cap.max_inline_data > with(|state| state.max_inline);
     if too_large || (init.qp_type == IBV_QPT_UC && with(|state| state.lacks_uc)) {
-        ERRNO.set(if too_large { EINVAL } else { EOPNOTSUPP });
+        if !with(|state| state.refuses_silently) {
+            ERRNO.set(if too_large { EINVAL } else { EOPNOTSUPP });
+        }
         return ptr::null_mut();
     }
     create("create_qp", |qp: *mut ibv_qp| {
@@ -213,6 +232,13 @@ unsafe fn take<W>(request: *mut W, posted: Posted, list: *mut ibv_sge, count: c_
                 *bad = request;
             }
             return -ENOMEM;
+        }
+        if posted.flags & IBV_SEND_INLINE != 0 {
+            assert!(!state.ignores_inline, "the NIC would get an address with no key");
+            if state.lowers_inline_to.is_some_and(|most| (*list).length > most) {
+                *bad = request;
+                return EINVAL;
+            }
         }
         state.posted.push(Posted { entries: entries.collect(), ..posted });
         0
@@ -310,6 +336,7 @@ pub fn functions() -> Functions {
         ibv_modify_qp: modify_qp,
         ibv_query_qp: query_qp,
         ibv_reg_mr_iova: Some(reg_mr_iova),
+        ibv_reg_mr_iova2: Some(reg_mr_iova2),
         ibv_reg_dmabuf_mr: Some(reg_dmabuf_mr),
         ibv_create_srq: Some(create_srq),
         ibv_destroy_srq: Some(destroy_srq),

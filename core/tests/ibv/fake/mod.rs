@@ -22,6 +22,7 @@ pub const EPERM: i32 = 1;
 pub const EIO: i32 = 5;
 pub const EBADF: i32 = 9;
 pub const ENOMEM: i32 = 12;
+pub const EFAULT: i32 = 14;
 pub const EBUSY: i32 = 16;
 pub const EINVAL: i32 = 22;
 pub const EAGAIN: i32 = 35;
@@ -54,7 +55,17 @@ pub struct State {
     pub gids: Vec<GidEntry>,
     pub lock_limit: Option<u64>,
     pub missing_features: Features,
+    pub vendor_id: u32,
+    pub pci_vendor: Option<u32>,
+    pub completion_vectors: i32,
+    pub is_scatter_to_cqe_off: bool,
     pub lacks_uc: bool,
+    /// As bnxt_re, it refuses a queue pair without setting errno.
+    pub refuses_silently: bool,
+    /// As hns, it grants at most this many inline bytes, and refuses a send with more.
+    pub lowers_inline_to: Option<u32>,
+    /// As mana, it takes inline bytes for an entry with a key.
+    pub ignores_inline: bool,
     pub lacks_dmabufs: bool,
     pub max_inline: u32,
     pub inherited: bool,
@@ -65,6 +76,7 @@ pub struct State {
 
     /// The rights of the latest registration.
     pub access: i32,
+    pub address: usize,
     pub iova: Option<u64>,
     /// The descriptor, the offset and the length.
     pub dmabuf: Option<(i32, u64, usize)>,
@@ -79,6 +91,8 @@ pub struct State {
     pub cqs: Vec<*mut ibv_cq>,
     pub qps: Vec<*mut ibv_qp>,
     pub srqs: Vec<*mut ibv_srq>,
+    /// The completion vector of each queue.
+    pub vectors: Vec<i32>,
     /// The `solicited_only` of each arming.
     pub armings: Vec<i32>,
     pub fired: VecDeque<*mut ibv_cq>,
@@ -133,6 +147,7 @@ impl Shim for FakeShim {
             EPERM => Errno::NotPermitted,
             EIO => Errno::DeviceGone,
             ENOMEM => Errno::NoRoom,
+            EFAULT => Errno::BadAddress,
             EBUSY => Errno::Busy,
             EINVAL => Errno::Invalid,
             EAGAIN => Errno::TryAgain,
@@ -145,6 +160,18 @@ impl Shim for FakeShim {
 
     fn rate(&self, _: PortNumber) -> Option<LinkRate> {
         with(|state| state.system_rate)
+    }
+
+    fn pci_vendor(&self) -> Option<u32> {
+        with(|state| state.pci_vendor)
+    }
+
+    fn is_scatter_to_cqe_off(&self) -> bool {
+        with(|state| state.is_scatter_to_cqe_off)
+    }
+
+    fn spreads_interrupts(&self) -> bool {
+        true
     }
 
     fn restrict(&self, capabilities: &mut Capabilities) {
