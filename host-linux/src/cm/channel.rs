@@ -219,6 +219,7 @@ impl RdmaCm {
             destination: Gid::new(if rtr.ah_attr.is_global == 0 { gids.dgid.raw } else { rtr.ah_attr.grh.dgid.raw }),
             lid: Lid(rtr.ah_attr.dlid),
             service_level: rtr.ah_attr.sl,
+            traffic_class: rtr.ah_attr.grh.traffic_class,
             pkey_index: init.pkey_index,
             mtu: Mtu::from_bytes(128 << rtr.path_mtu.clamp(1, 5)).unwrap_or_default(),
             peer_qpn: Qpn::new(rtr.dest_qp_num),

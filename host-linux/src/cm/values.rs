@@ -58,6 +58,8 @@ pub struct Route {
     pub lid: Lid,
     /// The path's InfiniBand service level.
     pub service_level: u8,
+    /// The path's traffic class. On RoCE it is the caller's `default_roce_tos`, unless that has set another.
+    pub traffic_class: u8,
     /// The slot of the path's partition.
     pub pkey_index: u16,
     /// The path MTU.

@@ -60,7 +60,7 @@ impl RdmaManager {
         options: &ConnectOptions,
     ) -> Result<Agreement> {
         let mut local = self.describe(device, id, qp, options)?;
-        let mut peer = local;
+        let (mut peer, mut options) = (local, *options);
         (peer.max_dest_rd_atomic, peer.max_rd_atomic) = (allowed.own, allowed.peer);
         let agreement = if self.is_iwarp {
             // There is no path, and the peer's queue pair has no number. Some drivers tell no depths.
@@ -77,9 +77,13 @@ impl RdmaManager {
             (peer.qpn, peer.lid) = (route.peer_qpn, route.lid);
             let mut agreement = negotiate(&local, &peer)?;
             (agreement.service_level, agreement.pkey_index) = (route.service_level, Some(route.pkey_index));
+            // A site puts rdma_cm's connections into its lossless class this way.
+            if options.traffic_class == 0 {
+                options.traffic_class = route.traffic_class;
+            }
             agreement
         };
-        establish(device, qp, &agreement, options)?;
+        establish(device, qp, &agreement, &options)?;
         Ok(agreement)
     }
 }
