@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use verbcore_core::ibv::{Driver, IbvConfig, IbvDevice, Limits};
+use verbcore_core::ibv::{Driver, IbvConfig, IbvDevice, Limits, Provider};
 use verbcore_core::qp::{Access, Path, QpAttrs};
 use verbcore_core::types::{GidEntry, PKey, Port, PortNumber, RemoteAddress};
 use verbcore_core::verbs::{
@@ -36,11 +36,24 @@ impl VerbsDevice {
     pub(super) fn new(driver: Driver, gids: GidTables) -> Result<Self, OpenError> {
         let storage = sys::reserve(LIMITS.storage_size()).map_err(OpenError::os("reserve the device's tables"))?;
         let config = IbvConfig::new(LIMITS, RandomState::new().hash_one(()) as u32);
-        let mut device = IbvDevice::in_memory(storage, &config, driver, Linux::new(gids)).map_err(OpenError::Device)?;
+        let device = IbvDevice::in_memory(storage, &config, driver, Linux::new(gids)).map_err(OpenError::Device)?;
         let descriptor = sys::watch(device.descriptors()).map_err(OpenError::os("watch the device's events"))?;
-        // A device that has no room for a queue can still show its ports. The first real queue says why.
-        _ = device.probe();
         Ok(Self { device, descriptor })
+    }
+
+    pub(super) fn probe(&mut self) {
+        // A device that has no room for a queue can still show its ports. The first real queue says why.
+        _ = self.device.probe();
+    }
+
+    /// Whose driver it has.
+    pub fn provider(&self) -> Provider {
+        self.device.provider()
+    }
+
+    /// See [`IbvDevice::places_writes_in_order`].
+    pub fn places_writes_in_order(&self, qp: Qp) -> bool {
+        self.device.places_writes_in_order(qp)
     }
 
     /// Is readable while a completion event or an asynchronous event waits. It closes on exec.

@@ -2,25 +2,52 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::{Cell, OnceCell};
 use std::fs;
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
+use std::time::{Duration, Instant};
 
-use if_addrs::IfAddr;
+use if_addrs::{IfAddr, Interface};
 use verbcore_core::ibv::sys::{ibv_context, ibv_gid_entry};
 use verbcore_core::types::{Gid, GidEntry, Name, PortNumber, RoceVersion};
 
-use super::symbols::QueryGid;
+use super::symbols::{QueryGid, QueryGidTable};
 use super::{sys, sysfs};
 
 const IBV_GID_TYPE_ROCE_V1: u32 = 1;
 const IBV_GID_TYPE_ROCE_V2: u32 = 2;
 
+/// More entries than a device's ports have in use. A longer table is read slot by slot.
+const MOST_ENTRIES: usize = 1024;
+/// A reader that pauses for longer between two slots gets a new look at the table.
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+/// libibverbs' calls on one context.
+#[derive(Clone, Copy)]
+pub(super) struct Queries {
+    pub slot: QueryGid,
+    pub table: Option<QueryGidTable>,
+    pub context: NonNull<ibv_context>,
+}
+
 pub(super) struct GidTables {
-    query: Option<(QueryGid, NonNull<ibv_context>)>,
+    queries: Option<Queries>,
     /// The device's folder in sysfs.
     pub folder: PathBuf,
+    scan: Cell<Option<Scan>>,
+}
+
+/// What a reader shares while it goes through a port's slots in order. Most of the 255 are empty, and each would cost
+/// a system call.
+struct Scan {
+    /// The slot that goes on with it, and until when.
+    next: (PortNumber, u8),
+    expires: Instant,
+    /// The entries in use, if the library gave them at once.
+    table: Option<Vec<ibv_gid_entry>>,
+    addresses: OnceCell<Vec<Interface>>,
 }
 
 // SAFETY: a libibverbs context belongs to no thread.
@@ -29,14 +56,41 @@ unsafe impl Send for GidTables {}
 impl GidTables {
     /// # Safety
     ///
-    /// The context is of the function's library, and is open whenever `entry` is called.
-    pub unsafe fn new(query: Option<(QueryGid, NonNull<ibv_context>)>, folder: PathBuf) -> Self {
-        Self { query, folder }
+    /// The context is of the functions' library, and is open whenever an entry is read.
+    pub unsafe fn new(queries: Option<Queries>, folder: PathBuf) -> Self {
+        Self { queries, folder, scan: Cell::new(None) }
     }
 
     pub fn entry(&self, port: PortNumber, index: u8) -> Option<GidEntry> {
-        let mut entry = match self.query {
-            Some((query, context)) => {
+        let now = Instant::now();
+        let scan = self.scan.take().filter(|scan| scan.next == (port, index) && now < scan.expires);
+        let scan = scan.unwrap_or_else(|| {
+            let table = if index == 0 { self.table() } else { None };
+            Scan { next: (port, index), expires: now, table, addresses: OnceCell::new() }
+        });
+        let entry = match &scan.table {
+            Some(table) => {
+                let raw = table.iter().find(|raw| (raw.port_num, raw.gid_index) == (port.0.into(), index.into()));
+                raw.map(|raw| from_library(index, raw)).filter(is_filled)
+            }
+            None => self.bare_entry(port, index),
+        };
+        let entry = entry.map(|mut entry| {
+            let addresses = || scan.addresses.get_or_init(|| if_addrs::get_if_addrs().unwrap_or_default());
+            entry.prefix_length =
+                entry.interface.as_ref().and_then(|name| prefix_length(addresses(), name, entry.slot.gid));
+            entry.interface = entry.interface.or_else(|| sysfs::ipoib_interface(&self.folder, port));
+            entry
+        });
+        let expires = Instant::now() + LONGEST_PAUSE;
+        self.scan.set(index.checked_add(1).map(|next| Scan { next: (port, next), expires, ..scan }));
+        entry
+    }
+
+    /// With no prefix length, and no IPoIB interface.
+    pub fn bare_entry(&self, port: PortNumber, index: u8) -> Option<GidEntry> {
+        match self.queries {
+            Some(Queries { slot: query, context, .. }) => {
                 let (mut raw, size) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
                 // SAFETY: the context is open, and `raw` has the size that is passed.
                 let code = unsafe { query(context.as_ptr(), port.0.into(), index.into(), &raw mut raw, 0, size) };
@@ -44,11 +98,21 @@ impl GidTables {
             }
             None => from_sysfs(&self.folder.join(format!("ports/{port}")), index),
         }
-        .filter(|entry| entry.slot.gid != Gid::default())?;
-        entry.prefix_length = entry.interface.as_ref().and_then(|name| prefix_length(name, entry.slot.gid));
-        entry.interface = entry.interface.or_else(|| sysfs::ipoib_interface(&self.folder, port));
-        Some(entry)
+        .filter(is_filled)
     }
+
+    fn table(&self) -> Option<Vec<ibv_gid_entry>> {
+        let Queries { table: query, context, .. } = self.queries?;
+        let mut table = vec![ibv_gid_entry::default(); MOST_ENTRIES];
+        // SAFETY: the context is open, and there is room for that many entries of that size.
+        let count = unsafe { query?(context.as_ptr(), table.as_mut_ptr(), table.len(), 0, size_of::<ibv_gid_entry>()) };
+        table.truncate(count.try_into().ok()?);
+        Some(table)
+    }
+}
+
+fn is_filled(entry: &GidEntry) -> bool {
+    entry.slot.gid != Gid::default()
 }
 
 fn from_library(index: u8, raw: &ibv_gid_entry) -> GidEntry {
@@ -75,11 +139,10 @@ fn from_sysfs(port: &Path, index: u8) -> Option<GidEntry> {
     Some(entry)
 }
 
-fn prefix_length(interface: &Name, gid: Gid) -> Option<u8> {
+fn prefix_length(addresses: &[Interface], interface: &Name, gid: Gid) -> Option<u8> {
     // An IPv4 address may carry a label, such as eth0:1.
     let on_interface = |name: &str| name.split(':').next() == Some(interface.as_str());
-    let mut addresses = if_addrs::get_if_addrs().ok()?.into_iter();
-    Some(match addresses.find(|address| address.ip() == gid.to_ip() && on_interface(&address.name))?.addr {
+    Some(match &addresses.iter().find(|address| address.ip() == gid.to_ip() && on_interface(&address.name))?.addr {
         IfAddr::V4(address) => address.prefixlen,
         IfAddr::V6(address) => address.prefixlen,
     })
@@ -96,7 +159,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         }
-        GidTables { query: None, folder }
+        GidTables { queries: None, folder, scan: Cell::new(None) }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use verbcore_core::ibv::DeviceList;
 use verbcore_core::ibv::sys::ibv_device;
 use verbcore_core::types::Name;
 
-use super::gids::GidTables;
+use super::gids::{GidTables, Queries};
 use super::symbols::Symbols;
 use super::{OpenError, VerbsDevice};
 
@@ -46,6 +46,13 @@ impl Library {
 
     /// Opens a device.
     pub fn open(&self, name: &Name) -> Result<VerbsDevice, OpenError> {
+        let mut device = self.open_to_query(name)?;
+        device.probe();
+        Ok(device)
+    }
+
+    /// The same, to read only its ports. It creates no queue pair to try the device, so its capabilities are a guess.
+    pub fn open_to_query(&self, name: &Name) -> Result<VerbsDevice, OpenError> {
         let list = self.list()?;
         let Some(device) = list.iter().find(|device| device.name() == *name) else {
             return Err(no_device(Some(name), names(&list)));
@@ -62,7 +69,11 @@ impl Library {
 
         let driver =
             list.open(name).ok_or_else(io::Error::last_os_error).map_err(OpenError::os("open the RDMA device"))?;
-        let query = self.symbols.query_gid.map(|query| (query, driver.context()));
+        let query = self.symbols.query_gid.map(|slot| Queries {
+            slot,
+            table: self.symbols.query_gid_table,
+            context: driver.context(),
+        });
         // SAFETY: the tables go into the device that owns the driver, and are used only through it.
         let gids = unsafe { GidTables::new(query, to_path(&device.ibdev_path)) };
         VerbsDevice::new(driver, gids)

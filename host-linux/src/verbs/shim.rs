@@ -22,6 +22,22 @@ impl Shim for Linux {
         self.gids.entry(port, index)
     }
 
+    fn bare_gid(&self, port: PortNumber, index: u8) -> Option<GidEntry> {
+        self.gids.bare_entry(port, index)
+    }
+
+    fn pci_vendor(&self) -> Option<u32> {
+        sysfs::pci_vendor(&self.gids.folder)
+    }
+
+    fn is_scatter_to_cqe_off(&self) -> bool {
+        std::env::var_os("MLX5_SCATTER_TO_CQE").is_some_and(|value| value == "0")
+    }
+
+    fn spreads_interrupts(&self) -> bool {
+        true
+    }
+
     fn rate(&self, port: PortNumber) -> Option<LinkRate> {
         sysfs::rate(&self.gids.folder, port)
     }

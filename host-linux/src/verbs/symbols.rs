@@ -12,6 +12,7 @@ use verbcore_core::ibv::sys::{ibv_context, ibv_gid_entry};
 use super::OpenError;
 
 pub(super) type QueryGid = unsafe extern "C" fn(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+pub(super) type QueryGidTable = unsafe extern "C" fn(*mut ibv_context, *mut ibv_gid_entry, usize, u32, usize) -> isize;
 
 const IBV_FORK_DISABLED: c_int = 0;
 
@@ -19,8 +20,9 @@ const IBV_FORK_DISABLED: c_int = 0;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Symbols {
     pub functions: Functions,
-    /// Older rdma-core lacks it.
+    /// Older rdma-core lacks these two.
     pub query_gid: Option<QueryGid>,
+    pub query_gid_table: Option<QueryGidTable>,
     fork_init: Option<unsafe extern "C" fn() -> c_int>,
     fork_status: Option<unsafe extern "C" fn() -> c_int>,
 }
@@ -54,6 +56,7 @@ impl Symbols {
                 functions: Functions::resolve(libc::__errno_location, common)
                     .map_err(|name| OpenError::NoLibrary { reason: format!("it has no {name}") })?,
                 query_gid: std::mem::transmute(find(library, "_ibv_query_gid_ex")),
+                query_gid_table: std::mem::transmute(find(library, "_ibv_query_gid_table")),
                 fork_init: std::mem::transmute(find(library, "ibv_fork_init")),
                 fork_status: std::mem::transmute(find(library, "ibv_is_fork_initialized")),
             })

@@ -26,3 +26,8 @@ pub(super) fn ipoib_interface(device: &Path, port: PortNumber) -> Option<Name> {
     // A partition's interface, such as `ib0.8001`, sorts after its parent.
     of_port.map(|entry| Name::new(&entry.file_name().to_string_lossy())).min()
 }
+
+/// From words such as `0x1414`.
+pub(super) fn pci_vendor(device: &Path) -> Option<u32> {
+    u32::from_str_radix(read(&device.join("device/vendor"))?.strip_prefix("0x")?, 16).ok()
+}

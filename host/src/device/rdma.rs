@@ -31,7 +31,11 @@ impl Library {
     }
 
     pub fn ports(&self, device: &Name) -> Result<Vec<PortInfo>> {
-        ports::of_device(&*self.open(device)?.device)
+        match self {
+            #[cfg(target_os = "linux")]
+            Self::Verbs(library) => ports::of_device(&library.open_to_query(device).map_err(explain_verbs)?),
+            Self::Thunderbolt(_) => ports::of_device(&*self.open(device)?.device),
+        }
     }
 
     /// The ports of every device.
