@@ -78,6 +78,7 @@ extern "C" fn in_child() {
 
 /// While this lives, a child closes the socket, which would keep a dead parent looking alive.
 /// Drop it before the socket.
+#[derive(Debug)]
 pub(crate) struct CloseInChild(RawFd);
 
 impl CloseInChild {

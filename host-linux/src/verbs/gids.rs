@@ -63,9 +63,10 @@ impl GidTables {
 
     pub fn entry(&self, port: PortNumber, index: u8) -> Option<GidEntry> {
         let now = Instant::now();
-        let scan = self.scan.take().filter(|scan| scan.next == (port, index) && now < scan.expires);
-        let scan = scan.unwrap_or_else(|| {
-            let table = if index == 0 { self.table() } else { None };
+        let scan = self.scan.take().filter(|scan| scan.next == (port, index));
+        let is_in_order = index == 0 || scan.is_some();
+        let scan = scan.filter(|scan| now < scan.expires).unwrap_or_else(|| {
+            let table = if is_in_order { self.table() } else { None };
             Scan { next: (port, index), expires: now, table, addresses: OnceCell::new() }
         });
         let entry = match &scan.table {

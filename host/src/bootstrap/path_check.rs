@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use verbcore_core::connect::{ConnectOptions, Endpoint, HandshakeError, PathProbe, ProbeStep, Role, choose_pair};
-use verbcore_core::gid::{Filter, rank};
+use verbcore_core::gid::{Filter, Pair, rank};
 use verbcore_core::types::{Gid, GidSlot, Instant, LinkLayer, Mtu, PortNumber};
 use verbcore_core::verbs::Device;
 
@@ -17,6 +17,8 @@ use crate::{Links, PortInfo, os};
 
 const UDP: u8 = 1;
 const TCP: u8 = 2;
+/// How many pairs of GIDs a [`Peer`](crate::Peer) probes.
+const ATTEMPTS: u8 = 4;
 
 /// The two ends of a stream, as one side sees them: its own first.
 pub(crate) type StreamEnds = Option<[IpAddr; 2]>;
@@ -37,13 +39,24 @@ pub(crate) struct PathSpec {
 
 /// The place among `ours` of the port that a first attempt will send from, and its GID.
 pub(crate) fn first_source(ours: &[PortInfo], theirs: &[PortInfo], role: Role) -> Option<(usize, GidSlot)> {
-    let end = match role {
-        Role::Listener => choose_pair(ours, theirs, 0).ok().map(|(pair, _)| pair.local),
-        Role::Caller => choose_pair(theirs, ours, 0).ok().and_then(|(pair, _)| pair.peer),
-    };
     // The peer may have changed to its software device since it told its ports.
-    let end = end.or_else(|| rank(ours, None, &Filter::default()).ok().map(|ranking| ranking.best().local))?;
-    Some((end.port, end.slot))
+    let best = || rank(ours, None, &Filter::default()).ok().map(|ranking| ranking.best().local);
+    sources(ours, theirs, role).next().or_else(|| best().map(|end| (end.port, end.slot)))
+}
+
+/// The same for each attempt in turn. Both sides have as many.
+pub(crate) fn sources<'a>(
+    ours: &'a [PortInfo],
+    theirs: &'a [PortInfo],
+    role: Role,
+) -> impl Iterator<Item = (usize, GidSlot)> {
+    let (listener, caller) = if role == Role::Listener { (ours, theirs) } else { (theirs, ours) };
+    let pair = move |failed| choose_pair(listener, caller, failed).ok().map(|(pair, _)| pair);
+    // After the last pair the first comes again.
+    let first = pair(0);
+    let later = (1..ATTEMPTS).map_while(move |failed| pair(failed).filter(|pair| Some(*pair) != first));
+    let own_end = move |pair: Pair| if role == Role::Listener { Some(pair.local) } else { pair.peer };
+    first.into_iter().chain(later).filter_map(own_end).map(|end| (end.port, end.slot))
 }
 
 /// What one side tells the other first.

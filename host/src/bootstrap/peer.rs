@@ -9,12 +9,12 @@ use std::time::Duration;
 use verbcore_core::connect::{FrameKind, HandshakeError, Role};
 
 use super::greeting::Greeting;
-use super::path_check::Route;
-use super::queue_pair::RouteQuestion;
+use super::queue_pair::{Finding, RouteQuestion};
 use super::readiness::Readiness;
 use super::tcp::{DEFAULT_PORT, Stream};
 use crate::device::ports;
 use crate::device::select::{self, Preferred};
+use crate::fork::CloseInChild;
 use crate::link::Lane;
 use crate::time::Deadline;
 use crate::words::{LONGEST_REASON, printable};
@@ -28,12 +28,14 @@ const MOST_UNREAD: usize = 64;
 /// Both sides make the same calls in the same order. Each waits at most [`Options::timeout`].
 #[derive(Debug)]
 pub struct Peer {
+    /// It is dropped before the stream.
+    inherited: Option<CloseInChild>,
     pub(crate) stream: Stream,
     pub(crate) role: Role,
     pub(crate) options: Options,
     /// That of the last queue pair on the tcp link.
     pub(super) last_lane: Lane,
-    pub(super) last_route: Option<(RouteQuestion, Route)>,
+    pub(super) last_route: Option<(RouteQuestion, Finding)>,
     /// It is made when the program asks for a descriptor.
     readiness: OnceLock<Option<Readiness>>,
 }
@@ -43,6 +45,7 @@ impl Peer {
         note!(Info, "met the peer at {}", stream.peer);
         stream.limit_silence(options.peer_timeout);
         Self {
+            inherited: None,
             stream,
             role,
             options: options.clone(),
@@ -78,6 +81,12 @@ impl Peer {
             stream.await_input(deadline)?;
         }
         Ok(Self::new(stream, role, options))
+    }
+
+    /// Makes a forked child close the stream, so that it ends with this process.
+    #[doc(hidden)]
+    pub fn close_in_children(&mut self) {
+        self.inherited.get_or_insert_with(|| CloseInChild::new(&self.stream.descriptor));
     }
 
     /// The other side's TCP address, or `None` on a stream of your own.

@@ -11,7 +11,7 @@ use verbcore_core::connect::{
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Device, Qp};
 
-use super::path_check::{CheckStep, Obstacle, PathCheck, PathSpec, Route, announce, first_source};
+use super::path_check::{CheckStep, Obstacle, PathCheck, PathSpec, Route, announce, first_source, sources};
 use super::peer::Peer;
 use crate::device::ports;
 use crate::link::{Lane, Tunnel};
@@ -30,11 +30,20 @@ pub(super) struct RouteQuestion {
     connect: ConnectOptions,
 }
 
+/// The result of a path check.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Finding {
+    route: Route,
+    /// How many better pairs of GIDs were silent.
+    passed_over: u8,
+}
+
 /// What has been settled so far.
 struct Setup<'a> {
     device: &'a mut dyn Device,
     qp: Qp,
     options: &'a ConnectOptions,
+    passed_over: u8,
     /// For the tcp link.
     tunnel: Option<(Arc<Tunnel>, Lane)>,
     local: Option<Endpoint>,
@@ -46,6 +55,7 @@ impl Peer {
     /// Connects an RC or UC queue pair, in RESET or INIT, to the one that the other side passes.
     ///
     /// It uses the best pair from the two GID tables as they are now, and the largest MTU that passes between them.
+    /// If a probe finds that pair silent, it takes the first of the next three that is not.
     /// Where UDP does not pass, two [`Context`]s on the software device take the tcp link. When it returns, both queue
     /// pairs are in RTS. If one side fails, the other gets its reason.
     pub fn connect_qp(&mut self, device: &mut dyn Device, qp: Qp, options: &ConnectOptions) -> Result<Agreement> {
@@ -55,12 +65,13 @@ impl Peer {
         let mut table = PeerTable::new(&mut storage, &config)?;
         let (peer, options) =
             (table.add(1.into())?, self.options.connect_defaults(self.options.peer_timeout).fill(options));
-        let route = self.find_route(device, options)?;
+        let Finding { route, passed_over } = self.find_route(device, options)?;
         let options = &route.fit(options);
         let tunnel = matches!(route, Route::Tcp(_)).then(|| self.open_lane()).transpose()?;
-        let mut setup = Setup { device, qp, options, tunnel, local: None, callers_source: None, agreement: None };
+        let mut setup =
+            Setup { device, qp, options, passed_over, tunnel, local: None, callers_source: None, agreement: None };
         let mut actions = if self.role == Role::Caller { table.connect(NOW, peer) } else { Actions::default() };
-        let mut body = Vec::new();
+        let (mut body, own_ports) = (Vec::new(), self.own_ports(setup.device).unwrap_or_default());
         loop {
             for action in actions {
                 if let (Action::Probe(_), Some(agreement)) = (action, setup.agreement) {
@@ -80,7 +91,6 @@ impl Peer {
                     Err(error) => return Err(self.explain(table.abort(NOW, peer, Reason::SetupFailed), error)),
                 }
             }
-            let own_ports = self.own_ports(setup.device).unwrap_or_default();
             let message = self.receive_frame(FrameKind::Signal, self.options.timeout, &own_ports)?;
             let (signal, rest) = Signal::parse(&message).map_err(|error| self.stream.refuse(error))?;
             if let Step::Reject(reason) = signal.step() {
@@ -97,7 +107,7 @@ impl Peer {
         Ok((self.stream.tunnel().inspect_err(|error| _ = self.reject(&error.to_string()))?, self.last_lane))
     }
 
-    fn find_route(&mut self, device: &mut dyn Device, connect: ConnectOptions) -> Result<Route> {
+    fn find_route(&mut self, device: &mut dyn Device, connect: ConnectOptions) -> Result<Finding> {
         let context = Context::of(device);
         let (mut links, may_probe) = (context.as_ref().map_or(Links::DIRECT, Context::links), context.is_some());
         links.tcp &= self.options.links.tcp;
@@ -120,17 +130,32 @@ impl Peer {
             return Ok(self.last_route.insert(known).1);
         }
         let theirs = ports::parse(theirs).map_err(|error| self.stream.refuse(error))?;
-        let (place, source) = first_source(&ours, &theirs, self.role).unwrap_or((0, ours[0].gids[0].slot));
-        let (port, stream, timeout) = (ours[place].number, self.stream.ends(), self.options.timeout);
-        let mut check = PathCheck::new(device, PathSpec { port, source, links, may_probe, stream, connect, timeout });
-        let route = self.run_check(&mut check, device);
-        check.destroy(device);
-        let route = route.inspect(|route| announce(*route, self.stream.peer))?;
-        self.last_route = question.zip(Some(route).filter(|route| !matches!(route, Route::Blocked(_))));
+        let (role, stream, timeout) = (self.role, self.stream.ends(), self.options.timeout);
+        let mut check_from = |(place, source): (usize, _)| {
+            let spec = PathSpec { port: ours[place].number, source, links, may_probe, stream, connect, timeout };
+            let mut check = PathCheck::new(device, spec);
+            let route = self.run_check(&mut check, device);
+            check.destroy(device);
+            route
+        };
+        let route = check_from(first_source(&ours, &theirs, role).unwrap_or((0, ours[0].gids[0].slot)))?;
+        let mut finding = Finding { route, passed_over: 0 };
+        if matches!(route, Route::Blocked(Obstacle::Silence(_))) {
+            for (passed_over, source) in (0..).zip(sources(&ours, &theirs, role)).skip(1) {
+                if let route @ Route::Direct(Some(_)) = check_from(source)? {
+                    note!(Warn, "the best pair of GIDs does not reach the peer, so {} is used", source.1.gid);
+                    finding = Finding { route, passed_over };
+                    break;
+                }
+            }
+        }
+        let route = finding.route;
+        announce(route, self.stream.peer);
+        self.last_route = question.zip(Some(finding).filter(|_| !matches!(route, Route::Blocked(_))));
         // A switch may treat a NIC's datagrams otherwise than its connections, so silence alone proves nothing there.
         let is_software = [&ours, &theirs].map(|ports| ports.iter().all(|port| port.device.as_str() == "soft"));
         let is_certain = is_software == [true; 2] || !matches!(route, Route::Blocked(Obstacle::Silence(_)));
-        route.failure().filter(|_| is_certain).map_or(Ok(route), |explanation| {
+        route.failure().filter(|_| is_certain).map_or(Ok(finding), |explanation| {
             Err(Error::Disconnected { reason: Reason::NoTraffic, explanation, abort_code: None })
         })
     }
@@ -168,7 +193,8 @@ impl Peer {
             }
             Action::Accept(_, failed) => {
                 let ours = self.own_ports(device)?;
-                let (pair, source) = choose_pair(&ours, &ports::parse(body).map_err(refuse)?, failed)?;
+                let (pair, source) =
+                    choose_pair(&ours, &ports::parse(body).map_err(refuse)?, failed.saturating_add(setup.passed_over))?;
                 pair.warnings().for_each(|warning| note!(Warn, "{warning}"));
                 let (port, slot) = (ours[pair.local.port].number, pair.local.slot);
                 setup.local = Some(Endpoint::describe(device, qp, port, slot, os::random_psn()?, options)?);
@@ -195,7 +221,8 @@ impl Peer {
     }
 
     fn own_ports(&self, device: &dyn Device) -> Result<Vec<PortInfo>> {
-        let (ports, filter) = (ports::of_device(device)?, self.options.filter());
+        let ports = Context::of(device).map_or_else(|| ports::of_device(device), |context| context.ports())?;
+        let filter = self.options.filter();
         // The program may bring a device other than those that the options name.
         let is_named = ports.iter().any(|port| port.gids.iter().any(|entry| filter.admits(port, entry)));
         let mut ports = ports::offer(ports, if is_named { &filter } else { &self.options.gid_filter })?;
