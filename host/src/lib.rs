@@ -64,6 +64,8 @@ pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 /// What the `verbcore` command, the NCCL plugin, the drop-in libraries and the benchmark share with this crate. It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
+    pub use verbcore_core::ibv::Provider;
+
     pub use crate::bootstrap::address::{numeric_address, source_towards};
     pub use crate::bootstrap::tcp::Stream;
     pub use crate::device::soft::software_config;
@@ -72,7 +74,7 @@ pub mod internal {
     pub use crate::link::{SHARE_FORMS, parse_share};
     pub use crate::memory::allocate_private;
     pub use crate::os::{random, random_psn};
-    pub use crate::reactor::LazyReactor;
+    pub use crate::thread::Thread;
     pub use crate::time::Deadline;
     #[cfg(target_os = "linux")]
     pub use crate::{

@@ -15,9 +15,11 @@ const STACK: usize = 2 << 20;
 type Work = Box<dyn FnOnce() + Send>;
 
 /// It runs on if this is dropped.
-pub(crate) struct Thread(libc::pthread_t);
+#[derive(Debug)]
+pub struct Thread(libc::pthread_t);
 
 impl Thread {
+    /// A panic ends only the thread.
     pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         stay_loaded();
         let work = Box::into_raw(Box::<Work>::new(Box::new(work)));

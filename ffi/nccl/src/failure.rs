@@ -1,9 +1,9 @@
 //! NCCL's results, and the words that go with them.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::ErrorKind;
 
-use verbcore::Error;
+use verbcore::{Error, verbs};
 
 /// `ncclResult_t`.
 #[repr(C)]
@@ -21,27 +21,24 @@ pub enum Status {
 pub struct Failure {
     pub status: Status,
     pub cause: String,
-    /// What an abort tells the peer's plugin: [`TOO_LARGE`], or 0.
-    pub abort_code: u16,
+    /// Whether a send exceeds its receive. Both ranks report that as wrong usage.
+    pub is_too_large: bool,
 }
-
-/// A send exceeds its receive. Both ranks report that as wrong usage.
-const TOO_LARGE: u16 = 1;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 impl Failure {
     pub fn new(status: Status, cause: impl Display) -> Self {
-        Self { status, cause: cause.to_string(), abort_code: 0 }
+        Self { status, cause: cause.to_string(), is_too_large: false }
     }
 
     pub fn too_large(cause: impl Display) -> Self {
-        Self { abort_code: TOO_LARGE, ..Self::new(Status::InvalidUsage, cause) }
+        Self { is_too_large: true, ..Self::new(Status::InvalidUsage, cause) }
     }
 
-    /// Adds the cure, which does not fit an abort.
+    /// Adds the cure, which each rank does for itself.
     pub fn with_cure(mut self) -> Self {
-        if self.abort_code == TOO_LARGE {
+        if self.is_too_large {
             self.cause += "; check that all ranks make the same calls, with the same sizes and NCCL settings";
         }
         self
@@ -49,6 +46,14 @@ impl Failure {
 
     pub fn argument(cause: impl Display) -> Self {
         Self::new(Status::InvalidArgument, cause)
+    }
+
+    pub fn out_of_step() -> Self {
+        Self::new(Status::RemoteError, "the peer broke the plugin's protocol")
+    }
+
+    pub fn bug() -> Self {
+        Self::new(Status::InternalError, "verbcore has a bug")
     }
 
     /// Says what it happened to.
@@ -61,7 +66,6 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         use ErrorKind::{ConnectionRefused, HostUnreachable, TimedOut};
         let status = match &error {
-            Error::Disconnected { abort_code: Some(TOO_LARGE), .. } => return Self::too_large(error),
             Error::Disconnected { .. }
             | Error::Closed { .. }
             | Error::Rejected { .. }
@@ -74,5 +78,35 @@ impl From<Error> for Failure {
             _ => Status::SystemError,
         };
         Self::new(status, error)
+    }
+}
+
+impl From<verbs::Error> for Failure {
+    fn from(error: verbs::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl From<verbs::PostError> for Failure {
+    fn from(error: verbs::PostError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+/// For a completion that has failed.
+impl From<verbs::Status> for Failure {
+    fn from(status: verbs::Status) -> Self {
+        use verbs::Status::{LocalLength, LocalOperation, LocalProtection, Other, RetryExceeded};
+        match status {
+            RetryExceeded => Self::new(Status::RemoteError, format_args!("the peer has stopped answering: {status}")),
+            LocalLength | LocalOperation | LocalProtection | Other(_) => Self::new(Status::SystemError, status),
+            _ => Self::new(Status::RemoteError, status),
+        }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
     }
 }

@@ -6,17 +6,21 @@
 //! |---|---|
 //! | `abi` | the five exported tables, and every pointer that NCCL passes |
 //! | `plugin` | the calls, and the objects behind NCCL's handles |
-//! | `comm` | NCCL's requests on one `verbcore::Connection` |
-//! | `pairing` | connections that are on their way |
-//! | `network`, `rendezvous` | the devices that the variables choose; the listen handle |
-//! | `logger`, `table`, `failure` | NCCL's logger; numbered objects; results |
+//! | `network` | the devices that the variables choose |
+//! | `comm`, `pairing` | NCCL's requests on one connection; connections that are on their way |
+//! | `link`, `rendezvous` | a connection's queue pair and stream; the listen handle |
+//! | `nic` | an open port, what it can do, and its registrations |
+//! | `logger`, `table`, `failure`, `sync` | NCCL's logger; numbered objects; results; locks |
 
 mod abi;
 mod comm;
 mod failure;
+mod link;
 mod logger;
 mod network;
+mod nic;
 mod pairing;
 mod plugin;
 mod rendezvous;
+mod sync;
 mod table;

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::c_int;
-use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use verbcore::{Acceptor, Connection};
-
-use crate::comm::{Comm, Direction};
+use crate::comm::Comm;
 use crate::failure::{Failure, Result, Status};
+use crate::link::{Direction, Link};
 use crate::network::Network;
 use crate::pairing::{Call, Listener};
-use crate::rendezvous::{Rendezvous, Secret};
+use crate::rendezvous::Rendezvous;
+use crate::sync::lock;
 use crate::table::{Handle, Key, Table};
 
 /// What a communicator sets. Before version 11 it has no handle.
@@ -25,7 +24,7 @@ pub struct Communicator {
 #[derive(Clone)]
 enum Object {
     Communicator,
-    Listener(Arc<Mutex<Listener>>),
+    Listener(Arc<Listener>),
     Comm(Arc<Mutex<Comm>>),
 }
 
@@ -36,11 +35,6 @@ static NETWORK: Mutex<Option<Arc<Network>>> = Mutex::new(None);
 /// It is locked only to find, add or remove one, so that connections do not wait for each other.
 static OBJECTS: RwLock<Table<Object>> = RwLock::new(Table::new());
 static CALLS: Mutex<BTreeMap<Arguments, Call>> = Mutex::new(BTreeMap::new());
-
-/// A panic was reported by the call that met it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn add(object: Object) -> Handle {
     Handle::of(OBJECTS.write().unwrap_or_else(PoisonError::into_inner).insert(object))
@@ -101,37 +95,31 @@ pub fn finalize(handle: Handle) -> Result<()> {
 }
 
 pub fn listen(communicator: Communicator, device: c_int) -> Result<(Rendezvous, Handle)> {
-    let (network, mut secret) = (network()?, Secret::default());
-    getrandom::fill(&mut secret).map_err(|error| Failure::new(Status::SystemError, error).of("no random bytes"))?;
-    let options = network.options(device, communicator.traffic_class, &secret)?;
-    let acceptor = Acceptor::bind(&SocketAddr::new(network.address, 0).to_string(), &options)?;
-    let rendezvous = Rendezvous { address: acceptor.address(), secret };
-    Ok((rendezvous, add(Object::Listener(Arc::new(Mutex::new(Listener::new(acceptor)))))))
+    let listener = network()?.listen(device, communicator.traffic_class)?;
+    Ok((listener.rendezvous(), add(Object::Listener(Arc::new(listener)))))
 }
 
 pub fn connect(communicator: Communicator, device: c_int, to: Rendezvous) -> Result<Option<Handle>> {
     let mut calls = lock(&CALLS);
     let outcome = match calls.entry((communicator.handle, device, to)) {
         Entry::Vacant(place) => {
-            let options = network()?.options(device, communicator.traffic_class, &to.secret)?;
-            place.insert(Call::Going(Connection::start_connect(&to.address.to_string(), &options)?));
+            place.insert(network()?.call(device, communicator.traffic_class, to)?);
             None
         }
         Entry::Occupied(mut call) => call.get_mut().advance().then(|| call.remove()),
     };
     drop(calls);
-    let connection = outcome.map_or(Ok(None), Call::choose).map_err(|it| it.of(format!("the call to {}", to.address)));
-    connection?.map(|connection| add_comm(connection, Direction::Send)).transpose()
+    let link = outcome.map_or(Ok(None), Call::choose).map_err(|it| it.of(format!("the call to {}", to.address)));
+    Ok(link?.map(add_comm))
 }
 
 pub fn accept(listener: Handle) -> Result<Option<Handle>> {
     let Some(Object::Listener(listener)) = find(listener.object()) else { return Err(not_open("listener")) };
-    let connection = lock(&listener).accept()?;
-    connection.map(|connection| add_comm(connection, Direction::Receive)).transpose()
+    Ok(listener.accept()?.map(add_comm))
 }
 
-fn add_comm(connection: Connection, direction: Direction) -> Result<Handle> {
-    Ok(add(Object::Comm(Arc::new(Mutex::new(Comm::new(connection, direction)?)))))
+fn add_comm(link: Link) -> Handle {
+    add(Object::Comm(Arc::new(Mutex::new(Comm::new(link)))))
 }
 
 /// NCCL registers memory from one thread while another sends on the same connection.

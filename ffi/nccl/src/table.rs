@@ -52,6 +52,12 @@ pub struct Table<T> {
     latest: Key,
 }
 
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<T> Table<T> {
     pub const fn new() -> Self {
         Self { entries: BTreeMap::new(), latest: Key(0) }

@@ -9,7 +9,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use verbcore_core::verbs::{Completion, Cq, Device, DeviceInfo, Event, Result as VerbsResult};
+use verbcore_core::ibv::Provider;
+use verbcore_core::verbs::{Completion, Cq, Device, DeviceInfo, Event, Qp, Result as VerbsResult};
 
 use crate::device::select::Preferred;
 use crate::device::{Opened, ports};
@@ -98,7 +99,20 @@ impl Context {
 
     /// The device's ports and their GID tables, as they are now.
     pub fn ports(&self) -> Result<Vec<PortInfo>> {
-        ports::of_device(self)
+        // Under one lock, so that no other thread's scan breaks this one up.
+        self.with_io(|io, device| ports::of_device(io.device(device)))
+    }
+
+    /// Whose driver it has, if it is a device of rdma-core.
+    #[doc(hidden)]
+    pub fn provider(&self) -> Option<Provider> {
+        self.with_io(|io, device| Ok(io.devices[device].opened.device.provider())).ok()?
+    }
+
+    /// As [`Device::places_in_order`], for the peer's WRITEs into regions without relaxed ordering.
+    #[doc(hidden)]
+    pub fn places_writes_in_order(&self, qp: Qp) -> bool {
+        self.with_io(|io, device| Ok(io.devices[device].opened.device.places_writes_in_order(qp))).unwrap_or(false)
     }
 
     /// Waits for completions, and returns how many it stored: 0 if `timeout` passed first.

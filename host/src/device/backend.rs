@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use verbcore_core::ibv::Provider;
 use verbcore_core::soft::SoftDevice;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{Cq, Device, Memory, Mr, Pd, Qp, RegionSpec, RegisterError, Result};
@@ -80,6 +81,25 @@ impl Backend {
     pub fn review_link(&mut self, qp: Qp) {
         if let Self::Soft(device) = self {
             device.review_link(qp);
+        }
+    }
+
+    /// Whose driver it has, if it is a device of rdma-core.
+    pub fn provider(&self) -> Option<Provider> {
+        match self {
+            Self::Soft(_) | Self::Thunderbolt(_) => None,
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => Some(device.provider()),
+        }
+    }
+
+    /// As [`Device::places_in_order`], for the peer's WRITEs.
+    pub fn places_writes_in_order(&self, qp: Qp) -> bool {
+        match self {
+            Self::Soft(device) => device.places_in_order(qp),
+            #[cfg(target_os = "linux")]
+            Self::Verbs(device) => device.places_writes_in_order(qp),
+            Self::Thunderbolt(_) => false,
         }
     }
 

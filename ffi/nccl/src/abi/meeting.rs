@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use super::{Out, Unused, enter, required};
-use crate::comm::Direction;
 use crate::failure::{Failure, Result, Status};
+use crate::link::Direction;
 use crate::logger::{self, Logger};
 use crate::plugin::{self, Communicator};
 use crate::rendezvous::{Bytes, Rendezvous};

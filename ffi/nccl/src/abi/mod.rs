@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod meeting;
+mod memory;
 mod properties;
 mod tables;
 mod traffic;
@@ -22,7 +23,7 @@ type Unused = *mut std::ffi::c_void;
 
 /// Runs the body of a call, and logs why it failed. No panic leaves it.
 fn enter(call: &str, body: impl FnOnce() -> Result<()>) -> Status {
-    let bug = |_| Err(Failure::new(Status::InternalError, "verbcore has a bug"));
+    let bug = |_| Err(Failure::bug());
     let Err(Failure { status, cause, .. }) = panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(bug) else {
         return Status::Success;
     };

@@ -2,17 +2,16 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use super::memory::pointer_support;
 use super::{Out, enter, required};
-use crate::comm::MOST_PARTS;
 use crate::failure::Status;
+use crate::link::MOST_PARTS;
 use crate::network::Adapter;
 use crate::plugin;
 
-/// `NCCL_PTR_HOST`.
-pub const HOST_MEMORY: c_int = 1;
 /// `NCCL_NET_ID_UNDEF`.
 const NO_ID: i16 = -1;
-/// Descriptors and threads run out first.
+/// Descriptors run out first.
 const MOST_COMMS: c_int = 1 << 16;
 /// NCCL cuts a longer transfer into pieces. It assumes the same of version 8.
 const LONGEST_TRANSFER: usize = 1 << 30;
@@ -81,8 +80,9 @@ impl Properties for V8 {
             name: adapter.name.as_ptr(),
             pci_path: adapter.pci_path.map_or(std::ptr::null(), CStr::as_ptr),
             guid: adapter.guid,
-            ptr_support: HOST_MEMORY,
-            reg_is_global: 0,
+            ptr_support: pointer_support(adapter.nic.settings.abilities),
+            // Bytes that one connection has registered cost the next nothing.
+            reg_is_global: 1,
         };
         let link = Link {
             speed: adapter.speed.try_into().unwrap_or(c_int::MAX),

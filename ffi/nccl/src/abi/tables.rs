@@ -6,8 +6,9 @@ use super::meeting::{
     accept, close_listen, close_recv, close_send, connect_v8, connect_v10, connect_v11, finalize, init_v8, init_v10,
     init_v11, listen_v8, listen_v11,
 };
+use super::memory::{dereg_mr, reg_mr, reg_mr_dma_buf};
 use super::properties::{V8, V9, V11, V12, devices, get_properties};
-use super::traffic::{dereg_mr, iflush, irecv, irecv_v10, isend, isend_v10, reg_mr, test};
+use super::traffic::{iflush, irecv, irecv_v10, isend, isend_v10, test};
 
 /// The address of a function or of the name.
 type Entry = *const ();
@@ -54,7 +55,7 @@ const fn table<const LATER: usize>(get_properties: Entry, later: [Entry; LATER])
         connect: connect_v8 as Entry,
         accept: accept as Entry,
         reg_mr: reg_mr as Entry,
-        reg_mr_dma_buf: ABSENT,
+        reg_mr_dma_buf: reg_mr_dma_buf as Entry,
         dereg_mr: dereg_mr as Entry,
         isend: isend::<usize> as Entry,
         irecv: irecv::<usize> as Entry,

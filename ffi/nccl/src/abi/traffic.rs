@@ -1,14 +1,12 @@
-//! The calls that register memory and move data.
+//! The calls that move data.
 
 use std::ffi::c_int;
-use std::ptr::NonNull;
 
-use verbcore::verbs::Memory;
-
-use super::properties::HOST_MEMORY;
+use super::memory::region_of;
 use super::{Out, Unused, enter, required};
-use crate::comm::{Comm, Direction, MOST_PARTS, Span, no_region, no_request};
+use crate::comm::{Comm, Span, no_request};
 use crate::failure::{Failure, Result, Status};
+use crate::link::{Direction, MOST_PARTS};
 use crate::plugin::with_comm;
 use crate::table::{Handle, Key};
 
@@ -19,14 +17,33 @@ impl Size for c_int {}
 
 impl Size for usize {}
 
-fn region_of(comm: Key, region: Handle) -> Option<Key> {
-    let (owner, key) = region.split();
-    (owner == comm).then_some(key)
-}
-
 fn span(comm: Key, data: *mut u8, size: impl Size, tag: c_int, region: Handle) -> Result<Span> {
     let length = size.try_into().map_err(|_| Failure::argument("a size is negative"))?;
     Ok(Span { address: data.addr(), length, tag, region: region_of(comm, region) })
+}
+
+/// # Safety
+///
+/// Each array is null, or has `count` elements.
+unsafe fn spans<S: Size>(
+    comm: Key,
+    count: c_int,
+    data: *const *mut u8,
+    sizes: *const S,
+    tags: Option<*const c_int>,
+    regions: *const Handle,
+) -> Result<Vec<Span>> {
+    let Ok(count @ 1..=MOST_PARTS) = usize::try_from(count) else {
+        return Err(Failure::argument(format_args!("a receive has 1 to {MOST_PARTS} buffers, and not {count}")));
+    };
+    if data.is_null() || sizes.is_null() || tags.is_some_and(<*const _>::is_null) || regions.is_null() {
+        return Err(Failure::argument("one of data, sizes, tags and mhandles is null"));
+    }
+    // SAFETY: none is null, and the index is below `count`.
+    let read = |at| unsafe {
+        span(comm, *data.add(at), *sizes.add(at), tags.map_or(0, |tags| *tags.add(at)), *regions.add(at))
+    };
+    (0..count).map(read).collect()
 }
 
 /// Runs `start` on a connection, and gives NCCL its request, or null if it must call again.
@@ -41,42 +58,6 @@ fn post(
     with_comm(comm.object(), Some(direction), |comm, key| {
         *request = start(comm, key)?.map_or(Handle::NULL, |started| Handle::of_part(key, started));
         Ok(())
-    })
-}
-
-/// # Safety
-///
-/// The bytes stay valid until they are deregistered or the connection is closed, and the program
-/// leaves alone those of a request in flight.
-pub unsafe extern "C" fn reg_mr(
-    comm: Handle,
-    data: *mut u8,
-    size: usize,
-    kind: c_int,
-    region: Out<'_, Handle>,
-) -> Status {
-    enter("regMr", || {
-        let region = required(region, "mhandle")?.write(Handle::NULL);
-        if kind != HOST_MEMORY {
-            return Err(Failure::argument(format_args!(
-                "the memory has type {kind}, and only host memory is supported"
-            )));
-        }
-        if isize::try_from(size).is_err() || data.addr().checked_add(size).is_none() {
-            return Err(Failure::argument(format_args!("{size} bytes at {data:p} do not fit the address space")));
-        }
-        let start = (size > 0).then(|| required(NonNull::new(data), "data")).transpose()?;
-        // SAFETY: the caller vouches for the bytes. Nothing here makes a slice of them, or frees them.
-        let memory = start.map(|start| unsafe { Memory::from_raw(start, size, None) });
-        with_comm(comm.object(), None, |comm, key| {
-            comm.register(memory).map(|part| *region = Handle::of_part(key, part))
-        })
-    })
-}
-
-pub extern "C" fn dereg_mr(comm: Handle, region: Handle) -> Status {
-    enter("deregMr", || {
-        with_comm(comm.object(), None, |comm, key| comm.deregister(region_of(key, region).ok_or_else(no_region)?))
     })
 }
 
@@ -115,17 +96,8 @@ pub unsafe extern "C" fn irecv<S: Size>(
     regions: *const Handle,
     request: Out<'_, Handle>,
 ) -> Status {
-    let start = |comm: &mut Comm, key| {
-        let Ok(count @ 1..=MOST_PARTS) = usize::try_from(count) else {
-            return Err(Failure::argument(format_args!("a receive has 1 to {MOST_PARTS} buffers, and not {count}")));
-        };
-        if data.is_null() || sizes.is_null() || tags.is_null() || regions.is_null() {
-            return Err(Failure::argument("one of data, sizes, tags and mhandles is null"));
-        }
-        // SAFETY: none is null, and the index is below `count`.
-        let read = |at| unsafe { span(key, *data.add(at), *sizes.add(at), *tags.add(at), *regions.add(at)) };
-        comm.receive(&(0..count).map(read).collect::<Result<Vec<_>>>()?)
-    };
+    // SAFETY: the caller's promise.
+    let start = |comm: &mut Comm, key| comm.receive(&unsafe { spans(key, count, data, sizes, Some(tags), regions) }?);
     enter("irecv", || post(comm, Direction::Receive, request, start))
 }
 
@@ -143,9 +115,22 @@ pub unsafe extern "C" fn irecv_v10(
     unsafe { irecv(comm, count, data, sizes, tags, regions, request) }
 }
 
-/// Host memory is up to date when a receive completes, and a null request says so.
-pub extern "C" fn iflush(comm: Handle, _: c_int, _: Unused, _: Unused, _: Unused, request: Out<'_, Handle>) -> Status {
-    enter("iflush", || post(comm, Direction::Receive, request, |_, _| Ok(None)))
+/// A null request says that the bytes are up to date already, as those in host memory are.
+///
+/// # Safety
+///
+/// As for [`irecv`].
+pub unsafe extern "C" fn iflush(
+    comm: Handle,
+    count: c_int,
+    data: *const *mut u8,
+    sizes: *const c_int,
+    regions: *const Handle,
+    request: Out<'_, Handle>,
+) -> Status {
+    // SAFETY: the caller's promise.
+    let start = |comm: &mut Comm, key| comm.flush(&unsafe { spans(key, count, data, sizes, None, regions) }?);
+    enter("iflush", || post(comm, Direction::Receive, request, start))
 }
 
 /// # Safety

@@ -6,15 +6,47 @@ use verbcore::types::Name;
 
 use crate::failure::{Failure, Result};
 
+/// The variables of NCCL's own transport that the plugin reads.
+const HONOURED: [&str; 10] = [
+    "NCCL_IB_DISABLE",
+    "NCCL_IB_GID_INDEX",
+    "NCCL_IB_HCA",
+    "NCCL_IB_PCI_RELAXED_ORDERING",
+    "NCCL_IB_PKEY",
+    "NCCL_IB_PKEY_VALUE",
+    "NCCL_IB_RETRY_CNT",
+    "NCCL_IB_SL",
+    "NCCL_IB_TC",
+    "NCCL_IB_TIMEOUT",
+];
+
+/// The others that are set, sorted.
+pub fn ignored() -> Vec<String> {
+    let set =
+        std::env::vars_os().filter(|(_, value)| !value.is_empty()).filter_map(|(name, _)| name.into_string().ok());
+    let mut names: Vec<_> = set.filter(|name| name.starts_with("NCCL_IB_") && !HONOURED.contains(&&**name)).collect();
+    names.sort();
+    names
+}
+
 pub fn text(name: &str) -> Option<String> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into())
 }
 
 /// `None` if it is unset or -1, which is NCCL's own way to say so.
 pub fn number<T: TryFrom<i64>>(name: &str, expected: &str) -> Result<Option<T>> {
+    converted(name, expected, |number| T::try_from(number).ok())
+}
+
+/// The same, for a value that not every number has.
+pub fn converted<T>(name: &str, expected: &str, convert: impl FnOnce(i64) -> Option<T>) -> Result<Option<T>> {
     let Some(value) = text(name).filter(|value| integer(value) != Some(-1)) else { return Ok(None) };
-    let number = integer(&value).and_then(|number| T::try_from(number).ok());
+    let number = integer(&value).and_then(convert);
     number.map(Some).ok_or_else(|| Failure::argument(format_args!("{name} is {value:?}, but must be {expected}")))
+}
+
+pub fn flag(name: &str) -> Result<Option<bool>> {
+    converted(name, "0 or 1", |number| Some(number != 0))
 }
 
 /// Decimal, hexadecimal or octal, as in C.
