@@ -15,6 +15,8 @@ mod handshake;
 mod lending;
 #[cfg(target_os = "linux")]
 mod liveness;
+#[cfg(target_os = "linux")]
+mod nics;
 mod node;
 mod operations;
 #[cfg(target_os = "linux")]

@@ -15,7 +15,7 @@ check 'it moves 0 B to 64 MiB over 32 connections' across 12 exchange
 for version in 8 9 10 11; do
     check "version $version has 256 sends in flight" across "$version" full-depth
 done
-for scenario in late-accept rival-calls too-large bad-handles bad-arguments aborted; do
+for scenario in ll-flags ll128-flags late-accept rival-calls too-large bad-handles bad-arguments aborted; do
     check "the plugin's scenario $scenario" across 12 "$scenario"
 done
 check 'it notices a killed peer' at left "NCCL_IB_TIMEOUT=17 $harness 12 dead-peer"

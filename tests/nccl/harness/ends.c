@@ -6,17 +6,19 @@
 #include <unistd.h>
 
 void connect_ends(end *ends, int count) {
-    struct { unsigned char handle[HANDLE_SIZE], after; void *listener; } setups[count];
+    struct { unsigned char handle[HANDLE_SIZE], after; void *listener; } setups[count], theirs[count];
     memset(setups, 0xa5, sizeof setups);
     for (int i = 0; i < count; i++) {
         ends[i] = (end){.sends = i % 2 == rank};
         if (ends[i].sends) continue;
         OK(net_listen(0, setups[i].handle, &setups[i].listener));
         CHECK(setups[i].listener != NULL && setups[i].after == 0xa5);
-        tell(setups[i].handle, HANDLE_SIZE);
     }
+    if (rank == 0) tell(setups, sizeof setups);
+    hear(theirs, sizeof theirs);
+    if (rank == 1) tell(setups, sizeof setups);
     for (int i = 0; i < count; i++)
-        if (ends[i].sends) hear(setups[i].handle, HANDLE_SIZE);
+        if (ends[i].sends) setups[i] = theirs[i];
 
     /* One thread makes all the calls in turn, so one that waited for its peer would never return. */
     for (int missing = count; missing > 0; usleep(1000)) {
@@ -33,17 +35,50 @@ void connect_ends(end *ends, int count) {
     }
 }
 
-void give_memory(end *end, size_t size) {
-    end->size = size;
-    end->memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(end->memory != MAP_FAILED);
-    OK(net->reg_mr(end->comm, end->memory, size, PTR_HOST, &end->region));
+bool has_fake(void) {
+    return dlsym(RTLD_DEFAULT, "fake_count") != NULL;
 }
 
-/* The addresses stay taken, so that a later touch is sure to be fatal. */
+static bool is_memory(const char *kind) {
+    return getenv("MEMORY") && strcmp(getenv("MEMORY"), kind) == 0;
+}
+
+/* As NCCL does, it gives the offset of a whole page, and closes the descriptor at once. */
+static void register_memory(end *end) {
+    if (!is_memory("dmabuf"))
+        return OK(net->reg_mr(end->comm, end->address, end->size, end->gpu.length ? PTR_CUDA : PTR_HOST, &end->region));
+    int descriptor = dup(end->gpu.dmabuf);
+    uint64_t offset = (end->address - end->gpu.address) / getpagesize() * getpagesize();
+    OK(net->reg_mr_dma_buf(end->comm, end->address, end->size, PTR_CUDA, offset, descriptor, &end->region));
+    close(descriptor);
+}
+
+void give_memory(end *end, size_t size) {
+    end->size = size, end->owns_memory = true;
+    if (is_memory("peer") || is_memory("dmabuf")) {
+        end->gpu = FAKE(fake_gpu_allocate)(size);
+        end->memory = end->gpu.view, end->address = end->gpu.address;
+    } else {
+        end->memory = end->address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        CHECK(end->memory != MAP_FAILED);
+    }
+    register_memory(end);
+}
+
+void share_memory(end *own, const end *other, size_t offset, size_t size) {
+    own->memory = other->memory + offset, own->address = other->address + offset;
+    own->size = size, own->gpu = other->gpu, own->owns_memory = false;
+    register_memory(own);
+}
+
+void release_memory(end *end) {
+    if (end->gpu.length) FAKE(fake_gpu_free)(end->gpu), close(end->gpu.dmabuf);
+    else CHECK(mmap(end->memory, end->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+}
+
 void free_memory(end *end) {
     OK(net->dereg_mr(end->comm, end->region));
-    CHECK(mmap(end->memory, end->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+    if (end->owns_memory) release_memory(end);
     end->memory = NULL;
 }
 
@@ -54,16 +89,29 @@ void close_end(end *end) {
 
 void *send_one(end *end, size_t offset, size_t size, int tag) {
     void *request = NULL;
-    OK(net_isend(end->comm, end->memory + offset, size, tag, end->region, &request));
+    OK(net_isend(end->comm, end->address + offset, size, tag, end->region, &request));
     CHECK(request != NULL);
     return request;
 }
 
 void *receive_one(end *end, size_t offset, size_t size, int tag) {
-    void *request = NULL, *data = end->memory + offset;
+    void *request = NULL, *data = end->address + offset;
     OK(net_irecv(end->comm, 1, &data, &size, &tag, &end->region, &request));
     CHECK(request != NULL);
     return request;
+}
+
+void flush(end *end, int count, void **data, int *sizes, void **regions) {
+    void *request = end;
+    int unchanged = -1;
+    OK(net->iflush(end->comm, count, data, sizes, regions, &request));
+    CHECK(request == NULL || end->gpu.length > 0);
+    if (request) OK(await_request(request, &unchanged));
+    CHECK(unchanged == -1);
+}
+
+void flush_one(end *end, size_t offset, int size) {
+    flush(end, 1, (void *[]){end->address + offset}, &size, &end->region);
 }
 
 result await_request(void *request, int *sizes) {

@@ -30,14 +30,17 @@ void dead_peer(void) {
     end ends[2];
     void *requests[2], *request;
     connect_both_ways(ends, SIZE);
-    post_both_ways(ends, requests);
+    if (rank == 0) post_both_ways(ends, requests);
     barrier();
+    /* A child that outlives it, as a data loader may, must not keep it looking alive. */
+    if (rank == 1 && fork() == 0) return hear(&(char){0}, 1), _exit(0);
     if (rank == 1) raise(SIGKILL);
     CHECK(WIFSIGNALED(await_child()));
     for (int i = 0; i < 2; i++) REFUSED(await_request(requests[i], NULL), REMOTE_ERROR, "process has ended");
     REFUSED(net_isend(ends[0].comm, ends[0].memory, 1, 0, ends[0].region, &request), REMOTE_ERROR, "the connection to");
     CHECK(request == NULL);
     close_both_ways(ends);
+    tell("", 1);
 }
 
 /* Rank 0 aborts before it has noticed the death. It must not wait for each connection in turn. */
@@ -64,6 +67,7 @@ void stopped_peer(void) {
     connect_both_ways(ends, SIZE);
     barrier();
     stop_rank_1();
+    /* The send has no clear-to-send, so only a keep-alive can end it. */
     post_both_ways(ends, requests);
     for (int i = 0; i < 2; i++) REFUSED(await_request(requests[i], NULL), REMOTE_ERROR, "has stopped answering");
     kill(child, SIGKILL);
@@ -76,10 +80,10 @@ void paused_peer(void) {
     end ends[2];
     void *requests[2];
     connect_both_ways(ends, SIZE);
-    post_both_ways(ends, requests);
+    if (rank == 1) post_both_ways(ends, requests);
     barrier();
     stop_rank_1();
-    if (rank == 0) sleep(6), kill(child, SIGCONT);
+    if (rank == 0) post_both_ways(ends, requests), sleep(6), kill(child, SIGCONT);
     for (int i = 0; i < 2; i++) OK(await_request(requests[i], NULL));
     close_both_ways(ends);
 }
@@ -150,7 +154,7 @@ void early_exit(void) {
     void *requests[COUNT][MAX_REQUESTS];
     connect_ends(ends, 2 * COUNT);
     for (int i = 0; i < COUNT; i++) give_memory(&ends[2 * i], SIZE);
-    /* Even connections go to rank 1. Some carry messages that are copied, and some those that are read. */
+    /* Even connections go to rank 1. */
     for (int i = 0; i < COUNT; i++)
         for (int n = 0; n < MAX_REQUESTS; n++)
             requests[i][n] = (rank == 0 ? send_one : receive_one)(&ends[2 * i], n * 4096, i % 2 ? 4096 : 8, 0);
@@ -188,8 +192,8 @@ void too_large(void) {
 }
 
 void bad_handles(void) {
-    unsigned char handle[HANDLE_SIZE], wrong[HANDLE_SIZE];
-    void *listener = share_listener(handle), *comm = NULL;
+    unsigned char handle[HANDLE_SIZE], last_handle[HANDLE_SIZE], wrong[HANDLE_SIZE];
+    void *listener = share_listener(handle), *last = share_listener(last_handle), *comm = NULL;
     if (rank == 0) {
         REFUSED(net_connect(0, memset(wrong, 0, HANDLE_SIZE), &comm), INVALID_ARGUMENT, "does not come from this plugin");
         fill(wrong, HANDLE_SIZE, 0);
@@ -209,7 +213,12 @@ void bad_handles(void) {
         REFUSED(net->accept(listener, &comm, NULL), INVALID_ARGUMENT, "open listener");
     }
     barrier();
-    if (rank == 0) REFUSED(await_connect(handle, &comm), REMOTE_ERROR, "refused");
+    if (rank == 0) REFUSED(await_connect(handle, &comm), REMOTE_ERROR, "its listener has closed");
+    barrier();
+    /* The TCP port goes with the last of them. */
+    if (rank == 1) OK(net->close_listen(last));
+    barrier();
+    if (rank == 0) REFUSED(await_connect(last_handle, &comm), REMOTE_ERROR, "refused");
 }
 
 /* None of them harms the connection. */
@@ -221,7 +230,7 @@ void bad_arguments(void) {
     connect_both_ways(ends, SIZE);
     REFUSED(net->get_properties(-1, &(properties_v12){0}), INVALID_ARGUMENT, "no device -1");
     REFUSED(net->devices(NULL), INVALID_ARGUMENT, "is null");
-    REFUSED(net->reg_mr(out->comm, out->memory, SIZE, PTR_CUDA, &region), INVALID_ARGUMENT, "only host memory");
+    REFUSED(net->reg_mr(out->comm, out->memory, SIZE, PTR_CUDA, &region), INVALID_ARGUMENT, "has type 2");
     REFUSED(net->reg_mr(out->comm, NULL, SIZE, PTR_HOST, &region), INVALID_ARGUMENT, "data is null");
     REFUSED(net->reg_mr(&done, out->memory, SIZE, PTR_HOST, &region), INVALID_ARGUMENT, "open connection");
     OK(net->reg_mr(out->comm, NULL, 0, PTR_HOST, &region));
@@ -236,6 +245,8 @@ void bad_arguments(void) {
     REFUSED(net_irecv(in->comm, 0, data, sizes, tags, regions, &request), INVALID_ARGUMENT, "1 to 8 buffers");
     REFUSED(net_irecv(in->comm, GROUP + 1, data, sizes, tags, regions, &request), INVALID_ARGUMENT, "1 to 8 buffers");
     REFUSED(net_irecv(in->comm, 1, data, sizes, NULL, regions, &request), INVALID_ARGUMENT, "is null");
+    REFUSED(net->iflush(in->comm, 1, data, NULL, regions, &request), INVALID_ARGUMENT, "is null");
+    REFUSED(net->iflush(in->comm, 1, data, (int[]){1}, regions, &request), INVALID_ARGUMENT, "not registered");
     REFUSED(net->close_send(in->comm), INVALID_ARGUMENT, "that sends");
     REFUSED(net->close_listen(in->comm), INVALID_ARGUMENT, "open listener");
     REFUSED(net->test(NULL, &done, NULL), INVALID_ARGUMENT, "not in flight");

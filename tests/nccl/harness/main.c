@@ -18,7 +18,9 @@ static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     {"paused-peer", paused_peer}, {"silent-listener", silent_listener}, {"late-accept", late_accept},
     {"too-large", too_large}, {"bad-handles", bad_handles}, {"bad-arguments", bad_arguments}, {"aborted", aborted},
     {"abandoned-peer", abandoned_peer}, {"rival-calls", rival_calls}, {"early-exit", early_exit},
-    {"outlived-context", outlived_context}, {"stopped-peer", stopped_peer},
+    {"outlived-context", outlived_context}, {"stopped-peer", stopped_peer}, {"ll-flags", ll_flags},
+    {"ll128-flags", ll128_flags}, {"many-connections", many_connections}, {"gpu-messages", gpu_messages},
+    {"shared-registrations", shared_registrations}, {"speed", speed},
 };
 
 static void list_devices(void) {
@@ -27,13 +29,14 @@ static void list_devices(void) {
     CHECK(count > 0);
     for (int device = 0; device < count; device++) {
         properties_v12 its = properties_of(device);
-        CHECK(its.ptr_support == PTR_HOST && its.reg_is_global == 0 && its.force_flush == 0 && its.guid != 0);
+        CHECK(its.ptr_support & PTR_HOST && its.reg_is_global == 1 && its.force_flush == 0 && its.guid != 0);
         CHECK(its.latency == 0 && its.max_comms == 65536 && its.max_recvs == GROUP && its.max_multi_request_size == 1);
         CHECK(its.device_type == 0 && its.device_version == 0 && its.virtual.ndevs == 1 && its.virtual.devs[0] == device);
         CHECK(its.max_p2p_bytes == 1 << 30 && its.max_coll_bytes == 1 << 30);
         CHECK(its.pci_path == NULL || access(its.pci_path, F_OK) == 0);
-        printf("device %d: %s port %d speed %d rail %d plane %d path %s\n", device, its.name, its.port, its.speed,
-               its.rail_id, its.plane_id, its.pci_path ? its.pci_path : "none");
+        printf("device %d: %s port %d speed %d rail %d plane %d path %s takes host%s%s\n", device, its.name, its.port,
+               its.speed, its.rail_id, its.plane_id, its.pci_path ? its.pci_path : "none",
+               its.ptr_support & PTR_CUDA ? " cuda" : "", its.ptr_support & PTR_DMABUF ? " dmabuf" : "");
     }
 }
 

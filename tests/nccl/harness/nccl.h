@@ -6,7 +6,7 @@
 typedef enum {
     SUCCESS, CUDA_ERROR, SYSTEM_ERROR, INTERNAL_ERROR, INVALID_ARGUMENT, INVALID_USAGE, REMOTE_ERROR
 } result;
-enum { HANDLE_SIZE = 128, MAX_REQUESTS = 32, PTR_HOST = 1, PTR_CUDA = 2, LOG_WARN = 2, LOG_INFO = 3 };
+enum { HANDLE_SIZE = 128, MAX_REQUESTS = 32, PTR_HOST = 1, PTR_CUDA = 2, PTR_DMABUF = 4, LOG_WARN = 2, LOG_INFO = 3 };
 
 typedef void (*logger)(int level, unsigned long flags, const char *file, int line, const char *format, ...);
 typedef struct { int traffic_class; } config;
@@ -43,7 +43,7 @@ typedef struct {
     } connect;
     result (*accept)(void *listener, void **comm, void **offload);
     result (*reg_mr)(void *comm, void *data, size_t size, int type, void **region);
-    void *reg_mr_dma_buf;
+    result (*reg_mr_dma_buf)(void *comm, void *data, size_t size, int type, uint64_t offset, int fd, void **region);
     result (*dereg_mr)(void *comm, void *region);
     union {
         result (*v8)(void *comm, void *data, int size, int tag, void *region, void **request);

@@ -1,7 +1,6 @@
 /* Loads one version of the plugin, and hides how the versions differ. */
 #include "harness.h"
 
-#include <dlfcn.h>
 #include <stdarg.h>
 
 int version;
@@ -39,7 +38,7 @@ result load(const char *path) {
     if (!(library = dlopen(path, RTLD_NOW | RTLD_LOCAL)) || !(net = dlsym(library, symbol)))
         fail(__FILE__, __LINE__, dlerror());
     CHECK(strcmp(net->name, "verbcore") == 0);
-    CHECK(!net->reg_mr_dma_buf && !net->get_device_mr && !net->irecv_consumed);
+    CHECK(!net->get_device_mr && !net->irecv_consumed);
     CHECK((version < 9 || !net->make_virtual_device) && (version < 11 || !net->set_net_attr));
     const char *traffic_class = getenv("COMMUNICATOR_TC");
     if (traffic_class) settings.traffic_class = atoi(traffic_class);

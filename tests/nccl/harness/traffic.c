@@ -80,10 +80,10 @@ static void advance_receiver(flow *flow) {
     bool posts = flow->posted < flow->steps && flow->posted < flow->done + DEPTH;
     int s = posts ? flow->posted : flow->done, tags[GROUP], sizes[GROUP + 1], done;
     step *step = &flow->plan[s];
-    void *data[GROUP], *regions[GROUP], *flush = flow;
+    void *data[GROUP], *regions[GROUP];
     size_t capacities[GROUP];
     for (int part = 0; part < step->count; part++) {
-        data[part] = end->memory + step->offsets[part], regions[part] = end->region;
+        data[part] = end->address + step->offsets[part], regions[part] = end->region;
         capacities[part] = capacity_of(flow, s, part), tags[part] = tag_of(part);
     }
     if (posts) {
@@ -95,10 +95,10 @@ static void advance_receiver(flow *flow) {
     sizes[step->count] = -1;
     OK(net->test(step->requests[0], &done, sizes));
     if (!done) return;
-    OK(net->iflush(end->comm, step->count, data, sizes, regions, &flush));
-    CHECK(flush == NULL && sizes[step->count] == -1);
+    flush(end, step->count, data, sizes, regions);
+    CHECK(sizes[step->count] == -1);
     for (int part = 0; part < step->count; part++) {
-        const unsigned char *bytes = data[part];
+        const unsigned char *bytes = end->memory + step->offsets[part];
         CHECK(sizes[part] == (int)step->sizes[part] && holds(bytes, step->sizes[part], seed_of(flow, s, part)));
         for (int after = 0; after < SLACK; after++) CHECK(bytes[step->sizes[part] + after] == UNTOUCHED);
     }
@@ -141,6 +141,7 @@ static void exchange_with(int large_connections) {
 
 /* One connection in each direction carries the largest message. */
 void exchange(void) {
+    if (has_fake()) FAKE(fake_gpu_hold_writes)();
     exchange_with(2);
 }
 
@@ -160,7 +161,7 @@ static void *receive_group(end *end, int number, int count) {
     size_t sizes[GROUP];
     int tags[GROUP];
     for (int tag = 0; tag < count; tag++)
-        data[tag] = end->memory + place_of(number, tag), sizes[tag] = PLACE, tags[tag] = tag, regions[tag] = end->region;
+        data[tag] = end->address + place_of(number, tag), sizes[tag] = PLACE, tags[tag] = tag, regions[tag] = end->region;
     OK(net_irecv(end->comm, count, data, sizes, tags, regions, &request));
     return request;
 }
@@ -175,7 +176,7 @@ static void check_group(end *end, void *request, int number, int count) {
 static void *offer(end *end, int number, int tag) {
     void *request = NULL;
     fill(end->memory + place_of(number, tag), PLACE - tag, number * GROUP + tag);
-    OK(net_isend(end->comm, end->memory + place_of(number, tag), PLACE - tag, tag, end->region, &request));
+    OK(net_isend(end->comm, end->address + place_of(number, tag), PLACE - tag, tag, end->region, &request));
     return request;
 }
 
@@ -224,7 +225,7 @@ void running_ahead(void) {
     close_end(&end);
 }
 
-/* For a capture: 97 bytes, the least that is not sent inline. An empty message with no buffer follows. */
+/* For a capture: 97 bytes. An empty message with no buffer follows. */
 void one_message(void) {
     end real;
     int size;
