@@ -17,23 +17,28 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 static CALLERS: Workers = Workers::new();
 
-/// A handshake that has begun goes on to its end even if this is dropped.
+/// Dropping it stops a handshake that still waits for a thread. One that has begun goes on to its end.
 pub enum Call {
-    Going(Receiver<Result<Link>>),
+    Going { outcome: Receiver<Result<Link>>, _wanted: Arc<()> },
     Over(Box<Result<Link>>),
 }
 
 impl Call {
     pub fn start(nic: Arc<Nic>, to: Rendezvous, connect: ConnectOptions) -> Result<Self> {
-        let (outcome, receiver) = sync_channel(1);
-        CALLERS.run(move || _ = outcome.send(dial(nic, to, connect)))?;
-        Ok(Self::Going(receiver))
+        let ((sender, outcome), wanted) = (sync_channel(1), Arc::new(()));
+        let is_wanted = Arc::downgrade(&wanted);
+        CALLERS.run(move || {
+            if is_wanted.strong_count() > 0 {
+                _ = sender.send(dial(nic, to, connect));
+            }
+        })?;
+        Ok(Self::Going { outcome, _wanted: wanted })
     }
 
     /// Returns whether it is over.
     pub fn advance(&mut self) -> bool {
-        if let Self::Going(receiver) = self {
-            *self = Self::Over(Box::new(match receiver.try_recv() {
+        if let Self::Going { outcome, .. } = self {
+            *self = Self::Over(Box::new(match outcome.try_recv() {
                 Ok(outcome) => outcome,
                 Err(TryRecvError::Empty) => return false,
                 Err(TryRecvError::Disconnected) => Err(Failure::bug()),
