@@ -20,7 +20,7 @@ static const struct { const char *name; struct habits habits; } NICS[] = {
     {"efa", {.vendor = 0x1d0f, .is_efa = true}},
     /* These two are no real provider. */
     {"ordered", {.vendor = 1, .keeps_order = true, .promises_order = true, .lacks_dmabufs = true}},
-    {"unordered", {.vendor = 1}},
+    {"unordered", {.vendor = 1, .longest_message = 128 << 10}},
 };
 
 static struct { const char *name; _Atomic long count; } counters[] = {
@@ -79,6 +79,7 @@ __attribute__((constructor)) static void choose_habits(void) {
     REQUIRE(name != NULL);
     while (strcmp(NICS[at].name, name) != 0) REQUIRE(++at < sizeof NICS / sizeof *NICS);
     habits = NICS[at].habits;
+    if (habits.longest_message == 0) habits.longest_message = 1 << 30;
     device.transport_type = habits.is_efa ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IB;
 }
 
@@ -131,7 +132,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) 
 int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *attr) {
     struct ibv_port_attr own = {
         .state = IBV_PORT_ACTIVE, .max_mtu = IBV_MTU_4096, .active_mtu = IBV_MTU_4096, .gid_tbl_len = GID_SLOTS,
-        .max_msg_sz = 1 << 30, .pkey_tbl_len = 3, .active_width = 2, .active_speed = 32,
+        .max_msg_sz = habits.longest_message, .pkey_tbl_len = 3, .active_width = 2, .active_speed = 32,
         .link_layer = habits.is_efa ? IBV_LINK_LAYER_UNSPECIFIED : IBV_LINK_LAYER_ETHERNET,
     };
     memcpy(attr, &own, offsetof(struct ibv_port_attr, port_cap_flags2));

@@ -25,7 +25,7 @@ enum { MOST_OBJECTS = 1 << 16, GID_INDEX = 3, GRH = 40 };
 
 /* device.c */
 extern struct habits {
-    uint32_t vendor;
+    uint32_t vendor, longest_message;
     /* Whether bytes land front to back, and whether it says so. */
     bool keeps_order, promises_order;
     /* mlx5: doorbell pages run out, CQs are pinned, and the processor copies short messages out of them. */

@@ -75,6 +75,7 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr
         bool is_inline = request->send_flags & IBV_SEND_INLINE && !habits.ignores_inline, is_ud = qp->qp_type == IBV_QPT_UD;
         if (is_inline && sge.length > own->cap.max_inline_data) return *bad = request, EINVAL;
         REQUIRE(own->sends++ < own->cap.max_send_wr && request->num_sge <= 1 && request->opcode <= IBV_WR_RDMA_READ);
+        REQUIRE(sge.length <= habits.longest_message);
         header head = {
             REQUEST, qp->qp_num, is_ud ? request->wr.ud.remote_qpn : own->peer, request->imm_data,
             is_ud ? request->wr.ud.remote_qkey : 0, 0, request->wr_id, request->opcode, request->send_flags & IBV_SEND_SIGNALED,

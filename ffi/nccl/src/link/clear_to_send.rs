@@ -11,7 +11,7 @@ pub(super) const LONGEST: usize = MOST_PARTS * TARGET_SIZE;
 /// One buffer of a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// Its place in the receive, which is the immediate data of its WRITE.
+    /// Its place in the receive.
     pub index: u32,
     pub remote: RemoteAddress,
     pub capacity: u32,

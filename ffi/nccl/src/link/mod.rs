@@ -6,6 +6,7 @@
 mod clear_to_send;
 mod liveness;
 mod notice;
+mod writes;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use liveness::Liveness;
 use verbcore::types::{GidSlot, PortNumber};
 use verbcore::verbs::{CompletionKind, Payload, Sge};
 use verbcore::{Completion, ConnectOptions, Device, Mr, Peer, Qp, RecvRequest, RemoteAddress, SendRequest};
+use writes::Writes;
 
 use crate::failure::{Failure, Result, Status};
 use crate::nic::{Nic, Place, Queues};
@@ -39,7 +41,7 @@ pub enum Direction {
 pub enum Event {
     /// The peer has posted a receive.
     Cleared(Vec<Target>),
-    /// A WRITE is complete.
+    /// A message's last WRITE is complete.
     Sent,
     /// A message is in this buffer of the oldest receive that is not full.
     Arrived {
@@ -59,6 +61,10 @@ pub struct Link {
     next_slot: usize,
     /// The requests in the send queue, but for a keep-alive.
     sends: usize,
+    /// The rest of a message whose WRITEs have filled that queue.
+    unposted: Option<Writes>,
+    /// The less of the two devices'.
+    max_message: u32,
     /// It is made with the first region of a GPU.
     flush_qp: Option<Qp>,
     flushes: usize,
@@ -99,8 +105,11 @@ impl Link {
             queues.context.post_recv(qp, &std::array::from_fn::<_, MOST_RECEIVES, _>(receive))?;
         }
         // This also says that the receives are posted.
-        stream.send(&nic.scratch_address.to_bytes())?;
-        let peer_scratch = RemoteAddress::from_bytes(&stream.receive()?).ok_or_else(Failure::out_of_step)?;
+        let max_message = nic.context.info().capabilities.max_message;
+        stream.send(&[&max_message.to_be_bytes()[..], &nic.scratch_address.to_bytes()].concat())?;
+        let answer = stream.receive()?;
+        let (peer_max_message, peer_scratch) = answer.split_first_chunk().ok_or_else(Failure::out_of_step)?;
+        let peer_scratch = RemoteAddress::from_bytes(peer_scratch).ok_or_else(Failure::out_of_step)?;
         let way = if direction == Direction::Send { "to" } else { "from" };
         let peer = stream.peer_address().map(|address| address.to_string()).unwrap_or_default();
         Ok(Self {
@@ -111,6 +120,8 @@ impl Link {
             slots,
             next_slot: 0,
             sends: 0,
+            unposted: None,
+            max_message: max_message.min(u32::from_be_bytes(*peer_max_message)),
             flush_qp: None,
             flushes: 0,
             source: (local.port, local.source),
@@ -144,16 +155,25 @@ impl Link {
         self.abort = Some(failure.clone());
     }
 
-    /// Whether one more WRITE or clear-to-send fits.
+    /// Whether one more message or clear-to-send can start. There is no room while part of a message is unposted.
     pub fn has_room(&self) -> bool {
         self.sends < if self.direction == Direction::Send { MOST_SENDS } else { MOST_CLEARS }
     }
 
     /// There must be room. `from` is `None` for a message of no bytes.
     pub fn write(&mut self, from: Option<Sge>, to: &Target) -> Result<()> {
-        let request = SendRequest::write(0, from.map_or(Payload::EMPTY, Payload::One), to.remote);
-        self.queues.context.post_send(self.qp, &[request.with_immediate(to.index)])?;
-        self.sends += 1;
+        self.unposted = Some(Writes::new(from, to));
+        self.post_writes()
+    }
+
+    fn post_writes(&mut self) -> Result<()> {
+        while self.has_room()
+            && let Some(writes) = self.unposted.take()
+        {
+            let (request, rest) = writes.next(self.max_message);
+            self.queues.context.post_send(self.qp, &[request])?;
+            (self.unposted, self.sends) = (rest, self.sends + 1);
+        }
         Ok(())
     }
 
@@ -226,11 +246,14 @@ impl Link {
             }
             (_, CompletionKind::Write | CompletionKind::Send) => {
                 self.sends -= 1;
-                (self.direction == Direction::Send).then_some(Event::Sent)
+                self.post_writes()?;
+                (self.direction == Direction::Send && completion.id != writes::PIECE).then_some(Event::Sent)
             }
             (Direction::Send, CompletionKind::Recv) => Some(Event::Cleared(self.take_clear_to_send(completion)?)),
             (Direction::Receive, CompletionKind::RecvWrite) => {
-                completion.immediate.map(|index| Event::Arrived { index, length: completion.length })
+                let arrival = completion.immediate.and_then(|immediate| writes::arrival(immediate, completion.length));
+                let (index, length) = arrival.ok_or_else(Failure::out_of_step)?;
+                Some(Event::Arrived { index, length })
             }
             (Direction::Receive, CompletionKind::Read) => {
                 self.flushes -= 1;
