@@ -138,7 +138,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
     if (mask & IBV_QP_AV) own->source_gid = attr->ah_attr.grh.sgid_index;
     if (mask & IBV_QP_PKEY_INDEX) trace("fake0: P_Key slot %d\n", attr->pkey_index);
     if (mask & IBV_QP_AV) trace("fake0: service level %d, traffic class %d\n", attr->ah_attr.sl, attr->ah_attr.grh.traffic_class);
-    if (mask & IBV_QP_RETRY_CNT) trace("fake0: %d retries\n", attr->retry_cnt);
+    if (mask & IBV_QP_RETRY_CNT) trace("fake0: %d retries, timeout %d\n", attr->retry_cnt, attr->timeout);
     if (qp->state == IBV_QPS_ERR) fail_qp(own);
     return 0;
 }

@@ -12,8 +12,6 @@ use crate::failure::{Failure, Result, Status};
 use crate::link::{MOST_RECEIVES, MOST_SENDS};
 use crate::nic::Wishes;
 
-/// However short `NCCL_IB_TIMEOUT` is, the TCP stream may be silent for this long.
-const SHORTEST_SILENCE: Duration = Duration::from_millis(3500);
 /// On the software device.
 const MOST_CONNECTIONS: u32 = 8192;
 
@@ -61,35 +59,11 @@ pub fn common(address: IpAddr, wanted: &NameList, partition: Option<PKey>) -> Re
     let count = |number: i64| RetryCount::new(number.min(7).try_into().ok()?);
     connect.retry_count =
         variables::converted("NCCL_IB_RETRY_CNT", "a number from 0 to 7", count)?.unwrap_or(connect.retry_count);
-    match variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")? {
-        Some(code) => set_patience(&mut options, code),
-        // The peer timeout's default gives NCCL's own ACK timeout of 20.
-        None => options.connect = options.connect.outlasting(options.peer_timeout),
-    }
-    options.keeps_timeouts = true;
+    // As in NCCL, 0 and anything above 31 mean for ever. The peer timeout's default gives NCCL's own of 20.
+    let timeout = |code: u32| code.try_into().ok().and_then(AckTimeout::new).unwrap_or_default();
+    let chosen = variables::number("NCCL_IB_TIMEOUT", "a number from 0 to 31")?.map(timeout);
+    connect.timeout = chosen.unwrap_or(connect.outlasting(options.peer_timeout).timeout);
+    // Only the queue pair judges silence. A busy link may lose the few keep-alives of an idle TCP stream.
+    (options.peer_timeout, options.keeps_timeouts) = (Duration::MAX, true);
     Ok(options)
-}
-
-/// As in NCCL, 0 and anything above 31 mean for ever.
-fn set_patience(options: &mut Options, code: u32) {
-    let timeout = code.try_into().ok().and_then(AckTimeout::new).unwrap_or_default();
-    let tries = u32::from(options.connect.retry_count.get()) + 1;
-    options.connect.timeout = timeout;
-    // The stream must not give up while the queue pair still tries.
-    options.peer_timeout = timeout.duration().map_or(Duration::MAX, |each| each * tries).max(SHORTEST_SILENCE);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_stream_outlasts_the_queue_pairs_retries() {
-        let patience = [10, 20, 0, 32].map(|code| {
-            let mut options = Options::default();
-            set_patience(&mut options, code);
-            (options.connect.timeout.get(), options.peer_timeout.as_secs())
-        });
-        assert_eq!(patience, [(10, 3), (20, 30), (0, u64::MAX), (0, u64::MAX)]);
-    }
 }
