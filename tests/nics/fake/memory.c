@@ -129,11 +129,11 @@ static void place_in_order(volatile unsigned char *to, const unsigned char *byte
     }
 }
 
-/* The places of LL's and LL128's flags land well before the rest. */
+/* The places of LL's and LL128's flags land before the rest, by FAKE_GAP microseconds or 100. */
 static void place_flags_first(volatile unsigned char *to, const unsigned char *bytes, size_t length) {
     for (size_t at = 0; at < length && at < 4096; at++)
         if ((uintptr_t)(to + at) % 8 >= 4 || (uintptr_t)(to + at) % 128 >= 120) to[at] = bytes[at];
-    if (length > 1024) usleep(100);
+    if (length > 1024) usleep(getenv("FAKE_GAP") ? atoi(getenv("FAKE_GAP")) : 100);
     memcpy((void *)to, bytes, length);
 }
 
