@@ -1340,7 +1340,28 @@ typedef struct verbcore_mr_spec {
     uint32_t access;
     // If it is 0, the device chooses the address.
     uint8_t has_iova;
+    // `VERBCORE_MR_*` bits.
+    uint64_t flags;
 } verbcore_mr_spec;
+
+// A memory region.
+typedef struct verbcore_mr {
+    // Its slot among the objects of its kind.
+    uint32_t index;
+    // Tells it from earlier objects in that slot.
+    uint32_t generation;
+} verbcore_mr;
+
+// A range of a registered region. Unlike a `verbcore_sge`, it may exceed 4 GiB.
+typedef struct verbcore_buffer {
+    // The region that it lies in.
+    struct verbcore_mr mr;
+    // In bytes, from the region's start.
+    size_t offset;
+    // In bytes.
+    size_t length;
+} verbcore_buffer;
+
 // An operation for `verbcore_team_begin` or `verbcore_group_start`. Its buffers are as for the group's function of that name.
 typedef struct verbcore_collective {
     // This struct's sizeof, which `VERBCORE_INIT` sets.
@@ -1364,24 +1385,6 @@ typedef struct verbcore_collective {
     // For an all-gather-v or an all-to-all-v: the same of the output.
     const size_t *output_counts;
 } verbcore_collective;
-
-// A memory region.
-typedef struct verbcore_mr {
-    // Its slot among the objects of its kind.
-    uint32_t index;
-    // Tells it from earlier objects in that slot.
-    uint32_t generation;
-} verbcore_mr;
-
-// A range of a registered region. Unlike a `verbcore_sge`, it may exceed 4 GiB.
-typedef struct verbcore_buffer {
-    // The region that it lies in.
-    struct verbcore_mr mr;
-    // In bytes, from the region's start.
-    size_t offset;
-    // In bytes.
-    size_t length;
-} verbcore_buffer;
 
 // What a receiver knows of a message before it takes any of its bytes.
 typedef struct verbcore_label {
@@ -1915,30 +1918,6 @@ typedef struct verbcore_endpoint {
     // Those that its peer may.
     uint8_t max_dest_rd_atomic;
 } verbcore_endpoint;
-
-// A region to register.
-typedef struct verbcore_mr_spec {
-    // This struct's sizeof, which `VERBCORE_INIT` sets.
-    size_t size;
-    // The first byte. A dmabuf has none.
-    const void *start;
-    // In bytes.
-    size_t length;
-    // If `has_iova` is set, what a peer calls the first byte. A NIC needs the same offset in the page.
-    uint64_t iova;
-    // Where shared memory or a dmabuf starts in its file.
-    uint64_t offset;
-    // That file, which stays open until the region is deregistered.
-    int descriptor;
-    // A `VERBCORE_MEMORY_*`.
-    uint32_t kind;
-    // `VERBCORE_ACCESS_*` bits.
-    uint32_t access;
-    // If it is 0, the device chooses the address.
-    uint8_t has_iova;
-    // `VERBCORE_MR_*` bits.
-    uint64_t flags;
-} verbcore_mr_spec;
 
 // A queue pair as it is now.
 typedef struct verbcore_qp_info {

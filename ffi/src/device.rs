@@ -81,7 +81,7 @@ impl Call<'_> {
         if crate::hosted::is_handle(device) {
             return work(&mut self.context(device)?);
         }
-        self.with_lent(device, |own: &mut LentDevice| work(&mut *own.device))
+        self.with_lent(device, |own: &mut LentDevice| work(own.device.0))
     }
 
     #[inline(never)]

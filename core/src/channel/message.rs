@@ -1,12 +1,7 @@
 //! What goes into a channel's calls, and what comes out.
 
 use crate::qp::Access;
-use crate::verbs::{Cause, Device, Error, MemoryKind, Mr, OutOfBounds, RegionInfo};
-
-/// Whether the processor cannot touch such memory, so that only READ and WRITE may move its bytes.
-pub const fn is_device_memory(kind: MemoryKind) -> bool {
-    matches!(kind, MemoryKind::Dmabuf(_))
-}
+use crate::verbs::{Cause, Device, Error, Mr, OutOfBounds, RegionInfo};
 
 /// What a receiver knows of a message before it takes any of its bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

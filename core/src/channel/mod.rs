@@ -49,7 +49,6 @@ pub use lifecycle::{Channel, Role};
 pub use link::{Link, LinkError, LinkSpec};
 pub use liveness::Liveness;
 #[doc(hidden)]
-pub use message::is_device_memory;
 pub use message::{Buffer, Label, Next, Piece, Ticket};
 #[doc(hidden)]
 pub use one_sided::{Direction, OneSidedRequest};

@@ -3,7 +3,7 @@
 use super::message::Milestone;
 use super::receiver::Sink;
 use super::work_queues::Source;
-use super::{Buffer, Channel, ChannelError, Label, Next, Piece, Result, Ticket, is_device_memory};
+use super::{Buffer, Channel, ChannelError, Label, Next, Piece, Result, Ticket};
 use crate::qp::Access;
 use crate::types::RemoteAddress;
 use crate::verbs::{Device, RegionInfo};
@@ -113,7 +113,11 @@ impl Channel {
     #[doc(hidden)]
     pub fn check_source(&self, device: &mut dyn Device, buffer: Buffer) -> Result<()> {
         let region = buffer.check(device, Access::empty())?;
-        if is_device_memory(region.kind) { self.rendezvous_address(device, buffer, &region).map(drop) } else { Ok(()) }
+        if region.kind.is_cpu_accessible() {
+            Ok(())
+        } else {
+            self.rendezvous_address(device, buffer, &region).map(drop)
+        }
     }
 
     /// Where the peer can READ the buffer's region, or `None` if the message is to be copied.
@@ -123,7 +127,7 @@ impl Channel {
         buffer: Buffer,
         region: &RegionInfo,
     ) -> Result<Option<RemoteAddress>> {
-        let needs_read = is_device_memory(region.kind) && buffer.length > 0;
+        let needs_read = !region.kind.is_cpu_accessible() && buffer.length > 0;
         if !needs_read && (!self.is_direct() || buffer.length <= self.sender.capacity(1)) {
             return Ok(None);
         }
@@ -267,7 +271,7 @@ impl Channel {
     ) -> Result<Next<(Label, Ticket)>> {
         self.with_next(device, |this, device, label, left| {
             let region = buffer.check(device, Access::LOCAL_WRITE)?;
-            if is_device_memory(region.kind) && left > 0 && (!this.is_at_rendezvous() || this.receiver.bounces_all) {
+            if !region.kind.is_cpu_accessible() && left > 0 && (!this.is_at_rendezvous() || this.receiver.bounces_all) {
                 return Err(NEEDS_COPY);
             }
             if left > buffer.length as u64 {

@@ -48,6 +48,7 @@ impl ExposedMemory {
                 }
                 (MemoryKind::ReadOnly, Some(start)) => RegionSource::read_only(start, length),
                 (MemoryKind::Dmabuf(file), _) => RegionSource::dmabuf(file, length),
+                (MemoryKind::Peer(address), _) => RegionSource::peer(address, length),
                 _ => return Err(verbs::Error::new("expose memory", Cause::Unsupported("this kind of memory"))),
             }
         };
@@ -91,7 +92,7 @@ impl ExposedMemory {
 
     /// No device has them. `copy` only calls `read`, or `write` unless they are read-only.
     fn with_bytes(&self, copy: impl FnOnce(&mut Memory) -> Result<(), Cause>) -> verbs::Result<()> {
-        let is_mapped = !verbcore_core::channel::is_device_memory(self.kind());
+        let is_mapped = self.kind().is_cpu_accessible();
         let start = self.source.start().filter(|_| is_mapped).ok_or(Cause::Invalid("the processor cannot touch it"));
         // SAFETY: the source vouches for the bytes, this view frees nothing, and those calls make no reference to them.
         let view = start.map(|start| unsafe { Memory::from_raw(start, self.source.len(), None) });

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use verbcore_core::channel::{Direction, is_device_memory};
+use verbcore_core::channel::Direction;
 use verbcore_core::types::Instant;
 use verbcore_core::verbs::{self, Features, Memory, MemoryKind};
 
@@ -82,7 +82,7 @@ impl Regions {
         let exposed = self.live(id)?;
         check_local_range(end, exposed.region.length)?;
         match exposed.memory.kind() {
-            kind if is_device_memory(kind) => Err(TransferError::DeviceMemory),
+            kind if !kind.is_cpu_accessible() => Err(TransferError::DeviceMemory),
             MemoryKind::ReadOnly if writes => Err(TransferError::ReadOnly),
             _ => Ok(&mut exposed.memory),
         }
@@ -115,7 +115,7 @@ impl Regions {
     ) -> Result<Mr, TransferError> {
         let exposed = self.live(id)?;
         let (kind, remote_rights) = (exposed.memory.kind(), exposed.region.access);
-        if is_copied && is_device_memory(kind) {
+        if is_copied && !kind.is_cpu_accessible() {
             return Err(TransferError::DeviceMemory);
         }
         if let Some(mr) = exposed.memory.region_on(device) {

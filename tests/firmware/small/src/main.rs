@@ -121,9 +121,9 @@ impl<'a> Board<'a> {
 }
 
 fn run() -> Option<bool> {
-    const WIRE: Wire = Wire { frame: [const { Cell::new(0) }; _], length: Cell::new(0) };
+    let wires = [const { Wire { frame: [const { Cell::new(0) }; _], length: Cell::new(0) } }; 2];
     const RAM: Ram = Ram { storage: [MaybeUninit::new(0); _], holding: [0; _], buffer: [0; _], region: [[0; _]; _] };
-    let ([one, other], [first, second]) = (&[WIRE; 2], singleton!(: [Ram; 2] = [RAM; 2])?);
+    let ([one, other], [first, second]) = (&wires, singleton!(: [Ram; 2] = [RAM; 2])?);
     let (mut a, mut b) = (Board::open(1, first, [one, other]), Board::open(2, second, [other, one]));
     let (a, b) = (a.as_mut()?, b.as_mut()?);
     a.start(b)?;
