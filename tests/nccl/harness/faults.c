@@ -184,7 +184,7 @@ void too_large(void) {
         fill(end.memory, SIZE, rank);
         void *request = end.sends ? NULL : receive_one(&end, 0, capacity, 0);
         barrier();
-        result outcome = end.sends ? net_isend(end.comm, end.memory, capacity + 1, 0, end.region, &request) : SUCCESS;
+        result outcome = end.sends ? net_isend(end.comm, end.address, capacity + 1, 0, end.region, &request) : SUCCESS;
         REFUSED(outcome == SUCCESS ? await_request(request, NULL) : outcome, INVALID_USAGE, words);
         CHECK(holds(end.memory, SIZE, rank));
         close_end(&end);

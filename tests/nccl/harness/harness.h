@@ -90,6 +90,8 @@ void outlived_context(void);
 void ll_flags(void), ll128_flags(void);
 /* sharing.c */
 void many_connections(void), shared_registrations(void), gpu_messages(void);
+/* user_buffers.c */
+void user_buffers(void), own_connection(void);
 /* speed.c */
 void speed(void);
 /* faults.c */

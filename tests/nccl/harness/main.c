@@ -21,6 +21,7 @@ static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     {"outlived-context", outlived_context}, {"stopped-peer", stopped_peer}, {"ll-flags", ll_flags},
     {"ll128-flags", ll128_flags}, {"many-connections", many_connections}, {"gpu-messages", gpu_messages},
     {"shared-registrations", shared_registrations}, {"speed", speed},
+    {"user-buffers", user_buffers}, {"own-connection", own_connection},
 };
 
 static void list_devices(void) {

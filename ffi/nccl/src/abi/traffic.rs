@@ -11,11 +11,17 @@ use crate::plugin::with_comm;
 use crate::table::{Handle, Key};
 
 /// A size is an `int` in version 8, and a `size_t` since.
-pub trait Size: Copy + TryInto<usize> {}
+pub trait Size: Copy + TryInto<usize> {
+    const IS_VERSION_8: bool;
+}
 
-impl Size for c_int {}
+impl Size for c_int {
+    const IS_VERSION_8: bool = true;
+}
 
-impl Size for usize {}
+impl Size for usize {
+    const IS_VERSION_8: bool = false;
+}
 
 fn span(comm: Key, data: *mut u8, size: impl Size, tag: c_int, region: Handle) -> Result<Span> {
     let length = size.try_into().map_err(|_| Failure::argument("a size is negative"))?;
@@ -69,7 +75,10 @@ pub extern "C" fn isend<S: Size>(
     region: Handle,
     request: Out<'_, Handle>,
 ) -> Status {
-    enter("isend", || post(comm, Direction::Send, request, |comm, key| comm.send(span(key, data, size, tag, region)?)))
+    // With version 8, NCCL offers a user's registered buffer whole, however little the receive takes. It learns from
+    // `test` how much has gone, and sends the rest next.
+    let start = |comm: &mut Comm, key| comm.send(span(key, data, size, tag, region)?, S::IS_VERSION_8);
+    enter("isend", || post(comm, Direction::Send, request, start))
 }
 
 pub extern "C" fn isend_v10(

@@ -68,13 +68,14 @@ impl Comm {
         self.regions.remove(key).map(drop).ok_or_else(no_region)
     }
 
-    /// `None` means that NCCL must call again.
-    pub fn send(&mut self, span: Span) -> Result<Option<Key>> {
+    /// `may_be_cut` lets a GPU's bytes exceed their receive. `None` means that NCCL must call again.
+    pub fn send(&mut self, span: Span, may_be_cut: bool) -> Result<Option<Key>> {
         if span.length > LONGEST_SEND {
             return Err(Failure::argument(format_args!("{} bytes exceed the limit of {LONGEST_SEND}", span.length)));
         }
         self.link()?;
-        let key = self.requests.add(vec![self.part(span)?]);
+        let part = self.part(span)?;
+        let key = self.requests.add(vec![Part { may_be_cut: may_be_cut && self.is_in_gpu(&part), ..part }]);
         self.drive(|link, requests| requests.start_sends(link))?;
         if self.requests.waiting.back() == Some(&key) {
             self.advance()?;
@@ -108,10 +109,11 @@ impl Comm {
 
     /// Makes a GPU see the messages of a receive that is complete. `None` means that there is nothing to wait for.
     pub fn flush(&mut self, spans: &[Span]) -> Result<Option<Key>> {
-        let parts = spans.iter().map(|span| self.part(*span)).collect::<Result<Vec<_>>>()?;
-        let is_gpu = |key| self.regions.get(key).and_then(Option::as_ref).is_some_and(Region::is_gpu);
+        // With version 8, NCCL names what is left of a user's buffer, with the size of the message before it.
+        let first_byte = |span: &Span| self.part(Span { length: span.length.min(1), ..*span });
+        let parts = spans.iter().map(first_byte).collect::<Result<Vec<_>>>()?;
         // One READ serves all the buffers, as in NCCL's own transport.
-        let last = parts.into_iter().rfind(|part| part.place.is_some_and(|(key, _)| is_gpu(key)));
+        let last = parts.into_iter().rfind(|part| self.is_in_gpu(part));
         let Some(part @ Part { place: Some((_, place)), .. }) = last.filter(|_| self.abilities().flushes) else {
             return Ok(None);
         };
@@ -137,13 +139,18 @@ impl Comm {
     }
 
     fn part(&self, Span { address, length, tag, region }: Span) -> Result<Part> {
-        let mut part = Part { place: None, length: length.min(LONGEST_SEND) as u32, tag, moved: None };
+        let mut part =
+            Part { place: None, length: length.min(LONGEST_SEND) as u32, tag, moved: None, may_be_cut: false };
         if length > 0 {
             let (key, region) = region.and_then(|key| Some((key, self.regions.get(key)?))).ok_or_else(no_region)?;
             let empty = || Failure::argument(format_args!("{length} bytes lie outside their region of 0 bytes"));
             part.place = Some((key, region.as_ref().ok_or_else(empty)?.locate(address, length)?));
         }
         Ok(part)
+    }
+
+    fn is_in_gpu(&self, part: &Part) -> bool {
+        part.place.and_then(|(key, _)| self.regions.get(key)?.as_ref()).is_some_and(Region::is_gpu)
     }
 
     fn advance(&mut self) -> Result<()> {

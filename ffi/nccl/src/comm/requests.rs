@@ -16,6 +16,8 @@ pub struct Part {
     pub tag: i32,
     /// The length of its message, once that is known.
     pub moved: Option<u32>,
+    /// Whether a send that exceeds its receive moves what fits.
+    pub may_be_cut: bool,
 }
 
 pub struct Request {
@@ -104,7 +106,8 @@ impl Requests {
                 passed += 1;
                 continue;
             };
-            let (length, target @ Target { capacity, .. }) = (part.length, targets.remove(index));
+            let target @ Target { capacity, .. } = targets.remove(index);
+            let length = if part.may_be_cut && capacity > 0 { part.length.min(capacity) } else { part.length };
             if length > capacity {
                 return Err(Failure::too_large(format_args!(
                     "a send exceeds its receive: {length} > {capacity} bytes"
