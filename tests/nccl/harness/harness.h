@@ -89,7 +89,7 @@ void outlived_context(void);
 /* flags.c */
 void ll_flags(void), ll128_flags(void);
 /* sharing.c */
-void many_connections(void), shared_registrations(void), gpu_messages(void);
+void many_connections(void), shared_registrations(void), gpu_messages(void), nested_registrations(void);
 /* user_buffers.c */
 void user_buffers(void), own_connection(void);
 /* speed.c */

@@ -20,7 +20,7 @@ static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     {"abandoned-peer", abandoned_peer}, {"rival-calls", rival_calls}, {"early-exit", early_exit},
     {"outlived-context", outlived_context}, {"stopped-peer", stopped_peer}, {"ll-flags", ll_flags},
     {"ll128-flags", ll128_flags}, {"many-connections", many_connections}, {"gpu-messages", gpu_messages},
-    {"shared-registrations", shared_registrations}, {"speed", speed},
+    {"shared-registrations", shared_registrations}, {"speed", speed}, {"nested-registrations", nested_registrations},
     {"user-buffers", user_buffers}, {"own-connection", own_connection},
 };
 

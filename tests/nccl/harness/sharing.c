@@ -60,6 +60,24 @@ void shared_registrations(void) {
     close_end(&other), close_end(&ends[1]), release_memory(&ends[0]);
 }
 
+/* A small region came first, and lies between the start of a large one and a part of that. */
+void nested_registrations(void) {
+    size_t page = getpagesize();
+    end ends[3];
+    connect_ends(ends, 3);
+    give_memory(&ends[0], 4 * page);
+    end whole = ends[0];
+    OK(net->dereg_mr(whole.comm, whole.region));
+    share_memory(&ends[1], &whole, page, page);
+    share_memory(&ends[0], &whole, 0, 4 * page);
+    long before = count("relaxed regions");
+    share_memory(&ends[2], &whole, 3 * page, 100);
+    CHECK(count("relaxed regions") == before);
+    carry(&ends[2], 100, 1);
+    for (int i = 0; i < 3; i++) close_end(&ends[i]);
+    release_memory(&whole);
+}
+
 /* Each length that a driver would inline or copy. The GPU sees a message only after its flush. */
 void gpu_messages(void) {
     end end;

@@ -79,7 +79,8 @@ unsafe fn register(
     with_comm(comm.object(), None, |comm, key| {
         let abilities = comm.abilities();
         // SAFETY: the caller vouches for the bytes, and nothing here makes a reference to them. A registration outlasts
-        // this handle only for others that lie inside it, whose requests name only their own bytes. None is exposed.
+        // this handle only for others of the same bytes, or for parts of them on a NIC, which has pinned the pages.
+        // Their requests name only their own bytes. None is exposed.
         let source = start.map(|start| unsafe {
             match (kind, file.filter(|_| abilities.dmabufs)) {
                 (HOST | CUDA, Some(file)) => Ok(RegionSource::dmabuf(file, size)),

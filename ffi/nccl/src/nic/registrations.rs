@@ -76,9 +76,15 @@ impl Region {
     /// `source` has the bytes of `range`, which is not empty.
     pub fn new(nic: &Arc<Nic>, range: Range, source: RegionSource, receives: bool) -> Result<Self> {
         let (mut cache, bounces) = (lock(&nic.registrations), nic.settings.abilities.bounces);
-        // Only the nearest is tried. A miss costs no more than another registration.
-        let nearest = cache.range(..=Range { end: usize::MAX, ..range }).next_back();
-        let registration = match nearest.filter(|(its, _)| its.is_gpu == range.is_gpu && range.end <= its.end) {
+        let known = if nic.context.provider().is_some() {
+            let earlier = Range { start: 0, end: 0, ..range }..=Range { end: usize::MAX, ..range };
+            cache.range(earlier).rfind(|(its, _)| range.end <= its.end)
+        } else {
+            // The software device pins nothing. If a part outlived the whole, its key would let a peer write to
+            // memory that has been freed.
+            cache.get_key_value(&range)
+        };
+        let registration = match known {
             Some((_, (registration, _))) => registration.clone(),
             None => {
                 let mut spec = RegionSpec::new(source, Access::LOCAL_WRITE);
@@ -128,5 +134,31 @@ impl Drop for Region {
                 cache.remove(&self.range);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use verbcore::{DeviceChoice, Options};
+
+    use super::super::{Abilities, Settings};
+    use super::*;
+
+    #[test]
+    fn a_key_of_the_software_device_reaches_only_its_own_region() {
+        let mut options = Options::default();
+        options.device = DeviceChoice::Soft;
+        options.address.set_ip(Ipv4Addr::LOCALHOST.into());
+        let settings = Settings { connect: options.connect, options, abilities: Abilities::default() };
+        let nic = Arc::new(Nic::open(Arc::new(settings)).unwrap());
+        let regions = [(1000, 9000), (1000, 9000), (2000, 2100)].map(|(start, end)| {
+            let source = allocate_private(end - start).unwrap().into();
+            Region::new(&nic, Range { is_gpu: false, start, end }, source, true).unwrap()
+        });
+        let [whole, again, part] = regions.each_ref().map(|region| region.locate(2000, 1).unwrap().mr);
+        assert_eq!(whole, again);
+        assert_eq!(nic.context.region(part).unwrap().length, 100);
     }
 }
