@@ -7,8 +7,8 @@ use super::{IbvDevice, Shim};
 use crate::qp::Access;
 use crate::types::RemoteAddress;
 use crate::verbs::{
-    BorrowedRegion, Cause, Error, Features, Find, Memory, MemoryKind, Mr, ObjectKind, Pd, Qp, RegionSource, RegionSpec,
-    check, vacancy,
+    BorrowedRegion, Cause, Error, Features, Find, Memory, MemoryKind, Mr, ObjectKind, Pd, Qp, RegionFeatures,
+    RegionSource, RegionSpec, check, vacancy,
 };
 
 /// No system has smaller pages. Where they are larger, the driver refuses the rest.
@@ -29,7 +29,10 @@ impl<S: Shim> IbvDevice<'_, S> {
         let mut own_rights = Access::LOCAL_WRITE;
         own_rights.set(Access::REMOTE_WRITE, self.info.capabilities.read_needs_remote_write);
         let (call, domain) = (Call::to_register(&spec.source), &self.tables.pds[pd.0].handle);
-        let registration = Registration::new(&self.driver, domain, RegionSpec { access, ..spec }, own_rights)
+        // Only a call that takes an iova takes this flag. Apple's library may export one that its device lacks.
+        let has_iovas = self.info.capabilities.region_features.contains(RegionFeatures::IOVA);
+        let spec = RegionSpec { access, relaxed_ordering: spec.relaxed_ordering && has_iovas, ..spec };
+        let registration = Registration::new(&self.driver, domain, spec, own_rights)
             .map_err(|(source, code)| (source, refuse(self.explain(call)(code))))?;
         self.tables.regions.insert(mr.0, Region { registration, pd, access, users: 0, writers: 0 });
         self.tables.pds[pd.0].users += 1;

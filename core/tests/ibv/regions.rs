@@ -158,6 +158,16 @@ fn relaxed_ordering_is_asked_for_only_where_the_library_knows_it() {
 }
 
 #[test]
+fn a_device_without_iovas_ignores_relaxed_ordering() {
+    let mut device = open(Functions { ibv_reg_mr_iova: None, ..fake::functions() }, 1);
+    let pd = device.create_pd().unwrap();
+    let mut spec = RegionSpec::new(fake::memory(100), Access::LOCAL_WRITE);
+    spec.relaxed_ordering = true;
+    device.register_with(pd, spec).unwrap();
+    assert_eq!(fake::with(|state| state.access), 1);
+}
+
+#[test]
 fn what_the_library_or_the_driver_lacks_is_absent_and_refused() {
     let all = RegionFeatures::all();
     assert_eq!(Rig::new().device.info().capabilities.region_features, all);
