@@ -155,7 +155,7 @@ impl Group {
     /// this one would have to forward that.
     ///
     /// Groups that were [split](Group::split) from each other close their links with the last of them. Unless the
-    /// ranks form a mesh, that waits until every rank has closed all of its own.
+    /// ranks form a mesh, that waits until every rank has closed all of its own, with no timeout.
     ///
     /// Where rank 0 relays the tcp link for them, it waits until they have left, or for the [timeout](Group::set_timeout).
     pub fn close(mut self) -> Result<()> {
@@ -184,7 +184,9 @@ impl Group {
         finished?;
         if is_last && needs_farewell {
             let request = (Operation::Barrier, DataType::U8, Counts::default());
-            handle.run(Member { id: FAREWELL, ..member }, [Borrowed { request, input: None, output: &mut [] }])?;
+            // The others may work in their groups for hours. Those have timeouts of their own, and a dead rank is a fault.
+            let farewell = Member { id: FAREWELL, timeout: Duration::MAX };
+            handle.run(farewell, [Borrowed { request, input: None, output: &mut [] }])?;
         }
         if is_last { handle.leave(member, timeout) } else { Ok(()) }
     }

@@ -1,5 +1,7 @@
 //! Groups that are split from another, and share its links.
 
+use std::time::Duration;
+
 use verbcore::group::{Cause, DataType, Operation, Reduction, Topology};
 use verbcore_group_tests::{Case, on_ranks, pass_every_collective};
 
@@ -46,6 +48,24 @@ fn rows_and_columns_run_at_once_on_threads_of_their_own_and_outlive_their_parent
             });
         });
     }
+}
+
+/// Rank 0 has no part, but forwards between ranks 1 and 3.
+#[test]
+fn a_rank_that_has_closed_its_groups_waits_for_the_others_beyond_its_timeout() {
+    const TIMEOUT: Duration = Duration::from_millis(20);
+    let prepare = |launch: &mut verbcore::group::Launch, _: &mut _| launch.topology = Some(Topology::Ring);
+    on_ranks(4, prepare, |group| {
+        let mut group = group.unwrap();
+        let part = group.split((group.rank() > 0).then_some(0), 0).unwrap();
+        group.set_timeout(TIMEOUT);
+        group.close().unwrap();
+        if let Some(mut part) = part {
+            std::thread::sleep(20 * TIMEOUT);
+            Case::new(Operation::AllGather, DataType::I32, 9).pass(&mut part);
+            part.close().unwrap();
+        }
+    });
 }
 
 #[test]
