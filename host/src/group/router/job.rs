@@ -100,7 +100,13 @@ impl Job {
         let ranks = self.hops.iter().map(|hop| members.place(hop.peer).0);
         // Only an all-to-all-v has so many. A link that exists is used, because earlier messages may still be on it.
         if self.hops.len() >= LARGEST_MESH {
-            self.paths.forwarded.extend(ranks.clone().filter(|rank| switch.port(*rank).is_none()));
+            // The barrier that follows takes links of its own, on which it could overtake a forwarded block.
+            let mut direct = Vec::new();
+            if let Some(barrier) = self.work.sequel() {
+                direct.extend(barrier.hops(&members.shape, Blocks::default()).map(|hop| members.place(hop.peer).0));
+            }
+            let is_forwarded = |rank: &usize| switch.port(*rank).is_none() && !direct.contains(rank);
+            self.paths.forwarded.extend(ranks.clone().filter(is_forwarded));
             self.paths.forwarded.sort_unstable();
         }
         self.stage = Stage::Connecting;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use verbcore::group::router::WORLD;
 use verbcore_core::channel::ChannelOptions;
 use verbcore_core::group::{DataType, MAX_RANKS, Operation, Reduction, SCRATCH_SIZE, Topology};
 use verbcore_group_tests::Case;
@@ -76,6 +77,32 @@ fn a_large_all_to_all_v_is_forwarded_over_few_links() {
     world.call_all(Case::new(Operation::AllToAllV, DataType::I16, 9));
     world.pass();
     assert!(most_links(&mut world) <= 14);
+}
+
+/// Rank 0 reaches rank 3 through rank 2, and is answered through rank 1. The barrier that ends the all-to-all-v must
+/// not overtake its block on the link that a send makes meanwhile.
+#[test]
+fn an_all_to_all_v_keeps_its_order_while_a_link_is_made() {
+    let mut channel = ChannelOptions::new(128, 32);
+    channel.direct = false;
+    let mut world = World::new(Setup { channel, ..Setup::new(65, Topology::Switched) });
+    let whole: Vec<_> = (0..65).map(|rank| (rank, WORLD)).collect();
+    let part = world.split(&[0, 3, 1, 2].into_iter().chain(4..65).collect::<Vec<_>>());
+    let exchange = Case::new(Operation::AllToAllV, DataType::U8, 3);
+    let run_without = |world: &mut World, stopped: usize| {
+        world.ranks[stopped].is_stopped = true;
+        world.run(MOMENT, |_| false);
+        world.ranks[stopped].is_stopped = false;
+    };
+    (1..65).for_each(|place| world.start(&part, place, exchange));
+    world.run(MOMENT, |_| false);
+    world.start(&whole, 0, Case::new(Operation::Send { to: 3 }, DataType::U8, 1));
+    run_without(&mut world, 1);
+    world.start(&part, 0, exchange);
+    world.with_group(0, |group, site| group.advance(site, None));
+    run_without(&mut world, 2);
+    world.start(&whole, 3, Case::new(Operation::Receive { from: 0 }, DataType::U8, 1));
+    world.pass();
 }
 
 #[test]
