@@ -35,6 +35,7 @@ pub(super) struct Address {
     pub group: GroupId,
     pub lane: Lane,
     /// Whether the source can do nothing else in that group until the destination has made the matching call.
+    /// In a credit, whether the destination's send cannot end without it.
     pub is_blocking: bool,
 }
 

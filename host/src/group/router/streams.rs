@@ -23,6 +23,8 @@ pub(super) struct Paths {
     readers: Vec<(usize, Option<usize>)>,
     /// The last message that each neighbour has been lent.
     lent: Vec<(usize, Ticket)>,
+    /// The bytes that it has taken from all its streams.
+    taken: usize,
 }
 
 impl Paths {
@@ -138,13 +140,17 @@ impl JobStreams<'_> {
     }
 
     fn give_credit(&mut self, peer: usize, bytes: usize) -> Result<(), Stop> {
-        let (credit, flow) = (self.switch.credit(), self.flow(peer, self.lanes[1])?);
+        self.paths.taken += bytes;
+        // A collective needs no such care, because no rank that forwards for it can leave before its end.
+        let to_come = if self.lanes[1] == Lane::Data { self.work.length() - self.paths.taken } else { 0 };
+        let (credit, window, flow) = (self.switch.credit(), self.switch.window(), self.flow(peer, self.lanes[1])?);
         flow.taken += bytes;
         if flow.taken < credit {
             return Ok(());
         }
+        let is_blocking = flow.taken + to_come > window;
         flow.taken -= credit;
-        let address = self.address(peer, self.lanes[1]);
+        let address = Address { is_blocking, ..self.address(peer, self.lanes[1]) };
         let via = self.paths.first_hop(self.switch, address.destination);
         self.switch.post(self.network, via, Parcel::control(Control::Credit, address))
     }

@@ -95,19 +95,14 @@ impl Switch {
 
     /// Queues a parcel for a neighbour, and makes the link if there is none.
     pub(super) fn post(&mut self, network: &mut dyn Network, peer: usize, parcel: Parcel) -> Result<(), Stop> {
-        let is_credit = self.is_credit(&parcel);
         if self.links.is_leaving() {
-            return if is_credit { Ok(()) } else { Err(Stop::Left { peer: self.rank() }) };
+            let is_spare = is_spare_credit(&parcel, self.links.shape().size());
+            return if is_spare { Ok(()) } else { Err(Stop::Left { peer: self.rank() }) };
         }
         let at = self.dial(network, peer)?;
         self.ports[at].queue.push_back(parcel);
         self.ports[at].has_news = true;
         Ok(())
-    }
-
-    /// A credit may follow a stream's last bytes, when nobody needs it any more.
-    fn is_credit(&self, parcel: &Parcel) -> bool {
-        matches!(Address::parse(parcel.tag, self.links.shape().size()), Some((Control::Credit, _)))
     }
 
     /// Does what needs no operation, on each port that has news. Returns whether anything moved.
@@ -198,7 +193,7 @@ impl Switch {
         let Some((port, neighbour)) = self.port(peer) else { return Ok(false) };
         while let Some(parcel) = port.queue.front_mut() {
             if !port.is_writing {
-                if neighbour.has_left() && matches!(Address::parse(parcel.tag, size), Some((Control::Credit, _))) {
+                if neighbour.has_left() && is_spare_credit(parcel, size) {
                     port.queue.pop_front();
                     continue;
                 }
@@ -303,6 +298,11 @@ impl Switch {
         let is_idle = |port: &Port| port.queue.is_empty() && !matches!(port.head, Head::Spilling(_));
         self.ports.iter().all(|port| is_idle(port) && port.dialling.is_none())
     }
+}
+
+/// Whether it is a credit that no send waits for, and so may be dropped when a rank on its way has left.
+fn is_spare_credit(parcel: &Parcel, size: usize) -> bool {
+    matches!(Address::parse(parcel.tag, size), Some((Control::Credit, Address { is_blocking: false, .. })))
 }
 
 /// Makes `address` the stream that a link carries. Returns false if there is no room yet.

@@ -84,6 +84,28 @@ fn a_send_names_the_rank_that_has_left_instead_of_forwarding_it() {
     }
 }
 
+/// On a ring of an even size, rank 1 is opposite rank 0. Its receive has begun when these ranks leave.
+fn send_after_leaving(size: usize, gone: &[usize], count: usize) -> World {
+    let mut world = World::new(Setup::new(size, Topology::Ring));
+    world.call(1, Case::new(Operation::Receive { from: 0 }, DataType::U8, count));
+    world.run(MOMENT, |_| false);
+    gone.iter().for_each(|rank| world.with_group(*rank, |group, site| group.leave(site)));
+    // A simulated rank that is in a call answers only at its next keep-alive.
+    assert!(world.run(10 * MOMENT, |world| gone.iter().all(|rank| world.ranks[*rank].group.is_closed())));
+    world.call(0, Case::new(Operation::Send { to: 1 }, DataType::U8, count));
+    world.finish();
+    world
+}
+
+/// The bytes pass ranks 2, 4 and 6, and the credits 3, 5 and 7.
+#[test]
+fn a_send_fails_if_it_needs_credits_that_a_rank_has_left_instead_of_forwarding() {
+    const WINDOW: usize = 8 * 256;
+    send_after_leaving(8, &[5], WINDOW).pass();
+    let mut world = send_after_leaving(8, &[5], WINDOW + 1);
+    assert!(faults(&mut world, MOMENT, Some(5)).iter().all(|fault| fault.cause == Cause::Left { peer: 5 }));
+}
+
 #[test]
 fn a_mismatch_in_a_small_group_names_ranks_of_the_whole() {
     let mut world = World::new(Setup::new(5, Topology::Ring));
