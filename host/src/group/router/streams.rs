@@ -207,6 +207,9 @@ impl Streams for JobStreams<'_> {
                 Head::End => return Err(Stop::Left { peer: rank }),
                 _ => port.is_wanted = true,
             }
+        } else if let Some(peer) = self.switch.find_gap(rank) {
+            // The sender's fault may have no way round either.
+            return Err(Stop::Left { peer });
         }
         match self.switch.find_blocked(self.members.id, rank, is_other).filter(|_| self.mode != Mode::Started) {
             Some(tag) => Err(self.work.reject(&self.members.shape, self.blocks, peer, tag)),

@@ -86,6 +86,15 @@ impl Switch {
         }
     }
 
+    /// On a ring, the neighbour that brings the messages of `source`, if it has left and all that it sent has been taken.
+    pub(super) fn find_gap(&self, source: usize) -> Option<usize> {
+        let (shape, size) = (self.links.shape(), self.links.shape().size());
+        let place = (shape.topology() == Topology::Ring).then(|| shape.place_of(source))??;
+        // The opposite rank sends forward too, so its messages come from behind.
+        let via = shape.ahead(if 2 * place < size { 1 } else { size - 1 });
+        matches!(self.ports[self.position(via).ok()?].head, Head::End).then_some(via)
+    }
+
     /// The rank that is `stride` places along the shorter way round, given the length of that way.
     pub(super) fn towards(&self, destination: usize, stride: impl Fn(usize) -> usize) -> usize {
         let (shape, size) = (self.links.shape(), self.links.shape().size());

@@ -106,6 +106,13 @@ fn a_send_fails_if_it_needs_credits_that_a_rank_has_left_instead_of_forwarding()
     assert!(faults(&mut world, MOMENT, Some(5)).iter().all(|fault| fault.cause == Cause::Left { peer: 5 }));
 }
 
+/// No link is left that could bring it the sender's fault.
+#[test]
+fn a_receive_fails_when_both_neighbours_have_left() {
+    let world = send_after_leaving(4, &[2, 3], 9);
+    assert!(world.ranks[..2].iter().all(|rank| rank.group.fault().unwrap().cause == Cause::Left { peer: 2 }));
+}
+
 #[test]
 fn a_mismatch_in_a_small_group_names_ranks_of_the_whole() {
     let mut world = World::new(Setup::new(5, Topology::Ring));
