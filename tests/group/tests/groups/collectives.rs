@@ -1,7 +1,9 @@
 //! Every collective on the software device.
 
-use verbcore::group::{DataType, Operation, Reduction, Topology, bf16, f16};
+use verbcore::group::{Cause, DataType, Operation, Reduction, Topology, bf16, f16};
 use verbcore_group_tests::{Case, collectives, on_ranks, pass_every_collective};
+
+use crate::endings::cause_of;
 
 const SIZES: [usize; 5] = [1, 2, 3, 5, 8];
 
@@ -185,5 +187,29 @@ fn long_operations_are_copied_if_the_buffers_cannot_be_registered() {
                 Case::new(operation, DataType::I64, 300_007).pass(&mut group);
             }
         });
+    }
+}
+
+/// Rank 3 expects an element of rank 1's from rank 2, so its output has the right length.
+#[test]
+fn counts_that_disagree_or_overflow_are_an_error_on_every_rank() {
+    for topology in [Topology::Mesh, Topology::Ring, Topology::Switched] {
+        for (gathers, overflows) in [(true, false), (false, false), (true, true), (false, true)] {
+            // The sum that overflows would wrap to 5.
+            let odd = if overflows { [1, usize::MAX, 3, 1, 1] } else { [1, 0, 2, 1, 1] };
+            let call = |group: verbcore::Result<verbcore::Group>| {
+                let (mut group, mut output) = (group.unwrap(), [0u8; 5]);
+                let counts = if group.rank() == 3 { odd } else { [1; 5] };
+                let (_, cause, words) = cause_of(if gathers {
+                    group.all_gather_v(&[7], &mut output, &counts)
+                } else {
+                    group.all_to_all_v(&[7; 5], &[1; 5], &mut output, &counts)
+                });
+                let is_right =
+                    if overflows { cause == Cause::Refused } else { matches!(cause, Cause::Mismatch { .. }) };
+                assert!(is_right, "{words}");
+            };
+            on_ranks(5, |launch, _| launch.topology = Some(topology), call);
+        }
     }
 }
