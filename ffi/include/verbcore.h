@@ -205,7 +205,7 @@
 // The product. Integers wrap.
 #define VERBCORE_REDUCTION_PRODUCT 4
 
-// The sum, divided by the number of ranks. Integers are rounded towards zero. A sum of `F16` cannot overflow.
+// The sum, divided by the number of ranks. Integers are rounded towards zero, or fail if a partial sum overflows.
 #define VERBCORE_REDUCTION_AVERAGE 5
 
 // Every rank is linked to every other.

@@ -157,7 +157,8 @@ impl<'a> Run<'a> {
             Op::Send | Op::SendReceive => (None, one(), one()),
             Op::Barrier | Op::All => (Some(Operation::Barrier), none(), none()),
         };
-        let reference = Reference { data_type, ranks, size, multiplies: op == Op::AllProduct };
+        let reference =
+            Reference { data_type, ranks, size, multiplies: op == Op::AllProduct, averages: op == Op::AllAverage };
         let length = |counts: &[usize]| counts.iter().sum::<usize>().saturating_mul(data_type.size());
         let (mut input, output) = (buffer(length(&inputs))?, buffer(length(&outputs))?);
         ranges(&inputs, data_type)

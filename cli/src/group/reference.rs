@@ -18,6 +18,8 @@ pub struct Reference {
     pub size: usize,
     /// Whether the data is for a product.
     pub multiplies: bool,
+    /// Whether it is for an average, whose sum must not overflow.
+    pub averages: bool,
 }
 
 impl Reference {
@@ -59,12 +61,16 @@ impl Reference {
         let factor = |word: u64| (1 - (word & 2) as i64) * if rank < 3 { 1 + (word >> 2 & 1) as i64 } else { 1 };
         let small =
             |word: u64| if self.multiplies { factor(word) } else { (word % (2 * limit + 1)) as i64 - limit as i64 };
-        let bits = 8 * self.data_type.size() as u32;
+        let (bits, share) = (8 * self.data_type.size() as u32, if self.averages { self.ranks as i64 } else { 1 });
         match self.data_type {
             // Neither AND nor OR of all ranks should be the same everywhere.
             DataType::Bool => ((word.is_multiple_of(self.ranks.max(2) as u64) != index.is_multiple_of(2)).into(), 0),
-            DataType::I8 | DataType::I16 | DataType::I32 | DataType::I64 => (word.cast_signed() >> (64 - bits), 0),
-            DataType::U8 | DataType::U16 | DataType::U32 | DataType::U64 => ((word >> (64 - bits).max(1)) as i64, 0),
+            DataType::I8 | DataType::I16 | DataType::I32 | DataType::I64 => {
+                ((word.cast_signed() >> (64 - bits)) / share, 0)
+            }
+            DataType::U8 | DataType::U16 | DataType::U32 | DataType::U64 => {
+                ((word >> (64 - bits).max(1)) as i64 / share, 0)
+            }
             DataType::Complex64 if self.multiplies && rank >= 3 => (0, small(word)),
             DataType::Complex64 => (small(word), small(word >> 32)),
             _ => (small(word), 0),
@@ -75,7 +81,7 @@ impl Reference {
         let (mut bytes, size) = (Vec::new(), self.data_type.size());
         let (single, unused) = (|part: i64| part as f32 / divisor as f32, 64 - 8 * size as u32);
         for (real, imaginary) in (0..PERIOD.min(self.size / size)).map(value) {
-            // A sum wraps before it is divided.
+            // Sums and products wrap.
             let integer = match self.data_type {
                 DataType::I8 | DataType::I16 | DataType::I32 | DataType::I64 => {
                     (real << unused >> unused) / divisor as i64
@@ -112,7 +118,8 @@ mod tests {
     fn one_wrong_byte_or_another_ranks_data_is_noticed() {
         for &data_type in DataType::ALL {
             let size = (PERIOD + 9) * data_type.size();
-            let (reference, mut bytes) = (Reference { data_type, ranks: 3, size, multiplies: false }, vec![0; size]);
+            let (reference, mut bytes) =
+                (Reference { data_type, ranks: 3, size, multiplies: false, averages: false }, vec![0; size]);
             reference.fill(1, 2, &mut bytes);
             assert!(reference.is_copy(1, 2, &bytes) && !reference.is_copy(2, 1, &bytes), "{data_type}");
             for reduction in [Reduction::Sum, Reduction::Min, Reduction::Max, Reduction::Average] {

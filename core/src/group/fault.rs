@@ -56,6 +56,8 @@ pub enum Cause {
     Refused,
     /// Its program cancelled an operation, or gave up.
     Cancelled,
+    /// A partial sum for an average of integers does not fit their type.
+    Overflow,
 }
 
 /// How a link failed.
@@ -127,6 +129,7 @@ impl Fault {
             Cause::TimedOut { peer } => (4, peer, 0, 0),
             Cause::Refused => (5, 0, 0, 0),
             Cause::Cancelled => (6, 0, 0, 0),
+            Cause::Overflow => (7, 0, 0, 0),
         };
         Writer::fixed(|writer| {
             writer.put(&[kind])?;
@@ -151,6 +154,7 @@ impl Fault {
             4 => Cause::TimedOut { peer },
             5 => Cause::Refused,
             6 => Cause::Cancelled,
+            7 => Cause::Overflow,
             _ => return None,
         };
         Some(Self { rank: as_rank(rank)?, cause })
@@ -188,6 +192,9 @@ impl fmt::Display for Fault {
             ),
             Cause::Refused => write!(f, "rank {rank} made a call with wrong arguments; its own error says which"),
             Cause::Cancelled => write!(f, "the program of rank {rank} cancelled an operation, or gave up"),
+            Cause::Overflow => {
+                write!(f, "on rank {rank} the sum for an average overflows its integers; use a wider type")
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Combines incoming bytes with those that a rank already has.
 
 use super::buffers::{Area, Buffers, Place};
+use super::integer_average::overflows;
 use super::reduce::{Operands, combine, divide};
 use super::widened::{BATCH, Batch};
 use super::{DataType, Reduction};
@@ -33,20 +34,25 @@ impl Rule {
 }
 
 impl Fold {
-    /// `bytes` are this far into their transfer, which goes to `target`.
+    /// `bytes` are this far into their transfer, which goes to `target`. Returns false if an average's sum overflows.
     #[inline]
-    pub fn apply(&self, rule: Rule, buffers: &mut Buffers<'_>, target: Place, at: usize, bytes: &[u8]) {
+    #[must_use]
+    pub fn apply(&self, rule: Rule, buffers: &mut Buffers<'_>, target: Place, at: usize, bytes: &[u8]) -> bool {
         let Rule { data_type, reduction, size } = rule;
         let needs_widening = |first: &Place| {
             let is_one_rounding = self.second.is_none() && ![first.area, target.area].contains(&Area::WideRelay);
             reduction.widens(data_type) && (reduction == Reduction::Average || !is_one_rounding)
         };
         let Some(first) = self.first.filter(|first| !needs_widening(first)) else {
-            return self.apply_widened(rule, buffers, target, at, bytes);
+            self.apply_widened(rule, buffers, target, at, bytes);
+            return true;
         };
         let (target, first, second) = (target.plus(at), first.plus(at), self.second.map(|it| it.plus(at)));
         let (sum, last) = if second == Some(target) { (first, Some(first)) } else { (target, second) };
-        let length = bytes.len();
+        let (length, is_average) = (bytes.len(), reduction == Reduction::Average);
+        if is_average && overflows(data_type, buffers.get(first, length), bytes) {
+            return false;
+        }
         if sum == first {
             combine(data_type, reduction, buffers.get_mut(sum, length), Operands::With(bytes));
         } else {
@@ -55,11 +61,15 @@ impl Fold {
         }
         if let Some(last) = last {
             let (into, last) = buffers.pair((target, length), (last, length));
+            if is_average && overflows(data_type, into, last) {
+                return false;
+            }
             combine(data_type, reduction, into, Operands::With(last));
         }
-        if reduction == Reduction::Average && self.ranks[2] == size {
+        if is_average && self.ranks[2] == size {
             divide(data_type, buffers.get_mut(target, length), size);
         }
+        true
     }
 
     fn apply_widened(&self, rule: Rule, buffers: &mut Buffers<'_>, target: Place, at: usize, bytes: &[u8]) {

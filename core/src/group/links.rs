@@ -79,6 +79,7 @@ impl<H: AsRef<[Neighbour]> + AsMut<[Neighbour]>> Links<H> {
     pub fn stop(&mut self, devices: &mut dyn Devices, stop: Stop) -> Fault {
         let (peer, cable, error) = match stop {
             Stop::Left { peer } => return self.end(devices, Cause::Left { peer }),
+            Stop::Overflow => return self.end(devices, Cause::Overflow),
             Stop::Unexpected { peer, own, theirs: Some(theirs) } => {
                 return self.end(devices, Cause::Mismatch { peer, own, theirs });
             }

@@ -19,6 +19,7 @@ mod element;
 mod error;
 mod fault;
 mod fold;
+mod integer_average;
 mod link;
 mod links;
 mod neighbour;

@@ -7,12 +7,12 @@ use core::fmt;
 
 use half::bf16;
 
-use super::DataType;
 use super::widened::{BATCH, Batch};
+use super::{DataType, integer_average};
 
 /// How elements are combined.
 ///
-/// - Integers wrap. For `bool`, a sum, an average and a maximum are OR, and a product and a minimum are AND.
+/// - Sums and products of integers wrap. For `bool`, a sum, an average and a maximum are OR, and a product and a minimum are AND.
 /// - A floating-point sum or product is rounded after each step: to `f32` where a rank combines several 16-bit
 ///   inputs, and otherwise to its own type. -0 is below +0.
 /// - A NaN in any operand gives a NaN, and every NaN that results is the positive quiet one.
@@ -30,7 +30,8 @@ pub enum Reduction {
     Max,
     /// The product.
     Product,
-    /// The sum, divided by the number of ranks. Integers are rounded towards zero. A sum of `f16` cannot overflow.
+    /// The sum, divided by the number of ranks. A sum of `f16` cannot overflow. Integers are rounded towards zero, and
+    /// never wrap: a partial sum that has to be kept in their type, and does not fit it, ends the group.
     Average,
 }
 
@@ -115,6 +116,9 @@ pub fn reduce_all<'a>(
     ranks: usize,
     of_rank: impl Fn(usize) -> &'a [u8],
 ) {
+    if reduction == Reduction::Average && integer_average::of_all(data_type, into, ranks, &of_rank) {
+        return;
+    }
     if reduction.widens(data_type) && (ranks > 2 || reduction == Reduction::Average) {
         let (mut result, mut next) = (Batch::new(data_type), Batch::new(data_type));
         for (into, start) in into.chunks_mut(2 * BATCH).zip((0..).step_by(2 * BATCH)) {

@@ -251,7 +251,7 @@ impl Run<'_, '_> {
         if length == 0 && transfer.length > 0 {
             return Ok(false);
         }
-        let (data_type, mut is_whole) = (plan.call.data_type, true);
+        let (data_type, mut is_whole, mut fits) = (plan.call.data_type, true, true);
         let count = if let Some(fold) = transfer.fold {
             let reduction = plan.operation.reduction().unwrap_or(Reduction::Sum);
             let rule = Rule { data_type, reduction, size: schedule.shape.size() };
@@ -259,7 +259,7 @@ impl Run<'_, '_> {
             self.streams.visit(peer, spare, &mut |before, bytes| {
                 is_whole &= bytes.len() % data_type.size() == 0;
                 if is_whole {
-                    fold.apply(rule, &mut self.buffers, transfer.place, done + before, bytes);
+                    fits &= fold.apply(rule, &mut self.buffers, transfer.place, done + before, bytes);
                 }
             })?
         } else {
@@ -270,6 +270,9 @@ impl Run<'_, '_> {
                 Fetch::Done => Some(length),
             }
         };
+        if !fits {
+            return Err(Stop::Overflow);
+        }
         let Some(count) = count else { return Ok(false) };
         if !is_whole || count % data_type.size() != 0 {
             return Err(unfit);

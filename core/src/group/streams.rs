@@ -31,6 +31,8 @@ pub enum Stop {
         /// The other's, unless it is the right one and the message is not.
         theirs: Option<Call>,
     },
+    /// A partial sum for an average of integers does not fit their type.
+    Overflow,
 }
 
 /// What has come of [`Streams::fetch`].

@@ -49,7 +49,7 @@ pub const VERBCORE_REDUCTION_MIN: u32 = 2;
 pub const VERBCORE_REDUCTION_MAX: u32 = 3;
 /// The product. Integers wrap.
 pub const VERBCORE_REDUCTION_PRODUCT: u32 = 4;
-/// The sum, divided by the number of ranks. Integers are rounded towards zero. A sum of `F16` cannot overflow.
+/// The sum, divided by the number of ranks. Integers are rounded towards zero, or fail if a partial sum overflows.
 pub const VERBCORE_REDUCTION_AVERAGE: u32 = 5;
 codes!(REDUCTIONS: Reduction, "reduction is not a VERBCORE_REDUCTION_*";
     VERBCORE_REDUCTION_SUM = Sum, VERBCORE_REDUCTION_MIN = Min, VERBCORE_REDUCTION_MAX = Max,

@@ -2,7 +2,7 @@
 
 use verbcore::group::{DataType, Operation, Reduction};
 
-use crate::values::{exact, factors, reduce};
+use crate::values::{addends, exact, factors, reduce};
 
 /// The elements after which an input repeats, so that 64 MiB are quick to make. It is prime, so no
 /// misplaced piece lines up.
@@ -152,7 +152,11 @@ impl Case {
     }
 
     fn input(self, rank: usize, block: usize) -> Block {
-        let make = if self.operation.reduction() == Some(Reduction::Product) { factors } else { exact };
+        let make = match self.operation.reduction() {
+            Some(Reduction::Product) => factors,
+            Some(Reduction::Average) => addends,
+            _ => exact,
+        };
         let (seed, count) = ((self.count << 20 | rank << 10 | block) as u64, self.count_of(rank, block));
         (make(self.data_type, seed, count.min(PERIOD)), count * self.data_type.size())
     }

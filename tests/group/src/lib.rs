@@ -6,4 +6,4 @@ mod values;
 
 pub use case::{Case, collectives};
 pub use ranks::{PATIENCE, on_ranks, pass_every_collective};
-pub use values::{noise, reduce};
+pub use values::{is_integer, noise, reduce};

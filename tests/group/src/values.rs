@@ -33,6 +33,22 @@ pub(crate) fn exact(data_type: DataType, seed: u64, count: usize) -> Vec<u8> {
     }
 }
 
+/// The same, and their sum does not overflow.
+pub(crate) fn addends(data_type: DataType, seed: u64, count: usize) -> Vec<u8> {
+    let mut bytes = exact(data_type, seed, count);
+    if is_integer(data_type) {
+        // No more than 16 ranks average bytes.
+        divide(data_type, &mut bytes, if data_type.size() == 1 { 16 } else { 1024 });
+    }
+    bytes
+}
+
+/// A `bool` is none.
+pub fn is_integer(data_type: DataType) -> bool {
+    use DataType::*;
+    matches!(data_type, I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64)
+}
+
 /// Elements of which up to 12 have the same product in any order.
 pub(crate) fn factors(data_type: DataType, seed: u64, count: usize) -> Vec<u8> {
     let choices: &[&[f64]] = match data_type {

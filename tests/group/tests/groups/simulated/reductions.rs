@@ -1,8 +1,10 @@
 //! The arithmetic, on every kind of value.
 
+use std::time::Duration;
+
 use verbcore_core::channel::ChannelOptions;
-use verbcore_core::group::{DataType, Operation, Reduction, SCRATCH_SIZE, Topology, as_bytes, bf16, f16};
-use verbcore_group_tests::{Case, noise, reduce};
+use verbcore_core::group::{Cause, DataType, Operation, Reduction, SCRATCH_SIZE, Topology, as_bytes, bf16, f16};
+use verbcore_group_tests::{Case, is_integer, noise, reduce};
 
 use super::world::{Setup, World};
 
@@ -31,6 +33,9 @@ fn any_bits_give_the_same_on_all_ranks_and_in_a_mesh_the_result_in_rank_order() 
         for (&data_type, reduction) in
             DataType::ALL.iter().flat_map(|it| Reduction::ALL.iter().map(move |rule| (it, *rule)))
         {
+            if reduction == Reduction::Average && is_integer(data_type) {
+                continue;
+            }
             // Either side of the size at which the schedule changes.
             for length in [8 * 131, 8 * 4099] {
                 let inputs: Vec<_> = (0..setup.size).map(|rank| noise(rank as u64, length)).collect();
@@ -60,6 +65,29 @@ fn an_average_of_f16_does_not_overflow() {
             }
         }
     }
+}
+
+#[test]
+fn an_average_of_integers_is_exact_or_ends_the_group() {
+    let (mut exact, mut ended) = (0, 0);
+    for setup in Setup::each_hosted(&[2, 3, 5]).into_iter().chain(Setup::each_team(&[3])) {
+        for (data_type, element) in [(DataType::U8, vec![200]), (DataType::I64, i64::MIN.to_ne_bytes().to_vec())] {
+            for count in [1, 9999] {
+                let (mut world, input) = (World::new(setup), element.repeat(count));
+                let case = Case::new(Operation::AllReduce(Reduction::Average), data_type, 0);
+                (0..setup.size).for_each(|rank| world.call_with(rank, (case, None, input.clone())));
+                let is_done = |world: &World| world.ranks.iter().all(|rank| !rank.outputs.is_empty());
+                let has_ended = |world: &World| world.ranks.iter().all(|rank| rank.group.fault().is_some());
+                assert!(world.run(Duration::from_secs(1), |world| is_done(world) || has_ended(world)), "{setup:?}");
+                for rank in &world.ranks {
+                    assert!(rank.outputs.iter().all(|(_, output)| *output == input), "{data_type} in {setup:?}");
+                    assert!(rank.group.fault().is_none_or(|fault| fault.cause == Cause::Overflow), "{setup:?}");
+                }
+                *if is_done(&world) { &mut exact } else { &mut ended } += 1;
+            }
+        }
+    }
+    assert!(exact > 0 && ended > 0, "{exact} were exact, and {ended} ended");
 }
 
 #[test]
