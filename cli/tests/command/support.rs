@@ -54,16 +54,15 @@ impl Running {
         lines.find_map(|line| Some(line.split_once(text)?.1.into())).unwrap_or_else(|| panic!("it never said {text:?}"))
     }
 
-    /// Its output is small enough to wait in the pipes.
+    /// Its standard error is small enough to wait in the pipe.
     pub fn finish(mut self) -> Ended {
-        let (start, mut stdout, mut stderr) = (Instant::now(), String::new(), String::new());
+        let (start, mut stderr) = (Instant::now(), String::new());
+        let reader = self.child.stdout.take().map(|pipe| std::thread::spawn(|| std::io::read_to_string(pipe).unwrap()));
         while self.child.try_wait().unwrap().is_none() {
             assert!(start.elapsed() < PATIENCE, "it hangs");
             std::thread::sleep(Duration::from_millis(5));
         }
-        if let Some(pipe) = &mut self.child.stdout {
-            pipe.read_to_string(&mut stdout).unwrap();
-        }
+        let stdout = reader.map_or_else(String::new, |reader| reader.join().unwrap());
         self.stderr.read_to_string(&mut stderr).unwrap();
         Ended { status: self.child.wait().unwrap().code(), stdout, stderr }
     }
