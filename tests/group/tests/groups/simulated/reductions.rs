@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use verbcore_core::channel::ChannelOptions;
-use verbcore_core::group::{Cause, DataType, Operation, Reduction, SCRATCH_SIZE, Topology, as_bytes, bf16, f16};
+use verbcore_core::group::{
+    Cause, DataType, Operation, Reduction, SCRATCH_SIZE, Topology, as_bytes, bf16, f16, reduce_all,
+};
 use verbcore_group_tests::{Case, is_integer, noise, reduce};
 
 use super::world::{Setup, World};
@@ -69,9 +71,11 @@ fn an_average_of_f16_does_not_overflow() {
 
 #[test]
 fn an_average_of_integers_is_exact_or_ends_the_group() {
-    let (mut exact, mut ended) = (0, 0);
     for setup in Setup::each_hosted(&[2, 3, 5]).into_iter().chain(Setup::each_team(&[3])) {
-        for (data_type, element) in [(DataType::U8, vec![200]), (DataType::I64, i64::MIN.to_ne_bytes().to_vec())] {
+        let least = i64::MIN.to_ne_bytes().to_vec();
+        for (data_type, element, fits) in
+            [(DataType::U8, vec![51], true), (DataType::U8, vec![200], false), (DataType::I64, least, false)]
+        {
             for count in [1, 9999] {
                 let (mut world, input) = (World::new(setup), element.repeat(count));
                 let case = Case::new(Operation::AllReduce(Reduction::Average), data_type, 0);
@@ -83,11 +87,17 @@ fn an_average_of_integers_is_exact_or_ends_the_group() {
                     assert!(rank.outputs.iter().all(|(_, output)| *output == input), "{data_type} in {setup:?}");
                     assert!(rank.group.fault().is_none_or(|fault| fault.cause == Cause::Overflow), "{setup:?}");
                 }
-                *if is_done(&world) { &mut exact } else { &mut ended } += 1;
+                assert!(is_done(&world) || !fits, "{setup:?}");
             }
         }
     }
-    assert!(exact > 0 && ended > 0, "{exact} were exact, and {ended} ended");
+}
+
+#[test]
+fn a_rank_that_has_all_inputs_averages_integers_of_any_size() {
+    let (inputs, mut average) = ([[i8::MIN, 127], [i8::MIN, 127], [-127, 126]], [0; 2]);
+    reduce_all(DataType::I8, Reduction::Average, &mut average, 3, |rank| as_bytes(&inputs[rank]));
+    assert_eq!(average.map(u8::cast_signed), [-127, 126]);
 }
 
 #[test]
