@@ -1,5 +1,6 @@
 //! A connection's long send to a peer on this host, as a rendezvous on the caller's own slice.
 
+use std::hint::black_box;
 use std::mem;
 use std::sync::atomic::Ordering;
 
@@ -21,6 +22,8 @@ const PROGRESS: u64 = 4096;
 /// and the program's next buffer would take a page fault for each page.
 const LARGEST_SPARE: usize = 4 << 20;
 
+const SMALLEST_PAGE: usize = 4096;
+
 /// A message that has been queued.
 struct Offer {
     transfer: Transfer,
@@ -32,6 +35,11 @@ struct Offer {
 impl Connection {
     /// Returns false, and sends nothing, if the message must go into frames.
     pub(super) fn send_lent(&self, message: &[u8]) -> Result<bool> {
+        if self.node.call(|node, io| Ok(self.qp_for_lending(node, io, message.len())))?.is_none() {
+            return Ok(false);
+        }
+        // Pages may come in slowly, as from a mapped file. Neither this reactor nor the peer's may wait for them.
+        message.iter().step_by(SMALLEST_PAGE).chain(message.last()).for_each(|byte| _ = black_box(*byte));
         LentSlice::during(self.context(), message, |slice| self.send_slice(slice))
     }
 
