@@ -25,6 +25,7 @@ mod duration;
 mod error;
 mod fork;
 pub mod group;
+mod interrupt;
 mod link;
 mod memory;
 mod messages;
@@ -48,6 +49,7 @@ pub use device::ports::{PortInfo, Survey};
 pub use device::select::survey;
 pub use error::{Error, Missing, Result};
 pub use group::Group;
+pub use interrupt::interruptible;
 pub use link::{Faults, Links};
 pub use logging::LogLevel;
 pub use memory::allocate;
@@ -68,7 +70,7 @@ pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 pub mod internal {
     pub use verbcore_core::ibv::Provider;
 
-    pub use crate::bootstrap::address::{numeric_address, source_towards};
+    pub use crate::bootstrap::address::{numeric_address, resolve, source_towards};
     pub use crate::bootstrap::tcp::Stream;
     pub use crate::device::soft::software_config;
     pub use crate::duration::{DURATION_FORMS, parse_delay, parse_duration};

@@ -7,7 +7,8 @@ use std::time::Duration;
 use verbcore_core::types::ROCE_UDP_PORT;
 
 use crate::thread::Thread;
-use crate::{Error, Result};
+use crate::time::Deadline;
+use crate::{Error, Result, interrupt};
 
 /// The host of an address that has only a port. A listener there is open to no other machine.
 const ONLY_A_PORT: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -19,8 +20,8 @@ enum Host {
     Name(String),
 }
 
-/// Never returns an empty list.
-pub(crate) fn resolve(text: &str, default_port: u16, timeout: Duration) -> Result<Vec<SocketAddr>> {
+/// The addresses of `HOST[:PORT]`. It never returns an empty list.
+pub fn resolve(text: &str, default_port: u16, timeout: Duration) -> Result<Vec<SocketAddr>> {
     let (host, port) = parse(text)?;
     let port = port.unwrap_or(default_port);
     let host = match host {
@@ -34,8 +35,14 @@ pub(crate) fn resolve(text: &str, default_port: u16, timeout: Duration) -> Resul
     let look_up = move || _ = sender.send((name.as_str(), port).to_socket_addrs());
     let failed = || Error::io(format!("find the host {host:?}"));
     let thread = Thread::spawn(look_up).map_err(failed())?;
-    let late = |_| Error::Timeout { after: timeout, reason: format!("no name server answered for {host:?}") };
-    let found = receiver.recv_timeout(timeout).map_err(late)?;
+    let deadline = Deadline::after(timeout);
+    let found = loop {
+        match receiver.recv_timeout(deadline.left().unwrap_or_default().min(interrupt::PERIOD)) {
+            Ok(found) => break found,
+            Err(_) if deadline.left().is_some() => interrupt::check()?,
+            Err(_) => return Err(deadline.missed(format!("no name server answered for {host:?}"))),
+        }
+    };
     thread.join();
     let addresses: Vec<_> = found.map_err(failed())?.collect();
     if addresses.is_empty() { Err(failed()(std::io::ErrorKind::NotFound.into())) } else { Ok(addresses) }

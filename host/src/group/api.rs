@@ -150,6 +150,12 @@ impl Group {
         _ = self.handle.end(Cause::Refused);
     }
 
+    /// Ends the group on every rank with [`Cause::Cancelled`], and so every operation that has been started.
+    pub fn abort(&mut self) {
+        // It fails only in a forked child, which is no rank.
+        _ = self.handle.end(Cause::Cancelled);
+    }
+
     /// Leaves the group, once the operations that it has started have ended. It succeeds when the neighbours have all
     /// that this rank sent, and does not wait for their programs. The other ranks can still send to each other, unless
     /// this one would have to forward that.

@@ -5,7 +5,7 @@
 use verbcore_core::group::{Advance, DataType, Operation};
 
 use super::handle::{GroupHandle, Member};
-use super::router::{Counts, JobId, Loan, Mode};
+use super::router::{Counts, JobId, Loan, Matching, Mode};
 use crate::Result;
 
 /// An operation with its buffers.
@@ -41,7 +41,7 @@ impl GroupHandle {
                     // SAFETY: both borrows outlast this function. A refused loan is dropped at once, and any other by
                     // `remove`, below or in `Started`. That first deregisters it, or destroys the queue pairs.
                     let loan = unsafe { Loan::borrowing(input, output) };
-                    *job = Some(router.start(network, (member.id, mode), request, loan)?);
+                    *job = Some(router.start(network, (member.id, mode, Matching::default()), request, loan)?);
                 }
                 return Ok(None);
             }

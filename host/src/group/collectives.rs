@@ -3,8 +3,8 @@
 use verbcore_core::group::{as_bytes, with_bytes_mut};
 
 use super::blocking::Borrowed;
-use super::router::Loan;
-use super::{Counts, DataType, Element, Group, Operation, Pending, Reduction};
+use super::router::{Loan, Matching};
+use super::{Counts, DataType, Element, Group, Operation, Pending, Reduction, Tag};
 use crate::Result;
 
 /// Operations that return at their end. They follow any that were started before, in their order.
@@ -186,7 +186,7 @@ impl Group {
 /// Operations that start now and finish later. The reactor's thread does their work while the program does its own.
 ///
 /// A group's collectives run in the order in which they were started, and so do its sends to one rank and its receives
-/// from one. All else runs at once. Whether a rank waits for its operation is no concern of the others.
+/// from one, for each tag. All else runs at once. Whether a rank waits for its operation is no concern of the others.
 impl Group {
     /// Starts an operation on buffers that it keeps until the end, such as vectors. A send's output is `[]`.
     pub fn start<T, I, O>(&mut self, operation: Operation, input: I, output: O) -> Result<Pending<(I, O)>>
@@ -196,7 +196,12 @@ impl Group {
         O: AsMut<[T]> + Send + 'static,
     {
         let loan = Loan::owning((input, output), |(input, output)| (Some((*input).as_ref()), output.as_mut()));
-        Pending::start(&self.handle, self.member, (operation, T::DATA_TYPE, Counts::default()), loan)
+        Pending::start(
+            &self.handle,
+            (self.member, Matching::default()),
+            (operation, T::DATA_TYPE, Counts::default()),
+            loan,
+        )
     }
 
     /// The same, in one buffer. A receive has only that.
@@ -206,7 +211,12 @@ impl Group {
         O: AsMut<[T]> + Send + 'static,
     {
         let loan = Loan::owning(data, |data| (None, data.as_mut()));
-        Pending::start(&self.handle, self.member, (operation, T::DATA_TYPE, Counts::default()), loan)
+        Pending::start(
+            &self.handle,
+            (self.member, Matching::default()),
+            (operation, T::DATA_TYPE, Counts::default()),
+            loan,
+        )
     }
 
     /// Starts any operation, on bytes whose type is known only at run time. With no input it is in place.
@@ -223,6 +233,35 @@ impl Group {
         O: AsMut<[u8]> + Send + 'static,
     {
         let loan = Loan::owning((input, output), |(input, output)| (input.as_ref().map(I::as_ref), output.as_mut()));
-        Pending::start(&self.handle, self.member, (operation, data_type, counts), loan)
+        Pending::start(&self.handle, (self.member, Matching::default()), (operation, data_type, counts), loan)
+    }
+
+    /// Starts a send that matches only a receive with this tag. The highest tag is [`Group::subgroup`]'s.
+    pub fn start_send<I>(&mut self, data_type: DataType, data: I, to: usize, tag: Tag) -> Result<Pending<I>>
+    where
+        I: AsRef<[u8]> + Send + 'static,
+    {
+        let loan = Loan::owning(data, |data| (Some((*data).as_ref()), &mut []));
+        let (matching, operation) = (Matching { tag, is_from_any: false }, Operation::Send { to });
+        Pending::start(&self.handle, (self.member, matching), (operation, data_type, Counts::default()), loan)
+    }
+
+    /// Starts a receive of a send with this tag. With `None` it takes any rank's that no receive from that rank waits
+    /// for, and [`Pending::source`] says whose.
+    pub fn start_receive<O>(
+        &mut self,
+        data_type: DataType,
+        data: O,
+        from: Option<usize>,
+        tag: Tag,
+    ) -> Result<Pending<O>>
+    where
+        O: AsMut<[u8]> + Send + 'static,
+    {
+        let (loan, matching) =
+            (Loan::owning(data, |data| (None, data.as_mut())), Matching { tag, is_from_any: from.is_none() });
+        // Until a sender is chosen, any other rank serves to check the arguments.
+        let operation = Operation::Receive { from: from.unwrap_or((self.rank() + 1) % self.size()) };
+        Pending::start(&self.handle, (self.member, matching), (operation, data_type, Counts::default()), loan)
     }
 }

@@ -21,7 +21,8 @@ use super::router::{GroupId, Router};
 use crate::link::LinkSelector;
 use crate::reactor::{DriverId, Handle, Io, Outcome, State, Step};
 use crate::signal::Signal;
-use crate::{Context, Error, Reactor, Result, time};
+use crate::time::Deadline;
+use crate::{Context, Error, Reactor, Result, interrupt, time};
 
 /// How long a rank goes on after a fault, so that the news leaves even if the program exits at once.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -246,13 +247,20 @@ impl GroupHandle {
         const REASON: &str = "rank 0 relays the tcp link for ranks that have not left the group; close it last";
         let (mut is_relaying, mut is_cancelled) = (false, false);
         let mut wait = |timeout| {
-            self.handle.reactor.turn_until(timeout, |state| {
-                let selector = |context: &Context| state.io.devices[context.id()].opened.device.selector();
-                is_relaying = self.contexts.iter().filter_map(selector).any(LinkSelector::is_relaying);
-                is_cancelled = is_relaying && self.handle.is_cancelled.swap(false, Ordering::Relaxed);
-                !is_relaying || is_cancelled
-            });
-            is_relaying && !is_cancelled
+            let deadline = Deadline::after(timeout);
+            while let Some(left) = deadline.left() {
+                self.handle.reactor.turn_until(left.min(interrupt::PERIOD), |state| {
+                    let selector = |context: &Context| state.io.devices[context.id()].opened.device.selector();
+                    is_relaying = self.contexts.iter().filter_map(selector).any(LinkSelector::is_relaying);
+                    !is_relaying
+                });
+                is_cancelled = is_relaying
+                    && (self.handle.is_cancelled.swap(false, Ordering::Relaxed) || interrupt::check().is_err());
+                if !is_relaying || is_cancelled {
+                    return false;
+                }
+            }
+            true
         };
         if wait(LAST_WORDS) {
             note!(Warn, "{REASON}");

@@ -37,7 +37,7 @@ pub use device_file::DeviceFile;
 pub use launch::Launch;
 pub use monitor::Monitor;
 pub use pending::Pending;
-pub use router::Counts;
+pub use router::{Counts, Tag};
 pub use verbcore_core::group::{
     Call, Cause, DataType, Element, Fault, MAX_RANKS, Operation, Reduction, Topology, Trouble, bf16, f16,
 };

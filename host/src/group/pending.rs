@@ -8,7 +8,7 @@ use std::time::Duration;
 use verbcore_core::group::{Advance, DataType, GroupError, Operation};
 
 use super::handle::{GroupHandle, Member};
-use super::router::{Counts, JobId, Loan, Mode};
+use super::router::{Counts, JobId, Loan, Matching, Mode};
 use crate::Result;
 use crate::reactor::Outcome;
 use crate::time::Deadline;
@@ -31,12 +31,13 @@ impl<B: 'static> Pending<B> {
     /// `loan` owns a `B`.
     pub(super) fn start(
         handle: &Arc<GroupHandle>,
-        member: Member,
+        (member, matching): (Member, Matching),
         request: (Operation, DataType, Counts<'_>),
         loan: Loan,
     ) -> Result<Self> {
-        let started =
-            handle.with_router(|router, network| router.start(network, (member.id, Mode::Started), request, loan))?;
+        let started = handle.with_router(|router, network| {
+            router.start(network, (member.id, Mode::Started, matching), request, loan)
+        })?;
         let job = Some(started.map_err(|error| handle.fail(member, Outcome::Done(error), None))?);
         Ok(Self {
             handle: handle.clone(),
@@ -77,6 +78,11 @@ impl<B: 'static> Pending<B> {
             };
             return Err(handle.fail(*member, outcome, None));
         }
+    }
+
+    /// The rank that a receive takes its bytes from. For one from any rank, that is known at the latest when it has ended.
+    pub fn source(&self) -> Result<Option<usize>> {
+        self.handle.call(|driver, _| Ok(driver.router.as_ref().zip(self.job).and_then(|(it, job)| it.source(job))))
     }
 
     /// Waits for its end, and returns the buffers. After an error they have been dropped.

@@ -9,7 +9,7 @@ use super::fields::{pack, unpack};
 use super::{Launch, cannot_start};
 use crate::bootstrap::tcp::Stream;
 use crate::time::Deadline;
-use crate::{Error, Options, Peer, Result, os};
+use crate::{Error, Options, Peer, Result, interrupt};
 
 /// How often a wait does its other work.
 const TURN: Duration = Duration::from_millis(2);
@@ -68,7 +68,7 @@ impl Rendezvous {
             _ => format!("rank {} cannot start: {error}", self.rank),
         };
         self.peers.retain_mut(|peer| peer.reject(&reason).is_ok());
-        let deadline = Deadline::after(LAST_WORDS);
+        let deadline = Deadline::after(if matches!(error, Error::Cancelled) { interrupt::PERIOD } else { LAST_WORDS });
         for peer in self.peers.iter_mut().filter(|_| self.rank == 0) {
             while deadline.left().is_some_and(|left| peer.receive_within(left).is_ok()) {}
         }
@@ -110,7 +110,7 @@ impl Rendezvous {
             meanwhile();
             let awaited = self.peers.iter().zip(&messages).filter(|(_, message)| message.is_none());
             let mut descriptors: Vec<_> = awaited.map(|(peer, _)| peer.stream.to_poll()).collect();
-            os::sleep_on(&mut descriptors, TURN);
+            interrupt::sleep_on(&mut descriptors, TURN)?;
         }
     }
 }

@@ -9,7 +9,7 @@ use verbcore_core::connect::HandshakeError;
 use super::rendezvous::{Rendezvous, malformed};
 use crate::bootstrap::path_check::{CheckStep, Obstacle, PathCheck, PathSpec, Route, announce};
 use crate::link::{Lane, Tunnel};
-use crate::{Context, Result, time};
+use crate::{Context, Result, interrupt, time};
 
 /// What a rank says of a trial starts with one of these.
 const MESSAGE: u8 = 0;
@@ -48,7 +48,7 @@ impl Check {
                 _ if self.refusal.is_some() => return Err(malformed(self.peer)),
                 CheckStep::Send(message) => return Ok([&[MESSAGE], &message[..]].concat()),
                 CheckStep::Receive => return Err(malformed(self.peer)),
-                CheckStep::Wait(until) => std::thread::sleep(until.since(time::now())),
+                CheckStep::Wait(until) => interrupt::sleep_on(&mut [], until.since(time::now()))?,
                 // That becomes the trial's error, and may only mean that the pair goes on from shared memory to its NICs.
                 CheckStep::Done(route @ Route::Blocked(Obstacle::Setting)) => self.route = Some(route),
                 CheckStep::Done(route) => {

@@ -156,7 +156,7 @@ impl Connection {
     fn establish(mut self) -> Result<Self> {
         // The attempts have deadlines of their own.
         let established = self.node.wait_within(Duration::MAX, self.try_establish())?;
-        self.established = established;
+        self.established = Some(established.ok_or(Error::Cancelled)?);
         Ok(self)
     }
 }

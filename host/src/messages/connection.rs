@@ -164,7 +164,7 @@ impl Connection {
         self.node.call(|node, io| node.finish(io, self.peer))
     }
 
-    /// Finishes, and waits until the peer has too. If it succeeds, each side has received all that
+    /// Finishes, and waits until the peer has too, and has received the end. If it succeeds, each side has received all that
     /// the other sent. A message that this side has not received is an error.
     pub fn close(&self) -> Result<()> {
         self.finish().and_then(|()| self.wait(self.try_close()))

@@ -11,6 +11,7 @@ use super::driver::NodeDriver;
 use super::environment::Queued;
 use super::registered::Transfer;
 use super::sending::{PATIENCE, reserve};
+use crate::interrupt;
 use crate::memory::regions::LentSlice;
 use crate::reactor::Io;
 use crate::time::Deadline;
@@ -92,7 +93,8 @@ impl Connection {
             }
             Ok(outcome)
         };
-        while let Some(left) = deadline.left().filter(|_| !handle.is_cancelled.load(Ordering::Relaxed)) {
+        let must_return = || handle.is_cancelled.load(Ordering::Relaxed) || interrupt::check().is_err();
+        while let Some(left) = deadline.left().filter(|_| !must_return()) {
             if self.node.wait_within(left.min(PATIENCE), &mut attempt)?.is_some() {
                 return Ok(true);
             }

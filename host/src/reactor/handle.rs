@@ -7,8 +7,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use super::{Outcome, Reactor, Shared, State, Step, TopicId, Wait};
-use crate::Result;
 use crate::signal::Signal;
+use crate::time::Deadline;
+use crate::{Result, interrupt};
 
 pub(crate) struct Handle {
     pub reactor: Reactor,
@@ -50,11 +51,45 @@ impl Handle {
         &self,
         timeout: Duration,
         can_be_cancelled: bool,
-        attempt: impl FnMut(&mut State, bool) -> Result<Step<T>>,
+        mut attempt: impl FnMut(&mut State, bool) -> Result<Step<T>>,
     ) -> Result<Outcome<T>> {
         let cancel = can_be_cancelled.then_some(&*self.is_cancelled);
         let is_event_loop = timeout.is_zero() && (self.is_async || self.signal.get().is_some());
-        self.reactor.lock()?.wait(Wait { topic: self.topic, timeout, cancel, is_event_loop }, attempt)
+        let wait = Wait { topic: self.topic, timeout, cancel, is_event_loop };
+        if interrupt::is_possible() {
+            return self.wait_in_periods(wait, &mut attempt);
+        }
+        self.reactor.lock()?.wait(wait, attempt)
+    }
+
+    /// An interruption ends even a wait that its canceller cannot.
+    #[inline(never)]
+    fn wait_in_periods<T>(
+        &self,
+        wait: Wait<'_>,
+        attempt: &mut dyn FnMut(&mut State, bool) -> Result<Step<T>>,
+    ) -> Result<Outcome<T>> {
+        let mut stall = Deadline::after(wait.timeout);
+        loop {
+            let period = Deadline::after(interrupt::PERIOD);
+            let timeout = stall.left().unwrap_or_default().min(interrupt::PERIOD);
+            let outcome = self.reactor.lock()?.wait(Wait { timeout, ..wait }, |state, may_sleep| {
+                attempt(state, may_sleep).map(|step| match step {
+                    Step::Done(found) => Step::Done(Some(found)),
+                    Step::Waiting => Step::Waiting,
+                    Step::Moved => {
+                        stall = Deadline::after(wait.timeout);
+                        if period.left().is_some() { Step::Moved } else { Step::Done(None) }
+                    }
+                })
+            })?;
+            match outcome {
+                Outcome::Done(Some(found)) => return Ok(Outcome::Done(found)),
+                Outcome::TimedOut if stall.left().is_none() => return Ok(Outcome::TimedOut),
+                Outcome::Done(None) | Outcome::TimedOut if interrupt::check().is_ok() => {}
+                _ => return Ok(Outcome::Cancelled),
+            }
+        }
     }
 
     /// It starts out readable, because nothing has set it before.

@@ -11,6 +11,7 @@ mod exposure;
 #[cfg(target_os = "linux")]
 mod guest;
 mod handshake;
+mod interrupt;
 #[cfg(target_os = "linux")]
 mod lending;
 #[cfg(target_os = "linux")]

@@ -9,7 +9,7 @@ use super::{Wait, ports};
 use crate::group::rendezvous::{Rendezvous, blame, malformed};
 use crate::group::{Launch, cannot_start};
 use crate::time::Deadline;
-use crate::{Error, Options, Peer, Result, os};
+use crate::{Error, Options, Peer, Result, interrupt};
 
 /// TCP's own retries grow minutes apart, and another program may never answer.
 const LONGEST_GREETING: Duration = Duration::from_secs(10);
@@ -66,7 +66,7 @@ fn find_leader(launch: &Launch, options: &Options, wait: &mut Wait<'_>) -> Resul
             return Err(error);
         }
         let attempts = places.iter().filter_map(|place| place.attempt.as_ref());
-        os::sleep_on(&mut attempts.map(Attempt::descriptor).collect::<Vec<_>>(), pause);
+        interrupt::sleep_on(&mut attempts.map(Attempt::descriptor).collect::<Vec<_>>(), pause)?;
     }
 }
 
@@ -95,7 +95,10 @@ fn describe(places: &[Place], other_job: Option<&str>) -> String {
 
 fn await_welcome(peer: &mut Peer, mut missing: String, wait: &mut Wait<'_>) -> Result<IpAddr> {
     while let Some(pause) = wait.pause(|| missing.clone()) {
-        let Some(reply) = peer.receive_within(pause).map_err(|error| blame(0, error))? else { continue };
+        let Some(reply) = peer.receive_within(Duration::ZERO).map_err(|error| blame(0, error))? else {
+            interrupt::sleep_on(&mut [peer.stream.to_poll()], pause)?;
+            continue;
+        };
         match Reply::parse(&reply) {
             Some(Reply::Waiting(ranks)) => missing = ranks,
             Some(Reply::Welcome(address)) => return Ok(address),

@@ -12,7 +12,7 @@ use crate::group::rendezvous::Rendezvous;
 use crate::group::{Launch, cannot_start};
 use crate::time::Deadline;
 use crate::words::printable;
-use crate::{Error, Listener, Options, Peer, Result, os};
+use crate::{Error, Listener, Options, Peer, Result, interrupt};
 
 /// Beyond this many callers that have the key and say nothing, the oldest is dropped.
 const MOST_SILENT: usize = 256;
@@ -47,7 +47,8 @@ pub(in crate::group) fn listen(launch: &Launch, options: &Options, wait: &mut Wa
         }
         let words = other_job.unwrap_or_default();
         let pause = wait.pause(|| format!("its port: {words}"));
-        std::thread::sleep(pause.ok_or_else(|| wait.deadline.missed(format!("rank 0 cannot listen: {words}")))?);
+        let pause = pause.ok_or_else(|| wait.deadline.missed(format!("rank 0 cannot listen: {words}")))?;
+        interrupt::sleep_on(&mut [], pause)?;
     }
 }
 
@@ -74,7 +75,9 @@ fn probe(address: SocketAddr, launch: &Launch, options: &Options) -> Outcome {
     loop {
         match (outcome, deadline.left()) {
             (Outcome::Pending(attempt), Some(left)) => {
-                os::sleep_on(&mut [attempt.descriptor()], left);
+                if let Err(error) = interrupt::sleep_on(&mut [attempt.descriptor()], left) {
+                    return Outcome::Refused(error);
+                }
                 outcome = attempt.advance(launch, options);
             }
             (outcome, _) => return outcome,
@@ -123,7 +126,7 @@ impl Meeting<'_> {
                 self.silent.push(peer);
             } else {
                 let silent = self.silent.iter().map(|peer| peer.stream.to_poll());
-                os::sleep_on(&mut self.listener.descriptors().chain(silent).collect::<Vec<_>>(), pause);
+                interrupt::sleep_on(&mut self.listener.descriptors().chain(silent).collect::<Vec<_>>(), pause)?;
             }
             if let Some(error) = self.listener.last_refusal.take() {
                 self.last_refusal = Some(format!("a caller was refused ({error})"));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Wait;
 use crate::bootstrap::address;
 use crate::group::Launch;
-use crate::{Error, Options, Result};
+use crate::{Error, Options, Result, interrupt};
 
 /// JACCL's port.
 const USUAL: u16 = 32323;
@@ -44,7 +44,7 @@ fn resolve(launch: &Launch, options: &Options, wait: &mut Wait<'_>) -> Result<Ve
             let cure = "check the name, or raise VERBCORE_TIMEOUT";
             return Err(wait.deadline.missed(format!("the coordinator's name did not resolve: {error}; {cure}")));
         };
-        std::thread::sleep(pause.max(BETWEEN_LOOK_UPS));
+        interrupt::sleep_on(&mut [], pause.max(BETWEEN_LOOK_UPS))?;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use verbcore_core::group::{Advance, Blocks, Hop, Operation, Stop, Topology, Work};
 
-use super::address::{GroupId, Lane};
+use super::address::{GroupId, Lane, Tag};
 use super::loan::Loan;
 use super::members::Members;
 use super::streams::{JobStreams, Paths};
@@ -16,8 +16,30 @@ use crate::group::topology::LARGEST_MESH;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Queue {
     Collectives,
-    Sends(usize),
-    Receives(usize),
+    Sends(usize, Tag),
+    Receives(usize, Tag),
+    /// Receives from any rank, until one is chosen.
+    Unmatched(Tag),
+}
+
+impl Queue {
+    /// The lane that its operations send on, and the one that they receive on.
+    pub fn lanes(self) -> [Lane; 2] {
+        match self {
+            Self::Collectives => [Lane::Collective; 2],
+            Self::Sends(_, tag) => [Lane::Data(tag), Lane::Ready(tag)],
+            Self::Receives(_, tag) | Self::Unmatched(tag) => [Lane::Ready(tag), Lane::Data(tag)],
+        }
+    }
+}
+
+/// Which of the other side's operations a send or a receive matches.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Matching {
+    /// Only one with this tag.
+    pub tag: Tag,
+    /// Whether a receive takes the send of any rank, whichever its operation names.
+    pub is_from_any: bool,
 }
 
 #[derive(Debug)]
@@ -36,6 +58,7 @@ pub(super) struct Job {
     pub group: GroupId,
     pub work: Work,
     pub mode: Mode,
+    pub matching: Matching,
     pub stage: Stage,
     pub loan: Loan,
     /// Whether nobody will ask for its outcome.
@@ -49,8 +72,9 @@ pub(super) struct Job {
 impl Job {
     pub fn queue(&self) -> Queue {
         match self.work.call().operation {
-            Operation::Send { to } => Queue::Sends(to),
-            Operation::Receive { from } => Queue::Receives(from),
+            Operation::Send { to } => Queue::Sends(to, self.matching.tag),
+            Operation::Receive { .. } if self.matching.is_from_any => Queue::Unmatched(self.matching.tag),
+            Operation::Receive { from } => Queue::Receives(from, self.matching.tag),
             _ => Queue::Collectives,
         }
     }
@@ -71,11 +95,7 @@ impl Job {
             }
             self.stage = Stage::Running;
         }
-        let lanes = match self.queue() {
-            Queue::Collectives => [Lane::Collective; 2],
-            Queue::Sends(_) => [Lane::Data, Lane::Ready],
-            Queue::Receives(_) => [Lane::Ready, Lane::Data],
-        };
+        let lanes = self.queue().lanes();
         let Self { work, mode, loan, ends: [input, output], hops, paths, .. } = self;
         let (blocks, (buffers, registrar)) = (Blocks { input, output }, loan.split(scratch));
         let streams =

@@ -4,6 +4,7 @@ mod address;
 mod dialling;
 mod job;
 mod loan;
+mod matching;
 mod members;
 mod port;
 mod streams;
@@ -12,7 +13,8 @@ mod switch;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-pub use address::{GroupId, WORLD};
+pub use address::{GroupId, Tag, WORLD};
+pub use job::Matching;
 use job::{Job, Queue, Stage};
 pub use loan::Loan;
 use members::Members;
@@ -73,16 +75,36 @@ struct OpenGroup {
     members: Members,
     /// It is empty until the first collective.
     scratch: Vec<u8>,
-    /// The first of each is running.
+    /// The first of each is running. None is empty, except that of the collectives.
     queues: BTreeMap<Queue, VecDeque<JobId>>,
     unfinished: usize,
     /// It grows whenever one of its operations gets further.
     moves: u64,
+    /// Where a receive from any rank begins to look, so that the senders take turns.
+    next_source: usize,
 }
 
 impl OpenGroup {
     fn new(members: Members) -> Self {
-        Self { members, scratch: Vec::new(), queues: BTreeMap::new(), unfinished: 0, moves: 0 }
+        Self { members, scratch: Vec::new(), queues: BTreeMap::new(), unfinished: 0, moves: 0, next_source: 0 }
+    }
+
+    /// Returns whether the operation is the first of its queue.
+    fn enqueue(&mut self, queue: Queue, id: JobId) -> bool {
+        let jobs = self.queues.entry(queue).or_default();
+        jobs.push_back(id);
+        jobs.len() == 1
+    }
+
+    /// Takes the first operation out of its queue, and returns the next.
+    fn dequeue(&mut self, queue: Queue) -> Option<JobId> {
+        let jobs = self.queues.get_mut(&queue)?;
+        jobs.pop_front();
+        let next = jobs.front().copied();
+        if next.is_none() && queue != Queue::Collectives {
+            self.queues.remove(&queue);
+        }
+        next
     }
 }
 
@@ -102,6 +124,8 @@ pub struct Router {
     slots: Option<Slots>,
     /// The buffers of detached operations that have ended. To drop them runs the program's code.
     pub(super) discarded: Vec<Loan>,
+    /// Whether every rank knows that there are further groups.
+    pub(super) has_split: bool,
     wants_to_leave: bool,
     is_released: bool,
 }
@@ -125,6 +149,7 @@ impl Router {
             #[cfg(target_os = "linux")]
             slots: None,
             discarded: Vec::new(),
+            has_split: false,
             wants_to_leave: false,
             is_released: false,
         })
@@ -165,7 +190,7 @@ impl Router {
     pub fn start(
         &mut self,
         devices: &mut dyn Devices,
-        (group, mode): (GroupId, Mode),
+        (group, mode, matching): (GroupId, Mode, Matching),
         (operation, data_type, counts): (Operation, DataType, Counts<'_>),
         loan: Loan,
     ) -> Result<JobId, GroupError> {
@@ -190,6 +215,7 @@ impl Router {
             group,
             work,
             mode,
+            matching,
             stage: Stage::Queued,
             loan,
             is_detached: false,
@@ -198,9 +224,8 @@ impl Router {
             paths: Default::default(),
         };
         let (queue, id) = (job.queue(), JobId(self.jobs.insert(job)));
-        if let Some(queue) = self.groups.get_mut(&group).map(|open| open.queues.entry(queue).or_default()) {
-            self.running.extend(queue.is_empty().then_some(id));
-            queue.push_back(id);
+        if self.groups.get_mut(&group).is_some_and(|open| open.enqueue(queue, id)) {
+            self.running.push(id);
         }
         Ok(id)
     }
@@ -254,6 +279,9 @@ impl Router {
 
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables, unused_mut))]
     fn advance_job(&mut self, network: &mut dyn Network, id: JobId, may_sleep: bool) -> Result<Advance, Stop> {
+        if self.jobs[id.0].matching.is_from_any && !self.choose_source(id) {
+            return Ok(Advance::Waiting);
+        }
         let job = &mut self.jobs[id.0];
         let open = self.groups.get_mut(&job.group).ok_or(Stop::Left { peer: self.switch.rank() })?;
         let mut advance = None;
@@ -285,13 +313,15 @@ impl Router {
         job.loan.deregister(devices);
         (job.stage, self.spare_hops) = (Stage::Done, mem::take(&mut job.hops));
         let (open, queue) = (self.groups.get_mut(&job.group)?, job.queue());
+        if let Queue::Sends(peer, _) | Queue::Receives(peer, _) = queue {
+            let peer = open.members.place(peer).0;
+            queue.lanes().into_iter().for_each(|lane| self.switch.retire_flow(job.group, peer, lane));
+        }
         if job.is_detached {
             self.discarded.push(self.jobs.remove(id.0).loan);
         }
         open.unfinished -= 1;
-        let queue = open.queues.get_mut(&queue)?;
-        queue.pop_front();
-        queue.front().copied()
+        open.dequeue(queue)
     }
 
     /// Whether an operation waits for slots, which give no completion unless it has said that it may sleep.
@@ -379,7 +409,7 @@ impl Router {
 
     /// Whether ranks that are in none of this one's groups may still need it to forward.
     pub fn needs_farewell(&self) -> bool {
-        self.switch.forwards() && self.last_id > FAREWELL
+        self.switch.forwards() && self.has_split
     }
 
     /// Closes every group, and then the links once all that it has to forward has left.

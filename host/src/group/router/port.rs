@@ -24,8 +24,9 @@ impl Parcel {
         Self { address, tag, bytes, done: 0 }
     }
 
-    pub fn control(control: Control, address: Address) -> Self {
-        Self::new(address, address.tag(control), Vec::new())
+    pub fn credit(address: Address) -> Self {
+        let bytes = address.lane.tag().map(|tag| tag.0.to_be_bytes().to_vec());
+        Self::new(address, address.tag(Control::Credit), bytes.unwrap_or_default())
     }
 
     pub fn label(&self) -> Label {

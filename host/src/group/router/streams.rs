@@ -3,7 +3,7 @@
 use verbcore_core::channel::{Label, Piece, Ticket};
 use verbcore_core::group::{Area, Blocks, Fetch, Neighbour, Place, Stop, Streams, Topology, Visitor, Work};
 
-use super::address::{Address, Control, Lane};
+use super::address::{Address, Lane};
 use super::loan::Registrar;
 use super::members::Members;
 use super::port::{Flow, Head, Parcel, Port};
@@ -142,7 +142,7 @@ impl JobStreams<'_> {
     fn give_credit(&mut self, peer: usize, bytes: usize) -> Result<(), Stop> {
         self.paths.taken += bytes;
         // A collective needs no such care, because no rank that forwards for it can leave before its end.
-        let to_come = if self.lanes[1] == Lane::Data { self.work.length() - self.paths.taken } else { 0 };
+        let to_come = if matches!(self.lanes[1], Lane::Data(_)) { self.work.length() - self.paths.taken } else { 0 };
         let (credit, window, flow) = (self.switch.credit(), self.switch.window(), self.flow(peer, self.lanes[1])?);
         flow.taken += bytes;
         if flow.taken < credit {
@@ -152,7 +152,7 @@ impl JobStreams<'_> {
         flow.taken -= credit;
         let address = Address { is_blocking, ..self.address(peer, self.lanes[1]) };
         let via = self.paths.first_hop(self.switch, address.destination);
-        self.switch.post(self.network, via, Parcel::control(Control::Credit, address))
+        self.switch.post(self.network, via, Parcel::credit(address))
     }
 
     /// Whether a rank should READ a message of this length from the caller's buffers. Several cables must each keep their turn.
@@ -198,7 +198,8 @@ impl Streams for JobStreams<'_> {
         if let Some(parcel) = self.flow(peer, lane)?.inbox.front() {
             return Ok(Some(parcel.label()));
         }
-        let is_other = |other| other != lane && (self.mode == Mode::Alone || other == Lane::Collective);
+        let is_other =
+            |other: Lane| other.kind() != lane.kind() && (self.mode == Mode::Alone || other == Lane::Collective);
         if let Some((port, _)) = self.switch.port(rank) {
             match port.head {
                 Head::Held(label) if (port.receiving.group, port.receiving.lane) == (self.members.id, lane) => {

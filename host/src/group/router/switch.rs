@@ -12,7 +12,7 @@ use verbcore_core::group::{Links, Neighbour, Stop, Topology};
 use verbcore_core::types::Instant;
 
 use super::Network;
-use super::address::{Address, Control, GroupId, Lane, is_control};
+use super::address::{Address, Control, GroupId, Lane, Tag, is_control};
 use super::port::{Flow, Head, Parcel, Port};
 
 /// No rank can see whether messages to forward are behind one that is held, so it is spilled after this long.
@@ -22,7 +22,7 @@ const WINDOW: usize = 8;
 const CREDITS_IN_A_WINDOW: usize = 4;
 
 /// By the other rank, and then by the lane.
-type Flows = BTreeMap<usize, [Flow; Lane::ALL.len()]>;
+type Flows = BTreeMap<(usize, Lane), Flow>;
 
 #[derive(Debug)]
 pub(in crate::group) struct Switch {
@@ -74,7 +74,28 @@ impl Switch {
     /// `None` if the group is closed.
     #[inline]
     pub(super) fn flow(&mut self, group: GroupId, peer: usize, lane: Lane) -> Option<&mut Flow> {
-        Some(&mut self.flows.get_mut(&group)?.entry(peer).or_default()[lane as usize])
+        Some(self.flows.get_mut(&group)?.entry((peer, lane)).or_default())
+    }
+
+    /// Forgets the counts of a stream whose send or receive has ended, unless its tag is 0, because a program may use
+    /// each tag once. Both ends do so. A credit that comes later lets the next send exceed its window by that much.
+    pub(super) fn retire_flow(&mut self, group: GroupId, peer: usize, lane: Lane) {
+        if let Some(flows) = self.flows.get_mut(&group).filter(|_| lane.tag().is_some()) {
+            let inbox = flows.remove(&(peer, lane)).unwrap_or_default().inbox;
+            flows.extend((!inbox.is_empty()).then_some(((peer, lane), Flow { inbox, ..Flow::default() })));
+        }
+    }
+
+    /// Whether a message of this stream has come. If not, it may be behind another, which is then spilled.
+    pub(super) fn has_message(&mut self, group: GroupId, peer: usize, lane: Lane) -> bool {
+        let flow = self.flows.get(&group).and_then(|flows| flows.get(&(peer, lane)));
+        flow.is_some_and(|flow| !flow.inbox.is_empty())
+            || self.port(peer).is_some_and(|(port, _)| {
+                let is_head = matches!(port.head, Head::Held(_));
+                let is_next = is_head && (port.receiving.group, port.receiving.lane) == (group, lane);
+                port.is_wanted |= !is_next;
+                is_next
+            })
     }
 
     /// The neighbour that a message goes to if its ranks have no link of their own. It never changes, so streams stay in order.
@@ -184,11 +205,16 @@ impl Switch {
         let Address { source, destination, group, lane, .. } = parcel.address;
         match control {
             Some(Control::Select) => self.port(from).into_iter().for_each(|(port, _)| port.receiving = parcel.address),
+            Some(Control::Retag) => {
+                let retag = |(port, _): (&mut Port, _)| port.receiving.lane = lane.with_tag(Tag(group));
+                self.port(from).into_iter().for_each(retag);
+            }
             _ if destination != rank => self.post(network, self.next_hop(destination), parcel)?,
             Some(Control::Offer) => self.take_offer(network, source, &parcel.bytes)?,
             Some(Control::Accepted) => self.start_link(network, source)?,
             Some(Control::Credit) => {
-                let flow = self.flow(group, source, lane);
+                let lane = lane.with_tag(Tag(parcel.bytes.first_chunk().copied().map_or(0, u32::from_be_bytes)));
+                let flow = self.flows.get_mut(&group).and_then(|flows| flows.get_mut(&(source, lane)));
                 flow.into_iter().for_each(|flow| flow.outstanding = flow.outstanding.saturating_sub(credit));
             }
             None => self.flow(group, source, lane).ok_or(Stop::Left { peer: rank })?.inbox.push_back(parcel),
@@ -259,9 +285,8 @@ impl Switch {
 
     /// The tag of a message by which `peer` waits, on one of these lanes, for a call that this rank has not made.
     pub(super) fn find_blocked(&self, group: GroupId, peer: usize, is_other: impl Fn(Lane) -> bool) -> Option<u64> {
-        let flows = self.flows.get(&group)?.get(&peer)?;
-        let firsts =
-            Lane::ALL.into_iter().filter(|lane| is_other(*lane)).filter_map(|it| flows[it as usize].inbox.front());
+        let flows = self.flows.get(&group)?.range((peer, Lane::Collective)..(peer + 1, Lane::Collective));
+        let firsts = flows.filter(|((_, lane), _)| is_other(*lane)).filter_map(|(_, flow)| flow.inbox.front());
         firsts.filter(|parcel| parcel.address.is_blocking).map(|parcel| parcel.tag).next()
     }
 
@@ -289,8 +314,8 @@ impl Switch {
                 _ => break port.is_wanted = true,
             }
         }
-        let flows = self.flows.get(&super::WORLD).and_then(|flows| flows.get(&peer));
-        let collective = flows.and_then(|flows| flows[Lane::Collective as usize].inbox.front());
+        let flow = self.flows.get(&super::WORLD).and_then(|flows| flows.get(&(peer, Lane::Collective)));
+        let collective = flow.and_then(|flow| flow.inbox.front());
         Ok(collective.map(|parcel| parcel.tag).or_else(|| self.find_blocked(super::WORLD, peer, |_| is_alone)))
     }
 
@@ -298,7 +323,7 @@ impl Switch {
     pub(super) fn close(&mut self, group: GroupId) -> Result<(), Stop> {
         let flows = self.flows.remove(&group).unwrap_or_default();
         let is_for_it = |port: &Port| matches!(port.head, Head::Held(_)) && port.receiving.group == group;
-        let is_needed = flows.values().flatten().any(|flow| !flow.inbox.is_empty()) || self.ports.iter().any(is_for_it);
+        let is_needed = flows.values().any(|flow| !flow.inbox.is_empty()) || self.ports.iter().any(is_for_it);
         if is_needed { Err(Stop::Left { peer: self.rank() }) } else { Ok(()) }
     }
 
@@ -321,10 +346,22 @@ pub(super) fn select(
     network: &mut dyn Network,
     address: Address,
 ) -> Result<bool, Stop> {
-    if *current != address && neighbour.begin(network, Label { length: 0, tag: address.tag(Control::Select) })? {
+    let untagged = |address: Address| Address { lane: address.lane.with_tag(Tag(0)), ..address };
+    let mut tell = |tag| neighbour.begin(network, Label { length: 0, tag });
+    if untagged(*current) != untagged(address) {
+        if !tell(address.tag(Control::Select))? {
+            return Ok(false);
+        }
+        *current = untagged(address);
+    }
+    if *current != address {
+        let Tag(group) = address.lane.tag().unwrap_or_default();
+        if !tell(Address { group, ..address }.tag(Control::Retag))? {
+            return Ok(false);
+        }
         *current = address;
     }
-    Ok(*current == address)
+    Ok(true)
 }
 
 pub(super) fn protocol(peer: usize, what: &'static str) -> Stop {

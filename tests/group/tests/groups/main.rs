@@ -11,4 +11,5 @@ mod simulated;
 mod slots;
 mod split;
 mod start;
+mod tags;
 mod thunderbolt;

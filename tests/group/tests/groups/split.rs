@@ -101,3 +101,32 @@ fn a_split_is_a_call_that_all_ranks_must_make() {
         },
     );
 }
+
+#[test]
+fn only_its_members_make_a_subgroup_which_has_their_order() {
+    each_shape(&[5], |group| {
+        let (rank, lists) = (group.rank(), [&[4, 0, 2][..], &[2, 1], &[0]]);
+        for list in lists.into_iter().filter(|list| list.contains(&rank)) {
+            let (mut part, mut ranks) = (group.subgroup(list).unwrap(), vec![0; list.len()]);
+            part.all_gather(&[rank as u64], &mut ranks).unwrap();
+            assert!(ranks.iter().map(|rank| *rank as usize).eq(list.iter().copied()));
+            pass_every_collective(&mut part, &[3]);
+        }
+        group.barrier().unwrap();
+    });
+}
+
+#[test]
+fn members_that_give_different_or_impossible_lists_get_an_error() {
+    for lists in [[&[0, 1, 2][..], &[0, 1, 2], &[1, 2, 0]], [&[0, 0], &[0, 1], &[2, 3]], [&[], &[0], &[2, 0]]] {
+        on_ranks(
+            3,
+            |_, _| {},
+            |group| {
+                let mut group = group.unwrap();
+                let list = lists[group.rank()];
+                assert_eq!(cause_of(group.subgroup(list).map(drop)).1, Cause::Refused);
+            },
+        );
+    }
+}

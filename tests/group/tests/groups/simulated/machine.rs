@@ -105,7 +105,12 @@ impl Machine {
                 let buffers = std::mem::take(&mut started.buffers);
                 let loan = Loan::owning(buffers, |(input, output): &mut Buffers| (input.as_deref(), &mut output[..]));
                 let counts = Counts { input: &counts[0], output: &counts[1] };
-                started.job = Some(router.start(site, caller, (operation, data_type, counts), loan)?);
+                started.job = Some(router.start(
+                    site,
+                    (caller.0, caller.1, Default::default()),
+                    (operation, data_type, counts),
+                    loan,
+                )?);
             }
             Self::Team(team) => {
                 let lengths = (started.buffers.0.as_ref().map(Vec::len), started.buffers.1.len());
