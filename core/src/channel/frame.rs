@@ -1,4 +1,4 @@
-//! The frame format, which docs/channel.md describes.
+//! The frame format, which docs/protocols/channel.md describes.
 
 use super::growth::Level;
 use super::protocol::{LARGE_SIZE_BITS, VERSION};

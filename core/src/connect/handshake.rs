@@ -1,7 +1,7 @@
 //! How two programs meet over a byte stream.
 //!
 //! Both sides send a [`Hello`] at once, and then a proof that they know the job's key. After that
-//! the stream carries frames: a [`FrameHeader`] and a body. docs/handshake.md has the bytes.
+//! the stream carries frames: a [`FrameHeader`] and a body. docs/protocols/handshake.md has the bytes.
 
 use core::hash::Hasher;
 

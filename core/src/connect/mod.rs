@@ -5,7 +5,7 @@
 //! RTS.
 //!
 //! A [`Node`](crate::channel::node::Node) does that by itself with any number of peers, and [`cm`]
-//! does it with rdma_cm programs. docs/handshake.md has the bytes of a node's handshake.
+//! does it with rdma_cm programs. docs/protocols/handshake.md has the bytes of a node's handshake.
 
 pub mod cm;
 mod endpoint;

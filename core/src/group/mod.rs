@@ -10,7 +10,7 @@
 //! A host with a heap runs several [`Work`]s at once instead, over [`Streams`] of its own that share the links.
 //!
 //! No call blocks. The first failure on any rank ends the group, and reaches every rank as a [`Fault`].
-//! docs/groups.md has the schedules and the formats.
+//! docs/protocols/groups.md has the schedules and the formats.
 
 mod arguments;
 mod buffers;

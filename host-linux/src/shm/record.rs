@@ -1,4 +1,4 @@
-//! The layout of one packet in a ring. docs/shm.md has the table.
+//! The layout of one packet in a ring. docs/protocols/shm.md has the table.
 
 use verbcore_core::soft::MAX_SHM_PAYLOAD;
 

@@ -1,7 +1,7 @@
 //! Collective operations among the ranks of a job.
 //!
 //! A [`Launch`] says which rank this is and where rank 0 listens. [`Group::join`] meets the others
-//! there, finds or reads the cabling, and proves each link with traffic. docs/groups.md has the rest.
+//! there, finds or reads the cabling, and proves each link with traffic. docs/launchers.md has more.
 
 mod api;
 mod blocking;

@@ -1,4 +1,4 @@
-//! Runs seeded scenarios, or replays one. docs/testing.md has the commands.
+//! Runs seeded scenarios, or replays one. docs/contributing/simulator.md has the commands.
 
 use std::error::Error;
 use std::fmt::Debug;

@@ -1,7 +1,7 @@
 //! The shm link: rings in shared memory, to the devices that this user has in the same network namespace.
 //!
 //! A device listens on a Unix socket that is named after its UDP address. So whoever has a packet for that address finds
-//! the device with no handshake, and writes to the ring before the device has answered. docs/shm.md has more.
+//! the device with no handshake, and writes to the ring before the device has answered. docs/protocols/shm.md has more.
 
 mod loans;
 mod peer;

@@ -1,4 +1,4 @@
-//! The messages of the transfer protocol, which docs/transfers.md describes.
+//! The messages of the transfer protocol, which docs/protocols/transfers.md describes.
 
 use verbcore_core::channel::Direction;
 

@@ -21,7 +21,7 @@ const AWKWARD: Habits = Habits {
     ..Habits::NONE
 };
 
-/// The limits of the driver in docs/porting.md.
+/// The limits of the driver in docs/drivers.md.
 fn porting(features: Features) -> Capabilities {
     let mut can = Capabilities::default();
     (can.features, can.max_pds, can.max_regions, can.max_cqs, can.max_qps) = (features, 8, 8, 8, 8);
