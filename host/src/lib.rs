@@ -95,6 +95,14 @@ pub mod internal {
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/peers.md")]
+struct Messages;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/hosting.md")]
+struct Settings;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/verbs.md")]
 struct PlainVerbs;
 

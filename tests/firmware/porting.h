@@ -1,4 +1,4 @@
-// What the C in docs/porting.md leaves to its reader.
+// What the C in the pages for porters leaves to their reader.
 #include <lwip/netif.h>
 #include <verbcore.h>
 

@@ -72,6 +72,13 @@ with_pkg_config() {
 }
 check 'C with pkg-config: two processes, under Valgrind' with_pkg_config
 
+first_example() {
+    "$root/tests/docs/example" docs/c.md >hello.c
+    "${strict[@]}" hello.c "${shared[@]}" -o hello
+    says '^hello$' timeout 60 ./hello
+}
+check 'the example in docs/c.md' first_example
+
 with_cmake() {
     cmake -S examples -B build -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_FLAGS='-pedantic -Wall -Wextra -Werror'
     cmake --build build
@@ -131,6 +138,14 @@ conforms() {
 for device in devices/*/; do
     check "the device in $device passes the conformance suite" conforms "${device%/}"
 done
+
+driver_example() {
+    mkdir -p clone/tests/c && cp -r devices clone/tests/c
+    "$root/tests/docs/example" docs/drivers.md >clone/example
+    # Its comment is what it prints.
+    says "^$(sed -n 's/.* # //p' clone/example)\$" env -C clone LD_LIBRARY_PATH="$prefix/lib" bash -e example
+}
+check 'the example in docs/drivers.md' driver_example
 
 on_a_driver() {
     local sources

@@ -49,3 +49,7 @@ pub use host::{Host, Stream, StreamError};
 pub use hosted::{IoStream, StdHost};
 pub use report::{Outcome, Report, Summary};
 pub use suite::{Suite, Turn};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/conformance.md")]
+struct Manual;

@@ -19,6 +19,11 @@ for flags in '-c UC -s 512' '-c UD -s 512' '-R -c UD -s 512' --use-srq -e '-b -q
     check "ib_send_bw $flags" says '^ *[0-9]+ +[28]00 ' between "ib_send_bw -F -n 200 $flags" "ib_send_bw -F -n 200 $flags localhost"
 done
 
+first_example() {
+    says '^ *65536 +1000 ' as_user bash -ec "$("${root:?}/tests/docs/example" docs/run.md); wait \$!"
+}
+check 'the example in docs/run.md' first_example
+
 check rping says 'rdma-ping-9:' between 'rping -s -C 10 -V -S 5001' 'rping -c -C 10 -Vv -S 5001 -a 127.0.0.1'
 check 'rping, moving its own queue pairs' says 'rdma-ping-9:' between 'rping -s -q -C 10 -V' "rping -c -q -C 10 -Vv -a ${HERE:?}"
 check 'rping, IPv6' says 'rdma-ping-9:' between 'rping -s -a :: -C 10 -V' 'rping -c -C 10 -Vv -a ::1'
