@@ -27,7 +27,8 @@ fn find_libraries() -> Result<PathBuf> {
     ensure!(
         LIBRARIES.iter().all(|name| folder.join(name).is_file()),
         "its libraries are not in {folder:?}; in verbcore's source, build them with `make -C ffi drop-in`, or install \
-         everything with `make -C ffi install PREFIX=$HOME/.local`"
+         everything with `make -C ffi install PREFIX=$HOME/.local` or `pip install ./ffi/python`, and use the \
+         `verbcore` that this installs"
     );
     Ok(folder)
 }

@@ -47,4 +47,6 @@ def torchrun(size: int, *program) -> subprocess.CompletedProcess[str]:
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={size}", "--local-addr=127.0.0.1"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     variables = {**os.environ, "PYTHONWARNINGS": "ignore::FutureWarning"}
-    return subprocess.run([*launcher, *program], env=variables, capture_output=True, text=True, timeout=600, check=False)
+    return subprocess.run(
+        [*launcher, *program], env=variables, capture_output=True, text=True, timeout=600, check=False
+    )

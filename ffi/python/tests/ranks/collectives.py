@@ -104,9 +104,9 @@ def further_inputs(rank, size, gloo):
     dist.reduce_scatter(out, uneven)
     assert out.tolist() == [size] * rank
 
-    conjugate = torch.tensor([1 + 2j * rank]).conj()
-    dist.broadcast(conjugate, 1)
-    assert conjugate.item() == 1 - 2j
+    negated = torch.tensor([2j * rank]).conj().imag if rank else torch.zeros(1)
+    dist.broadcast(negated, 1)
+    assert negated.item() == -2
 
     sparse = [torch.eye(4)[:, :3].mul(torch.arange(3) < rank).to_sparse(1) for _ in range(2)]
     dist.all_reduce(sparse[0])

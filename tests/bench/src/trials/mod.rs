@@ -4,6 +4,7 @@ pub mod guest;
 mod paths;
 mod peers;
 mod pressure;
+mod pytorch;
 mod release;
 mod scale;
 mod speed;
@@ -37,6 +38,7 @@ pub const TRIALS: &[Trial] = &[
     Trial { name: "channel", run: speed::channel },
     Trial { name: "transfers", run: transfers::run },
     Trial { name: "allreduce", run: speed::all_reduce },
+    Trial { name: "pytorch", run: pytorch::run },
     Trial { name: "drop-in", run: speed::drop_in },
     Trial { name: "guest", run: guest::run },
     Trial { name: "engine", run: speed::engine },

@@ -126,7 +126,9 @@ class ProcessGroup(dist.ProcessGroup):
         for blocks, tensor in zip(outputs, inputs, strict=True):
             counts = self._blocks(blocks, tensor)
             uneven = counts if len(set(counts)) > 1 else None
-            work.started.append(self.group.start.all_gather(to_read(tensor), to_write_apart(work, blocks), counts=uneven))
+            work.started.append(
+                self.group.start.all_gather(to_read(tensor), to_write_apart(work, blocks), counts=uneven)
+            )
         return work
 
     @_operation
@@ -182,7 +184,9 @@ class ProcessGroup(dist.ProcessGroup):
 
         work, size = self._work([output]), self.group.size
         counts, out_counts, out = count(tensor, input_rows), count(output, output_rows), to_write(work, output)
-        work.started.append(self.group.start.all_to_all(to_read(tensor, out), out, counts=counts, out_counts=out_counts))
+        work.started.append(
+            self.group.start.all_to_all(to_read(tensor, out), out, counts=counts, out_counts=out_counts)
+        )
         return work
 
     @_operation

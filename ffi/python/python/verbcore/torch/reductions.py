@@ -15,7 +15,11 @@ from .buffers import Exported, to_read, to_write
 from .work import Work
 
 _OWN: dict[str, Reduction] = {"SUM": "sum", "AVG": "average", "PRODUCT": "product", "MIN": "min", "MAX": "max"}
-_BITWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor}
+_BITWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "BAND": torch.bitwise_and,
+    "BOR": torch.bitwise_or,
+    "BXOR": torch.bitwise_xor,
+}
 
 
 def name_of(options: Any) -> str:
