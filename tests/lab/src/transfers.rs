@@ -8,7 +8,7 @@ use verbcore::{Access, Device, Node, Options, allocate};
 
 use crate::guest::{eventually, ip};
 
-const SIZE: usize = 16 << 20;
+const SIZE: usize = 32 << 20;
 /// What each interface must have sent before one goes down. Nothing but the transfer's data comes near it.
 const SHARE: u64 = 1 << 20;
 /// Each device is on the interface of its name, with this before it.
@@ -28,10 +28,12 @@ fn pattern() -> Vec<u8> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let options = Options::from_env()?;
+    let mut options = Options::from_env()?;
     let Some(fail) = &arguments.fail else {
         return own(&Node::bind(&arguments.owner.to_string(), 0.into(), &options)?);
     };
+    // The transfer then gets at most its window further while the interface is being taken down.
+    options.progress_thread = false;
     let node = Node::bind("0.0.0.0:0", 1.into(), &options)?;
     node.add_peer(0.into(), arguments.owner)?;
     write(&node, fail == "own")?;
@@ -66,10 +68,13 @@ fn write(node: &Node, fails_own: bool) -> Result<()> {
 
     let whole = [Piece { local: 0, remote: 0, length: SIZE as u64 }];
     let pending = node.start_transfer(0.into(), &Batch::write(source, target, &whole).with_notice(b"whole"))?;
-    eventually("data on both devices", || Ok(shares()?.iter().all(|bytes| *bytes > SHARE).then_some(())))?;
+    eventually("data on both devices", || {
+        ensure!(!pending.is_complete()?, "the transfer took only one device");
+        Ok(shares()?.iter().all(|bytes| *bytes > SHARE).then_some(()))
+    })?;
     let victim = devices.into_iter().find(|device| (*device == own.as_str()) == fails_own).context("another device")?;
     ip(&format!("link set {PREFIX}{victim} down"))?;
-    ensure!(!pending.is_complete()?, "the transfer was over before {victim} went down");
+    ensure!(shares()?.iter().sum::<u64>() < SIZE as u64, "the transfer was over before {victim} went down");
     pending.wait()?;
     println!("{victim} went down, the connection was on {own}, and {devices:?} sent {:?} bytes", shares()?);
     Ok(())
