@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use verbcore::Listener;
 use verbcore::group::{DeviceFile, Launch, Topology};
+use verbcore::{Canceller, Listener};
 
 use crate::arguments::{self, Address, choose, to_duration};
 use crate::buffer::Use;
@@ -17,8 +17,9 @@ use crate::wait::{drop_without_gil, interruptible, lock};
 
 #[pyclass(frozen, module = "verbcore._native")]
 pub(crate) struct Group {
-    /// No thread holds it while it waits for an operation.
+    /// Only a split and the close hold it while they wait.
     group: Mutex<Option<verbcore::Group>>,
+    canceller: Canceller,
     #[pyo3(get)]
     rank: usize,
     #[pyo3(get)]
@@ -32,7 +33,8 @@ pub(crate) struct Group {
 impl Group {
     fn new(group: verbcore::Group) -> Self {
         let (rank, size, topology) = (group.rank(), group.size(), group.topology().to_string());
-        Self { rank, size, topology, description: group.description().into(), group: Mutex::new(Some(group)) }
+        let (description, canceller) = (group.description().into(), group.canceller());
+        Self { rank, size, topology, description, canceller, group: Mutex::new(Some(group)) }
     }
 
     fn with<T: Send>(
@@ -129,13 +131,16 @@ impl Group {
     }
 
     fn abort(&self, py: Python<'_>) -> PyResult<()> {
+        if self.group.is_locked() {
+            self.canceller.cancel();
+        }
         self.end(py, verbcore::Group::abort)
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         interruptible(py, || {
-            let group = lock(&self.group)?.take();
-            Ok(group.map_or(Ok(()), verbcore::Group::close)?)
+            let mut group = lock(&self.group)?;
+            Ok(group.take().map_or(Ok(()), verbcore::Group::close)?)
         })
     }
 }

@@ -62,6 +62,10 @@ pub fn lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
 /// Drops a handle, which may wait for its peers.
 pub fn drop_without_gil<T: Send>(handle: T) {
     Python::try_attach(|py| {
-        py.detach(|| drop(handle));
+        let dropped = interruptible(py, || {
+            drop(handle);
+            Ok(())
+        });
+        dropped.unwrap_or_else(|raised| raised.write_unraisable(py, None));
     });
 }

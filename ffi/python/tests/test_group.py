@@ -1,5 +1,7 @@
 """Collectives against NumPy, and how a group fails."""
 
+import threading
+
 import numpy as np
 import pytest
 from support import join_all, on_each, on_ranks
@@ -120,6 +122,12 @@ def test_a_refused_call_ends_the_group_so_that_no_other_is_paired_with_the_next(
     assert words in str(failure_of(lambda: mistake(first)))
     error = failure_of(second.barrier)
     assert (error.cause, error.rank) == ("refused", 0)
+
+
+def test_another_thread_can_abort_a_split():
+    first, _second = join_all(2)
+    threading.Timer(0.1, first.abort).start()
+    assert failure_of(lambda: first.split(0)).cause == "cancelled"
 
 
 def test_a_timeout_names_the_rank_that_did_not_come():

@@ -33,9 +33,9 @@ class Group(Operations[None]):
     Any failure ends the group on every rank, and so do wrong arguments and Ctrl-C in an operation.
     """
 
-    def __init__(self, native: _native.Group, timeout: float | None = 600.0) -> None:
+    def __init__(self, native: _native.Group, timeout: float | None) -> None:
         self._native = native
-        self._timeout = timeout
+        self.timeout = timeout
         self.start = Starter(native)
         self.rank = native.rank
         self.size = native.size
@@ -58,9 +58,10 @@ class Group(Operations[None]):
         """Meets the other ranks. A launcher such as torchrun, mpirun, srun or mlx.launch gives what is left out.
 
         Rank 0 listens at `coordinator`. With `announce`, its port may be 0: that function gets the address, and passes
-        it to the other ranks in any way.
+        it to the other ranks in any way. `timeout` limits the meeting and the operations; by default each has 600 s.
         """
-        return cls(_native.Group.join(rank, size, coordinator, job, topology, device_file, announce, **options))
+        native = _native.Group.join(rank, size, coordinator, job, topology, device_file, announce, **options)
+        return cls(native, options.get("timeout") or 600.0)
 
     def _run(self, call: Call) -> None:
         self._wait(self._native.start(call, True))
@@ -100,7 +101,7 @@ class Group(Operations[None]):
 
     @property
     def timeout(self) -> float | None:
-        """How many seconds an operation waits for live ranks while no byte moves: 600 at first."""
+        """How many seconds an operation waits for live ranks while no byte moves."""
         return self._timeout
 
     @timeout.setter

@@ -104,6 +104,14 @@ def further_inputs(rank, size, gloo):
     dist.reduce_scatter(out, uneven)
     assert out.tolist() == [size] * rank
 
+    # A barrier completes what came before, and some callers give a group's methods bare arguments.
+    unwaited, value = [torch.zeros(1) for _ in range(size)], torch.tensor([rank, 0.0])
+    dist.all_gather(unwaited, torch.ones(1), async_op=True)
+    dist.group.WORLD.allreduce(value, ReduceOp.MAX)
+    dist.group.WORLD.broadcast(value, 0)
+    dist.barrier()
+    assert (torch.cat(unwaited).tolist(), value.tolist()) == ([1] * size, [size - 1, 0])
+
     negated = torch.tensor([2j * rank]).conj().imag if rank else torch.zeros(1)
     dist.broadcast(negated, 1)
     assert negated.item() == -2

@@ -31,9 +31,9 @@ def step(model, optimizer):
     optimizer.step()
 
 
-def trained(model):
+def trained(model, steps=20):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for _ in range(20):
+    for _ in range(steps):
         step(model, optimizer)
     return model
 
@@ -54,6 +54,12 @@ def with_hook(group):
     return trained(model)
 
 
+def compiled(group):
+    model = DistributedDataParallel(dense_model(), process_group=group, find_unused_parameters=True)
+    with model.join():
+        return trained(torch.compile(model, backend="eager"), steps=2 + dist.get_rank())
+
+
 def sharded(group):
     return trained(fully_shard(dense_model(), mesh=DeviceMesh.from_group(group, "cpu")))
 
@@ -67,7 +73,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     dist.init_process_group("verbcore")
     rank, gloo, folder = dist.get_rank(), dist.new_group(backend="gloo"), Path(sys.argv[1])
-    for train in [data_parallel, with_hook, sharded]:
+    for train in [data_parallel, with_hook, compiled, sharded]:
         own, expected = weights(train(dist.group.WORLD)), weights(train(gloo))
         torch.testing.assert_close(own, expected, rtol=1e-4, atol=1e-5)
         assert not torch.allclose(own[-1], list(new_model().parameters())[-1])

@@ -18,8 +18,11 @@ def _create(request: Any, _options: object) -> ProcessGroup:
     else:
         is_default = not request.global_ranks_in_group
         group = meeting.join(request.store, request.group_rank, request.group_size, request.timeout, is_default)
+        if group.topology != "mesh":
+            # Once a group has been split, each rank stays until all have closed theirs, to forward for them.
+            group.split(None)
     group.timeout = request.timeout.total_seconds()
-    return ProcessGroup(group, owns_links=not isinstance(default, ProcessGroup))
+    return ProcessGroup(group)
 
 
 dist.Backend.register_backend("verbcore", _create, extended_api=True, devices=["cpu"])

@@ -41,7 +41,7 @@ def to_write(work: Work, tensor: Tensor) -> Exported:
     if _is_plain(tensor):
         return Exported(tensor)
     copy = _copy(tensor)
-    work.afterwards.append(lambda: tensor.copy_(copy))
+    work.afterwards(lambda: tensor.copy_(copy))
     return Exported(copy)
 
 
@@ -59,5 +59,5 @@ def to_write_apart(work: Work, tensors: Sequence[Tensor]) -> Exported:
         for tensor, part in zip(tensors, buffer.split(counts), strict=True):
             tensor.copy_(part.view(tensor.shape))
 
-    work.afterwards.append(copy_out)
+    work.afterwards(copy_out)
     return Exported(buffer)

@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import time
+from collections.abc import Iterator
 from datetime import timedelta
 
 import torch.distributed as dist
@@ -22,18 +23,19 @@ def join(store: dist.Store, rank: int, size: int, timeout: timedelta, is_default
     variables = dict(os.environ) if is_default else {}
     device_file = variables.get("JACCL_IBV_DEVICES") or variables.get("MLX_IBV_DEVICES") or None
     topology: Topology | None = "ring" if variables.keys() & {"JACCL_RING", "MLX_JACCL_RING"} else None
-    own_address, deadline = _own_address(store), time.monotonic() + timeout.total_seconds()
+    store, deadline = dist.PrefixStore("verbcore", store), time.monotonic() + timeout.total_seconds()
 
-    # torchrun's store outlives a restart and destroy_process_group, with all its keys.
-    store = dist.PrefixStore(f"verbcore/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
-    store = dist.PrefixStore(str(store.add(f"joins of rank {rank}", 1)), store)
-    store.set(f"rank {rank}", own_address)
+    # torchrun's store keeps its keys through a restart, so a rank believes only an answer that has its own token.
+    token = secrets.token_hex(8)
+    greeting, greetings = f"{token} {_own_address(store)}", []
     coordinator: Address
     if rank == 0:
-        addresses = [_get(store, f"rank {other}", deadline) for other in range(size)]
-        job, coordinator = secrets.token_hex(16), variables.get("VERBCORE_COORDINATOR") or _listening_address(addresses)
+        job = token
+        store.set("job", job)
+        greetings = [greeting, *(_await_key(store, f"{job}/{other}", other, deadline) for other in range(1, size))]
+        coordinator = variables.get("VERBCORE_COORDINATOR") or _listening_address([it.split()[1] for it in greetings])
     else:
-        job, coordinator = _get(store, "rank 0's address", deadline).split()
+        job, coordinator = _follow(store, rank, greeting, deadline)
     return Group.join(
         rank=rank,
         size=size,
@@ -41,20 +43,40 @@ def join(store: dist.Store, rank: int, size: int, timeout: timedelta, is_default
         job=job,
         topology=topology,
         device_file=device_file,
-        announce=lambda address: store.set("rank 0's address", f"{job} {address}"),
+        announce=lambda address: store.set(f"{job}/answer", "\n".join([address, *greetings])),
     )
 
 
-def _get(store: dist.Store, key: str, deadline: float) -> str:
-    """It polls, because Ctrl-C does not end the store's own wait."""
+def _polls(awaited: int, deadline: float) -> Iterator[None]:
+    """Ctrl-C does not end the store's own wait."""
     pause = 0.001
-    while not store.check([key]):
-        if time.monotonic() > deadline:
-            cure = "start every rank, or raise the timeout of init_process_group"
-            raise Timeout(f"{key} did not come to PyTorch's store in time; {cure}", cause="timeout")
+    while time.monotonic() < deadline:
+        yield
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
-    return str(store.get(key).decode())
+    cure = "start every rank, or raise the timeout of init_process_group"
+    raise Timeout(f"rank {awaited} did not answer in PyTorch's store in time; {cure}", cause="timeout")
+
+
+def _get(store: dist.Store, key: str) -> str:
+    return str(store.get(key).decode()) if store.check([key]) else ""
+
+
+def _await_key(store: dist.Store, key: str, rank: int, deadline: float) -> str:
+    return next(value for _ in _polls(rank, deadline) if (value := _get(store, key)))
+
+
+def _follow(store: dist.Store, rank: int, greeting: str, deadline: float) -> tuple[str, str]:
+    """Returns the job's name, and rank 0's address."""
+    polls, greeted = _polls(0, deadline), ""
+    while True:
+        next(polls)
+        if (job := _get(store, "job")) != greeted:
+            store.set(f"{job}/{rank}", greeting)
+            greeted = job
+        address, *greetings = _get(store, f"{job}/answer").split("\n")
+        if greeting in greetings:
+            return job, address
 
 
 def _own_address(store: dist.Store) -> str:

@@ -4,9 +4,11 @@ import atexit
 import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -14,9 +16,9 @@ from ..errors import BadArgument, Error
 from ..group import Group
 from . import reductions
 from .buffers import joined, to_read, to_write, to_write_apart
-from .work import Completer, Work
+from .completer import Completer
+from .work import Arguments, Stream, Work, untraced
 
-Arguments = ParamSpec("Arguments")
 Tensors = list[Tensor]
 
 
@@ -32,7 +34,7 @@ def _operation(start: Callable[Arguments, Work]) -> Callable[Arguments, Work]:
             owner.abort()
             raise
 
-    return guarded
+    return untraced(guarded)
 
 
 def _require(condition: bool, rule: str) -> None:
@@ -40,7 +42,9 @@ def _require(condition: bool, rule: str) -> None:
         raise BadArgument(rule, cause="argument")
 
 
-def _only(tensors: Sequence[Any]) -> Any:
+def _only(tensors: Sequence[Any] | Tensor) -> Any:
+    if isinstance(tensors, Tensor):
+        return tensors
     _require(len(tensors) == 1, f"a rank gives one tensor, and not {len(tensors)}")
     return tensors[0]
 
@@ -48,17 +52,16 @@ def _only(tensors: Sequence[Any]) -> Any:
 class ProcessGroup(dist.ProcessGroup):
     """`group` is the `verbcore.Group` behind it."""
 
-    def __init__(self, group: Group, *, owns_links: bool) -> None:
+    def __init__(self, group: Group) -> None:
         super().__init__(group.rank, group.size)
         self.group = group
-        self._owns_links = owns_links
         self._completer = Completer()
+        self._collectives = Stream(self._completer)
         self._name = self._description = ""
-        # A rank that exits with its group open looks dead.
-        atexit.register(self.shutdown)
+        atexit.register(self._exit)
 
     def _work(self, result: Any) -> Work:
-        return Work(self.group, self._completer, result)
+        return Work(self.group, self._collectives, result)
 
     def _blocks(self, tensors: Tensors, like: Tensor) -> list[int]:
         """The elements of each rank's tensor."""
@@ -74,15 +77,15 @@ class ProcessGroup(dist.ProcessGroup):
         return work
 
     @_operation
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
-        work, root = self._work(tensors), 0 if opts is None else opts.rootRank
-        work.started.append(self.group.start.broadcast(to_write(work, _only(tensors)), root))
+    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None, *, root: int = 0) -> Work:
+        work, root = self._work([tensor := _only(tensors)]), root if opts is None else getattr(opts, "rootRank", opts)
+        work.started.append(self.group.start.broadcast(to_write(work, tensor), root))
         return work
 
     @_operation
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        work = self._work(tensors)
-        reductions.all_reduce(self.group, work, _only(tensors), reductions.name_of(opts))
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, *, op: Any = None) -> Work:
+        work = self._work([tensor := _only(tensors)])
+        reductions.all_reduce(self.group, work, tensor, reductions.name_of(op if opts is None else opts))
         return work
 
     @_operation
@@ -191,13 +194,13 @@ class ProcessGroup(dist.ProcessGroup):
 
     @_operation
     def send(self, tensors: Tensors, to: int, tag: int) -> Work:
-        work = Work(self.group, None, tensors)
+        work = Work(self.group, Stream(None), tensors)
         work.started.append(self.group.start.send(to_read(_only(tensors)), to, tag=tag))
         return work
 
     @_operation
     def recv(self, tensors: Tensors, source: int | None, tag: int) -> Work:
-        work = Work(self.group, None, tensors)
+        work = Work(self.group, Stream(None), tensors)
         work.started.append(self.group.start.receive(to_write(work, _only(tensors)), source, tag=tag))
         return work
 
@@ -216,14 +219,20 @@ class ProcessGroup(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         """It raises nothing, because programs call it after a failure too. The other ranks hear of one."""
-        atexit.unregister(self.shutdown)
-        # This rank may have to forward for others until they are done.
-        if self._owns_links and self.group.topology != "mesh":
-            with contextlib.suppress(Error):
-                self.group.barrier()
+        atexit.unregister(self._exit)
         with contextlib.suppress(Error):
             self.group.close()
         self._completer.stop()
+
+    def _exit(self) -> None:
+        """A rank that exits with its group open looks dead. One that has crashed must not wait for the others."""
+        if hasattr(sys, "last_value"):
+            self.abort()
+        self.shutdown()
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu")]
 
     def getBackendName(self) -> str:
         return "verbcore"

@@ -23,7 +23,9 @@ _BITWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def name_of(options: Any) -> str:
-    return "SUM" if options is None else str(options.reduceOp.op.name)
+    """It takes a call's options, or only its ReduceOp."""
+    op = getattr(options, "reduceOp", options)
+    return "SUM" if op is None else str(getattr(op, "op", op).name)
 
 
 def all_reduce(group: Group, work: Work, tensor: Tensor, op: str) -> None:
@@ -64,7 +66,7 @@ def _combiner(tensor: Tensor, op: str) -> Callable[[Tensor, Tensor], Tensor]:
 def _to_fold(group: Group, work: Work, output: Tensor, op: str) -> Exported:
     """Room for a block from each rank, which are then combined into `output`."""
     combine, blocks = _combiner(output, op), output.new_empty((group.size, *output.shape))
-    work.afterwards.append(lambda: output.copy_(functools.reduce(combine, blocks.unbind())))
+    work.afterwards(lambda: output.copy_(functools.reduce(combine, blocks.unbind())))
     return Exported(blocks)
 
 
@@ -93,4 +95,4 @@ def _all_reduce_sparse(group: Group, work: Work, tensor: Tensor, op: str) -> Non
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
             tensor.copy_(torch.sparse_coo_tensor(indices.t(), values, own.shape, check_invariants=True).coalesce())
 
-    work.afterwards.append(add_up)
+    work.afterwards(add_up)

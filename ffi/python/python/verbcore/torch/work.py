@@ -1,11 +1,12 @@
-"""A collective's handle, and its future."""
+"""The handle of an operation."""
 
-import queue
+import itertools
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -13,85 +14,76 @@ import torch.distributed as dist
 from .._native import Pending
 from ..errors import Error, Timeout
 from ..group import Group
+from .completer import Completer
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-class Completer:
-    """A thread that completes futures in the order of their collectives. It starts with the first."""
+def untraced(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """torch.compile would trace any Python that a model reaches."""
+    return cast(Callable[Arguments, Result], torch.compiler.disable(method))
 
-    def __init__(self) -> None:
-        self._triggers: queue.SimpleQueue[torch.futures.Future[None] | None] = queue.SimpleQueue()
-        self._thread: threading.Thread | None = None
+
+class Stream:
+    """Operations that end in their order. To finish one makes the copies of all before it, as on Gloo."""
+
+    def __init__(self, completer: Completer | None) -> None:
+        self.completer = completer
+        self.numbers = itertools.count()
+        self._copies: deque[tuple[Work, Callable[[], object]]] = deque()
         self._lock = threading.Lock()
 
-    def future_of(self, wait: Callable[[], object]) -> torch.futures.Future[Any]:
-        # PyTorch's C++ sees a failure only in a future whose callback has raised it.
-        trigger: torch.futures.Future[None] = torch.futures.Future()
-        future = trigger.then(lambda _: wait())
-        if threading.current_thread() is self._thread:
-            # A callback may wait for a further future, as PowerSGD's does.
-            trigger.set_result(None)
-            return future
-        with self._lock:
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name="verbcore futures", daemon=True)
-                self._thread.start()
-            self._triggers.put(trigger)
-        return future
+    def add_copy(self, work: "Work", copy: Callable[[], object]) -> None:
+        self._copies.append((work, copy))
 
-    def _serve(self) -> None:
-        while (trigger := self._triggers.get()) is not None:
-            trigger.set_result(None)
-            del trigger
-
-    def stop(self) -> None:
+    def copy_up_to(self, number: int) -> None:
         with self._lock:
-            thread, self._thread = self._thread, None
-            if thread is None:
-                return
-            self._triggers.put(None)
-        if thread is not threading.current_thread():
-            thread.join()
+            while self._copies and self._copies[0][0].number <= number:
+                work, copy = self._copies.popleft()
+                # This mode may write to any tensor, on any thread.
+                with torch.inference_mode():
+                    if all(pending.wait() for pending in work.started):
+                        copy()
 
 
 class Work(dist.Work):
     """Operations of a group, and the copies that follow them."""
 
-    def __init__(self, group: Group, completer: Completer | None, result: Any) -> None:
-        """A send or a receive has no `completer`, whose collectives would wait behind it."""
+    def __init__(self, group: Group, stream: Stream, result: Any) -> None:
         super().__init__()
         self.started: list[Pending] = []
-        self.afterwards: list[Callable[[], object]] = []
+        self.number = next(stream.numbers)
         self.timeout = timedelta()
         self._group = group
-        self._completer = completer
+        self._stream = stream
         self._result = result
         self._future: torch.futures.Future[Any] | None = None
-        self._lock = threading.Lock()
+
+    def afterwards(self, copy: Callable[[], object]) -> None:
+        self._stream.add_copy(self, copy)
 
     def _finish_within(self, seconds: float | None) -> bool:
         deadline = None if seconds is None else time.monotonic() + seconds
-        for pending in self.started:
-            if not pending.wait(None if deadline is None else max(deadline - time.monotonic(), 0)):
-                return False
-        with self._lock:
-            if self.afterwards:
-                # This mode may write to any tensor, on any thread.
-                with torch.inference_mode():
-                    while self.afterwards:
-                        self.afterwards.pop(0)()
-        return True
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        seconds = (timeout or self.timeout).total_seconds()
         try:
-            if self._finish_within(seconds if seconds > 0 else None):
-                return True
-        except KeyboardInterrupt:
-            # Otherwise the process would wait for it as it exits.
+            for pending in self.started:
+                if not pending.wait(None if deadline is None else max(deadline - time.monotonic(), 0)):
+                    return False
+        except BaseException:
+            # After a signal the process would otherwise wait for it as it exits.
             self._group.abort()
             raise
+        self._stream.copy_up_to(self.number)
+        return True
+
+    @untraced
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        seconds = (timeout or self.timeout).total_seconds()
+        if self._finish_within(seconds if seconds > 0 else None):
+            return True
         raise Timeout(f"the operation did not end in {seconds:g} s; check that every rank makes it", cause="timeout")
 
+    @untraced
     def exception(self) -> Error | None:
         try:
             self._finish_within(0)
@@ -99,6 +91,7 @@ class Work(dist.Work):
             return error
         return None
 
+    @untraced
     def is_completed(self) -> bool:
         try:
             return self._finish_within(0)
@@ -112,11 +105,12 @@ class Work(dist.Work):
         self.wait()
         return self._result
 
+    @untraced
     def get_future(self) -> torch.futures.Future[Any]:
-        if self._completer is None:
+        if self._stream.completer is None:
             raise NotImplementedError("a send or a receive has no future, as on Gloo; wait for it")
         if self._future is None:
-            self._future = self._completer.future_of(self.result)
+            self._future = self._stream.completer.future_of(self.result)
         return self._future
 
     def _source_rank(self) -> int | None:
