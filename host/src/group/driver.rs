@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use verbcore_core::channel::{ChannelError, token};
 use verbcore_core::group::{Devices, RankLink};
-use verbcore_core::types::{Instant, Mtu, earliest};
+use verbcore_core::types::{Instant, earliest};
 use verbcore_core::verbs::{self, Cause, LinkKind};
 
 use super::dialler::Dialler;
@@ -21,6 +21,8 @@ use crate::{Completion, Device, Error, time};
 const BATCH: usize = 16;
 /// The most batches that one run takes from one CQ.
 const BATCHES: usize = 16;
+const LONGEST_RTT_FOR_READS: Duration = Duration::from_micros(250);
+const PACKETS_FOR_A_RETRANSMIT: u64 = 200;
 
 /// A rank's devices, and what it needs to make links on them.
 #[derive(Default)]
@@ -59,11 +61,14 @@ impl Network for GroupNetwork<'_> {
         time::now()
     }
 
-    /// On UDP it is faster only with jumbo frames.
+    /// On UDP a READ saves two copies, but takes one more trip and is slower to repair.
     fn has_fast_reads(&mut self, link: &RankLink) -> bool {
         let statistics = self.device(link.device()).statistics(link.qp());
         statistics.is_ok_and(|its| match its.link {
-            LinkKind::Udp => its.mtu == Mtu::B4096,
+            LinkKind::Udp => {
+                let is_clean = its.retransmits.unwrap_or(0) <= its.packets.unwrap_or(0) / PACKETS_FOR_A_RETRANSMIT;
+                is_clean && its.min_rtt.is_some_and(|rtt| rtt <= LONGEST_RTT_FOR_READS)
+            }
             link => matches!(link, LinkKind::Rdma | LinkKind::Shm),
         })
     }
