@@ -130,7 +130,8 @@ impl Team {
     pub fn start(&mut self, call: Call<'_>, device: &mut dyn Device, now: Instant) -> Outcome {
         self.stage.expect(call, Stage::Meeting)?;
         if let Some(link) = self.core.links.links_mut().find(|link| !link.is_connected()) {
-            let why = format_args!("the offer of rank {} is missing; accept it", link.peer());
+            let peer = link.peer();
+            let why = format_args!("the offer of rank {peer} is missing; accept it");
             return Err(call.refuse(VERBCORE_ERROR_STATE, &why));
         }
         let started = self.core.links.links_mut().try_for_each(|link| link.start(device, now));
