@@ -103,7 +103,7 @@ pub enum Error {
     },
     /// A wait for a peer reached its deadline, but the peer is not known to be dead. Nothing is lost,
     /// so the call can be made again.
-    #[error("gave up after {after:?}: {}", describe(*.liveness))]
+    #[error("{}: {}", describe_wait(*.after), describe(*.liveness))]
     #[non_exhaustive]
     Stalled {
         /// How long it waited.
@@ -184,6 +184,10 @@ pub enum Error {
     /// A region or a one-sided transfer was refused, and the connection goes on.
     #[error(transparent)]
     Transfer(#[from] crate::transfer::TransferError),
+}
+
+fn describe_wait(length: Duration) -> String {
+    if length.is_zero() { "the call would have to wait".into() } else { format!("gave up after {length:?}") }
 }
 
 fn describe(liveness: Option<Liveness>) -> &'static str {

@@ -167,7 +167,7 @@ impl Player {
         while !is_done(self) {
             let mut completion = [Completion::default()];
             if self.context.wait(self.cq, &mut completion, self.timeout)? == 0 {
-                let cure = "check that both ends have the same protocol, size, MTU and count";
+                let cure = "check that both ends have the same protocol, size, MTU and count, and that if one here is under `verbcore run`, both are";
                 bail!("nothing came in {:?}, after {rounds_done} round trips; {cure}", self.timeout);
             }
             let [Completion { status, kind, length, .. }] = completion;

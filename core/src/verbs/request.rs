@@ -112,6 +112,7 @@ pub enum Operation {
     /// On RC: fills the peer's next receive, and invalidates its window of type 2 that has this key.
     SendAndInvalidate(RemoteKey),
     /// Lets the peer reach part of a region through a window. It waits for all earlier requests, and has no payload.
+    #[doc(alias = "ibv_bind_mw")]
     BindWindow {
         /// The window.
         window: Mw,

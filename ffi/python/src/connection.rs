@@ -151,7 +151,7 @@ impl Connection {
     }
 
     /// Closes it at once. The peer's calls raise `Disconnected`, with the first 63 bytes of `reason`.
-    #[pyo3(signature = (reason=""))]
+    #[pyo3(signature = (reason="its program gave it up"))]
     fn abort(&self, py: Python<'_>, reason: &str) -> PyResult<()> {
         if self.endpoint.is_closed() {
             return Ok(());

@@ -102,8 +102,14 @@ pub(crate) fn fall_back(unusable: Error, problem: Option<Error>, options: &Optio
         return Err(unusable);
     }
     // The software device has only slot 0, and would fail with a cause that hides this one.
-    let cause = problem.unwrap_or(unusable);
-    if options.gid_filter.index > Some(0) { Err(cause) } else { Ok(cause) }
+    match (problem.unwrap_or(unusable), options.gid_filter.index) {
+        (Error::Unavailable { missing, explanation }, Some(index @ 1..)) => {
+            let cure = format!("or unset VERBCORE_GID_INDEX, because the software device has no GID {index}");
+            Err(Error::Unavailable { missing, explanation: format!("{explanation}; {cure}") })
+        }
+        (cause, Some(1..)) => Err(cause),
+        (cause, _) => Ok(cause),
+    }
 }
 
 /// Two hosts that both have a choice rank the same tables, so both fall back or neither does.
@@ -191,6 +197,15 @@ mod tests {
         let mut port = PortInfo::new(Name::new(device), PortNumber::FIRST, LinkLayer::Ethernet, vec![entry]);
         port.udp_port = udp_port;
         port
+    }
+
+    #[test]
+    fn a_gid_index_that_forbids_the_software_device_is_named() {
+        let none = || Error::Unavailable { missing: crate::Missing::Device, explanation: "no device".into() };
+        let mut options = Options::default();
+        assert_eq!(fall_back(none(), None, &options).unwrap().to_string(), "no device");
+        options.gid_filter.index = Some(3);
+        assert!(fall_back(none(), None, &options).unwrap_err().to_string().contains("unset VERBCORE_GID_INDEX"));
     }
 
     #[test]

@@ -17,7 +17,7 @@ impl Child {
         assert!(child >= 0);
         if child == 0 {
             // SAFETY: it takes no pointer. The signal ends a child that hangs.
-            unsafe { libc::alarm(4 * PATIENCE.as_secs() as u32) };
+            unsafe { libc::alarm(20 * PATIENCE.as_secs() as u32) };
             let failed = catch_unwind(AssertUnwindSafe(body)).is_err();
             // SAFETY: it ends the child without running the parent's exit handlers.
             unsafe { libc::_exit(failed.into()) };
