@@ -6,11 +6,18 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
+use crate::time::Deadline;
+
 const STACK: usize = 2 << 20;
+/// A thread may need the loader's lock to start, and its creator may hold that.
+const LONGEST_START: Duration = Duration::from_millis(500);
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -20,9 +27,26 @@ pub struct Thread(libc::pthread_t);
 
 impl Thread {
     /// A panic ends only the thread.
+    ///
+    /// It returns once the thread has its heap, for which the C library calls `mmap` and `munmap`. libfabric and UCX
+    /// rewrite the code of those right after they have opened a device, and a thread that is inside one then crashes.
     pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         stay_loaded();
-        let work = Box::into_raw(Box::<Work>::new(Box::new(work)));
+        let has_heap = Arc::new(AtomicBool::new(false));
+        let (flag, patience) = (has_heap.clone(), Deadline::after(LONGEST_START));
+        let thread = Self::create(Box::new(move || {
+            drop(black_box(Box::new(0u8)));
+            flag.store(true, Ordering::Release);
+            work();
+        }))?;
+        while !has_heap.load(Ordering::Acquire) && patience.left().is_some() {
+            std::thread::sleep(Duration::from_micros(20));
+        }
+        Ok(thread)
+    }
+
+    fn create(work: Work) -> io::Result<Self> {
+        let work = Box::into_raw(Box::new(work));
         // SAFETY: the attributes are initialised before use. Either the thread or this function takes `work` back.
         with_signals_blocked(|| unsafe {
             let (mut attributes, mut thread) = (mem::zeroed(), mem::zeroed());
