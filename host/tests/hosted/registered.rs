@@ -117,7 +117,7 @@ fn a_registration_that_fails_in_any_way_gives_the_memory_back() {
     node.set_timeout(Duration::ZERO);
     let stalled = node.register(2.into(), memory).unwrap_err();
     assert!(matches!(stalled, Error::Stalled { .. }));
-    memory = take_back(stalled, "gave up");
+    memory = take_back(stalled, "would have to wait");
     node.set_timeout(PATIENCE);
     introduce(&node, 3, &other);
     memory = take_back(node.register(3.into(), memory).unwrap_err(), "another identity");
