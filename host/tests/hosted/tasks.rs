@@ -117,7 +117,8 @@ fn a_cancelled_connect_or_accept_leaves_the_acceptor_well_and_a_name_is_looked_u
         let acceptor = Acceptor::bind("localhost:0", &options).await.unwrap();
         let address = acceptor.address().to_string();
         assert!(timeout(MOMENT, acceptor.accept()).await.is_err());
-        assert!(is_ready_at_once(Connection::connect(&address, &options)).is_none());
+        // The progress thread may finish a call before its first poll looks.
+        assert!((0..20).any(|_| is_ready_at_once(Connection::connect(&address, &options)).is_none()));
         let a = Connection::connect(&format!("localhost:{}", acceptor.address().port()), &options).await.unwrap();
         a.abort(7, "enough");
         // The cancelled call may have got through before it was dropped.
