@@ -44,14 +44,15 @@ fn check_transport(envelope: &Envelope, bytes: &[u8]) {
     assert_eq!(packet.emit(envelope, portable_crc32, &mut emitted[1..]), Err(WireError::NoRoom));
 }
 
-/// A sealed packet passes, also behind a socket that hides its IPv4 ID, and a changed one does not.
+/// A sealed packet passes, also behind a socket that hides its IPv4 ID if it has Don't Fragment. A changed one does not.
 fn check_icrc(envelope: &Envelope, sealed: &[u8]) {
     let datagram = Datagram::new(*envelope, sealed);
     assert_eq!(datagram.verify(portable_crc32), Ok(envelope.ipv4_id));
     if envelope.is_ipv4() {
         let mut guess = Datagram::from_socket(*envelope, sealed);
         guess.envelope.ipv4_id ^= u16::from_be_bytes([sealed[2], sealed[11]]);
-        assert_eq!(guess.verify(portable_crc32), Ok(envelope.ipv4_id));
+        let expected = if envelope.dont_fragment { Ok(envelope.ipv4_id) } else { Err(WireError::DontFragmentClear) };
+        assert_eq!(guess.verify(portable_crc32), expected);
     }
     let changed = [&[!sealed[0]], &sealed[1..]].concat();
     assert_eq!(Datagram::new(*envelope, &changed).verify(portable_crc32), Err(WireError::BadIcrc));
@@ -113,6 +114,9 @@ pub fn corpus() -> Corpus {
     let notification = Packet::congestion_notification(frames::PEER_QPN);
     corpus.push([&[IP], &*in_ip(&notification, frames::PEER_V4.into(), frames::OWN_V4.into())].concat());
     corpus.push([&[IP], &*in_ip(&notification, frames::PEER_V6.into(), frames::OWN_V6.into())].concat());
+    let mut may_fragment = in_ip(&notification, frames::PEER_V4.into(), frames::OWN_V4.into());
+    may_fragment[6] = 0;
+    corpus.push([&[IP], &*may_fragment].concat());
     corpus.extend(frames::conversations().iter().map(|input| [&[ETHERNET], &**input].concat()));
     corpus
 }
