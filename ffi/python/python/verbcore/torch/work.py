@@ -41,10 +41,11 @@ class Stream:
         with self._lock:
             while self._copies and self._copies[0][0].number <= number:
                 work, copy = self._copies.popleft()
+                for pending in work.started:
+                    pending.wait()
                 # This mode may write to any tensor, on any thread.
                 with torch.inference_mode():
-                    if all(pending.wait() for pending in work.started):
-                        copy()
+                    copy()
 
 
 class Work(dist.Work):
