@@ -12,7 +12,7 @@ use smoltcp::socket::udp;
 use smoltcp::wire::{EthernetAddress, IpCidr};
 use verbcore_core::connect::{ConnectOptions, Endpoint, establish, negotiate};
 use verbcore_core::qp::{Access, QpState};
-use verbcore_core::soft::{EthernetConfig, EthernetDevice, Limits, PollReceive, SharedPhy, SoftConfig};
+use verbcore_core::soft::{EthernetConfig, EthernetDevice, Frames, Limits, PollReceive, SharedPhy, SoftConfig};
 use verbcore_core::types::{Instant, PortNumber, Psn, Transport};
 use verbcore_core::verbs::{Completion, Cq, Device, Mr, Qp, QpSpec, SendRequest, Status};
 use verbcore_core::wire::MacAddress;
@@ -207,4 +207,17 @@ fn the_device_follows_the_interface() {
 #[test]
 fn a_short_buffer_is_refused_with_the_size_that_would_do() {
     assert!(SharedPhy::new(Phy::default(), &mut [0; 3035]).unwrap_err().to_string().contains("3036"));
+}
+
+#[test]
+fn a_frame_that_is_too_long_or_finds_the_driver_full_is_counted() {
+    let mut buffer = [0; 3036];
+    let mut shared = SharedPhy::new(Phy::default(), &mut buffer).unwrap();
+    assert_eq!(shared.send_buffer().map(|buffer| buffer.len()), Some(1518));
+    for (length, errors) in [(1514, 0), (1515, 1), (60, 1), (60, 1), (60, 1), (60, 2)] {
+        shared.send(length);
+        assert_eq!(shared.errors(), errors);
+    }
+    assert!(shared.send_buffer().is_none() && shared.phy().outbox.borrow().len() == 4);
+    assert!(format!("{shared:?}").contains("is_parked: false"));
 }

@@ -32,6 +32,8 @@ mod shm;
 mod slot_mask;
 mod store;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod time_wait;
 mod transmit;
 mod unreachable;

@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 /// Empty WRITEs whose ids are their packets' numbers.
-fn start_writes(a: &mut Node, count: u64) -> Vec<Frame> {
+pub fn start_writes(a: &mut Node, count: u64) -> Vec<Frame> {
     (0..count).for_each(|id| a.post(SendRequest::write(id, Payload::EMPTY, RemoteAddress::default())));
     a.output()
 }
@@ -188,63 +188,4 @@ fn a_held_ack_leaves_when_its_queue_pair_is_destroyed_or_reset() {
     let (_, mut b) = ping_pong();
     b.modify(&QpAttrs::to(QpState::Reset));
     assert_eq!(summary(&b.link().outbox), ["Ack 1"]);
-}
-
-#[test]
-fn a_destroyed_queue_pair_repeats_its_lost_last_ack_for_a_while() {
-    let (mut a, mut b) = pair();
-    let sent = start_writes(&mut a, 2);
-    b.feed(&sent[..1]);
-    assert_eq!(b.last_request(), Some(b.clock.get()));
-    b.device.destroy_qp(b.qp).unwrap();
-    assert_silent(b.output());
-    b.assert_drops(&sent[1], DropReason::UnknownQp);
-    b.assert_drops(&sent[0].rerouted(|envelope| envelope.source = envelope.destination), DropReason::UnknownQp);
-
-    let probe = a.wait();
-    a.feed(&b.feed(&probe));
-    assert_eq!(a.successes(), [0]);
-    b.pass(Duration::from_secs(31));
-    b.assert_drops(&sent[0], DropReason::UnknownQp);
-}
-
-#[test]
-fn a_device_with_no_room_for_last_acks_repeats_none() {
-    let (mut a, mut b) = Setup { last_acks: 0, ..Setup::default() }.pair();
-    let sent = start_writes(&mut a, 1);
-    b.feed(&sent);
-    b.device.destroy_qp(b.qp).unwrap();
-    b.assert_drops(&sent[0], DropReason::UnknownQp);
-}
-
-#[test]
-fn a_last_ack_that_is_forgotten_unsent_holds_no_other_packet_up() {
-    let setup = Setup { last_acks: 0, ..Setup::default() };
-    let (mut a, mut b) = setup.pair();
-    b.link_mut().room = 0;
-    assert_silent(b.feed(&start_writes(&mut a, 1)));
-    let owes_ack = b.qp;
-    a.switch_to_new_qp(|_| {});
-    b.switch_to_new_qp(|_| {});
-    setup.connect(&mut a, &mut b);
-    b.device.destroy_qp(owes_ack).unwrap();
-
-    b.link_mut().room = 1;
-    assert_eq!(b.start(empty_send(0)).len(), 1);
-}
-
-#[test]
-fn a_destroyed_queue_pair_does_not_repeat_an_ack_from_before_its_reset() {
-    for connects_again in [false, true] {
-        let (mut a, mut b) = pair();
-        let sent = start_writes(&mut a, 1);
-        b.feed(&sent);
-        b.modify(&QpAttrs::to(QpState::Reset));
-        if connects_again {
-            Setup::default().steps(&b).iter().for_each(|step| b.modify(step));
-        }
-        b.device.destroy_qp(b.qp).unwrap();
-        // A peer that has started again sends a new request with this PSN.
-        b.assert_drops(&sent[0], DropReason::UnknownQp);
-    }
 }

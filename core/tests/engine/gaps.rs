@@ -5,11 +5,7 @@ use crate::harness::*;
 const FULL: u32 = 4096;
 
 fn pair_of(transport: Transport) -> (Node, Node) {
-    let setup = Setup { mtu: Mtu::B4096, ..Setup::of(transport) };
-    let (mut a, mut b) = setup.unconnected();
-    (a.link_mut().port.mtu, b.link_mut().port.mtu) = (Mtu::B4096, Mtu::B4096);
-    setup.connect(&mut a, &mut b);
-    (a, b)
+    Setup { mtu: Mtu::B4096, ..Setup::of(transport) }.pair()
 }
 
 #[test]

@@ -76,3 +76,18 @@ fn by_default_the_core_holds_none() {
     let (mut a, b) = pair();
     (0..2 * UNHELD).for_each(|_| assert_eq!(write(&mut a, &b, 8).len(), 1));
 }
+
+#[test]
+fn the_host_can_end_the_wait() {
+    let (mut a, b, _) = stream();
+    assert_silent(write(&mut a, &b, 4096));
+    a.release_posts();
+    assert_eq!(a.output().len(), 16);
+}
+
+#[test]
+fn no_post_waits_while_nothing_is_in_flight() {
+    let (mut a, b) = Setup { hold_posts: true, ..Setup::default() }.pair();
+    (0..2 * UNHELD).for_each(|id| a.post(SendRequest::write(id, a.at(0, 8), b.remote(0))));
+    assert_eq!(a.output().len() as u64, 2 * UNHELD);
+}

@@ -218,3 +218,50 @@ fn keys_addresses_and_qpns_come_from_the_seed() {
     assert_eq!(one, same);
     assert!(one.0 != other.0 && one.1 != other.1 && one.2 != other.2);
 }
+
+/// The limit that a refusal names.
+fn limit_on(edit: impl FnOnce(&mut Limits)) -> u64 {
+    let mut limits = LIMITS;
+    edit(&mut limits);
+    let Cause::TooLarge { limit, .. } = cause(open(&mut [], limits, 0)) else { panic!() };
+    limit
+}
+
+#[test]
+fn each_limit_has_the_bound_that_its_documentation_gives() {
+    let most = u32::MAX;
+    assert_eq!([limit_on(|it| it.qps = most), limit_on(|it| it.regions = most)], [1 << 20; 2]);
+    assert_eq!([limit_on(|it| it.peers = most), limit_on(|it| it.windows = most)], [1 << 20; 2]);
+    assert_eq!([limit_on(|it| it.max_inline = most), limit_on(|it| it.attachments = most)], [4096; 2]);
+    assert_eq!([limit_on(|it| it.last_acks = most), limit_on(|it| it.max_sges = most)], [32, 255]);
+    assert_eq!([limit_on(|it| it.early_packets = most), limit_on(|it| it.sends = most)], [65_535, 1 << 28]);
+}
+
+#[test]
+fn the_defaults_follow_the_number_of_queue_pairs() {
+    let defaults = [1, 31, 32, 33, 100].map(|qps| Limits::new(qps, 1)).map(|limits| (limits.last_acks, limits.peers));
+    assert_eq!(defaults, [(1, 1), (31, 1), (32, 2), (32, 2), (32, 4)]);
+}
+
+#[test]
+fn the_capabilities_are_the_limits_with_an_even_share_of_the_reads() {
+    for (reads, share) in [(0, 0), (2, 1), (15, 5), (300, 16)] {
+        let mut limits = LIMITS;
+        (limits.reads, limits.srqs, limits.ahs) = (reads, 5, 7);
+        let mut storage = storage(limits.storage_size());
+        let all = open(&mut storage, limits, 0).unwrap().info().capabilities;
+        assert_eq!((all.max_dest_rd_atomic, all.max_rd_atomic, all.features), (share, 16, Features::all()));
+        assert_eq!((all.max_srqs, all.max_ahs, all.max_sges, all.max_inline), (5, 7, 2, 64));
+    }
+}
+
+#[test]
+fn a_table_that_is_not_used_takes_no_storage() {
+    let size = |qps, edit: fn(&mut Limits)| {
+        let mut limits = Limits::new(qps, 1);
+        edit(&mut limits);
+        limits.storage_size() - Limits::new(qps, 1).storage_size()
+    };
+    assert!(size(100, |limits| limits.early_packets = 1) > size(1, |limits| limits.early_packets = 1) + 100 * 50);
+    assert!(size(1, |limits| limits.peers = 0) == 0 && size(1, |limits| limits.attachments = 2) > 0);
+}

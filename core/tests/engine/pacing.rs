@@ -127,9 +127,7 @@ fn ready_queue_pairs_take_turns() {
     let setup = Setup::of(Transport::Uc);
     let (mut a, mut b) = setup.unconnected();
     let peers = [80, 1, 40].map(|packets| {
-        a.switch_to_new_qp(|_| {});
-        b.switch_to_new_qp(|_| {});
-        setup.connect(&mut a, &mut b);
+        setup.connect_another(&mut a, &mut b);
         a.post(SendRequest::send(0, a.at(0, packets * MTU)));
         b.qpn()
     });
@@ -187,9 +185,7 @@ fn busy_queue_pairs_share_the_peers_buffer() {
     let setup = Setup { peer_buffer: Some(30 * (MTU + 512)), ..Setup::default() };
     let (mut a, mut b) = setup.unconnected();
     for _ in 0..3 {
-        a.switch_to_new_qp(|_| {});
-        b.switch_to_new_qp(|_| {});
-        setup.connect(&mut a, &mut b);
+        setup.connect_another(&mut a, &mut b);
         a.post(long_write(&a, &b));
     }
     let first_round = a.output();
@@ -197,4 +193,45 @@ fn busy_queue_pairs_share_the_peers_buffer() {
     b.link_mut().inbox.extend(first_round);
     exchange(&mut b, &mut a);
     assert_eq!((a.successes().len(), a.count().retransmits), (3, 0));
+}
+
+#[test]
+fn only_both_ecn_bits_are_a_mark_on_any_packet_and_a_datagram_earns_no_cnp() {
+    for (transport, traffic_class, cnps) in [
+        (Transport::Rc, 0xff, 1),
+        (Transport::Rc, 0xfe, 0),
+        (Transport::Rc, 1, 0),
+        (Transport::Uc, 3, 1),
+        (Transport::Ud, 3, 0),
+    ] {
+        let (mut a, mut b) = Setup::of(transport).pair();
+        let mut send = SendRequest::send(0, a.at(0, 8));
+        send.destination = (transport == Transport::Ud).then(|| a.destination());
+        for id in 0..2 {
+            b.receive(id, 0, 64);
+            let answers = b.feed_one(&a.start(send)[0].rerouted(|envelope| envelope.traffic_class = traffic_class));
+            let is_cnp = |frame: &&Frame| frame.bytes == congestion_notification(&b).bytes;
+            assert_eq!((answers.iter().filter(is_cnp).count(), b.successes()), (cnps, vec![id]));
+        }
+    }
+}
+
+#[test]
+fn short_uc_messages_are_not_paced_and_a_small_buffer_counts_as_16_packets() {
+    let (mut a, b) = Setup { peer_buffer: Some(0), ..Setup::of(Transport::Uc) }.pair();
+    (0..20).for_each(|id| a.post(empty_send(id)));
+    assert_eq!(a.output().len(), 20);
+    assert_eq!((a.start(long_write(&a, &b)).len(), a.time_left()), (9, Some(Duration::from_micros(250 + 250))));
+}
+
+#[test]
+fn a_link_that_has_had_no_room_for_a_second_loses_packets() {
+    let (mut a, _) = Setup::of(Transport::Uc).pair();
+    a.link_mut().room = 0;
+    a.start(SendRequest::send(0, a.at(0, 3 * MTU)));
+    for (pass, lost) in [(999_999_999, 0), (1, 3)] {
+        a.pass(Duration::from_nanos(pass));
+        assert_silent(a.output());
+        assert_eq!(a.count().link_errors, lost);
+    }
 }

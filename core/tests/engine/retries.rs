@@ -212,3 +212,18 @@ fn a_request_fails_in_time_on_a_link_that_never_has_room() {
     assert_eq!(a.outcomes(), [(7, Status::RetryExceeded)]);
     assert!(a.count().link_errors >= 2);
 }
+
+#[test]
+fn only_read_data_that_comes_twice_restarts_the_timer() {
+    let (mut a, mut b) = pair();
+    let ack = b.feed(&a.start(write(&a, &b, 0, 1)));
+    let data = b.feed(&a.start(SendRequest::read(1, a.at(0, 2 * MTU), b.remote(0))));
+    a.feed_one(&data[0]);
+    for (repeated, left) in [(&ack[0], TIMEOUT * 3 / 4), (&data[0], TIMEOUT)] {
+        a.pass(TIMEOUT / 4);
+        a.assert_drops(repeated, DropReason::StaleResponse);
+        assert_eq!(a.time_left(), Some(left));
+    }
+    a.feed(&[data[1].clone(), data[0].clone()]);
+    assert_eq!((a.successes(), a.deadline), (vec![0, 1], None));
+}

@@ -166,3 +166,85 @@ fn only_the_piece_of_a_read_that_lacks_data_is_asked_for_again() {
     assert_silent(a.feed(&again));
     assert_written(&mut a, &b, 32);
 }
+
+#[test]
+fn early_packets_may_come_in_any_order_and_twice() {
+    let (mut a, mut b) = measured(selective());
+    let sent = write(&mut a, &b, 8);
+    let nak = b.feed(&[7, 2, 5, 2, 3, 7].map(|index| sent[index].clone()));
+    assert_eq!(nak[0].payload(), [0, 0, 0, 2, 0, 4, 0, 5, 0, 6, 0, 7]);
+    assert_eq!(b.count().dropped(DropReason::OutOfSequence), 2);
+    a.feed(&b.feed(&[6, 4, 1, 0].map(|index| sent[index].clone())));
+    assert_written(&mut a, &b, 8);
+    assert_eq!(b.count().duplicates, 0);
+}
+
+#[test]
+fn an_early_read_request_leaves_no_hole_for_its_data_and_an_early_write_takes_one_psn() {
+    let (mut a, mut b) = measured(selective());
+    a.post(SendRequest::write(1, a.at(0, 8), b.remote(0)));
+    a.post(SendRequest::read(2, a.at(8192, 4 * MTU), b.remote(8192)));
+    let nak = b.feed(&without(&write(&mut a, &b, 3), &[1, 7]));
+    assert_eq!(nak[0].payload(), [0, 0, 0, 1, 0, 6, 0, 7]);
+    a.feed(&nak);
+    a.pass(ROUND_TRIP);
+    exchange(&mut a, &mut b);
+    assert_eq!((a.successes(), a.count().retransmits), (vec![1, 2, 1], 2));
+}
+
+#[test]
+fn a_packet_that_no_hole_could_name_is_not_kept() {
+    for (ahead, dropped) in [(65_535, 0), (65_536, 1)] {
+        let (a, mut b) = measured(selective());
+        b.feed_one(&a.forge(PacketKind::Write, Position::Only, 1 + ahead, 0));
+        assert_eq!(b.count().dropped(DropReason::OutOfSequence), dropped);
+    }
+}
+
+#[test]
+fn nothing_is_kept_behind_a_send_that_has_no_receive() {
+    for is_send_early in [false, true] {
+        let (mut a, mut b) = measured(selective());
+        a.post(SendRequest::write(1, a.at(0, 0), b.remote(0)));
+        a.post(empty_send(1));
+        let sent = write(&mut a, &b, 2);
+        b.feed(&if is_send_early { [2, 1, 0] } else { [0, 2, 1] }.map(|index| sent[index].clone()));
+        b.assert_drops(&sent[3], DropReason::OutOfSequence);
+        b.receive(0, 0, 0);
+        assert_eq!((summary(&b.feed_one(&sent[1])), b.is_untouched()), (vec!["Ack 2".into()], true));
+    }
+}
+
+#[test]
+fn one_lost_packet_costs_a_tenth_of_the_window_and_several_three_tenths() {
+    for (lost, window) in [(&[2][..], 29), (&[2, 3], 23)] {
+        let (mut a, mut b) = measured(selective());
+        let sent = write(&mut a, &b, 32);
+        a.feed(&b.feed(&without(&sent, lost)));
+        assert_eq!(numbers(&a.wait()), lost);
+        assert_eq!(a.statistics().window, Some(window * u64::from(MTU)));
+    }
+}
+
+#[test]
+fn a_repair_that_is_lost_too_is_tried_again_after_three_round_trips() {
+    let (mut a, mut b) = measured(Setup { early_resend: true, ..selective() });
+    let sent = write(&mut a, &b, 6);
+    assert_eq!(a.time_left(), Some(ROUND_TRIP + Duration::from_millis(1)));
+    a.feed(&b.feed(&sent[1..]));
+    assert_eq!((numbers(&a.wait()), a.time_left()), (vec![1], Some(3 * ROUND_TRIP)));
+    let probe = a.wait();
+    a.feed(&b.feed(&probe));
+    assert_written(&mut a, &b, 6);
+}
+
+#[test]
+fn read_data_that_was_kept_is_dropped_when_the_requester_goes_back() {
+    let (mut a, mut b) = measured(Setup { fixed_ipv4_id: false, ..selective() });
+    let data = b.feed(&a.start(SendRequest::read(1, a.at(0, 3 * MTU), b.remote(0))));
+    assert_silent(a.feed_one(&data[1]));
+    assert_eq!(summary(&a.wait()), ["ReadRequest 1"]);
+    a.assert_drops(&data[2], DropReason::OutOfSequence);
+    a.feed_one(&data[0]);
+    assert_eq!(a.statistics().bytes_received, Some(MTU.into()));
+}

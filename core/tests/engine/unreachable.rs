@@ -87,9 +87,7 @@ fn one_error_also_fails_the_overdue_queue_pairs_to_that_port_and_no_others() {
     let setup = Setup { depth: 4, ..Setup::default() };
     let (mut a, mut b) = setup.pair();
     let connect_another = |a: &mut Node, b: &mut Node, setup: Setup| {
-        a.switch_to_new_qp(|_| {});
-        b.switch_to_new_qp(|_| {});
-        setup.connect(a, b);
+        setup.connect_another(a, b);
         hear(a, b);
     };
     hear(&mut a, &mut b);
@@ -112,11 +110,22 @@ fn a_peer_that_has_bound_the_port_since_the_error_gets_its_retries() {
     let sent = a.start(write(&a, &b, 1));
     a.link_mut().starts_refusing = true;
     a.output();
-    a.switch_to_new_qp(|_| {});
-    b.switch_to_new_qp(|_| {});
-    Setup { depth: 4, ..Setup::default() }.connect(&mut a, &mut b);
+    Setup { depth: 4, ..Setup::default() }.connect_another(&mut a, &mut b);
     hear(&mut a, &mut b);
     a.start(write(&a, &b, 2));
     assert_eq!(a.wait().len(), 2);
     assert_eq!(refuse(&mut a, &sent), [(1, Status::RetryExceeded)]);
+}
+
+#[test]
+fn where_hosts_may_share_an_address_only_the_quoted_queue_pair_fails() {
+    let (mut a, mut b) = pair();
+    hear(&mut a, &mut b);
+    a.start(write(&a, &b, 1));
+    a.wait();
+    Setup::default().connect_another(&mut a, &mut b);
+    hear(&mut a, &mut b);
+    let sent = a.start(write(&a, &b, 2));
+    (a.link_mut().kind, a.link_mut().starts_refusing) = (LinkKind::Tcp, true);
+    assert_eq!(refuse(&mut a, &sent), [(2, Status::RetryExceeded)]);
 }

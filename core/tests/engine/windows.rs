@@ -131,3 +131,88 @@ fn a_binding_keeps_its_place_among_requests_that_are_sent_again() {
     assert_silent(b.feed(&answers));
     assert_eq!((b.successes(), a.bytes(0, 16)), (vec![3], b.bytes(0, 16)));
 }
+
+fn changed(binding: Operation, access: Access, is_zero_based: bool) -> Operation {
+    let Operation::BindWindow { window, tag, region, offset, length, .. } = binding else { unreachable!() };
+    Operation::BindWindow { window, tag, region, offset, length, access, is_zero_based }
+}
+
+#[test]
+fn a_window_may_use_its_regions_addresses() {
+    let (mut a, mut b) = pair();
+    let window = Window::new(&mut b, WindowKind::One);
+    b.write_region(window.region, 1003, b"here").unwrap();
+    assert_eq!(run_local(&mut b, changed(window.binding(1, 1000, 8), Access::REMOTE_READ, false)), Status::Success);
+    let start = b.region(window.region).unwrap().remote.address;
+    for (offset, status) in [(1003, Status::Success), (999, Status::RemoteAccess)] {
+        let read = SendRequest::read(1, a.at(0, 4), window.at(1, start + offset));
+        assert_eq!((status_of(&mut a, &mut b, read), a.bytes(0, 4)), (status, b"here".to_vec()));
+    }
+}
+
+#[test]
+fn a_window_that_writes_needs_a_region_that_the_device_may_write() {
+    for access in [Access::REMOTE_READ, Access::REMOTE_WRITE, Access::REMOTE_ATOMIC] {
+        let (mut a, _) = pair();
+        let (pd, mut spec) = (a.pd, RegionSpec::new(memory(vec![0; 8]), Access::empty()));
+        spec.allows_windows = true;
+        let window = Window { region: a.register_with(pd, spec).unwrap(), ..Window::new(&mut a, WindowKind::One) };
+        let status = run_local(&mut a, changed(window.binding(1, 0, 8), access, true));
+        assert_eq!(status == Status::Success, access == Access::REMOTE_READ);
+    }
+}
+
+#[test]
+fn an_empty_binding_unbinds_a_window_of_type_1_and_is_refused_for_type_2() {
+    let (_, mut b, window) = bound(WindowKind::One);
+    assert_eq!(run_local(&mut b, window.binding(2, 0, 0)), Status::Success);
+    b.deregister(window.region).unwrap();
+    let window = Window::new(&mut b, WindowKind::Two);
+    assert_eq!(run_local(&mut b, window.binding(1, 0, 0)), Status::WindowBind);
+}
+
+#[test]
+fn a_window_and_its_region_stay_in_the_domain_of_their_queue_pair() {
+    for is_window_foreign in [false, true] {
+        let (mut a, _) = pair();
+        let own = Window::new(&mut a, WindowKind::One);
+        a.pd = a.create_pd().unwrap();
+        let (pd, foreign) = (a.pd, Window::new(&mut a, WindowKind::One));
+        let mixed = if is_window_foreign {
+            Window { region: own.region, ..foreign }
+        } else {
+            Window { region: foreign.region, ..own }
+        };
+        assert_eq!(run_local(&mut a, mixed.binding(1, 0, 8)), Status::WindowBind);
+        a.deregister(foreign.region).unwrap();
+        assert_eq!(cause(a.destroy_pd(pd)), Cause::InUse(ObjectKind::Pd));
+        a.destroy_window(foreign.mw).unwrap();
+        a.destroy_pd(pd).unwrap();
+    }
+}
+
+#[test]
+fn only_type_2_is_invalidated_and_by_a_peer_only_through_the_queue_pair_that_bound_it() {
+    let (_, mut b, window) = bound(WindowKind::One);
+    assert_eq!(run_local(&mut b, Operation::InvalidateWindow(window.key.with_tag(1))), Status::WindowBind);
+
+    let (mut a, mut b, window) = bound(WindowKind::Two);
+    Setup::default().connect_another(&mut a, &mut b);
+    b.receive(5, 0, 0);
+    let send = SendRequest::new(1, Operation::SendAndInvalidate(window.key.with_tag(1)), Payload::EMPTY);
+    assert_eq!(status_of(&mut a, &mut b, send), Status::RemoteAccess);
+    assert_eq!(cause(b.deregister(window.region)), Cause::InUse(ObjectKind::Mr));
+}
+
+#[test]
+fn two_windows_have_keys_of_their_own_and_their_regions_cannot_be_borrowed() {
+    let (mut a, mut b, first) = bound(WindowKind::One);
+    let second = Window::new(&mut b, WindowKind::Two);
+    assert_eq!(run_local(&mut b, second.binding(1, 0, 8)), Status::Success);
+    for (window, offset) in [(&first, 1000), (&second, 0)] {
+        let write = SendRequest::write(1, a.at(offset, 8), window.at(1, 0));
+        assert_eq!(status_of(&mut a, &mut b, write), Status::Success);
+        assert_eq!(b.view_region(window.region, offset, 8).unwrap(), a.bytes(offset, 8));
+        assert!(b.borrow_region(window.region).is_err());
+    }
+}

@@ -23,6 +23,9 @@ pub struct Driver {
     pub room: usize,
     pub mtu: u32,
     pub is_up: bool,
+    pub is_flushed: bool,
+    pub capacity: Option<u32>,
+    pub errors: u64,
     pub accepted: Vec<MacAddress>,
     /// With this it is shared, and these are the frames that another stack got.
     pub passed_on: Option<Vec<Vec<u8>>>,
@@ -34,7 +37,20 @@ pub struct Driver {
 impl Driver {
     pub fn new(mtu: u32) -> Self {
         let (inbox, outbox, accepted, buffer) = Default::default();
-        Self { inbox, outbox, room: usize::MAX, mtu, is_up: true, accepted, passed_on: None, waker: None, buffer }
+        Self {
+            inbox,
+            outbox,
+            room: usize::MAX,
+            mtu,
+            is_up: true,
+            is_flushed: true,
+            capacity: None,
+            errors: 0,
+            accepted,
+            passed_on: None,
+            waker: None,
+            buffer,
+        }
     }
 }
 
@@ -64,6 +80,22 @@ impl Frames for Driver {
 
     fn is_up(&self) -> bool {
         self.is_up
+    }
+
+    fn flush(&mut self) -> bool {
+        self.is_flushed
+    }
+
+    fn receive_capacity(&self) -> Option<u32> {
+        self.capacity
+    }
+
+    fn name(&self) -> Option<Name> {
+        Some(Name::new("hub"))
+    }
+
+    fn errors(&self) -> u64 {
+        self.errors
     }
 
     fn is_shared(&self) -> bool {

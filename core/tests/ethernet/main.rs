@@ -3,6 +3,7 @@
 mod addresses;
 mod ageing;
 mod config;
+mod drivers;
 mod frames;
 mod garbage;
 mod harness;

@@ -10,6 +10,8 @@ mod link;
 mod neighbours;
 #[cfg(feature = "smoltcp")]
 mod shared_phy;
+#[cfg(test)]
+mod tests;
 
 pub use config::EthernetConfig;
 pub use frames::Frames;

@@ -10,6 +10,8 @@ mod report;
 mod responses;
 mod round_trip;
 mod selective;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use core::net::Ipv4Addr;

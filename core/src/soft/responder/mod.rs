@@ -6,6 +6,8 @@ mod hold;
 mod predicted;
 mod reliable;
 mod replies;
+#[cfg(test)]
+mod tests;
 mod unreliable;
 
 use deliver::Message;

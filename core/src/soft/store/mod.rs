@@ -10,6 +10,8 @@ mod records;
 mod regions;
 mod repairs;
 mod sends;
+#[cfg(test)]
+mod tests;
 mod windows;
 
 pub(super) use completions::{Completions, Entry, Ticket};

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use verbcore_core::soft::{Gap, Link, Payloads, Transmit, Unreachable, UnreachableSink};
-use verbcore_core::wire::{Datagram, Envelope};
+use verbcore_core::qp::Path;
+use verbcore_core::soft::{Delivery, Gap, Link, Loan, Payloads, ShmPacket, Transmit, Unreachable, UnreachableSink};
+use verbcore_core::wire::{Datagram, Envelope, IcrcSeeds, Packet, portable_crc32};
 
 use super::*;
 
@@ -11,6 +12,12 @@ use super::*;
 pub struct Frame {
     pub envelope: Envelope,
     pub bytes: Vec<u8>,
+}
+
+pub struct Sent {
+    pub from: Qpn,
+    pub packets: u32,
+    pub delivery: Option<Delivery>,
 }
 
 pub struct MemoryLink {
@@ -31,13 +38,20 @@ pub struct MemoryLink {
     pub batch: usize,
     /// How many packets it offers to cut apart.
     pub room_in_batch: u32,
-    /// How often the device has called `send`.
-    pub sends: usize,
+    /// Each call of `send`.
+    pub sends: Vec<Sent>,
     /// How many payloads it has gathered from registered memory.
     pub gathered: usize,
     /// Each with its packet's place in the outbox, and the bytes that `Transmit::write` gave.
     pub gaps: Vec<(usize, Gap, Vec<u8>)>,
+    /// With these it also builds each packet as a link that keeps them would, and compares the two.
+    pub seeds: Option<IcrcSeeds>,
+    pub fused_copies: usize,
     pub groups: Vec<Gid>,
+    pub kind: LinkKind,
+    pub errors: u64,
+    pub forgotten_qps: Vec<Qpn>,
+    pub shm: SharedMemory,
 }
 
 impl MemoryLink {
@@ -56,10 +70,16 @@ impl MemoryLink {
             ipv4_id: 0,
             batch: 1,
             room_in_batch: 1,
-            sends: 0,
+            sends: Vec::new(),
             gathered: 0,
             gaps,
+            seeds: None,
+            fused_copies: 0,
             groups: Vec::new(),
+            kind: LinkKind::Udp,
+            errors: 0,
+            forgotten_qps: Vec::new(),
+            shm: SharedMemory::default(),
         }
     }
 
@@ -69,10 +89,23 @@ impl MemoryLink {
         envelope.ipv4_id = self.ipv4_id;
         let mut whole = bytes.clone();
         assert_eq!(packet.write(&envelope, &mut whole), Ok(packet.length()));
+        if let Some(seeds) = &mut self.seeds {
+            let (mut streamed, fused) = (bytes.clone(), &mut self.fused_copies);
+            let copy = |so_far, from: &[u8], into: &mut [u8]| {
+                into.copy_from_slice(from);
+                *fused += 1;
+                Some(portable_crc32(so_far, from))
+            };
+            assert_eq!(packet.write_in_stream(&envelope, &mut streamed, seeds, copy), Ok(packet.length()));
+            assert_eq!(streamed, whole);
+        }
         match packet.write_around(&envelope, &mut bytes).unwrap() {
             Some(gap) => self.gaps.push((self.outbox.len(), gap, whole)),
             None => assert_eq!(bytes, whole),
         }
+        assert_eq!(packet.to_port(9).envelope().destination_port, 9);
+        let bth = Packet::parse(&bytes).unwrap().headers.bth;
+        assert_eq!((packet.receiver(), packet.transport()), (bth.destination, bth.opcode.transport()));
         self.outbox.push(Frame { envelope, bytes });
     }
 }
@@ -99,7 +132,8 @@ impl Link for MemoryLink {
             sink.start_collecting();
         }
         let quote = |frame: Frame| Unreachable::new(&frame.envelope, &frame.bytes);
-        sink.report(&mut self.refused.drain(..).filter_map(quote).collect::<Vec<_>>());
+        let mut errors: Vec<_> = self.refused.drain(..).filter_map(quote).collect();
+        if self.kind == LinkKind::Tcp { sink.report_only(&mut errors) } else { sink.report(&mut errors) }
     }
 
     fn is_ready(&mut self) -> bool {
@@ -108,7 +142,7 @@ impl Link for MemoryLink {
 
     fn send(&mut self, _now: Instant, packets: &Transmit<'_>) {
         self.room = self.room.checked_sub(1).expect("the device sends only when the link is ready");
-        self.sends += 1;
+        self.sends.push(Sent { from: packets.sender(), packets: packets.span(), delivery: packets.delivery() });
         packets.for_each_segment(|packet| self.send_one(packet));
     }
 
@@ -123,6 +157,42 @@ impl Link for MemoryLink {
 
     fn leave(&mut self, group: Gid) {
         self.groups.retain(|joined| *joined != group);
+    }
+
+    fn errors(&self) -> u64 {
+        self.errors
+    }
+
+    fn kind(&self, _qp: Qpn) -> LinkKind {
+        self.kind
+    }
+
+    fn forget(&mut self, qp: Qpn) {
+        self.forgotten_qps.push(qp);
+    }
+
+    fn receive_by_shm(&mut self, _now: Instant, deliver: &mut impl FnMut(&ShmPacket<'_>)) -> bool {
+        self.shm.inbox.drain(..).for_each(|record| record.deliver(deliver));
+        false
+    }
+
+    fn send_by_shm(&mut self, _now: Instant, packet: &Transmit<'_>) -> bool {
+        if self.shm.reaches_peer {
+            self.shm.send(packet);
+        }
+        self.shm.reaches_peer
+    }
+
+    fn shares_memory(&self, _path: &Path) -> bool {
+        self.shm.reaches_peer
+    }
+
+    fn withdraw_loans(&mut self, is_over: &dyn Fn(Loan) -> bool) {
+        self.shm.loans.retain(|loan| !is_over(*loan));
+    }
+
+    fn forget_region(&mut self, mr: Mr) {
+        self.shm.forgotten_regions.push(mr);
     }
 
     fn is_mid_batch(&self) -> bool {

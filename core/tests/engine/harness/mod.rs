@@ -6,6 +6,7 @@ mod node;
 #[allow(dead_code)] // The tests of the channel share it, and use the rest.
 mod random;
 mod setup;
+mod shm;
 
 pub use core::time::Duration;
 
@@ -14,6 +15,7 @@ pub use link::{Frame, MemoryLink};
 pub use node::Node;
 pub use random::Random;
 pub use setup::{Setup, pair};
+pub use shm::{Record, SharedMemory, exchange_records};
 pub use verbcore_core::qp::{Access, QpAttrs, QpState};
 pub use verbcore_core::types::*;
 pub use verbcore_core::verbs::*;
@@ -22,7 +24,7 @@ pub use verbcore_core::wire::{PacketKind, Position, Reth, Syndrome};
 /// Both sides start here, so nearly every test crosses the wrap.
 pub const FIRST_PSN: Psn = Psn::new(0xff_fffe);
 pub const MTU: u32 = 256;
-/// The length of each node's region.
+/// The usual length of each node's region.
 pub const REGION: usize = 128 << 10;
 pub const QKEY: QKey = QKey(0x1234);
 /// The default ACK timeout here: code 14.

@@ -110,6 +110,10 @@ impl Node {
         self.counters().unwrap()
     }
 
+    pub fn statistics(&self) -> Statistics {
+        self.device.statistics(self.qp).unwrap()
+    }
+
     /// Asserts that the packet is counted under `reason`, and gets no answer.
     #[track_caller]
     pub fn assert_drops(&mut self, frame: &Frame, reason: DropReason) {

@@ -30,6 +30,10 @@ pub struct Setup {
     pub early_packets: u32,
     pub room_in_batch: u32,
     pub hold_posts: bool,
+    pub shares_memory: bool,
+    pub acts_as_nic: bool,
+    /// The length of each node's region.
+    pub region: usize,
 }
 
 impl Default for Setup {
@@ -54,6 +58,9 @@ impl Default for Setup {
             early_packets: 0,
             room_in_batch: 1,
             hold_posts: false,
+            shares_memory: false,
+            acts_as_nic: false,
+            region: REGION,
         }
     }
 }
@@ -90,6 +97,13 @@ impl Setup {
         }
     }
 
+    /// Connects a new queue pair on each node, which the helpers use from now on.
+    pub fn connect_another(self, a: &mut Node, b: &mut Node) {
+        a.switch_to_new_qp(|_| {});
+        b.switch_to_new_qp(|_| {});
+        self.connect(a, b);
+    }
+
     /// The attributes for INIT, RTR and RTS.
     pub fn steps(self, node: &Node) -> [QpAttrs; 3] {
         let (mut path, qpn) = (node.path(), node.peer_qpn);
@@ -113,17 +127,19 @@ impl Setup {
         let address = if self.ipv6 { format!("2001:db8::{host}") } else { format!("192.0.2.{host}") };
         let mut link = MemoryLink::new(address.parse().unwrap());
         (link.port.receive_buffer, link.room_in_batch) = (self.own_buffer, self.room_in_batch);
+        (link.port.mtu, link.shm.reaches_peer) = (link.port.mtu.max(self.mtu), self.shares_memory);
         let mut limits = Limits::new(4, 64);
         (limits.max_sges, limits.reads, limits.last_acks) = (4, 64, self.last_acks);
         (limits.peers, limits.early_packets) = (4, self.early_packets);
         (limits.windows, limits.attachments) = (2, 2);
         let mut config = SoftConfig::new(limits, [host; 16]);
         (config.early_resend, config.hold_posts) = (self.early_resend, self.hold_posts);
+        config.acts_as_nic = self.acts_as_nic;
         let storage = Box::leak(Box::new_uninit_slice(limits.storage_size()));
         let mut device = SoftDevice::new(storage, &config, link).unwrap();
 
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(self.cq_depth).unwrap());
-        let original = Random::new(host.into()).bytes(REGION);
+        let original = Random::new(host.into()).bytes(self.region);
         let mr = device.register(pd, memory(original.clone()), Access::all()).unwrap();
         let mut spec = QpSpec::new(self.transport, pd, cq, self.depth);
         (spec.max_send_sges, spec.max_recv_sges, spec.max_inline) = (4, 4, 64);
