@@ -9,7 +9,7 @@ use crate::time::Deadline;
 use crate::{Error, Result, os};
 
 /// How often a wait asks.
-pub(crate) const PERIOD: Duration = Duration::from_millis(40);
+pub const PERIOD: Duration = Duration::from_millis(40);
 
 #[derive(Clone, Copy)]
 struct Check {

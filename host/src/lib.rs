@@ -65,7 +65,8 @@ pub use verbcore_core::verbs::{
 };
 pub use verbcore_core::{channel, connect, gid, qp, types, verbs};
 
-/// What the `verbcore` command, the NCCL plugin, the drop-in libraries and the benchmark share with this crate. It is not part of the API.
+/// What the `verbcore` command, the NCCL plugin, the drop-in libraries, the Python module and the benchmark share with this crate.
+/// It is not part of the API.
 #[doc(hidden)]
 pub mod internal {
     pub use verbcore_core::ibv::Provider;
@@ -74,6 +75,7 @@ pub mod internal {
     pub use crate::bootstrap::tcp::Stream;
     pub use crate::device::soft::software_config;
     pub use crate::duration::{DURATION_FORMS, parse_delay, parse_duration};
+    pub use crate::interrupt::PERIOD as INTERRUPT_PERIOD;
     pub use crate::link::udp::crc32;
     pub use crate::link::{SHARE_FORMS, parse_share};
     pub use crate::memory::allocate_private;

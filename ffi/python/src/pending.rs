@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use verbcore::internal::INTERRUPT_PERIOD;
 use verbcore::{Error, group};
 
 use crate::arguments::to_duration;
 use crate::error::{Failure, Result};
-use crate::wait::{PERIOD, detached, drop_without_gil, is_interrupted};
+use crate::wait::{detached, drop_without_gil, is_interrupted};
 
 /// A [`group::Pending`] with any buffers.
 pub(crate) trait Started: Send {
@@ -62,7 +63,7 @@ impl Pending {
     fn wait_within(&self, timeout: Duration) -> Result<bool> {
         let start = Instant::now();
         loop {
-            let patience = timeout.saturating_sub(start.elapsed()).min(PERIOD);
+            let patience = timeout.saturating_sub(start.elapsed()).min(INTERRUPT_PERIOD);
             if self.0.try_lock_for(patience).map_or(Ok(false), |mut state| state.wait_for(patience))? {
                 return Ok(true);
             }

@@ -1,15 +1,12 @@
 //! Waits without the GIL, which a signal handler's exception ends.
 
 use std::cell::{Cell, RefCell};
-use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
+use verbcore::internal::INTERRUPT_PERIOD;
 
 use crate::error::{Failure, Result};
-
-/// How often a wait lets Python run its signal handlers.
-pub const PERIOD: Duration = Duration::from_millis(40);
 
 thread_local! {
     /// What a signal handler has raised during this thread's call.
@@ -50,7 +47,7 @@ pub fn interruptible<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> +
 /// Waits for another thread's call, which has a deadline of its own. Call it without the GIL.
 pub fn lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
     loop {
-        match mutex.try_lock_for(PERIOD) {
+        match mutex.try_lock_for(INTERRUPT_PERIOD) {
             Some(guard) => return Ok(guard),
             None if is_in_signal_handler() => return Err(Failure::Busy),
             None if is_interrupted() => return Err(verbcore::Error::Cancelled.into()),
