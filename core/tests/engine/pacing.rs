@@ -204,7 +204,7 @@ fn only_both_ecn_bits_are_a_mark_on_any_packet_and_a_datagram_earns_no_cnp() {
         (Transport::Uc, 3, 1),
         (Transport::Ud, 3, 0),
     ] {
-        let (mut a, mut b) = Setup::of(transport).pair();
+        let (mut a, mut b) = Setup { fixed_ipv4_id: true, ..Setup::of(transport) }.pair();
         let mut send = SendRequest::send(0, a.at(0, 8));
         send.destination = (transport == Transport::Ud).then(|| a.destination());
         for id in 0..2 {

@@ -10,7 +10,8 @@ fn gid(text: &str) -> Gid {
 
 #[test]
 fn each_fault_of_a_path_is_refused_and_only_a_handle_may_name_a_group() {
-    let cases: [(fn(&mut Path), bool, bool); 9] = [
+    type Edit = fn(&mut Path);
+    let cases: [(Edit, bool, bool); 9] = [
         (|_| {}, true, true),
         (|path| path.destination = gid("224.0.0.9"), false, true),
         (|path| path.destination = gid("ff0e::9"), false, true),

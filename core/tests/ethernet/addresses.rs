@@ -117,3 +117,12 @@ fn wrong_addresses_are_refused_and_change_nothing() {
     }
     assert_eq!((table(&board), events(&mut board)), (vec![v4(1), v6(1)], vec![]));
 }
+
+#[test]
+fn each_change_of_the_table_is_counted() {
+    let mut host = Host::new(1);
+    for (number, changes) in [(3, 1), (3, 1), (4, 2)] {
+        host.device.set_addresses(&[config(number).address], None).unwrap();
+        assert_eq!(host.device.gid_changes(), changes);
+    }
+}
