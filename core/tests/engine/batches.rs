@@ -144,6 +144,7 @@ fn a_list_is_cut_like_one_entry() {
     let (mut a, mut b) = batching(false).pair();
     a.post(SendRequest::write(0, &[a.at(5000, 10 * MTU + 3), a.at(0, 700)], b.remote(0)));
     exchange(&mut a, &mut b);
+    assert_eq!(a.link().sends.iter().map(|sent| sent.packets).collect::<Vec<_>>(), [8, 5]);
     assert!(b.bytes(0, 3263) == [a.bytes(5000, 2563), a.bytes(0, 700)].concat());
 }
 

@@ -42,7 +42,7 @@ fn a_send_can_be_checked_behind_others_without_being_posted() {
 }
 
 #[test]
-fn a_key_that_was_never_registered_fails_in_its_turn() {
+fn a_key_that_was_never_registered_is_posted_and_fails_in_its_completion() {
     let (mut a, _) = pair();
     assert_silent(a.start(SendRequest::send(1, Mr::UNREGISTERED.slice(0, 8))));
     assert_eq!(a.outcomes(), [(1, Status::LocalProtection)]);

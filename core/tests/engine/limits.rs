@@ -228,7 +228,7 @@ fn limit_on(edit: impl FnOnce(&mut Limits)) -> u64 {
 }
 
 #[test]
-fn each_limit_has_the_bound_that_its_documentation_gives() {
+fn a_refused_limit_names_its_bound() {
     let most = u32::MAX;
     assert_eq!([limit_on(|it| it.qps = most), limit_on(|it| it.regions = most)], [1 << 20; 2]);
     assert_eq!([limit_on(|it| it.peers = most), limit_on(|it| it.windows = most)], [1 << 20; 2]);

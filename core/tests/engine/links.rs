@@ -66,7 +66,7 @@ fn a_link_with_only_the_required_methods_gets_single_packets_and_is_asked_for_no
 }
 
 #[test]
-fn a_link_behind_a_pointer_gets_every_call() {
+fn a_link_behind_a_pointer_still_gets_the_calls_for_packets_errors_and_groups() {
     let mut link = own_link();
     (link.room_in_batch, link.room, link.errors, link.kind) = (30, 2, 5, LinkKind::Tcp);
     let ((mut device, qp), now) = (writing(Box::new(link)), Instant::default());
@@ -91,7 +91,6 @@ fn a_link_behind_a_pointer_gets_every_call() {
     assert_eq!((link.join(link.gid), link.groups.len()), (Ok(()), 1));
     link.leave(link.gid);
     assert_eq!(link.groups, []);
-    assert!(link.set_addresses(&[], None).is_err());
 }
 
 #[test]

@@ -216,8 +216,8 @@ fn nothing_is_kept_behind_a_send_that_has_no_receive() {
 }
 
 #[test]
-fn one_lost_packet_costs_a_tenth_of_the_window_and_several_three_tenths() {
-    for (lost, window) in [(&[2][..], 29), (&[2, 3], 23)] {
+fn a_first_hole_of_one_packet_costs_a_tenth_of_the_window_and_a_longer_one_three_tenths() {
+    for (lost, window) in [(&[2][..], 29), (&[2, 5, 9], 29), (&[2, 3], 23)] {
         let (mut a, mut b) = measured(selective());
         let sent = write(&mut a, &b, 32);
         a.feed(&b.feed(&without(&sent, lost)));

@@ -139,7 +139,7 @@ fn the_first_drop_of_each_kind_is_given_once() {
 }
 
 #[test]
-fn packets_that_are_sent_received_or_lost_on_the_link_all_count_as_moved() {
+fn packets_that_are_sent_received_or_refused_count_as_moved() {
     let (mut a, mut b) = pair();
     let sent = a.start(write(&a, &b, 5 * MTU));
     (1..4).for_each(|count| _ = a.feed_one(&b.forge_answer(31, count)));
@@ -147,5 +147,6 @@ fn packets_that_are_sent_received_or_lost_on_the_link_all_count_as_moved() {
     a.output();
     assert_eq!((a.outcomes(), a.packets_moved()), (vec![(0, Status::RetryExceeded)], 5 + 3 + 1));
     a.link_mut().errors = 10;
-    assert_eq!((a.count().link_errors, b.feed(&sent).len(), b.packets_moved()), (11, 1, 6));
+    assert_eq!((a.count().link_errors, a.packets_moved()), (11, 9));
+    assert_eq!((b.feed(&sent).len(), b.packets_moved()), (1, 6));
 }

@@ -61,7 +61,7 @@ fn a_destroyed_queue_pair_does_not_repeat_an_ack_from_before_its_reset() {
 }
 
 #[test]
-fn only_a_send_or_write_among_the_last_65536_packets_is_answered_and_for_31_seconds() {
+fn only_a_send_or_write_up_to_65536_packets_before_the_last_is_answered_and_for_31_seconds() {
     let (mut a, mut b) = pair();
     b.feed(&start_writes(&mut a, 1));
     let request = |kind, number| a.forge(kind, Position::Only, number, 0);

@@ -71,6 +71,9 @@ fn several_devices_and_messages_share_one_stream() {
                     a.write_to(b, seed, length);
                     a.read_from(b, !seed, length);
                 }
+                b.store(&40u64.to_ne_bytes());
+                a.run(SendRequest::fetch_add(3, a.mr.slice(0, 8), b.remote, 2));
+                assert_eq!([a.load(0, 8), b.load(0, 8)], [40u64, 42].map(u64::to_ne_bytes));
             });
         }
         scope.spawn(|| (0..20).for_each(|seed| caller.send(&pattern(seed, 1 << 20)).unwrap()));

@@ -1,11 +1,15 @@
 //! Two devices on a virtual clock. A test holds the cable, so it can lose, repeat or reorder any packet.
 
 mod device;
+#[allow(dead_code)] // The tests of the engine use the rest of this, and of `shm`.
 #[path = "../../engine/harness/link.rs"]
 mod link;
 mod pair;
 #[path = "../../engine/harness/random.rs"]
 mod random;
+#[allow(dead_code)]
+#[path = "../../engine/harness/shm.rs"]
+mod shm;
 mod side;
 
 pub use core::time::Duration;
@@ -14,6 +18,7 @@ pub use device::*;
 pub use link::*;
 pub use pair::*;
 pub use random::{Random, for_each_seed};
+pub use shm::SharedMemory;
 pub use side::*;
 pub use verbcore_core::channel::*;
 pub use verbcore_core::qp::{Access, QpState};

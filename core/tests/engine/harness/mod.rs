@@ -5,6 +5,7 @@ mod link;
 mod node;
 #[allow(dead_code)] // The tests of the channel share it, and use the rest.
 mod random;
+mod records;
 mod setup;
 mod shm;
 
@@ -14,8 +15,9 @@ pub use frame::summary;
 pub use link::{Frame, MemoryLink};
 pub use node::Node;
 pub use random::Random;
+pub use records::exchange_records;
 pub use setup::{Setup, pair};
-pub use shm::{Record, SharedMemory, exchange_records};
+pub use shm::{Record, SharedMemory};
 pub use verbcore_core::qp::{Access, QpAttrs, QpState};
 pub use verbcore_core::types::*;
 pub use verbcore_core::verbs::*;

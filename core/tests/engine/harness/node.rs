@@ -220,7 +220,7 @@ impl Node {
     }
 
     pub fn is_untouched(&self) -> bool {
-        self.bytes(0, REGION) == self.original
+        self.bytes(0, self.original.len()) == self.original
     }
 
     pub fn word(&self, offset: usize) -> u64 {
